@@ -1,0 +1,1 @@
+"""Reads MLIR text: structure by a scanner, meaning by lark."""

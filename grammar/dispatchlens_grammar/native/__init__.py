@@ -1,0 +1,1 @@
+"""Machine code that loads without numba, and the folder that keeps it."""

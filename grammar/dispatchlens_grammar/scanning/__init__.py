@@ -1,0 +1,1 @@
+"""Finds ops, regions and blocks in text, knowing no dialect."""
