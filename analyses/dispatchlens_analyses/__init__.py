@@ -1,0 +1,1 @@
+"""What a program means: its model, costs, statistics, lints and rewrites."""

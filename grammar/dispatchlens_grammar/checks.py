@@ -144,5 +144,5 @@ def _symbol_problems(op: Op, reference: str) -> list[Problem]:
     where = f" in {symbol_text(*path[: len(trail)])}" if trail else ""
     message = f"{symbol_text(path[len(trail)])} is not defined{where}"
     # IREE accepts host code without its executables.
-    is_host_only = not trail and len(path) > 1 and not any(".executable" in member.name for member in chunk.members)
+    is_host_only = not trail and reference in op.view.listed("entry_points")
     return [Problem(start, start + len(reference), MISSING_EXECUTABLE if is_host_only else "undefined-symbol", message)]

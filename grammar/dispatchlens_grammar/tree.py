@@ -200,6 +200,15 @@ class Op:
             if op.scan.nodes[op.node + AFTER] > op.node + NODE_WIDTH:
                 pending += reversed(op.children())
 
+    def find(self, *names: str) -> list[Op]:
+        """The ops of these names inside this one. Finding none makes no objects."""
+        text, nodes = self.scan.text, self.scan.nodes
+        rows = slice(self.node, nodes[self.node + AFTER])
+        spans = zip(nodes[rows][NAME_START::NODE_WIDTH], nodes[rows][NAME_END::NODE_WIDTH])
+        if not any(_op_name(spelled) in names for spelled in {text[start:end] for start, end in spans if end - start < 99}):
+            return []
+        return [op for op in self.walk() if op.name in names]
+
     def ancestors(self) -> Iterator[Op]:
         op = self.parent
         while op:

@@ -1,0 +1,22 @@
+"""The error for a program that cannot be analysed, rewritten or run."""
+
+from collections.abc import Sequence
+
+from dispatchlens_grammar.tree import Op
+
+
+class ProgramError(Exception):
+    """`op` is the place of the cause, and `related` are other places that take part in it."""
+
+    def __init__(self, message: str, op: Op | None = None, related: Sequence[Op] = ()) -> None:
+        super().__init__(message)
+        self.message = message
+        self.op = op
+        self.related = related
+
+    def with_line(self) -> str:
+        return f"{self.message} (line {self.op.line})" if self.op else self.message
+
+
+class InputError(ProgramError):
+    """The inputs, parameters or options that the user gave do not fit the program."""

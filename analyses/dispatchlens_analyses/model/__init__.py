@@ -1,0 +1,1 @@
+"""One model for every phase: functions, executables, exports and dispatch sites."""

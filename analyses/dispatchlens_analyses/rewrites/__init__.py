@@ -1,0 +1,1 @@
+"""Changes to the text, and new modules made from it."""

@@ -1,0 +1,1 @@
+"""Counts, costs, memory and dependencies, and the reports made of them."""
