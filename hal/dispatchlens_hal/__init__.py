@@ -1,0 +1,1 @@
+"""The embedded CPU HAL: a kernel compiler, a device, measurements, and the worker process that holds them."""

@@ -22,18 +22,18 @@ from dispatchlens_analyses.kernels.ir import (
     reads_of,
 )
 from dispatchlens_analyses.kernels.tensors import Memory, Tensor, buffer_for, places_in, stores_of
-from dispatchlens_analyses.symbolic.building import build
+from dispatchlens_analyses.symbolic.building import build, select, summed
 from dispatchlens_analyses.symbolic.nodes import (
     UNBOUNDED,
     Index,
     Node,
     bounds,
-    free_in,
+    constant,
+    is_below,
     lift,
     node,
     plain,
     product,
-    unknown,
     variable,
 )
 from dispatchlens_grammar.tree import Block, Op
@@ -59,7 +59,8 @@ def lowers(*names: str) -> Callable[[_Function], _Function]:
 class Probes(NamedTuple):
     """What to build into a kernel beside its work. Watched ops are positions in the walk of its function."""
 
-    origins: bool = False  # Each float op and division can be told from the others.
+    divisions: bool = False  # Each integer division can be told from the others.
+    floats: bool = False  # So can each float op.
     watched: tuple[int, ...] = ()
 
 
@@ -89,6 +90,8 @@ class KernelBuilder:
         self.watched = {ops[place]: slot for slot, place in enumerate(probes.watched)}
         self.statements = self.kernel.statements
         self.repeats: Index = 1
+        self.loops: list[tuple[Node, Index]] = []  # The counters and lengths of the loops around the current op.
+        self.guard = constant(1, "i1")  # What holds in the branch of an scf.if that has become a select.
         self.is_pure = False  # Inside the body of a linalg op, where only expressions can stand.
         self.loop_indices: Sequence[Index] = ()
         self.workgroup = variable(product(self.grid))
@@ -199,9 +202,13 @@ class KernelBuilder:
         """Work inside a linalg op's body counts for that op."""
         holders = (op for op in self.op.ancestors() if op.name.startswith(("linalg.", "iree_linalg_ext.")))
         holder = next(holders, self.op)
-        self.kernel.work[holder] = self.kernel.work.get(holder, 0) + flops * self.repeats
+        flops *= self.repeats
+        for counter, extent in reversed(self.loops):
+            flops = summed(flops, counter, extent)
+        self.kernel.work[holder] = self.kernel.work.get(holder, 0) + flops
 
     def checked(self, index: Index, size: Index) -> Index:
+        index = index if is_below(index, size) else select(self.guard, index, 0)
         return plain(build("checked", "index", index, size, detail=self.origin()))
 
     def require(self, needed: Index, available: Index) -> None:
@@ -300,9 +307,10 @@ class KernelBuilder:
     @contextlib.contextmanager
     def loop(self, extent: Index, is_parallel: bool = False) -> Iterator[Node]:
         statement = Loop(variable(extent), extent, [], is_parallel)
-        trips = extent if not free_in(extent) else unknown("the length of a loop in the kernel varies")
-        with self.nested(statement.body, is_loop=not is_parallel), self.repeated(trips):
+        self.loops.append((statement.counter, extent))
+        with self.nested(statement.body, is_loop=not is_parallel):
             yield statement.counter
+        self.loops.pop()
         self.statements.append(statement)
 
     @contextlib.contextmanager

@@ -8,6 +8,7 @@ from dispatchlens_analyses.kernels import ops
 from dispatchlens_analyses.kernels.builder import KernelBuilder, Probes, StaleValueError
 from dispatchlens_analyses.kernels.ir import Kernel, Loop
 from dispatchlens_analyses.kernels.tensors import Binding
+from dispatchlens_analyses.symbolic.building import summed
 from dispatchlens_analyses.symbolic.nodes import product
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.patterns import MalformedError
@@ -34,6 +35,7 @@ def lower_kernel(function: Op, workgroup_size: Sequence[int] = (), probes: Probe
             kernel = builder.kernel
             if kernel.uses_grid:
                 kernel.statements = [Loop(builder.workgroup, product(builder.grid), kernel.statements, is_parallel=True)]
+                kernel.work = {op: summed(flops, builder.workgroup, product(builder.grid)) for op, flops in kernel.work.items()}
             return kernel
 
 

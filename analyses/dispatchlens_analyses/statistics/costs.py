@@ -9,7 +9,7 @@ from dispatchlens_analyses.host.values import Range, array_type_text
 from dispatchlens_analyses.host.workgroups import stated_grid
 from dispatchlens_analyses.kernels.ir import Kernel
 from dispatchlens_analyses.model.executables import Export
-from dispatchlens_analyses.symbolic.nodes import Index, Node, bounds, first_unknown, product, total, unknown
+from dispatchlens_analyses.symbolic.nodes import Index, Node, bounds, first_unknown, total, unknown
 from dispatchlens_analyses.symbolic.sizes import evaluate
 from dispatchlens_grammar.tree import Op
 
@@ -91,9 +91,8 @@ def _kernel_cost(dispatch: Dispatch, export: Export) -> Cost:
         kind = array_type_text([evaluate(each, known) for each in span.shape], span.element)
         accesses.append(Access(place, footprint.is_write, size, is_placed and footprint.is_exact, span.binding, kind))
     work = {op: evaluate(flops, known) for op, flops in kernel.work.items()}
-    groups = product(evaluate(each, known) for slot, each in kernel.parameters.items() if slot < 3) if kernel.uses_grid else 1
     heaviest = max((op for op in work if work[op] != 0), key=lambda op: bounds(work[op])[1], default=None)
-    return _from_accesses(total(work.values()) * groups, accesses, heaviest or root_op(export))
+    return _from_accesses(total(work.values()), accesses, heaviest or root_op(export))
 
 
 def _stated_accesses(command: Command, is_exact: bool) -> list[Access]:

@@ -21,6 +21,7 @@ from dispatchlens_analyses.symbolic.nodes import (
     plain,
     product,
     total,
+    variable,
     walk,
 )
 
@@ -107,6 +108,14 @@ def fold(
     """The accumulators after a loop nest that takes them from `initial` through `following`."""
     loop = node("fold", "", (*map(lift, extents), *initial, *following), Fold(tuple(variables), tuple(accumulators)))
     return [node("result", accumulator.type, (loop,), place) for place, accumulator in enumerate(accumulators)]
+
+
+def summed(term: Index, counter: Node, extent: Index) -> Index:
+    """The sum of a term over a loop."""
+    if counter not in lift(term).free:
+        return term * extent
+    so_far = variable()
+    return fold([counter], [extent], [so_far], [constant(0)], [lift(so_far + term)])[0]
 
 
 def rebuild(original: Node, args: Sequence[Node]) -> Node:

@@ -3,6 +3,8 @@
 An expression stands for a size below 2^32, so casts leave it as it is and its high word is zero.
 """
 
+import itertools
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,6 +14,8 @@ from dispatchlens_analyses.symbolic.nodes import Index, Node, first_unknown, pro
 
 Scalar = int | float | Node
 _SIZE_OPS = SIGNED_INDEX_OPS | NATURAL_INDEX_OPS
+_TURN_LIMIT = 20_000
+_TURNS_LEFT = unknown("the key under which nested loops share their budget")
 _SUPERSCRIPTS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
 _FUNCTIONS = {"floordiv": "⌊{} / {}⌋", "mod": "({} mod {})", "minsi": "min({}, {})", "maxsi": "max({}, {})"}
 
@@ -68,12 +72,27 @@ def _evaluate(value: Node, known: dict[Node, Any]) -> Any:
         return total(product(evaluate(factor, known) for factor in factors) * scale for factors, scale in value.detail)
     if op == "parameter":
         return unknown(f"push constant {value.detail} is not given")
+    if op == "result" and not value.is_data:
+        return _folded(value.args[0], known)[value.detail]
     if op in ("load", "result", "variable"):
         return unknown("it depends on the data")
     if op in ("checked", "probe", "watch"):
         return evaluate(value.args[0], known)
     operands = [evaluate(arg, known) for arg in value.args]
     return compute(op, value.type, value.args[0].type, operands, value.detail or "")
+
+
+def _folded(loop: Node, known: dict[Node, Any]) -> list[Any]:
+    extents, initial, following = loop.detail.split(loop.args)
+    lengths, state = [evaluate(extent, known) for extent in extents], [evaluate(value, known) for value in initial]
+    budget = known.setdefault(_TURNS_LEFT, [_TURN_LIMIT])
+    if not all(isinstance(length, int) for length in lengths) or math.prod(lengths) > budget[0]:
+        return [unknown("the length of a loop in the kernel varies")] * len(state)
+    budget[0] -= math.prod(lengths)
+    for point in itertools.product(*map(range, lengths)):
+        inner = known | dict(zip((*loop.detail.variables, *loop.detail.accumulators), (*point, *state)))
+        state = [evaluate(value, inner) for value in following]
+    return state
 
 
 def number_or_none(value: object) -> int | None:

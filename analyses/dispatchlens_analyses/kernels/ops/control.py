@@ -7,8 +7,8 @@ from dispatchlens_analyses.kernels.builder import KernelBuilder, lowers
 from dispatchlens_analyses.kernels.ir import Branch, Repeat, delinearize
 from dispatchlens_analyses.kernels.ops.scalar import cast
 from dispatchlens_analyses.kernels.tensors import Tensor, accumulator_of, fold_values
-from dispatchlens_analyses.symbolic.building import compare, select
-from dispatchlens_analyses.symbolic.nodes import Index, Node, ceil_div, lift, maximum, plain, product, unknown, variable
+from dispatchlens_analyses.symbolic.building import all_of, compare, select
+from dispatchlens_analyses.symbolic.nodes import Index, Node, ceil_div, constant, lift, maximum, plain, product, unknown, variable
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.patterns import symbol_path
 
@@ -94,8 +94,12 @@ def _choose(builder: KernelBuilder, op: Op, tests: list[Node], regions: list[int
     if tests[0].op == "constant":
         return _choose(builder, op, tests[1:], regions[1:])
     if builder.is_pure:
+        outer = builder.guard
+        builder.guard = all_of([outer, tests[0]])
         chosen = builder.run(block, [])
-        return [select(tests[0], *pair) for pair in zip(chosen, _choose(builder, op, tests[1:], regions[1:]))]
+        builder.guard = all_of([outer, compare("eq", tests[0], constant(0, "i1"))])
+        others, builder.guard = _choose(builder, op, tests[1:], regions[1:]), outer
+        return [select(tests[0], *pair) for pair in zip(chosen, others)]
     branch = Branch(tests[0], [])
     builder.flush()
     with builder.nested(branch.body):

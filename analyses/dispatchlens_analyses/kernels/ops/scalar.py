@@ -35,8 +35,9 @@ def apply(builder: KernelBuilder, name: str, *operands: Node, kind: str | None =
     if name not in CASTS and operands[0].type != "index" and (is_data or (builder.is_pure and is_float(kind))):
         builder.count_work(2 if name == "fma" else 1)
     result = build(name, kind, *operands, detail=detail)
-    is_probed = builder.probes.origins and (name in DIVISIONS or is_float(kind)) and result.op == name
-    return node("probe", kind, (result,), builder.origin()) if is_probed else result
+    if (builder.probes.divisions and name in DIVISIONS) or (builder.probes.floats and is_float(kind)):
+        return node("probe", kind, (result, builder.guard, *operands), builder.origin())
+    return result
 
 
 def cast(value: Node, kind: str, is_signed: bool = True) -> Node:

@@ -1,0 +1,1 @@
+"""The device: memory, launches, and the command processor that runs them."""

@@ -1,0 +1,1 @@
+"""What is learnt by running a program: timings, traces, faults and operands."""

@@ -1,0 +1,1 @@
+"""The subprocess in which everything executes, and its handle."""
