@@ -9,6 +9,7 @@ from typing import Any
 
 from dispatchlens_analyses.host.arguments import Shape
 
+CHECKS = ("nan", "bounds", "uninitialized", "race", "division")
 Json = dict[str, Any]
 # Takes a note such as {"doing": "timing", "line": 12, "done": 3, "total": 40}.
 Progress = Callable[[Json], None]

@@ -8,7 +8,3 @@ WATCHES, WATCH_WORDS, WATCH_LIMIT, SAMPLES = TRAFFIC + TRAFFIC_WORDS * BINDING_L
 # Per op in `Kernel.origins`: a bit for each fault, and the index and extent of the first access out of bounds.
 FAULTS, FAULT_WORDS = WATCHES + WATCH_WORDS * WATCH_LIMIT, 3
 OUT_OF_BOUNDS, DIVISION_BY_ZERO, MADE_NAN, MADE_INF = 1, 2, 4, 8
-
-RING_PADDING = 4096
-WORKGROUP_TAG, PRINT_TAG, VALUE_TAG, LOAD_TAG, STORE_TAG = 0, 1, 2, 4, 5
-VALUE_TYPES = ("i8", "u8", "i16", "u16", "i32", "u32", "i64", "u64", "index", "f16", "f32", "f64", "bf16")

@@ -32,6 +32,10 @@ from dispatchlens_hal.jobs import RunSettings
 _HEAVY = 50_000  # FLOPs and bytes.
 
 
+class OutOfBoundsError(ProgramError):
+    """A command would leave its buffers, and is not launched."""
+
+
 def exact(place: Range, op: Op | None) -> tuple[Allocation, int, int]:
     """The allocation, start and end of a range, which must lie inside it."""
     for each in (place, place.placed):
@@ -39,7 +43,7 @@ def exact(place: Range, op: Op | None) -> tuple[Allocation, int, int]:
         if not (isinstance(offset, int) and isinstance(length, int) and isinstance(allocation.size, int)):
             raise ProgramError("the size of a buffer is not known", op)
         if length < 0 or (length and not 0 <= offset <= allocation.size - length):
-            raise ProgramError(f"bytes {offset} to {offset + length} lie outside a buffer of {allocation.size} bytes", op)
+            raise OutOfBoundsError(f"bytes {offset} to {offset + length} lie outside a buffer of {allocation.size} bytes", op)
     return allocation, bounds(offset)[0], bounds(offset + length)[0]
 
 
@@ -143,7 +147,7 @@ class Device(Machine):
         for needed, available, op in kernel.requirements:
             needs, has = evaluate(needed, known), evaluate(available, known)
             if isinstance(needs, int) and isinstance(has, int) and needs > has:
-                raise ProgramError(f"{op.name} is out of bounds: it reaches {needs} elements of a dimension that has {has}", op, [command.op])
+                raise OutOfBoundsError(f"{op.name} (line {op.line}) reaches {needs} elements of a dimension that has {has}", command.op, [op])
         cost = cost_of(command)
         if any(span.binding is not None and span.binding >= len(buffers) for span in kernel.spans):
             raise ProgramError(f"the kernel uses more than the {len(buffers)} binding(s) that the site gives", command.op)
@@ -153,7 +157,7 @@ class Device(Machine):
             length = lengths[span.binding or 0]
             start, end = (start, end) if isinstance(start + end, int) else (0, length)
             if size != 0 and (start < 0 or end > length):
-                raise ProgramError(f"the kernel touches bytes {start} to {end} of binding {span.binding}, which has {length}", command.op, [span.op] if span.op else [])
+                raise OutOfBoundsError(f"the kernel touches bytes {start} to {end} of binding {span.binding}, which has {length}", command.op, [span.op] if span.op else [])
             if footprint.is_write:
                 storage.take_missing(base + start, base + end)
             elif storage.missing:

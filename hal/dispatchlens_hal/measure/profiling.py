@@ -20,12 +20,12 @@ from dispatchlens_hal.device.launches import Launch
 from dispatchlens_hal.device.processor import CommandBuffer
 from dispatchlens_hal.device.storage import Bytes
 from dispatchlens_hal.jobs import Job, Json, Progress
+from dispatchlens_hal.measure.replay import Replay, overwritten_inputs, restorer
 from dispatchlens_hal.measure.roofline import placed_under, roofs
 from dispatchlens_hal.measure.sites import Subject, on_synthetic_bindings, place_of, selected, without_site
 from dispatchlens_hal.measure.timing import measure, no_timing
 
 _LONG_CALL_FLOPS = 100e9  # Beyond this, selected sites are timed without running the call up to them.
-_REPLAY_LIMIT = 200_000  # Launches.
 
 
 def new_entry(subject: Subject, reason: str) -> Json:
@@ -39,45 +39,23 @@ def describe(entry: Json, dispatch: Dispatch) -> None:
     entry.update(flops=number_or_none(cost.flops), bytes=number_or_none(cost.bytes))
 
 
-def restorer(pieces: Sequence[Bytes]) -> Callable[[], None] | None:
-    saved = [piece.copy() for piece in pieces]
-
-    def restore() -> None:
-        for piece, copy in zip(pieces, saved):
-            piece[:] = copy
-
-    return restore if pieces else None
-
-
-def overwritten_inputs(device: Device, command: Command) -> list[Bytes]:
-    """What a command both reads and writes, and would find changed if it ran again."""
-    accesses = cost_of(command).accesses
-    changed = (each for each in accesses if each.is_write and any(not other.is_write and conflict(each, other) for other in accesses))
-    return [device.bytes_of(each.range, command.op) for each in changed]
-
-
 class _Profiler(Device):
     allows_synthetic = True
 
     def __init__(self, job: Job, entries: dict[Op, Json], progress: Progress) -> None:
         super().__init__(job.settings)
         self.avoided, self.entries, self.progress = job.avoided, entries, progress
-        self.replay: list[list[Launch]] | None = []
-        self.why_no_total: str | None = None
-        self._restores: list[Callable[[], None] | None] = []
-        self._saved: set[object] = set()
+        self.replay = Replay()
         self._announced: set[Op] = set()
         self.done = 0
 
     def execute(self, stretches: Sequence[Sequence[Command]]) -> None:
         for wave in stretches:
-            launches = [launch for command in wave if (launch := self.step(command))]
-            if self.call and self.replay is not None:
-                self.replay.append(launches)
-                if len(self.replay) > _REPLAY_LIMIT:
-                    self.replay, self.why_no_total = None, f"the call makes more than {_REPLAY_LIMIT:,} launches"
+            self.replay.start_wave(self)
+            for command in wave:
+                self.step(command)
 
-    def step(self, command: Command) -> Launch | None:
+    def step(self, command: Command) -> None:
         """Runs a command. A kernel that cannot run leaves synthetic results, so that the later ones can be timed."""
         op, entry = command.op, self.entries.get(command.op) if isinstance(command, Dispatch) else None
         is_first = entry is not None and entry["calls"] is None
@@ -98,8 +76,8 @@ class _Profiler(Device):
             raise
         except ProgramError as error:
             self._fail(command, entry, error)
-            return None
-        self._save_state(command)
+            return
+        self.replay.add(self, launch)
         buffer = CommandBuffer([[launch]])
         if entry is not None and is_first:
             restore = restorer(overwritten_inputs(self, command))
@@ -110,12 +88,11 @@ class _Profiler(Device):
             self.progress({"result": entry})
         else:
             buffer.run(self.threads)
-        return launch
 
     def _fail(self, command: Command, entry: Json | None, error: ProgramError) -> None:
         if entry is not None:
             entry.update(no_timing(), status="failed", reason=error.with_line(), cause=error.op and place_of(error.op))
-        self.replay, self.why_no_total = None, self.why_no_total or f"the command at line {command.op.line} cannot run: {error.with_line()}"
+        self.replay.give_up(f"the command at line {command.op.line} cannot run: {error.with_line()}")
         for access in cost_of(command).accesses:
             if access.is_write:
                 with contextlib.suppress(ProgramError):
@@ -123,25 +100,13 @@ class _Profiler(Device):
                     self.storage_of(allocation).missing.append((start, end))
         self.synthetic.add("results")
 
-    def _save_state(self, command: Command) -> None:
-        """Keeps what a replay must find again: the inputs and globals that the call overwrites."""
-        for access in cost_of(command).accesses if self.call and self.replay is not None else ():
-            if access.is_write and access.range not in self._saved and self.storage_of(access.range.allocation).call < self.call:
-                self._saved.add(access.range)
-                self._restores.append(restorer([self.bytes_of(access.range, command.op)]))
-
     def total(self) -> Json:
         """The call's commands are replayed as one buffer, so that the Python that evaluated the host code is not timed."""
-        if not self.replay:
-            return no_timing() | {"reason": self.why_no_total or "the call runs no command"}
-
-        def restore() -> None:
-            for each in filter(None, reversed(self._restores)):
-                each()
-
+        if not self.replay.waves:
+            return no_timing() | {"reason": self.replay.why_not or "the call runs no command"}
         self.progress({"doing": "timing the whole call", "done": self.done, "total": len(self.entries)})
-        buffer = CommandBuffer(self.replay)
-        return measure(lambda batch: buffer.run(self.threads, batch), restore if self._restores else None, 0.1, 0.6, 1_000_000) | {"reason": None}
+        buffer = CommandBuffer(self.replay.waves)
+        return measure(lambda batch: buffer.run(self.threads, batch), self.replay.restore, 0.1, 0.6, 1_000_000) | {"reason": None}
 
     def time_apart(self, op: Op, dispatch: Callable[[], Dispatch], calls: int | None, at_load: bool = False) -> None:
         entry = self.entries[op]
@@ -159,7 +124,7 @@ def profile(program: Program, job: Job, progress: Progress) -> Json:
     device = _Profiler(job, {subject.op: new_entry(subject, reason) for subject in subjects}, progress)
     progress({"doing": "compiling"})
     if function is None:
-        device.replay, device.why_no_total = None, "the file has no host code"
+        device.replay.give_up("the file has no host code")
         for op, _, export in subjects:
             device.time_apart(op, lambda: without_site(export), None) if export else None  # noqa: B023
     else:
@@ -202,7 +167,7 @@ def _profile_call(program: Program, function: Op, job: Job, device: _Profiler) -
             raise
         except ProgramError as error:
             why = f"the call stops: {error.with_line()}"
-    device.replay, device.why_no_total = None, why
+    device.replay.give_up(why)
     surveys: list[Survey] = [*(survey(program, each) for each in program.initializers), found]
     for each in surveys:
         for op, dispatches in each.dispatches.items():

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from llvmlite import ir
 
+from dispatchlens_analyses import captures
 from dispatchlens_analyses.kernels.ir import Buffer, Kernel, delinearize
 from dispatchlens_analyses.symbolic.nodes import Index, Node, variable
 from dispatchlens_grammar.values.types import is_float
@@ -39,7 +40,7 @@ class Recorder:
             self.ring_size, site = (code.load(self._word(each), typ=I64) for each in (probes.RING_SIZE, probes.SITE))
         elif ring and self.kernel.site_id:
             self.ring, site = values.base_of(ring), values.value(self.kernel.site_id)
-            self.ring_size = values.value(ring.byte_length - probes.RING_PADDING)
+            self.ring_size = values.value(ring.byte_length - captures.RING_PADDING)
         else:
             return
         grid: list[Index] = [self.kernel.parameters[axis] for axis in range(3)] if self.kernel.uses_grid else [count, 1, 1]
@@ -61,7 +62,7 @@ class Recorder:
     def _reserve(self, size: int | Value) -> tuple[Value, Value]:
         """The offset and address of a new record."""
         code = self.code
-        head = code.element(self.ring, code.add(self.ring_size, code.index(probes.RING_PADDING - 8)), I8)
+        head = code.element(self.ring, code.add(self.ring_size, code.index(captures.RING_PADDING - 8)), I8)
         old = code.atomic_rmw("add", head, code.index(size) if isinstance(size, int) else size, "monotonic")
         offset = code.and_(old, code.sub(self.ring_size, code.index(1)))
         return offset, code.element(self.ring, offset, I8)
@@ -92,7 +93,7 @@ class Recorder:
         code, width, size = self.code, width_of(value), memory.byte_count(value)
 
         def note(address: Value, length: Value) -> None:
-            self._record(probes.STORE_TAG if is_store else probes.LOAD_TAG, length, address)
+            self._record(captures.STORE_TAG if is_store else captures.LOAD_TAG, length, address)
             for slot, amount in ((self.traffic[first], code.index(1)), (self.traffic[first + 1], length)):
                 code.store(code.add(code.load(slot, typ=I64), amount), slot)
 
@@ -112,12 +113,12 @@ class Recorder:
             self._print(detail, operands)
         elif name == "value":
             kind, value = operands[0].type, self.values.value(operands[0])
-            number = probes.VALUE_TYPES.index(kind if kind in probes.VALUE_TYPES else "f32" if is_float(kind) else "u8")
-            stored = memory.to_storage(code, value, kind) if kind in probes.VALUE_TYPES or not is_float(kind) else value
+            number = captures.VALUE_TYPES.index(kind if kind in captures.VALUE_TYPES else "f32" if is_float(kind) else "u8")
+            stored = memory.to_storage(code, value, kind) if kind in captures.VALUE_TYPES or not is_float(kind) else value
             bits = code.resize(code.convert("bitcast", stored, ir.IntType(8 * memory.byte_count(stored))), I64)
-            self._each_lane(lambda each: self._record(probes.VALUE_TAG, code.index(number | detail % 256 << 8), each), bits)
+            self._each_lane(lambda each: self._record(captures.VALUE_TAG, code.index(number | detail % 256 << 8), each), bits)
         else:
-            (load,), tag = operands, probes.STORE_TAG if name == "store" else probes.LOAD_TAG
+            (load,), tag = operands, captures.STORE_TAG if name == "store" else captures.LOAD_TAG
             place = code.element(self.values.base_of(load.detail), self.values.value(load.args[0]), memory.storage_type(load.type))
             size = self.values.value(load.detail.bytes_of(1))
             self._each_lane(lambda each: self._record(tag, size, each), code.convert("ptrtoint", place, I64))
@@ -142,7 +143,7 @@ class Recorder:
         written = code.zext(code.call(function, [line, code.index(_TEXT_LIMIT + 1), pattern, *arguments]), I64)
         length = code.intrinsic("umin", written, code.index(_TEXT_LIMIT))
         _, place = self._reserve(code.and_(code.add(length, code.index(23)), code.index(-16)))
-        code.store(self._header(probes.PRINT_TAG, length), place)
+        code.store(self._header(captures.PRINT_TAG, length), place)
         code.external("memcpy", POINTER, code.element(place, code.index(8), I8), line, length)
 
     def _report(self, origin: int, fault: int, condition: Value, *details: Value) -> None:
