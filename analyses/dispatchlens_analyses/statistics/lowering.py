@@ -4,6 +4,7 @@ from dispatchlens_analyses.host.commands import Allocated, Dispatch
 from dispatchlens_analyses.host.survey import Inputs, survey
 from dispatchlens_analyses.host.values import Range
 from dispatchlens_analyses.host.workgroups import stated_grid
+from dispatchlens_analyses.lints.range_outside_resource import range_outside_resource
 from dispatchlens_analyses.model.program import Program, function_name
 from dispatchlens_analyses.statistics.report import Json, figures
 from dispatchlens_analyses.symbolic.sizes import number_or_none
@@ -43,5 +44,6 @@ def lowering(program: Program, function: Op, inputs: Inputs | None = None) -> Js
             for each in allocations
         ],
         "commands": commands,
+        "warnings": list(dict.fromkeys(f"{flag.message} (line {flag.op.line})" for flag in range_outside_resource(found))),
         "not_evaluated": list(dict.fromkeys(gap.with_line() for gap in found.gaps)),
     }

@@ -37,9 +37,9 @@ def aligned(rows: Sequence[Sequence[object]]) -> list[str]:
     return ["  " + "  ".join(str(cell).ljust(width) for cell, width in zip(row, widths)).rstrip() for row in rows]
 
 
-def pretty_report(report: Json, program: Program | None = None) -> str:
-    """With `program` it is verbose: every row of every table, and the IR of submissions and executables."""
-    limit = None if program else _ROWS_SHOWN
+def pretty_report(report: Json, is_verbose: bool = False, program: Program | None = None) -> str:
+    """A verbose one has every row of every table, and from `program` the IR of submissions and executables."""
+    limit, program = (None, program) if is_verbose else (_ROWS_SHOWN, None)
     sections = {
         "Aggregate Statistics (static, whole-program)": _aggregate(report),
         "Functions": _functions(report, limit),

@@ -106,7 +106,7 @@ def node(op: str, kind: str, args: tuple[Node, ...] = (), detail: Any = None) ->
     key = (op, kind, args, repr(detail) if isinstance(detail, float) else detail)
     found = _interned.get(key)
     if found is None:
-        found = _interned[key] = Node(op, kind, args, detail)
+        found = _interned.setdefault(key, Node(op, kind, args, detail))
     return found
 
 

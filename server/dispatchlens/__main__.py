@@ -1,0 +1,3 @@
+from dispatchlens.cli.main import main
+
+raise SystemExit(main())

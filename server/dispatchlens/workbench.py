@@ -1,0 +1,153 @@
+"""Everything that can be asked about one module. The command line, the editor and the Python API all come here."""
+
+from __future__ import annotations
+
+import functools
+import mmap
+import os
+from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
+from typing import Any
+
+from dispatchlens import profiles
+from dispatchlens.errors import Error, UsageError
+from dispatchlens.inputs import parse_input
+from dispatchlens.settings import Settings, split_scope
+from dispatchlens.sources import Source, iree_tools
+from dispatchlens_analyses.host.survey import Inputs, survey
+from dispatchlens_analyses.model.backends import backends_matching, matches
+from dispatchlens_analyses.model.executables import exports_of
+from dispatchlens_analyses.rewrites.benchmarks import BenchmarkSet, plan_benchmarks
+from dispatchlens_analyses.statistics.lowering import lowering
+from dispatchlens_analyses.statistics.report import statistics
+from dispatchlens_grammar.tree import Op
+from dispatchlens_grammar.values.patterns import symbol_path
+from dispatchlens_hal.jobs import Input, Job, Json, Progress, RunSettings
+from dispatchlens_hal.worker.client import RunCancelledError, RunError, Worker
+
+Selection = frozenset[int] | None  # The offsets of sites. None is all of them.
+
+
+class Workbench:
+    """`inputs` are for the function that the settings choose, and win over the inputs in the settings."""
+
+    def __init__(
+        self, source: Source, settings: Settings, worker: Worker, inputs: Sequence[Input] | None = None, progress: Progress | None = None
+    ) -> None:
+        self.source, self.settings, self.worker, self.progress = source, settings, worker, progress
+        self.program = source.program
+        self._inputs = inputs
+
+    def function(self) -> Op:
+        with self.source.placing_errors():
+            return self.program.entry_point(self.settings.function)
+
+    def inputs(self) -> Sequence[Input] | None:
+        if self._inputs is None and self.settings.inputs and self.program.entry_points:
+            specs = self.settings.inputs.get(self.function().symbol or "")
+            self._inputs = None if specs is None else list(map(parse_input, specs))
+        return self._inputs
+
+    def shapes(self) -> Inputs:
+        """For every function that has inputs. Those that do not fit are refused."""
+        own = {function.symbol for function in self.program.entry_points}
+        inputs = {name: list(map(parse_input, specs)) for name, specs in self.settings.inputs.items() if name in own}
+        if self._inputs is not None:
+            inputs[self.function().symbol or ""] = list(self._inputs)
+        shapes = {name: [each.outline for each in given] for name, given in inputs.items()}
+        with self.source.placing_errors():
+            for name in shapes:
+                survey(self.program, self.program.entry_point(name), shapes)
+        return shapes
+
+    def subjects(self) -> list[tuple[Op, str]]:
+        """The sites with their symbols; in a file without any, the exports."""
+        exports = (export for executable in self.program.executables for export in exports_of(executable))
+        return [(site.op, site.symbol) for site in self.program.sites] or [(each.op, each.reference) for each in exports if each.op]
+
+    def select(self, lines: Collection[int] = (), globs: Collection[str] = ()) -> Selection:
+        """A line selects the site that spans it, or the sites of the executable that does. A glob matches any part of a symbol."""
+        if not lines and not globs:
+            return None
+        subjects, chosen, index = self.subjects(), set[int](), self.source.document.lines
+
+        def holds(op: Op, line: int) -> bool:
+            if self.source.original:
+                return self.source.line(op) == line
+            site = self.program.site_of(op)
+            export = site and self.program.export_at(site)
+            return any(each.line <= line <= index.line_of(each.end) + 1 for each in (op, export.executable if export else op))
+
+        for line in lines:
+            found = {op.start for op, _ in subjects if holds(op, line)}
+            if not found:
+                nearest = sorted({self.source.line(op) for op, _ in subjects}, key=lambda each: abs(each - line))[:3]
+                raise UsageError(f"there is no dispatch at line {line}" + f"; the nearest are at {', '.join(map(str, sorted(nearest)))}" * bool(nearest))
+            chosen |= found
+        for glob in globs:
+            found = {op.start for op, symbol in subjects if any(matches(glob, name) for name in (symbol, *symbol_path(symbol)))}
+            if not found:
+                raise UsageError(f"no dispatch matches '{glob}'")
+            chosen |= found
+        return frozenset(chosen)
+
+    def stats(self) -> Json:
+        with self.source.placing_errors():
+            report: Json = self.source.with_own_lines(statistics(self.program, self.shapes()))
+        return report
+
+    def lower(self) -> Json:
+        with self.source.placing_errors():
+            report: Json = self.source.with_own_lines(lowering(self.program, self.function(), self.shapes()))
+        return report
+
+    def benchmarks(self, selection: Selection = None, target: str = "*", prefers_stream: bool = False) -> BenchmarkSet:
+        self.source.refuse_errors()
+        sites = [site for site in self.program.sites if selection is None or site.op.start in selection]
+        if not sites:
+            raise Error(f"{self.source.name} has no dispatch site to benchmark")
+        with self.source.placing_errors():
+            return plan_benchmarks(self.program, sites, self.shapes(), os.path.basename(self.source.name), target, self.source.line, prefers_stream)
+
+    def execute(self, operation: str, selection: Selection = None, progress: Progress | None = None, **options: Any) -> Json:
+        """Asks the worker. Offsets in the answer are those of the analysed text, and lines are the user's."""
+        self.worker.start()
+        self.source.refuse_errors()
+        settings, text = self.settings, self.source.document.text
+        parameters = [(scope, os.path.abspath(path)) for scope, path in map(split_scope, settings.parameters)]
+        run_settings = RunSettings(settings.threads, settings.memory_limit, parameters, options.pop("is_scalar", False))
+        options |= {"tools": iree_tools(settings), "origin": os.path.basename(self.source.name)}
+        sent = os.path.abspath(self.source.name) if isinstance(text, mmap.mmap) else text
+        job = Job(sent, self.source.chunk, settings.function, self.inputs(), run_settings, selection, options)
+        try:
+            answer: Json = self.source.with_own_lines(self.worker.request(operation, job, progress or self.progress, settings.timeout))
+        except RunCancelledError:
+            raise
+        except RunError as error:
+            place: Callable[[int], Any] = self.source.place
+            raise Error(error.message, None if error.offset is None else place(error.offset), list(map(place, error.related))) from None
+        return answer
+
+    def profile(self, selection: Selection = None) -> Json:
+        """With several backends, the report is the first one's, and holds the others' times and the headroom."""
+        with self.source.placing_errors():
+            backends = backends_matching(self.settings.backend)
+        reports = [self.execute("profile", selection, backend=backend.name) for backend in backends]
+        return profiles.side_by_side(reports)
+
+    def import_profile(self, path: Path) -> Json:
+        keys = ("line", "symbol", "flops", "calls", "at_load", "workload")
+        sites = [
+            {key: entry[key] for key in keys} | {"offset": site.op.start, "bytes": None if None in (sizes := (entry["bytes_read"], entry["bytes_written"])) else sum(sizes)}
+            for site, entry in zip(self.program.sites, self.stats()["dispatches"])
+        ]
+        with self.source.placing_errors():
+            return profiles.import_file(path, sites, self.settings.function, functools.partial(iree_tools(self.settings).run, timeout=self.settings.timeout))
+
+    def findings(self, operation: str, selection: Selection = None, **options: Any) -> Json:
+        """`sanitize` or `verify`."""
+        report = self.execute(operation, selection, **options)
+        for finding in report["findings"]:
+            for entry in (finding, *finding["related"]):
+                entry.update(file=self.source.name, column=self.source.place(entry["offset"]).column)
+        return report
