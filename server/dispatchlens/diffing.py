@@ -128,7 +128,7 @@ def compare(before: Json, after: Json) -> Json:
     forward, backward = {id(first): second for first, second in pairs}, {id(second): first for first, second in pairs}
 
     def brief(site: Json | None) -> Json | None:
-        return site and {key: site.get(key) for key in ("line", "symbol", "kind", "root_op", "flops", "bytes")}
+        return site and {key: site.get(key) for key in ("line", "offset", "symbol", "kind", "root_op", "flops", "bytes")}
 
     sites = []
     for site in new:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from dispatchlens_analyses.errors import InputError, ProgramError
-from dispatchlens_analyses.host.commands import Command, Copy, Machine, Released
+from dispatchlens_analyses.host.commands import Command, Copy, Dispatch, Machine, Released, Submission
 from dispatchlens_analyses.host.planner import plan
 from dispatchlens_analyses.host.values import Allocation, Array, Range
 from dispatchlens_analyses.model.program import Program
@@ -55,6 +55,7 @@ class Host:
         self.commands: list[Command] = []  # Of the stream.cmd.execute that is open.
         self.symbols: dict[str, str] = {}  # What each dynamic size stands for.
         self.gaps: list[ProgramError] = []  # The ops that a survey could not evaluate.
+        self.first_turns: dict[Op, Dispatch] = {}  # What the sites of a summarised loop do the first time.
         self.op: Op
         self._frames: list[dict[str, Any]] = []
         self._pending: list[Command] = []
@@ -178,6 +179,10 @@ class Host:
         count, variables, held = len(self.machine.events), dict(self.globals), list(self._held)
 
         def restore() -> None:
+            submitted = (each for event in self.machine.events[count:] if isinstance(event, Submission) for each in event.commands)
+            for command in (*submitted, *self._pending):
+                if isinstance(command, Dispatch):
+                    self.first_turns.setdefault(command.op, command)
             del self.machine.events[count:]
             self.globals, self._held, self._pending, self._fresh = dict(variables), list(held), [], []
 

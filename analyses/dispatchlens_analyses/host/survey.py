@@ -33,6 +33,7 @@ class Survey:
     gaps: Sequence[ProgramError]
     failure: ProgramError | None  # Why the survey stopped before the function's end.
     is_sized: bool  # Whether it holds only for the inputs that were given.
+    first_turns: dict[Op, Dispatch]
     memo: dict[str, Any] = field(default_factory=dict)
 
     @property
@@ -52,11 +53,11 @@ class Survey:
         return found
 
 
-def survey(program: Program, function: Op, inputs: Inputs | None = None) -> Survey:
-    """Without inputs for the function, its dynamic sizes stay symbols."""
+def survey(program: Program, function: Op, inputs: Inputs | None = None, is_first_call: bool = False) -> Survey:
+    """Without inputs for the function, its dynamic sizes stay symbols. Only a first call knows mutable scalars."""
     shapes = (inputs or {}).get(function.symbol or "")
-    key = ("survey", None if shapes is None else tuple(shapes))
-    return program.remember(function, key, lambda: _survey(program, function, shapes))
+    key = ("survey", is_first_call, None if shapes is None else tuple(shapes))
+    return program.remember(function, key, lambda: _survey(program, function, shapes, is_first_call))
 
 
 def executions(program: Program, site: Site, inputs: Inputs | None = None) -> tuple[Survey, list[Dispatch]]:
@@ -80,12 +81,12 @@ def value_after_loading(program: Program, variable: Op, before: Op | None = None
     return ops.scalar.declared_value(variable)
 
 
-def _survey(program: Program, function: Op, shapes: Sequence[Shape] | None) -> Survey:
+def _survey(program: Program, function: Op, shapes: Sequence[Shape] | None, is_first_call: bool) -> Survey:
     is_initializer = function.name == "util.initializer"
 
     def initial_value(host: Host, variable: Op) -> Any:
         value = value_after_loading(program, variable, function if is_initializer else None)
-        if isinstance(value, int | float) and not is_initializer and variable.view.attribute("is_mutable") is not None:
+        if isinstance(value, int | float) and not (is_initializer or is_first_call) and variable.view.attribute("is_mutable") is not None:
             return unknown(f"it depends on the mutable global @{variable.symbol}")
         return value
 
@@ -102,4 +103,4 @@ def _survey(program: Program, function: Op, shapes: Sequence[Shape] | None) -> S
         failure = error if isinstance(error, ProgramError) else ProgramError(str(error), function)
     parameters = parameters_of(function, arguments) if known is None else known
     inputs = [value.range.allocation for value in arguments if isinstance(value, Array)]
-    return Survey(function, host.machine.events, parameters, inputs, results, host.symbols, host.globals, host.gaps, failure, shapes is not None)
+    return Survey(function, host.machine.events, parameters, inputs, results, host.symbols, host.globals, host.gaps, failure, shapes is not None, host.first_turns)

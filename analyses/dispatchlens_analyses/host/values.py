@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from dispatchlens_analyses.symbolic.nodes import Index, product, unknown
+from dispatchlens_analyses.symbolic.nodes import Index, Node, product, unknown
 from dispatchlens_analyses.symbolic.sizes import expression_text
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.constants import Part
@@ -75,7 +75,8 @@ def byte_length(shape: Sequence[Index], element: str) -> Index:
 
 
 def array_type_text(shape: Sequence[Index | None], element: str | None) -> str:
-    return "".join(f"{'?' if size is None else expression_text(size)}x" for size in shape) + (element or "?")
+    times = "×" if any(isinstance(size, Node) for size in shape) else "x"  # An x would read as one more letter.
+    return times.join([*("?" if size is None else expression_text(size) for size in shape), element or "?"])
 
 
 def element_code(element: str) -> int:

@@ -20,7 +20,7 @@ def _batch_loop(constant: Constants) -> str:
 
 
 def stream_form(name: str, dispatch: Dispatch, spelling: Spelling) -> str:
-    """The buffer starts as zeros, which are valid indices and no denormals."""
+    """The buffer starts as zeros, which are valid indices and no denormals. IREE lowers no scf.for over timepoints."""
     size, on, constant = slots_of(dispatch).size, on_device(dispatch), Constants()
     kind = f"{_VARIABLE}{{{constant(size)}}}"
     captured = f"with(%buffer as %slots: {kind})"
@@ -42,8 +42,16 @@ def stream_form(name: str, dispatch: Dispatch, spelling: Spelling) -> str:
     lines = [
         f"%buffer = util.global.load @{name}_buffer : {_VARIABLE}",
         "%start = stream.timepoint.immediate => !stream.timepoint",
-        block(f"%done = {_batch_loop(constant)} iter_args(%before = %start) -> (!stream.timepoint)", [submission, "scf.yield %after : !stream.timepoint"]),
-        *ending("%done"),
+        f"cf.br ^batch({constant(0)}, %start : index, !stream.timepoint)",
+        "^batch(%turn: index, %before: !stream.timepoint):",
+        "%more = arith.cmpi slt, %turn, %count : index",
+        "cf.cond_br %more, ^submit, ^done",
+        "^submit:",
+        submission,
+        f"%next = arith.addi %turn, {constant(1)} : index",
+        "cf.br ^batch(%next, %after : index, !stream.timepoint)",
+        "^done:",
+        *ending("%before"),
     ]
     return "\n".join([f"util.global private mutable @{name}_buffer : {_VARIABLE}", block("util.initializer", setup), _function(name, spelling, constant, lines)])
 

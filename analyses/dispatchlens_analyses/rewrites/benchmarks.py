@@ -22,6 +22,7 @@ from dispatchlens_analyses.rewrites.standalone import (
     standalone_module,
 )
 from dispatchlens_analyses.statistics.totals import NOT_REACHED
+from dispatchlens_analyses.symbolic.nodes import first_unknown
 from dispatchlens_analyses.symbolic.sizes import why_not_known
 from dispatchlens_grammar.tree import Op
 
@@ -29,7 +30,7 @@ from dispatchlens_grammar.tree import Op
 @dataclass
 class Benchmark:
     dispatch: Dispatch
-    sites: dict[Site, None] = field(default_factory=dict)
+    sites: dict[Site, bool] = field(default_factory=dict)  # True where only its first execution is known.
     function: str = ""
 
 
@@ -72,6 +73,11 @@ def why_not_standalone(op: Op, exports: Sequence[Export]) -> str | None:
     return None if exports else "its executable is not in this file"
 
 
+def _numbers(dispatch: Dispatch) -> list[object]:
+    lengths = (bound.range.length for bound in dispatch.bindings)
+    return [*dispatch.workload, *(value for value, _ in dispatch.constants), *dispatch.dimensions, *lengths]
+
+
 def _free_name(wanted: str, taken: set[str], clashes: bool) -> str:
     candidates = (f"{wanted}_{number}" for number in range(len(taken) + 1))
     name = next(each for each in candidates if each.lower() not in taken) if clashes or wanted.lower() in taken else wanted
@@ -98,14 +104,17 @@ def plan_benchmarks(
         # Other entry points may dispatch it in other ways.
         for root in program.roots_reaching(site.function):
             dispatches = dispatches + survey(program, root, inputs).dispatches.get(site.op, []) * (root is not found.function)
-        reasons = []
+        is_first_only, reasons = any(first_unknown(_numbers(each)) for each in dispatches), []
+        if is_first_only:
+            first = survey(program, found.function, inputs, is_first_call=True)
+            dispatches = [first.first_turns[site.op]] if site.op in first.first_turns else first.dispatches.get(site.op, dispatches)
         for dispatch in dispatches if not reason else ():
-            numbers = [*dispatch.workload, *(value for value, _ in dispatch.constants), *dispatch.dimensions, *(bound.range.length for bound in dispatch.bindings)]
+            numbers = _numbers(dispatch)
             reasons.append(why_not_known(numbers, found.symbols))
             for export in chosen if not reasons[-1] else ():
                 way = (export, *numbers, slots_of(dispatch), affinity_of(site.op))
                 benchmark = groups.setdefault(export.variant or export.executable, {}).setdefault(way, Benchmark(replace(dispatch, export=export)))
-                benchmark.sites[site] = None
+                benchmark.sites[site] = is_first_only
         if reason or all(reasons):
             skipped.append((site, reason or next(filter(None, reasons), None) or (found.failure.message if found.failure else NOT_REACHED)))
     taken: set[str] = set()
@@ -136,7 +145,7 @@ def _file(program: Program, benchmarks: list[Benchmark], taken: set[str], source
     flags = [] if form is hal_form else compile_flags(program)
     heading = [
         f"Benchmarks of dispatches in {source_name}. Their buffers hold zeros, not the program's data.",
-        *(f"  @{each.function}: line {', '.join(str(line_of(site.op)) for site in each.sites)}" for each in benchmarks),
+        *(f"  @{each.function}: line {', '.join(str(line_of(site.op)) for site in each.sites)}" + " (its first execution)" * any(each.sites.values()) for each in benchmarks),
         "Compile and run:",
         command_line("iree-compile", *flags, f"{stem}.mlir", "-o", f"{stem}.vmfb"),
         command_line("iree-benchmark-module", f"--module={stem}.vmfb", f"--device={device_driver(program)}", "--batch_size=16"),

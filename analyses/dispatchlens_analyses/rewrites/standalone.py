@@ -128,4 +128,4 @@ class Constants:
 
 
 def block(opening: str, lines: Iterable[str], closing: str = "") -> str:
-    return f"{opening} {{\n" + "".join(textwrap.indent(line, "  ") + "\n" for line in lines) + f"}}{closing}"
+    return f"{opening} {{\n" + "".join(textwrap.indent(line, "" if line.startswith("^") else "  ") + "\n" for line in lines) + f"}}{closing}"

@@ -15,7 +15,8 @@ from dispatchlens_grammar.values.types import resource_lifetime, shaped_type
 
 _KINDS = {
     **dict.fromkeys(SITES, "dispatch"),
-    **dict.fromkeys(("stream.timepoint.await", "hal.fence.await", "flow.tensor.load"), "await"),
+    **dict.fromkeys(("stream.timepoint.await", "flow.tensor.load"), "await"),
+    "hal.fence.await": "fence",
     **dict.fromkeys(("stream.cmd.execute", "stream.async.execute", "flow.ex.stream.fragment"), "submission"),
     **dict.fromkeys(("hal.device.queue.execute", "hal.device.queue.execute.indirect"), "submission"),
     **dict.fromkeys(("stream.cmd.fill", "hal.command_buffer.fill_buffer", "flow.tensor.splat"), "fill"),
@@ -119,6 +120,8 @@ def whole_program(program: Program) -> Counts:
                 with contextlib.suppress(MalformedError):
                     whole.constant_size += storage_size(text)
     whole.ops["executable"] = len(program.executables)
+    if program.phase == "hal":
+        whole.ops["await"] += whole.ops["fence"]
     if program.phase in ("flow", "stream-tensor", "stream-async"):
         _add_planned(program, whole)
     return whole

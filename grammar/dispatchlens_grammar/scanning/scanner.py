@@ -57,6 +57,10 @@ def finish_current(nodes: Table, state: Table, stop: int) -> None:
         state[CURRENT] = -1
 
 
+def in_resources(nodes: Table, state: Table) -> bool:
+    return bool(state[CURRENT] >= 0 and nodes[state[CURRENT] + KIND] == RESOURCES)
+
+
 def close_bracket(nodes: Table, state: Table, stack: Table, last_end: int, stop: int) -> None:
     frame = state[DEPTH] * FRAME_WIDTH
     region = stack[frame + REGION_NODE]
@@ -162,8 +166,9 @@ def scan(
             return 0
         if first:
             indent = at - line_start
-            if recover and (char in (CLOSE_BRACE, CARET) or starts_op(text, at, end)):
-                if char != CARET or label_end(text, at, end) > 0:
+            if recover and not in_resources(nodes, state):
+                is_label = char == CARET and label_end(text, at, end) > 0
+                if char == CLOSE_BRACE or is_label or starts_op(text, at, end):
                     close_by_indentation(nodes, state, stack, char, indent, last_end)
         frame = state[DEPTH] * FRAME_WIDTH
         at_statement = frame == 0 or stack[frame + REGION_NODE] >= 0
@@ -214,8 +219,7 @@ def scan(
                 report(state, TOO_DEEP, at)
                 break
             may_be_bare = (at_statement and angles == 0) or previous == OPEN_PAREN or (previous == COMMA and after_region)
-            in_resources = state[CURRENT] >= 0 and nodes[state[CURRENT] + KIND] == RESOURCES
-            is_region = char == OPEN_BRACE and not in_resources and opens_region(
+            is_region = char == OPEN_BRACE and not in_resources(nodes, state) and opens_region(
                 text, at, end, may_be_bare, after_attributes or previous == EQUALS
             )
             inner = frame + FRAME_WIDTH

@@ -31,7 +31,7 @@ def complete_inputs(program: Program, function: Op, inputs: Sequence[Input] | No
         return [Input((), "i32", np.int32(1))]
     if inputs is None:
         if not all(parameter.is_static for parameter in parameters):
-            wanted = " ".join(f"--input={parameter}" for parameter in parameters)
+            wanted = " ".join(f"--input={parameter}".replace("×", "x") for parameter in parameters)
             raise InputError(f"@{function.symbol} has dynamic sizes; give them, as in {wanted}", function)
         return [Input(tuple(bounds(size)[0] for size in each.shape or ()), each.element or "") for each in parameters]
     completed = list(inputs)

@@ -72,7 +72,7 @@ def counted_loop(host: Host, op: Op) -> Any:
     if host.machine.is_exact:
         raise ProgramError("the step of this loop is zero", op)
     counter = unknown("it changes from turn to turn of a loop")
-    return _summarised(host, state, trips, lambda values: host.run(op.regions[0], [counter, *values]))
+    return _summarised(host, [lower, *state], trips, lambda values: [counter, *host.run(op.regions[0], values)])[1:]
 
 
 @evaluates("scf.while")

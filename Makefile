@@ -1,0 +1,62 @@
+PYTHON ?= python3
+BIN := .venv/bin
+EXAMPLES := transformer hidden_nan dynamic
+EXAMPLE_FLAGS := --iree-hal-target-device=local --iree-hal-local-target-device-backends=llvm-cpu \
+	--iree-llvmcpu-target-triple=x86_64-unknown-linux-gnu --iree-llvmcpu-target-cpu=x86-64-v3 --compile-to=stream
+
+.PHONY: demo test lint format docs examples bench vsix test-extension test-editors
+
+demo: .venv/.installed
+	$(BIN)/dispatchlens profile examples/transformer.stream.mlir
+
+test: .venv/.installed-dev
+	$(BIN)/pytest -q -n auto
+
+lint: .venv/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: .venv/.installed-dev
+	$(BIN)/ruff check --fix --exit-zero --quiet .
+	$(BIN)/ruff format .
+
+docs: .venv/.installed-dev
+	$(BIN)/python -m tests.reference_pages
+
+examples: .venv/.installed-dev
+	for name in $(EXAMPLES); do \
+		{ echo "// Made from $$name.mlir by \`make examples\`. IREE compiles it with:"; \
+		  echo "//   iree-compile --compile-from=stream $$name.stream.mlir -o $$name.vmfb"; \
+		  $(BIN)/iree-compile $(EXAMPLE_FLAGS) examples/$$name.mlir; } > examples/$$name.stream.mlir || exit 1; \
+	done
+
+bench: .venv/.installed-dev
+	$(BIN)/pip install -q -e '.[bench]'
+	$(BIN)/python -m benchmarks
+
+vscode-extension/node_modules: vscode-extension/package-lock.json
+	cd vscode-extension && npm ci --no-audit --no-fund
+	touch $@
+
+vsix: .venv/.installed vscode-extension/node_modules
+	rm -rf vscode-extension/bundled
+	$(BIN)/pip wheel -q --no-deps --wheel-dir vscode-extension/bundled .
+	cd vscode-extension && npm run --silent package
+
+test-extension: vscode-extension/node_modules
+	cd vscode-extension && npm run --silent check
+
+test-editors: .venv/.installed-dev vsix
+	tests/editors/install.sh .editors
+	PATH="$(CURDIR)/$(BIN):$(CURDIR)/.editors/bin:$$PATH" $(BIN)/pytest -q -m editors tests/editors
+
+.venv/.installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -e .
+	touch $@
+
+.venv/.installed-dev: .venv/.installed
+	$(BIN)/pip install -q -e '.[dev]'
+	touch $@

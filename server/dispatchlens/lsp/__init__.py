@@ -1,0 +1,1 @@
+"""The language server. Each feature is a module that registers its handlers."""

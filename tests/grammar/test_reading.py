@@ -1,0 +1,115 @@
+import re
+from pathlib import Path
+
+import pytest
+
+import dispatchlens_grammar
+from dispatchlens_analyses.checking import static_findings
+from dispatchlens_grammar.document import Document
+from dispatchlens_grammar.ops.registry import op_syntaxes
+from dispatchlens_grammar.scanning.driver import scan_range
+from dispatchlens_grammar.scanning.survey import find_blobs
+from dispatchlens_grammar.text import LineIndex, to_utf8
+from tests.programs import LAYERS, UNTIL_SMALL
+from tests.support import compiled, program, reprinted, stats
+
+
+def problems(text):
+    document = Document(text.encode())
+    found = (finding for chunk in document.chunks for batch in static_findings(chunk) for finding in batch)
+    return [(finding.code, document.text[slice(*finding.span)].decode()) for finding in found]
+
+
+def in_function(body):
+    return f"func.func @f(%a: f32, %i: i32) {{\n  {body}\n  return\n}}"
+
+
+@pytest.mark.parametrize("phase", ["flow", "stream", "executable-sources", "executable-configurations", "executable-targets", "hal"])
+def test_every_phase_reads_without_an_error(phase):
+    assert [each for source in (LAYERS, UNTIL_SMALL) for each in problems(compiled(source, phase)) if each[0] != "not-understood"] == []
+
+
+@pytest.mark.parametrize("flags", [["--mlir-print-op-generic"], ["--mlir-print-debuginfo"], ["--mlir-print-local-scope", "--mlir-print-debuginfo"]])
+def test_every_printed_form_gives_the_same_figures(flags):
+    def figures(text):
+        report = stats(text)
+        return report["stream-aggregate"], [(each["flops"], each["bytes_read"], each["bytes_written"]) for each in report["dispatches"]]
+
+    text = compiled(LAYERS)
+    assert figures(reprinted(text, *flags)) == figures(text)
+    assert figures(re.sub(r"//.*|\s+", " ", text)) == figures(text)
+
+
+def test_ops_match_those_of_irees_parser():
+    text = compiled(UNTIL_SMALL)
+    implicit = ("stream.yield", "stream.executable.end")
+    theirs = [name for name in re.findall(r'"(\w+\.[\w.]+)"\(', reprinted(text, "--mlir-print-op-generic").decode()) if name not in implicit]
+    assert [op.name for op in program(text).chunk.module.walk()] == theirs
+
+
+def test_older_spellings_give_the_same_figures():
+    text = compiled(LAYERS)
+    older = text.replace("iree_tensor_ext.dispatch", "flow.dispatch").replace("func.func", "func").replace("util.buffer.constant", "util.byte_buffer.constant")
+    assert stats(older)["dispatches"] == stats(text)["dispatches"]
+
+
+def test_the_compiled_scanner_equals_the_interpreted_one():
+    text = compiled(LAYERS).encode()
+    for cut in (text, text[: len(text) // 2]):
+        assert len({(bytes((scan := scan_range(cut, 0, len(cut), find_blobs(cut), mode)).nodes), tuple(scan.problems)) for mode in (True, False)}) == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (in_function("%b = arith.addf %a, %nope : f32"), [("undefined-value", "%nope")]),
+        (in_function("%b = arith.negf %a : f32\n  %b = arith.negf %a : f32"), [("redefined-value", "%b")]),
+        (in_function("%b = arith.addf %a, %i : f32"), [("wrong-type", "%i")]),
+        (in_function("cf.br ^nowhere"), [("undefined-block", "^nowhere")]),
+        (in_function("func.call @missing() : () -> ()"), [("undefined-symbol", "@missing")]),
+        (in_function("%b = affine.apply #map()"), [("undefined-alias", "#map")]),
+        (in_function("") + "\n" + in_function(""), [("redefined-symbol", "@f")]),
+        (in_function("%b = mystery.op %a as %c { mystery.use %c }"), []),
+    ],
+)
+def test_static_errors(text, expected):
+    assert problems(text) == expected
+
+
+@pytest.mark.parametrize("typed", ["%new =", "%new = linalg.fill ins(%", "scf.if %nothing {", 'util.status.check_ok %x, "oops', "}", ")"])
+def test_a_slip_stays_where_it_is(typed):
+    resources = '{-#\n  dialect_resources: {\n    builtin: {\n      weights.bin: "0x0400000001000000"\n    }\n  }\n#-}\n'
+    text = compiled(LAYERS) + resources
+    broken = text.replace("        %0 = stream.binding.subspan", f"        {typed}\n        %0 = stream.binding.subspan", 1)
+    assert 1 <= len(problems(broken)) <= 2
+    assert [each["flops"] for each in stats(broken)["dispatches"]][1:] == [each["flops"] for each in stats(text)["dispatches"]][1:]
+
+
+def test_split_files_and_pass_logs_are_chunks():
+    assert len(Document(b"module {}\n// -----\nmodule {}\n").chunks) == 2
+    log = b"".join(b"// -----// IR Dump After %b //----- //\nmodule {\n}\n\n" % name for name in (b"First", b"Second"))
+    assert [chunk.title for chunk in Document(log).chunks] == ["IR Dump After First", "IR Dump After Second"]
+
+
+def test_nesting_past_the_limit_is_one_error():
+    assert [code for code, _ in problems("module {\n" * 600 + "}\n" * 600)] == ["syntax"]
+    assert problems("module {\n" * 499 + "}\n" * 499) == []
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "latin-1"])
+def test_encodings(encoding):
+    assert to_utf8("// café\nmodule {}".encode(encoding)) == "// café\nmodule {}".encode()
+
+
+def test_columns_in_each_encoding():
+    text = "x\n// é€😀 %a".encode()
+    lines, offset = LineIndex(text), text.index(b"%")
+    for encoding, column in (("utf-8", 13), ("utf-16", 8), ("utf-32", 7)):
+        assert lines.position(offset, encoding) == (1, column)
+        assert lines.offset(1, column, encoding) == offset
+
+
+def test_no_grammar_uses_an_op_rule_as_a_field():
+    for path in (Path(dispatchlens_grammar.__file__).parent / "ops" / "dialects").glob("*.lark"):
+        bodies = " ".join(line.partition(":")[2] for line in re.sub(r'"[^"]*"|//.*', "", path.read_text()).splitlines())
+        assert not {syntax.rule for syntax in op_syntaxes().values() if syntax.dialect == path.stem} & set(re.findall(r"\b[a-z]\w*", bodies)), path.name

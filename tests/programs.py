@@ -1,0 +1,134 @@
+"""Input programs that the tests have IREE compile."""
+
+from tests.support import tensor
+
+
+def contraction(op, left, right, result, attributes="", element="f32", wide=None):
+    a, b, c = tensor(left, element), tensor(right, element), tensor(result, wide or element)
+    return f"""func.func @main(%a: {a}, %b: {b}) -> {c} {{
+  %zero = arith.constant {"0" if element[0] == "i" else "0.0"} : {wide or element}
+  %empty = tensor.empty() : {c}
+  %none = linalg.fill ins(%zero : {wide or element}) outs(%empty : {c}) -> {c}
+  %c = linalg.{op} {attributes} ins(%a, %b : {a}, {b}) outs(%none : {c}) -> {c}
+  return %c : {c}
+}}"""
+
+
+# tanh(x W1) W2 and x W1 again, with inline weights: three dispatches, a transient and a constant.
+_WEIGHTS = ", ".join(f"[{', '.join(str((row * 7 + column * 3) % 5 - 2) + '.0' for column in range(24))}]" for row in range(16))
+LAYERS = f"""func.func @main(%x: tensor<5x16xf32>, %second: tensor<24x8xf32>) -> tensor<5x8xf32> {{
+  %zero = arith.constant 0.0 : f32
+  %first = arith.constant dense<[{_WEIGHTS}]> : tensor<16x24xf32>
+  %wide = tensor.empty() : tensor<5x24xf32>
+  %no_wide = linalg.fill ins(%zero : f32) outs(%wide : tensor<5x24xf32>) -> tensor<5x24xf32>
+  %product = linalg.matmul ins(%x, %first : tensor<5x16xf32>, tensor<16x24xf32>) outs(%no_wide : tensor<5x24xf32>) -> tensor<5x24xf32>
+  %hidden = math.tanh %product : tensor<5x24xf32>
+  %narrow = tensor.empty() : tensor<5x8xf32>
+  %none = linalg.fill ins(%zero : f32) outs(%narrow : tensor<5x8xf32>) -> tensor<5x8xf32>
+  %logits = linalg.matmul ins(%hidden, %second : tensor<5x24xf32>, tensor<24x8xf32>) outs(%none : tensor<5x8xf32>) -> tensor<5x8xf32>
+  %shares = linalg.softmax dimension(1) ins(%logits : tensor<5x8xf32>) outs(%narrow : tensor<5x8xf32>) -> tensor<5x8xf32>
+  return %shares : tensor<5x8xf32>
+}}"""
+
+# Halves a vector until its first element is small: a loop that only a run decides.
+UNTIL_SMALL = """func.func @main(%x: tensor<12xf32>) -> tensor<12xf32> {
+  %c0 = arith.constant 0 : index
+  %one = arith.constant 1.0 : f32
+  %half = arith.constant dense<0.5> : tensor<12xf32>
+  %result = scf.while (%now = %x) : (tensor<12xf32>) -> tensor<12xf32> {
+    %first = tensor.extract %now[%c0] : tensor<12xf32>
+    %is_large = arith.cmpf ogt, %first, %one : f32
+    scf.condition(%is_large) %now : tensor<12xf32>
+  } do {
+  ^bb0(%large: tensor<12xf32>):
+    %halved = arith.mulf %large, %half : tensor<12xf32>
+    scf.yield %halved : tensor<12xf32>
+  }
+  return %result : tensor<12xf32>
+}"""
+
+# Squares and shifts a vector once for each of its n elements.
+N_TIMES = """func.func @main(%x: tensor<?xf32>) -> tensor<?xf32> {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %n = tensor.dim %x, %c0 : tensor<?xf32>
+  %result = scf.for %turn = %c0 to %n step %c1 iter_args(%now = %x) -> tensor<?xf32> {
+    %next = arith.addf %now, %x : tensor<?xf32>
+    scf.yield %next : tensor<?xf32>
+  }
+  return %result : tensor<?xf32>
+}"""
+
+RUNNING_SUM = """util.global private mutable @sum = dense<1.0> : tensor<6xf32>
+func.func @main(%x: tensor<6xf32>) -> tensor<6xf32> {
+  %before = util.global.load @sum : tensor<6xf32>
+  %after = arith.addf %before, %x : tensor<6xf32>
+  util.global.store %after, @sum : tensor<6xf32>
+  return %after : tensor<6xf32>
+}"""
+
+SLICES = """func.func @main(%x: tensor<6x4xf32>, %rows: tensor<2x4xf32>) -> (tensor<6x4xf32>, tensor<3x4xf32>) {
+  %negated = arith.negf %x : tensor<6x4xf32>
+  %updated = tensor.insert_slice %rows into %negated[3, 0] [2, 4] [1, 1] : tensor<2x4xf32> into tensor<6x4xf32>
+  %part = tensor.extract_slice %updated[2, 0] [3, 4] [1, 1] : tensor<6x4xf32> to tensor<3x4xf32>
+  %squared = arith.mulf %part, %part : tensor<3x4xf32>
+  return %updated, %squared : tensor<6x4xf32>, tensor<3x4xf32>
+}"""
+
+SCALED_BY_PARAMETER = """util.global private @scale = #flow.parameter.named<"model"::"scale"> : tensor<8xf32>
+func.func @main(%x: tensor<8xf32>) -> tensor<8xf32> {
+  %scale = util.global.load @scale : tensor<8xf32>
+  %scaled = arith.mulf %x, %scale : tensor<8xf32>
+  return %scaled : tensor<8xf32>
+}"""
+
+LOOKUP = """func.func @main(%table: tensor<10xi32>, %ids: tensor<20xi32>) -> tensor<20xi32> {
+  %empty = tensor.empty() : tensor<20xi32>
+  %found = linalg.generic {indexing_maps = [affine_map<(i) -> (i)>, affine_map<(i) -> (i)>], iterator_types = ["parallel"]}
+    ins(%ids : tensor<20xi32>) outs(%empty : tensor<20xi32>) {
+  ^bb0(%id: i32, %out: i32):
+    %index = arith.index_cast %id : i32 to index
+    %entry = tensor.extract %table[%index] : tensor<10xi32>
+    %quotient = arith.divsi %id, %entry : i32
+    linalg.yield %quotient : i32
+  } -> tensor<20xi32>
+  return %found : tensor<20xi32>
+}"""
+
+
+def commands(body, access="writeonly", kernel="%result = arith.negf %loaded : tensor<16xf32>", size=256):
+    """Stream IR written by hand. `body` holds commands on `%slab`; `@step::@step` reads 64 bytes and writes 64."""
+    bound = "!iree_tensor_ext.dispatch.tensor<{}:tensor<16xf32>>".format
+    body = body.replace("$slab", "!stream.resource<transient>{%size}")
+    return f"""stream.executable private @step {{
+  stream.executable.export public @step
+  builtin.module {{
+    func.func @step(%from: !stream.binding {{stream.alignment = 64 : index}}, %to: !stream.binding {{stream.alignment = 64 : index}}) {{
+      %c0 = arith.constant 0 : index
+      %source = stream.binding.subspan %from[%c0] : !stream.binding -> {bound("readonly")}
+      %target = stream.binding.subspan %to[%c0] : !stream.binding -> {bound(access)}
+      %loaded = iree_tensor_ext.dispatch.tensor.load %source, offsets = [0], sizes = [16], strides = [1] : {bound("readonly")} -> tensor<16xf32>
+      {kernel}
+      iree_tensor_ext.dispatch.tensor.store %result, %target, offsets = [0], sizes = [16], strides = [1] : tensor<16xf32> -> {bound(access)}
+      return
+    }}
+  }}
+}}
+util.func public @main() {{
+  %zero = arith.constant 0 : i32
+{"".join(f"  %c{number} = arith.constant {number} : index{chr(10)}" for number in (0, 32, 64, 72, 128, 192, 256))}  %size = arith.constant {size} : index
+  %memory, %ready = stream.resource.alloca uninitialized : !stream.resource<transient>{{%size}} => !stream.timepoint
+  %done = stream.cmd.execute await(%ready) => with(%memory as %slab: !stream.resource<transient>{{%size}}) {{
+{body}
+  }} => !stream.timepoint
+  util.return
+}}
+"""
+
+
+def step(source, target, modes="ro wo", length=64):
+    first, second = modes.split()
+    return f"    stream.cmd.dispatch @step::@step {{\n      {first} %slab[%c{source} for %c{length}] : $slab,\n      {second} %slab[%c{target} for %c{length}] : $slab\n    }}\n"
+
+
+FILL = "    stream.cmd.fill %zero, %slab[%c0 for %c64] : i32 -> $slab\n"

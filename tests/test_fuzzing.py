@@ -1,0 +1,123 @@
+"""Damaged input gives an answer or one of our own errors. `EXAMPLES=100000` makes these the long runs."""
+
+import contextlib
+import functools
+import json
+import random
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dispatchlens.diffing import compare
+from dispatchlens.errors import Error
+from dispatchlens.inputs import parse_input
+from dispatchlens.profiles import parse_saved
+from dispatchlens.settings import parse_file
+from dispatchlens.tables import diff_table
+from dispatchlens_analyses.captures import read_capture, summarize
+from dispatchlens_analyses.checking import lint_findings, static_findings
+from dispatchlens_analyses.errors import InputError
+from dispatchlens_analyses.model.program import program_of
+from dispatchlens_analyses.statistics.aggregate import csv_report
+from dispatchlens_analyses.statistics.pretty import pretty_report
+from dispatchlens_analyses.statistics.report import statistics
+from dispatchlens_grammar.document import Document
+from dispatchlens_hal.device.parameters import parse_archive
+from tests.mutations import damaged, damaged_bytes, random_edit
+from tests.programs import FILL, N_TIMES, SLICES, UNTIL_SMALL, commands, step
+from tests.support import EXAMPLES, IREE, ROOT, compiled, reprinted
+
+SEEDS = st.integers(0, 1 << 48).map(random.Random)
+DATA = ROOT / "tests" / "data"
+
+
+@functools.cache
+def samples():
+    texts = [compiled(UNTIL_SMALL), compiled(N_TIMES, "flow"), compiled(SLICES, "executable-configurations"), commands(FILL + step(0, 64))]
+    return [*(text.encode() for text in texts), reprinted(texts[3], "--mlir-print-op-generic", "--mlir-print-debuginfo"), (EXAMPLES / "dynamic.stream.mlir").read_bytes()]
+
+
+def structure(document):
+    chunks = [(chunk.start, chunk.end, [(op.name, op.start, op.end, op.line) for op in chunk.walk()]) for chunk in document.chunks]
+    return chunks, [finding[1:4] + finding.span for chunk in document.chunks for batch in static_findings(chunk) for finding in batch]
+
+
+@given(SEEDS)
+def test_the_parser_takes_any_text(seeded):
+    text = damaged(seeded.choice(samples()), seeded)
+    assert all(0 <= finding[3] <= finding[4] <= len(text) for finding in structure(Document(text))[1])
+
+
+@given(SEEDS)
+def test_the_analyses_take_any_text(seeded):
+    for chunk in Document(damaged(seeded.choice(samples()), seeded)).chunks:
+        report = statistics(program_of(chunk))
+        assert len(json.loads(json.dumps(report))["dispatches"]) == len(program_of(chunk).sites)
+        assert "Dispatches" in pretty_report(report) and "Dispatches" in csv_report(program_of(chunk))
+        list(lint_findings(chunk))
+
+
+@given(SEEDS)
+def test_an_incremental_parse_equals_a_fresh_one(seeded):
+    document = Document(seeded.choice(samples()))
+    structure(document)
+    for _ in range(3):
+        start, end, replacement = random_edit(document.text, seeded)
+        removed = document.text[start:end]
+        for edit in [(start, end, replacement), (start, start + len(replacement), removed)][: seeded.choice((1, 2))]:
+            document.edit(*edit)
+            assert structure(document) == structure(Document(document.text))
+        assert statistics(program_of(document.chunks[0])) == statistics(program_of(Document(document.text).chunks[0]))
+
+
+@given(SEEDS)
+def test_the_capture_reader_names_a_byte(seeded):
+    try:
+        assert summarize(read_capture(damaged_bytes((DATA / "capture-1.bin").read_bytes(), seeded)))["lost_bytes"] >= 0
+    except InputError as error:
+        assert "byte" in error.message
+
+
+@functools.cache
+def archives():
+    from safetensors.numpy import save
+
+    with tempfile.TemporaryDirectory() as folder:
+        IREE.run("iree-create-parameters", "--data=a=4xf32=2", "--splat=b=8xi8=1", f"--output={folder}/x.irpa")
+        return Path(folder, "x.irpa").read_bytes(), save({"a": np.ones(4, np.float32)})
+
+
+@given(SEEDS)
+def test_the_weight_readers_stay_inside_the_file(seeded):
+    with contextlib.suppress(ValueError):
+        for length, read in parse_archive(np.frombuffer(damaged_bytes(seeded.choice(archives()), seeded), np.uint8)).values():
+            assert length > 1 << 20 or read().size == length
+
+
+@given(SEEDS)
+def test_input_specs(seeded):
+    spec = damaged(seeded.choice([b"2x2xi32=[1 2][3 4]", b"4x8xf16=1.5", b"50x24xbf16", b"-7", b"2xcomplex<f32>=1,2", b"3xi4=7"]), seeded)
+    with contextlib.suppress(Error):
+        parsed = parse_input(spec.decode("latin-1"))
+        assert parsed.values is None or parsed.values.size in (1, np.prod(parsed.shape, dtype=object))
+
+
+@given(SEEDS)
+def test_settings(seeded):
+    try:
+        assert isinstance(parse_file(damaged((DATA / "settings-1.toml").read_bytes(), seeded), Path("settings.toml")), dict)
+    except Error as error:
+        assert "settings.toml" in error.message
+
+
+@given(SEEDS)
+def test_saved_profiles(seeded):
+    saved = (DATA / "profile-1.json").read_bytes()
+    try:
+        other = parse_saved(damaged(saved, seeded))
+    except ValueError:
+        return
+    assert list(diff_table(compare(parse_saved(saved), other)))
