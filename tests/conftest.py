@@ -4,8 +4,12 @@ import sys
 import pytest
 from hypothesis import HealthCheck, settings
 
-settings.register_profile("quick", max_examples=60, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
-settings.register_profile("long", settings.get_profile("quick"), max_examples=int(os.environ.get("EXAMPLES", "5000")), derandomize=False)
+settings.register_profile(
+    "quick", max_examples=60, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.register_profile(
+    "long", settings.get_profile("quick"), max_examples=int(os.environ.get("EXAMPLES", "5000")), derandomize=False
+)
 settings.load_profile("long" if "EXAMPLES" in os.environ else "quick")
 sys.setrecursionlimit(20_000)
 pytest.register_assert_rewrite("tests.support")

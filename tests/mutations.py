@@ -4,8 +4,32 @@ import re
 
 PIECES = [
     *(bytes([char]) for char in b'{}()[]<>%@#!^:,="\n \\x?-0'),
-    *(b"// -----\n", b"//", b"%0 = ", b"module {", b"}\n", b"  util.return\n", b"arith.constant", b"::@", b"{-#", b"#-}", b"loc(", b"->"),
-    *(b"99999999999999999999", b"-1", b"tensor<?xf32>", b"i1", b"f8E5M2", b"dense<", b"\xc3\xa9", b"\r\n", b"^bb1:", b"#a = #a\n"),
+    *(
+        b"// -----\n",
+        b"//",
+        b"%0 = ",
+        b"module {",
+        b"}\n",
+        b"  util.return\n",
+        b"arith.constant",
+        b"::@",
+        b"{-#",
+        b"#-}",
+        b"loc(",
+        b"->",
+    ),
+    *(
+        b"99999999999999999999",
+        b"-1",
+        b"tensor<?xf32>",
+        b"i1",
+        b"f8E5M2",
+        b"dense<",
+        b"\xc3\xa9",
+        b"\r\n",
+        b"^bb1:",
+        b"#a = #a\n",
+    ),
 ]
 _TOKEN = re.compile(rb"[%@#]?[\w$.]+")
 
@@ -27,7 +51,11 @@ def random_edit(text, random):
         return start, start, b" "
     if kind == 4:
         return *here.span(), other[0]
-    similar = [each for each in _TOKEN.findall(text, max(start - 600, 0), start + 600) if each[:1] == here[0][:1] or (each.isdigit() and here[0].isdigit())]
+    similar = [
+        each
+        for each in _TOKEN.findall(text, max(start - 600, 0), start + 600)
+        if each[:1] == here[0][:1] or (each.isdigit() and here[0].isdigit())
+    ]
     return *here.span(), random.choice(similar or [b"0"])
 
 
@@ -42,5 +70,7 @@ def damaged_bytes(data, random):
     data = bytearray(data)
     for _ in range(random.choice((1, 2, 8))):
         at = random.randrange(min(len(data), random.choice((64, 1024, len(data)))) + 1)
-        data[at : at + random.choice((0, 1, 1, 1, 4, 8))] = random.choice((random.randbytes(1), random.randbytes(1), b"\xff" * 4, bytes(4), b"\xff" * 8, b""))
+        data[at : at + random.choice((0, 1, 1, 1, 4, 8))] = random.choice(
+            (random.randbytes(1), random.randbytes(1), b"\xff" * 4, bytes(4), b"\xff" * 8, b"")
+        )
     return bytes(data[: random.randrange(len(data) + 1)] if random.random() < 0.15 else data)

@@ -15,7 +15,9 @@ def contraction(op, left, right, result, attributes="", element="f32", wide=None
 
 
 # tanh(x W1) W2 and x W1 again, with inline weights: three dispatches, a transient and a constant.
-_WEIGHTS = ", ".join(f"[{', '.join(str((row * 7 + column * 3) % 5 - 2) + '.0' for column in range(24))}]" for row in range(16))
+_WEIGHTS = ", ".join(
+    f"[{', '.join(str((row * 7 + column * 3) % 5 - 2) + '.0' for column in range(24))}]" for row in range(16)
+)
 LAYERS = f"""func.func @main(%x: tensor<5x16xf32>, %second: tensor<24x8xf32>) -> tensor<5x8xf32> {{
   %zero = arith.constant 0.0 : f32
   %first = arith.constant dense<[{_WEIGHTS}]> : tensor<16x24xf32>

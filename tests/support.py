@@ -41,8 +41,17 @@ def iree_results(text, inputs, count=1, flags=HOST_CPU, function="main", run_fla
         IREE.run("iree-compile", *flags, "-", "-o", f"{folder}/module.vmfb", given=as_bytes(text))
         for place, array in enumerate(inputs):
             np.save(f"{folder}/in{place}.npy", array)
-        specs = [f"--input=@{folder}/in{place}.npy" for place in range(len(inputs))] + [f"--output=@{folder}/out{place}.npy" for place in range(count)]
-        IREE.run("iree-run-module", f"--module={folder}/module.vmfb", "--device=local-sync", f"--function={function}", *specs, *run_flags)
+        specs = [f"--input=@{folder}/in{place}.npy" for place in range(len(inputs))] + [
+            f"--output=@{folder}/out{place}.npy" for place in range(count)
+        ]
+        IREE.run(
+            "iree-run-module",
+            f"--module={folder}/module.vmfb",
+            "--device=local-sync",
+            f"--function={function}",
+            *specs,
+            *run_flags,
+        )
         return [np.load(f"{folder}/out{place}.npy") for place in range(count)]
 
 
@@ -69,7 +78,9 @@ def our_results(text, inputs, **keywords):
 
 
 def lens(*words, status=0, **keywords):
-    done = subprocess.run([sys.executable, "-m", "dispatchlens", *map(str, words)], capture_output=True, text=True, **keywords)
+    done = subprocess.run(
+        [sys.executable, "-m", "dispatchlens", *map(str, words)], capture_output=True, text=True, **keywords
+    )
     assert done.returncode == status, done.stderr + done.stdout
     assert "Traceback" not in done.stderr and "internal error" not in done.stderr
     return done
@@ -107,7 +118,10 @@ def kernel_program(inputs, outputs, body):
         return f"offsets = [{', '.join('0' for _ in sizes)}], sizes = [{', '.join(sizes)}], strides = [{', '.join('1' for _ in sizes)}]"
 
     def each(template, kinds, separator="\n"):
-        return separator.join(template.format(n=n, kind=kind, whole=whole(kind), ro=bound(kind, "readonly"), wo=bound(kind, "writeonly")) for n, kind in enumerate(kinds))
+        return separator.join(
+            template.format(n=n, kind=kind, whole=whole(kind), ro=bound(kind, "readonly"), wo=bound(kind, "writeonly"))
+            for n, kind in enumerate(kinds)
+        )
 
     results = each("%result{n}", outputs, ", ")
     views = each("!hal.buffer_view", outputs, ", ")

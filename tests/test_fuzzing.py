@@ -36,13 +36,30 @@ DATA = ROOT / "tests" / "data"
 
 @functools.cache
 def samples():
-    texts = [compiled(UNTIL_SMALL), compiled(N_TIMES, "flow"), compiled(SLICES, "executable-configurations"), commands(FILL + step(0, 64))]
-    return [*(text.encode() for text in texts), reprinted(texts[3], "--mlir-print-op-generic", "--mlir-print-debuginfo"), (EXAMPLES / "dynamic.stream.mlir").read_bytes()]
+    texts = [
+        compiled(UNTIL_SMALL),
+        compiled(N_TIMES, "flow"),
+        compiled(SLICES, "executable-configurations"),
+        commands(FILL + step(0, 64)),
+    ]
+    return [
+        *(text.encode() for text in texts),
+        reprinted(texts[3], "--mlir-print-op-generic", "--mlir-print-debuginfo"),
+        (EXAMPLES / "dynamic.stream.mlir").read_bytes(),
+    ]
 
 
 def structure(document):
-    chunks = [(chunk.start, chunk.end, [(op.name, op.start, op.end, op.line) for op in chunk.walk()]) for chunk in document.chunks]
-    return chunks, [finding[1:4] + finding.span for chunk in document.chunks for batch in static_findings(chunk) for finding in batch]
+    chunks = [
+        (chunk.start, chunk.end, [(op.name, op.start, op.end, op.line) for op in chunk.walk()])
+        for chunk in document.chunks
+    ]
+    return chunks, [
+        finding[1:4] + finding.span
+        for chunk in document.chunks
+        for batch in static_findings(chunk)
+        for finding in batch
+    ]
 
 
 @given(SEEDS)
@@ -86,20 +103,28 @@ def archives():
     from safetensors.numpy import save
 
     with tempfile.TemporaryDirectory() as folder:
-        IREE.run("iree-create-parameters", "--data=a=4xf32=2", "--splat=b=8xi8=1", f"--output={folder}/x.irpa")
-        return Path(folder, "x.irpa").read_bytes(), save({"a": np.ones(4, np.float32)})
+        Path(folder, "x.safetensors").write_bytes(content := save({name: np.ones(4, np.float32) for name in "ab"}))
+        IREE.run(
+            "iree-convert-parameters", f"--parameters={folder}/x.safetensors", "--splat=b", f"--output={folder}/x.irpa"
+        )
+        return Path(folder, "x.irpa").read_bytes(), content
 
 
 @given(SEEDS)
 def test_the_weight_readers_stay_inside_the_file(seeded):
     with contextlib.suppress(ValueError):
-        for length, read in parse_archive(np.frombuffer(damaged_bytes(seeded.choice(archives()), seeded), np.uint8)).values():
+        for length, read in parse_archive(
+            np.frombuffer(damaged_bytes(seeded.choice(archives()), seeded), np.uint8)
+        ).values():
             assert length > 1 << 20 or read().size == length
 
 
 @given(SEEDS)
 def test_input_specs(seeded):
-    spec = damaged(seeded.choice([b"2x2xi32=[1 2][3 4]", b"4x8xf16=1.5", b"50x24xbf16", b"-7", b"2xcomplex<f32>=1,2", b"3xi4=7"]), seeded)
+    spec = damaged(
+        seeded.choice([b"2x2xi32=[1 2][3 4]", b"4x8xf16=1.5", b"50x24xbf16", b"-7", b"2xcomplex<f32>=1,2", b"3xi4=7"]),
+        seeded,
+    )
     with contextlib.suppress(Error):
         parsed = parse_input(spec.decode("latin-1"))
         assert parsed.values is None or parsed.values.size in (1, np.prod(parsed.shape, dtype=object))
@@ -108,7 +133,9 @@ def test_input_specs(seeded):
 @given(SEEDS)
 def test_settings(seeded):
     try:
-        assert isinstance(parse_file(damaged((DATA / "settings-1.toml").read_bytes(), seeded), Path("settings.toml")), dict)
+        assert isinstance(
+            parse_file(damaged((DATA / "settings-1.toml").read_bytes(), seeded), Path("settings.toml")), dict
+        )
     except Error as error:
         assert "settings.toml" in error.message
 

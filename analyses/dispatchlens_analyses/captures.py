@@ -66,7 +66,9 @@ class _Reader:
 
     def take(self, at: int, length: int) -> bytes:
         if not self.start <= at <= at + length <= self.end:
-            raise InputError(f"the capture is corrupt at byte {min(max(at, self.start), self.end)}: its table points outside itself")
+            raise InputError(
+                f"the capture is corrupt at byte {min(max(at, self.start), self.end)}: its table points outside itself"
+            )
         return self.data[at : at + length]
 
     def number(self, at: int, size: int = 4, is_signed: bool = False) -> int:
@@ -82,7 +84,11 @@ class _Reader:
 
     def text(self, table: int, slot: int) -> str:
         at = self.field(table, slot)
-        return "" if at is None else self.take(self.follow(at) + 4, min(self.number(self.follow(at)), 4096)).decode("utf-8", "replace")
+        return (
+            ""
+            if at is None
+            else self.take(self.follow(at) + 4, min(self.number(self.follow(at)), 4096)).decode("utf-8", "replace")
+        )
 
     def tables(self, table: int, slot: int) -> list[int]:
         at = self.field(table, slot)
@@ -116,20 +122,39 @@ class Capture:
         while position < self.head:
             at, length = position % self.size, self._length(position)
             if length is None:
-                raise InputError(f"the capture is corrupt at byte {self.start + at}: no record starts with {self.ring[at : at + 8].hex()}")
+                raise InputError(
+                    f"the capture is corrupt at byte {self.start + at}: no record starts with {self.ring[at : at + 8].hex()}"
+                )
             header, payload = _RECORD.unpack_from(self.ring, at)
             tag, fields, key = header & 0xFF, header >> 8 & 0xFFFF, header >> 24
             position += length
             if tag == WORKGROUP_TAG:
                 site, *numbers = struct.unpack_from("<8I", self.ring, at)
                 workgroups[at] = site >> 8
-                yield {"kind": "workgroup", "offset": at, "site": site >> 8, "id": numbers[:3], "count": numbers[3:6], "processor": numbers[6]}
+                yield {
+                    "kind": "workgroup",
+                    "offset": at,
+                    "site": site >> 8,
+                    "id": numbers[:3],
+                    "count": numbers[3:6],
+                    "processor": numbers[6],
+                }
                 continue
             record: dict[str, Any] = {"offset": at, "site": workgroups.get(key), "workgroup": key}
             if tag == PRINT_TAG:
-                yield {"kind": "print", **record, "text": self.ring[at + 8 : at + 8 + fields].decode("utf-8", "replace")}
+                yield {
+                    "kind": "print",
+                    **record,
+                    "text": self.ring[at + 8 : at + 8 + fields].decode("utf-8", "replace"),
+                }
             elif tag == VALUE_TAG:
-                yield {"kind": "value", **record, "ordinal": fields >> 8, "type": VALUE_TYPES[fields & 0xFF], "value": _value(payload, VALUE_TYPES[fields & 0xFF])}
+                yield {
+                    "kind": "value",
+                    **record,
+                    "ordinal": fields >> 8,
+                    "type": VALUE_TYPES[fields & 0xFF],
+                    "value": _value(payload, VALUE_TYPES[fields & 0xFF]),
+                }
             else:
                 yield {"kind": "load" if tag == LOAD_TAG else "store", **record, "address": payload, "length": fields}
 
@@ -141,17 +166,29 @@ class Capture:
             return 32 if header >> 8 & 0xFFFFFF < len(self.names) and position + 32 <= self.head else None
         length = (fields + 23) // 16 * 16 if tag == PRINT_TAG else 16
         is_sound = tag in (PRINT_TAG, LOAD_TAG, STORE_TAG) or (tag == VALUE_TAG and fields & 0xFF < len(VALUE_TYPES))
-        return length if is_sound and key % 16 == 0 and key < self.size and length < RING_PADDING and position + length <= self.head else None
+        return (
+            length
+            if is_sound
+            and key % 16 == 0
+            and key < self.size
+            and length < RING_PADDING
+            and position + length <= self.head
+            else None
+        )
 
     def _first_whole_record(self) -> int:
         """After a wrap the oldest bytes may be the tail of a record. The first place from which many parse is taken."""
-        for start in range(self.lost_bytes, min(self.lost_bytes + RING_PADDING, self.head), 16) if self.lost_bytes else ():
+        for start in (
+            range(self.lost_bytes, min(self.lost_bytes + RING_PADDING, self.head), 16) if self.lost_bytes else ()
+        ):
             position, steps = start, 0
             while steps < 64 and position < self.head and (length := self._length(position)):
                 position, steps = position + length, steps + 1
             # The tail of a workgroup record is three small counts, which can look like a record.
             counts = struct.unpack_from("<3I", self.ring, start % self.size)
-            if (steps == 64 or position == self.head) and not (start == self.lost_bytes and all(0 < count < 1 << 16 for count in counts) and counts[0] >> 8 == 0):
+            if (steps == 64 or position == self.head) and not (
+                start == self.lost_bytes and all(0 < count < 1 << 16 for count in counts) and counts[0] >> 8 == 0
+            ):
                 return start
         return self.lost_bytes
 
@@ -170,16 +207,23 @@ def read_capture(data: bytes) -> Capture:
             raise InputError(f"the capture is cut short at byte {len(data)}, inside the header of a chunk")
         magic, kind, version, length = _HEADER.unpack_from(data, at)
         if magic != _MAGIC or version != 0:
-            raise InputError(f"the capture is corrupt at byte {at}: " + (f"version {version} is not known" if magic == _MAGIC else "no chunk starts there"))
+            raise InputError(
+                f"the capture is corrupt at byte {at}: "
+                + (f"version {version} is not known" if magic == _MAGIC else "no chunk starts there")
+            )
         start, at = at + _HEADER.size, at + _HEADER.size + length + -length % 16
         if start + length > len(data):
-            raise InputError(f"the capture is cut short at byte {len(data)}: the chunk at byte {start - _HEADER.size} claims {length} bytes")
+            raise InputError(
+                f"the capture is cut short at byte {len(data)}: the chunk at byte {start - _HEADER.size} claims {length} bytes"
+            )
         if kind == TABLE_CHUNK:
             names = _site_names(_Reader(data, start, start + length))
         elif kind == RING_CHUNK:
             size = length - RING_PADDING
             if size < 32 or size & (size - 1) or data[start + length - 8] % 16:
-                raise InputError(f"the capture is corrupt at byte {start}: a ring of {length} bytes is no power of two plus padding, or its head is off")
+                raise InputError(
+                    f"the capture is corrupt at byte {start}: a ring of {length} bytes is no power of two plus padding, or its head is off"
+                )
             rings.append((data[start : start + length], start))
     if names is None or not rings:
         raise InputError(f"the capture ends at byte {len(data)} without {'its table' if names is None else 'a ring'}")
@@ -195,7 +239,9 @@ def _site_names(reader: _Reader) -> list[str]:
     for site in reader.tables(root, 3):
         number = reader.number(at) if (at := reader.field(site, 0)) else 0
         if number >= len(functions):
-            raise InputError(f"the capture is corrupt at byte {site}: a site names function {number} of {len(functions)}")
+            raise InputError(
+                f"the capture is corrupt at byte {site}: a site names function {number} of {len(functions)}"
+            )
         names.append(functions[number])
     return names
 
@@ -203,7 +249,10 @@ def _site_names(reader: _Reader) -> list[str]:
 def summarize(capture: Capture) -> dict[str, Any]:
     """Loads and stores are None in a capture that recorded none at all."""
     keys = ("workgroups", "loads", "stores", "bytes_loaded", "bytes_stored", "values", "prints")
-    sites: list[dict[str, Any]] = [{"id": number, "export": name, "line": None, "grid": None, **dict.fromkeys(keys, 0)} for number, name in enumerate(capture.names)]
+    sites: list[dict[str, Any]] = [
+        {"id": number, "export": name, "line": None, "grid": None, **dict.fromkeys(keys, 0)}
+        for number, name in enumerate(capture.names)
+    ]
     orphans, has_memory = 0, False
     for record in capture.records():
         kind = record["kind"]
@@ -219,4 +268,10 @@ def summarize(capture: Capture) -> dict[str, Any]:
             site["bytes_loaded" if kind == "load" else "bytes_stored"] += record["length"]
     for site in () if has_memory else sites:
         site.update(dict.fromkeys(keys[1:5]))
-    return {"schema": 1, "wrapped": capture.lost_bytes > 0, "lost_bytes": capture.lost_bytes, "records_without_site": orphans, "sites": sites}
+    return {
+        "schema": 1,
+        "wrapped": capture.lost_bytes > 0,
+        "lost_bytes": capture.lost_bytes,
+        "records_without_site": orphans,
+        "sites": sites,
+    }

@@ -12,7 +12,6 @@ from dispatchlens_grammar.document import Chunk
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.types import is_scalar, shaped_type, signless
 
-
 if TYPE_CHECKING:
     from dispatchlens_analyses.host.survey import Inputs
 
@@ -21,7 +20,12 @@ def static_findings(chunk: Chunk) -> Iterator[list[Finding]]:
     """Yields a list at a time, so that a caller can stop between them."""
     for problems in chunk_problems(chunk):
         yield [
-            Finding((each.start, each.end), "warning" if each.code in (NOT_UNDERSTOOD, MISSING_EXECUTABLE) else "error", each.code, each.message)
+            Finding(
+                (each.start, each.end),
+                "warning" if each.code in (NOT_UNDERSTOOD, MISSING_EXECUTABLE) else "error",
+                each.code,
+                each.message,
+            )
             for each in problems
         ]
     program = program_of(chunk)
@@ -33,7 +37,9 @@ def first_error(chunk: Chunk) -> Finding | None:
     return next((finding for found in static_findings(chunk) for finding in found if finding.severity == "error"), None)
 
 
-def lint_findings(chunk: Chunk, inputs: "Inputs | None" = None, disabled: Collection[str] = ()) -> Iterator[list[Finding]]:
+def lint_findings(
+    chunk: Chunk, inputs: "Inputs | None" = None, disabled: Collection[str] = ()
+) -> Iterator[list[Finding]]:
     """A lint flags an op once, however many calls reach it."""
     from dispatchlens_analyses.host.survey import survey
     from dispatchlens_analyses.lints import LINTS
@@ -76,17 +82,32 @@ def _mismatch(site: Site, export: Export, kernel: Op) -> str | None:
     scalars = [kind for operand in view.all("operand") if is_scalar(kind := stated.get(operand, ""))]
     bindings = len(view.all("resource"))
     if site.op.name == "flow.dispatch":
-        bindings = len(view.all("operand")) - len(scalars) + len(view.result_types) - sum(tie is not None for tie in view.ties)
+        bindings = (
+            len(view.all("operand")) - len(scalars) + len(view.result_types) - sum(tie is not None for tie in view.ties)
+        )
     if export.variant:
-        for field, op_name, count, noun in (("binding", "hal.interface.binding.subspan", bindings, "binding"), ("ordinal", "hal.interface.constant.load", len(scalars), "push constant")):
-            used = [each.integer(field) for op in kernel.find(op_name) if (each := op.view_or_none) and each.attribute(field)]
+        for field, op_name, count, noun in (
+            ("binding", "hal.interface.binding.subspan", bindings, "binding"),
+            ("ordinal", "hal.interface.constant.load", len(scalars), "push constant"),
+        ):
+            used = [
+                each.integer(field)
+                for op in kernel.find(op_name)
+                if (each := op.view_or_none) and each.attribute(field)
+            ]
             if used and max(used) >= count and site.op.name != "flow.dispatch":
                 return f"{name} uses {noun} {max(used)}, but the site gives only {count}"
         return None
-    takes_bindings = [kind for kind in kinds if kind == "!stream.binding" or ((shaped := shaped_type(kind)) and shaped.access)]
+    takes_bindings = [
+        kind for kind in kinds if kind == "!stream.binding" or ((shaped := shaped_type(kind)) and shaped.access)
+    ]
     wanted = [kind for kind in kinds if is_scalar(kind)]
     # Kernels that return tensors come from before bindings, and one with no arguments is a placeholder.
-    if not kinds or len(takes_bindings) + len(wanted) < len(kinds) or (not takes_bindings and site.op.name == "flow.dispatch"):
+    if (
+        not kinds
+        or len(takes_bindings) + len(wanted) < len(kinds)
+        or (not takes_bindings and site.op.name == "flow.dispatch")
+    ):
         return None
     if len(takes_bindings) != bindings:
         return f"{name} takes {len(takes_bindings)} binding(s), but the site gives {bindings}"

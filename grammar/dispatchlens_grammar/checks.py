@@ -41,7 +41,9 @@ def chunk_problems(chunk: Chunk) -> Iterator[list[Problem]]:
         findings = member.anchor.cache.get("problems")
         if findings is None:
             findings = member.anchor.cache["problems"] = _examine(member)
-        found = [problem._replace(start=problem.start + shift, end=problem.end + shift) for problem in findings.problems]
+        found = [
+            problem._replace(start=problem.start + shift, end=problem.end + shift) for problem in findings.problems
+        ]
         if not chunk.problems and not _is_fragment(chunk):
             found += [problem for op, reference in findings.references for problem in _symbol_problems(op, reference)]
         yield [problem for problem in found if not any(_is_in_own_text(problem, op) for op in broken)]
@@ -74,7 +76,9 @@ def _examine(member: Op) -> _Findings:
             named = (*view.listed("callee"), *view.listed("global"), *view.listed("entry_points"))
             references += [(op, reference) for reference in named if reference.startswith("@")]
     shift = member.anchor.shift
-    return _Findings([problem._replace(start=problem.start - shift, end=problem.end - shift) for problem in problems], references)
+    return _Findings(
+        [problem._replace(start=problem.start - shift, end=problem.end - shift) for problem in problems], references
+    )
 
 
 def _bare_word_problems(op: Op) -> list[Problem]:

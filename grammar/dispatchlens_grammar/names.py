@@ -91,7 +91,9 @@ class Names:
                 earlier = found if found and found.span[0] < owner.start and found.op.end < owner.start else earlier
         if earlier and not lenient:
             kind = "value" if definition.name[0] == "%" else "block"
-            self.problems.append(Problem(*definition.span, f"redefined-{kind}", f"{definition.name} is already defined"))
+            self.problems.append(
+                Problem(*definition.span, f"redefined-{kind}", f"{definition.name} is already defined")
+            )
         scope.setdefault(definition.name, definition)
         self.occurrences.append(Occurrence(*definition.span, definition, 0))
 
@@ -137,11 +139,25 @@ class Names:
                     result = int(found[2] or 0)
                     # IREE does not look at the name of the one operand that an op can be tied to.
                     is_ignored = view is not None and name in view.all("tied") and name not in view.all("target")
-                    self._use(name, span, result, stated.get(f"{name}#{result}" if result else name), op, scopes, lenient or is_ignored)
+                    self._use(
+                        name,
+                        span,
+                        result,
+                        stated.get(f"{name}#{result}" if result else name),
+                        op,
+                        scopes,
+                        lenient or is_ignored,
+                    )
         later = len(view.all("later_argument")) if view else 0
         for region in op.regions:
             is_later = later and (region.index == 1 or len(op.regions) == 1)
-            mine = declared[-later:] if is_later else declared[: len(declared) - later] if region.index == 0 or not view else []
+            mine = (
+                declared[-later:]
+                if is_later
+                else declared[: len(declared) - later]
+                if region.index == 0 or not view
+                else []
+            )
             self._visit_region(region, mine, scopes, lenient)
 
     def _visit_region(
@@ -154,7 +170,9 @@ class Names:
             spans = list(declared) if block is region.blocks[0] else []
             if segment := block.label_segment():
                 labelled = (found for found in _LOCAL.finditer(segment[1]) if found[1])
-                spans += [(found[1].decode(), (segment[0] + found.start(), segment[0] + found.end())) for found in labelled]
+                spans += [
+                    (found[1].decode(), (segment[0] + found.start(), segment[0] + found.end())) for found in labelled
+                ]
             for name, span in spans:
                 self._declare(Definition(name, span, owner, [types.get(name)]), scope, outer, lenient)
             for op in block.ops:
@@ -165,7 +183,14 @@ class Names:
                 self._visit(op, scopes, lenient)
 
     def _use(
-        self, name: str, span: tuple[int, int], result: int, stated: str | None, op: Op, scopes: list[Scope], lenient: bool
+        self,
+        name: str,
+        span: tuple[int, int],
+        result: int,
+        stated: str | None,
+        op: Op,
+        scopes: list[Scope],
+        lenient: bool,
     ) -> None:
         candidates = [scope[name] for scope in reversed(scopes if name[0] == "%" else scopes[-1:]) if name in scope]
         definition = next((each for each in candidates if not _is_too_late(each, op)), None)

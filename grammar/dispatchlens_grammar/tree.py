@@ -14,7 +14,18 @@ from dispatchlens_grammar.ops.spellings import SPELLINGS
 from dispatchlens_grammar.ops.tokens import REGION_MARK, VALUE, tokenize, without_noise
 from dispatchlens_grammar.ops.view import View
 from dispatchlens_grammar.scanning.driver import Scan
-from dispatchlens_grammar.scanning.scanner import AFTER, BLOB, END, KIND, LABEL, NAME_END, NAME_START, NODE_WIDTH, OP, START
+from dispatchlens_grammar.scanning.scanner import (
+    AFTER,
+    BLOB,
+    END,
+    KIND,
+    LABEL,
+    NAME_END,
+    NAME_START,
+    NODE_WIDTH,
+    OP,
+    START,
+)
 from dispatchlens_grammar.values.constants import blob_mark
 from dispatchlens_grammar.values.patterns import STRING, SYMBOL_PART, MalformedError, split_list, unquote
 
@@ -23,7 +34,8 @@ if TYPE_CHECKING:
 
 _RESULT = re.compile(rf"({VALUE})(?:\s*:(\d{{1,5}}))?".encode())
 _DEFINED_SYMBOL = re.compile(
-    rf"\s*(?:(public|private|nested)\s+)?(?:mutable\s+)?({SYMBOL_PART})(?!::|[\w$.])(?:\s*as\(({STRING})\))?".encode()
+    rb'\s*(?:"?(public|private|nested|internal|external)"?\s+)?(?:(?:mutable|constant|\w+_addr|hidden)\s+)*'
+    + rf"({SYMBOL_PART})(?!::|[\w$.])(?:\s*as\(({STRING})\))?".encode()
 )
 _NAMED_SYMBOL = re.compile(rf"\bsym_name\s*=\s*({STRING})".encode())
 _SYMBOL_USERS = re.compile(r"call|dispatch|\.(?:load|store|address|lookup|ordinal)\b|^vm\.export|\.include$")
@@ -78,7 +90,7 @@ class Op:
         self.growth = 0  # Bytes that edits have added inside, which happens to the outer module only.
         self._regions: list[Region] | None = None
         self._view: View | None = None
-        self._symbol: tuple[str, int, int] | None | bool = False
+        self._symbol: tuple[str, int, int] | bool | None = False
 
     def __repr__(self) -> str:
         return f"<{self.name} at {self.start}>"
@@ -205,7 +217,9 @@ class Op:
         text, nodes = self.scan.text, self.scan.nodes
         rows = slice(self.node, nodes[self.node + AFTER])
         spans = zip(nodes[rows][NAME_START::NODE_WIDTH], nodes[rows][NAME_END::NODE_WIDTH])
-        if not any(_op_name(spelled) in names for spelled in {text[start:end] for start, end in spans if end - start < 99}):
+        if not any(
+            _op_name(spelled) in names for spelled in {text[start:end] for start, end in spans if end - start < 99}
+        ):
             return []
         return [op for op in self.walk() if op.name in names]
 

@@ -38,7 +38,9 @@ class RunSettings:
 
     @property
     def thread_count(self) -> int:
-        return self.threads or (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
+        return self.threads or (
+            len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        )
 
     @property
     def memory_bytes(self) -> int:

@@ -37,7 +37,9 @@ class Module:
         self._caller.start()
         if self._generation not in (None, self._caller.generation):
             self._generation = None
-            raise Error("the worker ended since the last call, and the module's globals with it; the next call starts afresh")
+            raise Error(
+                "the worker ended since the last call, and the module's globals with it; the next call starts afresh"
+            )
         bench = Workbench(self._source, self._settings._replace(function=function), self._caller, _as_inputs(inputs))
         results: list[Any] = bench.execute("run", keep=True)["results"]
         self._generation = self._caller.generation
@@ -79,5 +81,16 @@ def load(
     """Reads a file of IR. The keywords are the flags of the same names."""
     sys.setrecursionlimit(max(sys.getrecursionlimit(), _RECURSION))
     files = [os.fspath(each) for each in ([parameters] if isinstance(parameters, str | os.PathLike) else parameters)]
-    settings = Settings(**checked({"parameters": files, "backend": backend, "threads": threads, "timeout": timeout, "memory_limit": memory_limit}, "load"))
+    settings = Settings(
+        **checked(
+            {
+                "parameters": files,
+                "backend": backend,
+                "threads": threads,
+                "timeout": timeout,
+                "memory_limit": memory_limit,
+            },
+            "load",
+        )
+    )
     return Module(open_source(Path(path), settings, chunk).scheduled(settings), settings)

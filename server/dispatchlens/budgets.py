@@ -8,8 +8,17 @@ from typing import Any, NamedTuple
 from dispatchlens.errors import UsageError
 
 Json = dict[str, Any]
-_BUDGET = re.compile(r"\s*([a-z_-]+)\s*(>=|<=|==|!=|>|<)\s*(\d+(?:\.\d+)?(?:e\d{1,2})?)\s*([kmgt]?)(i?)(?:b|flops?)?\s*")
-_TESTS = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "<=": operator.le, "==": operator.eq, "!=": operator.ne}
+_BUDGET = re.compile(
+    r"\s*([a-z_-]+)\s*(>=|<=|==|!=|>|<)\s*(\d+(?:\.\d+)?(?:e\d{1,2})?)\s*([kmgt]?)(i?)(?:b|flops?)?\s*"
+)
+_TESTS = {
+    ">": operator.gt,
+    ">=": operator.ge,
+    "<": operator.lt,
+    "<=": operator.le,
+    "==": operator.eq,
+    "!=": operator.ne,
+}
 
 
 def _counted(group: str, key: str) -> Callable[[Json], int | None]:
@@ -27,7 +36,15 @@ def _per_call(*keys: str) -> Callable[[Json], int | None]:
 
 
 METRICS = {
-    **{name: _counted("execution", f"{kind}-count") for name, kind in (("dispatches", "dispatch"), ("submissions", "submission"), ("fills", "fill"), ("copies", "copy"))},
+    **{
+        name: _counted("execution", f"{kind}-count")
+        for name, kind in (
+            ("dispatches", "dispatch"),
+            ("submissions", "submission"),
+            ("fills", "fill"),
+            ("copies", "copy"),
+        )
+    },
     "executables": _counted("executable", "executable-count"),
     "awaits": _counted("synchronization", "await-count"),
     "constants": _counted("global", "constant-size"),
@@ -54,5 +71,9 @@ class Budget(NamedTuple):
 def parse_budget(text: str) -> Budget:
     found = _BUDGET.fullmatch(text.lower())
     if not found or found[1] not in METRICS:
-        raise UsageError(f"the budget '{text}' is not understood; write one like 'dispatches > 200', with one of: {', '.join(METRICS)}")
-    return Budget(text, found[1], found[2], float(found[3]) * (1024 if found[5] else 1000) ** " kmgt".index(found[4] or " "))
+        raise UsageError(
+            f"the budget '{text}' is not understood; write one like 'dispatches > 200', with one of: {', '.join(METRICS)}"
+        )
+    return Budget(
+        text, found[1], found[2], float(found[3]) * (1024 if found[5] else 1000) ** " kmgt".index(found[4] or " ")
+    )

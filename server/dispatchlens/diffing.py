@@ -25,8 +25,20 @@ def _kind(export: Export | None, flops: int | None) -> str:
         statements = None
     if statements is None:
         return "unknown"
-    folds = [each for each in walk([root for statement in statements for root in expressions_of(statement)]) if each.op == "fold"]
-    return "contraction" if any(map(is_contraction, folds)) else "reduction" if folds else "movement" if flops == 0 else "elementwise"
+    folds = [
+        each
+        for each in walk([root for statement in statements for root in expressions_of(statement)])
+        if each.op == "fold"
+    ]
+    return (
+        "contraction"
+        if any(map(is_contraction, folds))
+        else "reduction"
+        if folds
+        else "movement"
+        if flops == 0
+        else "elementwise"
+    )
 
 
 def _added(values: Sequence[int | None]) -> int | None:
@@ -39,16 +51,23 @@ def outline(bench: Workbench) -> Json:
     for site, entry in zip(program.sites, stats["dispatches"]):
         export = program.export_at(site)
         function = export and export.function
-        origins = (origin for op in (site.op, *(function.body if function else ())) if op is site.op or op.name.startswith(("linalg.", "iree_linalg_ext.")) and op.name != "linalg.fill" for origin in origins_of(op)[:1])
-        sites.append({
-            "offset": site.op.start,
-            **{key: entry[key] for key in ("line", "symbol", "flops", "root_op")},
-            "bytes": _added([entry["bytes_read"], entry["bytes_written"]]),
-            "structure": structure_of(function) if function else site.symbol,
-            "kind": _kind(export, entry["flops"]),
-            # The kernel may be shared, and so the site's own origin comes first.
-            "origins": list(dict.fromkeys(f"{os.path.basename(each.file)}:{each.line}" for each in origins)),
-        })
+        origins = (
+            origin
+            for op in (site.op, *(function.body if function else ()))
+            if op is site.op or (op.name.startswith(("linalg.", "iree_linalg_ext.")) and op.name != "linalg.fill")
+            for origin in origins_of(op)[:1]
+        )
+        sites.append(
+            {
+                "offset": site.op.start,
+                **{key: entry[key] for key in ("line", "symbol", "flops", "root_op")},
+                "bytes": _added([entry["bytes_read"], entry["bytes_written"]]),
+                "structure": structure_of(function) if function else site.symbol,
+                "kind": _kind(export, entry["flops"]),
+                # The kernel may be shared, and so the site's own origin comes first.
+                "origins": list(dict.fromkeys(f"{os.path.basename(each.file)}:{each.line}" for each in origins)),
+            }
+        )
     entry_points = {entry["entry_point"] for entry in stats["dispatches"] if not entry["at_load"]}
     functions = [entry for entry in stats["functions"] if entry["name"] in entry_points]
     peaks = [entry["peak_transient_bytes"] for entry in functions]
@@ -65,11 +84,15 @@ def outline(bench: Workbench) -> Json:
 def _likeness(old: Json, new: Json) -> float:
     """0 for two sites that cannot be the same work."""
     key = "flops" if old["flops"] and new["flops"] else "bytes"
-    ratio = min(old[key], new[key]) / max(old[key], new[key]) if old[key] and new[key] else 0.5
+    ratio: float = min(old[key], new[key]) / max(old[key], new[key]) if old[key] and new[key] else 0.5
     shares_origin = bool(set(old["origins"][:1]) & set(new["origins"]) or set(new["origins"][:1]) & set(old["origins"]))
     if old["kind"] != new["kind"]:
         return 0.5 if shares_origin and "movement" not in (old["kind"], new["kind"]) else 0
-    return (ratio + 2 * shares_origin + (old["structure"] == new["structure"])) * (3 if old["kind"] == "contraction" else 1) * (ratio >= 0.4 or shares_origin)
+    return (
+        (ratio + 2 * shares_origin + (old["structure"] == new["structure"]))
+        * (3 if old["kind"] == "contraction" else 1)
+        * (ratio >= 0.4 or shares_origin)
+    )
 
 
 def _aligned(old: Sequence[Json], new: Sequence[Json]) -> list[tuple[Json, Json]]:
@@ -80,7 +103,9 @@ def _aligned(old: Sequence[Json], new: Sequence[Json]) -> list[tuple[Json, Json]
         for column in range(max(middle - _BAND, 0), min(middle + _BAND, len(new))):
             score = _likeness(first, new[column])
             steps = (((row - 1, column), 0.0), ((row, column - 1), 0.0), ((row - 1, column - 1), score))
-            best[row, column] = max(((best.get(cell, (0.0,))[0] + gain, cell, gain > 0) for cell, gain in steps), key=lambda each: each[0])
+            best[row, column] = max(
+                ((best.get(cell, (0.0,))[0] + gain, cell, gain > 0) for cell, gain in steps), key=lambda each: each[0]
+            )
     pairs, cell = [], max(best, key=lambda each: best[each][0], default=None)
     while cell in best and cell:
         if best[cell][2]:
@@ -91,8 +116,8 @@ def _aligned(old: Sequence[Json], new: Sequence[Json]) -> list[tuple[Json, Json]
 
 def _paired(old: Sequence[Json], new: Sequence[Json]) -> list[tuple[Json, Json]]:
     """Equal sites first, then similar ones in order, then those that moved."""
-    keys = ([(each["structure"], each["flops"], each["bytes"]) for each in side] for side in (old, new))
-    blocks = difflib.SequenceMatcher(None, *keys, autojunk=False).get_matching_blocks()
+    first_keys, second_keys = ([(each["structure"], each["flops"], each["bytes"]) for each in side] for side in (old, new))
+    blocks = difflib.SequenceMatcher(None, first_keys, second_keys, autojunk=False).get_matching_blocks()
     pairs = [(old[first + step], new[second + step]) for first, second, size in blocks for step in range(size)]
     for _ in range(2):
         taken = {id(site) for pair in pairs for site in pair}
@@ -106,7 +131,12 @@ def time_change(old: Json, new: Json) -> Json | None:
         return None
     change = new["median_ns"] / old["median_ns"] - 1
     noise = max(LEAST_NOISE, (old["spread"] or 0) + (new["spread"] or 0))
-    return {"before_ns": old["median_ns"], "after_ns": new["median_ns"], "change": round(change, 4), "within_noise": abs(change) <= noise}
+    return {
+        "before_ns": old["median_ns"],
+        "after_ns": new["median_ns"],
+        "change": round(change, 4),
+        "within_noise": abs(change) <= noise,
+    }
 
 
 def _host_of(site: Json, side: Sequence[Json], partners: dict[int, Json]) -> Json | None:
@@ -115,7 +145,9 @@ def _host_of(site: Json, side: Sequence[Json], partners: dict[int, Json]) -> Jso
     for neighbour in sorted(side[max(place - 3, 0) : place + 4], key=lambda each: abs(each["offset"] - site["offset"])):
         if (partner := partners.get(id(neighbour))) and partner["structure"] != neighbour["structure"]:
             growth = (partner["flops"] or 0) - (neighbour["flops"] or 0)
-            if set(site["origins"][:1]) & set(partner["origins"]) and site["kind"] != "movement" or (site["flops"] and growth >= 0.9 * site["flops"]):
+            if (set(site["origins"][:1]) & set(partner["origins"]) and site["kind"] != "movement") or (
+                site["flops"] and growth >= 0.9 * site["flops"]
+            ):
                 return partner
     return None
 
@@ -128,7 +160,9 @@ def compare(before: Json, after: Json) -> Json:
     forward, backward = {id(first): second for first, second in pairs}, {id(second): first for first, second in pairs}
 
     def brief(site: Json | None) -> Json | None:
-        return site and {key: site.get(key) for key in ("line", "offset", "symbol", "kind", "root_op", "flops", "bytes")}
+        return site and {
+            key: site.get(key) for key in ("line", "offset", "symbol", "kind", "root_op", "flops", "bytes")
+        }
 
     sites = []
     for site in new:
@@ -140,12 +174,26 @@ def compare(before: Json, after: Json) -> Json:
         sites.append({"status": status, "before": brief(partner or host), "after": brief(site), "time": time})
     for site in (each for each in old if id(each) not in forward):
         host = _host_of(site, old, forward)
-        sites.append({"status": "fused" if host else "removed", "before": brief(site), "after": brief(host), "time": None})
+        sites.append(
+            {"status": "fused" if host else "removed", "before": brief(site), "after": brief(host), "time": None}
+        )
     totals = {}
     for key in ("dispatches", "executables", "flops", "bytes", "peak_transient_bytes"):
         first, second = (side["program"]["totals"][key] for side in (before, after))
-        totals[key] = {"before": first, "after": second, "change": round(second / first - 1, 4) if first and second is not None else 0 if first == second == 0 else None}
-    conditions = [(side["backend"]["name"], side["backend"]["threads"], side["data"]) for side in (before, after) if "backend" in side]
+        totals[key] = {
+            "before": first,
+            "after": second,
+            "change": round(second / first - 1, 4)
+            if first and second is not None
+            else 0
+            if first == second == 0
+            else None,
+        }
+    conditions = [
+        (side["backend"]["name"], side["backend"]["threads"], side["data"])
+        for side in (before, after)
+        if "backend" in side
+    ]
     return {
         "schema": 1,
         "totals": totals,
@@ -158,8 +206,18 @@ def compare(before: Json, after: Json) -> Json:
 def regressions(report: Json, percent: float) -> list[str]:
     """Profiles are judged by time, of the whole call or else of their sites, and programs by their totals."""
     if report["conditions"]:
-        times = {"the call's time": report["time"]} if report["time"] else {f"the time at line {each['after']['line']}": each["time"] for each in report["sites"] if each["time"]}
+        times = (
+            {"the call's time": report["time"]}
+            if report["time"]
+            else {f"the time at line {each['after']['line']}": each["time"] for each in report["sites"] if each["time"]}
+        )
         changes = {name: time["change"] for name, time in times.items() if not time["within_noise"]}
-        return [f"{name} grew by {change:.1%}" for name, change in changes.items() if change > percent / 100] or ["the profiles share no timing"] * (not times)
+        return [f"{name} grew by {change:.1%}" for name, change in changes.items() if change > percent / 100] or [
+            "the profiles share no timing"
+        ] * (not times)
     changes = {key: entry["change"] for key, entry in report["totals"].items()}
-    return [f"{key} grew by {change:.1%}" if change else f"{key} cannot be compared" for key, change in changes.items() if change is None or change > percent / 100]
+    return [
+        f"{key} grew by {change:.1%}" if change else f"{key} cannot be compared"
+        for key, change in changes.items()
+        if change is None or change > percent / 100
+    ]

@@ -72,7 +72,9 @@ def write_beside(document: Path, files: Mapping[str, Any], group: str = "") -> l
         path = folder / name
         if path.is_symlink() or path.parent.is_symlink():
             return False
-        return not path.exists() or (path.is_file() and hashlib.sha256(path.read_bytes()).hexdigest() == ledger.get(name))
+        return not path.exists() or (
+            path.is_file() and hashlib.sha256(path.read_bytes()).hexdigest() == ledger.get(name)
+        )
 
     def numbered(name: str, number: int) -> str:
         stem, dot, suffix = (group or name).partition(".")

@@ -11,7 +11,9 @@ from dispatchlens_grammar.values.patterns import MalformedError
 from dispatchlens_grammar.values.types import bit_width, is_float, storage_bits
 from dispatchlens_hal.jobs import Input
 
-_SHAPED = re.compile(r"((?:\d{1,19}x){0,32})((?:[su]?i|b?f)\d+(?:E\w+)?|index|complex<f(?:32|64)>)(?:=(.*))?", re.DOTALL)
+_SHAPED = re.compile(
+    r"((?:\d{1,19}x){0,32})((?:[su]?i|b?f)\d+(?:E\w+)?|index|complex<f(?:32|64)>)(?:=(.*))?", re.DOTALL
+)
 _FORMS = "write @x.npy, 4xf32=1,2,3,4, 4x8xf32=1, a bare shape such as 4x8xf32, or a number"
 
 
@@ -29,7 +31,11 @@ def parse_input(spec: str) -> Input:
             raise ValueError(f"{element} is not a supported type")
         if found[3] is None:
             return Input(shape, element)
-        return _raw(shape, element, Path(found[3][1:])) if found[3].startswith("@") else _with_values(shape, element, found[3])
+        return (
+            _raw(shape, element, Path(found[3][1:]))
+            if found[3].startswith("@")
+            else _with_values(shape, element, found[3])
+        )
     except (ValueError, OverflowError, MalformedError) as error:
         raise UsageError(f"the input '{spec[:80]}' is not understood: {error if found else _FORMS}") from None
 
@@ -57,7 +63,9 @@ def _with_values(shape: tuple[int, ...], element: str, listing: str) -> Input:
             values = np.array(numbers, np.float64).astype(kind)
     else:
         bits = bit_width(element)
-        if misfit := next((each for each in numbers if not isinstance(each, int) or not -(1 << bits - 1) <= each < 1 << bits), None):
+        if misfit := next(
+            (each for each in numbers if not isinstance(each, int) or not -(1 << bits - 1) <= each < 1 << bits), None
+        ):
             raise ValueError(f"{misfit} does not fit {element}")
         values = np.array([int(each) % (1 << 64) for each in numbers], np.uint64).astype(kind)
     if values.size not in (1, math.prod(shape)):
@@ -102,5 +110,8 @@ def from_array(given: Any) -> Input:
     elif kind.name in ("float16", "float32", "float64", "bfloat16"):
         element = kind.name.replace("loat", "")
     if element is None or bits > 128:
-        raise UsageError(f"an array of {kind} cannot be an input" + "; save it as raw bytes and write SHAPExTYPE=@FILE" * (kind.kind == "V"))
+        raise UsageError(
+            f"an array of {kind} cannot be an input"
+            + "; save it as raw bytes and write SHAPExTYPE=@FILE" * (kind.kind == "V")
+        )
     return Input(array.shape, element, np.array(array, numpy_type(element), order="C", copy=None))

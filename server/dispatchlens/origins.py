@@ -20,7 +20,7 @@ class Origin(NamedTuple):
 def origins_in(text: str, op: Op) -> list[Origin]:
     """In a location or the alias of one: the innermost place first."""
     found: list[Origin] = []
-    aliases, seen, pending = op.anchor.chunk.aliases, set(), [text]
+    aliases, seen, pending = op.anchor.chunk.aliases, set[str](), [text]
     while pending and len(seen) < 200:
         for name, line, column, alias in _PART.findall(pending.pop(0)):
             if line:
@@ -33,10 +33,18 @@ def origins_in(text: str, op: Op) -> list[Origin]:
 
 def origins_of(op: Op) -> list[Origin]:
     *_, (_, last) = op.own_segments()
-    locations = [each for each in _LOCATION.findall(last.decode("latin-1")) if each.startswith("loc")] if b"loc(" in last else []
+    locations = (
+        [each for each in _LOCATION.findall(last.decode("latin-1")) if each.startswith("loc")]
+        if b"loc(" in last
+        else []
+    )
     return origins_in(locations[-1], op) if locations else []
 
 
 def without_locations(text: bytes) -> bytes:
     """With every line and column where it was, so that IREE gives each op its place in this very text."""
-    return _ALIAS_DEFINITION.sub(lambda found: found[1] or re.sub(rb"[^\n]", b" ", found[0]), text) if b"loc(" in text else text
+    return (
+        _ALIAS_DEFINITION.sub(lambda found: found[1] or re.sub(rb"[^\n]", b" ", found[0]), text)
+        if b"loc(" in text
+        else text
+    )

@@ -4,11 +4,21 @@ from dispatchlens_analyses.units import byte_size, counted, duration
 from dispatchlens_hal.jobs import Json
 
 
+def dotted(*parts: object) -> str:
+    """Joins the parts that are text."""
+    return " · ".join(part for part in parts if part and isinstance(part, str))
+
+
 def conditions(report: Json, data: str | None = None) -> str:
     """Whose time it is, and on what."""
     backend = report["backend"]
     name = f"{backend.get('label', 'Dispatch Lens CPU HAL')}{' (numba)' * (backend['name'] == 'numba')}"
-    parts = [name, backend.get("device"), backend["threads"] and counted(backend["threads"], "thread"), f"{data or report['data']} data"]
+    parts = [
+        name,
+        backend.get("device"),
+        backend["threads"] and counted(backend["threads"], "thread"),
+        f"{data or report['data']} data",
+    ]
     return ", ".join(filter(None, parts))
 
 
@@ -16,7 +26,11 @@ def time_with_spread(timing: Json) -> str:
     if timing.get("median_ns") is None:
         return f"mean {duration(timing['mean_ns'])}" if timing.get("mean_ns") else "?"
     spread = "" if timing.get("spread") is None else f" ±{timing['spread'] / 2:.1%}"
-    return duration(timing["median_ns"]) + spread + (" (one run)" if timing.get("samples") == 1 else " (noisy)" * bool(timing.get("noisy")))
+    return (
+        duration(timing["median_ns"])
+        + spread
+        + (" (one run)" if timing.get("samples") == 1 else " (noisy)" * bool(timing.get("noisy")))
+    )
 
 
 def rate(entry: Json) -> str | None:
@@ -34,20 +48,38 @@ def roof(entry: Json) -> str | None:
 
 
 def change(time: Json | None, since: str) -> str | None:
-    return time and (f"within noise of {since}" if time["within_noise"] else f"{time['change']:+.0%} since {since}")
+    if not time:
+        return None
+    return f"within noise of {since}" if time["within_noise"] else f"{time['change']:+.0%} since {since}"
 
 
 def timing_message(entry: Json, report: Json, changed: str | None = None) -> str:
     if entry["status"] != "ok":
         return f"Not timed: {entry['reason']}"
-    share = "at load" if entry.get("at_load") else entry.get("share") is not None and f"{entry['share']:.1%} of @{report['function']}"
+    share = (
+        "at load"
+        if entry.get("at_load")
+        else entry.get("share") is not None and f"{entry['share']:.1%} of @{report['function']}"
+    )
     calls = (entry.get("calls") or 1) > 1 and f"{entry['calls']} calls"
     pooled = entry.get("pooled") and "over all sites of this export"
     other = entry.get("backends", {}).get("iree")
     theirs = other and (f"IREE: {time_with_spread(other)}" if other["status"] == "ok" else f"IREE: {other['reason']}")
     headroom = entry.get("headroom_ns") and f"{duration(entry['headroom_ns'])} to win"
-    parts = [time_with_spread(entry), rate(entry), roof(entry), share, calls, pooled, changed, f"{entry['samples']} samples", conditions(report, entry.get("data")), theirs, headroom]
-    return " · ".join(filter(None, parts))
+    parts = [
+        time_with_spread(entry),
+        rate(entry),
+        roof(entry),
+        share,
+        calls,
+        pooled,
+        changed,
+        f"{entry['samples']} samples",
+        conditions(report, entry.get("data")),
+        theirs,
+        headroom,
+    ]
+    return dotted(*parts)
 
 
 def traffic(binding: Json) -> str:
@@ -55,7 +87,10 @@ def traffic(binding: Json) -> str:
         ratio = f" ({moved / least:.2g}× the {byte_size(least)} needed)" if least else ""
         return f"{verb} {byte_size(moved)}{ratio}" if moved or least else None
 
-    sides = side("loads", binding["bytes_loaded"], binding["least_loaded"]), side("stores", binding["bytes_stored"], binding["least_stored"])
+    sides = (
+        side("loads", binding["bytes_loaded"], binding["least_loaded"]),
+        side("stores", binding["bytes_stored"], binding["least_stored"]),
+    )
     return f"binding {binding['binding']} {' and '.join(filter(None, sides)) or 'is not touched'}"
 
 
@@ -67,12 +102,13 @@ def trace_message(site: Json, report: Json) -> str:
     calls = f", {site['calls']} calls" * (site["calls"] > 1)
     parts = [
         f"{counted(site['workgroups'], 'workgroup')} ({grid}{calls})",
-        times and f"{duration(times['median'])} each ({duration(times['min'])} to {duration(times['max'])}, over {times['runs']} runs)",
+        times
+        and f"{duration(times['median'])} each ({duration(times['min'])} to {duration(times['max'])}, over {times['runs']} runs)",
         site["imbalance"] is not None and f"the busiest thread works {site['imbalance']:.0%} more than the mean",
         *map(traffic, site["bindings"] or ()),
         conditions(report),
     ]
-    return " · ".join(filter(None, parts))
+    return dotted(*parts)
 
 
 def figure(value: float | str | None) -> str:
@@ -83,8 +119,11 @@ def watch_message(watched: Json, report: Json) -> str:
     if not watched["count"]:
         return f"{watched['name']} was never computed: nothing that the call runs uses it · {conditions(report)}"
     spread = f"from {figure(watched['min'])} to {figure(watched['max'])}, mean {figure(watched['mean'])}"
-    parts = [f"{watched['name']}: {counted(watched['count'], 'value')} {spread}", watched["nan"] and f"{watched['nan']} NaN"]
-    return " · ".join(filter(None, [*parts, f"first {', '.join(map(figure, watched['samples']))}", conditions(report)]))
+    parts = [
+        f"{watched['name']}: {counted(watched['count'], 'value')} {spread}",
+        watched["nan"] and f"{watched['nan']} NaN",
+    ]
+    return dotted(*parts, f"first {', '.join(map(figure, watched['samples']))}", conditions(report))
 
 
 def output_summary(output: Json) -> str:

@@ -23,9 +23,16 @@ def side_by_side(reports: Sequence[Json]) -> Json:
         return first
     first["backends"] = [{**report["backend"], "total": report["total"]} for report in reports]
     for entries in zip(*(report["dispatches"] for report in reports)):
-        times = entries[0]["backends"] = {report["backend"]["name"]: {key: entry.get(key) for key in _TIMING} for report, entry in zip(reports, entries)}
+        times = entries[0]["backends"] = {
+            report["backend"]["name"]: {key: entry.get(key) for key in _TIMING}
+            for report, entry in zip(reports, entries)
+        }
         medians = [each["median_ns"] for each in times.values()]
-        entries[0]["headroom_ns"] = None if None in medians else round((times["iree"]["median_ns"] - min(medians)) * (entries[0]["calls"] or 1), 1)
+        entries[0]["headroom_ns"] = (
+            None
+            if None in medians
+            else round((times["iree"]["median_ns"] - min(medians)) * (entries[0]["calls"] or 1), 1)
+        )
     return first
 
 
@@ -76,7 +83,18 @@ _SHAPE = {
     "dispatches": [{"offset": (int,), "line": (int,), "symbol": (str,), "calls": _FIGURE, **_TIME}],
     "program": {
         "totals": dict.fromkeys(("dispatches", "executables", "flops", "bytes", "peak_transient_bytes"), _FIGURE),
-        "sites": [{"offset": (int,), "line": (int,), "symbol": (str,), "structure": (str,), "kind": (str,), "origins": [(str,)], "flops": _FIGURE, "bytes": _FIGURE}],
+        "sites": [
+            {
+                "offset": (int,),
+                "line": (int,),
+                "symbol": (str,),
+                "structure": (str,),
+                "kind": (str,),
+                "origins": [(str,)],
+                "flops": _FIGURE,
+                "bytes": _FIGURE,
+            }
+        ],
     },
 }
 
@@ -105,11 +123,19 @@ def imported(rows_text: bytes, sites: Sequence[Json], function: str | None) -> J
         try:
             row = json.loads(line) if line.strip() else {}
             kind = str(row.get("type") or row.get("record_type"))
-            if kind.endswith("dispatch_event") and row.get("valid", True) and math.isfinite(row.get("duration_ns", math.nan)):
+            if (
+                kind.endswith("dispatch_event")
+                and row.get("valid", True)
+                and math.isfinite(row.get("duration_ns", math.nan))
+            ):
                 place = int(row.get("command_buffer_id", 0)), int(row.get("command_index", 0))
                 events.setdefault(str(row["key"]), {}).setdefault(place, []).append(float(row["duration_ns"]))
             elif kind.endswith("dispatch_group") and "avg_ns" in row:
-                groups[str(row["key"])] = {"min_ns": float(row["min_ns"]), "mean_ns": float(row["avg_ns"]), "samples": int(row["valid"])}
+                groups[str(row["key"])] = {
+                    "min_ns": float(row["min_ns"]),
+                    "mean_ns": float(row["avg_ns"]),
+                    "samples": int(row["valid"]),
+                }
         except (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError):
             raise UsageError(f"line {number} is not a row of `iree-profile dispatch --format=jsonl`") from None
     by_export: dict[str, list[Json]] = {}
@@ -121,21 +147,45 @@ def imported(rows_text: bytes, sites: Sequence[Json], function: str | None) -> J
         for position, site in enumerate(own):
             samples = places[position] if len(places) == len(own) else [each for samples in places for each in samples]
             timing = _summary(samples) if samples else groups.get(name)
-            entry = {**site, "status": "skipped", "reason": "the profile has no dispatch of it", **dict.fromkeys(_TIMING[2:-1]), "share": None}
+            entry = {
+                **site,
+                "status": "skipped",
+                "reason": "the profile has no dispatch of it",
+                **dict.fromkeys(_TIMING[2:-1]),
+                "share": None,
+            }
             is_pooled = len(own) > 1 and len(places) != len(own)
-            entries[site["offset"]] = entry | ({**timing, "status": "ok", "reason": None, "pooled": is_pooled} if timing else {})
+            entries[site["offset"]] = entry | (
+                {**timing, "status": "ok", "reason": None, "pooled": is_pooled} if timing else {}
+            )
     if not any(entry["status"] == "ok" for entry in entries.values()):
-        raise UsageError("the profile times no dispatch of this file; record it with --device_profiling_mode=host-execution,dispatch-events")
+        raise UsageError(
+            "the profile times no dispatch of this file; record it with --device_profiling_mode=host-execution,dispatch-events"
+        )
     total = {**dict.fromkeys(_TIMING[2:-1]), "reason": "an imported profile has no whole calls"}
     backend = {"name": "iree-profile", "label": "IREE (imported profile)", "threads": None}
-    return {"schema": 1, "function": function, "backend": backend, "data": "given", "synthetic": [], "total": total, "dispatches": [entries[site["offset"]] for site in sites]}
+    return {
+        "schema": 1,
+        "function": function,
+        "backend": backend,
+        "data": "given",
+        "synthetic": [],
+        "total": total,
+        "dispatches": [entries[site["offset"]] for site in sites],
+    }
 
 
 def _summary(samples: Sequence[float]) -> Json:
     median = statistics.median(samples)
     low, _, high = statistics.quantiles(samples, method="inclusive") if len(samples) > 1 else (0, 0, 0)
     spread = (high - low) / median if len(samples) > 1 and median else None
-    return {"min_ns": min(samples), "median_ns": median, "samples": len(samples), "spread": spread, "noisy": spread is None or spread > 0.1}
+    return {
+        "min_ns": min(samples),
+        "median_ns": median,
+        "samples": len(samples),
+        "spread": spread,
+        "noisy": spread is None or spread > 0.1,
+    }
 
 
 def import_file(path: Path, sites: Sequence[Json], function: str | None, run_tool: Any) -> Json:
@@ -155,11 +205,20 @@ def perfetto(trace: Json) -> Json:
     names = {0: "Dispatches", **{thread + 1: f"Thread {thread}" for thread in threads}}
     process = f"Dispatch Lens CPU HAL, {trace['data']} data"
     events: list[Json] = [{"ph": "M", "pid": 1, "name": "process_name", "args": {"name": process}}]
-    events += [{"ph": "M", "pid": 1, "tid": track, "name": "thread_name", "args": {"name": name}} for track, name in names.items()]
+    events += [
+        {"ph": "M", "pid": 1, "tid": track, "name": "thread_name", "args": {"name": name}}
+        for track, name in names.items()
+    ]
     for number, event in enumerate(trace["timeline"]):
         common = {"pid": 1, "name": event["name"], "args": {"line": event["line"]}}
         # Concurrent dispatches overlap, which only asynchronous events may do.
         ends = min(each[0] for each in event["workgroups"]), max(each[1] for each in event["workgroups"])
-        events += [{**common, "ph": phase, "cat": "dispatch", "id": number, "tid": 0, "ts": at / 1e3} for phase, at in zip("be", ends)]
-        events += [{**common, "ph": "X", "cat": "workgroup", "tid": thread + 1, "ts": start / 1e3, "dur": (end - start) / 1e3} for start, end, thread in event["workgroups"]]
+        events += [
+            {**common, "ph": phase, "cat": "dispatch", "id": number, "tid": 0, "ts": at / 1e3}
+            for phase, at in zip("be", ends)
+        ]
+        events += [
+            {**common, "ph": "X", "cat": "workgroup", "tid": thread + 1, "ts": start / 1e3, "dur": (end - start) / 1e3}
+            for start, end, thread in event["workgroups"]
+        ]
     return {"traceEvents": events, "displayTimeUnit": "ns"}

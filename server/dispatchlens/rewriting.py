@@ -19,7 +19,14 @@ def rewritten(source: Source, edits: Sequence[Edit], name: str = "FILE") -> byte
     lines = [
         "Compile and run:",
         command_line("iree-compile", *compile_flags(program), name, "-o", "module.vmfb"),
-        command_line("iree-run-module", "--module=module.vmfb", f"--device={device_driver(program)}", f"--function={function}", *capture) + " --input=...",
+        command_line(
+            "iree-run-module",
+            "--module=module.vmfb",
+            f"--device={device_driver(program)}",
+            f"--function={function}",
+            *capture,
+        )
+        + " --input=...",
         *[command_line("dispatchlens", "trace", "--capture=capture.bin", name)] * bool(capture),
     ]
     heading = comment(lines).encode("latin-1").replace(b"\n", line_break(first))

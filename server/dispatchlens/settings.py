@@ -59,7 +59,9 @@ def _number(kinds: tuple[type, ...], most: float, wanted: str) -> Callable[[Any]
 
 
 def _texts(value: Any, choices: Sequence[str] | None = None) -> tuple[str, ...]:
-    if not isinstance(value, list | tuple) or not all(isinstance(item, str) and "\0" not in item and (not choices or item in choices) for item in value):
+    if not isinstance(value, list | tuple) or not all(
+        isinstance(item, str) and "\0" not in item and (not choices or item in choices) for item in value
+    ):
         raise ValueError(f"a list of these: {', '.join(choices)}" if choices else "a list of strings")
     return tuple(value)
 
@@ -98,7 +100,10 @@ def checked(given: Mapping[str, Any], source: str) -> dict[str, Any]:
             import difflib
 
             close = difflib.get_close_matches(name, _CHECKS, 1)
-            raise UsageError(f"{source}: '{key}' is not a setting" + (f"; did you mean '{close[0].replace('_', '-')}'?" if close else ""))
+            raise UsageError(
+                f"{source}: '{key}' is not a setting"
+                + (f"; did you mean '{close[0].replace('_', '-')}'?" if close else "")
+            )
         try:
             if value not in (None, "", {}) and (value != [] or name == "hints"):
                 values[name] = _CHECKS[name](value)
@@ -132,9 +137,15 @@ def from_file_above(path: Path | None, is_trusted: bool) -> tuple[dict[str, Any]
     if not found:
         return {}, []
     names_files = any(spec.startswith("@") for specs in values.get("inputs", {}).values() for spec in specs)
-    ignored = [] if is_trusted else [name for name in values if name in _ONLY_IF_TRUSTED or (name == "inputs" and names_files)]
+    ignored = (
+        []
+        if is_trusted
+        else [name for name in values if name in _ONLY_IF_TRUSTED or (name == "inputs" and names_files)]
+    )
     values = {name: value for name, value in values.items() if name not in ignored}
-    notes = [f"{found}: {', '.join(name.replace('_', '-') for name in ignored)} not used until you trust this folder"] * bool(ignored)
+    notes = [
+        f"{found}: {', '.join(name.replace('_', '-') for name in ignored)} not used until you trust this folder"
+    ] * bool(ignored)
     return anchored(values, found.parent), notes
 
 

@@ -27,14 +27,28 @@ if TYPE_CHECKING:
 PHASES = ("flow", "stream", "executable-sources", "executable-configurations", "hal")
 _BYTECODE = b"ML\xefR"
 _MAPPED_FROM = 16 << 20
-_SOURCE_DIALECTS = ("linalg.", "torch.", "stablehlo.", "tosa.", "chlo.", "tensor.", "iree_linalg_ext.", "tm_tensor.", "flow.dispatch.")
-_LINE_KEYS = frozenset(("line", "lines", "producer", "after", "waits_for", "awaited_by", "critical_path", "sites", "agreed", "passed_on"))
+_SOURCE_DIALECTS = (
+    "linalg.",
+    "torch.",
+    "stablehlo.",
+    "tosa.",
+    "chlo.",
+    "tensor.",
+    "iree_linalg_ext.",
+    "tm_tensor.",
+    "flow.dispatch.",
+)
+_LINE_KEYS = frozenset(
+    ("line", "lines", "producer", "after", "waits_for", "awaited_by", "critical_path", "sites", "agreed", "passed_on")
+)
 
 
 def iree_tools(settings: Settings) -> IreeTools:
     from dispatchlens_hal.backends.iree_tools import IreeTools
 
-    return IreeTools(settings.iree_path, tuple(settings.iree_compile_flags), tuple(settings.iree_run_flags), settings.device)
+    return IreeTools(
+        settings.iree_path, tuple(settings.iree_compile_flags), tuple(settings.iree_run_flags), settings.device
+    )
 
 
 def read_text(name: str, settings: Settings) -> Text:
@@ -51,10 +65,14 @@ def read_text(name: str, settings: Settings) -> Text:
     except (OSError, ValueError) as error:
         raise UsageError(f"cannot read {name}: {getattr(error, 'strerror', None) or error}") from None
     if max(status.st_size, len(saved)) > SIZE_LIMIT:
-        raise UsageError(f"{name} is larger than the limit of 2 GiB; print it with --mlir-elide-elementsattrs-if-larger=64")
+        raise UsageError(
+            f"{name} is larger than the limit of 2 GiB; print it with --mlir-elide-elementsattrs-if-larger=64"
+        )
     if saved.startswith(_BYTECODE):
         try:
-            return iree_tools(settings).run("iree-opt", "--allow-unregistered-dialect", "-", given=saved, timeout=settings.timeout)
+            return iree_tools(settings).run(
+                "iree-opt", "--allow-unregistered-dialect", "-", given=saved, timeout=settings.timeout
+            )
         except ProgramError as error:
             raise UsageError(f"{name} is MLIR bytecode: {error.message}") from None
     text = to_utf8(saved)
@@ -77,7 +95,9 @@ class Source:
         self.name, self.document, self.chunk, self.original = name, document, chunk, original
 
     @classmethod
-    def of_text(cls, name: str, text: Text, chunk: int | None = None, note: Callable[[str], None] | None = None) -> Source:
+    def of_text(
+        cls, name: str, text: Text, chunk: int | None = None, note: Callable[[str], None] | None = None
+    ) -> Source:
         """`chunk` counts from 1."""
         document = Document(text)
         count = len(document.chunks)
@@ -108,13 +128,23 @@ class Source:
 
         tools, chunk = iree_tools(settings), self.program.chunk
         text = b"\n" * self.document.lines.line_of(chunk.start) + self.document.text[chunk.start : chunk.end]
-        has_target = b"#hal.device." in text or any("-target-device" in flag or "-target-backends" in flag for flag in tools.compile_flags)
-        flags = [*(() if has_target else HOST_CPU), *["--iree-opt-const-eval=false"] * (b"__elided__" in text)] if self.is_input_program else compile_flags(self.program)
+        has_target = b"#hal.device." in text or any(
+            "-target-device" in flag or "-target-backends" in flag for flag in tools.compile_flags
+        )
+        flags = (
+            [*(() if has_target else HOST_CPU), *["--iree-opt-const-eval=false"] * (b"__elided__" in text)]
+            if self.is_input_program
+            else compile_flags(self.program)
+        )
         try:
             arguments = [*flags, *tools.compile_flags, f"--compile-to={phase}", "--mlir-print-debuginfo", "-"]
             printed = tools.run("iree-compile", *arguments, given=without_locations(text), timeout=settings.timeout)
         except IreeError as error:
-            offsets = [self.document.lines.offset(line - 1, column - 1, "utf-8") for line, column, severity, _ in error.diagnostics if severity == "error" and line]
+            offsets = [
+                self.document.lines.offset(line - 1, column - 1, "utf-8")
+                for line, column, severity, _ in error.diagnostics
+                if severity == "error" and line
+            ]
             raise Error(error.message, self.place(offsets[0]) if offsets else None) from None
         return printed.replace(b'"<stdin>"', quote(os.path.abspath(self.name)).encode())
 
@@ -135,13 +165,25 @@ class Source:
         op, name = self.program.chunk.op_at(offset), os.path.abspath(self.name)
         origins = (origin for each in ([op, *op.ancestors()] if op else []) for origin in origins_of(each))
         first = next((origin for origin in origins if origin.file == name), None)
-        return self.original.document.lines.offset(first.line - 1, first.column - 1, "utf-8") if first else self.original.program.chunk.start
+        return (
+            self.original.document.lines.offset(first.line - 1, first.column - 1, "utf-8")
+            if first
+            else self.original.program.chunk.start
+        )
 
     def place(self, offset: int) -> Place:
         offset, document = self.own_offset(offset), (self.original or self).document
         line, column = document.lines.position(offset)
-        spans = (max(document.lines.start_of(line), offset - 500), offset), (offset, min(document.lines.end_of(line), offset + 500))
-        return Place.in_line(self.name, line + 1, column + 1, *(document.text[start:end].decode("utf-8", "replace") for start, end in spans))
+        spans = (
+            (max(document.lines.start_of(line), offset - 500), offset),
+            (offset, min(document.lines.end_of(line), offset + 500)),
+        )
+        return Place.in_line(
+            self.name,
+            line + 1,
+            column + 1,
+            *(document.text[start:end].decode("utf-8", "replace") for start, end in spans),
+        )
 
     def line(self, op: Op) -> int:
         return self.place(op.start).line if self.original else op.line
@@ -172,17 +214,25 @@ class Source:
         if problems:
             raise Error(problems[0].message, self.place(problems[0].start))
         if is_thorough and not self.original and (finding := first_error(self.program.chunk)):
-            raise Error(finding.message, self.place(finding.span[0]), [self.place(op.start) for op, _ in finding.related])
+            raise Error(
+                finding.message, self.place(finding.span[0]), [self.place(op.start) for op, _ in finding.related]
+            )
 
     @contextlib.contextmanager
     def placing_errors(self) -> Iterator[None]:
         try:
             yield
         except ProgramError as error:
-            raise Error(error.message, error.op and self.place(error.op.name_span[0]), [self.place(op.name_span[0]) for op in error.related]) from None
+            raise Error(
+                error.message,
+                self.place(error.op.name_span[0]) if error.op else None,
+                [self.place(op.name_span[0]) for op in error.related],
+            ) from None
         except MalformedError as error:
             raise Error(f"{self.name}: {error}") from None
 
 
-def open_source(name: str | Path, settings: Settings, chunk: int | None = None, note: Callable[[str], None] | None = None) -> Source:
+def open_source(
+    name: str | Path, settings: Settings, chunk: int | None = None, note: Callable[[str], None] | None = None
+) -> Source:
     return Source.of_text("<stdin>" if name == "-" else str(name), read_text(str(name), settings), chunk, note)

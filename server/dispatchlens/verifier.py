@@ -10,7 +10,9 @@ from dispatchlens_grammar.ops.spellings import SPELLINGS
 from dispatchlens_hal.backends.iree_tools import IreeError
 
 _STILL_SPELLED = ("module", "return", "call")
-_SYNTAX = re.compile(r"expected|custom op|unknown (?:attribute|type)|invalid kind|failed to parse|duplicate or unknown key")
+_SYNTAX = re.compile(
+    r"expected|custom op|unknown (?:attribute|type)|invalid kind|failed to parse|duplicate or unknown key"
+)
 
 
 def _is_other_release(chunk: Chunk, offset: int, message: str) -> bool:
@@ -29,7 +31,14 @@ def iree_findings(chunk: Chunk, settings: Settings) -> list[Finding]:
     lines, text = chunk.document.lines, chunk.document.text
     given = b"\n" * lines.line_of(chunk.start) + without_locations(text[chunk.start : chunk.end])
     try:
-        iree_tools(settings).run("iree-opt", "-", "--emit-bytecode", "--mlir-print-op-on-diagnostic=false", given=given, timeout=settings.timeout)
+        iree_tools(settings).run(
+            "iree-opt",
+            "-",
+            "--emit-bytecode",
+            "--mlir-print-op-on-diagnostic=false",
+            given=given,
+            timeout=settings.timeout,
+        )
     except IreeError as error:
         if not error.diagnostics:
             raise

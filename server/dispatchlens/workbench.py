@@ -32,7 +32,12 @@ class Workbench:
     """`inputs` are for the function that the settings choose, and win over the inputs in the settings."""
 
     def __init__(
-        self, source: Source, settings: Settings, worker: Worker, inputs: Sequence[Input] | None = None, progress: Progress | None = None
+        self,
+        source: Source,
+        settings: Settings,
+        worker: Worker,
+        inputs: Sequence[Input] | None = None,
+        progress: Progress | None = None,
     ) -> None:
         self.source, self.settings, self.worker, self.progress = source, settings, worker, progress
         self.program = source.program
@@ -63,7 +68,9 @@ class Workbench:
     def subjects(self) -> list[tuple[Op, str]]:
         """The sites with their symbols; in a file without any, the exports."""
         exports = (export for executable in self.program.executables for export in exports_of(executable))
-        return [(site.op, site.symbol) for site in self.program.sites] or [(each.op, each.reference) for each in exports if each.op]
+        return [(site.op, site.symbol) for site in self.program.sites] or [
+            (each.op, each.reference) for each in exports if each.op
+        ]
 
     def select(self, lines: Collection[int] = (), globs: Collection[str] = ()) -> Selection:
         """A line selects the site that spans it, or the sites of the executable that does. A glob matches any part of a symbol."""
@@ -76,16 +83,25 @@ class Workbench:
                 return self.source.line(op) == line
             site = self.program.site_of(op)
             export = site and self.program.export_at(site)
-            return any(each.line <= line <= index.line_of(each.end) + 1 for each in (op, export.executable if export else op))
+            return any(
+                each.line <= line <= index.line_of(each.end) + 1 for each in (op, export.executable if export else op)
+            )
 
         for line in lines:
             found = {op.start for op, _ in subjects if holds(op, line)}
             if not found:
                 nearest = sorted({self.source.line(op) for op, _ in subjects}, key=lambda each: abs(each - line))[:3]
-                raise UsageError(f"there is no dispatch at line {line}" + f"; the nearest are at {', '.join(map(str, sorted(nearest)))}" * bool(nearest))
+                raise UsageError(
+                    f"there is no dispatch at line {line}"
+                    + f"; the nearest are at {', '.join(map(str, sorted(nearest)))}" * bool(nearest)
+                )
             chosen |= found
         for glob in globs:
-            found = {op.start for op, symbol in subjects if any(matches(glob, name) for name in (symbol, *symbol_path(symbol)))}
+            found = {
+                op.start
+                for op, symbol in subjects
+                if any(matches(glob, name) for name in (symbol, *symbol_path(symbol)))
+            }
             if not found:
                 raise UsageError(f"no dispatch matches '{glob}'")
             chosen |= found
@@ -107,9 +123,19 @@ class Workbench:
         if not sites:
             raise Error(f"{self.source.name} has no dispatch site to benchmark")
         with self.source.placing_errors():
-            return plan_benchmarks(self.program, sites, self.shapes(), os.path.basename(self.source.name), target, self.source.line, prefers_stream)
+            return plan_benchmarks(
+                self.program,
+                sites,
+                self.shapes(),
+                os.path.basename(self.source.name),
+                target,
+                self.source.line,
+                prefers_stream,
+            )
 
-    def execute(self, operation: str, selection: Selection = None, progress: Progress | None = None, **options: Any) -> Json:
+    def execute(
+        self, operation: str, selection: Selection = None, progress: Progress | None = None, **options: Any
+    ) -> Json:
         """Asks the worker. Offsets in the answer are those of the analysed text, and lines are the user's."""
         self.worker.start()
         self.source.refuse_errors()
@@ -120,12 +146,16 @@ class Workbench:
         sent = os.path.abspath(self.source.name) if isinstance(text, mmap.mmap) else text
         job = Job(sent, self.source.chunk, settings.function, self.inputs(), run_settings, selection, options)
         try:
-            answer: Json = self.source.with_own_lines(self.worker.request(operation, job, progress or self.progress, settings.timeout))
+            answer: Json = self.source.with_own_lines(
+                self.worker.request(operation, job, progress or self.progress, settings.timeout)
+            )
         except RunCancelledError:
             raise
         except RunError as error:
             place: Callable[[int], Any] = self.source.place
-            raise Error(error.message, None if error.offset is None else place(error.offset), list(map(place, error.related))) from None
+            raise Error(
+                error.message, None if error.offset is None else place(error.offset), list(map(place, error.related))
+            ) from None
         return answer
 
     def profile(self, selection: Selection = None) -> Json:
@@ -138,11 +168,20 @@ class Workbench:
     def import_profile(self, path: Path) -> Json:
         keys = ("line", "symbol", "flops", "calls", "at_load", "workload")
         sites = [
-            {key: entry[key] for key in keys} | {"offset": site.op.start, "bytes": None if None in (sizes := (entry["bytes_read"], entry["bytes_written"])) else sum(sizes)}
+            {key: entry[key] for key in keys}
+            | {
+                "offset": site.op.start,
+                "bytes": None if None in (sizes := (entry["bytes_read"], entry["bytes_written"])) else sum(sizes),
+            }
             for site, entry in zip(self.program.sites, self.stats()["dispatches"])
         ]
         with self.source.placing_errors():
-            return profiles.import_file(path, sites, self.settings.function, functools.partial(iree_tools(self.settings).run, timeout=self.settings.timeout))
+            return profiles.import_file(
+                path,
+                sites,
+                self.settings.function,
+                functools.partial(iree_tools(self.settings).run, timeout=self.settings.timeout),
+            )
 
     def findings(self, operation: str, selection: Selection = None, **options: Any) -> Json:
         """`sanitize` or `verify`."""

@@ -14,7 +14,9 @@ FLAGGED = {
     "access-mismatch": commands(step(0, 64, "ro ro")),
     "concurrent-overlap": commands("stream.cmd.concurrent {\n" + step(0, 64) + step(128, 64) + "}"),
     "buffer-over-limit": commands(step(0, 64), size=2 << 30),
-    "copy-only-dispatch": commands(step(0, 64), kernel="%result = tensor.cast %loaded : tensor<16xf32> to tensor<16xf32>"),
+    "copy-only-dispatch": commands(
+        step(0, 64), kernel="%result = tensor.cast %loaded : tensor<16xf32> to tensor<16xf32>"
+    ),
     "duplicate-executable": SECOND_EXECUTABLE + commands(step(0, 64) + step(64, 128).replace("@step", "@other")),
     "unused-executable": SECOND_EXECUTABLE.replace("arith.negf", "math.absf") + SOUND,
     "needless-serial": commands(step(0, 64) + step(128, 192)),
@@ -42,12 +44,17 @@ def test_a_lint_flags_its_fault_and_its_fix_settles(name):
 
 
 def test_a_readback_is_worse_inside_a_loop():
-    assert "warning" in [finding.severity for finding in findings(compiled(UNTIL_SMALL)) if finding.code == "readback-stall"]
+    assert "warning" in [
+        finding.severity for finding in findings(compiled(UNTIL_SMALL)) if finding.code == "readback-stall"
+    ]
 
 
 def test_sound_programs_are_quiet():
     concurrent = commands("stream.cmd.concurrent {\n" + step(0, 64) + step(0, 128) + "}")
-    assert [findings(text) for text in (SOUND, concurrent, compiled(LAYERS), (EXAMPLES / "transformer.stream.mlir").read_text())] == [[]] * 4
+    assert [
+        findings(text)
+        for text in (SOUND, concurrent, compiled(LAYERS), (EXAMPLES / "transformer.stream.mlir").read_text())
+    ] == [[]] * 4
 
 
 def test_a_site_that_does_not_fit_its_export_is_an_error():

@@ -15,7 +15,19 @@ from dispatchlens_analyses.rewrites.linking import link
 from dispatchlens_hal.measure.operands import operands
 from dispatchlens_hal.measure.profiling import profile
 from tests.programs import LAYERS, N_TIMES, SLICES, commands, step
-from tests.support import EXAMPLES, IREE, assert_close, compiled, iree_results, our_results, perform, program, reprinted, small_integers, stats
+from tests.support import (
+    EXAMPLES,
+    IREE,
+    assert_close,
+    compiled,
+    iree_results,
+    our_results,
+    perform,
+    program,
+    reprinted,
+    small_integers,
+    stats,
+)
 
 PHASES = ["flow", "stream", "executable-sources"]
 INPUTS = [small_integers((5, 16)) / 8, small_integers((24, 8))]
@@ -41,7 +53,13 @@ def test_iree_and_our_device_run_a_benchmark(phase, tmp_path):
     assert [entry["lines"] for entry in planned.report()["benchmarks"]] == [[site.op.line] for site in source.sites]
     file = planned.files[0]
     IREE.run("iree-compile", *file.flags, "-", "-o", str(tmp_path / "b.vmfb"), given=file.text)
-    printed = IREE.run("iree-benchmark-module", f"--module={tmp_path / 'b.vmfb'}", "--device=local-sync", "--batch_size=2", "--benchmark_min_time=2x")
+    printed = IREE.run(
+        "iree-benchmark-module",
+        f"--module={tmp_path / 'b.vmfb'}",
+        "--device=local-sync",
+        "--batch_size=2",
+        "--benchmark_min_time=2x",
+    )
     assert f"BM_{file.benchmarks[0].function}".encode() in printed
     (timed,) = perform(profile, file.text, threads=1)["dispatches"]
     assert (timed["status"], timed["calls"], timed["flops"]) == ("ok", 1, 2 * 20 * 20 * 64)
@@ -50,7 +68,11 @@ def test_iree_and_our_device_run_a_benchmark(phase, tmp_path):
 def test_sites_share_a_benchmark_only_if_they_do_the_same():
     source = program(commands(step(0, 64) + step(64, 128) + step(128, 128, "rw rw") + step(0, 128, length=128)))
     entries = plan_benchmarks(source, source.sites).report()["benchmarks"]
-    assert [(each["function"], len(each["lines"]), each["buffer_bytes"]) for each in entries] == [("step_step_0", 2, 512), ("step_step_1", 1, 256), ("step_step_2", 1, 512)]
+    assert [(each["function"], len(each["lines"]), each["buffer_bytes"]) for each in entries] == [
+        ("step_step_0", 2, 512),
+        ("step_step_1", 1, 256),
+        ("step_step_2", 1, 512),
+    ]
 
 
 def test_a_loop_of_dynamic_length_gets_a_benchmark():
@@ -71,7 +93,12 @@ def test_a_reproducer_gives_our_results_on_iree(phase):
     files = perform(operands, text, INPUTS, selection=frozenset([program(text).sites[1].op.start]))["files"]
     inputs = [array for name, array in files.items() if name.startswith("input")]
     assert any(np.array_equal(array, INPUTS[1]) for array in inputs)
-    assert_close(iree_results(files["reproducer.mlir"], inputs, flags=[f"--compile-from={phase}"])[0], files["expected0.npy"], 1e-4, 1e-5)
+    assert_close(
+        iree_results(files["reproducer.mlir"], inputs, flags=[f"--compile-from={phase}"])[0],
+        files["expected0.npy"],
+        1e-4,
+        1e-5,
+    )
 
 
 @pytest.mark.parametrize("phase", PHASES)
@@ -89,7 +116,11 @@ def test_linking_the_generic_form():
 
 
 def executable(name, *members):
-    return f"stream.executable private @{name} {{\n  builtin.module {{\n" + "".join(f"    {member}\n" for member in members) + "  }\n}\n"
+    return (
+        f"stream.executable private @{name} {{\n  builtin.module {{\n"
+        + "".join(f"    {member}\n" for member in members)
+        + "  }\n}\n"
+    )
 
 
 def helper(value, visibility="private", name="helper"):
@@ -101,19 +132,28 @@ def user(name, visibility=""):
 
 
 def test_private_symbols_fold_or_take_the_first_free_suffix():
-    text = executable("a", helper(1), user("a"), helper(9, name="helper_0")) + executable("b", helper(1), user("b")) + executable("c", helper(2), user("c"))
+    text = (
+        executable("a", helper(1), user("a"), helper(9, name="helper_0"))
+        + executable("b", helper(1), user("b"))
+        + executable("c", helper(2), user("c"))
+    )
     linked = rewritten(text, link)
     assert re.findall(r"func (?:private)? @(\w+)", linked) == ["helper", "a", "helper_0", "b", "helper_1", "c"]
     assert re.findall(r"call @(\w+)", linked) == ["helper", "helper", "helper_1"] and reprinted(linked)
 
 
 def test_equal_text_that_uses_unequal_symbols_does_not_fold():
-    linked = rewritten(executable("a", user("outer", "private"), helper(1)) + executable("b", user("outer", "private"), helper(2)), link)
+    linked = rewritten(
+        executable("a", user("outer", "private"), helper(1)) + executable("b", user("outer", "private"), helper(2)),
+        link,
+    )
     assert re.findall(r"@(outer\w*).*call @(\w+)", linked) == [("outer", "helper"), ("outer_0", "helper_0")]
 
 
 def test_a_private_symbol_gives_way_to_a_public_one_and_two_public_ones_clash():
-    assert re.findall(r"func (\w+) @(\w+)", rewritten(executable("a", helper(1)) + executable("b", helper(2, "public")), link)) == [("private", "helper_0"), ("public", "helper")]
+    assert re.findall(
+        r"func (\w+) @(\w+)", rewritten(executable("a", helper(1)) + executable("b", helper(2, "public")), link)
+    ) == [("private", "helper_0"), ("public", "helper")]
     with pytest.raises(ProgramError, match="@helper is public in two executables, at lines 3 and 8"):
         link(program(executable("a", helper(1, "public")) + executable("b", helper(2, "public"))))
 
@@ -121,13 +161,20 @@ def test_a_private_symbol_gives_way_to_a_public_one_and_two_public_ones_clash():
 def test_only_matching_variants_are_linked():
     text = compiled(LAYERS, "executable-sources", "--iree-hal-local-target-device-backends=vmvx")
     linked = program(rewritten(text, link, "llvm-cp?"))
-    assert [[op.symbol[:4] for op in each.body] for each in linked.executables] == [["embe"], ["vmvx"], ["vmvx"], ["vmvx"]]
+    assert [[op.symbol[:4] for op in each.body] for each in linked.executables] == [
+        ["embe"],
+        ["vmvx"],
+        ["vmvx"],
+        ["vmvx"],
+    ]
     assert all(len(linked.exports_at(site)) == 2 for site in linked.sites)
     assert len(plan_benchmarks(linked, linked.sites).files) == 4
 
 
 def test_globs():
-    assert [matches(glob, "llvm-cpu") for glob in ("*", "llvm*", "*l*m*u", "llvm-cp?", "llvm", "[l]*", "*v")] == [True] * 4 + [False] * 3
+    assert [matches(glob, "llvm-cpu") for glob in ("*", "llvm*", "*l*m*u", "llvm-cp?", "llvm", "[l]*", "*v")] == [
+        True
+    ] * 4 + [False] * 3
 
 
 def test_instrumented_ir_runs_and_its_capture_decodes(tmp_path):
@@ -137,7 +184,11 @@ def test_instrumented_ir_runs_and_its_capture_decodes(tmp_path):
     sites = summarize(read_capture((tmp_path / "c.bin").read_bytes()))["sites"]
     assert [site["export"] for site in sites] == [site.symbol.rpartition("@")[2] for site in program(text).sites]
     assert all(site["workgroups"] == np.prod(site["grid"]) for site in sites)
-    for source, size, reason in ((result, 4096, "already instrumented"), (text, 5000, "power of two"), (compiled(SLICES, "flow"), 4096, "flow")):
+    for source, size, reason in (
+        (result, 4096, "already instrumented"),
+        (text, 5000, "power of two"),
+        (compiled(SLICES, "flow"), 4096, "flow"),
+    ):
         with pytest.raises(ProgramError, match=reason):
             instrument(program(source), size)
 

@@ -22,38 +22,54 @@ def main_of(report):
 @pytest.mark.parametrize("source", [LAYERS, SLICES, UNTIL_SMALL], ids=["layers", "slices", "loop"])
 def test_csv_equals_irees(source):
     text, dump = compiled(source), "--pass-pipeline=builtin.module(iree-stream-dump-statistics{output-format=csv})"
-    theirs = subprocess.run([IREE.find("iree-opt"), dump, "-"], input=text, capture_output=True, text=True, check=True).stderr
+    theirs = subprocess.run(
+        [IREE.find("iree-opt"), dump, "-"], input=text, capture_output=True, text=True, check=True
+    ).stderr
     assert csv_report(program(text)).strip() == theirs.strip()
 
 
 @pytest.mark.parametrize("phase", ["flow", "stream", "executable-sources", "executable-configurations"])
 def test_the_cost_of_a_matmul_in_every_phase(phase):
     (site,) = stats(compiled(contraction("matmul", (7, 12), (12, 20), (7, 20)), phase))["dispatches"]
-    assert (site["flops"], site["bytes_read"], site["bytes_written"]) == (2 * 7 * 12 * 20, 4 * (7 * 12 + 12 * 20), 4 * 7 * 20)
+    assert (site["flops"], site["bytes_read"], site["bytes_written"]) == (
+        2 * 7 * 12 * 20,
+        4 * (7 * 12 + 12 * 20),
+        4 * 7 * 20,
+    )
 
 
 def test_a_strided_convolution_reads_only_what_its_windows_cover():
-    source = contraction("conv_2d_nhwc_hwcf", (1, 9, 9, 3), (3, 3, 3, 8), (1, 4, 4, 8), "{strides = dense<2> : tensor<2xi64>}")
+    source = contraction(
+        "conv_2d_nhwc_hwcf", (1, 9, 9, 3), (3, 3, 3, 8), (1, 4, 4, 8), "{strides = dense<2> : tensor<2xi64>}"
+    )
     (site,) = stats(compiled(source))["dispatches"]
     assert (site["flops"], site["bytes_read"]) == (2 * 4 * 4 * 8 * 27, 4 * (9 * 9 * 3 + 27 * 8))
 
 
 def test_attention_and_softmax_follow_their_closed_forms():
     q, k, v, out = tensor((2, 5, 8)), tensor((2, 7, 8)), tensor((2, 7, 4)), tensor((2, 5, 4))
-    maps = ", ".join(f"affine_map<(b, m, d, k, n) -> ({each})>" for each in ("b, m, d", "b, k, d", "b, k, n", "", "b, m, n"))
+    maps = ", ".join(
+        f"affine_map<(b, m, d, k, n) -> ({each})>" for each in ("b, m, d", "b, k, d", "b, k, n", "", "b, m, n")
+    )
     body = f"""%scale = arith.constant 0.5 : f32
       %out0 = iree_linalg_ext.attention <indexing_maps = [{maps}]> ins(%in0, %in1, %in2, %scale : {q}, {k}, {v}, f32) outs(%empty0 : {out}) {{
       ^bb0(%score: f32):
         iree_linalg_ext.yield %score : f32
       }} -> {out}"""
-    assert stats(kernel_program([q, k, v], [out], body))["dispatches"][0]["flops"] == 2 * 5 * 7 * (2 * 8 + 1 + 5 + 2 * 4)
+    assert stats(kernel_program([q, k, v], [out], body))["dispatches"][0]["flops"] == 2 * 5 * 7 * (
+        2 * 8 + 1 + 5 + 2 * 4
+    )
     softmax = f"%out0 = linalg.softmax dimension(2) ins(%in0 : {q}) outs(%empty0 : {q}) -> {q}"
     assert stats(kernel_program([q], [q], softmax))["dispatches"][0]["flops"] == 5 * 80
 
 
 def test_dynamic_sizes_are_expressions_until_they_are_given():
     function = main_of(stats(DYNAMIC))
-    assert (function["flops"], function["expressions"]["flops"], function["symbols"]) == (None, "261·n²", {"n": "dimension 0 of input 0"})
+    assert (function["flops"], function["expressions"]["flops"], function["symbols"]) == (
+        None,
+        "261·n²",
+        {"n": "dimension 0 of input 0"},
+    )
     assert main_of(stats(DYNAMIC, (30, 64, "f32")))["flops"] == 261 * 30**2
 
 
@@ -80,7 +96,10 @@ def test_an_unknown_kernel_op_makes_its_cost_unknown():
 def test_peak_memory_is_what_the_device_allocates(text):
     text = text or compiled(LAYERS, "flow")
     assert main_of(stats(text))["peak_transient_bytes"] == perform(run, text)["peak_transient_bytes"] > 0
-    assert main_of(stats(DYNAMIC, (9, 64, "f32")))["peak_transient_bytes"] == perform(run, DYNAMIC, [np.ones((9, 64), np.float32)])["peak_transient_bytes"]
+    assert (
+        main_of(stats(DYNAMIC, (9, 64, "f32")))["peak_transient_bytes"]
+        == perform(run, DYNAMIC, [np.ones((9, 64), np.float32)])["peak_transient_bytes"]
+    )
 
 
 def test_live_bytes_and_the_critical_path():
@@ -93,7 +112,9 @@ def test_live_bytes_and_the_critical_path():
 
 def test_globals_say_where_they_come_from():
     assert [(each["bytes"], each["source"]) for each in stats(compiled(LAYERS))["globals"]] == [(16 * 24 * 4, "inline")]
-    assert {each["source"] for each in stats((EXAMPLES / "transformer.stream.mlir").read_text())["globals"]} == {"parameter"}
+    assert {each["source"] for each in stats((EXAMPLES / "transformer.stream.mlir").read_text())["globals"]} == {
+        "parameter"
+    }
 
 
 def test_lowering_updates_a_dead_tensor_in_place_and_adds_only_needed_barriers():

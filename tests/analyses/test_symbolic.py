@@ -11,7 +11,10 @@ from dispatchlens_analyses.units import byte_size, duration, flop_count
 OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "//": operator.floordiv, "%": operator.mod}
 TREES = st.recursive(
     st.sampled_from(["i", "j"]) | st.integers(-6, 12),
-    lambda inner: st.tuples(st.sampled_from(["+", "-", "*", "min", "max"]), inner, inner) | st.tuples(st.sampled_from(["//", "%"]), inner, st.integers(1, 12)),
+    lambda inner: (
+        st.tuples(st.sampled_from(["+", "-", "*", "min", "max"]), inner, inner)
+        | st.tuples(st.sampled_from(["//", "%"]), inner, st.integers(1, 12))
+    ),
     max_leaves=10,
 )
 
@@ -19,7 +22,9 @@ TREES = st.recursive(
 def build(tree, leaves, least, greatest):
     if not isinstance(tree, tuple):
         return leaves.get(tree, tree)
-    return {**OPERATORS, "min": least, "max": greatest}[tree[0]](*(build(each, leaves, least, greatest) for each in tree[1:]))
+    return {**OPERATORS, "min": least, "max": greatest}[tree[0]](
+        *(build(each, leaves, least, greatest) for each in tree[1:])
+    )
 
 
 @given(TREES)

@@ -24,16 +24,28 @@ def in_function(body):
     return f"func.func @f(%a: f32, %i: i32) {{\n  {body}\n  return\n}}"
 
 
-@pytest.mark.parametrize("phase", ["flow", "stream", "executable-sources", "executable-configurations", "executable-targets", "hal"])
+@pytest.mark.parametrize(
+    "phase", ["flow", "stream", "executable-sources", "executable-configurations", "executable-targets", "hal"]
+)
 def test_every_phase_reads_without_an_error(phase):
-    assert [each for source in (LAYERS, UNTIL_SMALL) for each in problems(compiled(source, phase)) if each[0] != "not-understood"] == []
+    assert [
+        each
+        for source in (LAYERS, UNTIL_SMALL)
+        for each in problems(compiled(source, phase))
+        if each[0] != "not-understood"
+    ] == []
 
 
-@pytest.mark.parametrize("flags", [["--mlir-print-op-generic"], ["--mlir-print-debuginfo"], ["--mlir-print-local-scope", "--mlir-print-debuginfo"]])
+@pytest.mark.parametrize(
+    "flags",
+    [["--mlir-print-op-generic"], ["--mlir-print-debuginfo"], ["--mlir-print-local-scope", "--mlir-print-debuginfo"]],
+)
 def test_every_printed_form_gives_the_same_figures(flags):
     def figures(text):
         report = stats(text)
-        return report["stream-aggregate"], [(each["flops"], each["bytes_read"], each["bytes_written"]) for each in report["dispatches"]]
+        return report["stream-aggregate"], [
+            (each["flops"], each["bytes_read"], each["bytes_written"]) for each in report["dispatches"]
+        ]
 
     text = compiled(LAYERS)
     assert figures(reprinted(text, *flags)) == figures(text)
@@ -43,20 +55,36 @@ def test_every_printed_form_gives_the_same_figures(flags):
 def test_ops_match_those_of_irees_parser():
     text = compiled(UNTIL_SMALL)
     implicit = ("stream.yield", "stream.executable.end")
-    theirs = [name for name in re.findall(r'"(\w+\.[\w.]+)"\(', reprinted(text, "--mlir-print-op-generic").decode()) if name not in implicit]
+    theirs = [
+        name
+        for name in re.findall(r'"(\w+\.[\w.]+)"\(', reprinted(text, "--mlir-print-op-generic").decode())
+        if name not in implicit
+    ]
     assert [op.name for op in program(text).chunk.module.walk()] == theirs
 
 
 def test_older_spellings_give_the_same_figures():
     text = compiled(LAYERS)
-    older = text.replace("iree_tensor_ext.dispatch", "flow.dispatch").replace("func.func", "func").replace("util.buffer.constant", "util.byte_buffer.constant")
+    older = (
+        text.replace("iree_tensor_ext.dispatch", "flow.dispatch")
+        .replace("func.func", "func")
+        .replace("util.buffer.constant", "util.byte_buffer.constant")
+    )
     assert stats(older)["dispatches"] == stats(text)["dispatches"]
 
 
 def test_the_compiled_scanner_equals_the_interpreted_one():
     text = compiled(LAYERS).encode()
     for cut in (text, text[: len(text) // 2]):
-        assert len({(bytes((scan := scan_range(cut, 0, len(cut), find_blobs(cut), mode)).nodes), tuple(scan.problems)) for mode in (True, False)}) == 1
+        assert (
+            len(
+                {
+                    (bytes((scan := scan_range(cut, 0, len(cut), find_blobs(cut), mode)).nodes), tuple(scan.problems))
+                    for mode in (True, False)
+                }
+            )
+            == 1
+        )
 
 
 @pytest.mark.parametrize(
@@ -76,13 +104,21 @@ def test_static_errors(text, expected):
     assert problems(text) == expected
 
 
-@pytest.mark.parametrize("typed", ["%new =", "%new = linalg.fill ins(%", "scf.if %nothing {", 'util.status.check_ok %x, "oops', "}", ")"])
+@pytest.mark.parametrize(
+    "typed", ["%new =", "%new = linalg.fill ins(%", "scf.if %nothing {", 'util.status.check_ok %x, "oops', "}", ")"]
+)
 def test_a_slip_stays_where_it_is(typed):
-    resources = '{-#\n  dialect_resources: {\n    builtin: {\n      weights.bin: "0x0400000001000000"\n    }\n  }\n#-}\n'
+    resources = (
+        '{-#\n  dialect_resources: {\n    builtin: {\n      weights.bin: "0x0400000001000000"\n    }\n  }\n#-}\n'
+    )
     text = compiled(LAYERS) + resources
-    broken = text.replace("        %0 = stream.binding.subspan", f"        {typed}\n        %0 = stream.binding.subspan", 1)
+    broken = text.replace(
+        "        %0 = stream.binding.subspan", f"        {typed}\n        %0 = stream.binding.subspan", 1
+    )
     assert 1 <= len(problems(broken)) <= 2
-    assert [each["flops"] for each in stats(broken)["dispatches"]][1:] == [each["flops"] for each in stats(text)["dispatches"]][1:]
+    assert [each["flops"] for each in stats(broken)["dispatches"]][1:] == [
+        each["flops"] for each in stats(text)["dispatches"]
+    ][1:]
 
 
 def test_split_files_and_pass_logs_are_chunks():
@@ -112,4 +148,6 @@ def test_columns_in_each_encoding():
 def test_no_grammar_uses_an_op_rule_as_a_field():
     for path in (Path(dispatchlens_grammar.__file__).parent / "ops" / "dialects").glob("*.lark"):
         bodies = " ".join(line.partition(":")[2] for line in re.sub(r'"[^"]*"|//.*', "", path.read_text()).splitlines())
-        assert not {syntax.rule for syntax in op_syntaxes().values() if syntax.dialect == path.stem} & set(re.findall(r"\b[a-z]\w*", bodies)), path.name
+        assert not {syntax.rule for syntax in op_syntaxes().values() if syntax.dialect == path.stem} & set(
+            re.findall(r"\b[a-z]\w*", bodies)
+        ), path.name

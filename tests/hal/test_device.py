@@ -14,7 +14,18 @@ from dispatchlens_hal.compiler import compiling
 from dispatchlens_hal.measure.profiling import profile
 from dispatchlens_hal.worker.client import RunError, Worker
 from tests.programs import FILL, LAYERS, N_TIMES, SCALED_BY_PARAMETER, SLICES, UNTIL_SMALL, commands, contraction, step
-from tests.support import EXAMPLES, IREE, assert_close, compiled, iree_results, job, our_results, perform, program, small_integers
+from tests.support import (
+    EXAMPLES,
+    IREE,
+    assert_close,
+    compiled,
+    iree_results,
+    job,
+    our_results,
+    perform,
+    program,
+    small_integers,
+)
 
 DYNAMIC = (EXAMPLES / "dynamic.stream.mlir").read_text()
 CASES = {
@@ -35,10 +46,18 @@ def test_every_phase_gives_irees_results(name):
             assert_close(got, each, 1e-4, 1e-6)
 
 
-@pytest.mark.parametrize("pipeline", ["iree-stream-tensor-transformation-pipeline", "iree-stream-tensor-transformation-pipeline,iree-stream-async-transformation-pipeline"])
+@pytest.mark.parametrize(
+    "pipeline",
+    [
+        "iree-stream-tensor-transformation-pipeline",
+        "iree-stream-tensor-transformation-pipeline,iree-stream-async-transformation-pipeline",
+    ],
+)
 def test_the_levels_before_scheduling_run(pipeline):
     source, inputs, _ = CASES["slices"]
-    text = IREE.run("iree-opt", f"--pass-pipeline=builtin.module({pipeline})", "-", given=compiled(source, "flow").encode())
+    text = IREE.run(
+        "iree-opt", f"--pass-pipeline=builtin.module({pipeline})", "-", given=compiled(source, "flow").encode()
+    )
     assert b"stream.cmd" not in text
     for got, wanted in zip(our_results(text, inputs), our_results(compiled(source), inputs), strict=True):
         assert_close(got, wanted)
@@ -47,7 +66,12 @@ def test_the_levels_before_scheduling_run(pipeline):
 @pytest.mark.parametrize("phase", ["flow", "stream", "executable-configurations"])
 def test_data_tiling(phase):
     a, b = small_integers((21, 19)), small_integers((19, 35))
-    assert_close(our_results(compiled(contraction("matmul", a.shape, b.shape, (21, 35)), phase, "--iree-opt-data-tiling"), [a, b])[0], a @ b)
+    assert_close(
+        our_results(
+            compiled(contraction("matmul", a.shape, b.shape, (21, 35)), phase, "--iree-opt-data-tiling"), [a, b]
+        )[0],
+        a @ b,
+    )
 
 
 def test_one_compilation_serves_every_size():
@@ -64,7 +88,10 @@ def test_weights_from_files(suffix, tmp_path):
     weights = np.arange(8, dtype=np.float32)
     save_file({"scale": weights}, tmp_path / "w.safetensors")
     IREE.run("iree-convert-parameters", f"--parameters={tmp_path / 'w.safetensors'}", f"--output={tmp_path / 'w.irpa'}")
-    assert_close(our_results(compiled(SCALED_BY_PARAMETER), [weights], parameters=[("model", str(tmp_path / f"w.{suffix}"))])[0], weights**2)
+    assert_close(
+        our_results(compiled(SCALED_BY_PARAMETER), [weights], parameters=[("model", str(tmp_path / f"w.{suffix}"))])[0],
+        weights**2,
+    )
 
 
 @pytest.mark.parametrize(
@@ -79,7 +106,12 @@ def test_weights_from_files(suffix, tmp_path):
         (lambda: commands(step(0, 64, length=32)), None, {}, "touches bytes 0 to 64 of binding 0, which has 32"),
         (lambda: compiled(LAYERS, "hal"), None, {}, "already a binary; dump the stream"),
         (lambda: compiled(LAYERS, "executable-targets"), None, {}, "already lowered to LLVM"),
-        (lambda: 'func.func @main() {\n%no = arith.constant false\ncf.assert %no, "sizes differ"\nreturn\n}', None, {}, "sizes differ"),
+        (
+            lambda: 'func.func @main() {\n%no = arith.constant false\ncf.assert %no, "sizes differ"\nreturn\n}',
+            None,
+            {},
+            "sizes differ",
+        ),
     ],
 )
 def test_refusals_name_their_cause(text, inputs, settings, message):
@@ -91,9 +123,16 @@ def test_a_profile_accounts_for_every_site():
     report = perform(profile, compiled(UNTIL_SMALL), CASES["readbacks"][1], threads=1)
     assert (report["data"], report["backend"]["threads"]) == ("given", 1)
     assert [(each["status"], each["calls"]) for each in report["dispatches"]] == [("ok", 6)]
-    assert all(0 < each["min_ns"] <= each["median_ns"] and each["samples"] >= 9 for each in (*report["dispatches"], report["total"]))
+    assert all(
+        0 < each["min_ns"] <= each["median_ns"] and each["samples"] >= 9
+        for each in (*report["dispatches"], report["total"])
+    )
     (unreached,) = perform(profile, compiled(UNTIL_SMALL), [np.zeros(12, np.float32)])["dispatches"]
-    assert (unreached["status"], unreached["median_ns"], unreached["reason"]) == ("skipped", None, "a call of @main does not reach it")
+    assert (unreached["status"], unreached["median_ns"], unreached["reason"]) == (
+        "skipped",
+        None,
+        "a call of @main does not reach it",
+    )
 
 
 def test_timing_an_update_in_place_does_not_change_what_follows():
@@ -110,7 +149,10 @@ def test_one_kernel_that_cannot_run_leaves_the_others_timed():
 
 def test_an_executable_without_host_code_is_timed_at_its_export():
     text = commands(step(0, 64))
-    assert [(each["line"], each["status"], each["data"]) for each in perform(profile, text[: text.index("util.func")])["dispatches"]] == [(2, "ok", "synthetic")]
+    assert [
+        (each["line"], each["status"], each["data"])
+        for each in perform(profile, text[: text.index("util.func")])["dispatches"]
+    ] == [(2, "ok", "synthetic")]
 
 
 def test_the_cache_survives_corruption_and_keeps_its_limit(tmp_path, monkeypatch):

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from dispatchlens_grammar.native.objects import host_cpu
-from dispatchlens_hal.backends.iree_tools import IreeError
+from dispatchlens_hal.backends.iree_tools import HOST_CPU, IreeError
 from dispatchlens_hal.compiler.assembling import assemble
 from dispatchlens_hal.compiler.emit.stages import emit_module
 from dispatchlens_hal.compiler.schedule import schedule
@@ -17,6 +17,7 @@ from tests.generated_kernels import generate
 from tests.programs import contraction
 from tests.support import EXAMPLES, assert_close, compiled, iree_results, our_results, program
 
+KEEP_F64 = "--iree-input-demote-f64-to-f32=false"
 COUNT = int(os.environ.get("KERNELS", "120"))
 
 
@@ -36,7 +37,10 @@ def test_both_schedules_equal_numpy(seed, monkeypatch):
 def test_dynamic_sizes_through_iree(seed):
     kernel = generate(random.Random(seed))
     try:
-        text, (theirs,) = compiled(kernel.dynamic_source), iree_results(kernel.dynamic_source, kernel.inputs)
+        text, (theirs,) = (
+            compiled(kernel.dynamic_source, "stream", KEEP_F64),
+            iree_results(kernel.dynamic_source, kernel.inputs, flags=[*HOST_CPU, KEEP_F64]),
+        )
     except IreeError as error:
         pytest.skip(error.message)
     assert_close(our_results(text, kernel.inputs)[0], kernel.expected)
@@ -53,7 +57,10 @@ def test_dynamic_sizes_through_iree(seed):
     ids=["avx2", "avx512", "neon"],
 )
 def test_every_instruction_set_compiles(target):
-    texts = (EXAMPLES / "dynamic.stream.mlir").read_text(), compiled(contraction("matmul", (9, 40), (40, 50), (9, 50), element="i8", wide="i32"))
+    texts = (
+        (EXAMPLES / "dynamic.stream.mlir").read_text(),
+        compiled(contraction("matmul", (9, 40), (40, 50), (9, 50), element="i8", wide="i32")),
+    )
     for source in map(program, texts):
         for site in source.sites:
             module = emit_module(schedule(source.export_at(site).kernel, target), target, Instruments())

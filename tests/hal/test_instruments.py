@@ -24,13 +24,24 @@ def test_the_capture_holds_what_the_trace_counts():
     report = perform(trace, tiled_kernel(), options={"memory": True, "capture": True}, threads=2)
     (site,), capture = report["sites"], read_capture(report["capture"])
     keys = ("workgroups", "grid", "loads", "bytes_loaded", "stores", "bytes_stored")
-    assert [site[key] for key in keys] == [summarize(capture)["sites"][0][key] for key in keys] == [24, [2, 2, 6], 24, 96, 24, 96]
-    assert {tuple(record["id"]) for record in capture.records() if record["kind"] == "workgroup"} == set(np.ndindex(2, 2, 6))
+    assert (
+        [site[key] for key in keys]
+        == [summarize(capture)["sites"][0][key] for key in keys]
+        == [24, [2, 2, 6], 24, 96, 24, 96]
+    )
+    assert {tuple(record["id"]) for record in capture.records() if record["kind"] == "workgroup"} == set(
+        np.ndindex(2, 2, 6)
+    )
 
 
 def test_vector_accesses_count_their_live_lanes():
-    (site,) = perform(trace, kernel_program([ROW], [ROW], f"%out0 = arith.negf %in0 : {ROW}"), options={"memory": True})["sites"]
-    assert [(each["bytes_loaded"], each["least_loaded"], each["bytes_stored"]) for each in site["bindings"]] == [(80, 80, 0), (0, 0, 80)]
+    (site,) = perform(
+        trace, kernel_program([ROW], [ROW], f"%out0 = arith.negf %in0 : {ROW}"), options={"memory": True}
+    )["sites"]
+    assert [(each["bytes_loaded"], each["least_loaded"], each["bytes_stored"]) for each in site["bindings"]] == [
+        (80, 80, 0),
+        (0, 0, 80),
+    ]
 
 
 @pytest.mark.parametrize("size", [256, 512, 1024])
@@ -52,24 +63,43 @@ def test_the_instrument_ops_write_records():
       %read = hal.instrument.memory.load[%ring : memref<4352xi8> for %key] %data[%id], %old : memref<24xf32>, f32
       hal.instrument.print[%ring : memref<4352xi8> for %key] "%d holds %.1f %n%%" * (%id, %old : index, f32)
       %new ="""
-    report = perform(trace, tiled_kernel().replace("%new =", ops), [np.arange(24, dtype=np.float32)], options={"capture": True}, threads=1)
+    report = perform(
+        trace,
+        tiled_kernel().replace("%new =", ops),
+        [np.arange(24, dtype=np.float32)],
+        options={"capture": True},
+        threads=1,
+    )
     value, load, text = list(read_capture(report["capture"]).records())[-3:]
-    assert (value["ordinal"], value["value"], load["kind"], load["length"], text["text"]) == (3, 23.0, "load", 4, "23 holds 23.0 %n%")
+    assert (value["ordinal"], value["value"], load["kind"], load["length"], text["text"]) == (
+        3,
+        23.0,
+        "load",
+        4,
+        "23 holds 23.0 %n%",
+    )
 
 
 def test_watching_a_value_inside_a_fused_body():
     x = np.linspace(-1, 1, 80, dtype=np.float32).reshape(5, 16)
     text = compiled(LAYERS)
-    watched = perform(trace, text, [x, np.ones((24, 8), np.float32)], options={"watch": text.index("math.tanh")})["watched"]
+    watched = perform(trace, text, [x, np.ones((24, 8), np.float32)], options={"watch": text.index("math.tanh")})[
+        "watched"
+    ]
     wanted = np.tanh(x @ np.fromfunction(lambda row, column: (row * 7 + column * 3) % 5 - 2, (16, 24)))
     assert (watched["count"], watched["line"]) == (120, lines_with(text, "math.tanh")[0])
-    np.testing.assert_allclose([watched["min"], watched["max"], watched["mean"]], [wanted.min(), wanted.max(), wanted.mean()], atol=1e-5)
+    np.testing.assert_allclose(
+        [watched["min"], watched["max"], watched["mean"]], [wanted.min(), wanted.max(), wanted.mean()], atol=1e-5
+    )
 
 
 def test_kernels_hold_no_instrumentation_unless_asked():
     source = program(compiled(LOOKUP))
     planned = schedule(source.export_at(source.sites[0]).kernel, host_target())
-    assert ["atomicrmw" in emit_module(planned, host_target(), each) for each in (Instruments(), Instruments(workgroups=True), Instruments(checks=True))] == [False, True, True]
+    assert [
+        "atomicrmw" in emit_module(planned, host_target(), each)
+        for each in (Instruments(), Instruments(workgroups=True), Instruments(checks=True))
+    ] == [False, True, True]
 
 
 def test_the_first_inf_and_nan_are_found_though_the_result_hides_them():
@@ -83,14 +113,22 @@ def test_the_first_inf_and_nan_are_found_though_the_result_hides_them():
     assert found(HIDDEN_NAN, [np.full(shape, 0.01, np.float32) for shape in ((16, 64), (64, 32), (32, 8))]) == []
 
 
-@pytest.mark.parametrize("masking", ["%out0 = arith.minimumf %in0, %low : $", "%twice = arith.minimumf %in0, %least : $\n%out0 = arith.addf %twice, %twice : $"])
+@pytest.mark.parametrize(
+    "masking",
+    [
+        "%out0 = arith.minimumf %in0, %low : $",
+        "%twice = arith.minimumf %in0, %least : $\n%out0 = arith.addf %twice, %twice : $",
+    ],
+)
 def test_a_deliberate_minus_inf_is_no_finding(masking):
     constants = "%low = arith.constant dense<0xFF800000> : $\n%least = arith.constant dense<-3.40282347E+38> : $\n"
     assert found(kernel_program([ROW], [ROW], (constants + masking).replace("$", ROW))) == []
 
 
 def test_a_nan_that_was_given_is_not_blamed_on_the_kernel():
-    (finding,) = perform(sanitize, kernel_program([ROW], [ROW], f"%out0 = arith.negf %in0 : {ROW}"), [np.full(20, np.nan, np.float32)])["findings"]
+    (finding,) = perform(
+        sanitize, kernel_program([ROW], [ROW], f"%out0 = arith.negf %in0 : {ROW}"), [np.full(20, np.nan, np.float32)]
+    )["findings"]
     assert "comes in with an input" in finding["message"]
 
 

@@ -19,7 +19,7 @@ def unsigned(function):
 
 
 def toward_zero(a, b):
-    return int(math.trunc(a / b))
+    return math.trunc(a / b)
 
 
 INTEGER_OPS = {
@@ -34,16 +34,24 @@ INTEGER_OPS = {
 
 @pytest.mark.parametrize("name", INTEGER_OPS)
 def test_integer_ops_on_the_device_and_on_the_host(name):
-    defined = (RIGHT >= 0) & (RIGHT < 32) if name.startswith("sh") else (RIGHT != 0) & ((RIGHT != -1) | (LEFT != -(2**31))) | (name[:3] not in "divremflocei")
+    defined = (
+        (RIGHT >= 0) & (RIGHT < 32)
+        if name.startswith("sh")
+        else (RIGHT != 0) & ((RIGHT != -1) | (LEFT != -(2**31))) | (name[:3] not in "divremflocei")
+    )
     left, right = LEFT[defined], RIGHT[defined]
-    wanted = np.array([INTEGER_OPS[name](a, b) % 2**32 for a, b in zip(left.tolist(), right.tolist())], np.uint32).view(np.int32)
+    wanted = np.array([INTEGER_OPS[name](a, b) % 2**32 for a, b in zip(left.tolist(), right.tolist())], np.uint32).view(
+        np.int32
+    )
     check_kernel(f"%out0 = arith.{name} %in0, %in1 : $o0", [left, right], wanted)
     assert [calculate(name, "i32", "i32", pair) for pair in zip(left.tolist(), right.tolist())] == wanted.tolist()
 
 
 def test_undefined_divisions_do_not_end_the_process():
     kind = type_of(LEFT)
-    (result,) = our_results(kernel_program([kind, kind], [kind], f"%out0 = arith.divsi %in0, %in1 : {kind}"), [LEFT, RIGHT])
+    (result,) = our_results(
+        kernel_program([kind, kind], [kind], f"%out0 = arith.divsi %in0, %in1 : {kind}"), [LEFT, RIGHT]
+    )
     assert result[RIGHT == 1].tolist() == EDGES.tolist()
 
 
@@ -61,21 +69,38 @@ def test_float_ops_on_special_values(name):
 
 def test_float_predicates():
     unordered = np.isnan(FIRST) | np.isnan(SECOND)
-    wanted = {"olt": FIRST < SECOND, "uge": ~(FIRST < SECOND), "one": (FIRST != SECOND) & ~unordered, "uno": unordered, "ueq": (FIRST == SECOND) | unordered}
-    check_kernel("\n".join(f"%out{n} = arith.cmpf {name}, %in0, %in1 : $i0" for n, name in enumerate(wanted)), [FIRST, SECOND], list(wanted.values()))
+    wanted = {
+        "olt": FIRST < SECOND,
+        "uge": ~(FIRST < SECOND),
+        "one": (FIRST != SECOND) & ~unordered,
+        "uno": unordered,
+        "ueq": (FIRST == SECOND) | unordered,
+    }
+    check_kernel(
+        "\n".join(f"%out{n} = arith.cmpf {name}, %in0, %in1 : $i0" for n, name in enumerate(wanted)),
+        [FIRST, SECOND],
+        list(wanted.values()),
+    )
 
 
 # The bounds that docs/running.md states, in units of the last place.
 @pytest.mark.parametrize(
     ("name", "exact", "low", "high", "ulps"),
-    [("exp", np.exp, -86.9, 88.7, 2), ("tanh", np.tanh, -12, 12, 6), ("erf", np.vectorize(math.erf), -5, 5, 7), ("log", np.log, 1e-30, 50, 3)],
+    [
+        ("exp", np.exp, -86.9, 88.7, 2),
+        ("tanh", np.tanh, -12, 12, 6),
+        ("erf", np.vectorize(math.erf), -5, 5, 7),
+        ("log", np.log, 1e-30, 50, 3),
+    ],
 )
 def test_vector_math_keeps_its_error_bound_and_its_special_values(name, exact, low, high, ulps):
     x = np.concatenate([np.linspace(low, high, 200_001), np.geomspace(1e-30, 1, 5000)]).astype(np.float32)
     (got,) = our_results(kernel_program([type_of(x)], [type_of(x)], f"%out0 = math.{name} %in0 : {type_of(x)}"), [x])
     wanted = exact(x.astype(np.float64))
     assert np.max(np.abs(got - wanted) / np.spacing(np.abs(wanted).astype(np.float32))) <= ulps
-    special = np.array([0, np.inf, -np.inf, np.nan, 3e38, -3e38, -200], np.float32)[[0, 1, 2, 3, 5, 6] if name == "log" else slice(None)]
+    special = np.array([0, np.inf, -np.inf, np.nan, 3e38, -3e38, -200], np.float32)[
+        [0, 1, 2, 3, 5, 6] if name == "log" else slice(None)
+    ]
     with np.errstate(all="ignore"):
         check_kernel(f"%out0 = math.{name} %in0 : $o0", [special], exact(special.astype(np.float64)).astype(np.float32))
 
@@ -89,15 +114,28 @@ UNARY = {
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_library_functions(dtype):
     x = np.linspace(-4.5, 4.5, 37).astype(dtype)
-    check_kernel("\n".join(f"%out{n} = math.{name} %in0 : $i0" for n, name in enumerate(UNARY)), [x], [each(x) for each in UNARY.values()], 4 * np.finfo(dtype).eps)
+    check_kernel(
+        "\n".join(f"%out{n} = math.{name} %in0 : $i0" for n, name in enumerate(UNARY)),
+        [x],
+        [each(x) for each in UNARY.values()],
+        4 * np.finfo(dtype).eps,
+    )
 
 
 def test_bit_counts_and_extended_products():
     x = EDGES.view(np.uint32).tolist()
-    counts = [[32 - each.bit_length() for each in x], [each.bit_count() for each in x], [(each & -each).bit_length() - 1 if each else 32 for each in x]]
+    counts = [
+        [32 - each.bit_length() for each in x],
+        [each.bit_count() for each in x],
+        [(each & -each).bit_length() - 1 if each else 32 for each in x],
+    ]
     square = EDGES.astype(np.int64) ** 2
     body = "%out0 = math.ctlz %in0 : $i0\n%out1 = math.ctpop %in0 : $i0\n%out2 = math.cttz %in0 : $i0\n%out3, %out4 = arith.mulsi_extended %in0, %in0 : $i0"
-    check_kernel(body, [EDGES], [*(np.array(each, np.int32) for each in counts), square.astype(np.int32), (square >> 32).astype(np.int32)])
+    check_kernel(
+        body,
+        [EDGES],
+        [*(np.array(each, np.int32) for each in counts), square.astype(np.int32), (square >> 32).astype(np.int32)],
+    )
 
 
 NARROW = {
@@ -131,14 +169,40 @@ def test_f64_rounds_to_f16_once_and_f16_rounds_after_each_op():
 def test_i4_is_packed_low_nibble_first(count):
     values = (np.arange(count) * 5 % 16 - 8).astype(np.int8)
     narrow, wide = f"tensor<{count}xi4>", f"tensor<{count}xi8>"
-    assert our_results(kernel_program([narrow], [wide], f"%out0 = arith.extsi %in0 : {narrow} to {wide}"), [Input((count,), "i4", values)])[0].tolist() == values.tolist()
-    assert our_results(kernel_program([wide], [narrow], f"%out0 = arith.trunci %in0 : {wide} to {narrow}"), [values])[0].tolist() == values.tolist()
-    check_kernel("%nibbles = iree_tensor_ext.bitcast %in0 : $i0 -> tensor<2xi4>\n%out0 = arith.extui %nibbles : tensor<2xi4> to $o0", [np.array([0x21], np.int8)], np.array([1, 2], np.int8))
+    assert (
+        our_results(
+            kernel_program([narrow], [wide], f"%out0 = arith.extsi %in0 : {narrow} to {wide}"),
+            [Input((count,), "i4", values)],
+        )[0].tolist()
+        == values.tolist()
+    )
+    assert (
+        our_results(kernel_program([wide], [narrow], f"%out0 = arith.trunci %in0 : {wide} to {narrow}"), [values])[
+            0
+        ].tolist()
+        == values.tolist()
+    )
+    check_kernel(
+        "%nibbles = iree_tensor_ext.bitcast %in0 : $i0 -> tensor<2xi4>\n%out0 = arith.extui %nibbles : tensor<2xi4> to $o0",
+        [np.array([0x21], np.int8)],
+        np.array([1, 2], np.int8),
+    )
 
 
-@pytest.mark.parametrize(("op", "function"), [("mul %a, %b", np.multiply), ("div %a, %b", np.divide), ("exp %a", lambda a, b: np.exp(a)), ("sqrt %a", lambda a, b: np.sqrt(a)), ("tanh %a", lambda a, b: np.tanh(a))])
+@pytest.mark.parametrize(
+    ("op", "function"),
+    [
+        ("mul %a, %b", np.multiply),
+        ("div %a, %b", np.divide),
+        ("exp %a", lambda a, b: np.exp(a)),
+        ("sqrt %a", lambda a, b: np.sqrt(a)),
+        ("tanh %a", lambda a, b: np.tanh(a)),
+    ],
+)
 def test_complex_numbers(op, function):
-    a, b = (np.random.default_rng(seed).normal(size=(9, 2)).astype(np.float32).view(np.complex64)[:, 0] for seed in (1, 2))
+    a, b = (
+        np.random.default_rng(seed).normal(size=(9, 2)).astype(np.float32).view(np.complex64)[:, 0] for seed in (1, 2)
+    )
     body = f"""%out0 = linalg.map ins(%in0, %in1 : $i0, $i1) outs(%empty0 : $o0) (%a: complex<f32>, %b: complex<f32>, %init: complex<f32>) {{
       %c = complex.{op} : complex<f32>
       linalg.yield %c : complex<f32>

@@ -29,39 +29,76 @@ def named(op, attributes=""):
     ],
 )
 def test_contractions(op, letters, sizes):
-    a, b = (small_integers([sizes[each] for each in side], seed=seed) for seed, side in enumerate(letters.partition("->")[0].split(",")))
+    a, b = (
+        small_integers([sizes[each] for each in side], seed=seed)
+        for seed, side in enumerate(letters.partition("->")[0].split(","))
+    )
     check_kernel(named(op), [a, b], np.einsum(letters, a, b))
 
 
 @pytest.mark.parametrize("depth", [6, 3001])
 def test_i8_products_are_exact(depth):
-    a, b = (np.random.default_rng(0).choice(np.array([-128, 127, 3], np.int8), shape) for shape in ((9, depth), (depth, 37)))
+    a, b = (
+        np.random.default_rng(0).choice(np.array([-128, 127, 3], np.int8), shape) for shape in ((9, depth), (depth, 37))
+    )
     check_kernel(named("matmul").replace("0.0", "0").replace("f32", "i32"), [a, b], a.astype(np.int32) @ b)
 
 
 @pytest.mark.parametrize(("stride", "dilation"), [(1, 1), (2, 1), (1, 2)])
 def test_convolutions_and_pooling(stride, dilation):
     image, weights = small_integers((2, 13, 21, 5)), small_integers((3, 3, 5, 19))
-    windows = sliding_window_view(image, (2 * dilation + 1,) * 2, (1, 2))[:, ::stride, ::stride, :, ::dilation, ::dilation]
+    windows = sliding_window_view(image, (2 * dilation + 1,) * 2, (1, 2))[
+        :, ::stride, ::stride, :, ::dilation, ::dilation
+    ]
     attributes = f"{{strides = dense<{stride}> : tensor<2xi64>, dilations = dense<{dilation}> : tensor<2xi64>}}"
-    check_kernel(named("conv_2d_nhwc_hwcf", attributes), [image, weights], np.einsum("nhwcij,ijcf->nhwf", windows, weights))
-    check_kernel(named("conv_2d_nchw_fchw", attributes), [image.transpose(0, 3, 1, 2), weights.transpose(3, 2, 0, 1)], np.einsum("nhwcij,ijcf->nfhw", windows, weights))
-    check_kernel(named("depthwise_conv_2d_nhwc_hwc", attributes), [image, weights[..., 0]], np.einsum("nhwcij,ijc->nhwc", windows, weights[..., 0]))
-    check_kernel(named("pooling_nchw_max", attributes), [image.transpose(0, 3, 1, 2), weights[..., 0, 0]], windows.max((4, 5), initial=0).transpose(0, 3, 1, 2))
+    check_kernel(
+        named("conv_2d_nhwc_hwcf", attributes), [image, weights], np.einsum("nhwcij,ijcf->nhwf", windows, weights)
+    )
+    check_kernel(
+        named("conv_2d_nchw_fchw", attributes),
+        [image.transpose(0, 3, 1, 2), weights.transpose(3, 2, 0, 1)],
+        np.einsum("nhwcij,ijcf->nfhw", windows, weights),
+    )
+    check_kernel(
+        named("depthwise_conv_2d_nhwc_hwc", attributes),
+        [image, weights[..., 0]],
+        np.einsum("nhwcij,ijc->nhwc", windows, weights[..., 0]),
+    )
+    check_kernel(
+        named("pooling_nchw_max", attributes),
+        [image.transpose(0, 3, 1, 2), weights[..., 0, 0]],
+        windows.max((4, 5), initial=0).transpose(0, 3, 1, 2),
+    )
 
 
 @pytest.mark.parametrize("axis", [0, 1, 2])
 def test_softmax_and_reduction_along_each_axis(axis):
     x = small_integers((5, 70, 37))
     powers = np.exp(x - x.max(axis, keepdims=True))
-    check_kernel(f"%out0 = linalg.softmax dimension({axis}) ins(%in0 : $i0) outs(%empty0 : $o0) -> $o0", [x], powers / powers.sum(axis, keepdims=True), 1e-5)
-    check_kernel(f"{ZEROS}%out0 = linalg.reduce {{ arith.addf }} ins(%in0 : $i0) outs(%none : $o0) dimensions = [{axis}]", [x], x.sum(axis))
+    check_kernel(
+        f"%out0 = linalg.softmax dimension({axis}) ins(%in0 : $i0) outs(%empty0 : $o0) -> $o0",
+        [x],
+        powers / powers.sum(axis, keepdims=True),
+        1e-5,
+    )
+    check_kernel(
+        f"{ZEROS}%out0 = linalg.reduce {{ arith.addf }} ins(%in0 : $i0) outs(%none : $o0) dimensions = [{axis}]",
+        [x],
+        x.sum(axis),
+    )
 
 
-@pytest.mark.parametrize(("shape", "order", "dtype"), [((33, 50), (1, 0), np.float32), ((3, 7, 20), (2, 0, 1), np.int8), ((300, 500), (1, 0), np.float64)])
+@pytest.mark.parametrize(
+    ("shape", "order", "dtype"),
+    [((33, 50), (1, 0), np.float32), ((3, 7, 20), (2, 0, 1), np.int8), ((300, 500), (1, 0), np.float64)],
+)
 def test_transposes(shape, order, dtype):
     x = np.arange(np.prod(shape)).reshape(shape).astype(dtype)
-    check_kernel(f"%out0 = linalg.transpose ins(%in0 : $i0) outs(%empty0 : $o0) permutation = {list(order)}", [x], x.transpose(order))
+    check_kernel(
+        f"%out0 = linalg.transpose ins(%in0 : $i0) outs(%empty0 : $o0) permutation = {list(order)}",
+        [x],
+        x.transpose(order),
+    )
 
 
 X = np.arange(60, dtype=np.float32).reshape(6, 10)
@@ -73,14 +110,34 @@ TILES = "outer_dims_perm = [1, 0] inner_dims_pos = [0, 1] inner_tiles = [4, 4]"
     ("body", "inputs", "expected"),
     [
         ("%out0 = tensor.extract_slice %in0[2, 1] [1, 4] [1, 2] : $i0 to $o0", [X], X[2, 1:9:2]),
-        ("%out0 = tensor.insert_slice %in1 into %in0[1, 3] [2, 1] [3, 1] : $i1 into $i0", [X, np.float32([-1, -2])], np.where(X == 13, -1, np.where(X == 43, -2, X))),
+        (
+            "%out0 = tensor.insert_slice %in1 into %in0[1, 3] [2, 1] [3, 1] : $i1 into $i0",
+            [X, np.float32([-1, -2])],
+            np.where(X == 13, -1, np.where(X == 43, -2, X)),
+        ),
         ("%out0 = tensor.collapse_shape %in0 [[0, 1]] : $i0 into $o0", [X], X.reshape(60)),
-        ("%out0 = tensor.expand_shape %in0 [[0], [1, 2]] output_shape [6, 2, 5] : $i0 into $o0", [X], X.reshape(6, 2, 5)),
+        (
+            "%out0 = tensor.expand_shape %in0 [[0], [1, 2]] output_shape [6, 2, 5] : $i0 into $o0",
+            [X],
+            X.reshape(6, 2, 5),
+        ),
         ("%out0 = tensor.concat dim(1) %in0, %in1 : ($i0, $i1) -> $o0", [X, -X[:, :3]], np.hstack([X, -X[:, :3]])),
-        ("%v = arith.constant 7.0 : f32\n%out0 = tensor.pad %in0 low[1, 2] high[0, 3] {\n^bb0(%i: index, %j: index):\ntensor.yield %v : f32\n} : $i0 to $o0", [X], np.pad(X, ((1, 0), (2, 3)), constant_values=7)),
-        (f"%v = arith.constant 0.0 : f32\n%out0 = linalg.pack %in0 padding_value(%v : f32) {TILES} into %empty0 : $i0 -> $o0", [X], PACKED),
+        (
+            "%v = arith.constant 7.0 : f32\n%out0 = tensor.pad %in0 low[1, 2] high[0, 3] {\n^bb0(%i: index, %j: index):\ntensor.yield %v : f32\n} : $i0 to $o0",
+            [X],
+            np.pad(X, ((1, 0), (2, 3)), constant_values=7),
+        ),
+        (
+            f"%v = arith.constant 0.0 : f32\n%out0 = linalg.pack %in0 padding_value(%v : f32) {TILES} into %empty0 : $i0 -> $o0",
+            [X],
+            PACKED,
+        ),
         (f"%out0 = linalg.unpack %in0 {TILES} into %empty0 : $i0 -> $o0", [PACKED], X),
-        ("%out0 = linalg.broadcast ins(%in0 : $i0) outs(%empty0 : $o0) dimensions = [1]", [X[0]], np.repeat(X[0][:, None], 3, 1)),
+        (
+            "%out0 = linalg.broadcast ins(%in0 : $i0) outs(%empty0 : $o0) dimensions = [1]",
+            [X[0]],
+            np.repeat(X[0][:, None], 3, 1),
+        ),
     ],
     ids=["extract", "insert", "collapse", "expand", "concat", "pad", "pack", "unpack", "broadcast"],
 )
@@ -161,16 +218,34 @@ def test_scan_scatter_and_gather():
     check_kernel(scan, [X], [X.cumsum(0), X.sum(0)])
     rows, wanted = np.int32([4, 0, 4]), X.copy()
     np.add.at(wanted, rows, X[:3])
-    check_kernel(f"%out0 = iree_linalg_ext.scatter dimension_map = [0] unique_indices(false) ins(%in1, %in2 : $i1, $i2) outs(%in0 : $i0) {ADDING} -> $o0", [X, X[:3], rows], wanted)
-    check_kernel("%out0 = iree_linalg_ext.gather dimension_map = [0] ins(%in0, %in1 : $i0, $i1) outs(%empty0 : $o0) -> $o0", [X, rows[:, None]], X[rows])
+    check_kernel(
+        f"%out0 = iree_linalg_ext.scatter dimension_map = [0] unique_indices(false) ins(%in1, %in2 : $i1, $i2) outs(%in0 : $i0) {ADDING} -> $o0",
+        [X, X[:3], rows],
+        wanted,
+    )
+    check_kernel(
+        "%out0 = iree_linalg_ext.gather dimension_map = [0] ins(%in0, %in1 : $i0, $i1) outs(%empty0 : $o0) -> $o0",
+        [X, rows[:, None]],
+        X[rows],
+    )
 
 
 def test_fft():
     x = small_integers((2, 8))
-    stages = "".join(f"%re{n}, %im{n} = iree_linalg_ext.fft ins(%c{n} : index) outs(%re{n - 1}, %im{n - 1} : $o0, $o0) : $o0, $o0\n" for n in (1, 2, 3))
-    body = INDICES + ZEROS + stages.replace("%re0", "%in0").replace("%im0", "%none").replace("%re3, %im3", "%out0, %out1")
+    stages = "".join(
+        f"%re{n}, %im{n} = iree_linalg_ext.fft ins(%c{n} : index) outs(%re{n - 1}, %im{n - 1} : $o0, $o0) : $o0, $o0\n"
+        for n in (1, 2, 3)
+    )
+    body = (
+        INDICES + ZEROS + stages.replace("%re0", "%in0").replace("%im0", "%none").replace("%re3, %im3", "%out0, %out1")
+    )
     wanted = np.fft.fft(x)
-    check_kernel(body, [x[:, [0, 4, 2, 6, 1, 5, 3, 7]]], [wanted.real.astype(np.float32), wanted.imag.astype(np.float32)], atol=1e-5)
+    check_kernel(
+        body,
+        [x[:, [0, 4, 2, 6, 1, 5, 3, 7]]],
+        [wanted.real.astype(np.float32), wanted.imag.astype(np.float32)],
+        atol=1e-5,
+    )
 
 
 @pytest.mark.parametrize(("queries", "keys"), [(5, 9), (250, 200)])
@@ -178,7 +253,9 @@ def test_attention_with_a_mask(queries, keys):
     q, k, v = (small_integers(shape) / 4 for shape in ((2, queries, 8), (2, keys, 8), (2, keys, 20)))
     mask = np.tri(queries, keys, dtype=bool)
     weights = np.exp(np.where(mask, q @ k.transpose(0, 2, 1) * 0.5, -np.inf))
-    maps = ", ".join(f"affine_map<(b, m, d, k, n) -> ({each})>" for each in ("b, m, d", "b, k, d", "b, k, n", "", "m, k", "b, m, n"))
+    maps = ", ".join(
+        f"affine_map<(b, m, d, k, n) -> ({each})>" for each in ("b, m, d", "b, k, d", "b, k, n", "", "m, k", "b, m, n")
+    )
     body = f"""%scale = arith.constant 0.5 : f32
       %out0 = iree_linalg_ext.attention <indexing_maps = [{maps}]> ins(%in0, %in1, %in2, %scale, %in3 : $i0, $i1, $i2, f32, $i3) outs(%empty0 : $o0) {{
       ^bb0(%score: f32):

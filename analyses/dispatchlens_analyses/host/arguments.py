@@ -38,7 +38,9 @@ class Parameter(NamedTuple):
 
 
 def takes_input(kind: str | None) -> bool:
-    return bool(kind) and (kind in ("!hal.buffer_view", "!hal.buffer") or is_scalar(kind or "") or bool(shaped_type(kind or "")))
+    return bool(kind) and (
+        kind in ("!hal.buffer_view", "!hal.buffer") or is_scalar(kind or "") or bool(shaped_type(kind or ""))
+    )
 
 
 def argument_types(function: Op) -> list[str | None]:
@@ -60,7 +62,9 @@ def new_symbol(host: Host, meaning: str, least: int = 1) -> Index:
 def dimension_of(host: Host, array: Array, axis: int) -> Index:
     if array.shape is not None:
         if axis >= len(array.shape):
-            raise InputError(f"input {array.argument} has rank {len(array.shape)}, and needs a dimension {axis}", host.op)
+            raise InputError(
+                f"input {array.argument} has rank {len(array.shape)}, and needs a dimension {axis}", host.op
+            )
         return array.shape[axis]
     if axis not in array.dimensions:
         array.dimensions[axis] = new_symbol(host, f"dimension {axis} of input {array.argument}")
@@ -84,7 +88,11 @@ def fits(shape: Sequence[Index], element: str | None, wanted_shape: Sequence[Ind
         return {"i1": "i8", "index": "i64"}.get(kind, signless(kind))
 
     clashes = (isinstance(a, int) and isinstance(b, int) and a != b for a, b in zip(shape, wanted_shape))
-    return len(shape) == len(wanted_shape) and not any(clashes) and not (element and wanted and storage(element) != storage(wanted))
+    return (
+        len(shape) == len(wanted_shape)
+        and not any(clashes)
+        and not (element and wanted and storage(element) != storage(wanted))
+    )
 
 
 def open_arguments(host: Host, function: Op) -> list[Any]:
@@ -97,11 +105,24 @@ def open_arguments(host: Host, function: Op) -> list[Any]:
             continue
         if is_benchmark(function) or is_scalar(kind):
             is_number = is_float(kind) or kind == "i1"
-            arguments.append(1 if is_benchmark(function) else unknown("it is an argument") if is_number else new_symbol(host, f"input {position}", 0))
+            arguments.append(
+                1
+                if is_benchmark(function)
+                else unknown("it is an argument")
+                if is_number
+                else new_symbol(host, f"input {position}", 0)
+            )
         else:
-            array = Array(Allocation(unknown("the size of an input is not stated"), "input", function).whole, None, None, argument=position)
+            array = Array(
+                Allocation(unknown("the size of an input is not stated"), "input", function).whole,
+                None,
+                None,
+                argument=position,
+            )
             if shaped := shaped_type(kind):
-                shape = [dimension_of(host, array, axis) if size is None else size for axis, size in enumerate(shaped.shape)]
+                shape = [
+                    dimension_of(host, array, axis) if size is None else size for axis, size in enumerate(shaped.shape)
+                ]
                 expect(host, array, shape, shaped.element)
             arguments.append(array)
         position += 1
@@ -111,18 +132,27 @@ def open_arguments(host: Host, function: Op) -> list[Any]:
 def parameters_of(function: Op, arguments: Sequence[Any]) -> list[Parameter]:
     """Read from open arguments, once the function has been evaluated on them."""
     pairs = ((kind, value) for kind, value in zip(argument_types(function), arguments) if takes_input(kind))
-    return [Parameter(value.shape, value.element) if isinstance(value, Array) else Parameter((), kind, True) for kind, value in pairs]
+    return [
+        Parameter(value.shape, value.element) if isinstance(value, Array) else Parameter((), kind, True)
+        for kind, value in pairs
+    ]
 
 
 def given_arguments(function: Op, parameters: Sequence[Parameter], inputs: Sequence[Shape]) -> list[Any]:
     for position, (parameter, given) in enumerate(zip(parameters, inputs)):
         is_loose = parameter.is_scalar and not given.sizes
-        if not is_loose and parameter.shape is not None and not fits(given.sizes, given.element, parameter.shape, parameter.element):
+        if (
+            not is_loose
+            and parameter.shape is not None
+            and not fits(given.sizes, given.element, parameter.shape, parameter.element)
+        ):
             found = array_type_text(given.sizes, given.element)
             raise InputError(f"input {position} is {found}, but @{function.symbol} expects {parameter}", function)
     if len(inputs) != len(parameters):
         wanted = ", ".join(map(str, parameters)) or "none"
-        raise InputError(f"@{function.symbol} takes {len(parameters)} input(s) ({wanted}), but got {len(inputs)}", function)
+        raise InputError(
+            f"@{function.symbol} takes {len(parameters)} input(s) ({wanted}), but got {len(inputs)}", function
+        )
     values: list[Any] = []
     for position, (parameter, given) in enumerate(zip(parameters, inputs)):
         if parameter.is_scalar:

@@ -33,7 +33,9 @@ def run_blocks(host: Host, region: Region, arguments: Sequence[Any]) -> list[Any
         if not edges:
             return host.yielded(terminator)
         turns += 1
-        if restore and (len(edges) > 1 or turns > (TURN_LIMIT * len(labelled) if host.may_follow_loops else len(labelled))):
+        if restore and (
+            len(edges) > 1 or turns > (TURN_LIMIT * len(labelled) if host.may_follow_loops else len(labelled))
+        ):
             restore()
             return _Summary(host, region, labelled).run(arguments)
         block, passed = edges[0].target, [host.get(name) for name in edges[0].operands]
@@ -84,7 +86,9 @@ class _Summary:
                 lists = [self.at_headers[block], *lists] if block in self.at_headers else lists
                 self.at_headers[block] = _merged_lists(lists)
             with self.host.repeated(frequencies.get(block, 1)):
-                terminator = self.host.run_block(block, self.at_headers.get(block) or (_merged_lists(lists) if lists else arguments))
+                terminator = self.host.run_block(
+                    block, self.at_headers.get(block) or (_merged_lists(lists) if lists else arguments)
+                )
             edges = _edges(self.host, terminator, self.labelled)
             for place, edge in enumerate(edges):
                 passed = [self.host.get(name) for name in edge.operands]
@@ -93,7 +97,9 @@ class _Summary:
                 self.exits[block] = self.host.yielded(terminator)
 
     def _latches(self, block: Block) -> list[Block]:
-        return [source for source, _ in self.incoming.get(block, ()) if self.order.index(source) >= self.order.index(block)]
+        return [
+            source for source, _ in self.incoming.get(block, ()) if self.order.index(source) >= self.order.index(block)
+        ]
 
     def _frequencies(self) -> dict[Block, Index]:
         sources = {block: {source for source, _ in self.incoming.get(block, ())} for block in self.order}
@@ -123,18 +129,29 @@ class _Summary:
         """Known for a header that compares a counter with a limit, in a loop that adds a step to it."""
         defined = {name: op for block in body for op in block.ops for name in op.results}
         names, entering = [name for name, _ in header.arguments], self.incoming[header]
-        leaving = {source for target, edges in self.incoming.items() if target not in body for source, _ in edges} & body
+        leaving = {
+            source for target, edges in self.incoming.items() if target not in body for source, _ in edges
+        } & body
         view = header.ops[-1].view_or_none if header.ops else None
         test = defined.get(view.optional("condition") or "") if view else None
         if not view or not test or test.name != "arith.cmpi" or len(entering) != 2 or leaving != {header}:
             return unknown(BY_A_LOOP)
         counter, limit = test.view.all("operand")
         stays = self.labelled.get(view.all("successor")[0]) in body
-        if counter not in names or not stays or (test.view.word("predicate") or "").split()[0] not in ("slt", "ult", "2", "6"):
+        if (
+            counter not in names
+            or not stays
+            or (test.view.word("predicate") or "").split()[0] not in ("slt", "ult", "2", "6")
+        ):
             return unknown(BY_A_LOOP)
         by_side = {source in body: edge for (source, _), edge in entering.items()}
         addition = defined.get(by_side[True][0][names.index(counter)])
-        if not addition or addition.name != "arith.addi" or addition.view.all("operand")[0] != counter or False not in by_side:
+        if (
+            not addition
+            or addition.name != "arith.addi"
+            or addition.view.all("operand")[0] != counter
+            or False not in by_side
+        ):
             return unknown(BY_A_LOOP)
         step = self.host.get(addition.view.all("operand")[1])
         return trip_count(by_side[False][1][names.index(counter)], self.host.get(limit), step)
@@ -150,7 +167,10 @@ class _Summary:
                 seen.add(block)
                 view = block.ops[-1].view_or_none if block.ops else None
                 labels = view.all("successor") if view else ()
-                pending += [(block, True), *((self.labelled[label], False) for label in labels if label in self.labelled)]
+                pending += [
+                    (block, True),
+                    *((self.labelled[label], False) for label in labels if label in self.labelled),
+                ]
         return order[::-1]
 
 

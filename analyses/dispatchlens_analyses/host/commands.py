@@ -60,7 +60,9 @@ class Dispatch(Command):
         for value, kind in self.constants:
             count = (bit_width(kind) + 31) // 32 if is_scalar(kind) else 1
             data = scalar_bytes(value, kind) if isinstance(value, int | float) else None
-            words += (int.from_bytes(data[4 * place : 4 * place + 4], "little") if data else None for place in range(count))
+            words += (
+                int.from_bytes(data[4 * place : 4 * place + 4], "little") if data else None for place in range(count)
+            )
         return words
 
     @functools.cached_property

@@ -93,7 +93,9 @@ class Host:
             return value.range if isinstance(value, Array) else value
         if self.machine.is_exact:
             raise ProgramError(f"{name} is not a buffer", self.op)
-        made = self.values[name] = Allocation(as_size(self.get(size)) if size else unknown(f"the size of {name} is not stated"), "opaque", None).whole
+        made = self.values[name] = Allocation(
+            as_size(self.get(size)) if size else unknown(f"the size of {name} is not stated"), "opaque", None
+        ).whole
         return made
 
     def range(self, field: str) -> Range:
@@ -101,7 +103,10 @@ class Host:
 
     def shape(self, shaped: Shaped, dynamic: list[Index]) -> list[Index]:
         """Takes the dynamic sizes from the front of the list."""
-        return [size if size is not None else dynamic.pop(0) if dynamic else unknown("a size is not stated") for size in shaped.shape]
+        return [
+            size if size is not None else dynamic.pop(0) if dynamic else unknown("a size is not stated")
+            for size in shaped.shape
+        ]
 
     def enter(self, function: Op, arguments: Sequence[Any]) -> list[Any]:
         """A call from outside. Every command that it leads to is recorded by the time it returns."""
@@ -179,7 +184,12 @@ class Host:
         count, variables, held = len(self.machine.events), dict(self.globals), list(self._held)
 
         def restore() -> None:
-            submitted = (each for event in self.machine.events[count:] if isinstance(event, Submission) for each in event.commands)
+            submitted = (
+                each
+                for event in self.machine.events[count:]
+                if isinstance(event, Submission)
+                for each in event.commands
+            )
             for command in (*submitted, *self._pending):
                 if isinstance(command, Dispatch):
                     self.first_turns.setdefault(command.op, command)

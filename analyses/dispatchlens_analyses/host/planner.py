@@ -2,7 +2,16 @@
 
 from collections.abc import Collection, Sequence
 
-from dispatchlens_analyses.host.commands import Allocated, Barrier, BoundRange, Command, Copy, Event, Released, Submission
+from dispatchlens_analyses.host.commands import (
+    Allocated,
+    Barrier,
+    BoundRange,
+    Command,
+    Copy,
+    Event,
+    Released,
+    Submission,
+)
 from dispatchlens_analyses.host.values import Allocation, Range
 from dispatchlens_analyses.symbolic.nodes import Index, bounds, ceil_div, is_unknown
 

@@ -86,7 +86,11 @@ def _survey(program: Program, function: Op, shapes: Sequence[Shape] | None, is_f
 
     def initial_value(host: Host, variable: Op) -> Any:
         value = value_after_loading(program, variable, function if is_initializer else None)
-        if isinstance(value, int | float) and not (is_initializer or is_first_call) and variable.view.attribute("is_mutable") is not None:
+        if (
+            isinstance(value, int | float)
+            and not (is_initializer or is_first_call)
+            and variable.view.attribute("is_mutable") is not None
+        ):
             return unknown(f"it depends on the mutable global @{variable.symbol}")
         return value
 
@@ -95,7 +99,11 @@ def _survey(program: Program, function: Op, shapes: Sequence[Shape] | None, is_f
     arguments: list[Any] = []
     results, failure = [], None
     try:
-        arguments = open_arguments(host, function) if known is None or shapes is None else given_arguments(function, known, shapes)
+        arguments = (
+            open_arguments(host, function)
+            if known is None or shapes is None
+            else given_arguments(function, known, shapes)
+        )
         results = host.enter(function, arguments) if function.regions else []
     except (ProgramError, MalformedError) as error:
         if isinstance(error, InputError) and shapes is not None:
@@ -103,4 +111,16 @@ def _survey(program: Program, function: Op, shapes: Sequence[Shape] | None, is_f
         failure = error if isinstance(error, ProgramError) else ProgramError(str(error), function)
     parameters = parameters_of(function, arguments) if known is None else known
     inputs = [value.range.allocation for value in arguments if isinstance(value, Array)]
-    return Survey(function, host.machine.events, parameters, inputs, results, host.symbols, host.globals, host.gaps, failure, shapes is not None, host.first_turns)
+    return Survey(
+        function,
+        host.machine.events,
+        parameters,
+        inputs,
+        results,
+        host.symbols,
+        host.globals,
+        host.gaps,
+        failure,
+        shapes is not None,
+        host.first_turns,
+    )

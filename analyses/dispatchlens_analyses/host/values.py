@@ -14,7 +14,8 @@ from dispatchlens_grammar.values.types import bit_width, storage_bits
 
 _NUMERICAL_TYPES = {"i": 0x10, "si": 0x11, "ui": 0x12, "f": 0x21, "bf": 0x22, "complex<f": 0x23}
 _SPECIAL_CODES = {"i1": 0x13000008, "index": 0x10000040} | {
-    name: (0x24 + place) << 24 | 8 for place, name in enumerate(("f8E5M2", "f8E4M3FN", "f8E5M2FNUZ", "f8E4M3FNUZ", "f8E8M0FNU"))
+    name: (0x24 + place) << 24 | 8
+    for place, name in enumerate(("f8E5M2", "f8E4M3FN", "f8E5M2FNUZ", "f8E4M3FNUZ", "f8E8M0FNU"))
 }
 
 
@@ -81,7 +82,9 @@ def array_type_text(shape: Sequence[Index | None], element: str | None) -> str:
 
 def element_code(element: str) -> int:
     """IREE's number for an element type."""
-    return _SPECIAL_CODES.get(element) or _NUMERICAL_TYPES.get(element.rstrip(">0123456789"), 0) << 24 | bit_width(element)
+    return _SPECIAL_CODES.get(element) or _NUMERICAL_TYPES.get(element.rstrip(">0123456789"), 0) << 24 | bit_width(
+        element
+    )
 
 
 def element_name(code: object) -> str | None:
@@ -101,7 +104,11 @@ def merged(first: Any, second: Any) -> Any:
         return first if second <= first or len(first) > 1 else first | second
     if isinstance(first, Range) and isinstance(second, Range):
         length = merged(first.length, second.length)
-        return first if first.allocation.kind == "opaque" and length == first.length else Allocation(length, "opaque", None).whole
+        return (
+            first
+            if first.allocation.kind == "opaque" and length == first.length
+            else Allocation(length, "opaque", None).whole
+        )
     if isinstance(first, Array) and isinstance(second, Array) and first.shape is not None and second.shape is not None:
         shape, place = list(map(merged, first.shape, second.shape)), merged(first.range, second.range)
         return first if (shape, place) == (list(first.shape), first.range) else Array(place, shape, first.element)

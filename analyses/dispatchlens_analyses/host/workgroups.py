@@ -27,7 +27,9 @@ def stated_grid(dispatch: Dispatch) -> Sequence[Index] | None:
     if any(op.name in _OPEN_COUNTS or "workgroup_count" in op.name for op in block.ops):
         return None
     workload: list[Any] = [*dispatch.workload, 1, 1, 1]
-    arguments = [Handle(kind) if kind == "!hal.device" else workload.pop(0) if workload else 1 for _, kind in block.arguments]
+    arguments = [
+        Handle(kind) if kind == "!hal.device" else workload.pop(0) if workload else 1 for _, kind in block.arguments
+    ]
     host = Host(program_of(export.op.anchor.chunk), Machine(), lambda *_: None)
     host.op = export.op
     return [*map(as_size, host.run(regions[0], arguments)), 1, 1, 1][:3]

@@ -106,7 +106,9 @@ class KernelBuilder:
         return [self.parameter(axis - GRID_SLOTS, "index") for axis in range(GRID_SLOTS)]
 
     def parameter(self, ordinal: int, kind: str) -> Node:
-        return self.kernel.parameters.setdefault(ordinal + GRID_SLOTS, node("parameter", kind, (), ordinal + GRID_SLOTS))
+        return self.kernel.parameters.setdefault(
+            ordinal + GRID_SLOTS, node("parameter", kind, (), ordinal + GRID_SLOTS)
+        )
 
     def origin(self) -> int:
         if self.op not in self.kernel.origins:
@@ -182,7 +184,9 @@ class KernelBuilder:
         if not self.is_pure:
             self.emit(effect)
             return value
-        return node("effect", value.type, (value, *effect.operands, *map(lift, self.loop_indices)), (effect.name, effect.detail))
+        return node(
+            "effect", value.type, (value, *effect.operands, *map(lift, self.loop_indices)), (effect.name, effect.detail)
+        )
 
     def run_pure(self, block: Block, arguments: Sequence[Any], repeats: Index) -> list[Any]:
         before, self.is_pure = self.is_pure, True
@@ -256,7 +260,9 @@ class KernelBuilder:
                 self.flush()
             self._pending.append(nest)
 
-    def store_now(self, pairs: Sequence[tuple[Node, Node]], counters: Sequence[Node] = (), extents: Sequence[Index] = ()) -> None:
+    def store_now(
+        self, pairs: Sequence[tuple[Node, Node]], counters: Sequence[Node] = (), extents: Sequence[Index] = ()
+    ) -> None:
         """Stores (place, value) pairs together, at each point of the counters' ranges."""
         stores = [store for place, value in pairs for store in stores_of(place, value)]
         self.emit(Nest(counters, extents or [counter.detail.extent for counter in counters], stores, self.origin()))

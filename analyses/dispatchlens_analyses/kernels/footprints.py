@@ -3,7 +3,17 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from dispatchlens_analyses.kernels.ir import Branch, Buffer, Kernel, Loop, Nest, Repeat, Statement, expressions_of, reads_of
+from dispatchlens_analyses.kernels.ir import (
+    Branch,
+    Buffer,
+    Kernel,
+    Loop,
+    Nest,
+    Repeat,
+    Statement,
+    expressions_of,
+    reads_of,
+)
 from dispatchlens_analyses.symbolic.building import substitute
 from dispatchlens_analyses.symbolic.nodes import (
     Index,
@@ -34,7 +44,7 @@ class Footprint(NamedTuple):
 class _Box(NamedTuple):
     first: tuple[Index, ...]
     last: tuple[Index, ...]
-    count: Index
+    elements: Index
 
 
 def footprints(kernel: Kernel) -> list[Footprint]:
@@ -45,7 +55,9 @@ def footprints(kernel: Kernel) -> list[Footprint]:
     return [_footprint(span, is_write, list(found)) for (span, is_write), found in boxes.items()]
 
 
-def _accesses(statements: Sequence[Statement], outer: dict[Node, Index]) -> Iterator[tuple[Node, bool, dict[Node, Index]]]:
+def _accesses(
+    statements: Sequence[Statement], outer: dict[Node, Index]
+) -> Iterator[tuple[Node, bool, dict[Node, Index]]]:
     for statement in statements:
         extents = dict(outer)
         for found in walk(expressions_of(statement)):
@@ -78,7 +90,10 @@ def _box(place: Node, extents: dict[Node, Index]) -> _Box:
             high = size - 1
         else:
             is_rising = [bounds(stride or 0)[1] > 0 for stride in strides]
-            ends = [{each: (extents[each] - 1) * (rises == is_last) for each, rises in zip(index.free, is_rising)} for is_last in (False, True)]
+            ends = [
+                {each: (extents[each] - 1) * (rises == is_last) for each, rises in zip(index.free, is_rising)}
+                for is_last in (False, True)
+            ]
             low, high = (plain(substitute([index], end)[0]) for end in ends)
         first.append(low)
         last.append(high)
@@ -89,7 +104,7 @@ def _box(place: Node, extents: dict[Node, Index]) -> _Box:
 
 def _footprint(span: Buffer, is_write: bool, boxes: list[_Box]) -> Footprint:
     whole = product(span.shape)
-    count = minimum(total(box.count for box in boxes), whole)
+    count = minimum(total(box.elements for box in boxes), whole)
     starts, ends = [span.position(box.first) for box in boxes], [span.position(box.last) + 1 for box in boxes]
     start, end = starts[0], ends[0]
     if len(boxes) > 1:
@@ -99,4 +114,11 @@ def _footprint(span: Buffer, is_write: bool, boxes: list[_Box]) -> Footprint:
             start, end = 0, whole
         count = minimum(count, end - start)
     is_exact = len(boxes) == 1 and end - start == count
-    return Footprint(span, is_write, span.offset + span.bytes_of(start), span.offset + span.bytes_of(end), span.bytes_of(count), is_exact)
+    return Footprint(
+        span,
+        is_write,
+        span.offset + span.bytes_of(start),
+        span.offset + span.bytes_of(end),
+        span.bytes_of(count),
+        is_exact,
+    )

@@ -132,6 +132,7 @@ class Kernel:
     requirements: list[Requirement] = field(default_factory=list)
     origins: list[Op] = field(default_factory=list)
     work: dict[Op, Index] = field(default_factory=dict)  # FLOPs by the op that does them.
+    elided: list[Op] = field(default_factory=list)  # Constants whose data the text does not hold.
     uses_grid: bool = False
     ring: Buffer | None = None  # Where an instrumented kernel writes its records, and the site that they name.
     site_id: Node | None = None

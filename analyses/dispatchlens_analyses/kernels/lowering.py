@@ -34,8 +34,12 @@ def lower_kernel(function: Op, workgroup_size: Sequence[int] = (), probes: Probe
         else:
             kernel = builder.kernel
             if kernel.uses_grid:
-                kernel.statements = [Loop(builder.workgroup, product(builder.grid), kernel.statements, is_parallel=True)]
-                kernel.work = {op: summed(flops, builder.workgroup, product(builder.grid)) for op, flops in kernel.work.items()}
+                kernel.statements = [
+                    Loop(builder.workgroup, product(builder.grid), kernel.statements, is_parallel=True)
+                ]
+                kernel.work = {
+                    op: summed(flops, builder.workgroup, product(builder.grid)) for op, flops in kernel.work.items()
+                }
             return kernel
 
 
@@ -51,6 +55,10 @@ def _arguments(builder: KernelBuilder, function: Op) -> list[Any]:
             raise ProgramError(f"the kernel's argument {name} has the type {kind}, which is not supported", function)
         binding = Binding(bindings, 0, kind)
         is_complete = shaped and not shaped.dynamic_count
-        arguments.append(ops.memory.bound_memory(builder, binding, shaped, builder.shape_of(shaped, "")) if shaped and is_complete else binding)
+        arguments.append(
+            ops.memory.bound_memory(builder, binding, shaped, builder.shape_of(shaped, ""))
+            if shaped and is_complete
+            else binding
+        )
         bindings += 1
     return arguments

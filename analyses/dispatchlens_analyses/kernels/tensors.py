@@ -100,7 +100,9 @@ def buffer_for(element: str, shape: Sequence[Index]) -> Buffer:
 def places_in(buffer: Buffer, element: str) -> Tensor:
     if not part_type(element):
         return tensor_of(buffer.shape, buffer.load)
-    return tensor_of(buffer.shape[:-1], lambda at: node("complex", element, tuple(buffer.load([*at, n]) for n in (0, 1))))
+    return tensor_of(
+        buffer.shape[:-1], lambda at: node("complex", element, tuple(buffer.load([*at, n]) for n in (0, 1)))
+    )
 
 
 def stores_of(place: Node, value: Node) -> list[Store]:
@@ -110,7 +112,11 @@ def stores_of(place: Node, value: Node) -> list[Store]:
 
 
 def slice_of(
-    tensor: Tensor, offsets: Sequence[Index], sizes: Sequence[Index], strides: Sequence[Index], stated: Sequence[int | None]
+    tensor: Tensor,
+    offsets: Sequence[Index],
+    sizes: Sequence[Index],
+    strides: Sequence[Index],
+    stated: Sequence[int | None],
 ) -> Tensor:
     """`stated` is the shape in the slice's type, which may leave out dimensions of size 1."""
     kept: list[int] = []

@@ -2,9 +2,9 @@ import functools
 import re
 from collections.abc import Iterator
 
+from dispatchlens_analyses.findings import Fix
 from dispatchlens_analyses.host.survey import Survey
 from dispatchlens_analyses.lints.registry import Flag, lint
-from dispatchlens_analyses.findings import Fix
 from dispatchlens_analyses.rewrites.edits import Edit
 from dispatchlens_analyses.statistics.costs import cost_of
 from dispatchlens_grammar.tree import Op
@@ -27,5 +27,9 @@ def access_mismatch(survey: Survey) -> Iterator[Flag]:
         for access in cost_of(dispatch).accesses if op.name == "stream.cmd.dispatch" else ():
             mode, verb = ("ro", "writes") if access.is_write else ("wo", "reads")
             if access.binding is not None and dispatch.bindings[access.binding].access == mode:
-                fix = None if op.is_generic else Fix("Bind it as rw", functools.partial(_made_read_write, op, access.binding))
+                fix = (
+                    None
+                    if op.is_generic
+                    else Fix("Bind it as rw", functools.partial(_made_read_write, op, access.binding))
+                )
                 yield Flag(op, f"binding {access.binding} is {mode}, but the kernel {verb} it", fix=fix)

@@ -1,8 +1,8 @@
 from collections.abc import Iterator
 
+from dispatchlens_analyses.host.commands import Allocated
 from dispatchlens_analyses.host.survey import Survey
 from dispatchlens_analyses.lints.registry import Flag, lint
-from dispatchlens_analyses.host.commands import Allocated
 from dispatchlens_analyses.model.backends import BACKENDS
 from dispatchlens_analyses.symbolic.nodes import bounds
 from dispatchlens_analyses.units import byte_size
@@ -18,8 +18,18 @@ def buffer_over_limit(survey: Survey) -> Iterator[Flag]:
     for allocation in (event.allocation for event in survey.events if isinstance(event, Allocated)):
         if allocation.op and limits.max_allocation and bounds(allocation.size)[0] > limits.max_allocation:
             reported.add(allocation)
-            yield Flag(allocation.op, f"{byte_size(allocation.size)} is over the limit of {byte_size(limits.max_allocation)} for one allocation")
+            yield Flag(
+                allocation.op,
+                f"{byte_size(allocation.size)} is over the limit of {byte_size(limits.max_allocation)} for one allocation",
+            )
     for op, (dispatch, *_) in survey.dispatches.items():
         for position, (place, _) in enumerate(dispatch.bindings):
-            if limits.max_range and bounds(place.length)[0] > limits.max_range and place.placed.allocation not in reported:
-                yield Flag(op, f"binding {position} is {byte_size(place.length)}, over the limit of {byte_size(limits.max_range)} for one range")
+            if (
+                limits.max_range
+                and bounds(place.length)[0] > limits.max_range
+                and place.placed.allocation not in reported
+            ):
+                yield Flag(
+                    op,
+                    f"binding {position} is {byte_size(place.length)}, over the limit of {byte_size(limits.max_range)} for one range",
+                )

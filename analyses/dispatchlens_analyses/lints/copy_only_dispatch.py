@@ -1,8 +1,8 @@
 from collections.abc import Iterator
 
 from dispatchlens_analyses.host.survey import Survey
-from dispatchlens_analyses.lints.registry import Flag, lint
 from dispatchlens_analyses.kernels.ir import Nest
+from dispatchlens_analyses.lints.registry import Flag, lint
 from dispatchlens_analyses.statistics.costs import cost_of
 from dispatchlens_analyses.symbolic.nodes import Node, free_in
 from dispatchlens_analyses.units import byte_size
@@ -25,7 +25,9 @@ def copy_only_dispatch(survey: Survey) -> Iterator[Flag]:
         if not export or cost.flops != 0 or not cost.accesses or not all(access.is_exact for access in cost.accesses):
             continue
         nests = [statement for statement in export.kernel.statements if isinstance(statement, Nest)]
-        stores = [store for nest in nests for store in nest.stores] if len(nests) == len(export.kernel.statements) else []
+        stores = (
+            [store for nest in nests for store in nest.stores] if len(nests) == len(export.kernel.statements) else []
+        )
         if stores and all(value.op == "constant" or _is_moved_in_order(place, value) for place, value in stores):
             verb = "fills" if cost.bytes_read == 0 else "copies"
             yield Flag(dispatch.op, f"this dispatch only {verb} {byte_size(cost.bytes_written)}")

@@ -18,7 +18,10 @@ def structure_of(op: Op) -> str:
     def digest() -> str:
         numbers: dict[str, str] = {}
         text = without_noise(op.source.decode("latin-1"))
-        text = _NAMES.sub(lambda found: found[1] or ("" if found[0].isspace() else numbers.setdefault(found[0], f"%{len(numbers)};")), text)
+        text = _NAMES.sub(
+            lambda found: found[1] or ("" if found[0].isspace() else numbers.setdefault(found[0], f"%{len(numbers)};")),
+            text,
+        )
         return hashlib.blake2b(op.anchor.chunk.expand(text).encode("latin-1"), digest_size=16).hexdigest()
 
     return own_cache(op, "structure", digest)
@@ -32,4 +35,6 @@ def duplicate_executable(program: Program) -> Iterator[Flag]:
         if any(export.function for export in exports_of(executable)):
             first = firsts.setdefault(structure_of(executable), executable)
             if first is not executable:
-                yield Flag(executable, f"this is the same as {symbol_text(first.symbol or '')}", [(first, "the first one")])
+                yield Flag(
+                    executable, f"this is the same as {symbol_text(first.symbol or '')}", [(first, "the first one")]
+                )

@@ -2,9 +2,9 @@ import functools
 import itertools
 from collections.abc import Iterator
 
+from dispatchlens_analyses.findings import Fix
 from dispatchlens_analyses.host.survey import Survey
 from dispatchlens_analyses.lints.registry import Flag, lint
-from dispatchlens_analyses.findings import Fix
 from dispatchlens_analyses.rewrites.edits import Edit, indentation, line_break, text_of
 from dispatchlens_analyses.statistics.costs import cost_of
 from dispatchlens_analyses.statistics.dependencies import conflict, waves
@@ -28,11 +28,21 @@ def needless_serial(survey: Survey) -> Iterator[Flag]:
         pairs = [
             (first[0].op, second[0].op)
             for first, second in itertools.pairwise(waves(submission.commands))
-            if (first[0].op, second[0].op) in neighbours and first[0].kind == second[0].kind == "dispatch"
+            if (first[0].op, second[0].op) in neighbours
+            and first[0].kind == second[0].kind == "dispatch"
             and not any(conflict(a, b) for a in cost_of(first[0]).accesses for b in cost_of(second[0]).accesses)
         ]
         # What holds on one turn of a loop need not hold on the next.
         if pairs and len(survey.dispatches[pairs[0][0]]) == 1:
             more = f", and so could {len(pairs) - 1} later pair(s)" * (len(pairs) > 1)
-            fix = Fix("Run the two concurrently", functools.partial(_made_concurrent, *pairs[0])) if not survey.is_sized else None
-            yield Flag(pairs[0][1], f"this dispatch could run beside the one before it{more}", [(pairs[0][0], "the one before")], fix)
+            fix = (
+                Fix("Run the two concurrently", functools.partial(_made_concurrent, *pairs[0]))
+                if not survey.is_sized
+                else None
+            )
+            yield Flag(
+                pairs[0][1],
+                f"this dispatch could run beside the one before it{more}",
+                [(pairs[0][0], "the one before")],
+                fix,
+            )

@@ -1,8 +1,8 @@
 from collections.abc import Iterator
 
 from dispatchlens_analyses.host.survey import Survey
-from dispatchlens_analyses.lints.registry import Flag, lint
 from dispatchlens_analyses.host.values import Range
+from dispatchlens_analyses.lints.registry import Flag, lint
 from dispatchlens_analyses.statistics.costs import cost_of
 from dispatchlens_analyses.symbolic.nodes import bounds
 from dispatchlens_analyses.symbolic.sizes import expression_text
@@ -15,7 +15,9 @@ def _leaves(inner: Range, outer: Range) -> bool:
 
 def _bytes(inner: Range, outer: Range) -> str:
     start = inner.offset - outer.offset
-    return f"bytes {expression_text(start)} to {expression_text(start + inner.length)} of {expression_text(outer.length)}"
+    return (
+        f"bytes {expression_text(start)} to {expression_text(start + inner.length)} of {expression_text(outer.length)}"
+    )
 
 
 @lint("range-outside-resource", "warning")
@@ -27,7 +29,11 @@ def range_outside_resource(survey: Survey) -> Iterator[Flag]:
     for command in survey.commands:
         for bound in command.ranges:
             if _leaves(bound.range, bound.range.allocation.whole):
-                yield Flag(command.op, f"a range leaves its resource: {_bytes(bound.range, bound.range.allocation.whole)}")
+                yield Flag(
+                    command.op, f"a range leaves its resource: {_bytes(bound.range, bound.range.allocation.whole)}"
+                )
         for access in cost_of(command).accesses:
-            if access.binding is not None and _leaves(access.range, place := command.ranges[access.binding].range.placed):
+            if access.binding is not None and _leaves(
+                access.range, place := command.ranges[access.binding].range.placed
+            ):
                 yield Flag(command.op, f"the kernel leaves binding {access.binding}: {_bytes(access.range, place)}")

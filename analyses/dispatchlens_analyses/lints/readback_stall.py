@@ -1,10 +1,10 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from dispatchlens_analyses.host.survey import Survey
-from dispatchlens_analyses.lints.registry import Flag, lint
 from dispatchlens_analyses.host.branches import BY_A_BRANCH
 from dispatchlens_analyses.host.commands import Readback, Submission
+from dispatchlens_analyses.host.survey import Survey
+from dispatchlens_analyses.lints.registry import Flag, lint
 from dispatchlens_analyses.symbolic.nodes import unknown
 
 

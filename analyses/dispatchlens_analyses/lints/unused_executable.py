@@ -27,4 +27,8 @@ def unused_executable(program: Program) -> Iterator[Flag]:
     for member in (each for each in program.declarations if unused and each.name not in EXECUTABLES):
         used |= own_cache(member, "mentioned", functools.partial(_mentioned, member))
     for executable in (each for each in unused if each.symbol not in used):
-        yield Flag(executable, "nothing dispatches this executable", fix=Fix("Remove it", functools.partial(_removed, executable)))
+        yield Flag(
+            executable,
+            "nothing dispatches this executable",
+            fix=Fix("Remove it", functools.partial(_removed, executable)),
+        )

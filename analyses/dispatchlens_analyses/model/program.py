@@ -65,7 +65,9 @@ def sites_in(function: Op) -> dict[Op, Site]:
             return [*view.listed("function"), *view.listed("target")][:1] if view else []
         return view.listed("entry_points") if view else []
 
-    return own_cache(function, "sites", lambda: {op: Site(op, function, references(op)) for op in function.find(*SITES)})
+    return own_cache(
+        function, "sites", lambda: {op: Site(op, function, references(op)) for op in function.find(*SITES)}
+    )
 
 
 def _named_by(function: Op, field: str, *op_names: str) -> list[str]:
@@ -130,7 +132,11 @@ class Program:
                 return "executable-targets"
             is_configured = any("translation_info" in body.own_text() for body in bodies)
             return "executable-configurations" if is_configured else "executable-sources"
-        for level, phase in (("stream.cmd", "stream"), ("stream.async", "stream-async"), ("stream.tensor", "stream-tensor")):
+        for level, phase in (
+            ("stream.cmd", "stream"),
+            ("stream.async", "stream-async"),
+            ("stream.tensor", "stream-tensor"),
+        ):
             if level in dialects:
                 return phase
         if dialects or kinds:
@@ -155,7 +161,9 @@ class Program:
     def lookup(self, reference: str, user: Op) -> Op | None:
         """The op that the first part of a reference names."""
         name = symbol_path(reference)[0]
-        table = next((op for op in user.ancestors() if op.name == "builtin.module" and op is not self.chunk.module), None)
+        table = next(
+            (op for op in user.ancestors() if op.name == "builtin.module" and op is not self.chunk.module), None
+        )
         found = table and self.chunk.symbols(table).get(name)
         return found or self._depend(("symbol", name))
 
@@ -240,7 +248,11 @@ class Program:
         reading, self._reading = self._reading, []
         for initializer in self.initializers:
             for function in self.reachable(initializer):
-                names = own_cache(function, "stored", lambda: [symbol_path(each)[0] for each in _named_by(function, "global", "util.global.store")])  # noqa: B023
+                names = own_cache(
+                    function,
+                    "stored",
+                    lambda: [symbol_path(each)[0] for each in _named_by(function, "global", "util.global.store")],
+                )
                 for name in names:
                     stores[name] = (*stores.get(name, ()), initializer)
         self._reading = reading

@@ -1,7 +1,14 @@
 """The host code of one benchmark function, in each phase."""
 
 from dispatchlens_analyses.host.commands import Dispatch
-from dispatchlens_analyses.rewrites.site_text import flow_dispatch, flow_tensors, on_device, reference_of, slots_of, stream_dispatch
+from dispatchlens_analyses.rewrites.site_text import (
+    flow_dispatch,
+    flow_tensors,
+    on_device,
+    reference_of,
+    slots_of,
+    stream_dispatch,
+)
 from dispatchlens_analyses.rewrites.standalone import Constants, Spelling, affinity_of, block
 from dispatchlens_grammar.values.patterns import symbol_text
 from dispatchlens_grammar.values.types import is_float, require_shaped, storage_bits
@@ -12,7 +19,9 @@ _VARIABLE = "!stream.resource<variable>"
 
 def _function(name: str, spelling: Spelling, constant: Constants, lines: list[str]) -> str:
     opening = f"{spelling.function} public @{name}(%batch_size: i32) {_ATTRIBUTES}"
-    return block(opening, [*constant.lines, "%count = arith.index_cast %batch_size : i32 to index", *lines, spelling.ending])
+    return block(
+        opening, [*constant.lines, "%count = arith.index_cast %batch_size : i32 to index", *lines, spelling.ending]
+    )
 
 
 def _batch_loop(constant: Constants) -> str:
@@ -26,7 +35,10 @@ def stream_form(name: str, dispatch: Dispatch, spelling: Spelling) -> str:
     captured = f"with(%buffer as %slots: {kind})"
 
     def ending(timepoint: str) -> list[str]:
-        return [f"%ready = stream.timepoint.await {timepoint} => %buffer : {kind}", f"util.global.store %ready, @{name}_buffer : {_VARIABLE}"]
+        return [
+            f"%ready = stream.timepoint.await {timepoint} => %buffer : {kind}",
+            f"util.global.store %ready, @{name}_buffer : {_VARIABLE}",
+        ]
 
     fill = f"stream.cmd.fill {constant(0, 'i32')}, %slots[{constant(0)} for {constant(size)}] : i32 -> {kind}"
     setup = [
@@ -38,7 +50,11 @@ def stream_form(name: str, dispatch: Dispatch, spelling: Spelling) -> str:
     ]
     constant = Constants()
     constant(size)
-    submission = block(f"%after = stream.cmd.execute{on} await(%before) => {captured}", [stream_dispatch(dispatch, "%slots", kind, constant)], " => !stream.timepoint")
+    submission = block(
+        f"%after = stream.cmd.execute{on} await(%before) => {captured}",
+        [stream_dispatch(dispatch, "%slots", kind, constant)],
+        " => !stream.timepoint",
+    )
     lines = [
         f"%buffer = util.global.load @{name}_buffer : {_VARIABLE}",
         "%start = stream.timepoint.immediate => !stream.timepoint",
@@ -53,7 +69,13 @@ def stream_form(name: str, dispatch: Dispatch, spelling: Spelling) -> str:
         "^done:",
         *ending("%before"),
     ]
-    return "\n".join([f"util.global private mutable @{name}_buffer : {_VARIABLE}", block("util.initializer", setup), _function(name, spelling, constant, lines)])
+    return "\n".join(
+        [
+            f"util.global private mutable @{name}_buffer : {_VARIABLE}",
+            block("util.initializer", setup),
+            _function(name, spelling, constant, lines),
+        ]
+    )
 
 
 def flow_form(name: str, dispatch: Dispatch, spelling: Spelling) -> str:
@@ -66,9 +88,15 @@ def flow_form(name: str, dispatch: Dispatch, spelling: Spelling) -> str:
         is_plain = not shaped.attributes and "<" not in shaped.element and storage_bits(shaped.element) >= 8
         zero = constant(0.0 if is_float(shaped.element) else 0, shaped.element) if is_plain else None
         made = f"flow.tensor.splat {zero}" if zero else "flow.tensor.empty"
-        setup += [f"%zeros{place} = {made} : {tensor.static}", f"%fresh{place} = util.optimization_barrier %zeros{place} : {tensor.static}"]
+        setup += [
+            f"%zeros{place} = {made} : {tensor.static}",
+            f"%fresh{place} = util.optimization_barrier %zeros{place} : {tensor.static}",
+        ]
         setup.append(f"util.global.store %fresh{place}, {variable} : {tensor.static}")
-        turn += [f"%stored{place} = util.global.load {variable} : {tensor.static}", f"%operand{place} = util.optimization_barrier %stored{place} : {tensor.static}"]
+        turn += [
+            f"%stored{place} = util.global.load {variable} : {tensor.static}",
+            f"%operand{place} = util.optimization_barrier %stored{place} : {tensor.static}",
+        ]
     initializer = block("util.initializer", [*constant.lines, *setup, spelling.initializer_ending])
     constant = Constants()
     lines, made_names = flow_dispatch(dispatch, [f"%operand{place}" for place in range(len(operands))], constant)
@@ -76,7 +104,9 @@ def flow_form(name: str, dispatch: Dispatch, spelling: Spelling) -> str:
     for place, (made_name, result, tie) in enumerate(zip(made_names, results, [*view.ties, *[None] * len(results)])):
         lines.append(f"%kept{place} = util.optimization_barrier {made_name} : {result.static}")
         if tie is not None and operands[tensor_positions.index(tie)].static == result.static:
-            lines.append(f"util.global.store %kept{place}, @{name}_buffer{tensor_positions.index(tie)} : {result.static}")
+            lines.append(
+                f"util.global.store %kept{place}, @{name}_buffer{tensor_positions.index(tie)} : {result.static}"
+            )
     loop = block(_batch_loop(constant), turn + lines)
     return "\n".join([*variables, *[initializer] * bool(operands), _function(name, spelling, constant, [loop])])
 
@@ -113,8 +143,12 @@ def hal_form(name: str, dispatch: Dispatch, spelling: Spelling) -> str:
     initializer = block("util.initializer", [*constant.lines, *setup, spelling.initializer_ending])
     constant, reference = Constants(), reference_of(dispatch)
     workload = f" workload([{', '.join(map(constant, dispatch.workload))}])" * bool(dispatch.workload)
-    words = ", ".join(constant(word - (word >> 31 << 32), "i32") for word in dispatch.push_constants if word is not None)
-    bindings = ",\n".join(f"  (%buffer : !hal.buffer)[{constant(offset)}, {constant(length)}]" for offset, length in slots.ranges)
+    words = ", ".join(
+        constant(word - (word >> 31 << 32), "i32") for word in dispatch.push_constants if word is not None
+    )
+    bindings = ",\n".join(
+        f"  (%buffer : !hal.buffer)[{constant(offset)}, {constant(length)}]" for offset, length in slots.ranges
+    )
     turn = [
         f"hal.command_buffer.dispatch{commands} target(%executable : !hal.executable)[%function] workgroups([%x, %y, %z])"
         f'{f" constants([{words}])" * bool(words)} bindings([\n{bindings}\n]) flags("None")',
@@ -130,4 +164,10 @@ def hal_form(name: str, dispatch: Dispatch, spelling: Spelling) -> str:
         block(_batch_loop(constant), turn),
         *submission(),
     ]
-    return "\n".join([f"util.global private mutable @{name}_buffer : !hal.buffer", initializer, _function(name, spelling, constant, lines)])
+    return "\n".join(
+        [
+            f"util.global private mutable @{name}_buffer : !hal.buffer",
+            initializer,
+            _function(name, spelling, constant, lines),
+        ]
+    )

@@ -61,7 +61,13 @@ class BenchmarkSet:
             for file in self.files
             for each in file.benchmarks
         ]
-        return {"schema": 1, "benchmarks": entries, "skipped": [{"line": site.op.line, "symbol": site.symbol, "reason": reason} for site, reason in self.skipped]}
+        return {
+            "schema": 1,
+            "benchmarks": entries,
+            "skipped": [
+                {"line": site.op.line, "symbol": site.symbol, "reason": reason} for site, reason in self.skipped
+            ],
+        }
 
 
 def why_not_standalone(op: Op, exports: Sequence[Export]) -> str | None:
@@ -80,7 +86,9 @@ def _numbers(dispatch: Dispatch) -> list[object]:
 
 def _free_name(wanted: str, taken: set[str], clashes: bool) -> str:
     candidates = (f"{wanted}_{number}" for number in range(len(taken) + 1))
-    name = next(each for each in candidates if each.lower() not in taken) if clashes or wanted.lower() in taken else wanted
+    name = (
+        next(each for each in candidates if each.lower() not in taken) if clashes or wanted.lower() in taken else wanted
+    )
     taken.add(name.lower())
     return name
 
@@ -98,27 +106,48 @@ def plan_benchmarks(
     skipped: list[tuple[Site, str]] = []
     for site in sites:
         exports = program.exports_at(site)
-        chosen = [each for each in exports if not each.variant or any(matches(target, name) for name in target_names(each.variant))]
+        chosen = [
+            each
+            for each in exports
+            if not each.variant or any(matches(target, name) for name in target_names(each.variant))
+        ]
         reason = why_not_standalone(site.op, exports) or (None if chosen else f"no variant matches '{target}'")
         found, dispatches = executions(program, site, inputs)
         # Other entry points may dispatch it in other ways.
         for root in program.roots_reaching(site.function):
-            dispatches = dispatches + survey(program, root, inputs).dispatches.get(site.op, []) * (root is not found.function)
+            dispatches = dispatches + survey(program, root, inputs).dispatches.get(site.op, []) * (
+                root is not found.function
+            )
         is_first_only, reasons = any(first_unknown(_numbers(each)) for each in dispatches), []
         if is_first_only:
             first = survey(program, found.function, inputs, is_first_call=True)
-            dispatches = [first.first_turns[site.op]] if site.op in first.first_turns else first.dispatches.get(site.op, dispatches)
+            dispatches = (
+                [first.first_turns[site.op]]
+                if site.op in first.first_turns
+                else first.dispatches.get(site.op, dispatches)
+            )
         for dispatch in dispatches if not reason else ():
             numbers = _numbers(dispatch)
             reasons.append(why_not_known(numbers, found.symbols))
             for export in chosen if not reasons[-1] else ():
                 way = (export, *numbers, slots_of(dispatch), affinity_of(site.op))
-                benchmark = groups.setdefault(export.variant or export.executable, {}).setdefault(way, Benchmark(replace(dispatch, export=export)))
+                benchmark = groups.setdefault(export.variant or export.executable, {}).setdefault(
+                    way, Benchmark(replace(dispatch, export=export))
+                )
                 benchmark.sites[site] = is_first_only
         if reason or all(reasons):
-            skipped.append((site, reason or next(filter(None, reasons), None) or (found.failure.message if found.failure else NOT_REACHED)))
+            skipped.append(
+                (
+                    site,
+                    reason
+                    or next(filter(None, reasons), None)
+                    or (found.failure.message if found.failure else NOT_REACHED),
+                )
+            )
     taken: set[str] = set()
-    files = [_file(program, list(group.values()), taken, source_name, line_of, prefers_stream) for group in groups.values()]
+    files = [
+        _file(program, list(group.values()), taken, source_name, line_of, prefers_stream) for group in groups.values()
+    ]
     return BenchmarkSet(files, skipped)
 
 
@@ -133,11 +162,21 @@ def _form(program: Program, dispatch: Dispatch, prefers_stream: bool) -> Callabl
     return stream_form if any("{alignment" in op.own_text() for op in constants) else hal_form
 
 
-def _file(program: Program, benchmarks: list[Benchmark], taken: set[str], source_name: str, line_of: Callable[[Op], int], prefers_stream: bool) -> BenchmarkFile:
+def _file(
+    program: Program,
+    benchmarks: list[Benchmark],
+    taken: set[str],
+    source_name: str,
+    line_of: Callable[[Op], int],
+    prefers_stream: bool,
+) -> BenchmarkFile:
     exports = [each.dispatch.export for each in benchmarks if each.dispatch.export]
     module = (program.chunk.module and program.chunk.module.symbol) or "module"
     stem = _free_name(safe_name("_".join([module, *exports[0].path[:-1]])), taken, False) + "_benchmark"
-    wanted = [safe_name("_".join(filter(None, [*export.path, "x".join(map(str, each.dispatch.workload))]))) for each, export in zip(benchmarks, exports)]
+    wanted = [
+        safe_name("_".join(filter(None, [*export.path, "x".join(map(str, each.dispatch.workload))])))
+        for each, export in zip(benchmarks, exports)
+    ]
     names: set[str] = set()
     for each, name in zip(benchmarks, wanted):
         each.function = _free_name(name, names, wanted.count(name) > 1)
@@ -145,10 +184,16 @@ def _file(program: Program, benchmarks: list[Benchmark], taken: set[str], source
     flags = [] if form is hal_form else compile_flags(program)
     heading = [
         f"Benchmarks of dispatches in {source_name}. Their buffers hold zeros, not the program's data.",
-        *(f"  @{each.function}: line {', '.join(str(line_of(site.op)) for site in each.sites)}" + " (its first execution)" * any(each.sites.values()) for each in benchmarks),
+        *(
+            f"  @{each.function}: line {', '.join(str(line_of(site.op)) for site in each.sites)}"
+            + " (its first execution)" * any(each.sites.values())
+            for each in benchmarks
+        ),
         "Compile and run:",
         command_line("iree-compile", *flags, f"{stem}.mlir", "-o", f"{stem}.vmfb"),
-        command_line("iree-benchmark-module", f"--module={stem}.vmfb", f"--device={device_driver(program)}", "--batch_size=16"),
+        command_line(
+            "iree-benchmark-module", f"--module={stem}.vmfb", f"--device={device_driver(program)}", "--batch_size=16"
+        ),
     ]
     host_code = "".join(form(each.function, each.dispatch, spelling_of(program)) + "\n" for each in benchmarks)
     return BenchmarkFile(f"{stem}.mlir", benchmarks, flags, standalone_module(program, heading, exports, host_code))
@@ -157,4 +202,6 @@ def _file(program: Program, benchmarks: list[Benchmark], taken: set[str], source
 def device_driver(program: Program) -> str:
     """What to give IREE's tools as `--device`."""
     stated = "".join(op.view.require("initial_value") for op in device_globals(program)[:1])
-    return next((name for name in ("hip", "cuda", "vulkan", "metal", "amdgpu") if f'target<"{name}"' in stated), "local-sync")
+    return next(
+        (name for name in ("hip", "cuda", "vulkan", "metal", "amdgpu") if f'target<"{name}"' in stated), "local-sync"
+    )

@@ -30,9 +30,15 @@ def elide_constants(chunk: Chunk, least_bytes: int = 1024) -> list[Edit]:
     dropped = set()
     for section in sections:
         entries = list(re.finditer(rb'([\w$.-]+)\s*:\s*"0x', text[section.start : section.end]))
-        spans = [(each[1], section.start + each.start(), text.find(b'"', section.start + each.end()) + 1) for each in entries]
+        spans = [
+            (each[1], section.start + each.start(), text.find(b'"', section.start + each.end()) + 1) for each in entries
+        ]
         kept = [text[start:stop] for key, start, stop in spans if key in needed or stop - start <= 2 * least_bytes]
         dropped |= {key for key, start, stop in spans if key not in needed and stop - start > 2 * least_bytes}
         if len(kept) < len(spans):
-            edits.append(Edit(spans[0][1], spans[-1][2], b",\n      ".join(kept)) if kept else Edit(section.start, section.end, b""))
+            edits.append(
+                Edit(spans[0][1], spans[-1][2], b",\n      ".join(kept))
+                if kept
+                else Edit(section.start, section.end, b"")
+            )
     return edits + [Edit(use.start(), use.end(), _ELIDED) for use in uses if use[0][15:-1].strip() in dropped]

@@ -3,7 +3,14 @@
 import re
 from collections.abc import Sequence
 
-from dispatchlens_analyses.captures import RING_CHUNK, RING_PADDING, CapturedFunction, check_ring_size, chunk_header, table_chunk
+from dispatchlens_analyses.captures import (
+    RING_CHUNK,
+    RING_PADDING,
+    CapturedFunction,
+    check_ring_size,
+    chunk_header,
+    table_chunk,
+)
 from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.model.executables import Export, exports_of
 from dispatchlens_analyses.model.program import Program, Site
@@ -33,17 +40,36 @@ def instrument(program: Program, ring_size: int) -> list[Edit]:
     if existing := program.chunk.symbols().get(RING):
         raise ProgramError("this module is already instrumented", existing)
     if program.phase != "stream" or not program.sites:
-        raise ProgramError(f"instrumentation is added to scheduled stream IR, and this is {program.phase} IR; `trace` runs any phase as it is")
+        raise ProgramError(
+            f"instrumentation is added to scheduled stream IR, and this is {program.phase} IR; `trace` runs any phase as it is"
+        )
     exports = [export for executable in program.executables for export in exports_of(executable) if export.function]
-    if generic := next((op for op in (*(each.function for each in exports), *(site.op for site in program.sites)) if op and op.is_generic), None):
-        raise ProgramError("IR in the generic form is not rewritten; print it with iree-opt first, or use `trace`", generic)
+    if generic := next(
+        (
+            op
+            for op in (*(each.function for each in exports), *(site.op for site in program.sites))
+            if op and op.is_generic
+        ),
+        None,
+    ):
+        raise ProgramError(
+            "IR in the generic form is not rewritten; print it with iree-opt first, or use `trace`", generic
+        )
     size, pairs = ring_size + RING_PADDING, instrumented_sites(program)
-    edits = [_declarations(program, size, table_chunk(list(map(captured_function, exports)), [exports.index(export) for _, export in pairs]))]
+    edits = [
+        _declarations(
+            program,
+            size,
+            table_chunk(list(map(captured_function, exports)), [exports.index(export) for _, export in pairs]),
+        )
+    ]
     for function in dict.fromkeys(export.function for export in exports if export.function):
         edits += _kernel_edits(function, size)
     submissions: dict[Op, list[tuple[int, Op]]] = {}
     for number, (site, _) in enumerate(pairs):
-        submissions.setdefault(next(op for op in site.op.ancestors() if op.name == "stream.cmd.execute"), []).append((number, site.op))
+        submissions.setdefault(next(op for op in site.op.ancestors() if op.name == "stream.cmd.execute"), []).append(
+            (number, site.op)
+        )
     for place, (submission, sites) in enumerate(submissions.items()):
         edits += _submission_edits(submission, sites, f"%ring{place}", size)
     return edits
@@ -68,7 +94,11 @@ def _tokens(op: Op) -> list[tuple[bytes, int, int]]:
 def _list_end(op: Op, opener: bytes, after: bytes | None = None) -> tuple[int, bool]:
     """Where the first such list ends, and whether it holds anything."""
     tokens = _tokens(op)
-    first = next(n for n, (text, _, depth) in enumerate(tokens) if text == opener and not depth and (after is None or tokens[n - 1][0] == after))
+    first = next(
+        n
+        for n, (text, _, depth) in enumerate(tokens)
+        if text == opener and not depth and (after is None or tokens[n - 1][0] == after)
+    )
     last = next(n for n in range(first + 1, len(tokens)) if not tokens[n][2])
     return tokens[last - 1][1] + len(tokens[last - 1][0]), last > first + 1
 
@@ -84,18 +114,34 @@ def _kernel_edits(function: Op, size: int) -> list[Edit]:
         f"%ring = stream.binding.subspan %ring_binding[%ring_start] : !stream.binding -> memref<{size}xi8>",
         f"%ring_key = hal.instrument.workgroup[%ring : memref<{size}xi8>] dispatch(%ring_site) : index",
     ]
-    return [_appended(function, b"(", "%ring_binding: !stream.binding {stream.alignment = 64 : index}, %ring_site: i32"), _lines_before(function.body[0], lines)]
+    return [
+        _appended(function, b"(", "%ring_binding: !stream.binding {stream.alignment = 64 : index}, %ring_site: i32"),
+        _lines_before(function.body[0], lines),
+    ]
 
 
 def _submission_edits(submission: Op, sites: Sequence[tuple[int, Op]], name: str, size: int) -> list[Edit]:
     kind = f"{_EXTERNAL}{{{name}_size}}"
-    lines = [f"{name} = util.global.load @{RING} : {_EXTERNAL}", f"{name}_start = arith.constant 0 : index", f"{name}_size = arith.constant {size} : index"]
+    lines = [
+        f"{name} = util.global.load @{RING} : {_EXTERNAL}",
+        f"{name}_start = arith.constant 0 : index",
+        f"{name}_size = arith.constant {size} : index",
+    ]
     lines += [f"%ring_site{number} = arith.constant {number} : i32" for number, _ in sites]
-    edits = [_lines_before(submission, lines), _appended(submission, b"(", f"{name} as {name}_captured: {kind}", b"with")]
+    edits = [
+        _lines_before(submission, lines),
+        _appended(submission, b"(", f"{name} as {name}_captured: {kind}", b"with"),
+    ]
     for number, op in sites:
         tokens, end = _tokens(op), _bindings_end(op)
         if op.view.all("operand"):
-            colon = next(place for text, place, depth in tokens if text == b":" and depth == 1 and place > next(at for each, at, level in tokens if each == b"(" and not level))
+            colon = next(
+                place
+                for text, place, depth in tokens
+                if text == b":"
+                and depth == 1
+                and place > next(at for each, at, level in tokens if each == b"(" and not level)
+            )
             colon -= text_of(op)[colon - 1] == ord(" ")
             edits += [Edit(colon, colon, f", %ring_site{number}".encode()), _appended(op, b"(", "i32")]
         else:
@@ -122,16 +168,28 @@ def _declarations(program: Program, size: int, table: bytes) -> Edit:
     affinity = affinity_of(program.sites[0].op)
     on, kind = f" on({affinity})" * bool(affinity), f"{_EXTERNAL}{{%size}}"
     setup = [
-        *("%zero = arith.constant 0 : i32", "%start = arith.constant 0 : index", f"%size = arith.constant {size} : index"),
+        *(
+            "%zero = arith.constant 0 : i32",
+            "%start = arith.constant 0 : index",
+            f"%size = arith.constant {size} : index",
+        ),
         f"%ring = stream.resource.alloc uninitialized{on} : {kind}",
-        block(f"%filled = stream.cmd.execute{on} with(%ring as %captured: {kind})", [f"stream.cmd.fill %zero, %captured[%start for %size] : i32 -> {kind}"], " => !stream.timepoint"),
+        block(
+            f"%filled = stream.cmd.execute{on} with(%ring as %captured: {kind})",
+            [f"stream.cmd.fill %zero, %captured[%start for %size] : i32 -> {kind}"],
+            " => !stream.timepoint",
+        ),
         f"%ready = stream.timepoint.await %filled => %ring : {kind}",
         f"util.global.store %ready, @{RING} : {_EXTERNAL}",
         spelling.initializer_ending,
     ]
     prefix = table + chunk_header(RING_CHUNK, size)
     query = [
-        *("%one = arith.constant 1 : index", "%two = arith.constant 2 : index", f"%size = arith.constant {size} : index"),
+        *(
+            "%one = arith.constant 1 : index",
+            "%two = arith.constant 2 : index",
+            f"%size = arith.constant {size} : index",
+        ),
         f'%table = util.buffer.constant : !util.buffer = dense<"0x{prefix.hex().upper()}"> : vector<{len(prefix)}xi8>',
         f"%ring = util.global.load @{RING} : {_EXTERNAL}",
         f"%view = stream.tensor.export{on} %ring : tensor<{size}xi8> in {kind} -> !hal.buffer_view",
@@ -142,7 +200,11 @@ def _declarations(program: Program, size: int, table: bytes) -> Edit:
         "util.list.set %pieces[%second], %view : !hal.buffer_view -> !util.list<?>",
         spelling.ending,
     ]
-    parts = [f"util.global public @{RING} : {_EXTERNAL}", block("util.initializer", setup), block(f"{spelling.function} public @{QUERY}(%pieces: !util.list<?>)", query)]
+    parts = [
+        f"util.global public @{RING} : {_EXTERNAL}",
+        block("util.initializer", setup),
+        block(f"{spelling.function} public @{QUERY}(%pieces: !util.list<?>)", query),
+    ]
     members = [op for op in program.declarations if op.kind == program.functions[0].kind]
     following = members[members.index(devices[-1]) + 1] if devices else members[0]
     return _lines_before(following, parts)

@@ -50,7 +50,11 @@ def _redirected(ops: Iterable[Op], renamed: dict[str, str]) -> list[Edit]:
     edits = []
     for op in (inner for each in ops for inner in each.walk()) if renamed else ():
         for offset, text in global_references(op):
-            if text[0] == "@" and (path := symbol_path(text))[0] in renamed and not (op.symbol and offset == op.symbol_span[0]):
+            if (
+                text[0] == "@"
+                and (path := symbol_path(text))[0] in renamed
+                and not (op.symbol and offset == op.symbol_span[0])
+            ):
                 edits.append(Edit(offset, offset + len(text), symbol_text(renamed[path[0]], *path[1:]).encode()))
     return edits
 
@@ -58,7 +62,9 @@ def _redirected(ops: Iterable[Op], renamed: dict[str, str]) -> list[Edit]:
 def _content(op: Op, renamed: dict[str, str]) -> str:
     """Equal for symbols that differ at most in their own name, comments, locations and layout."""
     text = applied(text_of(op), [_renaming(op, "_"), *_redirected([op], renamed)], op.start, op.end).decode("latin-1")
-    return op.anchor.chunk.expand(re.sub(r'("(?:[^"\\]|\\.)*")|\s+', lambda found: found[1] or " ", without_noise(text)))
+    return op.anchor.chunk.expand(
+        re.sub(r'("(?:[^"\\]|\\.)*")|\s+', lambda found: found[1] or " ", without_noise(text))
+    )
 
 
 def _with_comments(op: Op, before: Op | None, edits: Sequence[Edit]) -> bytes:
@@ -68,7 +74,12 @@ def _with_comments(op: Op, before: Op | None, edits: Sequence[Edit]) -> bytes:
     line_end = text.find(b"\n", start, op.start)
     start = start if line_end < 0 else line_end - (text[line_end - 1] == ord("\r"))
     trailing = re.match(rb"[ \t]*//[^\r\n]*", text[op.end : op.end + 1000])
-    moved = applied(text, [edit for edit in edits if op.start <= edit.start < op.end], start, op.end + (trailing.end() if trailing else 0))
+    moved = applied(
+        text,
+        [edit for edit in edits if op.start <= edit.start < op.end],
+        start,
+        op.end + (trailing.end() if trailing else 0),
+    )
     return moved + line_break(op) * bool(trailing and line_end < 0)
 
 
@@ -86,11 +97,15 @@ def _insertion(parent: Op, after: Op | None, text: bytes) -> Edit:
 
 def _is_public(op: Op) -> bool:
     head = op.own_text().partition("\x01")[0]
-    return not re.search(r'^\s*(?:private|nested|internal)\b|sym_visibility\s*=\s*"(?:private|nested)"|^\s*\w+\s+private\b', head)
+    return not re.search(
+        r'^\s*"?(?:private|nested|internal)\b|sym_visibility\s*=\s*"(?:private|nested)"|^\s*\w+\s+private\b', head
+    )
 
 
 def _clash(name: str, first: Op, second: Op) -> ProgramError:
-    return ProgramError(f"{symbol_text(name)} is public in two executables, at lines {first.line} and {second.line}", second, [first])
+    return ProgramError(
+        f"{symbol_text(name)} is public in two executables, at lines {first.line} and {second.line}", second, [first]
+    )
 
 
 def _settle_names(units: Sequence[_Unit]) -> None:
@@ -98,7 +113,10 @@ def _settle_names(units: Sequence[_Unit]) -> None:
     exports: dict[str, Op] = {}
     public: dict[str, Op] = {}
     for unit in units:
-        for table, ops in ((exports, [op for op in unit.holder.body if op.name in EXPORTS]), (public, filter(_is_public, _members(unit.table)))):
+        for table, ops in (
+            (exports, [op for op in unit.holder.body if op.name in EXPORTS]),
+            (public, filter(_is_public, _members(unit.table))),
+        ):
             for op in (each for each in ops if each.symbol and each.name != "iree_codegen.dispatch_config"):
                 if (first := table.setdefault(op.symbol or "", op)) is not op:
                     if op.regions or op.name in EXPORTS or _content(first, {}) != _content(op, {}):
@@ -111,14 +129,14 @@ def _settle_names(units: Sequence[_Unit]) -> None:
 
         def visit(name: str) -> None:
             """What a symbol uses is settled before it, since equal text may name unequal things."""
-            if (op := private.pop(name, None)) is None:  # noqa: B023
+            if (op := private.pop(name, None)) is None:
                 return
             for _, text in (found for inner in op.walk() for found in global_references(inner)):
                 if text[0] == "@":
                     visit(symbol_path(text)[0])
-            key = (name, _content(op, unit.renamed))  # noqa: B023
+            key = (name, _content(op, unit.renamed))
             if key in kept and "mutable" not in op.own_text():
-                unit.folded.add(op)  # noqa: B023
+                unit.folded.add(op)
             else:
                 kept[key] = name
                 while kept[key] in claimed or (kept[key] != name and kept[key] in taken):
@@ -126,7 +144,7 @@ def _settle_names(units: Sequence[_Unit]) -> None:
                     kept[key] = f"{name}_{suffixes[name]}"
                 claimed.add(kept[key])
             if kept[key] != name:
-                unit.renamed[name] = kept[key]  # noqa: B023
+                unit.renamed[name] = kept[key]
 
         for name in list(private):
             visit(name)
@@ -140,23 +158,36 @@ def _merged(units: Sequence[_Unit]) -> list[Edit]:
     seen_extras = {_extra_key(op) for op in first.holder.body}
     for unit in units:
         kept = [op for op in _members(unit.table) if op not in unit.folded]
-        edits = _redirected(kept, unit.renamed) + [_renaming(op, unit.renamed[op.symbol]) for op in kept if op.symbol and op.symbol in unit.renamed]
+        edits = _redirected(kept, unit.renamed) + [
+            _renaming(op, unit.renamed[op.symbol]) for op in kept if op.symbol and op.symbol in unit.renamed
+        ]
         stated = [op for op in unit.holder.body if op.name in EXPORTS]
         edits += _redirected(stated, unit.interfaces)
         for op in stated:
             for offset, segment in op.own_segments():
-                edits += [Edit(offset + found.start(1), offset + found.end(1), b"%d" % ordinal) for found in _ORDINAL.finditer(segment)]
+                edits += [
+                    Edit(offset + found.start(1), offset + found.end(1), b"%d" % ordinal)
+                    for found in _ORDINAL.finditer(segment)
+                ]
             ordinal += 1
         if unit is first:
             own = edits
             continue
-        extras = [op for op in _members(unit.holder) if op.name not in (*EXPORTS, "builtin.module") and _extra_key(op) not in seen_extras]
+        extras = [
+            op
+            for op in _members(unit.holder)
+            if op.name not in (*EXPORTS, "builtin.module") and _extra_key(op) not in seen_extras
+        ]
         seen_extras.update(map(_extra_key, extras))
         exports.append(_moved(unit.holder, stated + extras, edits))
         members.append(_moved(unit.table, kept, edits))
     last_export = next((op for op in reversed(first.holder.body) if op.name in EXPORTS), None)
     last_member = next(reversed(_members(first.table)), None)
-    return [*own, _insertion(first.holder, last_export, b"".join(exports)), _insertion(first.table, last_member, b"".join(members))]
+    return [
+        *own,
+        _insertion(first.holder, last_export, b"".join(exports)),
+        _insertion(first.table, last_member, b"".join(members)),
+    ]
 
 
 def _extra_key(op: Op) -> bytes:
@@ -166,7 +197,11 @@ def _extra_key(op: Op) -> bytes:
 def _units(program: Program, target: str) -> list[_Unit]:
     units = []
     for executable in (each for each in program.executables if each.parent is program.executables[0].parent):
-        holders = [op for op in executable.body if op.name == VARIANT] if executable.name == "hal.executable" else [executable]
+        holders = (
+            [op for op in executable.body if op.name == VARIANT]
+            if executable.name == "hal.executable"
+            else [executable]
+        )
         for holder in holders:
             is_chosen = holder is executable or any(matches(target, name) for name in target_names(holder))
             if is_chosen and (table := _table_of(holder)) and executable.name != "hal.executable.source":
@@ -197,7 +232,9 @@ def link(program: Program, target: str = "*") -> list[Edit]:
         return []
     first, symbols = executables[0], program.chunk.symbols(executables[0].parent)
     stem = ((program.chunk.module and program.chunk.module.symbol) or "module") + "_linked"
-    name = next(each for each in (stem, *(f"{stem}_{number}" for number in range(len(symbols) + 1))) if each not in symbols)
+    name = next(
+        each for each in (stem, *(f"{stem}_{number}" for number in range(len(symbols) + 1))) if each not in symbols
+    )
 
     groups: dict[tuple[str | None, str], list[_Unit]] = {}
     for unit in units:
@@ -211,19 +248,31 @@ def link(program: Program, target: str = "*") -> list[Edit]:
         for number, ((symbol, _), group) in enumerate(groups.items()):
             new = f"{symbol}_{number}" if symbol in variant_names.values() else symbol or ""
             variant_names.update(dict.fromkeys((unit.holder for unit in group), new))
-            body.append(_moved(group[0].executable, [group[0].holder], [_renaming(group[0].holder, new), *_merged(group)]))
+            body.append(
+                _moved(group[0].executable, [group[0].holder], [_renaming(group[0].holder, new), *_merged(group)])
+            )
         inside = Edit(first.regions[0].start + 1, _members(first)[-1].end, b"".join(body))
         linked = applied(text_of(first), [_renaming(first, name), inside], first.start, first.end)
 
     moved = {unit.holder for unit in units}
-    emptied = {each for each in executables if all(op in moved or op.name == "hal.interface" for op in _members(each)) or each in moved}
+    emptied = {
+        each
+        for each in executables
+        if all(op in moved or op.name == "hal.interface" for op in _members(each)) or each in moved
+    }
     edits = [removal(unit.holder) for unit in units if unit.executable not in emptied]
     edits += [removal(each) for each in executables[1:] if each in emptied]
-    edits.append(Edit(first.start, first.end, linked) if first in emptied else Edit(first.start, first.start, linked + line_break(first) + indentation(first)))
+    edits.append(
+        Edit(first.start, first.end, linked)
+        if first in emptied
+        else Edit(first.start, first.start, linked + line_break(first) + indentation(first))
+    )
     return edits + _site_edits(program, units, name, emptied, variant_names)
 
 
-def _site_edits(program: Program, units: Sequence[_Unit], name: str, emptied: set[Op], variant_names: dict[Op, str]) -> list[Edit]:
+def _site_edits(
+    program: Program, units: Sequence[_Unit], name: str, emptied: set[Op], variant_names: dict[Op, str]
+) -> list[Edit]:
     prefixes: dict[tuple[str | None, ...], tuple[str, ...]] = {(each.symbol,): (name,) for each in emptied}
     for unit in (each for each in units if each.holder in variant_names):
         prefixes[unit.executable.symbol, unit.holder.symbol] = name, variant_names[unit.holder]

@@ -49,12 +49,21 @@ def pieces_of(dispatch: Dispatch) -> tuple[list[Piece], list[Piece]]:
         raise ProgramError(reason or "", dispatch.op)
     if dispatch.op.name == "flow.dispatch":
         return _flow_pieces(dispatch)
-    known, inputs, outputs = parameter_values(dispatch, dispatch.export.kernel), dict[Piece, None](), dict[Piece, None]()
+    known, inputs, outputs = (
+        parameter_values(dispatch, dispatch.export.kernel),
+        dict[Piece, None](),
+        dict[Piece, None](),
+    )
     for span, is_write, _, _, size, _ in dispatch.export.footprints:
         offset, length, *shape = (evaluate(each, known) for each in (span.offset, span.byte_length, *span.shape))
         if not all(isinstance(each, int) for each in (offset, length, *shape)):
             raise ProgramError("the place of one of its tensors depends on the data", dispatch.op)
-        piece = Piece(span.binding or 0, offset, (length * 8 // storage_bits(span.element),) if span.stated_strides else tuple(shape), span.element)
+        piece = Piece(
+            span.binding or 0,
+            offset,
+            (length * 8 // storage_bits(span.element),) if span.stated_strides else tuple(shape),
+            span.element,
+        )
         if is_write:
             outputs[piece] = None
         if not is_write or evaluate(size, known) != length:
@@ -73,8 +82,13 @@ def _flow_pieces(dispatch: Dispatch) -> tuple[list[Piece], list[Piece]]:
 
     positions = [position for position, kind in enumerate(view.all("operand_type")) if kind.startswith("tensor")]
     fresh = iter(range(len(operands), len(dispatch.bindings)))
-    bindings = [next(fresh) if tie is None else positions.index(tie) for tie in [*view.ties, *[None] * len(results)][: len(results)]]
-    return [piece(*each) for each in enumerate(tensor.static for tensor in operands)], [piece(*each) for each in zip(bindings, (tensor.static for tensor in results))]
+    bindings = [
+        next(fresh) if tie is None else positions.index(tie)
+        for tie in [*view.ties, *[None] * len(results)][: len(results)]
+    ]
+    return [piece(*each) for each in enumerate(tensor.static for tensor in operands)], [
+        piece(*each) for each in zip(bindings, (tensor.static for tensor in results))
+    ]
 
 
 def reproducer_function(name: str, dispatch: Dispatch, spelling: Spelling) -> str:
@@ -82,9 +96,18 @@ def reproducer_function(name: str, dispatch: Dispatch, spelling: Spelling) -> st
     body = _flow_body if dispatch.op.name == "flow.dispatch" else _stream_body
     lines = body(dispatch, inputs, outputs, constant)
     arguments = ", ".join(f"%input{place}: !hal.buffer_view" for place in range(len(inputs)))
-    names, kinds = ", ".join(f"%output{place}" for place in range(len(outputs))), ", ".join(["!hal.buffer_view"] * len(outputs))
+    names, kinds = (
+        ", ".join(f"%output{place}" for place in range(len(outputs))),
+        ", ".join(["!hal.buffer_view"] * len(outputs)),
+    )
     ending = f"{spelling.ending} {names} : {kinds}" if outputs else spelling.ending
-    return block(f"{spelling.function} public @{name}({arguments}) -> ({kinds}) attributes {{iree.abi.stub}}", [*constant.lines, *lines, ending]) + "\n"
+    return (
+        block(
+            f"{spelling.function} public @{name}({arguments}) -> ({kinds}) attributes {{iree.abi.stub}}",
+            [*constant.lines, *lines, ending],
+        )
+        + "\n"
+    )
 
 
 def _flow_body(dispatch: Dispatch, inputs: Sequence[Piece], outputs: Sequence[Piece], constant: Constants) -> list[str]:
@@ -92,13 +115,21 @@ def _flow_body(dispatch: Dispatch, inputs: Sequence[Piece], outputs: Sequence[Pi
         return piece.type if piece.type == static else f"{piece.type} as {static}"
 
     operands, results = flow_tensors(dispatch)
-    lines = [f"%operand{place} = hal.tensor.import %input{place} : !hal.buffer_view -> {seen_as(piece, tensor.static)}" for place, (piece, tensor) in enumerate(zip(inputs, operands))]
+    lines = [
+        f"%operand{place} = hal.tensor.import %input{place} : !hal.buffer_view -> {seen_as(piece, tensor.static)}"
+        for place, (piece, tensor) in enumerate(zip(inputs, operands))
+    ]
     site, made = flow_dispatch(dispatch, [f"%operand{place}" for place in range(len(inputs))], constant)
-    exports = [f"%output{place} = hal.tensor.export {made[place]} : {seen_as(piece, tensor.static)} -> !hal.buffer_view" for place, (piece, tensor) in enumerate(zip(outputs, results))]
+    exports = [
+        f"%output{place} = hal.tensor.export {made[place]} : {seen_as(piece, tensor.static)} -> !hal.buffer_view"
+        for place, (piece, tensor) in enumerate(zip(outputs, results))
+    ]
     return lines + site + exports
 
 
-def _stream_body(dispatch: Dispatch, inputs: Sequence[Piece], outputs: Sequence[Piece], constant: Constants) -> list[str]:
+def _stream_body(
+    dispatch: Dispatch, inputs: Sequence[Piece], outputs: Sequence[Piece], constant: Constants
+) -> list[str]:
     """Inputs are copied to where the kernel looks for them, so the kernel and its push constants stay as they are."""
     slots, on = slots_of(dispatch), on_device(dispatch)
 
@@ -112,16 +143,26 @@ def _stream_body(dispatch: Dispatch, inputs: Sequence[Piece], outputs: Sequence[
     lines = [f"%buffer = stream.resource.alloc uninitialized{on} : {whole}"]
     captured, before, after = [f"%buffer as %slots: {whole}"], [], []
     for place, piece in enumerate(inputs):
-        lines.append(f"%operand{place} = stream.tensor.import{on} %input{place} : !hal.buffer_view -> {piece.type} in {external(piece.length)}")
+        lines.append(
+            f"%operand{place} = stream.tensor.import{on} %input{place} : !hal.buffer_view -> {piece.type} in {external(piece.length)}"
+        )
         captured.append(f"%operand{place} as %source{place}: {external(piece.length)}")
-        before.append(f"stream.cmd.copy %source{place}[{start}], {in_slots(piece)}, {constant(piece.length)} : {external(piece.length)} -> {whole}")
+        before.append(
+            f"stream.cmd.copy %source{place}[{start}], {in_slots(piece)}, {constant(piece.length)} : {external(piece.length)} -> {whole}"
+        )
     for place, piece in enumerate(outputs):
         lines.append(f"%result{place} = stream.resource.alloc uninitialized{on} : {external(piece.length)}")
         captured.append(f"%result{place} as %target{place}: {external(piece.length)}")
-        after.append(f"stream.cmd.copy {in_slots(piece)}, %target{place}[{start}], {constant(piece.length)} : {whole} -> {external(piece.length)}")
+        after.append(
+            f"stream.cmd.copy {in_slots(piece)}, %target{place}[{start}], {constant(piece.length)} : {whole} -> {external(piece.length)}"
+        )
     commands = [*before, stream_dispatch(dispatch, "%slots", whole, constant), *after]
-    lines.append(block(f"%done = stream.cmd.execute{on} with({', '.join(captured)})", commands, " => !stream.timepoint"))
+    lines.append(
+        block(f"%done = stream.cmd.execute{on} with({', '.join(captured)})", commands, " => !stream.timepoint")
+    )
     for place, piece in enumerate(outputs):
         lines.append(f"%ready{place} = stream.timepoint.await %done => %result{place} : {external(piece.length)}")
-        lines.append(f"%output{place} = stream.tensor.export{on} %ready{place} : {piece.type} in {external(piece.length)} -> !hal.buffer_view")
+        lines.append(
+            f"%output{place} = stream.tensor.export{on} %ready{place} : {piece.type} in {external(piece.length)} -> !hal.buffer_view"
+        )
     return lines

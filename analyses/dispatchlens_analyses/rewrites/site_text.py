@@ -26,7 +26,10 @@ def slots_of(dispatch: Dispatch) -> Slots:
         if place not in offsets:
             offsets[place] = size
             size += -(-bounds(place.length)[0] // SLOT_ALIGNMENT) * SLOT_ALIGNMENT
-    return Slots(tuple((offsets[bound.range.placed], bounds(bound.range.length)[0]) for bound in dispatch.bindings), max(size, SLOT_ALIGNMENT))
+    return Slots(
+        tuple((offsets[bound.range.placed], bounds(bound.range.length)[0]) for bound in dispatch.bindings),
+        max(size, SLOT_ALIGNMENT),
+    )
 
 
 def on_device(dispatch: Dispatch) -> str:
@@ -47,9 +50,15 @@ def _workload(dispatch: Dispatch, constant: Constants) -> str:
 
 
 def stream_dispatch(dispatch: Dispatch, buffer: str, buffer_type: str, constant: Constants) -> str:
-    names, kinds = (", ".join(each) for each in ([constant(*each) for each in dispatch.constants], [kind for _, kind in dispatch.constants]))
+    names, kinds = (
+        ", ".join(each)
+        for each in ([constant(*each) for each in dispatch.constants], [kind for _, kind in dispatch.constants])
+    )
     pairs = zip(dispatch.bindings, slots_of(dispatch).ranges)
-    bindings = ",\n".join(f"{bound.access} {buffer}[{constant(offset)} for {constant(length)}] : {buffer_type}" for bound, (offset, length) in pairs)
+    bindings = ",\n".join(
+        f"{bound.access} {buffer}[{constant(offset)} for {constant(length)}] : {buffer_type}"
+        for bound, (offset, length) in pairs
+    )
     ordinals = dispatch.op.view.attribute("hal.interface.bindings")
     opening = f"stream.cmd.dispatch {reference_of(dispatch)}{_workload(dispatch, constant)}{f'({names} : {kinds})' * bool(names)}"
     return block(opening, [bindings], f" attributes {{hal.interface.bindings = {ordinals}}}" * bool(ordinals))
@@ -74,7 +83,11 @@ def flow_tensors(dispatch: Dispatch) -> tuple[list[FlowTensor], list[FlowTensor]
             if shaped := shaped_type(kind):
                 own = [sizes.pop(0) for _ in range(shaped.dynamic_count)]
                 left = iter(own)
-                tensors.append(FlowTensor(kind, re.sub(r"\?", lambda _: str(next(left)), kind, count=len(own)) if own else kind, own))  # noqa: B023
+                tensors.append(
+                    FlowTensor(
+                        kind, re.sub(r"\?", lambda _: str(next(left)), kind, count=len(own)) if own else kind, own
+                    )
+                )
         return tensors
 
     return described(view.all("operand_type")), described(view.result_types)
@@ -92,13 +105,17 @@ def flow_dispatch(dispatch: Dispatch, tensors: Sequence[str], constant: Constant
         names.append(name)
         kinds.append(tensor.sized(constant) if tensor else kind)
     ties = [*view.ties, *[None] * len(results)]
-    returned = [(f"{names[tie]} as " if tie is not None else "") + result.sized(constant) for result, tie in zip(results, ties)]
+    returned = [
+        (f"{names[tie]} as " if tie is not None else "") + result.sized(constant) for result, tie in zip(results, ties)
+    ]
     made = [f"%result{place}" for place in range(len(results))]
     affinity = view.attribute("stream.affinity")
     site = f"flow.dispatch {reference_of(dispatch)}{_workload(dispatch, constant)}({', '.join(names)}){f' {{stream.affinity = {affinity}}}' * bool(affinity)}"
     lines.append(f"{', '.join(made)} = {site} : ({', '.join(kinds)}) -> ({', '.join(returned)})")
     for place, result in enumerate(results):
         if result.dynamic:
-            lines.append(f"{made[place]}_static = flow.tensor.reshape {made[place]} : {result.sized(constant)} -> {result.static}")
+            lines.append(
+                f"{made[place]}_static = flow.tensor.reshape {made[place]} : {result.sized(constant)} -> {result.static}"
+            )
             made[place] += "_static"
     return lines, made

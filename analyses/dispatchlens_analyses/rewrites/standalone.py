@@ -33,7 +33,11 @@ class Spelling(NamedTuple):
 def spelling_of(program: Program) -> Spelling:
     named = next((op for op in program.functions if op.name != "util.initializer"), None)
     word = spelled_name(named) if named else "util.func"
-    return Spelling(word, "util.return", "util.return") if word == "util.func" else Spelling(word, "return", "util.initializer.return")
+    return (
+        Spelling(word, "util.return", "util.return")
+        if word == "util.func"
+        else Spelling(word, "return", "util.initializer.return")
+    )
 
 
 def safe_name(name: str) -> str:
@@ -73,7 +77,12 @@ def device_globals(program: Program) -> list[Op]:
 
 def affinity_of(op: Op) -> str | None:
     views = (each.view_or_none for each in (op, *op.ancestors()))
-    stated = (view.attribute(name) for view in views if view for name in ("affinity", "stream.affinity", "stream.affinity.default"))
+    stated = (
+        view.attribute(name)
+        for view in views
+        if view
+        for name in ("affinity", "stream.affinity", "stream.affinity.default")
+    )
     return next(filter(None, stated), None)
 
 
@@ -89,7 +98,10 @@ def standalone_module(program: Program, heading: Sequence[str], exports: Sequenc
     for executable in dict.fromkeys(export.executable for export in exports):
         kept = {export.variant for export in exports}
         parts.append(copied(executable, [op for op in executable.body if op.name == VARIANT and op not in kept]))
-    entries = ", ".join(f"{name if re.fullmatch(r'[A-Za-z_][A-Za-z0-9_$.]*', name) else quote(name)}{f' = {value}' * bool(value)}" for name, value in module_attributes(program).items())
+    entries = ", ".join(
+        f"{name if re.fullmatch(r'[A-Za-z_][A-Za-z0-9_$.]*', name) else quote(name)}{f' = {value}' * bool(value)}"
+        for name, value in module_attributes(program).items()
+    )
     body = f"module {f'attributes {{{entries}}} ' * bool(entries)}{{\n{''.join(parts)}{textwrap.indent(host_code, '  ')}}}\n"
     chunk, used, pending = program.chunk, dict[Op, str](), [body]
     while pending:
@@ -98,7 +110,11 @@ def standalone_module(program: Program, heading: Sequence[str], exports: Sequenc
                 used[alias] = alias.source.decode("latin-1") + "\n"
                 pending.append(used[alias])
     text = comment(heading) + "\n" + "".join(used[alias] for alias in sorted(used, key=lambda op: op.start)) + body
-    blobs = [f"      {key}: {_resource_text(*chunk.resources[key])}" for key in dict.fromkeys(_RESOURCE.findall(text)) if key in chunk.resources]
+    blobs = [
+        f"      {key}: {_resource_text(*chunk.resources[key])}"
+        for key in dict.fromkeys(_RESOURCE.findall(text))
+        if key in chunk.resources
+    ]
     if blobs:
         text += "{-#\n  dialect_resources: {\n    builtin: {\n" + ",\n".join(blobs) + "\n    }\n  }\n#-}\n"
     return text.encode("latin-1")
@@ -128,4 +144,8 @@ class Constants:
 
 
 def block(opening: str, lines: Iterable[str], closing: str = "") -> str:
-    return f"{opening} {{\n" + "".join(textwrap.indent(line, "" if line.startswith("^") else "  ") + "\n" for line in lines) + f"}}{closing}"
+    return (
+        f"{opening} {{\n"
+        + "".join(textwrap.indent(line, "" if line.startswith("^") else "  ") + "\n" for line in lines)
+        + f"}}{closing}"
+    )

@@ -22,7 +22,11 @@ _KINDS = {
     **dict.fromkeys(("stream.cmd.fill", "hal.command_buffer.fill_buffer", "flow.tensor.splat"), "fill"),
     **dict.fromkeys(("stream.async.splat", "stream.async.fill", "stream.tensor.splat"), "fill"),
     **dict.fromkeys(("stream.cmd.copy", "hal.command_buffer.copy_buffer", "stream.async.copy"), "copy"),
-    **{f"{level}.{name}": "copy" for level in ("flow.tensor", "stream.tensor", "stream.async") for name in ("clone", "slice", "update")},
+    **{
+        f"{level}.{name}": "copy"
+        for level in ("flow.tensor", "stream.tensor", "stream.async")
+        for name in ("clone", "slice", "update")
+    },
     **dict.fromkeys(("stream.cmd.collective", "stream.async.collective"), "collective"),
     **dict.fromkeys(("stream.cmd.call", "stream.async.call", "flow.call"), "call"),
 }
@@ -80,7 +84,12 @@ def _count(function: Op) -> Counts:
         try:
             if name == "stream.cmd.execute":
                 counts.tables[op] = rows(op, 0)
-            elif name in ("util.buffer.constant", "flow.tensor.constant", "stream.tensor.constant", "stream.async.constant"):
+            elif name in (
+                "util.buffer.constant",
+                "flow.tensor.constant",
+                "stream.tensor.constant",
+                "stream.async.constant",
+            ):
                 counts.constant_size += storage_size(op.view.require("value"))
             elif name in ("stream.resource.alloca", "hal.device.queue.alloca"):
                 size = literal(op.view.one("result_size"))
@@ -137,7 +146,9 @@ def _add_planned(program: Program, whole: Counts) -> None:
         found = survey(program, root)
         sizes = [event.allocation.size for event in found.events if isinstance(event, Allocated)]
         whole.transient_size += sum(size for size in sizes if isinstance(size, int))
-        whole.is_transient_minimum |= bool(found.gaps or found.failure) or not all(isinstance(size, int) for size in sizes)
+        whole.is_transient_minimum |= bool(found.gaps or found.failure) or not all(
+            isinstance(size, int) for size in sizes
+        )
         submissions |= {submission.op for submission in found.submissions}
     whole.ops["submission"] = whole.ops["submission"] or len(submissions)
 
@@ -145,7 +156,12 @@ def _add_planned(program: Program, whole: Counts) -> None:
 def aggregate_json(whole: Counts) -> dict[str, Any]:
     ops = whole.ops
     return {
-        "global": {"constant-count": ops["constant"], "constant-size": whole.constant_size, "variable-count": ops["variable"], "variable-size": 0},
+        "global": {
+            "constant-count": ops["constant"],
+            "constant-size": whole.constant_size,
+            "variable-count": ops["variable"],
+            "variable-size": 0,
+        },
         "synchronization": {"await-count": ops["await"]},
         "execution": {
             "submission-count": ops["submission"],
@@ -165,7 +181,19 @@ def breadcrumb(op: Op) -> str:
 def csv_report(program: Program) -> str:
     whole = whole_program(program)
     figures = ",".join(str(value) for group in aggregate_json(whole).values() for value in group.values())
-    lines = [";", "; Aggregate Statistics (static, whole-program)", ";", "", _COLUMNS, figures, "", ";", "; Execution", ";", ""]
+    lines = [
+        ";",
+        "; Aggregate Statistics (static, whole-program)",
+        ";",
+        "",
+        _COLUMNS,
+        figures,
+        "",
+        ";",
+        "; Execution",
+        ";",
+        "",
+    ]
     for op, rows in (whole.tables or _planned_tables(program)).items():
         lines += [f"; {breadcrumb(op)}", _COMMAND_COLUMNS, *rows, ""]
     return "\n".join(lines) + "\n"

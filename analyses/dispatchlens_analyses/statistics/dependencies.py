@@ -43,13 +43,20 @@ def _covers(outer: Range, inner: Range) -> bool:
 
 def graph_of(submission: Submission) -> Graph:
     commands = [command for wave in waves(submission.commands) for command in wave]
-    written = {access.range.allocation for command in commands for access in cost_of(command).accesses if access.is_write}
+    written = {
+        access.range.allocation for command in commands for access in cost_of(command).accesses if access.is_write
+    }
     recent: dict[Allocation, list[tuple[Access, Command]]] = {allocation: [] for allocation in written}
     predecessors: dict[Command, list[Command]] = {}
     depths: dict[Command, tuple[int, int]] = {}
     for command in commands:
         accesses = [access for access in cost_of(command).accesses if access.range.allocation in written]
-        found = (earlier for access in accesses for other, earlier in recent[access.range.allocation] if conflict(other, access))
+        found = (
+            earlier
+            for access in accesses
+            for other, earlier in recent[access.range.allocation]
+            if conflict(other, access)
+        )
         predecessors[command] = list(dict.fromkeys(found))
         for access in accesses:
             entries = recent[access.range.allocation]
@@ -83,7 +90,9 @@ def races(commands: Sequence[Command]) -> Iterator[Race]:
                     spans.setdefault(allocation, []).append((start, start + length, place, access.is_write))
         for found in (sorted(each) for each in spans.values() if any(is_write for *_, is_write in each)):
             for position, (_, end, place, is_write) in enumerate(found):
-                for start, other_end, other, other_writes in takewhile(lambda span: span[0] < end, found[position + 1 :]):  # noqa: B023
+                for start, other_end, other, other_writes in takewhile(
+                    lambda span: span[0] < end, found[position + 1 :]
+                ):
                     if other != place and (is_write or other_writes):
                         verb = "both write" if is_write and other_writes else "write and read"
                         text = f"two commands that run at the same time {verb} bytes {start} to {min(end, other_end)} of one resource"

@@ -27,7 +27,12 @@ def lowering(program: Program, function: Op, inputs: Inputs | None = None) -> Js
     commands = []
     for number, submission in enumerate(found.submissions):
         for command in submission.commands:
-            entry = {"kind": command.kind, "line": command.op.line, "submission": number, **figures(times=command.times)}
+            entry = {
+                "kind": command.kind,
+                "line": command.op.line,
+                "submission": number,
+                **figures(times=command.times),
+            }
             entry["ranges"] = [{"access": bound.access, **described(bound.range)} for bound in command.ranges]
             if isinstance(command, Dispatch):
                 site, grid = program.site_of(command.op), stated_grid(command)
@@ -40,10 +45,16 @@ def lowering(program: Program, function: Op, inputs: Inputs | None = None) -> Js
         "function": function_name(function),
         "symbols": found.symbols,
         "allocations": [
-            {"name": names[each], "kind": "transient" if each.kind in ("transient", "staging") else "output", **figures(bytes=each.size)}
+            {
+                "name": names[each],
+                "kind": "transient" if each.kind in ("transient", "staging") else "output",
+                **figures(bytes=each.size),
+            }
             for each in allocations
         ],
         "commands": commands,
-        "warnings": list(dict.fromkeys(f"{flag.message} (line {flag.op.line})" for flag in range_outside_resource(found))),
+        "warnings": list(
+            dict.fromkeys(f"{flag.message} (line {flag.op.line})" for flag in range_outside_resource(found))
+        ),
         "not_evaluated": list(dict.fromkeys(gap.with_line() for gap in found.gaps)),
     }

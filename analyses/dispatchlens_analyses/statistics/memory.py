@@ -50,7 +50,11 @@ def incompleteness(survey: Survey) -> Index:
     """0, or the unknown that a total of this survey must become because part of the function was not followed."""
     if survey.failure:
         return unknown(survey.failure.message)
-    hidden = (gap for gap in survey.gaps if gap.op and (gap.op.regions or any(word in gap.op.name for word in ("dispatch", "alloc", "call"))))
+    hidden = (
+        gap
+        for gap in survey.gaps
+        if gap.op and (gap.op.regions or any(word in gap.op.name for word in ("dispatch", "alloc", "call")))
+    )
     return next((unknown(gap.message) for gap in hidden), 0)
 
 
@@ -65,7 +69,10 @@ def _find_peaks(survey: Survey, memory: Memory) -> None:
             change = event.allocation.size * (1 if isinstance(event, Allocated) else -1)
             everything += change
             transient += change if event.allocation.kind == "transient" else 0
-            memory.peak, memory.peak_transient = maximum(memory.peak, everything), maximum(memory.peak_transient, transient)
+            memory.peak, memory.peak_transient = (
+                maximum(memory.peak, everything),
+                maximum(memory.peak_transient, transient),
+            )
 
 
 def _touches(first: Range, second: Range) -> bool:
@@ -88,7 +95,11 @@ def _find_tensors(survey: Survey, memory: Memory) -> None:
                 tensors = active.setdefault(access.range.allocation, [])
                 touched = [tensor for tensor in tensors if _touches(tensor.range, access.range)]
                 # A write goes on with a tensor that it reads too, or that nothing has read yet, as padding does.
-                goes_on = [each for each in touched if each.last_used in (each.born, step) and bounds(each.range.length - access.range.length)[0] >= 0]
+                goes_on = [
+                    each
+                    for each in touched
+                    if each.last_used in (each.born, step) and bounds(each.range.length - access.range.length)[0] >= 0
+                ]
                 for tensor in goes_on if access.is_write else touched:
                     tensor.last_used = step
                 if access.is_write and not goes_on:

@@ -55,7 +55,9 @@ def pretty_report(report: Json, is_verbose: bool = False, program: Program | Non
 
 def _table(header: Sequence[str], rows: Sequence[Sequence[object]], limit: int | None) -> list[str]:
     hidden = len(rows) - len(rows[:limit])
-    return (aligned([header, *rows[:limit]]) if rows else []) + [f"  and {hidden} more (--format verbose lists all)"] * bool(hidden)
+    return (aligned([header, *rows[:limit]]) if rows else []) + [
+        f"  and {hidden} more (--format verbose lists all)"
+    ] * bool(hidden)
 
 
 def _lines(numbers: Sequence[int], limit: int | None = 8) -> str:
@@ -79,7 +81,9 @@ def _aggregate(report: Json) -> Iterator[str]:
     yield f"Collectives: {report['collectives']}"
     yield f" Dispatches: {dispatches}"
     yield f"Async Calls: {counts['call-count']}"
-    yield f"Executables: {executables}" + (f", {round(100 * (1 - executables / dispatches))}% reuse" if dispatches else "")
+    yield f"Executables: {executables}" + (
+        f", {round(100 * (1 - executables / dispatches))}% reuse" if dispatches else ""
+    )
 
 
 def _functions(report: Json, limit: int | None) -> Iterator[str]:
@@ -96,16 +100,27 @@ def _functions(report: Json, limit: int | None) -> Iterator[str]:
         yield from (f"  Not evaluated: {reason}" for reason in entry["not_evaluated"][:limit])
         if (fullest := entry["fullest"]) and fullest["tensors"]:
             yield f"  Most is needed at line {fullest['line']}: {shown_bytes(fullest, 'live_bytes')}"
-            rows = [(each["producer"], each["type"] or "bytes", shown(each, "offset"), shown_bytes(each, "bytes")) for each in fullest["tensors"]]
+            rows = [
+                (each["producer"], each["type"] or "bytes", shown(each, "offset"), shown_bytes(each, "bytes"))
+                for each in fullest["tensors"]
+            ]
             yield from ("  " + line for line in _table(("from line", "tensor", "offset", "size"), rows, limit))
 
 
 def _dispatches(report: Json, limit: int | None) -> Iterator[str]:
     for at_load, title in ((False, "Per call"), (True, "At load")):
-        entries = sorted((each for each in report["dispatches"] if each["at_load"] == at_load), key=lambda each: -(each["flops"] or 0))
+        entries = sorted(
+            (each for each in report["dispatches"] if each["at_load"] == at_load),
+            key=lambda each: -(each["flops"] or 0),
+        )
         rows = [
             (
-                *(each["line"], shown_flops(each) + " (varies)" * each["varies"], shown_bytes(each, "bytes_read"), shown_bytes(each, "bytes_written")),
+                *(
+                    each["line"],
+                    shown_flops(each) + " (varies)" * each["varies"],
+                    shown_bytes(each, "bytes_read"),
+                    shown_bytes(each, "bytes_written"),
+                ),
                 "?" if each["intensity"] is None else f"{each['intensity']:.3g}",
                 *(shown(each, "calls"), each["root_op"] or "-", each["symbol"].rpartition("::")[2]),
             )
@@ -124,17 +139,27 @@ def _globals(report: Json, limit: int | None) -> Iterator[str]:
     for (kind, source), sizes in groups.items():
         yield f"{kind.capitalize()}s, {source}: {len(sizes)}, {byte_size(None if None in sizes else sum(filter(None, sizes)))}"
     entries = sorted(report["globals"], key=lambda each: -(each["bytes"] or 0))
-    rows = [(each["line"], shown_bytes(each, "bytes"), each["kind"], each["source"] or "-", symbol_text(each["name"] or "")) for each in entries]
+    rows = [
+        (each["line"], shown_bytes(each, "bytes"), each["kind"], each["source"] or "-", symbol_text(each["name"] or ""))
+        for each in entries
+    ]
     yield from _table(("line", "size", "kind", "source", "global"), rows, limit)
 
 
 def _synchronization(section: Json, limit: int | None) -> Iterator[str]:
     splits = sum(each["splits_work"] for each in section["awaits"])
     yield f"Awaits: {len(section['awaits'])}, of which {splits} hold up later submissions"
-    rows = [(each["line"], each["function"], _lines(each["waits_for"]), "yes" if each["splits_work"] else "no") for each in section["awaits"]]
+    rows = [
+        (each["line"], each["function"], _lines(each["waits_for"]), "yes" if each["splits_work"] else "no")
+        for each in section["awaits"]
+    ]
     yield from _table(("line", "function", "waits for lines", "splits work"), rows, limit)
     yield f"Readbacks: {len(section['readbacks'])}, through {shown_bytes(section, 'staging_bytes')} of staging memory"
-    yield from _table(("line", "function", "size"), [(each["line"], each["function"], shown_bytes(each, "bytes")) for each in section["readbacks"]], limit)
+    yield from _table(
+        ("line", "function", "size"),
+        [(each["line"], each["function"], shown_bytes(each, "bytes")) for each in section["readbacks"]],
+        limit,
+    )
 
 
 def _source_at(program: Program, line: int, kind: Callable[[Op], bool]) -> Iterator[str]:
@@ -153,7 +178,10 @@ def _streams(report: Json, limit: int | None, program: Program | None) -> Iterat
     submissions = [each for each in report["submissions"] if each["graph"]]
     if submissions:
         commands, path = (fmean(len(each[key]) for each in submissions) for key in ("graph", "critical_path"))
-        share, resources = fmean(each["concurrent_share"] for each in submissions), fmean(sum(each["resources"].values()) for each in submissions)
+        share, resources = (
+            fmean(each["concurrent_share"] for each in submissions),
+            fmean(sum(each["resources"].values()) for each in submissions),
+        )
         yield f"On average: {commands:.1f} commands, {share:.0%} concurrent, a critical path of {path:.1f}, {resources:.1f} resources"
     for each in submissions[:limit]:
         yield f"{each['path']}, line {each['line']}{', at load' * each['at_load']}"
@@ -169,16 +197,29 @@ def _streams(report: Json, limit: int | None, program: Program | None) -> Iterat
 
 def _executables(report: Json, limit: int | None, program: Program | None) -> Iterator[str]:
     def workloads(entry: Json) -> str:
-        return " ".join("x".join("?" if size is None else str(size) for size in each) for each in entry["workloads"][:4]) or "-"
+        return (
+            " ".join("x".join("?" if size is None else str(size) for size in each) for each in entry["workloads"][:4])
+            or "-"
+        )
 
     def bindings(entry: Json) -> str:
         stated = entry["binding_alignments"]
         return "?" if stated is None else f"{len(stated)} ({' '.join(str(each or '-') for each in stated)})"
 
     rows = [
-        (each["line"], shown(each, "operands"), bindings(each), _lines(each["sites"], limit and 3), workloads(each), each["root_op"] or "-", each["symbol"])
+        (
+            each["line"],
+            shown(each, "operands"),
+            bindings(each),
+            _lines(each["sites"], limit and 3),
+            workloads(each),
+            each["root_op"] or "-",
+            each["symbol"],
+        )
         for each in report["exports"]
     ]
-    yield from _table(("line", "operands", "bindings (alignment)", "sites", "workloads", "root op", "export"), rows, limit)
+    yield from _table(
+        ("line", "operands", "bindings (alignment)", "sites", "workloads", "root op", "export"), rows, limit
+    )
     for executable in program.executables if program else ():
         yield from _source_at(program, executable.line, lambda op: op.name in EXECUTABLES) if program else ()

@@ -47,9 +47,13 @@ def statistics(program: Program, inputs: Inputs | None = None) -> Json:
         "collectives": whole.ops["collective"],
         "functions": [_function(each) for each in surveys],
         "dispatches": sites,
-        "globals": [_global(program, variable, kind) for variable in program.globals if (kind := global_kind(variable))],
+        "globals": [
+            _global(program, variable, kind) for variable in program.globals if (kind := global_kind(variable))
+        ],
         "synchronization": _synchronization(roots),
-        "submissions": [_submission(root, each) for root in roots for each in _distinct(root.submissions) if _is_stream(each)],
+        "submissions": [
+            _submission(root, each) for root in roots for each in _distinct(root.submissions) if _is_stream(each)
+        ],
         "exports": _exports(program, sites),
     }
 
@@ -72,12 +76,22 @@ def _function(found: Survey) -> Json:
         "line": found.function.line,
         "arguments": [str(parameter) for parameter in found.parameters],
         "symbols": found.symbols,
-        **figures(**totals._asdict(), peak_transient_bytes=memory.peak_transient, peak_bytes=memory.peak, result_bytes=total(results)),
-        "fullest": fullest and {
+        **figures(
+            **totals._asdict(),
+            peak_transient_bytes=memory.peak_transient,
+            peak_bytes=memory.peak,
+            result_bytes=total(results),
+        ),
+        "fullest": fullest
+        and {
             "line": fullest.op.line,
             **figures(live_bytes=memory.live[memory.steps[fullest]]),
             "tensors": [
-                {"producer": tensor.producer.line, "type": tensor.type, **figures(offset=tensor.range.offset, bytes=tensor.range.length)}
+                {
+                    "producer": tensor.producer.line,
+                    "type": tensor.type,
+                    **figures(offset=tensor.range.offset, bytes=tensor.range.length),
+                }
                 for tensor in memory.live_at(fullest)
             ],
         },
@@ -95,7 +109,9 @@ def _site(program: Program, site: Site, inputs: Inputs | None) -> Json:
         "entry_point": function_name(found.function),
         "symbol": site.symbol,
         "export": dispatch.export.reference if dispatch and dispatch.export else None,
-        **figures(flops=cost.flops, bytes_read=cost.bytes_read, bytes_written=cost.bytes_written, calls=calls, live_bytes=live),
+        **figures(
+            flops=cost.flops, bytes_read=cost.bytes_read, bytes_written=cost.bytes_written, calls=calls, live_bytes=live
+        ),
         "intensity": cost.intensity,
         "varies": varies,
         "at_load": function_kind(found.function) == "initializer",
@@ -113,7 +129,13 @@ def _global(program: Program, variable: Op, kind: str) -> Json:
         value = None
     place = value.range if isinstance(value, Array) else value
     size = place.length if isinstance(place, Range) else unknown("nothing is stored to it at load")
-    return {"name": variable.symbol, "line": variable.line, "kind": kind, "source": _source(program, variable, place), **figures(bytes=size)}
+    return {
+        "name": variable.symbol,
+        "line": variable.line,
+        "kind": kind,
+        "source": _source(program, variable, place),
+        **figures(bytes=size),
+    }
 
 
 def _source(program: Program, variable: Op, place: object) -> str | None:
@@ -128,7 +150,13 @@ def _source(program: Program, variable: Op, place: object) -> str | None:
                 parts += command.ranges[0].range.allocation.contents
     if not parts:
         return "computed at load"
-    return "parameter" if any(part.parameter for part in parts) else "inline" if all(part.decode for part in parts) else "elided"
+    return (
+        "parameter"
+        if any(part.parameter for part in parts)
+        else "inline"
+        if all(part.decode for part in parts)
+        else "elided"
+    )
 
 
 def _synchronization(roots: Sequence[Survey]) -> Json:
@@ -141,13 +169,20 @@ def _synchronization(roots: Sequence[Survey]) -> Json:
             if isinstance(event, Allocated) and event.allocation.kind == "staging":
                 staging[event.allocation.op] = event.allocation.size
             if isinstance(event, Wait | Readback):
-                entry = {"line": event.op.line, "function": function_name(enclosing_function(event.op) or root.function)}
+                entry = {
+                    "line": event.op.line,
+                    "function": function_name(enclosing_function(event.op) or root.function),
+                }
                 if isinstance(event, Readback):
                     readbacks.setdefault(event.op, entry | figures(bytes=event.source.length))
                 else:
                     lines = sorted({each.op.line for each in event.awaited})
                     awaits.setdefault(event.op, entry | {"waits_for": lines, "splits_work": place < last})
-    return {"awaits": list(awaits.values()), "readbacks": list(readbacks.values()), **figures(staging_bytes=total(staging.values()))}
+    return {
+        "awaits": list(awaits.values()),
+        "readbacks": list(readbacks.values()),
+        **figures(staging_bytes=total(staging.values())),
+    }
 
 
 def _submission(root: Survey, submission: Submission) -> Json:
@@ -188,7 +223,9 @@ def binding_alignments(export: Export) -> list[int | None]:
     else:
         kinds = [kind or "" for _, kind in export.function.regions[0].blocks[0].arguments]
         attributes = [*(view.all("argument_attributes") or view.listed("arg_attrs")), *["{}"] * len(kinds)]
-        texts = [as_dictionary(text).get("stream.alignment") for kind, text in zip(kinds, attributes) if not is_scalar(kind)]
+        texts = [
+            as_dictionary(text).get("stream.alignment") for kind, text in zip(kinds, attributes) if not is_scalar(kind)
+        ]
     return [as_int(text) if text else None for text in texts]
 
 
@@ -200,18 +237,20 @@ def _exports(program: Program, sites: Sequence[Json]) -> list[Json]:
     entries = []
     for export in (export for executable in program.executables for export in exports_of(executable)):
         callers, root, function = incoming.get(export, []), root_op(export), export.function
-        scalars = [kind for _, kind in function.regions[0].blocks[0].arguments if is_scalar(kind or "")] if function else []
+        scalars = (
+            [kind for _, kind in function.regions[0].blocks[0].arguments if is_scalar(kind or "")] if function else []
+        )
         loads = function.find("hal.interface.constant.load") if function else []
         workloads = {tuple(entry["workload"]) for entry in callers if entry["workload"]}
-        entries.append({
-            "symbol": export.reference,
-            "line": (export.op or export.executable).line,
-            "operands": len(scalars) + len(loads) if function else None,
-            "binding_alignments": binding_alignments(export) if function else None,
-            "sites": [entry["line"] for entry in callers],
-            "workloads": sorted(map(list, workloads), key=str),
-            "root_op": next((entry["root_op"] for entry in callers), root and root.name),
-        })
+        entries.append(
+            {
+                "symbol": export.reference,
+                "line": (export.op or export.executable).line,
+                "operands": len(scalars) + len(loads) if function else None,
+                "binding_alignments": binding_alignments(export) if function else None,
+                "sites": [entry["line"] for entry in callers],
+                "workloads": sorted(map(list, workloads), key=str),
+                "root_op": next((entry["root_op"] for entry in callers), root and root.name),
+            }
+        )
     return entries
-
-

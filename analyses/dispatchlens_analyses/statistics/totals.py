@@ -32,7 +32,10 @@ class SiteCost(NamedTuple):
 
 def totals_of(commands: Iterable[Command], start: Index = 0) -> Totals:
     costs = [(command.times, cost_of(command)) for command in commands if isinstance(command, Dispatch)]
-    columns = zip((start,) * 4, *((times, times * cost.flops, times * cost.bytes_read, times * cost.bytes_written) for times, cost in costs))
+    columns = zip(
+        (start,) * 4,
+        *((times, times * cost.flops, times * cost.bytes_read, times * cost.bytes_written) for times, cost in costs),
+    )
     return Totals(*map(total, columns))
 
 

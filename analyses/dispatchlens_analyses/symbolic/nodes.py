@@ -264,8 +264,8 @@ def bounds(value: Index, depth: int = 12) -> tuple[int, int]:
             return pick(low, least), pick(high, most)
         if op == "floordiv":
             return (low // most if low >= 0 else low, max(high, 0) // least) if least > 0 else _limits(INDEX)
-        span = {"addi": (low + least, high + most), "subi": (low - most, high - least)}.get(op)
-        low, high = span or _times((low, high), (least, most))
+        exact = {"addi": (low + least, high + most), "subi": (low - most, high - least)}.get(op)
+        low, high = exact or _times((low, high), (least, most))
         if _limits(value.type)[0] <= low and high <= _limits(value.type)[1]:
             return low, high
     if depth and op in ("extsi", "extui", "index_cast", "index_castui"):

@@ -32,9 +32,9 @@ def compute(op: str, kind: str, operand_kind: str, operands: Sequence[Any], pred
     if missing := first_unknown(operands):
         return missing
     if all(isinstance(operand, int | Node) for operand in operands):
-        result = _on_sizes(op, kind, operands, predicate)
-        if result is not None:
-            return result
+        size = _on_sizes(op, kind, operands, predicate)
+        if size is not None:
+            return size
     return unknown("it depends on a dynamic size")
 
 

@@ -69,7 +69,10 @@ class LoadedObject:
 
 
 def load_numba_function(
-    name: str, modules: Iterable[types.ModuleType], signature: Callable[[Any], Any], extras: Callable[[], dict[str, Any]] = dict
+    name: str,
+    modules: Iterable[types.ModuleType],
+    signature: Callable[[Any], Any],
+    extras: Callable[[], dict[str, Any]] = dict,
 ) -> tuple[LoadedObject, int]:
     """Compiles the function `name` and its helpers, all plain Python in `modules`, and gives its address.
 

@@ -71,7 +71,7 @@ def _align_ties(fields: dict[str, list[str]], places: dict[str, tuple[int, ...]]
 
 @functools.lru_cache(maxsize=8192)
 def _plan(dialect: str, rule: str, shape: tuple[str, ...]) -> _Plan:
-    words, place_at, dictionaries, inner_dictionaries = [], {}, [], []
+    words, place_at, dictionaries, inner_dictionaries = [], {}, list[int](), list[int]()
     depth = length = 0
     for place, kind in enumerate(shape):
         following = shape[place + 1 : place + 3]

@@ -31,7 +31,9 @@ def op_syntaxes() -> dict[str, OpSyntax]:
     for path in sorted(_FOLDER.glob("*.lark")):
         for lines, rule in _DECLARED_RULE.findall(path.read_text(encoding="utf-8")):
             for names, operands, results, arguments in _DECLARATION.findall(lines.replace("//@", "")):
-                syntax = OpSyntax(path.stem, rule, _items(operands), _items(results or "result_type"), _items(arguments))
+                syntax = OpSyntax(
+                    path.stem, rule, _items(operands), _items(results or "result_type"), _items(arguments)
+                )
                 table.update(dict.fromkeys(names.split(), syntax))
     return table
 

@@ -1,6 +1,12 @@
 """What other releases call today's ops, so that nothing above the grammar knows about releases."""
 
-_DISPATCH_OPS = ("tensor.load", "tensor.store", "workload.ordinal", "workgroup_count_from_slice", "workgroup_count_from_dag_root")
+_DISPATCH_OPS = (
+    "tensor.load",
+    "tensor.store",
+    "workload.ordinal",
+    "workgroup_count_from_slice",
+    "workgroup_count_from_dag_root",
+)
 
 SPELLINGS = {
     "module": "builtin.module",

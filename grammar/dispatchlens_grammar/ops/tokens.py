@@ -12,7 +12,9 @@ _TOKEN = re.compile(
     re.ASCII,
 )
 _NOISE = re.compile(rf"({STRING})|//[^\n]*|{LOCATION}", re.ASCII)
-_TYPE = re.compile(r"!.+|(?:tensor|memref|vector|complex|tuple) *<.*|(?:[su]?i\d+|b?f\d+(?:E\w+)?|tf32|index|none)", re.DOTALL)
+_TYPE = re.compile(
+    r"!.+|(?:tensor|memref|vector|complex|tuple) *<.*|(?:[su]?i\d+|b?f\d+(?:E\w+)?|tf32|index|none)", re.DOTALL
+)
 _PROPERTIES = re.compile(r"<\s*(?:\{|[\w.]+\s*=)")
 _FLAGS = ("fastmath<", "overflow<", "denormal<")
 

@@ -91,7 +91,10 @@ class View:
         """For each result, the position among `operand` of the one whose storage it reuses."""
         if self.is_generic:
             tied = self.integers("tied_operands")
-            return [tied[index] if index < len(tied) and tied[index] >= 0 else None for index in range(len(self.result_types))]
+            return [
+                tied[index] if index < len(tied) and tied[index] >= 0 else None
+                for index in range(len(self.result_types))
+            ]
         operands = list(self.all("operand"))
         return [operands.index(name) if name in operands else None for name in self.all("tied")]
 

@@ -64,7 +64,9 @@ def _as_argument(value: Any) -> Any:
     return value if isinstance(value, int | bytes) else ctypes.addressof(ctypes.c_char.from_buffer(value))
 
 
-def scan_range(text: Text, start: int, end: int, blobs: Sequence[tuple[int, int]], compiled: bool | None = None) -> Scan:
+def scan_range(
+    text: Text, start: int, end: int, blobs: Sequence[tuple[int, int]], compiled: bool | None = None
+) -> Scan:
     """`blobs` are the long constants in the range. `compiled` forces the choice of scanner."""
     size = end - start - sum(stop - first for first, stop in blobs)
     if compiled is None:

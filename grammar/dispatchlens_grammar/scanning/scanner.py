@@ -7,10 +7,45 @@ where a bracket that does not balance was meant to end.
 from typing import Any
 
 from dispatchlens_grammar.scanning.lexing import (
-    AT, ATTRIBUTES, BANG, BAR, CARET, CLOSE_BRACE, CLOSE_PAREN, CLOSE_SQUARE, COLON, COMMA, EQUALS, GREATER, HASH, LESS,
-    MINUS, NEWLINE, NO_HEAD, OPEN_BRACE, OPEN_PAREN, OPEN_SQUARE, PERCENT, QUOTE, SLASH, SPACE, STRONG_HEAD,
-    Bytes, head_strength, label_end, line_end, name_end, next_char, op_name_end, opens_region, results_end, skip_blank,
-    starts_op, string_end, word_end, word_key,
+    AT,
+    ATTRIBUTES,
+    BANG,
+    BAR,
+    CARET,
+    CLOSE_BRACE,
+    CLOSE_PAREN,
+    CLOSE_SQUARE,
+    COLON,
+    COMMA,
+    EQUALS,
+    GREATER,
+    HASH,
+    LESS,
+    MINUS,
+    NEWLINE,
+    NO_HEAD,
+    OPEN_BRACE,
+    OPEN_PAREN,
+    OPEN_SQUARE,
+    PERCENT,
+    QUOTE,
+    SLASH,
+    SPACE,
+    STRONG_HEAD,
+    Bytes,
+    head_strength,
+    label_end,
+    line_end,
+    name_end,
+    next_char,
+    op_name_end,
+    opens_region,
+    results_end,
+    skip_blank,
+    starts_op,
+    string_end,
+    word_end,
+    word_key,
 )  # fmt: skip
 
 Table = Any  # Indexable integers when interpreted, a raw pointer when compiled.
@@ -218,9 +253,13 @@ def scan(
             if state[DEPTH] >= MAX_DEPTH:
                 report(state, TOO_DEEP, at)
                 break
-            may_be_bare = (at_statement and angles == 0) or previous == OPEN_PAREN or (previous == COMMA and after_region)
-            is_region = char == OPEN_BRACE and not in_resources(nodes, state) and opens_region(
-                text, at, end, may_be_bare, after_attributes or previous == EQUALS
+            may_be_bare = (
+                (at_statement and angles == 0) or previous == OPEN_PAREN or (previous == COMMA and after_region)
+            )
+            is_region = (
+                char == OPEN_BRACE
+                and not in_resources(nodes, state)
+                and opens_region(text, at, end, may_be_bare, after_attributes or previous == EQUALS)
             )
             inner = frame + FRAME_WIDTH
             stack[inner + OPENER] = char

@@ -71,4 +71,6 @@ def symbol_path(reference: str) -> tuple[str, ...]:
 
 
 def symbol_text(*path: str) -> str:
-    return "::".join("@" + (name if re.fullmatch(r"[A-Za-z_][\w$.]*", name, re.ASCII) else quote(name)) for name in path)
+    return "::".join(
+        "@" + (name if re.fullmatch(r"[A-Za-z_][\w$.]*", name, re.ASCII) else quote(name)) for name in path
+    )

@@ -29,7 +29,12 @@ from dispatchlens_hal.measure.sites import place_of, selected
 from dispatchlens_hal.measure.timing import no_timing, summary
 
 _NANOSECONDS = {"s": 1e9, "ms": 1e6, "us": 1e3, "ns": 1}
-_REPEATED = ("--benchmark_repetitions=7", "--benchmark_min_time=0.01s", "--benchmark_min_warmup_time=0.01", "--benchmark_format=json")
+_REPEATED = (
+    "--benchmark_repetitions=7",
+    "--benchmark_min_time=0.01s",
+    "--benchmark_min_warmup_time=0.01",
+    "--benchmark_format=json",
+)
 _FOLDERS_KEPT = 8
 
 
@@ -37,7 +42,11 @@ def device_flags(program: Program, tools: IreeTools, threads: int) -> list[str]:
     device = tools.device or device_driver(program)
     if device == "local-sync" and threads > 1 and not tools.device:
         device = "local-task"
-    return [f"--device={device}", *[f"--task_topology_group_count={threads}"] * (device == "local-task"), *tools.run_flags]
+    return [
+        f"--device={device}",
+        *[f"--task_topology_group_count={threads}"] * (device == "local-task"),
+        *tools.run_flags,
+    ]
 
 
 def _work_folder(key: str) -> Path:
@@ -69,9 +78,13 @@ def _timings(tools: IreeTools, arguments: Sequence[str]) -> dict[str, Json]:
     try:
         for run in json.loads(printed[printed.index(b"{") :])["benchmarks"]:
             if run["run_type"] == "iteration":
-                samples.setdefault(run["name"].removeprefix("BM_").partition("/")[0], []).append(run["real_time"] * _NANOSECONDS[run["time_unit"]])
+                samples.setdefault(run["name"].removeprefix("BM_").partition("/")[0], []).append(
+                    run["real_time"] * _NANOSECONDS[run["time_unit"]]
+                )
     except (ValueError, KeyError, TypeError):
-        raise IreeError(f"iree-benchmark-module printed no timings. The command was: {shlex.join(['iree-benchmark-module', *arguments])}") from None
+        raise IreeError(
+            f"iree-benchmark-module printed no timings. The command was: {shlex.join(['iree-benchmark-module', *arguments])}"
+        ) from None
     return {name: summary(values) for name, values in samples.items()}
 
 
@@ -97,23 +110,53 @@ def profile(program: Program, job: Job, progress: Progress) -> Json:
     for found in surveys:
         for op, dispatches in ((op, each) for op, each in found.dispatches.items() if op in entries):
             describe(entries[op], dispatches[0])
-            entries[op].update(calls=number_or_none(total(each.times for each in dispatches)), at_load=found is not surveys[-1])
-    planned = plan_benchmarks(program, [site for site in program.sites if site.op in entries and entries[site.op]["workload"] is not None], shapes)
+            entries[op].update(
+                calls=number_or_none(total(each.times for each in dispatches)), at_load=found is not surveys[-1]
+            )
+    planned = plan_benchmarks(
+        program,
+        [site for site in program.sites if site.op in entries and entries[site.op]["workload"] is not None],
+        shapes,
+    )
     for site, reason in planned.skipped:
         entries[site.op]["reason"] = reason
-    folder, device = _work_folder(digest(*(file.text for file in planned.files), repr(tools))), device_flags(program, tools, threads)
+    folder, device = (
+        _work_folder(digest(*(file.text for file in planned.files), repr(tools))),
+        device_flags(program, tools, threads),
+    )
 
     progress({"doing": "compiling with IREE"})
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         builds = list(pool.map(lambda file: _compiled(tools, folder / file.name, file.text, file.flags), planned.files))
     for number, (file, built) in enumerate(zip(planned.files, builds)):
-        progress({"doing": "timing on IREE", **place_of(next(iter(file.benchmarks[0].sites)).op), "done": number, "total": len(builds)})
-        running = [f"--module={(folder / file.name).with_suffix('.vmfb')}", *device, f"--batch_size={_batch_size(file)}", *_REPEATED]
+        progress(
+            {
+                "doing": "timing on IREE",
+                **place_of(next(iter(file.benchmarks[0].sites)).op),
+                "done": number,
+                "total": len(builds),
+            }
+        )
+        running = [
+            f"--module={(folder / file.name).with_suffix('.vmfb')}",
+            *device,
+            f"--batch_size={_batch_size(file)}",
+            *_REPEATED,
+        ]
         try:
             if isinstance(built, IreeError):
                 raise built
             timings = _timings(tools, running)
-            results = {name: {**timing, "status": "ok", "reason": None, "data": "synthetic", "commands": _commands(built, running)} for name, timing in timings.items()}
+            results = {
+                name: {
+                    **timing,
+                    "status": "ok",
+                    "reason": None,
+                    "data": "synthetic",
+                    "commands": _commands(built, running),
+                }
+                for name, timing in timings.items()
+            }
             failure = "iree-benchmark-module did not run it"
         except IreeError as error:
             results, failure = {}, error.message
@@ -125,7 +168,12 @@ def profile(program: Program, job: Job, progress: Progress) -> Json:
     return {
         "schema": 1,
         "function": function.symbol,
-        "backend": {"name": "iree", "label": "IREE", "threads": threads if "local-task" in device[0] else 1 if "local-sync" in device[0] else None, "device": device[0].partition("=")[2]},
+        "backend": {
+            "name": "iree",
+            "label": "IREE",
+            "threads": threads if "local-task" in device[0] else 1 if "local-sync" in device[0] else None,
+            "device": device[0].partition("=")[2],
+        },
         "data": "synthetic",
         "synthetic": ["inputs", "weights"],
         "total": _whole_call(program, job, inputs, surveys, folder, device),
@@ -133,10 +181,24 @@ def profile(program: Program, job: Job, progress: Progress) -> Json:
     }
 
 
-def _whole_call(program: Program, job: Job, inputs: Sequence[Input], surveys: Sequence[Survey], folder: Path, device: Sequence[str]) -> Json:
-    parts = [part for found in surveys for command in found.commands for bound in command.ranges for part in bound.range.allocation.contents]
-    if job.selection is not None or any(not part.decode and not (part.parameter and job.settings.parameters) for part in parts):
-        return no_timing() | {"reason": "only a selection was timed" if job.selection is not None else "IREE cannot run the whole call without its weights"}
+def _whole_call(
+    program: Program, job: Job, inputs: Sequence[Input], surveys: Sequence[Survey], folder: Path, device: Sequence[str]
+) -> Json:
+    parts = [
+        part
+        for found in surveys
+        for command in found.commands
+        for bound in command.ranges
+        for part in bound.range.allocation.contents
+    ]
+    if job.selection is not None or any(
+        not part.decode and not (part.parameter and job.settings.parameters) for part in parts
+    ):
+        return no_timing() | {
+            "reason": "only a selection was timed"
+            if job.selection is not None
+            else "IREE cannot run the whole call without its weights"
+        }
     tools, chunk = job.options.get("tools", IreeTools()), program.chunk
     specs = [f"--parameters={scope + '=' * bool(scope)}{path}" for scope, path in job.settings.parameters]
     for place, given in enumerate(inputs):
@@ -145,12 +207,29 @@ def _whole_call(program: Program, job: Job, inputs: Sequence[Input], surveys: Se
             specs.append(f"--input=@{folder / f'input{place}.npy'}")
         else:
             value = 1 if given.values is None else given.values.item()
-            specs.append(f"--input={value}" if surveys[-1].parameters[place].is_scalar else f"--input={array_type_text(given.shape, given.element)}={value}")
-    built = _compiled(tools, folder / "whole.mlir", chunk.document.text[chunk.start : chunk.end], compile_flags(program))
-    running = [f"--module={folder / 'whole.vmfb'}", *device, "--device_allocator=caching", f"--function={surveys[-1].function.symbol}", *specs, *_REPEATED]
+            specs.append(
+                f"--input={value}"
+                if surveys[-1].parameters[place].is_scalar
+                else f"--input={array_type_text(given.shape, given.element)}={value}"
+            )
+    built = _compiled(
+        tools, folder / "whole.mlir", chunk.document.text[chunk.start : chunk.end], compile_flags(program)
+    )
+    running = [
+        f"--module={folder / 'whole.vmfb'}",
+        *device,
+        "--device_allocator=caching",
+        f"--function={surveys[-1].function.symbol}",
+        *specs,
+        *_REPEATED,
+    ]
     try:
         if isinstance(built, IreeError):
             raise built
-        return {**next(iter(_timings(tools, running).values()), no_timing()), "reason": None, "commands": _commands(built, running)}
+        return {
+            **next(iter(_timings(tools, running).values()), no_timing()),
+            "reason": None,
+            "commands": _commands(built, running),
+        }
     except IreeError as error:
         return no_timing() | {"reason": error.message}

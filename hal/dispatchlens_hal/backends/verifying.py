@@ -2,6 +2,7 @@
 
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -25,13 +26,18 @@ def verify(program: Program, job: Job, progress: Progress) -> Json:
     tools.find("iree-compile")
     subjects, findings, agreed, files = selected(program, job), list[Json](), set[Op](), dict[str, object]()
 
-    def on_iree(seen: Observation, folder: Path) -> list[np.ndarray]:  # type: ignore[type-arg]
+    def on_iree(seen: Observation, folder: Path) -> list[Any]:
         assert seen.dispatch.export
-        text = standalone_module(program, [], [seen.dispatch.export], reproducer_function("main", seen.dispatch, spelling_of(program)))
+        text = standalone_module(
+            program, [], [seen.dispatch.export], reproducer_function("main", seen.dispatch, spelling_of(program))
+        )
         binary = folder / f"{digest(text)}.vmfb"
         if not binary.exists():
             tools.run("iree-compile", *compile_flags(program), *tools.compile_flags, "-", "-o", str(binary), given=text)
-        inputs, outputs = ([folder / f"{side}{place}.npy" for place in range(len(arrays))] for side, arrays in (("input", seen.inputs), ("output", seen.outputs)))
+        inputs, outputs = (
+            [folder / f"{side}{place}.npy" for place in range(len(arrays))]
+            for side, arrays in (("input", seen.inputs), ("output", seen.outputs))
+        )
         for path, array in zip(inputs, seen.inputs):
             np.save(path, array)
         flags = [*(f"--input=@{path}" for path in inputs), *(f"--output=@{path}" for path in outputs)]
@@ -44,13 +50,30 @@ def verify(program: Program, job: Job, progress: Progress) -> Json:
         try:
             theirs = on_iree(seen, Path(scratch))
         except IreeError as error:
-            findings.append({**place_of(op), "severity": "error", "code": "iree-failed", "message": error.message, "related": []})
+            findings.append(
+                {**place_of(op), "severity": "error", "code": "iree-failed", "message": error.message, "related": []}
+            )
             return True
         for piece, *pair in zip(seen.pieces, seen.outputs, theirs):
-            ours, iree = (array_from(np.ascontiguousarray(each).reshape(-1).view(np.uint8), piece.element, piece.shape) for each in pair)
-            if found := difference(iree, ours, job.options.get("rtol"), job.options.get("atol"), ("IREE", "our CPU HAL")):
-                findings.append({**place_of(op), "severity": "error", "code": "mismatch", "message": f"binding {piece.binding}: {found}", "related": []})
-                files.update(reproducer(program, seen, job.options.get("origin", "the program"), bool(device.synthetic)))
+            ours, iree = (
+                array_from(np.ascontiguousarray(each).reshape(-1).view(np.uint8), piece.element, piece.shape)
+                for each in pair
+            )
+            if found := difference(
+                iree, ours, job.options.get("rtol"), job.options.get("atol"), ("IREE", "our CPU HAL")
+            ):
+                findings.append(
+                    {
+                        **place_of(op),
+                        "severity": "error",
+                        "code": "mismatch",
+                        "message": f"binding {piece.binding}: {found}",
+                        "related": [],
+                    }
+                )
+                files.update(
+                    reproducer(program, seen, job.options.get("origin", "the program"), bool(device.synthetic))
+                )
                 return True
         agreed.add(op)
         return False
@@ -68,7 +91,11 @@ def verify(program: Program, job: Job, progress: Progress) -> Json:
         "findings": findings,
         "agreed": [each.op.line for each in subjects if each.op in agreed],
         "skipped": [
-            {**place_of(each.op), "symbol": each.symbol, "reason": device.seen.get(each.op) or ("it writes nothing" if each.op in device.seen else unreached)}
+            {
+                **place_of(each.op),
+                "symbol": each.symbol,
+                "reason": device.seen.get(each.op) or ("it writes nothing" if each.op in device.seen else unreached),
+            }
             for each in subjects
             if each.op not in agreed and each.op.start not in failed
         ],

@@ -58,7 +58,10 @@ class Assembler:
 
     def _feed_helper(self) -> None:
         command = [sys.executable, "-P", "-m", __name__]
-        with contextlib.suppress(OSError, EOFError), subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as helper:
+        with (
+            contextlib.suppress(OSError, EOFError),
+            subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as helper,
+        ):
             assert helper.stdin and helper.stdout
             while job := self._jobs.get():
                 pickle.dump((job[1], *self._machine), helper.stdin)

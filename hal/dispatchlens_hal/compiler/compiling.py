@@ -43,12 +43,18 @@ _loaded: dict[str, CompiledKernel] = {}
 @functools.cache
 def _compiler_version() -> str:
     folders = Path(__file__).parent, Path(dispatchlens_analyses.__file__).parent / "symbolic"
-    return digest(llvmlite.__version__, *(path.read_bytes() for folder in folders for path in sorted(folder.rglob("*.py"))))
+    return digest(
+        llvmlite.__version__, *(path.read_bytes() for folder in folders for path in sorted(folder.rglob("*.py")))
+    )
 
 
 def kernel_for(export: Export, instruments: Instruments) -> Kernel:
     kernel, probes = export.kernel, Probes(instruments.checks, instruments.floats, instruments.watched)
-    return kernel if probes == Probes() or not export.function else lower_kernel(export.function, export.workgroup_size, probes)
+    return (
+        kernel
+        if probes == Probes() or not export.function
+        else lower_kernel(export.function, export.workgroup_size, probes)
+    )
 
 
 def _key(kernel: Kernel, target: Target, instruments: Instruments) -> str:
@@ -75,7 +81,9 @@ def _load(key: str, planned: Schedule, code: bytes, compile_ns: int) -> Compiled
     loaded = LoadedObject(code)
     if len(_loaded) >= _LOADED_LIMIT:
         del _loaded[next(iter(_loaded))]
-    _loaded[key] = CompiledKernel(planned, loaded, [loaded.address(f"stage{number}") for number in range(len(planned.stages))], compile_ns)
+    _loaded[key] = CompiledKernel(
+        planned, loaded, [loaded.address(f"stage{number}") for number in range(len(planned.stages))], compile_ns
+    )
     return _loaded[key]
 
 

@@ -10,7 +10,17 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from dispatchlens_analyses.kernels.ir import Branch, Buffer, Loop, Nest, Statement, Store, counters_for, delinearize, linearize
+from dispatchlens_analyses.kernels.ir import (
+    Branch,
+    Buffer,
+    Loop,
+    Nest,
+    Statement,
+    Store,
+    counters_for,
+    delinearize,
+    linearize,
+)
 from dispatchlens_analyses.kernels.ops.scalar import cast
 from dispatchlens_analyses.kernels.tensors import product_operands
 from dispatchlens_analyses.symbolic.building import build, compare, fold, select, substitute
@@ -105,22 +115,46 @@ def find_contraction(nest: Nest, target: Target) -> Contraction | None:
     for result in (each for each in walk(nest.roots) if each.op == "result" and set(nest.variables) <= each.free):
         loop = result.args[0]
         factors, depth_extents = product_operands(loop), loop.detail.split(loop.args)[0]
-        if not factors or free_in(*depth_extents) & set(nest.variables) or any(each.op == "fold" for each in walk(factors)):
+        if (
+            not factors
+            or free_in(*depth_extents) & set(nest.variables)
+            or any(each.op == "fold" for each in walk(factors))
+        ):
             continue
         extents = dict(zip((*nest.variables, *loop.detail.variables), (*nest.extents, *depth_extents)))
-        kind = "f64" if result.type == "f64" else "f32" if is_float(result.type) else "i64" if result.type == "i64" else "i32"
-        is_paired = kind == "i32" and len(depth_extents) == 1 and all(-(1 << 15) < end < 1 << 15 for each in factors for end in bounds(each))
+        kind = (
+            "f64"
+            if result.type == "f64"
+            else "f32"
+            if is_float(result.type)
+            else "i64"
+            if result.type == "i64"
+            else "i32"
+        )
+        is_paired = (
+            kind == "i32"
+            and len(depth_extents) == 1
+            and all(-(1 << 15) < end < 1 << 15 for each in factors for end in bounds(each))
+        )
         lanes = target.lanes // (2 if kind in ("f64", "i64") else 1)
         for a, b in (factors, factors[::-1]):
             rows = [each for each in nest.variables if each not in b.free]
-            depth = sorted(loop.detail.variables, key=lambda each: -max((bounds(stride or 0)[1] for stride in strides_along([a], each)), default=0))  # noqa: B023
+            depth = sorted(
+                loop.detail.variables,
+                key=lambda each: -max((bounds(stride or 0)[1] for stride in strides_along([a], each)), default=0),
+            )
             for column in (each for each in nest.variables if each not in a.free and each not in rows and rows):
                 batch = [each for each in nest.variables if each not in (*rows, column)]
                 found = Contraction(nest, result, a, b, extents, batch, rows, column, depth, kind, is_paired, lanes)
                 spare = 1 if target.is_x86 else 2
                 for vectors in range(1, 5):
-                    most = min((target.registers - vectors - spare - (is_paired and not target.has("avx512vnni"))) // vectors, 14)
-                    candidates += (replace(found, tile_rows=count, tile_vectors=vectors) for count in range(1, most + 1))
+                    most = min(
+                        (target.registers - vectors - spare - (is_paired and not target.has("avx512vnni"))) // vectors,
+                        14,
+                    )
+                    candidates += (
+                        replace(found, tile_rows=count, tile_vectors=vectors) for count in range(1, most + 1)
+                    )
     return min(candidates, key=Contraction.cycles, default=None)
 
 
@@ -157,25 +191,41 @@ class _Schedule:
         self.inner_rows = [extents[each] for each in found.rows[1:]]
         row_bytes, first = found.nominal(found.rows[1:]) * self.columns * size, extents[found.rows[0]]
         unit = found.tile_rows // math.gcd(found.tile_rows, found.nominal(found.rows[1:]))
-        wanted = _STRIP_BYTES // row_bytes if found.stores_in_order else max(4 * _STRIP_BYTES // row_bytes, math.ceil(48 / found.nominal(found.rows[1:])))
+        wanted = (
+            _STRIP_BYTES // row_bytes
+            if found.stores_in_order
+            else max(4 * _STRIP_BYTES // row_bytes, math.ceil(48 / found.nominal(found.rows[1:])))
+        )
         self.strip: Index = max(wanted // unit, 1) * unit
-        if isinstance(first, int) and (first <= self.strip or (not found.stores_in_order and first * row_bytes <= _HELD_BYTES and row_groups == 1)):
+        if isinstance(first, int) and (
+            first <= self.strip or (not found.stores_in_order and first * row_bytes <= _HELD_BYTES and row_groups == 1)
+        ):
             self.strip = first
         self.group_rows = ceil_div(ceil_div(first, row_groups), self.strip) * self.strip if row_groups > 1 else first
         if self.is_depth_blocked and bounds(self.group_rows)[1] * row_bytes > _HELD_BYTES:
-            self.group_rows = minimum(self.group_rows, max(_HELD_BYTES // row_bytes // _nominal(self.strip), 1) * self.strip)
+            self.group_rows = minimum(
+                self.group_rows, max(_HELD_BYTES // row_bytes // _nominal(self.strip), 1) * self.strip
+            )
 
     def _paired(self, factor: Node) -> Node:
         (counter,), length = self.found.depth, self.depth_extents[0]
         is_even = length % 2 == 0
-        low, high = (substitute([factor], {counter: at})[0] for at in (counter * 2, counter * 2 + 1 if is_even else minimum(counter * 2 + 1, length - 1)))
+        low, high = (
+            substitute([factor], {counter: at})[0]
+            for at in (counter * 2, counter * 2 + 1 if is_even else minimum(counter * 2 + 1, length - 1))
+        )
         high = high if is_even else select(compare("slt", counter * 2 + 1, length), high, constant(0, "i32"))
-        return build("ori", "i32", build("andi", "i32", low, constant(0xFFFF, "i32")), build("shli", "i32", high, constant(16, "i32")))
+        return build(
+            "ori",
+            "i32",
+            build("andi", "i32", low, constant(0xFFFF, "i32")),
+            build("shli", "i32", high, constant(16, "i32")),
+        )
 
     def statement(self) -> Statement:
         found, extents = self.found, self.found.extents
         first_extent, width = extents[found.rows[0]], extents[found.column]
-        row_groups = 1 if self.group_rows == first_extent else ceil_div(first_extent, self.group_rows)
+        row_groups = 1 if self.group_rows == first_extent else ceil_div(first_extent, maximum(self.group_rows, 1))
         grid = [*(extents[each] for each in found.batch), ceil_div(width, self.columns), row_groups]
         workgroup = variable(product(grid))
         *batch, column_block, row_group = delinearize(workgroup, grid)
@@ -183,7 +233,9 @@ class _Schedule:
         self.first_column = column_block * self.columns
         self.column_count = width if grid[-2] == 1 else _block_length(width, self.columns, self.first_column)
         self.group_start = row_group * self.group_rows
-        self.group_count = first_extent if row_groups == 1 else _block_length(first_extent, self.group_rows, self.group_start)
+        self.group_count = (
+            first_extent if row_groups == 1 else _block_length(first_extent, self.group_rows, self.group_start)
+        )
 
         blocks = maximum(ceil_div(self.depth_extents[0], self.depth_block), 1) if self.is_depth_blocked else 1
         self.block, self.blocks = variable(blocks), blocks
@@ -222,13 +274,22 @@ class _Schedule:
     def _strip(self, offset: Index) -> list[Statement]:
         found, inner = self.found, product(self.inner_rows)
         first_row = self.group_start + offset
-        shape = [self.group_count if offset == 0 else _block_length(self.group_count, self.strip, offset), *self.inner_rows]
+        shape = [
+            self.group_count if offset == 0 else _block_length(self.group_count, self.strip, offset),
+            *self.inner_rows,
+        ]
         count, statements = product(shape), list[Statement]()
         packed_a = Buffer(found.kind, (self.strip * inner, self.depth_block, *self.depth_extents[1:]))
         if found.packs_a:
             rows, depth = counters_for(shape), counters_for(self.depths)
             value = substitute([self.factors[0]], self._at_depth(depth) | self._at_row(first_row, rows))[0]
-            statements += self.finish(Nest([*rows, *depth], [*shape, *self.depths], [Store(packed_a.load([linearize(rows, shape), *depth]), value)]))
+            statements += self.finish(
+                Nest(
+                    [*rows, *depth],
+                    [*shape, *self.depths],
+                    [Store(packed_a.load([linearize(rows, shape), *depth]), value)],
+                )
+            )
 
         tiles, panels = ceil_div(count, found.tile_rows), ceil_div(self.column_count, found.panel)
         (tile, panel, lane), depth = counters_for([tiles, panels, found.lanes]), counters_for(self.depths)
@@ -237,18 +298,33 @@ class _Schedule:
         if count % found.tile_rows == 0:
             row_at = [tile * found.tile_rows + row for row in range(found.tile_rows)]
         points = [self._at_row(first_row, delinearize(row, shape)) for row in row_at]
-        a = [packed_a.load([row, *depth]) if found.packs_a else substitute([found.a], self._at_depth(depth) | point)[0] for row, point in zip(row_at, points)]
+        a = [
+            packed_a.load([row, *depth]) if found.packs_a else substitute([found.a], self._at_depth(depth) | point)[0]
+            for row, point in zip(row_at, points)
+        ]
         columns = [vector * found.lanes + lane for vector in range(found.tile_vectors)]
         b = [self.packed_b.load([panel, *depth, column]) for column in columns]
-        held = Buffer(found.kind, ((self.group_rows if self.is_depth_blocked else self.strip) * inner + found.tile_rows, self.columns + found.lanes))
+        held = Buffer(
+            found.kind,
+            (
+                (self.group_rows if self.is_depth_blocked else self.strip) * inner + found.tile_rows,
+                self.columns + found.lanes,
+            ),
+        )
         base = offset * inner if self.is_depth_blocked else 0
         places = [held.load([base + row, panel * found.panel + column]) for row in row_at for column in columns]
         zero = constant(0, found.kind)
-        initial = [select(compare("eq", self.block, 0), zero, place) if self.is_depth_blocked else zero for place in places]
+        initial = [
+            select(compare("eq", self.block, 0), zero, place) if self.is_depth_blocked else zero for place in places
+        ]
         sums = self._sums(depth, [(left, right) for left in a for right in b], initial)
 
         if self._is_direct():
-            at = [self.place | point | {found.column: self.first_column + panel * found.panel + column} for point in points for column in columns]
+            at = [
+                self.place | point | {found.column: self.first_column + panel * found.panel + column}
+                for point in points
+                for column in columns
+            ]
             stores = [store for point, value in zip(at, sums) for store in self._epilogue(point, value).stores]
         else:
             stores = list(map(Store, places, sums))
@@ -278,15 +354,27 @@ class _Schedule:
         if self.is_depth_blocked or not found.stores_in_order or self.column_count % found.panel != 0:
             return False
         values = [store.value for store in self._epilogue({}, variable(kind=found.kind)).stores]
-        ops = [each for each in walk(values) if each.type != "index" and each.op not in ("constant", "variable", "load")]
-        is_light = len(ops) <= _DIRECT_EPILOGUE and all(each.op in ("addf", "mulf", "subf", "addi", "cmpf", "select") for each in ops)
-        return is_light and is_repeatable(found.nest) and all(stride == 1 for stride in strides_along(values, found.column))
+        ops = [
+            each for each in walk(values) if each.type != "index" and each.op not in ("constant", "variable", "load")
+        ]
+        is_light = len(ops) <= _DIRECT_EPILOGUE and all(
+            each.op in ("addf", "mulf", "subf", "addi", "cmpf", "select") for each in ops
+        )
+        return (
+            is_light
+            and is_repeatable(found.nest)
+            and all(stride == 1 for stride in strides_along(values, found.column))
+        )
 
     def _epilogue(self, point: dict[Node, Index], value: Node) -> Nest:
         found, mark = self.found, variable(kind=self.found.kind)
         start = found.result.args[0].detail.split(found.result.args[0].args)[1][0]
         is_zero = start.op == "constant" and start.detail == 0
-        whole = mark if is_zero else build("addf" if is_float(found.kind) else "addi", found.kind, cast(start, found.kind), mark)
+        whole = (
+            mark
+            if is_zero
+            else build("addf" if is_float(found.kind) else "addi", found.kind, cast(start, found.kind), mark)
+        )
         return replaced(found.nest, {found.result: cast(whole, found.result.type)}).substituted(point | {mark: value})
 
 

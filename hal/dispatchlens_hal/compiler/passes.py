@@ -47,11 +47,19 @@ class Flattener:
         # x == x // d * d + x % d
         while True:
             factors = {factor for each in terms_of(position) for factor in each}
-            mod = next((each for each in factors if each.op == "mod" and node("floordiv", "index", each.args) in factors), None)
+            mod = next(
+                (each for each in factors if each.op == "mod" and node("floordiv", "index", each.args) in factors), None
+            )
             if mod is None:
-                return self._flat.get(buffer, buffer).load([position])  # type: ignore[no-any-return]
+                return self._flat.get(buffer, buffer).load([position])
             expanded = mod.args[0] - node("floordiv", "index", mod.args) * plain(mod.args[1])
-            position = sum((product(expanded if each is mod else each for each in term) * scale for term, scale in terms_of(position).items()), 0)
+            position = sum(
+                (
+                    product(expanded if each is mod else each for each in term) * scale
+                    for term, scale in terms_of(position).items()
+                ),
+                0,
+            )
 
 
 def replaced(nest: Nest, replacements: dict[Node, Node]) -> Nest:
@@ -62,13 +70,19 @@ def replaced(nest: Nest, replacements: dict[Node, Node]) -> Nest:
 def without_unit_loops(nest: Nest) -> Nest:
     units = {counter: 0 for counter, extent in zip(nest.variables, nest.extents) if extent == 1}
     kept = [(counter, extent) for counter, extent in zip(nest.variables, nest.extents) if counter not in units]
-    return replace(nest.substituted(dict(units)), variables=[each for each, _ in kept], extents=[each for _, each in kept])
+    return replace(
+        nest.substituted(dict(units)), variables=[each for each, _ in kept], extents=[each for _, each in kept]
+    )
 
 
 def split_divided(nest: Nest) -> Nest:
     """A counter that indices divide by a constant becomes two, so that the accesses are strided again."""
     for found in walk(nest.roots):
-        if found.op in ("floordiv", "mod") and found.args[0] in nest.variables and isinstance(size := plain(found.args[1]), int):
+        if (
+            found.op in ("floordiv", "mod")
+            and found.args[0] in nest.variables
+            and isinstance(size := plain(found.args[1]), int)
+        ):
             place = list(nest.variables).index(found.args[0])
             extent = nest.extents[place]
             if size > 2 and extent % size == 0:
@@ -121,11 +135,15 @@ def isolated(nest: Nest, flatten: Flattener) -> list[Nest]:
         seen.add(current)
         if current.op == "fold":
             used = [counter for counter in around if counter in current.free]
-            is_closed = not any(each.type != "index" for each in current.free) and not free_in(*(extents[each] for each in used)) & set(around)
+            is_closed = not any(each.type != "index" for each in current.free) and not free_in(
+                *(extents[each] for each in used)
+            ) & set(around)
             is_own = used == list(around) == list(nest.variables)
             if is_contraction(current):
                 contractions.append(current)
-            if is_closed and (used != list(around[: len(used)]) or (is_contraction(current) and (not is_own or len(contractions) > 1))):
+            if is_closed and (
+                used != list(around[: len(used)]) or (is_contraction(current) and (not is_own or len(contractions) > 1))
+            ):
                 return current, used
             extents.update(zip(current.detail.variables, current.detail.split(current.args)[0]))
             around = (*used, *current.detail.variables)
@@ -160,7 +178,12 @@ def unrolled(loop: Node, budget: int, skipped: Node | None = None) -> list[Node]
     variables, accumulators = list(loop.detail.variables), loop.detail.accumulators
     extents, initial, following = loop.detail.split(loop.args)
     written: dict[Node, int] = {}
-    while variables and isinstance(extent := extents[-1], int) and 0 < extent * math.prod(written.values()) <= budget and variables[-1] is not skipped:
+    while (
+        variables
+        and isinstance(extent := extents[-1], int)
+        and 0 < extent * math.prod(written.values()) <= budget
+        and variables[-1] is not skipped
+    ):
         written = {variables.pop(): extent, **written}
         extents.pop()
     state = list(accumulators if variables else initial)
@@ -178,7 +201,7 @@ def map_folds(nest: Nest, change: Callable[[Node], Sequence[Node] | None]) -> Ne
         if each.args[0] not in done:
             done[each.args[0]] = change(each.args[0])
         results = done[each.args[0]]
-        return results[each.detail] if results else each  # type: ignore[no-any-return]
+        return results[each.detail] if results else each
 
     return nest.with_roots(rewrite(nest.roots, rule))
 
@@ -188,7 +211,13 @@ def with_kept_terms(nest: Nest) -> Nest:
     nodes = set(walk(nest.roots))
     for loop in (each for each in walk(nest.roots) if each.op == "fold" and nest.variables):
         extents, steps, last = loop.detail.split(loop.args)[0], combining_op(loop), nest.variables[-1]
-        if not steps or len(steps) > 1 or extents != [nest.extents[-1]] or last in loop.free or steps[0][1].op not in COSTLY:
+        if (
+            not steps
+            or len(steps) > 1
+            or extents != [nest.extents[-1]]
+            or last in loop.free
+            or steps[0][1].op not in COSTLY
+        ):
             continue
         (counter,), (name, term) = loop.detail.variables, steps[0]
         again = substitute([term], {counter: last})[0]
@@ -196,7 +225,13 @@ def with_kept_terms(nest: Nest) -> Nest:
             row, (accumulator,) = Buffer(term.type, (extents[0],)), loop.detail.accumulators
             following = node(name, term.type, (accumulator, node("keep", term.type, (term, row.load([counter])))))
             (result,) = fold([counter], extents, [accumulator], loop.detail.split(loop.args)[1], [following])
-            return replaced(nest, {again: node("after", term.type, (result, row.load([last]))), node("result", term.type, (loop,), 0): result})
+            return replaced(
+                nest,
+                {
+                    again: node("after", term.type, (result, row.load([last]))),
+                    node("result", term.type, (loop,), 0): result,
+                },
+            )
     return nest
 
 
@@ -205,7 +240,9 @@ def is_repeatable(nest: Nest) -> bool:
     written = {store.place.detail.storage for store in nest.stores}
     if any(load.detail.storage in written for load in reads_of(nest)):
         return False
-    return not any(each.op in _EFFECTS or (each.op == "load" and each.type in ("i2", "i4")) for each in walk(nest.roots))
+    return not any(
+        each.op in _EFFECTS or (each.op == "load" and each.type in ("i2", "i4")) for each in walk(nest.roots)
+    )
 
 
 def strides_along(roots: Sequence[Node], counter: Node) -> list[Index | None]:
@@ -218,7 +255,13 @@ def work_per_point(roots: Sequence[Node]) -> Index:
     work: Index = 0
     for found in walk(roots):
         if found.op == "fold":
-            work += product(each if not free_in(each) and not lift(each).is_data else 64 for each in found.detail.split(found.args)[0]) * 2
+            work += (
+                product(
+                    each if not free_in(each) and not lift(each).is_data else 64
+                    for each in found.detail.split(found.args)[0]
+                )
+                * 2
+            )
         elif found.type != "index":
             work += 12 if found.op in COSTLY else 1
     return work

@@ -17,7 +17,9 @@ class _Printer:
             return str(value)
         for each in walk([value]) if value not in self.names else ():
             if each not in self.names:
-                definition = f"{each.op} {' '.join(self.names[arg] for arg in each.args)} {self._detail(each)} : {each.type}"
+                definition = (
+                    f"{each.op} {' '.join(self.names[arg] for arg in each.args)} {self._detail(each)} : {each.type}"
+                )
                 self.names[each] = f"%{len(self.names)}"
                 self.lines.append(f"{self.names[each]} = {definition}")
         return self.names[value]
@@ -46,9 +48,21 @@ class _Printer:
 
     def statements(self, statements: Sequence[Statement]) -> None:
         for statement in statements:
-            counters = statement.variables if isinstance(statement, Nest) else [statement.counter] if isinstance(statement, Loop) else []
-            flags = {name: value for name, value in vars(statement).items() if isinstance(value, int | str) and name != "extent"}
-            self.lines.append(f"{type(statement).__name__} ({self.listed(counters)}) {self.listed(expressions_of(statement))} {flags}")
+            counters = (
+                statement.variables
+                if isinstance(statement, Nest)
+                else [statement.counter]
+                if isinstance(statement, Loop)
+                else []
+            )
+            flags = {
+                name: value
+                for name, value in vars(statement).items()
+                if isinstance(value, int | str) and name != "extent"
+            }
+            self.lines.append(
+                f"{type(statement).__name__} ({self.listed(counters)}) {self.listed(expressions_of(statement))} {flags}"
+            )
             if not isinstance(statement, Nest | Effect):
                 for body in (statement.body, *([statement.otherwise] if isinstance(statement, Branch) else [])):
                     self.statements(body)
@@ -57,7 +71,9 @@ class _Printer:
 
 def kernel_text(kernel: Kernel) -> str:
     printer = _Printer()
-    printer.lines.append(f"parameters {sorted((slot, each.type) for slot, each in kernel.parameters.items())} {kernel.uses_grid}")
+    printer.lines.append(
+        f"parameters {sorted((slot, each.type) for slot, each in kernel.parameters.items())} {kernel.uses_grid}"
+    )
     if kernel.ring and kernel.site_id:
         printer.lines.append(f"ring {printer.buffer(kernel.ring)} {printer.name(kernel.site_id)}")
     printer.statements(kernel.statements)

@@ -73,7 +73,12 @@ def schedule(kernel: Kernel, target: Target) -> Schedule:
     is_serial = any(storage_bits(span.element) < 8 for span in _written(kernel.statements))
     stages: list[Stage] = []
     for statement in scheduler.statements(kernel.statements, 1 if is_serial else target.threads):
-        if isinstance(statement, Loop) and statement.is_parallel and not lift(statement.extent).is_data and not is_serial:
+        if (
+            isinstance(statement, Loop)
+            and statement.is_parallel
+            and not lift(statement.extent).is_data
+            and not is_serial
+        ):
             stages.append(Stage(statement.counter, statement.extent, statement.body))
         elif stages and stages[-1].count == 1:
             stages[-1].body.append(statement)
@@ -85,7 +90,9 @@ def schedule(kernel: Kernel, target: Target) -> Schedule:
 
 
 def _written(statements: list[Statement]) -> list[Buffer]:
-    return [store.place.detail for each in all_statements(statements) if isinstance(each, Nest) for store in each.stores]
+    return [
+        store.place.detail for each in all_statements(statements) if isinstance(each, Nest) for store in each.stores
+    ]
 
 
 class _Scheduler:
@@ -107,7 +114,11 @@ class _Scheduler:
         body = self.statements(statement.body, 1)
         if isinstance(statement, Loop):
             return [replace(statement, extent=plain(flat[0]), body=body)]
-        return [Repeat(flat[0], body) if isinstance(statement, Repeat) else Branch(flat[0], body, self.statements(statement.otherwise, 1))]
+        return [
+            Repeat(flat[0], body)
+            if isinstance(statement, Repeat)
+            else Branch(flat[0], body, self.statements(statement.otherwise, 1))
+        ]
 
     def _simplified(self, nest: Nest) -> Nest:
         nest = replace(nest.with_roots(self.flatten(nest.roots)), extents=list(map(plain, self.flatten(nest.extents))))
@@ -137,16 +148,28 @@ class _Scheduler:
             return [done]
         (loop,), lane, width = loops, done.variables[-1], done.extents[-1]
         (length,), initial, following = loop.detail.split(loop.args)
-        if lane not in loop.free or bounds(length)[1] < 64 or bounds(width)[1] < 4 * done.width or not passes.combining_op(loop) or free_in(length):
+        if (
+            lane not in loop.free
+            or bounds(length)[1] < 64
+            or bounds(width)[1] < 4 * done.width
+            or not passes.combining_op(loop)
+            or free_in(length)
+        ):
             return [done]
-        partial = [Buffer("f32" if each.type in ("f16", "bf16") else each.type, (width,)).load([lane]) for each in initial]
+        partial = [
+            Buffer("f32" if each.type in ("f16", "bf16") else each.type, (width,)).load([lane]) for each in initial
+        ]
         if any(place.type != each.type for place, each in zip(partial, initial)):
             return [done]
 
         def rows(first: Index, count: Index, start: list[Node]) -> Nest:
             (step,) = counters_for([count])
             moved = substitute(following, {loop.detail.variables[0]: first + step})
-            return Nest([lane], [width], list(map(Store, partial, fold([step], [count], loop.detail.accumulators, start, moved))))
+            return Nest(
+                [lane],
+                [width],
+                list(map(Store, partial, fold([step], [count], loop.detail.accumulators, start, moved))),
+            )
 
         whole = length // _STREAMED_ROWS
         block = variable(whole)
@@ -170,21 +193,31 @@ def _shared_out(nest: Nest, threads: int) -> tuple[Node, Index, Nest]:
     has_row_folds = any(each.op == "fold" and nest.variables[-1] not in each.free for each in walk(nest.roots))
     if has_row_folds and len(extents) == 1:
         return variable(1), 1, nest
-    last = len(extents) - 1 - (len(extents) > 1 and (has_row_folds or not all(isinstance(each, int) for each in extents[:-1])))
+    last = (
+        len(extents)
+        - 1
+        - (len(extents) > 1 and (has_row_folds or not all(isinstance(each, int) for each in extents[:-1])))
+    )
     cut = next((place for place in range(last) if bounds(product(extents[: place + 1]))[0] >= bounds(wanted)[1]), last)
     size = ceil_div(extents[cut], ceil_div(wanted, maximum(product(extents[:cut]), 1)))
     # Whole vectors, and whole tiles of a transpose.
     unit = 64 if cut == len(extents) - 1 and bounds(extents[cut])[1] > 256 else 16 if bounds(size)[1] > 32 else 1
     size = maximum(ceil_div(size, unit) * unit, 1)
     if isinstance(size, int) and isinstance(length := extents[cut], int):
-        size = next((each for each in range(size, math.ceil(size * 1.3), unit) if length % each == 0), min(size, length))
+        size = next(
+            (each for each in range(size, math.ceil(size * 1.3), unit) if length % each == 0), min(size, length)
+        )
     grid = [*extents[:cut], ceil_div(extents[cut], size)]
     workgroup = variable(product(grid))
     *outer, block = delinearize(workgroup, grid)
     count = size if extents[cut] % size == 0 else minimum(size, extents[cut] - block * size)
     inner = variable(count)
     part = nest.substituted(dict(zip(nest.variables, [*outer, block * size + inner])))
-    return workgroup, product(grid), replace(part, variables=[inner, *nest.variables[cut + 1 :]], extents=[count, *extents[cut + 1 :]])
+    return (
+        workgroup,
+        product(grid),
+        replace(part, variables=[inner, *nest.variables[cut + 1 :]], extents=[count, *extents[cut + 1 :]]),
+    )
 
 
 def _ceiling(value: Index) -> Index:
@@ -193,10 +226,16 @@ def _ceiling(value: Index) -> Index:
         return value
     if value.op in ("minsi", "maxsi"):
         choices = sorted(value.args, key=lambda arg: bool(arg.free or arg.is_data))
-        return _ceiling(plain(choices[0])) if value.op == "minsi" else maximum(*(_ceiling(plain(arg)) for arg in value.args))
+        return (
+            _ceiling(plain(choices[0]))
+            if value.op == "minsi"
+            else maximum(*(_ceiling(plain(arg)) for arg in value.args))
+        )
     if value.op == "sum":
         terms = terms_of(value).items()
-        return total(product(map(_ceiling, factors)) * scale for factors, scale in terms if scale > 0 or not free_in(*factors))
+        return total(
+            product(map(_ceiling, factors)) * scale for factors, scale in terms if scale > 0 or not free_in(*factors)
+        )
     if value.op == "floordiv" and not value.args[1].free:
         return _ceiling(plain(value.args[0])) // plain(value.args[1])
     if value.op == "variable" and value.detail.extent is not None:

@@ -6,7 +6,15 @@ from dataclasses import dataclass
 from dispatchlens_analyses.kernels.ir import Nest, loads_in
 from dispatchlens_analyses.symbolic.nodes import Index, Node, bounds, stride_along, walk
 from dispatchlens_grammar.values.types import storage_bits
-from dispatchlens_hal.compiler.passes import COSTLY, combining_op, is_repeatable, map_folds, strides_along, unrolled, with_kept_terms
+from dispatchlens_hal.compiler.passes import (
+    COSTLY,
+    combining_op,
+    is_repeatable,
+    map_folds,
+    strides_along,
+    unrolled,
+    with_kept_terms,
+)
 from dispatchlens_hal.compiler.target import Target
 
 SHUFFLED_STRIDES = (2, 3, 4)
@@ -50,7 +58,9 @@ def fold_lanes(loop: Node, target: Target) -> tuple[Node, int] | None:
         return None
 
     def cost(counter: Node) -> float:
-        return (1 + _access_cost(strides_along(terms, counter), target.lanes)) / min(bounds(extents[counter])[1], target.lanes)
+        return (1 + _access_cost(strides_along(terms, counter), target.lanes)) / min(
+            bounds(extents[counter])[1], target.lanes
+        )
 
     counter = min(reversed(choices), key=cost)
     is_light = not any(each.op in COSTLY or each.op == "fold" for each in walk(terms))
@@ -64,7 +74,9 @@ def _reduces_along_rows(loop: Node, lane: Node, target: Target) -> bool:
     if chosen is None or chosen[1] < min(8, target.lanes):
         return False
     body = loop.detail.split(loop.args)[2]
-    return _access_cost(strides_along(body, chosen[0]), target.lanes) < _access_cost(strides_along(body, lane), target.lanes)
+    return _access_cost(strides_along(body, chosen[0]), target.lanes) < _access_cost(
+        strides_along(body, lane), target.lanes
+    )
 
 
 def vectorized(nest: Nest, target: Target) -> Nest:
@@ -76,7 +88,13 @@ def vectorized(nest: Nest, target: Target) -> Nest:
     lane = nest.variables[-1]
     if not has_folds:
         # A short or scattered last loop gives way to one that fills more lanes.
-        lane = min(reversed(nest.variables), key=lambda counter: (1 + 2 * _access_cost(strides_along(places, counter), target.lanes)) / min(max(bounds(extents[counter])[1], 1), target.lanes))
+        lane = min(
+            reversed(nest.variables),
+            key=lambda counter: (
+                (1 + 2 * _access_cost(strides_along(places, counter), target.lanes))
+                / min(max(bounds(extents[counter])[1], 1), target.lanes)
+            ),
+        )
     if any(lane not in place.free for place in places):
         return nest
     folds = [each for each in walk(nest.roots) if each.op == "fold" and lane in each.free]
@@ -84,12 +102,22 @@ def vectorized(nest: Nest, target: Target) -> Nest:
         return nest
     order = [counter for counter in nest.variables if counter is not lane]
     if folds:
-        nest = map_folds(nest, lambda loop: unrolled(loop, _WINDOW) if lane in loop.free and len(list(walk([loop]))) < 40 else None)
+        nest = map_folds(
+            nest, lambda loop: unrolled(loop, _WINDOW) if lane in loop.free and len(list(walk([loop]))) < 40 else None
+        )
         is_looped = any(each.op == "fold" and lane in each.free for each in walk(nest.roots))
         width = _unrolled_width(target.lanes, extents[lane], 4 if is_looped else 1)
     else:
         nest = with_kept_terms(nest)
-        narrowest = min(storage_bits(each.type) for each in walk(nest.roots) if each.is_data and each.type not in ("", "i1", "index")) if any(store.value.type != "i1" and store.value.type != "index" for store in nest.stores) else 32
+        narrowest = (
+            min(
+                storage_bits(each.type)
+                for each in walk(nest.roots)
+                if each.is_data and each.type not in ("", "i1", "index")
+            )
+            if any(store.value.type != "i1" and store.value.type != "index" for store in nest.stores)
+            else 32
+        )
         is_bytes = narrowest < 32 and all(store.value.op in ("load", "constant") for store in nest.stores)
         width = _fitted(target.vector_bytes * 8 // max(narrowest, 8) if is_bytes else target.lanes, extents[lane])
     across = None if has_folds else _transposed_counter(nest, lane, extents)
@@ -97,7 +125,15 @@ def vectorized(nest: Nest, target: Target) -> Nest:
         order = [*(counter for counter in order if counter is not across), across]
         width = min(target.lanes, width, _fitted(width, extents[across]))
     variables = [*order, lane]
-    return VectorNest(variables, [extents[each] for each in variables], nest.stores, nest.origin, width, bool(across), is_repeatable(nest))
+    return VectorNest(
+        variables,
+        [extents[each] for each in variables],
+        nest.stores,
+        nest.origin,
+        width,
+        bool(across),
+        is_repeatable(nest),
+    )
 
 
 def transposed_loads(nest: Nest, lane: Node, across: Node) -> list[Node]:
@@ -112,5 +148,9 @@ def transposed_loads(nest: Nest, lane: Node, across: Node) -> list[Node]:
 
 
 def _transposed_counter(nest: Nest, lane: Node, extents: dict[Node, Index]) -> Node | None:
-    choices = (counter for counter in nest.variables if counter is not lane and min(bounds(extents[each])[1] for each in (counter, lane)) >= 4)
+    choices = (
+        counter
+        for counter in nest.variables
+        if counter is not lane and min(bounds(extents[each])[1] for each in (counter, lane)) >= 4
+    )
     return next((counter for counter in choices if transposed_loads(nest, lane, counter)), None)

@@ -8,7 +8,17 @@ from typing import Any
 import numpy as np
 
 from dispatchlens_analyses.errors import InputError, ProgramError
-from dispatchlens_analyses.host.commands import Allocated, Command, Copy, Dispatch, Event, Fill, Machine, Released, Submission
+from dispatchlens_analyses.host.commands import (
+    Allocated,
+    Command,
+    Copy,
+    Dispatch,
+    Event,
+    Fill,
+    Machine,
+    Released,
+    Submission,
+)
 from dispatchlens_analyses.host.values import Allocation, Range
 from dispatchlens_analyses.kernels.ir import GRID_SLOTS
 from dispatchlens_analyses.model.executables import Export
@@ -29,6 +39,7 @@ from dispatchlens_hal.device.storage import Allocator, Bytes, Storage
 from dispatchlens_hal.device.synthetic import fill_synthetic
 from dispatchlens_hal.jobs import RunSettings
 
+_ELIDED = "a constant that this needs is elided, so results would mean nothing; `profile` can still time it"
 _HEAVY = 50_000  # FLOPs and bytes.
 
 
@@ -43,7 +54,9 @@ def exact(place: Range, op: Op | None) -> tuple[Allocation, int, int]:
         if not (isinstance(offset, int) and isinstance(length, int) and isinstance(allocation.size, int)):
             raise ProgramError("the size of a buffer is not known", op)
         if length < 0 or (length and not 0 <= offset <= allocation.size - length):
-            raise OutOfBoundsError(f"bytes {offset} to {offset + length} lie outside a buffer of {allocation.size} bytes", op)
+            raise OutOfBoundsError(
+                f"bytes {offset} to {offset + length} lie outside a buffer of {allocation.size} bytes", op
+            )
     return allocation, bounds(offset)[0], bounds(offset + length)[0]
 
 
@@ -76,7 +89,11 @@ class Device(Machine):
         elif isinstance(event, Allocated):
             self.transient_bytes += self.storage_of(event.allocation).data.size * (event.allocation.kind == "transient")
             self.peak_transient_bytes = max(self.peak_transient_bytes, self.transient_bytes)
-        elif isinstance(event, Released) and event.allocation.kind in ("transient", "staging") and (storage := event.allocation.memory):
+        elif (
+            isinstance(event, Released)
+            and event.allocation.kind in ("transient", "staging")
+            and (storage := event.allocation.memory)
+        ):
             self.transient_bytes -= storage.data.size * (event.allocation.kind == "transient")
             self.allocator.give_back(storage.data)
             event.allocation.memory = None
@@ -114,7 +131,9 @@ class Device(Machine):
         places = [exact(bound.range, command.op) for bound in command.ranges]
         buffers = [(self.storage_of(allocation), start) for allocation, start, _ in places]
         if isinstance(command, Dispatch):
-            return self._dispatch(command, buffers, [end - start for _, start, end in places], instruments or self.instruments)
+            return self._dispatch(
+                command, buffers, [end - start for _, start, end in places], instruments or self.instruments
+            )
         length, (target, target_start) = places[0][2] - places[0][1], buffers[-1]
         target.take_missing(target_start, target_start + length)
         if isinstance(command, Fill):
@@ -125,7 +144,14 @@ class Device(Machine):
         kernel = transfer_kernel(element, isinstance(command, Fill))
         if kernel not in self._compiled:
             self._compiled[kernel] = compile_kernel(kernel, self.target)
-        return Launch(command, kernel, self._compiled[kernel], dict(zip(kernel.parameters.values(), values)), buffers[::-1], length > _HEAVY)
+        return Launch(
+            command,
+            kernel,
+            self._compiled[kernel],
+            dict(zip(kernel.parameters.values(), values)),
+            buffers[::-1],
+            length > _HEAVY,
+        )
 
     def compiled(self, export: Export, instruments: Instruments) -> tuple[Any, CompiledKernel]:
         if (export, instruments) not in self._compiled:
@@ -133,31 +159,46 @@ class Device(Machine):
             self._compiled[export, instruments] = kernel, compile_kernel(kernel, self.target, instruments)
         return self._compiled[export, instruments]  # type: ignore[no-any-return]
 
-    def _dispatch(self, command: Dispatch, buffers: list[tuple[Storage, int]], lengths: list[int], instruments: Instruments) -> Launch:
+    def _dispatch(
+        self, command: Dispatch, buffers: list[tuple[Storage, int]], lengths: list[int], instruments: Instruments
+    ) -> Launch:
         if command.export is None:
             raise ProgramError("the executable of this dispatch is not in this file", command.op)
         kernel, compiled = self.compiled(command.export, instruments)
+        if kernel.elided and not self.allows_synthetic:
+            raise InputError(_ELIDED, kernel.elided[0])
+        self.synthetic |= {"weights"} if kernel.elided else set()
         known = parameter_values(command, kernel)
         for slot, parameter in kernel.parameters.items():
             if not isinstance(known.get(parameter), int | float):
                 what = f"push constant {slot - GRID_SLOTS}" if slot >= GRID_SLOTS else "the workgroup count"
                 raise ProgramError(f"the kernel needs {what}, which the site does not give", command.op)
             if slot >= GRID_SLOTS:
-                known[parameter] = as_parameter(*command.constants[slot - GRID_SLOTS], parameter.type)
+                known[parameter] = as_parameter(command.constants[slot - GRID_SLOTS], parameter.type)
         for needed, available, op in kernel.requirements:
             needs, has = evaluate(needed, known), evaluate(available, known)
             if isinstance(needs, int) and isinstance(has, int) and needs > has:
-                raise OutOfBoundsError(f"{op.name} (line {op.line}) reaches {needs} elements of a dimension that has {has}", command.op, [op])
+                raise OutOfBoundsError(
+                    f"{op.name} (line {op.line}) reaches {needs} elements of a dimension that has {has}",
+                    command.op,
+                    [op],
+                )
         cost = cost_of(command)
         if any(span.binding is not None and span.binding >= len(buffers) for span in kernel.spans):
-            raise ProgramError(f"the kernel uses more than the {len(buffers)} binding(s) that the site gives", command.op)
+            raise ProgramError(
+                f"the kernel uses more than the {len(buffers)} binding(s) that the site gives", command.op
+            )
         for footprint in sorted(command.export.footprints, key=lambda each: each.is_write):
             span, (storage, base) = footprint.span, buffers[footprint.span.binding or 0]
             start, end, size = (evaluate(each, known) for each in (footprint.start, footprint.end, footprint.size))
             length = lengths[span.binding or 0]
             start, end = (start, end) if isinstance(start + end, int) else (0, length)
             if size != 0 and (start < 0 or end > length):
-                raise OutOfBoundsError(f"the kernel touches bytes {start} to {end} of binding {span.binding}, which has {length}", command.op, [span.op] if span.op else [])
+                raise OutOfBoundsError(
+                    f"the kernel touches bytes {start} to {end} of binding {span.binding}, which has {length}",
+                    command.op,
+                    [span.op] if span.op else [],
+                )
             if footprint.is_write:
                 storage.take_missing(base + start, base + end)
             elif storage.missing:
@@ -167,7 +208,9 @@ class Device(Machine):
         self.allocator.check(launch.shared_bytes + launch.private_bytes * self.threads, command.op)
         return launch
 
-    def _supply(self, storage: Storage, start: int, end: int, element: str, shape: Sequence[int], op: Op | None) -> None:
+    def _supply(
+        self, storage: Storage, start: int, end: int, element: str, shape: Sequence[int], op: Op | None
+    ) -> None:
         """Missing weights are made up when they are first read, since only then is their type known."""
         for low, high in storage.take_missing(start, end):
             if not self.allows_synthetic:
@@ -175,7 +218,9 @@ class Device(Machine):
                 raise InputError(storage.why_missing, op)
             self.stand_in(storage.data[low:high], element, shape, "weights")
 
-    def _pass_on_missing(self, command: Command, source: Storage, start: int, target: Storage, target_start: int, length: int) -> None:
+    def _pass_on_missing(
+        self, command: Command, source: Storage, start: int, target: Storage, target_start: int, length: int
+    ) -> None:
         assert isinstance(command, Copy)
         if self.call:
             self._supply(source, start, start + length, "f32", (), command.op)
@@ -189,7 +234,10 @@ class Device(Machine):
         found = [self.parameters.find(*part.parameter) if part.parameter else None for part in allocation.contents]
         for part, entry in zip(allocation.contents, found):
             if part.parameter and entry and entry[0] < part.length:
-                raise InputError(f"the parameter '{part.parameter[1]}' has {entry[0]} bytes, but the program reads {part.length}", allocation.op)
+                raise InputError(
+                    f"the parameter '{part.parameter[1]}' has {entry[0]} bytes, but the program reads {part.length}",
+                    allocation.op,
+                )
         if len(found) == 1 and found[0]:
             self.allocator.check(size, allocation.op)
             return Storage(found[0][1]()[:size], 0)
@@ -204,7 +252,7 @@ class Device(Machine):
                 scope, key = part.parameter
                 storage.why_missing = f"the parameter '{key}'{f' of the scope {scope!r}' * bool(scope)} is missing; give its file with --parameters"
             else:
-                storage.why_missing = "a constant that this needs is elided, so results would mean nothing; `profile` can still time it"
+                storage.why_missing = _ELIDED
         return storage
 
 

@@ -94,10 +94,14 @@ class Instance:
         arrays = []
         for value, kind in zip(values, [*function.view.signature[1], *[""] * len(values)]):
             if isinstance(value, Array) and value.element and value.shape is not None:
-                data = self.device.bytes_of(value.range.part(0, byte_length(value.shape, value.element)), function, value.element)
+                data = self.device.bytes_of(
+                    value.range.part(0, byte_length(value.shape, value.element)), function, value.element
+                )
                 arrays.append(array_from(data, value.element, [bounds(size)[0] for size in value.shape]).copy())
             elif isinstance(value, Range | Array):
-                arrays.append(self.device.bytes_of(value if isinstance(value, Range) else value.range, function, "i8").copy())
+                arrays.append(
+                    self.device.bytes_of(value if isinstance(value, Range) else value.range, function, "i8").copy()
+                )
             elif isinstance(value, int | float):
                 arrays.append(np.array(value).astype(numpy_type(kind)))
             elif kind not in ("!hal.fence", "!stream.timepoint"):

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dispatchlens_analyses.errors import ProgramError
-from dispatchlens_analyses.host.commands import Command
+from dispatchlens_analyses.host.commands import Command, Constant
 from dispatchlens_analyses.kernels.ir import GRID_SLOTS, Buffer, Kernel, Nest, Store
 from dispatchlens_analyses.symbolic.building import build
 from dispatchlens_analyses.symbolic.nodes import Index, Node, node, plain, variable
@@ -34,7 +34,10 @@ class Launch:
 
     def __post_init__(self) -> None:
         schedule = self.compiled.schedule
-        self.stages = [(entry, max(self.number(stage.count), 0)) for entry, stage in zip(self.compiled.entry_points, schedule.stages)]
+        self.stages = [
+            (entry, max(self.number(stage.count), 0))
+            for entry, stage in zip(self.compiled.entry_points, schedule.stages)
+        ]
         self.private_bytes, self.shared_bytes = (self.number(schedule.sizes[arena]) for arena in ("private", "shared"))
         words = [b"\0" * 8] * (max(self.kernel.parameters, default=0) + 1)
         for slot, parameter in self.kernel.parameters.items():
@@ -43,7 +46,12 @@ class Launch:
         self._bindings = np.array([storage.address + offset for storage, offset in self.buffers], np.int64)
 
     def addresses(self, shared: int) -> tuple[int, int, int, int]:
-        return self._bindings.ctypes.data, self._parameters.ctypes.data, shared, 0 if self.probes is None else self.probes.ctypes.data
+        return (
+            self._bindings.ctypes.data,
+            self._parameters.ctypes.data,
+            shared,
+            0 if self.probes is None else self.probes.ctypes.data,
+        )
 
     def number(self, expression: Index) -> int:
         value = evaluate(expression, self.known)
@@ -55,12 +63,17 @@ class Launch:
         """Empty if only the running kernel knows where the span lies."""
         storage, offset = self.buffers[span.binding or 0]
         start, length = evaluate(span.offset, self.known), evaluate(span.byte_length, self.known)
-        return storage.data[offset + start : offset + start + length] if isinstance(start + length, int) else storage.data[:0]
+        return (
+            storage.data[offset + start : offset + start + length]
+            if isinstance(start + length, int)
+            else storage.data[:0]
+        )
 
 
-def as_parameter(value: Any, kind: str, wanted: str) -> Any:
+def as_parameter(constant: Constant, wanted: str) -> Any:
     """A push constant as the kernel reads it, which need not be as the site typed it."""
-    if kind == wanted:
+    value, kind = constant
+    if kind == wanted or not isinstance(value, int | float):
         return value
     size = max(storage_bits(wanted) // 8, 1)
     return scalar_from_bytes(scalar_bytes(value, kind).ljust(size, b"\0")[:size], wanted)

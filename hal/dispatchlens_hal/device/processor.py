@@ -20,21 +20,22 @@ from dispatchlens_hal.device.storage import aligned_bytes
 Words = NDArray[np.int64]
 
 
-@ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.POINTER(ctypes.c_int64))
-def _portable_clock(_: int, result: Any) -> None:
+def _python_clock(_: int, result: Any) -> None:
     result[0], result[1] = divmod(time.perf_counter_ns(), 10**9)
 
 
-@ctypes.CFUNCTYPE(None)
-def _portable_yield() -> None:
-    time.sleep(0)
+_portable_clock = ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.POINTER(ctypes.c_int64))(_python_clock)
+_portable_yield = ctypes.CFUNCTYPE(None)(lambda: time.sleep(0))
 
 
 @functools.cache
 def _native() -> tuple[Any, object, list[int]]:
     """The compiled loop, what keeps it loaded, and the words that name the system's clock and yield."""
     code, address = load_numba_function(
-        "process", [processor_intrinsics, processor_loop], lambda types: types.void(*[types.int64] * 4), processor_intrinsics.intrinsics
+        "process",
+        [processor_intrinsics, processor_loop],
+        lambda types: types.void(*[types.int64] * 4),
+        processor_intrinsics.intrinsics,
     )
     try:
         library = ctypes.CDLL(None)
@@ -65,7 +66,9 @@ def _help(jobs: queue.SimpleQueue[tuple[Words, "CommandBuffer"]], thread: int) -
     scratch = _Scratch()
     while True:
         state, buffer = jobs.get()
-        _native()[0](state.ctypes.data, buffer.table.ctypes.data, scratch.at_least(buffer.private_bytes).ctypes.data, thread)
+        _native()[0](
+            state.ctypes.data, buffer.table.ctypes.data, scratch.at_least(buffer.private_bytes).ctypes.data, thread
+        )
         del state, buffer
 
 
@@ -98,7 +101,13 @@ class CommandBuffer:
         function, _, system = _native()
         threads = min(threads, self.tickets) if self.is_parallel else 1
         state = np.zeros(layout.STATE_WORDS, np.int64)
-        state[layout.TICKETS : layout.ELAPSED] = self.tickets, repeats, threads > 1, 0 if timeline is None else timeline.ctypes.data, *system
+        state[layout.TICKETS : layout.ELAPSED] = (
+            self.tickets,
+            repeats,
+            threads > 1,
+            0 if timeline is None else timeline.ctypes.data,
+            *system,
+        )
         while len(_helpers) < threads - 1:
             _helpers.append(queue.SimpleQueue())
             threading.Thread(target=_help, args=(_helpers[-1], len(_helpers)), daemon=True).start()

@@ -21,7 +21,9 @@ def intrinsics() -> dict[str, Any]:
         return code.gep(code.inttoptr(address, i64.as_pointer()), [position])
 
     def call(code: Any, function: Any, *arguments: Any) -> None:
-        code.call(code.inttoptr(function, ir.FunctionType(void, [each.type for each in arguments]).as_pointer()), arguments)
+        code.call(
+            code.inttoptr(function, ir.FunctionType(void, [each.type for each in arguments]).as_pointer()), arguments
+        )
 
     def read_clock(code: Any, function: Any, clock: Any) -> Any:
         time = cgutils.alloca_once(code, i64, size=2)
@@ -60,13 +62,15 @@ def intrinsics() -> dict[str, Any]:
         def typing(context: Any, *operands: Any) -> Any:
             return (types.int64 if has_result else types.void)(*[types.int64] * count), generate
 
-        parameters = [inspect.Parameter(f"operand{n}", inspect.Parameter.POSITIONAL_OR_KEYWORD) for n in range(count + 1)]
+        parameters = [
+            inspect.Parameter(f"operand{n}", inspect.Parameter.POSITIONAL_OR_KEYWORD) for n in range(count + 1)
+        ]
         typing.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         return intrinsic(typing)
 
     emitters: dict[str, Callable[..., Any]] = {
         "word": lambda code, *at: code.load_atomic(place(code, *at), "acquire", 8),
-        "set_word": lambda code, address, position, value: code.store(value, place(code, address, position)),
+        "set_word": lambda code, *at: code.store(at[2], place(code, *at[:2])),
         "fetch_and_add": lambda code, *at: code.atomic_rmw("add", place(code, *at), i64(1), "acq_rel"),
         "call_stage": call,
         "call_plain": call,

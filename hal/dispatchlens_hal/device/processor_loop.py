@@ -4,8 +4,8 @@ It works on raw addresses. The functions that raise here are replaced by intrins
 """
 
 # Words of the state. The two counters have a cache line each.
-NEXT, COMPLETED, TICKETS, REPEATS, IS_SHARED, TIMELINE, CLOCK, CLOCK_ID, YIELD, ELAPSED = 0, 16, *range(32, 40)
-STATE_WORDS = 40
+NEXT, COMPLETED, TICKETS, REPEATS, IS_SHARED, TIMELINE, CLOCK, CLOCK_ID, YIELD, ELAPSED, STARTED = 0, 16, *range(32, 41)
+STATE_WORDS = 41
 # Words of a row, which is one stage of one command. It starts once `WAIT` tickets are completed.
 FUNCTION, BINDINGS, PARAMETERS, SHARED, PROBES, FIRST, END, WAIT, ROW_WORDS = range(9)
 SPINS_BEFORE_YIELD = 20_000
@@ -23,7 +23,9 @@ def fetch_and_add(address: int, position: int) -> int:
     raise NotImplementedError
 
 
-def call_stage(function: int, bindings: int, parameters: int, workgroup: int, private: int, shared: int, probes: int, thread: int) -> None:
+def call_stage(
+    function: int, bindings: int, parameters: int, workgroup: int, private: int, shared: int, probes: int, thread: int
+) -> None:
     raise NotImplementedError
 
 
@@ -53,11 +55,12 @@ def process(state: int, table: int, private: int, thread: int) -> None:
     tickets, is_shared, timeline = word(state, TICKETS), word(state, IS_SHARED), word(state, TIMELINE)
     clock, clock_id, last = word(state, CLOCK), word(state, CLOCK_ID), tickets * word(state, REPEATS)
     row, round_start, ticket = table, 0, -1
-    started = read_clock(clock, clock_id)
     while True:
         ticket = fetch_and_add(state, NEXT) if is_shared else ticket + 1
         if ticket >= last:
             break
+        if ticket == 0:
+            set_word(state, STARTED, read_clock(clock, clock_id))
         while ticket - round_start >= tickets:
             row, round_start = table, round_start + tickets
         place = ticket - round_start
@@ -68,14 +71,23 @@ def process(state: int, table: int, private: int, thread: int) -> None:
         if timeline:
             set_word(timeline, 3 * place, read_clock(clock, clock_id))
         workgroup = place - word(row, FIRST)
-        call_stage(word(row, FUNCTION), word(row, BINDINGS), word(row, PARAMETERS), workgroup, private, word(row, SHARED), word(row, PROBES), thread)
+        call_stage(
+            word(row, FUNCTION),
+            word(row, BINDINGS),
+            word(row, PARAMETERS),
+            workgroup,
+            private,
+            word(row, SHARED),
+            word(row, PROBES),
+            thread,
+        )
         if timeline:
             set_word(timeline, 3 * place + 1, read_clock(clock, clock_id))
             set_word(timeline, 3 * place + 2, thread)
         if is_shared:
             fetch_and_add(state, COMPLETED)
-    if thread == 0:
+    if thread == 0 and last > 0:
         if is_shared:
             wait_for(state, last)
-        set_word(state, ELAPSED, read_clock(clock, clock_id) - started)
+        set_word(state, ELAPSED, read_clock(clock, clock_id) - word(state, STARTED))
     swap_float_mode(mode)

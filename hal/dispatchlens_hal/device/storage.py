@@ -53,7 +53,9 @@ class Allocator:
             self._spare.clear()
         if self.in_use + size > self.limit:
             needed = f"{byte_size(self.in_use + size)} of memory"
-            raise InputError(f"the run needs at least {needed}, and the limit is {byte_size(self.limit)} (--memory-limit)", op)
+            raise InputError(
+                f"the run needs at least {needed}, and the limit is {byte_size(self.limit)} (--memory-limit)", op
+            )
 
     def take(self, size: int, op: Op | None) -> Bytes:
         if self._spare.get(size):

@@ -45,19 +45,30 @@ class Observer(AnnouncingDevice):
             self.announce(command)
             buffer, selection = CommandBuffer([[self.launch(command)]]), self.job.selection
             inputs, outputs = list[Piece](), list[Piece]()
-            if isinstance(command, Dispatch) and command.op not in self.seen and (selection is None or command.op.start in selection):
+            if (
+                isinstance(command, Dispatch)
+                and command.op not in self.seen
+                and (selection is None or command.op.start in selection)
+            ):
                 try:
                     (inputs, outputs), self.seen[command.op] = pieces_of(command), None
                 except ProgramError as error:
                     self.seen[command.op] = error.message
             given = self._arrays(command, inputs)
             buffer.run(self.threads)
-            if outputs and isinstance(command, Dispatch) and self.observe(Observation(command, given, self._arrays(command, outputs), outputs)):
+            if (
+                outputs
+                and isinstance(command, Dispatch)
+                and self.observe(Observation(command, given, self._arrays(command, outputs), outputs))
+            ):
                 raise _Finished
 
     def _arrays(self, command: Command, pieces: Sequence[Piece]) -> list[Any]:
         ranges = [piece.range_in(command) for piece in pieces] if isinstance(command, Dispatch) else []
-        return [array_from(self.bytes_of(place, command.op), piece.as_saved.element, piece.as_saved.shape).copy() for place, piece in zip(ranges, pieces)]
+        return [
+            array_from(self.bytes_of(place, command.op), piece.as_saved.element, piece.as_saved.shape).copy()
+            for place, piece in zip(ranges, pieces)
+        ]
 
     def run(self, program: Program) -> Op:
         function = program.entry_point(self.job.function)
@@ -72,16 +83,26 @@ class Observer(AnnouncingDevice):
 def reproducer(program: Program, seen: Observation, origin: str, is_synthetic: bool) -> Json:
     """The files to write, by name."""
     assert seen.dispatch.export
-    arrays = {f"input{place}.npy": each for place, each in enumerate(seen.inputs)} | {f"expected{place}.npy": each for place, each in enumerate(seen.outputs)}
+    arrays = {f"input{place}.npy": each for place, each in enumerate(seen.inputs)} | {
+        f"expected{place}.npy": each for place, each in enumerate(seen.outputs)
+    }
     flags = [f"--{'input' if name.startswith('input') else 'expected_output'}=@{name}" for name in arrays]
     heading = [
         f"The dispatch of {seen.dispatch.export.reference} in {origin}, alone.",
         f"Its inputs come from a run on {'synthetic' if is_synthetic else 'the given'} data. The expected results are those of the Dispatch Lens CPU HAL.",
         "Compile and run:",
         command_line("iree-compile", *compile_flags(program), "reproducer.mlir", "-o", "reproducer.vmfb"),
-        command_line("iree-run-module", "--module=reproducer.vmfb", f"--device={device_driver(program)}", "--function=main", *flags),
+        command_line(
+            "iree-run-module",
+            "--module=reproducer.vmfb",
+            f"--device={device_driver(program)}",
+            "--function=main",
+            *flags,
+        ),
     ]
-    text = standalone_module(program, heading, [seen.dispatch.export], reproducer_function("main", seen.dispatch, spelling_of(program)))
+    text = standalone_module(
+        program, heading, [seen.dispatch.export], reproducer_function("main", seen.dispatch, spelling_of(program))
+    )
     return {"reproducer.mlir": text, **arrays}
 
 
@@ -96,7 +117,13 @@ def operands(program: Program, job: Job, progress: Progress) -> Json:
     device = Observer(job, progress, keep)
     function = device.run(program)
     if not found:
-        op, reason = next(iter(device.seen.items()), (function, f"a call of @{function.symbol} reaches none of the selected sites"))
+        op, reason = next(
+            iter(device.seen.items()), (function, f"a call of @{function.symbol} reaches none of the selected sites")
+        )
         raise InputError(reason or "this dispatch writes nothing", op)
     files = reproducer(program, found[0], job.options.get("origin", "the program"), bool(device.synthetic))
-    return {"export": found[0].dispatch.export and found[0].dispatch.export.name, "data": "synthetic" if device.synthetic else "given", "files": files}
+    return {
+        "export": found[0].dispatch.export and found[0].dispatch.export.name,
+        "data": "synthetic" if device.synthetic else "given",
+        "files": files,
+    }

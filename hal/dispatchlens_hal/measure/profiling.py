@@ -9,16 +9,13 @@ from dispatchlens_analyses.host.survey import Survey, survey
 from dispatchlens_analyses.model.backends import BACKENDS
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.statistics.costs import cost_of
-from dispatchlens_analyses.statistics.dependencies import conflict
 from dispatchlens_analyses.statistics.totals import call_totals
 from dispatchlens_analyses.symbolic.nodes import bounds
 from dispatchlens_analyses.symbolic.sizes import number_or_none
 from dispatchlens_grammar.tree import Op
 from dispatchlens_hal.device.device import Device, exact
 from dispatchlens_hal.device.instance import Instance, complete_inputs
-from dispatchlens_hal.device.launches import Launch
 from dispatchlens_hal.device.processor import CommandBuffer
-from dispatchlens_hal.device.storage import Bytes
 from dispatchlens_hal.jobs import Job, Json, Progress
 from dispatchlens_hal.measure.replay import Replay, overwritten_inputs, restorer
 from dispatchlens_hal.measure.roofline import placed_under, roofs
@@ -29,8 +26,28 @@ _LONG_CALL_FLOPS = 100e9  # Beyond this, selected sites are timed without runnin
 
 
 def new_entry(subject: Subject, reason: str) -> Json:
-    figures = ("workload", "constants", "calls", "compile_ns", "flops", "bytes", "bound", "roof_ns", "roof_share", "share", "data")
-    return {**place_of(subject.op), "symbol": subject.symbol, "status": "skipped", "reason": reason, **no_timing(), "at_load": False, **dict.fromkeys(figures)}
+    figures = (
+        "workload",
+        "constants",
+        "calls",
+        "compile_ns",
+        "flops",
+        "bytes",
+        "bound",
+        "roof_ns",
+        "roof_share",
+        "share",
+        "data",
+    )
+    return {
+        **place_of(subject.op),
+        "symbol": subject.symbol,
+        "status": "skipped",
+        "reason": reason,
+        **no_timing(),
+        "at_load": False,
+        **dict.fromkeys(figures),
+    }
 
 
 def describe(entry: Json, dispatch: Dispatch) -> None:
@@ -61,7 +78,14 @@ class _Profiler(Device):
         is_first = entry is not None and entry["calls"] is None
         if op not in self._announced:
             self._announced.add(op)
-            self.progress({"doing": "timing" if entry else "running", **place_of(op), "done": self.done, "total": len(self.entries)})
+            self.progress(
+                {
+                    "doing": "timing" if entry else "running",
+                    **place_of(op),
+                    "done": self.done,
+                    "total": len(self.entries),
+                }
+            )
         if entry is not None and isinstance(command, Dispatch):
             entry["calls"] = (entry["calls"] or 0) + 1
             if is_first:
@@ -81,9 +105,17 @@ class _Profiler(Device):
         buffer = CommandBuffer([[launch]])
         if entry is not None and is_first:
             restore = restorer(overwritten_inputs(self, command))
-            timing = measure(lambda batch: buffer.run(self.threads, batch), restore, 0.012, 0.08, 300_000 if self.threads == 1 else 1_500_000)
+            timing = measure(
+                lambda batch: buffer.run(self.threads, batch),
+                restore,
+                0.012,
+                0.08,
+                300_000 if self.threads == 1 else 1_500_000,
+            )
             compile_ns, launch.compiled.compile_ns = launch.compiled.compile_ns, 0
-            entry.update(timing, status="ok", reason=None, compile_ns=compile_ns, data="synthetic" if self.synthetic else "given")
+            entry.update(
+                timing, status="ok", reason=None, compile_ns=compile_ns, data="synthetic" if self.synthetic else "given"
+            )
             entry.update(placed_under(roofs(self.threads), entry["flops"], entry["bytes"], timing["median_ns"]))
             self.progress({"result": entry})
         else:
@@ -106,7 +138,9 @@ class _Profiler(Device):
             return no_timing() | {"reason": self.replay.why_not or "the call runs no command"}
         self.progress({"doing": "timing the whole call", "done": self.done, "total": len(self.entries)})
         buffer = CommandBuffer(self.replay.waves)
-        return measure(lambda batch: buffer.run(self.threads, batch), self.replay.restore, 0.1, 0.6, 1_000_000) | {"reason": None}
+        return measure(lambda batch: buffer.run(self.threads, batch), self.replay.restore, 0.1, 0.6, 1_000_000) | {
+            "reason": None
+        }
 
     def time_apart(self, op: Op, dispatch: Callable[[], Dispatch], calls: int | None, at_load: bool = False) -> None:
         entry = self.entries[op]
@@ -126,7 +160,7 @@ def profile(program: Program, job: Job, progress: Progress) -> Json:
     if function is None:
         device.replay.give_up("the file has no host code")
         for op, _, export in subjects:
-            device.time_apart(op, lambda: without_site(export), None) if export else None  # noqa: B023
+            device.time_apart(op, lambda: without_site(export), None) if export else None
     else:
         _profile_call(program, function, job, device)
     total = device.total()
@@ -135,7 +169,12 @@ def profile(program: Program, job: Job, progress: Progress) -> Json:
     return {
         "schema": 1,
         "function": function and function.symbol,
-        "backend": {"name": "numba", "label": BACKENDS["numba"].label, "threads": device.threads, "cpu": device.target.cpu},
+        "backend": {
+            "name": "numba",
+            "label": BACKENDS["numba"].label,
+            "threads": device.threads,
+            "cpu": device.target.cpu,
+        },
         "data": "synthetic" if device.synthetic else "given",
         "synthetic": sorted(device.synthetic),
         "roofs": roofs(device.threads),
@@ -173,6 +212,10 @@ def _profile_call(program: Program, function: Op, job: Job, device: _Profiler) -
         for op, dispatches in each.dispatches.items():
             if op in device.entries and device.entries[op]["calls"] is None:
                 calls = number_or_none(sum((dispatch.times for dispatch in dispatches), 0))
-                device.time_apart(op, lambda: on_synthetic_bindings(dispatches[0], each.symbols), calls, each is not found)  # noqa: B023
-    for entry in (each for each in device.entries.values() if each["status"] == "skipped" and (found.gaps or found.failure)):
+                device.time_apart(
+                    op, lambda: on_synthetic_bindings(dispatches[0], each.symbols), calls, each is not found
+                )
+    for entry in (
+        each for each in device.entries.values() if each["status"] == "skipped" and (found.gaps or found.failure)
+    ):
         entry["reason"] = why

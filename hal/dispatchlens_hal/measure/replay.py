@@ -25,7 +25,11 @@ def restorer(pieces: Sequence[Bytes]) -> Callable[[], None] | None:
 def overwritten_inputs(device: Device, command: Command) -> list[Bytes]:
     """What a command both reads and writes, and would find changed if it ran again."""
     accesses = cost_of(command).accesses
-    changed = (each for each in accesses if each.is_write and any(not other.is_write and conflict(each, other) for other in accesses))
+    changed = (
+        each
+        for each in accesses
+        if each.is_write and any(not other.is_write and conflict(each, other) for other in accesses)
+    )
     return [device.bytes_of(each.range, command.op) for each in changed]
 
 
@@ -61,6 +65,10 @@ class Replay:
             return
         self.waves[-1].append(launch)
         for access in cost_of(launch.command).accesses:
-            if access.is_write and access.range not in self._saved and device.storage_of(access.range.allocation).call < device.call:
+            if (
+                access.is_write
+                and access.range not in self._saved
+                and device.storage_of(access.range.allocation).call < device.call
+            ):
                 self._saved.add(access.range)
                 self._restores += filter(None, [restorer([device.bytes_of(access.range, launch.command.op)])])

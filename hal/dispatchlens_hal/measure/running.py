@@ -43,4 +43,9 @@ def run(program: Program, job: Job, progress: Progress) -> Json:
     if job.options.get("keep"):
         program.chunk.cache["instance"] = instance
     results, device = instance.results(function, instance.call(function, inputs)), instance.device
-    return {"function": function.symbol, "results": results, "synthetic": sorted(device.synthetic), "peak_transient_bytes": device.peak_transient_bytes}
+    return {
+        "function": function.symbol,
+        "results": results,
+        "synthetic": sorted(device.synthetic),
+        "peak_transient_bytes": device.peak_transient_bytes,
+    }

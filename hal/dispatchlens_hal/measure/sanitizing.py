@@ -56,7 +56,13 @@ class _Sanitizer(AnnouncingDevice):
         """NaN and Inf are reported once in a run, and the others once for each site."""
         is_first = code.startswith("first")
         places = [{**place_of(place), "message": text} for place, text in related if place]
-        finding = {**place_of(op), "severity": "warning" if is_first else "error", "code": code, "message": message, "related": places}
+        finding = {
+            **place_of(op),
+            "severity": "warning" if is_first else "error",
+            "code": code,
+            "message": message,
+            "related": places,
+        }
         self.findings.setdefault((code, None if is_first else op), finding)
 
     def record(self, event: Event) -> None:
@@ -101,11 +107,18 @@ class _Sanitizer(AnnouncingDevice):
             self._run(launch, None)
         for op, (faults, index, extent) in self._faults(launch):
             if faults & probes.OUT_OF_BOUNDS and "bounds" in self.checks:
-                self.report("out-of-bounds", dispatch.op, f"{op.name} uses the index {index} where the extent is {extent}", [(op, "the access")])
+                self.report(
+                    "out-of-bounds",
+                    dispatch.op,
+                    f"{op.name} uses the index {index} where the extent is {extent}",
+                    [(op, "the access")],
+                )
             if faults & probes.DIVISION_BY_ZERO and "division" in self.checks:
                 self.report("division-by-zero", dispatch.op, f"{op.name} divides by zero", [(op, "the division")])
         after = [self._summary(dispatch, each) for each in written]
-        self.outputs.setdefault(dispatch.op, {**place_of(dispatch.op), "outputs": list(map(_described, written, after))})
+        self.outputs.setdefault(
+            dispatch.op, {**place_of(dispatch.op), "outputs": list(map(_described, written, after))}
+        )
         for code, field in (("first-inf", "infinities"), ("first-nan", "nans")):
             for access, old, new in zip(written, before, after):
                 if (count := getattr(new, field) - getattr(old, field)) <= 0:
@@ -121,30 +134,57 @@ class _Sanitizer(AnnouncingDevice):
     def _faults(self, launch: Launch) -> list[tuple[Op, list[int]]]:
         assert launch.probes is not None
         rows = launch.probes[probes.FAULTS :].reshape(-1, probes.FAULT_WORDS).tolist()
-        return sorted(((op, row) for op, row in zip(launch.kernel.origins, rows) if row[0]), key=lambda pair: pair[0].start)
+        return sorted(
+            ((op, row) for op, row in zip(launch.kernel.origins, rows) if row[0]), key=lambda pair: pair[0].start
+        )
 
     def _explain(self, dispatch: Dispatch, code: str, output: Access, count: int, written: Summary) -> None:
         """Runs the site again, with every float op checked, to tell a value that it makes from one that it passes on."""
-        inputs = [self._summary(dispatch, each) for each in cost_of(dispatch).accesses if not each.is_write and is_float(_element(each))]
+        inputs = [
+            self._summary(dispatch, each)
+            for each in cost_of(dispatch).accesses
+            if not each.is_write and is_float(_element(each))
+        ]
         launch = self._run(self.launch(dispatch, Instruments(floats=True)), None)
-        is_nan, had_inf, had_nan = code == "first-nan", any(each.infinities for each in inputs), any(each.nans for each in inputs)
-        maker = next((op for op, row in self._faults(launch) if row[0] & (probes.MADE_NAN if is_nan else probes.MADE_INF)), None)
+        is_nan, had_inf, had_nan = (
+            code == "first-nan",
+            any(each.infinities for each in inputs),
+            any(each.nans for each in inputs),
+        )
+        maker = next(
+            (op for op, row in self._faults(launch) if row[0] & (probes.MADE_NAN if is_nan else probes.MADE_INF)), None
+        )
         if not is_nan:
-            roots = [each for statement in all_statements(launch.kernel.statements) for each in expressions_of(statement)]
+            roots = [
+                each for statement in all_statements(launch.kernel.statements) for each in expressions_of(statement)
+            ]
             constants = [each.detail for each in walk(roots) if each.op == "constant" and is_float(each.type)]
-            is_masking = written.greatest < math.inf and min([0, *constants, *(each.least for each in inputs)]) < _MASK_VALUE
-            if (is_masking and (not maker or maker.name == "arith.addf")) or (not maker and (had_inf or math.inf in constants or written.greatest < math.inf)):
+            is_masking = (
+                written.greatest < math.inf and min([0, *constants, *(each.least for each in inputs)]) < _MASK_VALUE
+            )
+            if (is_masking and (not maker or maker.name == "arith.addf")) or (
+                not maker and (had_inf or math.inf in constants or written.greatest < math.inf)
+            ):
                 return
         values = self.bytes_of(output.range, dispatch.op).view(numpy_type(_element(output))).astype(np.float64)
         first, name = int(np.argmax(np.isnan(values) if is_nan else np.isinf(values))), "NaN" if is_nan else "Inf"
         shape = [int(size) for size in (output.type or "").split("x")[:-1]]
-        where = list(map(int, np.unravel_index(first, shape))) if math.prod(shape) == values.size and len(shape) > 1 else first
+        where = (
+            list(map(int, np.unravel_index(first, shape)))
+            if math.prod(shape) == values.size and len(shape) > 1
+            else first
+        )
         if is_nan and had_nan and not maker:
             cause = "it comes in with an input, and no dispatch made it"
         else:
             cause = f"{maker.name if maker else 'the kernel'} makes it from {'inputs that hold an Inf' if had_inf else 'finite inputs'}"
         message = f"first {name}: {count} of {values.size} elements of {output.type}, first at element {where}; {cause}"
-        self.report(code, dispatch.op, message, [(maker or cost_of(dispatch).root, f"the {name} is made here" if maker else "the kernel's root op")])
+        self.report(
+            code,
+            dispatch.op,
+            message,
+            [(maker or cost_of(dispatch).root, f"the {name} is made here" if maker else "the kernel's root op")],
+        )
 
     def _check_written(self, dispatch: Dispatch, access: Access) -> None:
         if access.range.allocation.kind in ("input", "constant"):
@@ -155,7 +195,11 @@ class _Sanitizer(AnnouncingDevice):
         # A kernel that reads only part of the range is at fault only if none of it was written.
         if is_unwritten.size and (is_unwritten.any() if access.is_exact else is_unwritten.all()):
             count, first = 4 * int(is_unwritten.sum()), skipped + 4 * int(is_unwritten.argmax())
-            self.report("uninitialized-read", dispatch.op, f"{count} bytes of the {access.type} in binding {access.binding} were never written, first at byte {first}")
+            self.report(
+                "uninitialized-read",
+                dispatch.op,
+                f"{count} bytes of the {access.type} in binding {access.binding} were never written, first at byte {first}",
+            )
 
     def _check_workgroups(self, dispatch: Dispatch, capture: Capture) -> None:
         """Of the accesses so far, it is enough to remember those that reach furthest, in two different workgroups."""
@@ -164,13 +208,24 @@ class _Sanitizer(AnnouncingDevice):
             if record["kind"] == "workgroup":
                 ids[record["offset"]] = tuple(record["id"])
             elif "address" in record and record["site"] is not None:
-                accesses.append((record["address"], record["address"] + record["length"], record["kind"] == "store", ids[record["workgroup"]]))
+                accesses.append(
+                    (
+                        record["address"],
+                        record["address"] + record["length"],
+                        record["kind"] == "store",
+                        ids[record["workgroup"]],
+                    )
+                )
         furthest: dict[bool, dict[tuple[int, ...], int]] = {False: {}, True: {}}
         for start, end, is_store, workgroup in sorted(accesses):
             for stores in {True, not is_store}:
-                if other := next((each for each, reach in furthest[stores].items() if each != workgroup and reach > start), None):
+                if other := next(
+                    (each for each, reach in furthest[stores].items() if each != workgroup and reach > start), None
+                ):
                     verb = "both write" if is_store and stores else "write and read"
-                    self.report("race", dispatch.op, f"the workgroups {list(other)} and {list(workgroup)} {verb} the same bytes")
+                    self.report(
+                        "race", dispatch.op, f"the workgroups {list(other)} and {list(workgroup)} {verb} the same bytes"
+                    )
                     return
             reaches = furthest[is_store] | {workgroup: max(end, furthest[is_store].get(workgroup, 0))}
             furthest[is_store] = dict(sorted(reaches.items(), key=lambda item: -item[1])[:2])
@@ -178,10 +233,19 @@ class _Sanitizer(AnnouncingDevice):
 
 def _described(access: Access, found: Summary) -> Json:
     """A tensor that is only partly written has no range of its own."""
-    valid = found.count - found.nans
-    spread = map(finite_or_text, (found.least, found.greatest, found.total / valid)) if valid and access.is_exact else [None] * 3
+    valid = found.elements - found.nans
+    spread = (
+        map(finite_or_text, (found.least, found.greatest, found.total / valid))
+        if valid and access.is_exact
+        else [None] * 3
+    )
     counts = (found.nans, found.infinities, found.zeros) if access.is_exact else [None] * 3
-    return {"binding": access.binding, "type": access.type, "count": found.count, **dict(zip(("min", "max", "mean", "nan", "inf", "zero"), (*spread, *counts)))}
+    return {
+        "binding": access.binding,
+        "type": access.type,
+        "count": found.elements,
+        **dict(zip(("min", "max", "mean", "nan", "inf", "zero"), (*spread, *counts))),
+    }
 
 
 def sanitize(program: Program, job: Job, progress: Progress) -> Json:
@@ -193,7 +257,12 @@ def sanitize(program: Program, job: Job, progress: Progress) -> Json:
         instance.call(function, inputs)
     except OutOfBoundsError as error:
         stopped = error.message
-        device.report("out-of-bounds", error.op or function, error.message + "; the run stops here", [(op, "in the kernel") for op in error.related])
+        device.report(
+            "out-of-bounds",
+            error.op or function,
+            error.message + "; the run stops here",
+            [(op, "in the kernel") for op in error.related],
+        )
     except ProgramError as error:
         if isinstance(error, InputError) and not device.findings:
             raise

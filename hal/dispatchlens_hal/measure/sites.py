@@ -51,7 +51,11 @@ def on_synthetic_bindings(dispatch: Dispatch, meanings: dict[str, str]) -> Dispa
     if reason := why_not_known(numbers, meanings):
         raise ProgramError(reason, dispatch.op)
     slots = {place: _made_up(bounds(place.length)[0], dispatch.op).whole for place in places}
-    return replace(dispatch, times=1, bindings=[BoundRange(slots[place], bound.access) for place, bound in zip(places, dispatch.bindings)])
+    return replace(
+        dispatch,
+        times=1,
+        bindings=[BoundRange(slots[place], bound.access) for place, bound in zip(places, dispatch.bindings)],
+    )
 
 
 def without_site(export: Export) -> Dispatch:
@@ -63,6 +67,8 @@ def without_site(export: Export) -> Dispatch:
             raise ProgramError("its sizes come from push constants, and this file has no site that gives them", op)
         end = maximum(span.offset if isinstance(span.offset, int) else 0, 0) + span.byte_length
         ends[span.binding or 0] = max(ends.get(span.binding or 0, 0), bounds(end)[0])
-    bindings = [BoundRange(_made_up(ends.get(ordinal, 0), op).whole, "rw") for ordinal in range(max(ends, default=-1) + 1)]
+    bindings = [
+        BoundRange(_made_up(ends.get(ordinal, 0), op).whole, "rw") for ordinal in range(max(ends, default=-1) + 1)
+    ]
     constants: Sequence[Constant] = [Constant(0, "i32")] * (max(kernel.parameters, default=0) + 1 - GRID_SLOTS)
     return Dispatch(op, 1, export, (), constants, bindings)

@@ -16,14 +16,26 @@ def summary(samples: Sequence[float]) -> Json:
     """The spread is the interquartile range as a share of the median."""
     low, median, high = map(float, np.percentile(samples, (25, 50, 75)))
     spread = (high - low) / median if median else 0.0
-    return {"min_ns": round(min(samples), 1), "median_ns": round(median, 1), "samples": len(samples), "spread": round(spread, 4), "noisy": spread > NOISY_SPREAD}
+    return {
+        "min_ns": round(min(samples), 1),
+        "median_ns": round(median, 1),
+        "samples": len(samples),
+        "spread": round(spread, 4),
+        "noisy": spread > NOISY_SPREAD,
+    }
 
 
 def no_timing() -> Json:
     return {"min_ns": None, "median_ns": None, "samples": None, "spread": None, "noisy": None}
 
 
-def measure(run: Callable[[int], int], restore: Callable[[], None] | None, least_seconds: float, most_seconds: float, batch_ns: int) -> Json:
+def measure(
+    run: Callable[[int], int],
+    restore: Callable[[], None] | None,
+    least_seconds: float,
+    most_seconds: float,
+    batch_ns: int,
+) -> Json:
     """`run(n)` does the work n times and gives the nanoseconds. Work that needs `restore` between runs is not batched."""
 
     def sample(batch: int) -> float:
@@ -39,7 +51,8 @@ def measure(run: Callable[[int], int], restore: Callable[[], None] | None, least
     while len(samples) < MAX_SAMPLES:
         samples.append(sample(batch))
         spent = time.perf_counter() - start
-        if len(samples) >= (SLOW_SAMPLES if samples[0] > _SLOW_NS else MIN_SAMPLES) and spent > least_seconds:
-            if spent > most_seconds or (len(samples) % 4 == 1 and summary(samples)["spread"] < STABLE_SPREAD):
-                break
+        if len(samples) < (SLOW_SAMPLES if samples[0] > _SLOW_NS else MIN_SAMPLES) or spent < least_seconds:
+            continue
+        if spent > most_seconds or (len(samples) % 4 == 1 and summary(samples)["spread"] < STABLE_SPREAD):
+            break
     return summary(samples)

@@ -65,7 +65,7 @@ class _Tracer(AnnouncingDevice):
     def _traced(self, command: Command) -> Launch:
         instruments = self.instruments if command.op in self.probes else PLAIN
         function = command.export.function if isinstance(command, Dispatch) and command.export else None
-        if self.watched and function in self.watched.ancestors() and function and command.op in self.probes:
+        if self.watched and function and function in self.watched.ancestors() and command.op in self.probes:
             instruments = replace(instruments, watched=(list(function.walk()).index(self.watched),))
         launch = self.launch(command, instruments)
         if command.op in self.probes and isinstance(command, Dispatch):
@@ -82,17 +82,23 @@ def trace(program: Program, job: Job, progress: Progress) -> Json:
     function, pairs = program.entry_point(job.function), instrumented_sites(program)
     watched = program.chunk.op_at(job.options["watch"]) if "watch" in job.options else None
     if "watch" in job.options:
-        if not watched or not watched.results or not any(export.function in watched.ancestors() for _, export in pairs):
+        if not watched or not watched.results or not any(export.function in list(watched.ancestors()) for _, export in pairs):
             raise InputError("only the result of an op inside a dispatched kernel can be watched", watched)
         job = replace(job, settings=replace(job.settings, threads=1))
-    chosen = {site.op: number for number, (site, _) in enumerate(pairs) if job.selection is None or site.op.start in job.selection}
+    chosen = {
+        site.op: number
+        for number, (site, _) in enumerate(pairs)
+        if job.selection is None or site.op.start in job.selection
+    }
     device, inputs = _Tracer(job, progress, chosen, watched), complete_inputs(program, function, job.inputs)
     instance = Instance(program, device)
     progress({"doing": "compiling"})
     instance.prepare(function, inputs)
     instance.call(function, inputs)
 
-    sites = {op: _site(device, op, number, pairs[number][1].name, pairs[number][0].symbol) for op, number in chosen.items()}
+    sites = {
+        op: _site(device, op, number, pairs[number][1].name, pairs[number][0].symbol) for op, number in chosen.items()
+    }
     lost = max(int(device.ring[-8:].view(np.int64)[0]) - (device.ring.size - RING_PADDING), 0)
     report: Json = {
         "schema": 1,
@@ -118,8 +124,28 @@ def trace(program: Program, job: Job, progress: Progress) -> Json:
 
 def _site(device: _Tracer, op: Op, number: int, export: str, symbol: str) -> Json:
     launch = device.first_launches.get(op)
-    entry: Json = {"id": number, "export": export, "symbol": symbol, **place_of(op), "workgroups": device.workgroups[op], "calls": device.calls[op]}
-    entry |= dict.fromkeys(("grid", "stages", "loads", "stores", "bytes_loaded", "bytes_stored", "bindings", "workgroup_ns", "imbalance", "threads"))
+    entry: Json = {
+        "id": number,
+        "export": export,
+        "symbol": symbol,
+        **place_of(op),
+        "workgroups": device.workgroups[op],
+        "calls": device.calls[op],
+    }
+    entry |= dict.fromkeys(
+        (
+            "grid",
+            "stages",
+            "loads",
+            "stores",
+            "bytes_loaded",
+            "bytes_stored",
+            "bindings",
+            "workgroup_ns",
+            "imbalance",
+            "threads",
+        )
+    )
     if launch:
         counts = [count for _, count in launch.stages]
         stated = [launch.known[parameter] for slot, parameter in sorted(launch.kernel.parameters.items()) if slot < 3]
@@ -133,7 +159,10 @@ def _site(device: _Tracer, op: Op, number: int, export: str, symbol: str) -> Jso
                 "binding": binding,
                 **dict(zip(keys, traffic[binding].tolist())),
                 **{
-                    key: number_or_none(total(each.size for each in accesses if (each.binding, each.is_write) == (binding, side)) * device.calls[op])
+                    key: number_or_none(
+                        total(each.size for each in accesses if (each.binding, each.is_write) == (binding, side))
+                        * device.calls[op]
+                    )
                     for key, side in (("least_loaded", False), ("least_stored", True))
                 },
             }
@@ -151,15 +180,28 @@ def _watched(device: _Tracer, op: Op) -> Json:
     areas = [words[probes.WATCHES : probes.WATCHES + probes.WATCH_WORDS] for words in device.probes.values()]
     counts, figures = [int(area[0]) for area in areas], np.array([area.view(np.float64) for area in areas])
     count, nans = sum(counts), int(figures[:, 4].sum())
-    samples = [finite_or_text(value) for row, seen in zip(figures, counts) for value in row[5 : 5 + min(seen, probes.SAMPLES)]]
+    samples = [
+        finite_or_text(value) for row, seen in zip(figures, counts) for value in row[5 : 5 + min(seen, probes.SAMPLES)]
+    ]
     spread = (figures[:, 1].min(), figures[:, 2].max(), figures[:, 3].sum() / (count - nans)) if count > nans else None
     named = dict(zip(("min", "max", "mean"), map(finite_or_text, spread) if spread else [None] * 3))
-    return {**place_of(op), "name": op.results[0], "count": count, "nan": nans, **named, "samples": samples[: probes.SAMPLES]}
+    return {
+        **place_of(op),
+        "name": op.results[0],
+        "count": count,
+        "nan": nans,
+        **named,
+        "samples": samples[: probes.SAMPLES],
+    }
 
 
 def _time_workgroups(device: _Tracer, sites: dict[Op, Json]) -> tuple[Json, list[Json]]:
     """The first run is cold, so the times come from replays, whose records go to a ring that nobody reads."""
-    spare, buffer, restore = aligned_bytes(RING_PADDING + (1 << 16)), CommandBuffer(device.replay.waves), device.replay.restore
+    spare, buffer, restore = (
+        aligned_bytes(RING_PADDING + (1 << 16)),
+        CommandBuffer(device.replay.waves),
+        device.replay.restore,
+    )
     for words in device.probes.values():
         words[: probes.SITE] = spare.ctypes.data, spare.size - RING_PADDING
     runs = []
@@ -176,10 +218,23 @@ def _time_workgroups(device: _Tracer, sites: dict[Op, Json]) -> tuple[Json, list
         if first == end:
             continue
         name = sites[op]["export"] if op in sites else launch.command.kind
-        events.append({"name": name, **place_of(op), "workgroups": (rows - [timeline[:, 0].min(), timeline[:, 0].min(), 0]).tolist()})
+        events.append(
+            {
+                "name": name,
+                **place_of(op),
+                "workgroups": (rows - [timeline[:, 0].min(), timeline[:, 0].min(), 0]).tolist(),
+            }
+        )
         if op in sites and sites[op]["workgroup_ns"] is None:
             busy = np.bincount(rows[:, 2], rows[:, 1] - rows[:, 0], min(device.threads, end - first))
             figures = np.percentile(durations[first:end], (0, 50, 100)).tolist()
-            sites[op].update(workgroup_ns=dict(zip(("min", "median", "max"), figures), runs=_REPLAYS), threads=len(set(rows[:, 2].tolist())))
-            sites[op]["imbalance"] = round(float(busy.max() / busy.mean()) - 1, 3) if min(device.threads, end - first) > 1 and busy.any() else None
+            sites[op].update(
+                workgroup_ns=dict(zip(("min", "median", "max"), figures), runs=_REPLAYS),
+                threads=len(set(rows[:, 2].tolist())),
+            )
+            sites[op]["imbalance"] = (
+                round(float(busy.max() / busy.mean()) - 1, 3)
+                if min(device.threads, end - first) > 1 and busy.any()
+                else None
+            )
     return summary([nanoseconds for nanoseconds, _ in runs]), events

@@ -60,7 +60,11 @@ class Worker:
                     self._errors = tempfile.TemporaryFile()  # noqa: SIM115
                 # -P keeps the working directory, which may be an untrusted workspace, off the import path.
                 command = [sys.executable, "-P", "-m", "dispatchlens_hal.worker.main"]
-                pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": self._errors or subprocess.DEVNULL}
+                pipes = {
+                    "stdin": subprocess.PIPE,
+                    "stdout": subprocess.PIPE,
+                    "stderr": self._errors or subprocess.DEVNULL,
+                }
                 self._process = subprocess.Popen(command, start_new_session=True, **pipes)  # type: ignore[call-overload]
                 self.generation += 1
             assert self._process
@@ -78,7 +82,9 @@ class Worker:
         with self._starting:
             self._discard()
 
-    def request(self, operation: str, job: Job, progress: Progress | None = None, timeout: float = DEFAULT_TIMEOUT) -> Any:
+    def request(
+        self, operation: str, job: Job, progress: Progress | None = None, timeout: float = DEFAULT_TIMEOUT
+    ) -> Any:
         """A profile goes on without a site whose kernel has crashed."""
         deadline = time.monotonic() + timeout
         with self._turn:
@@ -86,7 +92,12 @@ class Worker:
                 try:
                     return self._exchange(operation, job, progress, deadline, timeout)
                 except WorkerDiedError as death:
-                    if operation != "profile" or death.offset is None or death.offset in job.avoided or len(job.avoided) >= _CRASHES_SURVIVED:
+                    if (
+                        operation != "profile"
+                        or death.offset is None
+                        or death.offset in job.avoided
+                        or len(job.avoided) >= _CRASHES_SURVIVED
+                    ):
                         raise
                     job = replace(job, avoided={**job.avoided, death.offset: death.message})
 
@@ -109,7 +120,9 @@ class Worker:
         except (OSError, EOFError, ValueError, pickle.UnpicklingError):
             why = self._why_stopped
             self.stop()
-            raise (type(why)(why.message, place) if why else WorkerDiedError(self._death_notice(process), place)) from None
+            raise (
+                type(why)(why.message, place) if why else WorkerDiedError(self._death_notice(process), place)
+            ) from None
         except BaseException:
             self.stop()
             raise

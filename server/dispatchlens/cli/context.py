@@ -25,7 +25,9 @@ def settings_for(options: Namespace, file: str) -> Settings:
     values, notes = from_file_above(None if file == "-" else Path(file), bool(options.trust))
     for text in notes:
         note(f"{text} (--trust)")
-    flags = checked({name.replace("_", "-"): getattr(options, name, None) for name in Settings._fields if name != "inputs"}, "flag")
+    flags = checked(
+        {name.replace("_", "-"): getattr(options, name, None) for name in Settings._fields if name != "inputs"}, "flag"
+    )
     if "disabled_lints" in flags:
         flags["disabled_lints"] += values.get("disabled_lints", ())
     return Settings(**values | flags)
@@ -39,7 +41,9 @@ def source_for(options: Namespace, file: str | None = None) -> tuple[Source, Set
 
 
 @contextlib.contextmanager
-def workbench(options: Namespace, opened: tuple[Source, Settings] | None = None, executes: bool = False) -> Iterator[Workbench]:
+def workbench(
+    options: Namespace, opened: tuple[Source, Settings] | None = None, executes: bool = False
+) -> Iterator[Workbench]:
     from dispatchlens_hal.worker.client import Worker
 
     worker = Worker()
@@ -71,13 +75,17 @@ def _progress_bar(is_wanted: bool) -> Iterator[Callable[[dict[str, Any]], None] 
 
     # Redrawing takes a core from the timings, so it happens between them.
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
-    with Progress(*columns, console=Console(stderr=True), transient=True, auto_refresh=False, redirect_stdout=False) as bar:
+    with Progress(
+        *columns, console=Console(stderr=True), transient=True, auto_refresh=False, redirect_stdout=False
+    ) as bar:
         task = bar.add_task("starting", total=None)
 
         def update(message: dict[str, Any]) -> None:
             if "doing" in message:
                 text = message["doing"] + (f" line {message['line']}" if "line" in message else "")
-                bar.update(task, description=text, completed=message.get("done"), total=message.get("total"), refresh=True)
+                bar.update(
+                    task, description=text, completed=message.get("done"), total=message.get("total"), refresh=True
+                )
 
         yield update
 

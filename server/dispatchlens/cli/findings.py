@@ -23,19 +23,41 @@ def as_json(source: Source, finding: Finding) -> Json:
         return {"file": file, "line": line, "column": column, "offset": offset}
 
     related = [{**at(op.name_span[0]), "message": text} for op, text in finding.related]
-    return {**at(finding.span[0]), "severity": finding.severity, "code": finding.code, "message": finding.message, "related": related}
+    return {
+        **at(finding.span[0]),
+        "severity": finding.severity,
+        "code": finding.code,
+        "message": finding.message,
+        "related": related,
+    }
 
 
-def show_findings(options: Namespace, report: Json, places: dict[tuple[str, int], Place], closing: Sequence[str] = ()) -> int:
+def show_findings(
+    options: Namespace, report: Json, places: dict[tuple[str, int], Place], closing: Sequence[str] = ()
+) -> int:
     """`places` has the place of each file and offset. Gives the exit status."""
 
     def as_text(report: Json) -> Iterator[str]:
         for finding in report["findings"]:
-            passers = f"; passed on by lines {', '.join(map(str, finding['passed_on'][:12]))}" if finding.get("passed_on") else ""
-            yield places[finding["file"], finding["offset"]].described(finding["severity"], f"{finding['message']}{passers} [{finding['code']}]")
-            yield from (places[each["file"], each["offset"]].described("note", each["message"]) for each in finding["related"])
+            passers = (
+                f"; passed on by lines {', '.join(map(str, finding['passed_on'][:12]))}"
+                if finding.get("passed_on")
+                else ""
+            )
+            yield places[finding["file"], finding["offset"]].described(
+                finding["severity"], f"{finding['message']}{passers} [{finding['code']}]"
+            )
+            yield from (
+                places[each["file"], each["offset"]].described("note", each["message"]) for each in finding["related"]
+            )
         counts = Counter(finding["severity"] for finding in report["findings"])
-        yield ", ".join(counted(count, severity, "notes" if severity == "information" else None) for severity, count in counts.items()) or "No findings."
+        yield (
+            ", ".join(
+                counted(count, severity, "notes" if severity == "information" else None)
+                for severity, count in counts.items()
+            )
+            or "No findings."
+        )
         yield from closing
 
     if options.format == "sarif":
@@ -46,7 +68,11 @@ def show_findings(options: Namespace, report: Json, places: dict[tuple[str, int]
 
 
 def places_in(source: Source, findings: Sequence[Json]) -> dict[tuple[str, int], Place]:
-    return {(each["file"], each["offset"]): source.place(each["offset"]) for finding in findings for each in (finding, *finding["related"])}
+    return {
+        (each["file"], each["offset"]): source.place(each["offset"])
+        for finding in findings
+        for each in (finding, *finding["related"])
+    }
 
 
 def _sarif(findings: Sequence[Json]) -> Json:
@@ -54,10 +80,20 @@ def _sarif(findings: Sequence[Json]) -> Json:
 
     def location(entry: Json) -> Json:
         region = {"startLine": entry["line"], "startColumn": entry["column"]}
-        return {"physicalLocation": {"artifactLocation": {"uri": quote(entry["file"].replace("\\", "/"), errors="replace")}, "region": region}}
+        return {
+            "physicalLocation": {
+                "artifactLocation": {"uri": quote(entry["file"].replace("\\", "/"), errors="replace")},
+                "region": region,
+            }
+        }
 
     def rule(code: str) -> Json:
-        return {"id": code, "shortDescription": {"text": " ".join(LINTS[code].explanation.partition("\n\n")[0].split()) if code in LINTS else code}}
+        return {
+            "id": code,
+            "shortDescription": {
+                "text": " ".join(LINTS[code].explanation.partition("\n\n")[0].split()) if code in LINTS else code
+            },
+        }
 
     results = [
         {
@@ -65,10 +101,16 @@ def _sarif(findings: Sequence[Json]) -> Json:
             "level": each["severity"] if each["severity"] in ("error", "warning") else "note",
             "message": {"text": each["message"]},
             "locations": [location(each)],
-            "relatedLocations": [{**location(other), "message": {"text": other["message"]}} for other in each["related"]],
+            "relatedLocations": [
+                {**location(other), "message": {"text": other["message"]}} for other in each["related"]
+            ],
         }
         for each in findings
     ]
-    driver = {"name": "dispatchlens", "version": __version__, "rules": [rule(code) for code in sorted({each["code"] for each in findings})]}
+    driver = {
+        "name": "dispatchlens",
+        "version": __version__,
+        "rules": [rule(code) for code in sorted({each["code"] for each in findings})],
+    }
     run = {"tool": {"driver": driver}, "columnKind": "unicodeCodePoints", "results": results}
     return {"$schema": "https://json.schemastore.org/sarif-2.1.0.json", "version": "2.1.0", "runs": [run]}

@@ -37,7 +37,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except Exception as error:
         if os.environ.get("DISPATCHLENS_DEBUG"):
             raise
-        return _fail(f"dispatchlens: internal error: {type(error).__name__}: {error} (set DISPATCHLENS_DEBUG=1 to see where)")
+        return _fail(
+            f"dispatchlens: internal error: {type(error).__name__}: {error} (set DISPATCHLENS_DEBUG=1 to see where)"
+        )
     return status
 
 

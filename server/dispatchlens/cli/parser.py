@@ -10,7 +10,17 @@ Flag = tuple[str, dict[str, Any]]
 
 
 def flag(name: str, meaning: str, metavar: str | None = None, **options: Any) -> Flag:
-    return name, {"help": meaning, **({"metavar": metavar} if metavar else {} if "choices" in options else {"action": "store_true", "default": None}), **options}
+    return name, {
+        "help": meaning,
+        **(
+            {"metavar": metavar}
+            if metavar
+            else {}
+            if "choices" in options
+            else {"action": "store_true", "default": None}
+        ),
+        **options,
+    }
 
 
 def formats(*names: str) -> Flag:
@@ -23,15 +33,28 @@ def output(meaning: str, metavar: str = "PATH", required: bool = True) -> Flag:
 
 FILE = flag("file", "MLIR text or bytecode, or - for standard input", "FILE")
 READING = [
-    flag("--chunk", "the module of a split file or pass log, from 1 (default: the last with a dispatch)", "N", type=int),
+    flag(
+        "--chunk", "the module of a split file or pass log, from 1 (default: the last with a dispatch)", "N", type=int
+    ),
     flag("--trust", "use the paths and IREE flags in dispatchlens.toml"),
     flag("--iree-path", "the folder of your own IREE tools", "DIR"),
-    flag("--iree-compile-flag", "passed to iree-compile; write --iree-compile-flag=--x", "FLAG", action="append", dest="iree_compile_flags"),
+    flag(
+        "--iree-compile-flag",
+        "passed to iree-compile; write --iree-compile-flag=--x",
+        "FLAG",
+        action="append",
+        dest="iree_compile_flags",
+    ),
     flag("--timeout", "seconds after which whatever executes is stopped (default: 300)", "SECONDS", type=float),
 ]
 CALLING = [
     flag("--function", "the function to call (default: the only public one, else main)", "NAME"),
-    flag("--input", "one argument: @x.npy, 4xf32=1,2,3,4, 4x8xf32=1, a number, or a bare shape for synthetic data", "SPEC", action="append"),
+    flag(
+        "--input",
+        "one argument: @x.npy, 4xf32=1,2,3,4, 4x8xf32=1, a number, or a bare shape for synthetic data",
+        "SPEC",
+        action="append",
+    ),
 ]
 RUNNING = [
     *CALLING,
@@ -47,7 +70,10 @@ ON_IREE = [
     flag("--device", "IREE's device, such as local-task or vulkan (default: the one that the IR names)", "NAME"),
     flag("--iree-run-flag", "passed to IREE's runtime tools", "FLAG", action="append", dest="iree_run_flags"),
 ]
-TOLERANCES = [flag(f"--{name}", f"the {kind} tolerance (default: by element type)", "X", type=float) for name, kind in (("rtol", "relative"), ("atol", "absolute"))]
+TOLERANCES = [
+    flag(f"--{name}", f"the {kind} tolerance (default: by element type)", "X", type=float)
+    for name, kind in (("rtol", "relative"), ("atol", "absolute"))
+]
 BACKEND = flag("--backend", "numba (ours), iree, or a glob such as '*' for both (default: numba)", "GLOB")
 RING = flag("--buffer-size", "the size of the ring, a power of two (default: 16mib)", "SIZE")
 TEXT_OR_JSON = formats("text", "json")
@@ -61,7 +87,12 @@ class Command(NamedTuple):
 
 
 COMMANDS = {
-    "serve": Command("serving", "Run the language server on standard input and output.", [flag("--stdio", "accepted, for editors that add it")], [""]),
+    "serve": Command(
+        "serving",
+        "Run the language server on standard input and output.",
+        [flag("--stdio", "accepted, for editors that add it")],
+        [""],
+    ),
     "check": Command(
         "reading",
         "Report static errors and lints.",
@@ -82,27 +113,50 @@ COMMANDS = {
             FILE,
             formats("pretty", "verbose", "csv", "json"),
             output("write here instead of standard output", required=False),
-            flag("--fail-if", "exit with 1 if this holds, such as 'dispatches > 200' or 'peak > 64mib'", "BUDGET", action="append"),
+            flag(
+                "--fail-if",
+                "exit with 1 if this holds, such as 'dispatches > 200' or 'peak > 64mib'",
+                "BUDGET",
+                action="append",
+            ),
             *CALLING,
             *READING,
         ],
         ["model.mlir", "model.mlir --input 1x128xi64 --format json", "model.mlir --fail-if 'dispatches > 200'"],
     ),
-    "lower": Command("reading", "List the allocations and commands that a function records.", [FILE, TEXT_OR_JSON, *CALLING, *READING], ["model.flow.mlir"]),
+    "lower": Command(
+        "reading",
+        "List the allocations and commands that a function records.",
+        [FILE, TEXT_OR_JSON, *CALLING, *READING],
+        ["model.flow.mlir"],
+    ),
     "run": Command(
         "running",
         "Call a function on our CPU HAL.",
         [
             FILE,
             TEXT_OR_JSON,
-            flag("--output", "once per result: @PATH.npy to save it, - to print it, or nothing to drop it", "@PATH", action="append"),
-            flag("--expected-output", "once per result: what it should be, spelled like an input", "SPEC", action="append"),
+            flag(
+                "--output",
+                "once per result: @PATH.npy to save it, - to print it, or nothing to drop it",
+                "@PATH",
+                action="append",
+            ),
+            flag(
+                "--expected-output",
+                "once per result: what it should be, spelled like an input",
+                "SPEC",
+                action="append",
+            ),
             flag("--scalar", "use the plain scalar schedule, which is slow and sums in order"),
             *TOLERANCES,
             *RUNNING,
             *READING,
         ],
-        ["model.mlir --input @x.npy --output @y.npy", "model.mlir --input 4xf32=1,2,3,4 --expected-output 4xf32=2,4,6,8"],
+        [
+            "model.mlir --input @x.npy --output @y.npy",
+            "model.mlir --input 4xf32=1,2,3,4 --expected-output 4xf32=2,4,6,8",
+        ],
     ),
     "profile": Command(
         "running",
@@ -146,7 +200,12 @@ COMMANDS = {
         [
             FILE,
             formats("text", "json", "sarif"),
-            flag("--only", "just this check", choices=("nan", "bounds", "uninitialized", "race", "division"), action="append"),
+            flag(
+                "--only",
+                "just this check",
+                choices=("nan", "bounds", "uninitialized", "race", "division"),
+                action="append",
+            ),
             *SELECTING,
             *RUNNING,
             *READING,
@@ -156,7 +215,16 @@ COMMANDS = {
     "verify": Command(
         "running",
         "Compare our results with IREE's, dispatch by dispatch.",
-        [FILE, formats("text", "json", "sarif"), output("write the reproducer of a mismatch here", "DIR", False), *TOLERANCES, *SELECTING, *RUNNING, *ON_IREE, *READING],
+        [
+            FILE,
+            formats("text", "json", "sarif"),
+            output("write the reproducer of a mismatch here", "DIR", False),
+            *TOLERANCES,
+            *SELECTING,
+            *RUNNING,
+            *ON_IREE,
+            *READING,
+        ],
         ["model.mlir --input @x.npy", "model.mlir --iree-compile-flag=--iree-opt-level=O3 --output bug"],
     ),
     "benchmarks": Command(
@@ -180,17 +248,32 @@ COMMANDS = {
         [FILE, TEXT_OR_JSON, output("the folder to write to", "DIR"), *SELECTING, *RUNNING, *READING],
         ["model.mlir --line 120 --input @x.npy --output bug"],
     ),
-    "instrument": Command("writing", "Add dispatch instrumentation to stream IR.", [FILE, output("the new file, or -"), RING, *READING], ["model.mlir --output instrumented.mlir"]),
+    "instrument": Command(
+        "writing",
+        "Add dispatch instrumentation to stream IR.",
+        [FILE, output("the new file, or -"), RING, *READING],
+        ["model.mlir --output instrumented.mlir"],
+    ),
     "link": Command(
         "writing",
         "Merge executables into one.",
-        [FILE, output("the new file, or -"), flag("--target", "only the variants that match", "GLOB", default="*"), *READING],
+        [
+            FILE,
+            output("the new file, or -"),
+            flag("--target", "only the variants that match", "GLOB", default="*"),
+            *READING,
+        ],
         ["model.mlir --output linked.mlir", "model.mlir --target 'llvm*' --output linked.mlir"],
     ),
     "elide": Command(
         "writing",
         "Copy a file without its large constants.",
-        [FILE, output("the new file, or -"), flag("--larger-than", "constants up to this size stay (default: 1kib)", "SIZE", default="1kib"), *READING],
+        [
+            FILE,
+            output("the new file, or -"),
+            flag("--larger-than", "constants up to this size stay (default: 1kib)", "SIZE", default="1kib"),
+            *READING,
+        ],
         ["huge.mlir --output small.mlir"],
     ),
     "diff": Command(
@@ -200,7 +283,12 @@ COMMANDS = {
             flag("before", "a file of IR, or a saved profile", "A"),
             flag("after", "another of the same kind", "B"),
             TEXT_OR_JSON,
-            flag("--threshold", "exit with 1 if time (profiles) or a total (programs) grows by more than this", "PERCENT", type=float),
+            flag(
+                "--threshold",
+                "exit with 1 if time (profiles) or a total (programs) grows by more than this",
+                "PERCENT",
+                type=float,
+            ),
             *CALLING,
             *READING,
         ],
@@ -237,7 +325,14 @@ def build_parser(only: str | None = None) -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, command in COMMANDS.items():
         examples = "\n".join(f"  dispatchlens {name} {example}".rstrip() for example in command.examples)
-        inner = commands.add_parser(name, help=command.summary, description=command.summary, epilog=f"examples:\n{examples}", formatter_class=layout, allow_abbrev=False)
+        inner = commands.add_parser(
+            name,
+            help=command.summary,
+            description=command.summary,
+            epilog=f"examples:\n{examples}",
+            formatter_class=layout,
+            allow_abbrev=False,
+        )
         for spelled, options in command.flags if only in (None, name) else ():
             inner.add_argument(spelled, *["-o"] * (spelled == "--output"), **options)
     return parser

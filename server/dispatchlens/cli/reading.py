@@ -30,8 +30,12 @@ def check(options: Namespace) -> int:
             if not any(finding.severity == "error" for finding in findings):
                 with workbench(options, (source, settings)) as bench, source.placing_errors():
                     shapes = bench.shapes() if source.program.sites else {}
-                    findings += [finding for found in lint_findings(chunk, shapes, settings.disabled_lints) for finding in found]
-                    findings += iree_findings(chunk, settings) if options.iree and (chunk.module or not chunk.title) else []
+                    findings += [
+                        finding for found in lint_findings(chunk, shapes, settings.disabled_lints) for finding in found
+                    ]
+                    findings += (
+                        iree_findings(chunk, settings) if options.iree and (chunk.module or not chunk.title) else []
+                    )
             found = [as_json(source, finding) for finding in sorted(findings, key=lambda finding: finding.span)]
             entries += found
             places.update(places_in(source, found))
@@ -59,7 +63,10 @@ def stats(options: Namespace) -> int:
     elif options.format == "csv":
         deliver(options.output, csv_report(source.program).encode())
     else:
-        deliver(options.output, pretty_report(report, options.format == "verbose", None if source.original else source.program).encode())
+        deliver(
+            options.output,
+            pretty_report(report, options.format == "verbose", None if source.original else source.program).encode(),
+        )
     if any("expressions" in entry for entry in report["dispatches"]) and options.format != "json":
         note("some sizes are dynamic; give the inputs' shapes with --input to get numbers")
     breaches = [breach for budget in budgets if (breach := budget.breach(report))]

@@ -31,7 +31,9 @@ def run(options: Namespace) -> int:
     results = answer["results"]
     for flag, given in (("--output", options.output), ("--expected-output", expected)):
         if given and len(given) != len(results):
-            raise UsageError(f"@{answer['function']} has {len(results)} result(s), but {flag} is given {len(given)} time(s)")
+            raise UsageError(
+                f"@{answer['function']} has {len(results)} result(s), but {flag} is given {len(given)} time(s)"
+            )
     if answer["synthetic"]:
         note("the inputs are synthetic, so the results say nothing about real data")
     entries = []
@@ -40,14 +42,23 @@ def run(options: Namespace) -> int:
         if target.startswith("@"):
             write_atomically(Path(target[1:]), as_bytes(result) if target.endswith(".npy") else result.tobytes())
         shown = result.reshape(-1)[:_PRINTED_ELEMENTS]
-        values = [float(each) if result.dtype.kind in "fV" and np.isfinite(each) else int(each) if result.dtype.kind in "iub" else str(each) for each in shown]
-        entries.append({
-            "type": array_type_text(result.shape, from_array(result).element),
-            "values": values if target == "-" else None,
-            "truncated": target == "-" and shown.size < result.size,
-            "file": target[1:] if target.startswith("@") else None,
-            "mismatch": _mismatch(result, expected[place], options) if expected else None,
-        })
+        values = [
+            float(each)
+            if result.dtype.kind in "fV" and np.isfinite(each)
+            else int(each)
+            if result.dtype.kind in "iub"
+            else str(each)
+            for each in shown
+        ]
+        entries.append(
+            {
+                "type": array_type_text(result.shape, from_array(result).element),
+                "values": values if target == "-" else None,
+                "truncated": target == "-" and shown.size < result.size,
+                "file": target[1:] if target.startswith("@") else None,
+                "mismatch": _mismatch(result, expected[place], options) if expected else None,
+            }
+        )
 
     def as_text(report: Json) -> Iterator[str]:
         for place, entry in enumerate(report["results"]):
@@ -56,7 +67,16 @@ def run(options: Namespace) -> int:
             if expected and expected[place]:
                 yield f"result {place}: {entry['mismatch'] or 'as expected'}"
 
-    show_report(options, {"schema": 1, "function": answer["function"], "data": "synthetic" if answer["synthetic"] else "given", "results": entries}, as_text)
+    show_report(
+        options,
+        {
+            "schema": 1,
+            "function": answer["function"],
+            "data": "synthetic" if answer["synthetic"] else "given",
+            "results": entries,
+        },
+        as_text,
+    )
     return int(any(entry["mismatch"] for entry in entries))
 
 
@@ -72,12 +92,21 @@ def _mismatch(result: Any, expected: Any, options: Namespace) -> str | None:
         return None
     element = from_array(result).element
     is_number = not expected.shape and not result.shape
-    if not is_number and not fits(result.shape, element, expected.shape, expected.element if expected.element[-2:] != "i4" else "i8"):
+    if not is_number and not fits(
+        result.shape, element, expected.shape, expected.element if expected.element[-2:] != "i4" else "i8"
+    ):
         return f"got {array_type_text(result.shape, element)}, expected {array_type_text(expected.shape, expected.element)}"
     if expected.values is None:
         return None
     wanted = np.broadcast_to(expected.values.reshape(-1), result.size).reshape(result.shape)
-    return difference(result, wanted if is_number and wanted.dtype.kind == "f" and result.dtype.kind in "iub" else wanted.astype(result.dtype), options.rtol, options.atol)
+    return difference(
+        result,
+        wanted
+        if is_number and wanted.dtype.kind == "f" and result.dtype.kind in "iub"
+        else wanted.astype(result.dtype),
+        options.rtol,
+        options.atol,
+    )
 
 
 def profile(options: Namespace) -> int:
@@ -96,7 +125,13 @@ def profile(options: Namespace) -> int:
     failures = [entry for entry in report["dispatches"] if entry["status"] == "failed"]
     for reason, entry in {entry["reason"]: entry for entry in reversed(failures)}.items():
         print(bench.source.place((entry.get("cause") or entry)["offset"]).described("error", reason), file=sys.stderr)
-    return int(any(timing["status"] == "failed" for entry in report["dispatches"] for timing in (entry, *entry.get("backends", {}).values())))
+    return int(
+        any(
+            timing["status"] == "failed"
+            for entry in report["dispatches"]
+            for timing in (entry, *entry.get("backends", {}).values())
+        )
+    )
 
 
 def trace(options: Namespace) -> int:
@@ -122,7 +157,9 @@ def _traced(options: Namespace) -> tuple[Json, bytes]:
         extra = {"memory": options.memory, "capture": options.save or options.records, "timeline": options.perfetto}
         if options.watch:
             lines = bench.source.document.lines
-            watched = next((op for op in bench.program.chunk.walk() if op.start >= lines.start_of(options.watch - 1)), None)
+            watched = next(
+                (op for op in bench.program.chunk.walk() if op.start >= lines.start_of(options.watch - 1)), None
+            )
             if bench.source.original or not watched or watched.line != options.watch:
                 raise UsageError(f"no op of a kernel starts at line {options.watch}")
             extra["watch"] = watched.start
@@ -164,7 +201,9 @@ def sanitize(options: Namespace) -> int:
     from dispatchlens.cli.findings import places_in, show_findings
 
     with workbench(options, executes=True) as bench:
-        report = bench.findings("sanitize", selection(bench, options), **({"checks": options.only} if options.only else {}))
+        report = bench.findings(
+            "sanitize", selection(bench, options), **({"checks": options.only} if options.only else {})
+        )
     closing = f"Checked {len(report['sites'])} dispatch(es) on the Dispatch Lens CPU HAL with {report['data']} data: {', '.join(report['checks'])}."
     hint = ["`dispatchlens extract --line N` writes a reproducer of a site."] * bool(report["findings"])
     return show_findings(options, report, places_in(bench.source, report["findings"]), [closing, *hint])
@@ -176,11 +215,21 @@ def verify(options: Namespace) -> int:
     with workbench(options, executes=True) as bench:
         report = bench.findings("verify", selection(bench, options), rtol=options.rtol, atol=options.atol)
     files, stand_ins = report.pop("files"), " and ".join(report["synthetic"])
-    closing = [f"{len(report['agreed'])} dispatch(es) agree with IREE" + f", on synthetic {stand_ins}, which says little about the real ones" * bool(stand_ins) + "."]
+    closing = [
+        f"{len(report['agreed'])} dispatch(es) agree with IREE"
+        + f", on synthetic {stand_ins}, which says little about the real ones" * bool(stand_ins)
+        + "."
+    ]
     reasons: dict[str, list[int]] = {}
     for entry in report["skipped"]:
         reasons.setdefault(entry["reason"], []).append(entry["line"])
     closing += [f"Not compared, line {', '.join(map(str, lines))}: {reason}" for reason, lines in reasons.items()]
     if files:
-        closing.append(f"The reproducer is {write_folder(Path(options.output), files)[0]}" if options.output else "--output DIR writes its reproducer.")
-    return show_findings(options, report, places_in(bench.source, report["findings"]), closing) or int(not report["agreed"])
+        closing.append(
+            f"The reproducer is {write_folder(Path(options.output), files)[0]}"
+            if options.output
+            else "--output DIR writes its reproducer."
+        )
+    return show_findings(options, report, places_in(bench.source, report["findings"]), closing) or int(
+        not report["agreed"]
+    )

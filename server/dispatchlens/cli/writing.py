@@ -22,7 +22,9 @@ def benchmarks(options: Namespace) -> int:
 
     def as_text(report: dict[str, Any]) -> Iterator[str]:
         yield from (f"{path}: {counted(len(file.benchmarks), 'benchmark')}" for path, file in zip(paths, planned.files))
-        yield from (f"Skipped line {entry['line']}, {entry['symbol']}: {entry['reason']}" for entry in report["skipped"])
+        yield from (
+            f"Skipped line {entry['line']}, {entry['symbol']}: {entry['reason']}" for entry in report["skipped"]
+        )
 
     show_report(options, bench.source.with_own_lines(planned.report()), as_text)
     return int(not planned.files)
@@ -37,7 +39,9 @@ def extract(options: Namespace) -> int:
     paths = write_folder(Path(options.output), answer["files"])
     if answer["data"] == "synthetic":
         note("the operands come from a run on synthetic data")
-    show_report(options, {"schema": 1, "data": answer["data"], "files": list(answer["files"])}, lambda _: map(str, paths))
+    show_report(
+        options, {"schema": 1, "data": answer["data"], "files": list(answer["files"])}, lambda _: map(str, paths)
+    )
     return 0
 
 

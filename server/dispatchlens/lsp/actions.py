@@ -23,9 +23,19 @@ _EAGER_SITES = 400  # With more, a lens gets its totals only when it comes on sc
 _SITE_LENSES = 2000
 
 
-def command(document: OpenDocument, title: str, name: str, span: types.Range | None = None, **arguments: object) -> types.Command:
-    ends = {end: {"line": at.line, "character": at.character} for end, at in (("start", span.start), ("end", span.end))} if span else None
-    return types.Command(title=title, command=f"dispatchlens.{name}", arguments=[{"uri": document.uri, **({"range": ends} if ends else {}), **arguments}])
+def command(
+    document: OpenDocument, title: str, name: str, span: types.Range | None = None, **arguments: object
+) -> types.Command:
+    ends = (
+        {end: {"line": at.line, "character": at.character} for end, at in (("start", span.start), ("end", span.end))}
+        if span
+        else None
+    )
+    return types.Command(
+        title=title,
+        command=f"dispatchlens.{name}",
+        arguments=[{"uri": document.uri, **({"range": ends} if ends else {}), **arguments}],
+    )
 
 
 def _totals(document: OpenDocument, op: Op) -> str:
@@ -37,7 +47,11 @@ def _totals(document: OpenDocument, op: Op) -> str:
     if op.name in EXECUTABLES:
         names = tuple(export.name for export in exports_of(op))
         sites = [site for site in program.sites if site.symbol.rstrip('"').endswith(names) or '"' in site.symbol]
-        costs = [site_cost(program, site, shapes) for site in sites if any(export.executable is op for export in program.exports_at(site))]
+        costs = [
+            site_cost(program, site, shapes)
+            for site in sites
+            if any(export.executable is op for export in program.exports_at(site))
+        ]
         work = f" · {flop_count(total(each.cost.flops * each.calls for each in costs))} · {byte_size(total(each.cost.bytes * each.calls for each in costs))}"
         return f"{counted(len(names), 'export')} · {counted(len(costs), 'site')}{work * bool(costs)}"
     function = enclosing_function(op) or op
@@ -46,7 +60,11 @@ def _totals(document: OpenDocument, op: Op) -> str:
     inside = (each for each in found.commands if op in each.op.ancestors())
     totals = call_totals(found) if op is function else totals_of(submission.commands if submission else inside)
     text = f"{counted(totals.dispatches, 'dispatch')} · {flop_count(totals.flops)} · {byte_size(totals.bytes_read + totals.bytes_written)}"
-    return text + (f" · peak {byte_size(memory_of(found).peak_transient)}{' at load' * (function_kind(op) == 'initializer')}" if op is function else "")
+    return text + (
+        f" · peak {byte_size(memory_of(found).peak_transient)}{' at load' * (function_kind(op) == 'initializer')}"
+        if op is function
+        else ""
+    )
 
 
 def _has_dispatches(program: Program, function: Op) -> bool:
@@ -57,14 +75,21 @@ def _runs(document: OpenDocument, op: Op) -> list[types.Command]:
     """What the lens of an op offers, after its totals."""
     program, span = program_at(op), document.range(op.start, op.end)
     if program.site_of(op):
-        return [command(document, "Run dispatch", "profile", span), command(document, "Generate benchmark", "generateBenchmark", span)]
+        return [
+            command(document, "Run dispatch", "profile", span),
+            command(document, "Generate benchmark", "generateBenchmark", span),
+        ]
     if op.name in EXECUTABLES or op.name in _SUBMISSIONS:
         runs = [command(document, "Run its dispatches", "profile", span)]
         return runs + [command(document, "Generate benchmarks", "generateBenchmark", span)] * bool(program.sites)
     if op in program.entry_points and (_has_dispatches(program, op) or not program.executables):
         here = document.range(op.start, op.start)
         return [command(document, "Run function", "profile", here, function=op.symbol, all=True)]
-    return [command(document, "Open report", "report", document.range(op.start, op.start))] if op.name == "builtin.module" else []
+    return (
+        [command(document, "Open report", "report", document.range(op.start, op.start))]
+        if op.name == "builtin.module"
+        else []
+    )
 
 
 def _holders(program: Program) -> Iterator[Op]:
@@ -75,7 +100,9 @@ def _holders(program: Program) -> Iterator[Op]:
     yield from program.executables
     for function in (each for each in program.functions if each.regions and _has_dispatches(program, each)):
         yield function
-        yield from dict.fromkeys(each for op in sites_in(function) for each in op.ancestors() if each.name in _SUBMISSIONS)
+        yield from dict.fromkeys(
+            each for op in sites_in(function) for each in op.ancestors() if each.name in _SUBMISSIONS
+        )
 
 
 def _totals_command(document: OpenDocument, op: Op, title: str | None = None) -> types.Command:
@@ -89,10 +116,16 @@ def code_lenses(document: OpenDocument, params: types.CodeLensParams) -> list[ty
     for program in programs:
         for op in _holders(program):
             totals = _totals_command(document, op) if count <= _EAGER_SITES else None
-            lenses.append(types.CodeLens(document.head_range(op), totals, {"uri": document.uri, "version": document.version}))
+            lenses.append(
+                types.CodeLens(document.head_range(op), totals, {"uri": document.uri, "version": document.version})
+            )
             lenses += (types.CodeLens(document.head_range(op), each) for each in _runs(document, op))
         others = [site.op for site in program.sites if count <= _SITE_LENSES]
-        others += program.entry_points if Source("", document.document, document.document.chunks.index(program.chunk)).is_input_program else []
+        others += (
+            program.entry_points
+            if Source("", document.document, document.document.chunks.index(program.chunk)).is_input_program
+            else []
+        )
         lenses += (types.CodeLens(document.head_range(op), each) for op in others for each in _runs(document, op))
     return lenses
 
@@ -117,7 +150,10 @@ def _commands(document: OpenDocument, span: types.Range) -> Iterator[types.Comma
     if len(sites) > 1:
         yield command(document, f"Run {len(sites)} dispatches", "profile", span)
         yield command(document, f"Generate benchmarks of {len(sites)} dispatches", "generateBenchmark", span)
-    for op in [*(sites if len(sites) == 1 else ()), *(each for each in heads if each in holders or (is_input and each in program.entry_points))][:4]:
+    for op in [
+        *(sites if len(sites) == 1 else ()),
+        *(each for each in heads if each in holders or (is_input and each in program.entry_points)),
+    ][:4]:
         yield from _runs(document, op)
     if sites:
         one = "dispatch" if len(sites) == 1 else "dispatches"
@@ -126,15 +162,23 @@ def _commands(document: OpenDocument, span: types.Range) -> Iterator[types.Comma
         yield command(document, "Trace loads and stores", "trace", span, memory=True)
     if len(sites) == 1:
         yield command(document, "Extract dispatch as a reproducer", "extract", span)
-    inner = next((op for op in reversed(heads) if op.results and any(each.name == "func.func" for each in op.ancestors())), None)
+    inner = next(
+        (op for op in reversed(heads) if op.results and any(each.name == "func.func" for each in op.ancestors())), None
+    )
     if inner and not enclosing_function(inner) and program.sites:
-        yield command(document, f"Watch this value ({inner.results[0]})", "watch", document.range(inner.start, inner.start))
+        yield command(
+            document, f"Watch this value ({inner.results[0]})", "watch", document.range(inner.start, inner.start)
+        )
     if not (program.sites or program.executables or is_input) or not (sites or holders.intersection(heads) or is_input):
         return
     function = next(filter(None, map(enclosing_function, ops)), None)
     root = program.roots_reaching(function)[0] if function else None
     named = {"function": root.symbol} if root and root.symbol else {}
-    if root and root.symbol and any(isinstance(size, Node) for each in survey(program, root).parameters for size in each.shape or ()):
+    if (
+        root
+        and root.symbol
+        and any(isinstance(size, Node) for each in survey(program, root).parameters for size in each.shape or ())
+    ):
         yield command(document, "Set dynamic sizes", "setInputs", here, **named)
     if program.sites or is_input:
         yield command(document, "Find NaNs and memory faults (sanitize)", "sanitize", here, all=True, **named)
@@ -145,7 +189,9 @@ def _commands(document: OpenDocument, span: types.Range) -> Iterator[types.Comma
     if sites:
         return
     if program.sites:
-        yield command(document, "Run function on IREE too, and compare", "profile", here, all=True, backend="*", **named)
+        yield command(
+            document, "Run function on IREE too, and compare", "profile", here, all=True, backend="*", **named
+        )
         yield command(document, "Trace function", "trace", here, all=True, **named)
         yield command(document, "Generate all benchmarks", "generateBenchmark", here, all=True)
         yield command(document, "Import the newest iree-profile beside this file", "importProfile", here)
@@ -164,12 +210,24 @@ def code_actions(document: OpenDocument, params: types.CodeActionParams) -> list
     actions, only = [], params.context.only
     for finding in (each for each in document.findings if start <= each.span[0] <= end):
         if finding.fix:
-            edits = [types.TextEdit(document.range(*edit[:2]), edit.text.decode("utf-8", "replace")) for edit in finding.fix.edits()]
+            edits = [
+                types.TextEdit(document.range(*edit[:2]), edit.text.decode("utf-8", "replace"))
+                for edit in finding.fix.edits()
+            ]
             change = types.WorkspaceEdit({document.uri: edits})
-            actions.append(types.CodeAction(finding.fix.title, types.CodeActionKind.QuickFix, [as_diagnostic(document, finding)], edit=change))
+            actions.append(
+                types.CodeAction(
+                    finding.fix.title, types.CodeActionKind.QuickFix, [as_diagnostic(document, finding)], edit=change
+                )
+            )
     commands = list(_commands(document, params.range))
     if any(start <= op.start <= end for _, op in results.current(document)) or (commands and document.results):
-        commands += [command(document, "Pin these timings as the baseline", "pinBaseline")] * ("last" in document.reports)
+        commands += [command(document, "Pin these timings as the baseline", "pinBaseline")] * (
+            "last" in document.reports
+        )
         commands.append(command(document, "Clear results", "clearResults"))
-    actions += [types.CodeAction(each.title, types.CodeActionKind.Empty, command=each) for each in {each.title: each for each in commands}.values()]
+    actions += [
+        types.CodeAction(each.title, types.CodeActionKind.Empty, command=each)
+        for each in {each.title: each for each in commands}.values()
+    ]
     return [action for action in actions if not only or (action.kind and action.kind in only)]

@@ -15,7 +15,14 @@ from dispatchlens_grammar.values.patterns import symbol_path
 
 def _item(document: OpenDocument, op: Op) -> types.CallHierarchyItem:
     kind = types.SymbolKind.Interface if op.name in EXPORTS else types.SymbolKind.Function
-    return types.CallHierarchyItem(op.symbol or "initializer", kind, document.uri, document.range(op.start, op.end), document.range(*op.symbol_span), detail=op.name)
+    return types.CallHierarchyItem(
+        op.symbol or "initializer",
+        kind,
+        document.uri,
+        document.range(op.start, op.end),
+        document.range(*op.symbol_span),
+        detail=op.name,
+    )
 
 
 def _caller(op: Op | None) -> Op | None:
@@ -24,7 +31,7 @@ def _caller(op: Op | None) -> Op | None:
 
 def _op_of(item: types.CallHierarchyItem) -> tuple[OpenDocument | None, Op | None]:
     document = server.documents.get(item.uri)
-    return document, document and _caller(document.op_at(document.offset(item.selection_range.start)))
+    return document, _caller(document.op_at(document.offset(item.selection_range.start))) if document else None
 
 
 @server.about_document(types.TEXT_DOCUMENT_PREPARE_CALL_HIERARCHY)

@@ -64,14 +64,18 @@ def _edits(bench: Workbench, change: Callable[[], Any]) -> Any:
 
 async def instrument(request: Request) -> Json:
     bench, name = await request.workbench(), f"{_stem(request)}.instrumented.mlir"
-    edits = await request.in_thread(lambda: _edits(bench, lambda: instrumenting.instrument(bench.program, bench.settings.buffer_size)))
+    edits = await request.in_thread(
+        lambda: _edits(bench, lambda: instrumenting.instrument(bench.program, bench.settings.buffer_size))
+    )
     return request.write({name: rewritten(bench.source, edits, name)})
 
 
 async def link(request: Request) -> Json:
     """One edit, which the user can undo."""
     bench, document = await request.workbench(compiles=False), request.document
-    edits = await request.in_thread(lambda: _edits(bench, lambda: linking.link(bench.program, request.arguments.get("target", "*"))))
+    edits = await request.in_thread(
+        lambda: _edits(bench, lambda: linking.link(bench.program, request.arguments.get("target", "*")))
+    )
     if document.document.text is not bench.source.document.text:
         raise Error("the document changed meanwhile; ask again")
     if not server.can("workspace.apply_edit"):
@@ -79,19 +83,35 @@ async def link(request: Request) -> Json:
     changes = [types.TextEdit(document.range(*edit[:2]), edit.text.decode("utf-8", "replace")) for edit in edits]
     change = types.WorkspaceEdit({document.uri: changes})
     if server.can("workspace.workspace_edit.document_changes"):
-        change = types.WorkspaceEdit(document_changes=[types.TextDocumentEdit(types.OptionalVersionedTextDocumentIdentifier(document.uri, document.version), changes)])
-    return {"applied": (await server.workspace_apply_edit_async(types.ApplyWorkspaceEditParams(change, "Link executables"))).applied}
+        change = types.WorkspaceEdit(
+            document_changes=[
+                types.TextDocumentEdit(
+                    types.OptionalVersionedTextDocumentIdentifier(document.uri, document.version), changes
+                )
+            ]
+        )
+    return {
+        "applied": (
+            await server.workspace_apply_edit_async(types.ApplyWorkspaceEditParams(change, "Link executables"))
+        ).applied
+    }
 
 
 async def elide(request: Request) -> Json:
     document = (await request.workbench(compiles=False)).source.document
-    text = await request.in_thread(lambda: applied(document.text, [edit for chunk in document.chunks for edit in eliding.elide_constants(chunk)]))
+    text = await request.in_thread(
+        lambda: applied(document.text, [edit for chunk in document.chunks for edit in eliding.elide_constants(chunk)])
+    )
     return request.write({f"{_stem(request)}.elided.mlir": text})
 
 
 async def lower(request: Request) -> Json:
     listing = await request.in_thread((await request.workbench()).lower)
-    lines = [*lowering_table(listing), *(f"warning: {text}" for text in listing["warnings"] + listing["not_evaluated"]), ""]
+    lines = [
+        *lowering_table(listing),
+        *(f"warning: {text}" for text in listing["warnings"] + listing["not_evaluated"]),
+        "",
+    ]
     return listing | request.write({"lowered.txt": "\n".join(lines).encode()})
 
 
@@ -108,7 +128,11 @@ async def open_phase(request: Request) -> Json:
     bench = await request.workbench()
     source = bench.source.original or bench.source
     is_ready = phase == "stream" and bench.source.original
-    text = bench.source.document.text[:] if is_ready else await request.in_thread(lambda: source.compiled_text(phase, bench.settings))
+    text = (
+        bench.source.document.text[:]
+        if is_ready
+        else await request.in_thread(lambda: source.compiled_text(phase, bench.settings))
+    )
     answer = request.write({f"{_stem(request)}.{phase}.mlir": text})
     if is_ready:
         request.document.phase_file = Path(to_fs_path(answer["files"][0]) or "")
@@ -189,10 +213,29 @@ def sites(params: Any) -> list[Json]:
     shapes, entries = document.shapes(program), []
     timings = {(op.start, result.entry["symbol"]): result for result, op in results.current(document, ["timing"])}
     for site in program.sites:
-        op, cost = (source and document.op_at(source.own_offset(site.op.start))) or site.op, site_cost(program, site, shapes).cost
+        op, cost = (
+            (source and document.op_at(source.own_offset(site.op.start))) or site.op,
+            site_cost(program, site, shapes).cost,
+        )
         result = timings.get((op.start, site.symbol))
         time = result and (result.entry["median_ns"] or result.entry.get("mean_ns"))
-        figures = {"flops": number_or_none(cost.flops), "bytes": number_or_none(cost.bytes), "time": time and time * (result and result.entry["calls"] or 1)}
-        texts = {"flops": flop_count(cost.flops), "bytes": byte_size(cost.bytes), "time": duration(time) if time else None}
-        entries.append({"line": op.line - 1, "name": export_name(site.symbol), "figures": figures, "texts": texts, "detail": result and result.message})
+        figures = {
+            "flops": number_or_none(cost.flops),
+            "bytes": number_or_none(cost.bytes),
+            "time": time and time * ((result and result.entry["calls"]) or 1),
+        }
+        texts = {
+            "flops": flop_count(cost.flops),
+            "bytes": byte_size(cost.bytes),
+            "time": duration(time) if time else None,
+        }
+        entries.append(
+            {
+                "line": op.line - 1,
+                "name": export_name(site.symbol),
+                "figures": figures,
+                "texts": texts,
+                "detail": result and result.message,
+            }
+        )
     return entries

@@ -26,7 +26,9 @@ def _locals(op: Op, sigil: str, offset: int) -> Iterator[Choice]:
     if op is op.anchor.chunk.module:
         return
     scopes = [scope for region, scope in names_of(member_of(op)).scopes.items() if region.start <= offset <= region.end]
-    definitions = [each for scope in scopes[-1 if sigil == "^" else 0 :] for name, each in scope.items() if name[0] == sigil]
+    definitions = [
+        each for scope in scopes[-1 if sigil == "^" else 0 :] for name, each in scope.items() if name[0] == sigil
+    ]
     for each in sorted(definitions, key=lambda each: -each.span[0]):
         if sigil == "^" or (each.op.end if each.is_result else each.span[1]) < offset:
             for number, kind in enumerate(each.types):
@@ -38,7 +40,9 @@ def _symbols(op: Op, prefix: str) -> Iterator[Choice]:
     trail = chunk.resolve(path, op) if path else []
     tables: list[Op | None] = [*(each for each in op.ancestors() if each.name == "builtin.module"), None]
     for table in (trail[-1:] if len(trail) == len(path) else []) if path else tables:
-        yield from ((symbol_text(name), _Kind.Function, found.name) for name, found in reversed(chunk.symbols(table).items()))
+        yield from (
+            (symbol_text(name), _Kind.Function, found.name) for name, found in reversed(chunk.symbols(table).items())
+        )
 
 
 def _op_names() -> Iterator[Choice]:
@@ -60,10 +64,21 @@ def completion(document: OpenDocument, params: types.CompletionParams) -> types.
     elif op and (word[:1] == "@" or typed[1]):
         choices = _symbols(op, (typed[1] or b"").decode("latin-1"))
     elif word[:1] in ("#", "!"):
-        choices = ((name, _Kind.Constant, None) for name in document.document.chunk_at(offset).aliases if name[0] == word[0])
+        choices = (
+            (name, _Kind.Constant, None) for name in document.document.chunk_at(offset).aliases if name[0] == word[0]
+        )
     elif before[: typed.start(2)].rstrip()[-1:] in (b"", b"=", b"{"):
         choices = _op_names()
     span, unique = document.range(start, offset), {choice[0]: choice for choice in choices}
-    kept = list(unique.values()) if len(unique) <= _SHOWN else [choice for name, choice in unique.items() if word[1:] in name]
-    items = [types.CompletionItem(name, kind=kind, detail=detail, sort_text=f"{place:05}", text_edit=types.TextEdit(span, name)) for place, (name, kind, detail) in enumerate(kept[:_SHOWN])]
+    kept = (
+        list(unique.values())
+        if len(unique) <= _SHOWN
+        else [choice for name, choice in unique.items() if word[1:] in name]
+    )
+    items = [
+        types.CompletionItem(
+            name, kind=kind, detail=detail, sort_text=f"{place:05}", text_edit=types.TextEdit(span, name)
+        )
+        for place, (name, kind, detail) in enumerate(kept[:_SHOWN])
+    ]
     return types.CompletionList(len(unique) > _SHOWN, items)

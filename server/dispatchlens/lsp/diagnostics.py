@@ -23,7 +23,9 @@ def check_soon(document: OpenDocument, pause: float = _PAUSE) -> None:
     document.checking = asyncio.ensure_future(_check(document, pause))
 
 
-async def _collected(batches: Iterable[list[Finding]], into: list[Finding], document: OpenDocument, interim: float | None = None) -> None:
+async def _collected(
+    batches: Iterable[list[Finding]], into: list[Finding], document: OpenDocument, interim: float | None = None
+) -> None:
     deadline = time.monotonic() + _SLICE
     for batch in batches:
         into += batch
@@ -39,7 +41,9 @@ async def _check(document: OpenDocument, pause: float) -> None:
     await asyncio.sleep(pause)
     found: list[Finding] = []
     try:
-        await _collected((batch for chunk in document.document.chunks for batch in static_findings(chunk)), found, document)
+        await _collected(
+            (batch for chunk in document.document.chunks for batch in static_findings(chunk)), found, document
+        )
         document.findings = found
         await _collected(_lints(document, found), found, document, time.monotonic() + _PATIENCE)
     except Exception as error:
@@ -62,8 +66,17 @@ def _severity(name: str) -> types.DiagnosticSeverity:
 
 
 def as_diagnostic(document: OpenDocument, finding: Finding) -> types.Diagnostic:
-    related = [types.DiagnosticRelatedInformation(document.location(op.name_span), text) for op, text in finding.related]
-    return types.Diagnostic(document.range(*finding.span), finding.message, _severity(finding.severity), finding.code, source="dispatchlens", related_information=related or None)
+    related = [
+        types.DiagnosticRelatedInformation(document.location(op.name_span), text) for op, text in finding.related
+    ]
+    return types.Diagnostic(
+        document.range(*finding.span),
+        finding.message,
+        _severity(finding.severity),
+        finding.code,
+        source="dispatchlens",
+        related_information=related or None,
+    )
 
 
 def publish(document: OpenDocument) -> None:
@@ -71,11 +84,17 @@ def publish(document: OpenDocument) -> None:
         return
     findings = sorted(document.findings + document.verified, key=lambda finding: SEVERITIES.index(finding.severity))
     diagnostics = [as_diagnostic(document, finding) for finding in findings[:_FINDINGS_SHOWN]]
-    notes = document.notes + [f"{len(findings) - _FINDINGS_SHOWN} more findings are not shown; `dispatchlens check` lists all"] * (len(findings) > _FINDINGS_SHOWN)
+    notes = document.notes + [
+        f"{len(findings) - _FINDINGS_SHOWN} more findings are not shown; `dispatchlens check` lists all"
+    ] * (len(findings) > _FINDINGS_SHOWN)
     diagnostics += (as_diagnostic(document, Finding((0, 0), "warning", "settings", note)) for note in notes)
     for result, op in results.current(document):
         if result.code != results.OUTPUTS:
             others = ((document.op_at(mark.offset), text) for mark, text in result.related if mark.offset is not None)
             related = [(other, text) for other, text in others if other]
-            diagnostics.append(as_diagnostic(document, Finding(op, result.severity, result.code, result.message, related)))
-    server.text_document_publish_diagnostics(types.PublishDiagnosticsParams(document.uri, diagnostics, document.version))
+            diagnostics.append(
+                as_diagnostic(document, Finding(op, result.severity, result.code, result.message, related))
+            )
+    server.text_document_publish_diagnostics(
+        types.PublishDiagnosticsParams(document.uri, diagnostics, document.version)
+    )

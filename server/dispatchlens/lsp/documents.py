@@ -60,7 +60,9 @@ def encoded(text: str) -> bytes:
 def _common_length(first: bytes, second: bytes) -> int:
     start, step = 0, _COMPARED
     while step:
-        while start + step <= min(len(first), len(second)) and first[start : start + step] == second[start : start + step]:
+        while (
+            start + step <= min(len(first), len(second)) and first[start : start + step] == second[start : start + step]
+        ):
             start += step
         step //= 16
     return start

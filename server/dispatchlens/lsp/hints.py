@@ -29,7 +29,9 @@ def cost_label(program: Program, site: Site, shapes: Inputs, wanted: tuple[str, 
         "bytes": byte_size(cost.bytes),
         "intensity": "? FLOP/B" if cost.intensity is None else f"{cost.intensity:.3g} FLOP/B",
         "root": cost.root and cost.root.name.rpartition(".")[2],
-        "live": "live" in wanted and dispatch and f"{byte_size(memory_of(found).live[memory_of(found).steps[dispatch]])} live",
+        "live": "live" in wanted
+        and dispatch
+        and f"{byte_size(memory_of(found).live[memory_of(found).steps[dispatch]])} live",
     }
     shown = [str(parts[name]) for name in wanted if parts.get(name)]
     return shown + [f"×{expression_text(calls)}"] * bool(shown and calls != 1), cost.why_unknown
@@ -38,7 +40,14 @@ def cost_label(program: Program, site: Site, shapes: Inputs, wanted: tuple[str, 
 def _allocation_size(program: Program, op: Op, shapes: Inputs) -> str | None:
     function = enclosing_function(op)
     events = survey(program, program.roots_reaching(function)[0], shapes).events if function else []
-    return next((byte_size(each.allocation.size) for each in events if isinstance(each, Allocated) and each.allocation.op is op), None)
+    return next(
+        (
+            byte_size(each.allocation.size)
+            for each in events
+            if isinstance(each, Allocated) and each.allocation.op is op
+        ),
+        None,
+    )
 
 
 def compiled_sites(document: OpenDocument) -> dict[int, list[Site]]:
@@ -64,12 +73,21 @@ def _hints(document: OpenDocument, start: int, end: int) -> Iterator[types.Inlay
             continue
         program = document.compiled.program if document.compiled else program_at(op)
         given = shapes[program] = shapes[program] if program in shapes else document.shapes(program)
-        labels = [cost_label(program, site, given, wanted) for site in made.get(op.start) or filter(None, [program.site_of(op)])]
+        labels = [
+            cost_label(program, site, given, wanted)
+            for site in made.get(op.start) or filter(None, [program.site_of(op)])
+        ]
         parts = [" + ".join(" · ".join(each) for each, _ in labels if each)]
         if op.name in _ALLOCATIONS and "sizes" in wanted:
             parts = [_allocation_size(program, op, given) or ""]
-        times = [result.entry["median_ns"] for result in results_at(document, op) if result.code == "timing" and "time" in wanted]
+        times = [
+            result.entry["median_ns"]
+            for result in results_at(document, op)
+            if result.code == "timing" and "time" in wanted
+        ]
         if label := " · ".join(filter(None, [*(duration(each) for each in times if each), *parts])):
             # Lines of IR are long, so the hint stands after the op's name, where it is on the screen.
             reason = next((reason for _, reason in labels if reason), None)
-            yield types.InlayHint(document.position(op.name_span[1]), label, tooltip=reason and f"Not known: {reason}", padding_left=True)
+            yield types.InlayHint(
+                document.position(op.name_span[1]), label, tooltip=reason and f"Not known: {reason}", padding_left=True
+            )

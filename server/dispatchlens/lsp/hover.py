@@ -34,14 +34,26 @@ def plain(text: object) -> str:
 
 
 def fenced(text: str) -> str:
-    shown = re.sub(r'"\x02[^"]*"', '"..."', text if len(text) < _SHOWN else text[:_SHOWN] + " ...").encode("latin-1", "replace").decode("utf-8", "replace")
+    shown = (
+        re.sub(r'"\x02[^"]*"', '"..."', text if len(text) < _SHOWN else text[:_SHOWN] + " ...")
+        .encode("latin-1", "replace")
+        .decode("utf-8", "replace")
+    )
     fence = "`" * max(3, *(len(run) + 1 for run in re.findall("`+", shown + "`")))
     return f"{fence}mlir\n{shown}\n{fence}"
 
 
 def _table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
-    lines = [" | ".join(header), " | ".join(["---"] * len(header)), *(" | ".join(map(plain, row)) for row in rows[:_ROWS])]
-    return "\n".join(f"| {line} |" for line in lines) + f"\n\nand {len(rows) - _ROWS} more" * (len(rows) > _ROWS) if rows else ""
+    lines = [
+        " | ".join(header),
+        " | ".join(["---"] * len(header)),
+        *(" | ".join(map(plain, row)) for row in rows[:_ROWS]),
+    ]
+    return (
+        "\n".join(f"| {line} |" for line in lines) + f"\n\nand {len(rows) - _ROWS} more" * (len(rows) > _ROWS)
+        if rows
+        else ""
+    )
 
 
 def _site(document: OpenDocument, program: Program, site: Site) -> Iterator[str]:
@@ -54,17 +66,28 @@ def _site(document: OpenDocument, program: Program, site: Site) -> Iterator[str]
         return
     rows = []
     for number, bound in enumerate(dispatch.bindings):
-        uses = [f"{'writes' if each.is_write else 'reads'} {each.type}" for each in cost.accesses if each.binding == number and each.type]
-        rows.append((number, ", ".join(uses) or bound.access, bound.range.placed.allocation.kind, byte_size(bound.range.length)))
+        uses = [
+            f"{'writes' if each.is_write else 'reads'} {each.type}"
+            for each in cost.accesses
+            if each.binding == number and each.type
+        ]
+        rows.append(
+            (number, ", ".join(uses) or bound.access, bound.range.placed.allocation.kind, byte_size(bound.range.length))
+        )
     yield _table(("binding", "tensor", "memory", "bound"), rows)
-    memory, when = memory_of(found), "at load" if found.function.name == "util.initializer" else f"in a call of {plain('@' + (found.function.symbol or ''))}"
+    memory, when = (
+        memory_of(found),
+        "at load"
+        if found.function.name == "util.initializer"
+        else f"in a call of {plain('@' + (found.function.symbol or ''))}",
+    )
     facts = [
         f"Runs {'once' if calls == 1 else counted(calls, 'time')} {when}{', at differing cost; this is the first' * varies}",
         f"{byte_size(memory.live[memory.steps[dispatch]])} of transients live",
         dispatch.workload and f"workload {' × '.join(map(expression_text, dispatch.workload))}",
         dispatch.constants and f"operands {', '.join(expression_text(value) for value, _ in dispatch.constants)}",
     ]
-    yield " · ".join(fact for fact in facts if isinstance(fact, str))
+    yield phrases.dotted(*facts)
     yield "; ".join(f"{name} is {meaning}" for name, meaning in found.symbols.items())
 
 
@@ -77,7 +100,10 @@ def _function(document: OpenDocument, function: Op) -> Iterator[str]:
     yield f"Peak memory: {byte_size(memory.peak_transient)} transient, {byte_size(memory.peak)} with results"
     if (fullest := memory.fullest) and (tensors := memory.live_at(fullest)):
         yield f"Most is needed at line {fullest.op.line}, {byte_size(memory.live[memory.steps[fullest]])}:"
-        yield _table(("from line", "tensor", "size"), [(each.producer.line, each.type or "bytes", byte_size(each.range.length)) for each in tensors])
+        yield _table(
+            ("from line", "tensor", "size"),
+            [(each.producer.line, each.type or "bytes", byte_size(each.range.length)) for each in tensors],
+        )
     yield "; ".join(f"{name} is {meaning}" for name, meaning in found.symbols.items())
     yield from (f"Not evaluated: {plain(gap.with_line())}" for gap in [*found.gaps, found.failure][:3] if gap)
 
@@ -85,14 +111,20 @@ def _function(document: OpenDocument, function: Op) -> Iterator[str]:
 def _named(document: OpenDocument, target: Target) -> Iterator[str]:
     found = target.definition
     if not isinstance(found, Definition):
-        head = found.name + " = " + found.anchor.chunk.expand(found.name) if found.kind == ALIAS else (found.name + found.own_text()).partition("\x01")[0]
+        head = (
+            found.name + " = " + found.anchor.chunk.expand(found.name)
+            if found.kind == ALIAS
+            else (found.name + found.own_text()).partition("\x01")[0]
+        )
         yield fenced(head)
         if found is enclosing_function(found) and found.regions:
             yield from _function(document, found)
         return
     kind, view = found.types[target.result] if target.result < len(found.types) else None, found.op.view_or_none
     value = view.optional("value") if view and found.is_result and found.op.name.endswith("constant") else None
-    yield fenced(f"{found.name}{f'#{target.result}' * (len(found.types) > 1)}{f' : {kind}' * bool(kind)}{f' = {value}' * bool(value)}")
+    yield fenced(
+        f"{found.name}{f'#{target.result}' * (len(found.types) > 1)}{f' : {kind}' * bool(kind)}{f' = {value}' * bool(value)}"
+    )
     shaped = shaped_type(kind) if kind else None
     if value and kind == "index" and value.isdigit() and 1024 <= int(value[:20]) < 1 << 60:
         yield f"As bytes: {byte_size(int(value))}"
@@ -118,11 +150,27 @@ def hover(document: OpenDocument, params: types.HoverParams) -> types.Hover | No
         paragraphs = list(_function(document, op))
     else:
         compiled = document.compiled
-        paragraphs = [text for each in compiled_sites(document).get(op.start, ()) if compiled for text in _site(document, compiled.program, each)]
+        paragraphs = [
+            text
+            for each in compiled_sites(document).get(op.start, ())
+            if compiled
+            for text in _site(document, compiled.program, each)
+        ]
     for result in results_at(document, op) if not is_value or site else ():
         if result.code == OUTPUTS:
-            paragraphs += [f"Output {plain(phrases.output_summary(each))} ({result.message})" for each in result.entry["outputs"]]
+            paragraphs += [
+                f"Output {plain(phrases.output_summary(each))} ({result.message})" for each in result.entry["outputs"]
+            ]
         if commands := result.entry.get("commands") or result.entry.get("backends", {}).get("iree", {}).get("commands"):
-            paragraphs += ["To reproduce IREE's time:", fenced("\n".join(commands).encode().decode("latin-1")).replace("mlir", "sh", 1)]
+            paragraphs += [
+                "To reproduce IREE's time:",
+                fenced("\n".join(commands).encode().decode("latin-1")).replace("mlir", "sh", 1),
+            ]
     text = "\n\n".join(filter(None, paragraphs))
-    return types.Hover(types.MarkupContent(types.MarkupKind.Markdown, text), document.range(*target.span) if target else None) if text else None
+    return (
+        types.Hover(
+            types.MarkupContent(types.MarkupKind.Markdown, text), document.range(*target.span) if target else None
+        )
+        if text
+        else None
+    )

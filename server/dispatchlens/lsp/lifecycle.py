@@ -52,10 +52,14 @@ def _reload_settings() -> None:
 @server.feature(types.INITIALIZE)
 def initialize(params: types.InitializeParams) -> None:
     server.is_initialized = True
-    server.encoding = types.PositionEncodingKind(ServerCapabilitiesBuilder.choose_position_encoding(params.capabilities)).value
+    server.encoding = types.PositionEncodingKind(
+        ServerCapabilitiesBuilder.choose_position_encoding(params.capabilities)
+    ).value
     root = params.root_uri and to_fs_path(params.root_uri)
     server.root = Path(root) if root else None
-    server.has_extension = isinstance(params.initialization_options, dict) and params.initialization_options.get("extension") is True
+    server.has_extension = (
+        isinstance(params.initialization_options, dict) and params.initialization_options.get("extension") is True
+    )
     _apply(params.initialization_options)
     if params.process_id:
         server.in_background(_end_with_editor(params.process_id))
@@ -70,7 +74,9 @@ def initialized(params: types.InitializedParams) -> None:
 async def _pull_settings() -> None:
     """Our extension sends only what the user has set, so that its defaults do not hide `dispatchlens.toml`."""
     if server.can("workspace.configuration") and not server.has_extension:
-        (section,) = await server.workspace_configuration_async(types.ConfigurationParams([types.ConfigurationItem(section="dispatchlens")]))
+        (section,) = await server.workspace_configuration_async(
+            types.ConfigurationParams([types.ConfigurationItem(section="dispatchlens")])
+        )
         if section:
             _apply(section)
 
@@ -147,7 +153,12 @@ async def _verify(document: OpenDocument) -> None:
     text, settings = document.document.text, document.settings
 
     def findings() -> list[Any]:
-        return [finding for chunk in Document(text).chunks if not chunk.problems and not chunk.title for finding in iree_findings(chunk, settings)]
+        return [
+            finding
+            for chunk in Document(text).chunks
+            if not chunk.problems and not chunk.title
+            for finding in iree_findings(chunk, settings)
+        ]
 
     try:
         found = await asyncio.to_thread(findings)
@@ -156,6 +167,12 @@ async def _verify(document: OpenDocument) -> None:
             server.tell(error.message, types.MessageType.Warning)
         return
     if document.document.text is text:
-        own = {document.document.lines.line_of(finding.span[0]) for finding in document.findings if finding.severity == "error"}
-        document.verified = [finding for finding in found if document.document.lines.line_of(finding.span[0]) not in own]
+        own = {
+            document.document.lines.line_of(finding.span[0])
+            for finding in document.findings
+            if finding.severity == "error"
+        }
+        document.verified = [
+            finding for finding in found if document.document.lines.line_of(finding.span[0]) not in own
+        ]
         check_soon(document, 0)

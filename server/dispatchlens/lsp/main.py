@@ -10,7 +10,18 @@ from lsprotocol import types
 
 from dispatchlens.lsp.server import server
 
-FEATURES = ("lifecycle", "hints", "hover", "actions", "commands", "navigation", "calls", "outline", "completion", "tokens")
+FEATURES = (
+    "lifecycle",
+    "hints",
+    "hover",
+    "actions",
+    "commands",
+    "navigation",
+    "calls",
+    "outline",
+    "completion",
+    "tokens",
+)
 
 
 def run_server(source: BinaryIO, sink: BinaryIO) -> NoReturn:

@@ -42,16 +42,29 @@ def _show_timings(request: Request, pending: Pending, report: Json, saved: Json 
     earlier, changes = reports.get("baseline") or reports.get("last"), dict[int, str | None]()
     if earlier and saved and earlier["backend"] == saved["backend"]:
         since = "the baseline" if "baseline" in reports else "the last run"
-        changes = {each["after"]["offset"]: phrases.change(each["time"], since) for each in diffing.compare(earlier, saved)["sites"] if each["time"]}
+        changes = {
+            each["after"]["offset"]: phrases.change(each["time"], since)
+            for each in diffing.compare(earlier, saved)["sites"]
+            if each["time"]
+        }
     for entry in report["dispatches"]:
         # Sites of other functions are not this run's business.
         if entry["status"] != "skipped" or len(report["dispatches"]) == 1 or entry["offset"] in pending.in_reach:
-            pending.add(entry, "timing", phrases.timing_message(entry, report, changes.get(entry["offset"])), "warning" if entry["status"] == "failed" else "information")
+            pending.add(
+                entry,
+                "timing",
+                phrases.timing_message(entry, report, changes.get(entry["offset"])),
+                "warning" if entry["status"] == "failed" else "information",
+            )
     if saved:
         # What this run did not time keeps its earlier figure, as long as the program is the same.
         last = reports.get("last")
         is_same = last and (last["backend"], last["program"]) == (saved["backend"], saved["program"])
-        timed = {entry["offset"]: entry for entry in (*(last["dispatches"] if last and is_same else ()), *saved["dispatches"]) if entry["status"] == "ok"}
+        timed = {
+            entry["offset"]: entry
+            for entry in (*(last["dispatches"] if last and is_same else ()), *saved["dispatches"])
+            if entry["status"] == "ok"
+        }
         reports["last"] = saved | {"dispatches": list(timed.values())}
 
 
@@ -59,10 +72,16 @@ async def profile(request: Request) -> Json:
     bench = await request.workbench(needs_sizes=True)
     chosen, name = request.selected(bench), bench.settings.backend
     with _pending(request, bench, chosen) as pending:
-        backend = {"name": name, "label": BACKENDS[name].label, "threads": RunSettings(bench.settings.threads).thread_count} if name == "numba" else None
+        backend = (
+            {"name": name, "label": BACKENDS[name].label, "threads": RunSettings(bench.settings.threads).thread_count}
+            if name == "numba"
+            else None
+        )
         function = bench.function() if bench.program.sites else None
         reached = {each for root in ([function] if function else []) for each in bench.program.reachable(root)}
-        pending.in_reach = {site.op.start for site in bench.program.sites if site.function in reached or chosen is not None}
+        pending.in_reach = {
+            site.op.start for site in bench.program.sites if site.function in reached or chosen is not None
+        }
 
         def show_early(entry: Json) -> None:
             if backend:
@@ -77,7 +96,9 @@ async def profile(request: Request) -> Json:
         report, saved = await request.run("Timing dispatches", work, show_early)
         _show_timings(request, pending, report, saved)
     if chosen is None and report["total"]["median_ns"]:
-        server.tell(f"@{report['function']}: {phrases.time_with_spread(report['total'])} a call ({phrases.conditions(report)})")
+        server.tell(
+            f"@{report['function']}: {phrases.time_with_spread(report['total'])} a call ({phrases.conditions(report)})"
+        )
     return report
 
 
@@ -88,14 +109,19 @@ async def import_profile(request: Request) -> Json:
         raise Error("there is no .ireeprof file beside this one")
     request.require_trust()
     with _pending(request, bench, None) as pending:
-        report = await request.in_thread(lambda: bench.import_profile(Path(request.arguments.get("path") or beside[-1])))
+        report = await request.in_thread(
+            lambda: bench.import_profile(Path(request.arguments.get("path") or beside[-1]))
+        )
         _show_timings(request, pending, report, None)
     return report
 
 
 async def trace(request: Request) -> Json:
     bench = await request.workbench(needs_sizes=True)
-    chosen, options = request.selected(bench), {"memory": request.arguments.get("memory"), "buffer_size": bench.settings.buffer_size}
+    chosen, options = (
+        request.selected(bench),
+        {"memory": request.arguments.get("memory"), "buffer_size": bench.settings.buffer_size},
+    )
     with _pending(request, bench, chosen) as pending:
         report = await request.run("Tracing", lambda: bench.execute("trace", chosen, None, **options))
         for site in report["sites"]:
@@ -120,8 +146,16 @@ def _show_findings(pending: Pending, report: Json, codes: Sequence[str]) -> None
     pending.clear(codes)
     for finding in report["findings"]:
         related = [(each["offset"], each["message"]) for each in finding["related"]]
-        passers = f"; {counted(len(finding['passed_on']), 'later dispatch')} pass it on" if finding.get("passed_on") else ""
-        pending.add(finding, finding["code"], f"{finding['message']}{passers} ({report['data']} data)", finding["severity"], related)
+        passers = (
+            f"; {counted(len(finding['passed_on']), 'later dispatch')} pass it on" if finding.get("passed_on") else ""
+        )
+        pending.add(
+            finding,
+            finding["code"],
+            f"{finding['message']}{passers} ({report['data']} data)",
+            finding["severity"],
+            related,
+        )
 
 
 async def sanitize(request: Request) -> Json:
@@ -133,7 +167,10 @@ async def sanitize(request: Request) -> Json:
         for site in report["sites"]:
             pending.add(site, OUTPUTS, f"{report['data']} data")
     found = "; ".join(f"{each['code']} at line {each['line']}" for each in report["findings"][:4]) or "no findings"
-    server.tell(f"Sanitized {counted(len(report['sites']), 'dispatch')} on {report['data']} data: {found}.", types.MessageType.Warning if report["findings"] else types.MessageType.Info)
+    server.tell(
+        f"Sanitized {counted(len(report['sites']), 'dispatch')} on {report['data']} data: {found}.",
+        types.MessageType.Warning if report["findings"] else types.MessageType.Info,
+    )
     return report
 
 
@@ -145,7 +182,9 @@ async def verify(request: Request) -> Json:
         _show_findings(pending, report, ("mismatch", "iree-failed"))
     del report["files"]
     found = "".join(f"; {each['code']} at line {each['line']}" for each in report["findings"])
-    server.tell(f"{counted(len(report['agreed']), 'dispatch')} agree with IREE on {report['data']} data{found}; {len(report['skipped'])} not compared.")
+    server.tell(
+        f"{counted(len(report['agreed']), 'dispatch')} agree with IREE on {report['data']} data{found}; {len(report['skipped'])} not compared."
+    )
     return report
 
 

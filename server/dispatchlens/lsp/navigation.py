@@ -17,7 +17,12 @@ from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.patterns import LOCATION, quote, symbol_text
 
 _LOCATION = re.compile(LOCATION.encode())
-_NEW_NAMES = {"%": r"\d+|[A-Za-z_$.-][\w$.-]*", "^": r"\d+|[A-Za-z_$.-][\w$.-]*", "#": r"[A-Za-z_][\w$-]*", "!": r"[A-Za-z_][\w$-]*"}
+_NEW_NAMES = {
+    "%": r"\d+|[A-Za-z_$.-][\w$.-]*",
+    "^": r"\d+|[A-Za-z_$.-][\w$.-]*",
+    "#": r"[A-Za-z_][\w$-]*",
+    "!": r"[A-Za-z_][\w$-]*",
+}
 
 
 def _in_source_files(document: OpenDocument, offset: int) -> list[types.Location]:
@@ -46,12 +51,16 @@ def definition(document: OpenDocument, params: types.DefinitionParams) -> list[t
     target = target_at(document, offset)
     if target is None:
         return implementation(document, params)
-    export = export_of(target.definition) if isinstance(target.definition, Op) and target.span == target.defined_at else None
+    export = (
+        export_of(target.definition) if isinstance(target.definition, Op) and target.span == target.defined_at else None
+    )
     return [document.location(export.function.symbol_span if export and export.function else target.defined_at)]
 
 
 @server.about_document(types.TEXT_DOCUMENT_IMPLEMENTATION)
-def implementation(document: OpenDocument, params: types.DefinitionParams | types.ImplementationParams) -> list[types.Location] | None:
+def implementation(
+    document: OpenDocument, params: types.DefinitionParams | types.ImplementationParams
+) -> list[types.Location] | None:
     op = document.op_at(document.offset(params.position))
     if op and document.phase_file and (sites := compiled_sites(document).get(op.start)):
         positions = (types.Position(site.op.line - 1, 0) for site in sites)
@@ -83,7 +92,11 @@ def highlights(document: OpenDocument, params: types.DocumentHighlightParams) ->
 def _namesakes(target: Target) -> list[Definition | Op]:
     """An export finds its kernel by name, so the two have one name."""
     export = export_of(target.definition) if isinstance(target.definition, Op) else None
-    return [export.op, export.function] if export and export.op and export.function and export.function.symbol == export.name else [target.definition]
+    return (
+        [export.op, export.function]
+        if export and export.op and export.function and export.function.symbol == export.name
+        else [target.definition]
+    )
 
 
 @server.about_document(types.TEXT_DOCUMENT_PREPARE_RENAME)
@@ -94,7 +107,11 @@ def prepare_rename(document: OpenDocument, params: types.PrepareRenameParams) ->
 
 def _is_taken(found: Definition | Op, name: str) -> bool:
     if isinstance(found, Definition):
-        return any(each.definition.name == name for each in names_of(member_of(found.op)).occurrences if each.definition is not found)
+        return any(
+            each.definition.name == name
+            for each in names_of(member_of(found.op)).occurrences
+            if each.definition is not found
+        )
     table = found.anchor.chunk.aliases if found.kind == ALIAS else found.anchor.chunk.symbols(found.parent)
     return table.get(name, found) is not found
 
@@ -116,6 +133,14 @@ def rename(document: OpenDocument, params: types.RenameParams) -> types.Workspac
         spans.update([Target(target.span, found).defined_at, *uses_of(document, found)])
 
     def spelled(span: Span) -> str:
-        return sigil + bare if sigil != "@" else quote(bare) if document.document.text[span[0]] == ord('"') else symbol_text(bare)
+        return (
+            sigil + bare
+            if sigil != "@"
+            else quote(bare)
+            if document.document.text[span[0]] == ord('"')
+            else symbol_text(bare)
+        )
 
-    return types.WorkspaceEdit({document.uri: [types.TextEdit(document.range(*span), spelled(span)) for span in sorted(spans)]})
+    return types.WorkspaceEdit(
+        {document.uri: [types.TextEdit(document.range(*span), spelled(span)) for span in sorted(spans)]}
+    )

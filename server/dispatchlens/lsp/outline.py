@@ -22,7 +22,9 @@ def _kind(op: Op) -> types.SymbolKind:
         return kinds.Constant
     if op.name in EXPORTS:
         return kinds.Interface
-    return kinds.Function if op.name in FUNCTIONS or "func" in op.name else kinds.Module if op.regions else kinds.Variable
+    return (
+        kinds.Function if op.name in FUNCTIONS or "func" in op.name else kinds.Module if op.regions else kinds.Variable
+    )
 
 
 def _symbols(document: OpenDocument, ops: Sequence[Op]) -> Iterator[types.DocumentSymbol]:
@@ -33,7 +35,13 @@ def _symbols(document: OpenDocument, ops: Sequence[Op]) -> Iterator[types.Docume
         if kind and (op.symbol or is_alias or op.name == "util.initializer"):
             name = op.symbol or (op.name if is_alias else "initializer")
             spans = document.range(op.start, op.end), document.range(*op.symbol_span)
-            yield types.DocumentSymbol(name if name.strip() else repr(name), kind, *spans, detail=None if is_alias else op.name, children=inner or None)
+            yield types.DocumentSymbol(
+                name if name.strip() else repr(name),
+                kind,
+                *spans,
+                detail=None if is_alias else op.name,
+                children=inner or None,
+            )
         else:
             yield from inner
 
@@ -55,14 +63,20 @@ def _outline(document: OpenDocument) -> list[types.DocumentSymbol]:
     ]
 
 
-def _flattened(uri: str, symbols: Sequence[types.DocumentSymbol], container: str | None = None) -> Iterator[types.SymbolInformation]:
+def _flattened(
+    uri: str, symbols: Sequence[types.DocumentSymbol], container: str | None = None
+) -> Iterator[types.SymbolInformation]:
     for symbol in symbols:
-        yield types.SymbolInformation(types.Location(uri, symbol.selection_range), symbol.name, symbol.kind, container_name=container)
+        yield types.SymbolInformation(
+            types.Location(uri, symbol.selection_range), symbol.name, symbol.kind, container_name=container
+        )
         yield from _flattened(uri, symbol.children or (), symbol.name)
 
 
 @server.about_document(types.TEXT_DOCUMENT_DOCUMENT_SYMBOL)
-def document_symbols(document: OpenDocument, params: types.DocumentSymbolParams) -> list[types.DocumentSymbol] | list[types.SymbolInformation]:
+def document_symbols(
+    document: OpenDocument, params: types.DocumentSymbolParams
+) -> list[types.DocumentSymbol] | list[types.SymbolInformation]:
     if server.can("text_document.document_symbol.hierarchical_document_symbol_support"):
         return _outline(document)
     return list(_flattened(document.uri, _outline(document)))
@@ -74,7 +88,9 @@ def workspace_symbols(params: types.WorkspaceSymbolParams) -> list[types.SymbolI
         letters = iter(name.lower())
         return all(letter in letters for letter in params.query.lower().removeprefix("@"))
 
-    symbols = (symbol for document in server.documents.values() for symbol in _flattened(document.uri, _outline(document)))
+    symbols = (
+        symbol for document in server.documents.values() for symbol in _flattened(document.uri, _outline(document))
+    )
     return list(itertools.islice((symbol for symbol in symbols if matches(symbol.name)), _MATCHES_SHOWN))
 
 
@@ -87,7 +103,9 @@ def folding_ranges(document: OpenDocument, params: types.FoldingRangeParams) -> 
     folds = {lines.line_of(chunk.start): lines.line_of(max(chunk.end - 1, 0)) for chunk in chunks if len(chunks) > 1}
     level = [op for chunk in chunks for op in chunk.ops]
     while level and len(folds) < limit:
-        for start, end in (span for op in level for span in [(each.start, each.end) for each in op.regions] or [(op.start, op.end)]):
+        for start, end in (
+            span for op in level for span in [(each.start, each.end) for each in op.regions] or [(op.start, op.end)]
+        ):
             if document.document.text.find(b"\n", start, end) >= 0:
                 folds.setdefault(lines.line_of(start), lines.line_of(end) - 1)
         level = [inner for op in level for inner in op.children()]

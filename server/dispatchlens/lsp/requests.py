@@ -31,7 +31,19 @@ from dispatchlens_grammar.tree import Op
 from dispatchlens_hal.worker.client import RunCancelledError
 
 _Result = TypeVar("_Result")
-_KINDS = {"uri": str, "range": dict, "function": str, "inputs": list, "backend": str, "threads": int, "all": bool, "memory": bool, "phase": str, "path": str, "target": str}
+_KINDS = {
+    "uri": str,
+    "range": dict,
+    "function": str,
+    "inputs": list,
+    "backend": str,
+    "threads": int,
+    "all": bool,
+    "memory": bool,
+    "phase": str,
+    "path": str,
+    "target": str,
+}
 _SIZES_OFFERED = (1, 8, 32, 128, 512, 2048)
 
 
@@ -43,7 +55,11 @@ class Request:
         self.arguments: Json = {key: value for key, value in given.items() if value is not None}
         for key, value in self.arguments.items():
             if type(value) is not _KINDS.get(key):
-                raise UsageError(f"'{key}' must be of the type {_KINDS[key].__name__}" if key in _KINDS else f"{params.command} takes no '{key}'")
+                raise UsageError(
+                    f"'{key}' must be of the type {_KINDS[key].__name__}"
+                    if key in _KINDS
+                    else f"{params.command} takes no '{key}'"
+                )
         if given["uri"] not in server.documents:
             raise UsageError(f"{given['uri']} is not open")
         self.document: OpenDocument = server.documents[given["uri"]]
@@ -58,7 +74,10 @@ class Request:
         if "range" not in self.arguments:
             return None
         try:
-            ends = [types.Position(*(self.arguments["range"][end][key] for key in ("line", "character"))) for end in ("start", "end")]
+            ends = [
+                types.Position(*(self.arguments["range"][end][key] for key in ("line", "character")))
+                for end in ("start", "end")
+            ]
         except (KeyError, TypeError, ValueError):
             raise UsageError("'range' must have a start and an end, each with a line and a character") from None
         return self.document.lines_span(types.Range(*ends))
@@ -67,23 +86,42 @@ class Request:
         """On a copy of the text as it is now. Nothing may be awaited between this and taking fingerprints."""
         document, text = self.document, self.document.document.text
         server.load_settings(document)
-        settings = document.settings._replace(**checked({key: self.arguments.get(key) for key in ("function", "backend", "threads")}, "command"))
+        settings = document.settings._replace(
+            **checked({key: self.arguments.get(key) for key in ("function", "backend", "threads")}, "command")
+        )
         source = Source(document.name, Document(text), self.chunk)
         if compiles and source.is_input_program:
             self.require_trust()
             source.refuse_errors()
-            compiled = document.compiled.document.text if document.compiled else await self.in_thread(lambda: source.compiled_text("stream", settings))
+            compiled = (
+                document.compiled.document.text
+                if document.compiled
+                else await self.in_thread(lambda: source.compiled_text("stream", settings))
+            )
             if document.document.text is text:
-                document.compiled = Source(document.name, Document(compiled), 0, Source(document.name, document.document, self.chunk))
+                document.compiled = Source(
+                    document.name, Document(compiled), 0, Source(document.name, document.document, self.chunk)
+                )
             source = Source(document.name, Document(compiled), 0, source)
         bench = Workbench(source, settings, server.worker, progress=self._note_from_thread())
         chosen, program = self.selection(bench), source.program
         if "function" not in self.arguments and chosen:
-            roots = (root for site in program.sites if site.op.start in chosen for root in program.roots_reaching(site.function))
-            default = next((each.symbol for each in program.entry_points if each.symbol == "main"), None) or next((each.symbol for each in program.entry_points), None)
-            bench.settings = settings._replace(function=next((root.symbol for root in roots if root.symbol), settings.function or default))
+            roots = (
+                root
+                for site in program.sites
+                if site.op.start in chosen
+                for root in program.roots_reaching(site.function)
+            )
+            default = next((each.symbol for each in program.entry_points if each.symbol == "main"), None) or next(
+                (each.symbol for each in program.entry_points), None
+            )
+            bench.settings = settings._replace(
+                function=next((root.symbol for root in roots if root.symbol), settings.function or default)
+            )
         if "inputs" in self.arguments:
-            self.remember(bench.function(), checked({"inputs": {"": self.arguments["inputs"]}}, "command")["inputs"][""])
+            self.remember(
+                bench.function(), checked({"inputs": {"": self.arguments["inputs"]}}, "command")["inputs"][""]
+            )
         elif needs_sizes and program.sites and bench.function().symbol not in document.input_specs():
             await self.ask_for_inputs(bench)
         if document.document.text is not text:
@@ -103,11 +141,17 @@ class Request:
         (start, end), source, program = self.span, bench.source, bench.program
 
         def touches(op: Op) -> bool:
-            return start <= source.own_offset(op.start) <= end if source.original else op.start <= end and start <= op.end
+            return (
+                start <= source.own_offset(op.start) <= end if source.original else op.start <= end and start <= op.end
+            )
 
         def executable_of(op: Op) -> Op | None:
             export = (site := program.site_of(op)) and program.export_at(site)
-            return export.executable if export else next((each for each in op.ancestors() if each.name in EXECUTABLES), None)
+            return (
+                export.executable
+                if export
+                else next((each for each in op.ancestors() if each.name in EXECUTABLES), None)
+            )
 
         ops = [op for op, _ in bench.subjects()]
         chosen = list(filter(touches, ops)) or [op for op in ops if touches(executable_of(op) or op)]
@@ -133,21 +177,37 @@ class Request:
         if all(parameter.is_static for parameter in found.parameters) and not always:
             return
         if server.has_extension:
-            question = {"function": function.symbol, "parameters": list(map(str, found.parameters)), "symbols": found.symbols}
-            answer = await server.protocol.send_request_async("dispatchlens/askInputs", question | {"current": self.document.input_specs().get(function.symbol or "")})
+            question = {
+                "function": function.symbol,
+                "parameters": list(map(str, found.parameters)),
+                "symbols": found.symbols,
+            }
+            answer = await server.protocol.send_request_async(
+                "dispatchlens/askInputs", question | {"current": self.document.input_specs().get(function.symbol or "")}
+            )
             if not isinstance(answer, list):
                 raise RunCancelledError("no inputs were given")
             self.remember(function, tuple(map(str, answer)))
             return
         sizes: dict[Node, Any] = {}
-        for name, meaning in ((name, meaning) for name, meaning in found.symbols.items() if meaning.startswith("dimension")):
+        for name, meaning in (
+            (name, meaning) for name, meaning in found.symbols.items() if meaning.startswith("dimension")
+        ):
             choices = [types.MessageActionItem(str(size)) for size in _SIZES_OFFERED]
             message = f"@{function.symbol}: how large is {meaning}? Other sizes go under [inputs] in dispatchlens.toml."
-            choice = await server.window_show_message_request_async(types.ShowMessageRequestParams(types.MessageType.Info, message, choices))
+            choice = await server.window_show_message_request_async(
+                types.ShowMessageRequestParams(types.MessageType.Info, message, choices)
+            )
             if not choice or not choice.title.isdigit():
                 raise Error(f"@{function.symbol} has dynamic sizes, and {meaning} was not given")
             sizes[symbol(name)] = int(choice.title)
-        self.remember(function, tuple(array_type_text([evaluate(size, sizes) for size in each.shape or ()], each.element) for each in found.parameters))
+        self.remember(
+            function,
+            tuple(
+                array_type_text([evaluate(size, sizes) for size in each.shape or ()], each.element)
+                for each in found.parameters
+            ),
+        )
 
     def require_trust(self) -> None:
         if server.trust is False:
@@ -166,7 +226,9 @@ class Request:
     async def in_thread(self, work: Callable[[], _Result]) -> _Result:
         return await asyncio.to_thread(work)
 
-    async def run(self, title: str, work: Callable[[], _Result], on_result: Callable[[Json], None] | None = None) -> _Result:
+    async def run(
+        self, title: str, work: Callable[[], _Result], on_result: Callable[[Json], None] | None = None
+    ) -> _Result:
         """For work that uses the worker. Cancelling ends the worker, and waits until the thread has let go of it."""
         self.require_trust()
         async with self._progress(title) as report, server.turn:
@@ -209,7 +271,9 @@ class Request:
         def report(note: Json) -> None:
             shown[0] = max(shown[0], math.floor(100 * note.get("done", 0) / (note.get("total") or 1)))
             if token in progress.tokens:
-                progress.report(token, types.WorkDoneProgressReport(cancellable=True, message=note["doing"], percentage=shown[0]))
+                progress.report(
+                    token, types.WorkDoneProgressReport(cancellable=True, message=note["doing"], percentage=shown[0])
+                )
 
         try:
             yield report
@@ -223,7 +287,11 @@ class Request:
         written = write_beside(path, files, group)
         is_page = written[0].suffix == ".html"
         if shows and server.can("window.show_document.support"):
-            server.in_background(server.window_show_document_async(types.ShowDocumentParams(written[0].as_uri(), external=is_page, take_focus=True)))
+            server.in_background(
+                server.window_show_document_async(
+                    types.ShowDocumentParams(written[0].as_uri(), external=is_page, take_focus=True)
+                )
+            )
         if shows and (len(written) > 1 or not server.can("window.show_document.support")):
             server.tell(f"Wrote {written[0]}" + f" and {len(written) - 1} more" * (len(written) > 1))
         return {"files": [each.as_uri() for each in written]}

@@ -18,7 +18,10 @@ def fingerprint(document: OpenDocument, op: Op) -> object:
     program = program_at(op)
     if site := program.site_of(op):
         export, (_, dispatches) = program.export_at(site), executions(program, site, document.shapes(program))
-        sizes = [(tuple(each.workload), tuple(each.constants), tuple(bound.range.length for bound in each.bindings)) for each in dispatches[:1]]
+        sizes = [
+            (tuple(each.workload), tuple(each.constants), tuple(bound.range.length for bound in each.bindings))
+            for each in dispatches[:1]
+        ]
         return structure_of(op), export and structure_of(export.executable), sizes
     if executable := next((each for each in op.ancestors() if each.name in EXECUTABLES), None):
         return structure_of(op), structure_of(executable), repr(document.input_specs())
@@ -56,9 +59,18 @@ class Pending:
 
     def clear(self, codes: Iterable[str]) -> None:
         offsets = {mark.offset for mark, _ in self._places.values()}
-        self.document.results = [each for each in self.document.results if each.code not in codes or each.mark.offset not in offsets]
+        self.document.results = [
+            each for each in self.document.results if each.code not in codes or each.mark.offset not in offsets
+        ]
 
-    def add(self, entry: Json, code: str, message: str, severity: str = "information", related: Iterable[tuple[int, str]] = ()) -> None:
+    def add(
+        self,
+        entry: Json,
+        code: str,
+        message: str,
+        severity: str = "information",
+        related: Iterable[tuple[int, str]] = (),
+    ) -> None:
         """Replaces what earlier runs, or this run about the same site, left there under that code."""
         if entry["offset"] not in self._places:
             return

@@ -32,8 +32,16 @@ class _Protocol(LanguageServerProtocol):
         if "jsonrpc" not in data:
             return data
         is_request, method = "id" in data and "method" in data, data.get("method")
-        if method != types.EXIT and "method" in data and (self._shutdown or self._server.is_initialized == (method == types.INITIALIZE)):
-            problem = (NOT_INITIALIZED, "the server is not initialized") if not self._server.is_initialized else (INVALID_REQUEST, "the server is past that point")
+        if (
+            method != types.EXIT
+            and "method" in data
+            and (self._shutdown or self._server.is_initialized == (method == types.INITIALIZE))
+        ):
+            problem = (
+                (NOT_INITIALIZED, "the server is not initialized")
+                if not self._server.is_initialized
+                else (INVALID_REQUEST, "the server is past that point")
+            )
         else:
             try:
                 if data["jsonrpc"] == "2.0":
@@ -42,7 +50,9 @@ class _Protocol(LanguageServerProtocol):
                 pass
             problem = (INVALID_PARAMS, f"the parameters of {method} are malformed")
         if is_request:
-            self._server.send_raw({"jsonrpc": "2.0", "id": data["id"], "error": dict(zip(("code", "message"), problem))})
+            self._server.send_raw(
+                {"jsonrpc": "2.0", "id": data["id"], "error": dict(zip(("code", "message"), problem))}
+            )
         return None
 
     def handle_message(self, message: Any) -> None:
@@ -114,7 +124,8 @@ class LensServer(LanguageServer):
     def in_background(self, work: Awaitable[Any]) -> None:
         task = asyncio.ensure_future(work)
         self.tasks.add(task)
-        task.add_done_callback(lambda done: (self.tasks.discard(done), done.cancelled() or done.exception()))
+        task.add_done_callback(self.tasks.discard)
+        task.add_done_callback(lambda done: done.cancelled() or done.exception())
 
     def load_settings(self, document: OpenDocument) -> None:
         """A file of settings that is wrong is named, and left out."""

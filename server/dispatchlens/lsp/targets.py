@@ -23,7 +23,13 @@ class Target(NamedTuple):
     @property
     def defined_at(self) -> Span:
         found = self.definition
-        return found.span if isinstance(found, Definition) else found.name_span if found.kind == ALIAS else found.symbol_span
+        return (
+            found.span
+            if isinstance(found, Definition)
+            else found.name_span
+            if found.kind == ALIAS
+            else found.symbol_span
+        )
 
 
 def member_of(op: Op) -> Op:
@@ -33,7 +39,9 @@ def member_of(op: Op) -> Op:
 def export_of(op: Op) -> Export | None:
     """The export that an op declares, or is the kernel of."""
     executable = next((each for each in op.ancestors() if each.name in EXECUTABLES), None)
-    return next((each for each in exports_of(executable) if op in (each.op, each.function)), None) if executable else None
+    return (
+        next((each for each in exports_of(executable) if op in (each.op, each.function)), None) if executable else None
+    )
 
 
 def _resolved(user: Op, offset: int, text: str) -> Iterator[tuple[Span, Op]]:
@@ -43,7 +51,11 @@ def _resolved(user: Op, offset: int, text: str) -> Iterator[tuple[Span, Op]]:
             yield (offset, offset + len(text)), chunk.aliases[text]
         return
     path = symbol_path(text)
-    trail = [user] if user.symbol and offset == user.symbol_span[0] and user.name != "iree_codegen.dispatch_config" else chunk.resolve(path, user)
+    trail = (
+        [user]
+        if user.symbol and offset == user.symbol_span[0] and user.name != "iree_codegen.dispatch_config"
+        else chunk.resolve(path, user)
+    )
     if len(trail) == 1 < len(path):
         # Sites of the first releases leave out the variant.
         trail += [found for op in trail[0].body if op.name == VARIANT and (found := chunk.symbols(op).get(path[1]))][:1]
@@ -60,7 +72,10 @@ def target_at(document: OpenDocument, offset: int) -> Target | None:
         return Target(own, op)
     for start, text in global_references(op):
         if start <= offset <= start + len(text):
-            return next((Target(span, found) for span, found in _resolved(op, start, text) if span[0] <= offset <= span[1]), None)
+            return next(
+                (Target(span, found) for span, found in _resolved(op, start, text) if span[0] <= offset <= span[1]),
+                None,
+            )
     if op is op.anchor.chunk.module or op.name_span[0] <= offset < op.name_span[1]:
         return None
     found = names_of(member_of(op)).at(offset)
@@ -78,5 +93,11 @@ def uses_of(document: OpenDocument, definition: Definition | Op) -> list[Span]:
     while (at := text.find(needle, at, chunk.end) + 1) > 0:
         if user := chunk.op_at(at - 1):
             users[user] = None
-    spans = (span for user in users for start, found in global_references(user) for span, op in _resolved(user, start, found) if op is definition)
+    spans = (
+        span
+        for user in users
+        for start, found in global_references(user)
+        for span, op in _resolved(user, start, found)
+        if op is definition
+    )
     return [span for span in spans if span != definition.symbol_span]

@@ -37,6 +37,12 @@ def semantic_tokens(document: OpenDocument, params: types.SemanticTokensRangePar
             kind = "keyword" if found.start() in op_names else _KINDS[(found.lastindex or 1) - 1]
             if kind != "keyword" or found.start() in op_names:
                 at, end = document.position(found.start()), document.position(found.end())
-                data += [line - last.line, at.character - last.character * (line == last.line), end.character - at.character, _KINDS.index(kind), 0]
+                data += [
+                    line - last.line,
+                    at.character - last.character * (line == last.line),
+                    end.character - at.character,
+                    _KINDS.index(kind),
+                    0,
+                ]
                 last = at
     return types.SemanticTokens(data)

@@ -15,10 +15,16 @@ _PLAIN = FuncFormatter(lambda value, _: f"{value:g}")
 _STEP, _WIDEST = 20, 30_000  # Pixels for each level of the graph, and for all of it.
 
 
-def _bars(axes: Any, boxes: Sequence[tuple[float, float, float, float]], colours: Sequence[str], rows: Sequence[int | None]) -> None:
+def _bars(
+    axes: Any, boxes: Sequence[tuple[float, float, float, float]], colours: Sequence[str], rows: Sequence[int | None]
+) -> None:
     """Each box is left, right, bottom and top."""
-    bars = PolyCollection([[(left, bottom), (right, bottom), (right, top), (left, top)] for left, right, bottom, top in boxes], facecolors=colours, linewidths=0)
-    bars.set_urls([None if row is None else link(row) for row in rows])  # type: ignore[misc]
+    bars = PolyCollection(
+        [[(left, bottom), (right, bottom), (right, top), (left, top)] for left, right, bottom, top in boxes],
+        facecolors=colours,
+        linewidths=0,
+    )
+    bars.set_urls([None if row is None else link(row) for row in rows])
     axes.add_collection(bars)
     axes.autoscale_view()
 
@@ -35,12 +41,21 @@ def roofline(sites: Sequence[Json], roofs: Json | None) -> str | None:
             peak, rates = roofs["gflops"], [rate for _, rate in roofs["gbytes"]]
             for rate, style, name in ((max(rates), ":", "cache"), (rates[-1], "-", "memory")):
                 points = sorted({low, min(max(peak / rate, low), high), high})
-                axes.plot(points, [min(peak, rate * x) for x in points], style, color=FAINT, linewidth=1.5, label=f"{name}, {rate:.0f} GB/s")
+                axes.plot(
+                    points,
+                    [min(peak, rate * x) for x in points],
+                    style,
+                    color=FAINT,
+                    linewidth=1.5,
+                    label=f"{name}, {rate:.0f} GB/s",
+                )
             axes.annotate(f"{peak:.0f} GFLOP/s", (high, peak), (0, 5), textcoords="offset points", ha="right")
             axes.legend(loc="lower right")
         longest = max(site["median_ns"] for site in timed)
         sizes = [16 + 170 * site["median_ns"] / longest for site in timed]
-        axes.scatter(xs, ys, sizes, [HOT if site["is_hot"] else MAIN for site in timed], alpha=0.7, linewidths=0, zorder=3).set_urls([link(site["row"]) for site in timed])
+        axes.scatter(
+            xs, ys, sizes, [HOT if site["is_hot"] else MAIN for site in timed], alpha=0.7, linewidths=0, zorder=3
+        ).set_urls([link(site["row"]) for site in timed])
         axes.set(xscale="log", yscale="log", xlabel="FLOP per byte", ylabel="GFLOP/s", xlim=(low, high))
         axes.set_ylim(top=axes.get_ylim()[1] * 1.5)
         for axis in (axes.xaxis, axes.yaxis):
@@ -57,16 +72,29 @@ def live_memory(sites: Sequence[Json], peak: int | None) -> str | None:
         return None
 
     def draw(axes: Any) -> None:
-        boxes = [(place + 0.55, place + 1.45 + 0.1 * (len(known) > 150), 0, site["live_bytes"]) for place, site in enumerate(known)]
+        boxes = [
+            (place + 0.55, place + 1.45 + 0.1 * (len(known) > 150), 0, site["live_bytes"])
+            for place, site in enumerate(known)
+        ]
         fullest = next(site for site in known if site["live_bytes"] == most)
         _bars(axes, boxes, [HOT if site is fullest else MAIN for site in known], [site["row"] for site in known])
         if peak:
             axes.axhline(peak, color=FAINT, linewidth=1.5)
-            axes.annotate(f"allocated: {byte_size(peak)}", (1, peak), (0, 5), xycoords=("axes fraction", "data"), textcoords="offset points", ha="right")
+            axes.annotate(
+                f"allocated: {byte_size(peak)}",
+                (1, peak),
+                (0, 5),
+                xycoords=("axes fraction", "data"),
+                textcoords="offset points",
+                ha="right",
+            )
         top = max(most, peak or 0)
         axes.set(xlabel="dispatch, in the order of the text", ylim=(0, top * 1.12), xlim=(0.3, len(known) + 0.7))
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-        axes.yaxis.set(major_locator=MultipleLocator(1 << max(top.bit_length() - 3, 0)), major_formatter=FuncFormatter(lambda value, _: byte_size(int(value))))
+        axes.yaxis.set(
+            major_locator=MultipleLocator(1 << max(top.bit_length() - 3, 0)),
+            major_formatter=FuncFormatter(lambda value, _: byte_size(int(value))),
+        )
         axes.grid(axis="y", linewidth=0.6)
 
     return drawn("Live transient memory", HALF, 330, draw)
@@ -114,14 +142,25 @@ def dependency_graph(submission: Json, by_line: dict[int, Json]) -> str | None:
 
     def draw(axes: Any) -> None:
         for is_critical, colour, width in ((False, FAINT, 1), (True, HOT, 2)):
-            chosen = [(points[a], points[b]) for a, b in edges if ({nodes[a]["line"], nodes[b]["line"]} <= critical) == is_critical]
+            chosen = [
+                (points[a], points[b])
+                for a, b in edges
+                if ({nodes[a]["line"], nodes[b]["line"]} <= critical) == is_critical
+            ]
             axes.add_collection(LineCollection(chosen, colors=colour, linewidths=width))
         sites = [by_line.get(node["line"]) if node["kind"] == "dispatch" else None for node in nodes]
         most = max((site["flops"] or 0 for site in sites if site), default=0) or 1
         sizes = [36 + 150 * (site["flops"] or 0) / most if site else 20 for site in sites]
         colours = [TEXT if not site else HOT if node["line"] in critical else MAIN for node, site in zip(nodes, sites)]
-        axes.scatter(*zip(*points), sizes, colours, linewidths=0, zorder=3).set_urls([site and link(site["row"]) for site in sites])
+        axes.scatter(*zip(*points), sizes, colours, linewidths=0, zorder=3).set_urls(
+            [site and link(site["row"]) for site in sites]
+        )
         axes.set(xlim=(-0.7, levels - 0.3), ylim=(tallest + 0.7, -0.7))
         axes.axis("off")
 
-    return drawn("Dependency graph", min(max(levels * _STEP, min(levels * 90, WIDTH)), _WIDEST), min(50 + 24 * tallest, 600), draw)
+    return drawn(
+        "Dependency graph",
+        min(max(levels * _STEP, min(levels * 90, WIDTH)), _WIDEST),
+        min(50 + 24 * tallest, 600),
+        draw,
+    )

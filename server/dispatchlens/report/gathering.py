@@ -34,4 +34,6 @@ def gather(bench: Workbench, runs: bool, baseline: Json | None = None) -> Conten
     wanted = bench.settings.function or (profile and profile["function"]) or "main"
     public = [entry for entry in stats["functions"] if entry["kind"] != "initializer" and entry["dispatches"] != 0]
     function = next((entry for entry in public if entry["name"] == wanted), public[0] if public else None)
-    return Contents(os.path.basename(bench.source.name), stats, function, profile, trace, comparison, None if profile else why)
+    return Contents(
+        os.path.basename(bench.source.name), stats, function, profile, trace, comparison, None if profile else why
+    )

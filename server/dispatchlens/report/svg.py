@@ -14,8 +14,13 @@ TEXT, GRID, MAIN, HOT, FAINT = "#010101", "#020202", "#030303", "#040404", "#050
 _STYLE: Any = {
     **dict.fromkeys(("text.color", "axes.labelcolor", "xtick.labelcolor", "ytick.labelcolor"), TEXT),
     **dict.fromkeys(("axes.edgecolor", "grid.color", "xtick.color", "ytick.color"), GRID),
-    **dict.fromkeys(("axes.spines.top", "axes.spines.right", "text.parse_math", "legend.frameon", "text.usetex"), False),
-    **{"svg.fonttype": "none", "svg.hashsalt": "dispatchlens", "font.size": 12, "axes.axisbelow": True},
+    **dict.fromkeys(
+        ("axes.spines.top", "axes.spines.right", "text.parse_math", "legend.frameon", "text.usetex"), False
+    ),
+    "svg.fonttype": "none",
+    "svg.hashsalt": "dispatchlens",
+    "font.size": 12,
+    "axes.axisbelow": True,
 }
 _NUMBER = re.compile(r"(\.\d)\d+")
 

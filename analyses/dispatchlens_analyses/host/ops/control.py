@@ -86,4 +86,6 @@ def conditional_loop(host: Host, op: Op) -> Any:
         if not host.machine.is_exact and (condition != 1 or turns > TURN_LIMIT or not host.may_follow_loops):
             break
         state = host.run(op.regions[1], passed)
-    return _summarised(host, passed, unknown(BY_A_LOOP), lambda values: host.run(op.regions[0], host.run(op.regions[1], values))[1:])
+    return _summarised(
+        host, passed, unknown(BY_A_LOOP), lambda values: host.run(op.regions[0], host.run(op.regions[1], values))[1:]
+    )

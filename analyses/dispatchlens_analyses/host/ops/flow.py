@@ -42,7 +42,11 @@ def import_tensor(host: Host, op: Op) -> Any:
     if isinstance(source, Array) and not op.view.all("source_offset"):
         expect(host, source, host.shape(outer, host.sizes("result_dim")), outer.element)
     shape = host.shape(shaped, host.sizes("result_dim"))
-    return Array(host.range("source").part(sum(host.sizes("source_offset")), byte_length(shape, shaped.element)), shape, shaped.element)
+    return Array(
+        host.range("source").part(sum(host.sizes("source_offset")), byte_length(shape, shaped.element)),
+        shape,
+        shaped.element,
+    )
 
 
 @evaluates("hal.tensor.export")
@@ -59,7 +63,14 @@ def alias(host: Host, op: Op) -> Any:
     return Array(target, source.shape, source.element)
 
 
-@evaluates("flow.tensor.tie_shape", "flow.tensor.transfer", "flow.tensor.barrier", "flow.tensor.reshape", "flow.tensor.bitcast", "flow.tensor.encode")
+@evaluates(
+    "flow.tensor.tie_shape",
+    "flow.tensor.transfer",
+    "flow.tensor.barrier",
+    "flow.tensor.reshape",
+    "flow.tensor.bitcast",
+    "flow.tensor.encode",
+)
 def rename(host: Host, op: Op) -> Any:
     shaped = require_shaped(op.view.result_types[0])
     return Array(tensor(host, "source").range, host.shape(shaped, host.sizes("result_dim")), shaped.element)
@@ -122,13 +133,17 @@ def store(host: Host, op: Op) -> Any:
 
 def take_slice(host: Host, source: Array, length: Index) -> Range:
     result = host.new_tensor(length)
-    host.enqueue(Copy(host.op, host.times, source.range.part(element_offset(source, host.sizes("index")), length), result))
+    host.enqueue(
+        Copy(host.op, host.times, source.range.part(element_offset(source, host.sizes("index")), length), result)
+    )
     return result
 
 
 def put_slice(host: Host, source: Range, target: Array) -> Range:
     result = host.clone(target.range)
-    host.enqueue(Copy(host.op, host.times, source, result.part(element_offset(target, host.sizes("index")), source.length)))
+    host.enqueue(
+        Copy(host.op, host.times, source, result.part(element_offset(target, host.sizes("index")), source.length))
+    )
     return result
 
 
@@ -145,7 +160,9 @@ def update(host: Host, op: Op) -> Any:
     return Array(put_slice(host, tensor(host, "source").range, target), target.shape, target.element)
 
 
-def dispatch_values(host: Host, op: Op, operands: dict[int, Range], sizes: Sequence[Index], windows: dict[int, tuple[Index, Index]]) -> list[Range]:
+def dispatch_values(
+    host: Host, op: Op, operands: dict[int, Range], sizes: Sequence[Index], windows: dict[int, tuple[Index, Index]]
+) -> list[Range]:
     """Records a dispatch on values, and gives its results.
 
     `operands` are those that are not scalars, by position; `windows` the offset and length bound of any of them.
@@ -162,7 +179,9 @@ def dispatch_values(host: Host, op: Op, operands: dict[int, Range], sizes: Seque
     typed = enumerate(zip(host.fields("operand"), view.all("operand_type"), strict=True))
     constants = [Constant(value, signless(kind)) for position, (value, kind) in typed if position not in operands]
     dimensions = host.sizes("operand_dim") + host.sizes("result_dim")
-    host.enqueue(Dispatch(op, host.times, export_at(host, op), host.sizes("workload"), constants, bindings, None, dimensions))
+    host.enqueue(
+        Dispatch(op, host.times, export_at(host, op), host.sizes("workload"), constants, bindings, None, dimensions)
+    )
     return results
 
 
@@ -177,5 +196,7 @@ def dispatch(host: Host, op: Op) -> Any:
             operands[position] = value.range if isinstance(value, Array) else Allocation(size, "opaque", None).whole
     dynamic, types = host.sizes("result_dim"), [require_shaped(kind) for kind in op.view.result_types]
     shapes = [host.shape(shaped, dynamic) for shaped in types]
-    places = dispatch_values(host, op, operands, [byte_length(shape, shaped.element) for shape, shaped in zip(shapes, types)], {})
+    places = dispatch_values(
+        host, op, operands, [byte_length(shape, shaped.element) for shape, shaped in zip(shapes, types)], {}
+    )
     return [Array(place, shape, shaped.element) for place, shape, shaped in zip(places, shapes, types)]

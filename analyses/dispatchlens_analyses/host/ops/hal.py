@@ -36,7 +36,12 @@ def element_type(host: Host, op: Op) -> Any:
 @evaluates(
     *("hal.devices.count", "hal.encoding_type", "hal.memory_type", "hal.buffer_usage", "hal.devices.get"),
     *("hal.device.resolve", "hal.device.allocator", "hal.ex.shared_device", "hal.fence.create", "hal.fence.join"),
-    *("hal.executable.create", "hal.executable.lookup", "hal.executable.lookup.function", "hal.executable.export.ordinal"),
+    *(
+        "hal.executable.create",
+        "hal.executable.lookup",
+        "hal.executable.lookup.function",
+        "hal.executable.export.ordinal",
+    ),
     *("hal.allocator.resolve_memory_properties", "hal.allocator.select", "hal.buffer.assert", "hal.fence.signal"),
     *("hal.command_buffer.finalize", "hal.device.queue.barrier", "hal.device.queue.flush"),
 )
@@ -117,7 +122,11 @@ def _bound(host: Host, name: str, offset: Index, length: Index) -> Range:
     slot = host.get(name)
     if not isinstance(slot, int):
         return host.resource(name).part(offset, length)
-    return Range(_recording(host).slots.setdefault(slot, Allocation(unknown("it is bound later"), "slot", host.op)), offset, length)
+    return Range(
+        _recording(host).slots.setdefault(slot, Allocation(unknown("it is bound later"), "slot", host.op)),
+        offset,
+        length,
+    )
 
 
 def _side(host: Host, side: str) -> Range:
@@ -133,7 +142,9 @@ def _bindings(host: Host, op: Op) -> list[Range]:
 def dispatch(host: Host, op: Op) -> None:
     counts, bindings = host.fields("workload"), [BoundRange(each, "rw") for each in _bindings(host, op)]
     workload, grid = (counts[0].workload, None) if isinstance(counts[0], _Count) else ((), list(map(as_size, counts)))
-    _recording(host).commands.append(Dispatch(op, host.times, export_at(host, op), workload, typed_constants(host, op), bindings, grid))
+    _recording(host).commands.append(
+        Dispatch(op, host.times, export_at(host, op), workload, typed_constants(host, op), bindings, grid)
+    )
 
 
 @evaluates("hal.command_buffer.execution_barrier")
@@ -164,7 +175,9 @@ def _resolved(command: Command, table: dict[Allocation, Range], times: Index) ->
     def place(bound: Range) -> Range:
         return table[bound.allocation].part(bound.offset, bound.length) if bound.allocation in table else bound
 
-    changes: dict[str, Any] = {side: place(getattr(command, side)) for side in ("source", "target") if hasattr(command, side)}
+    changes: dict[str, Any] = {
+        side: place(getattr(command, side)) for side in ("source", "target") if hasattr(command, side)
+    }
     if isinstance(command, Dispatch):
         changes["bindings"] = [BoundRange(place(each.range), each.access) for each in command.bindings]
     # A command buffer that is recorded in the loop that submits it has counted that loop already.

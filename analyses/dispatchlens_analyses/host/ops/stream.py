@@ -42,7 +42,7 @@ def awaited(host: Host) -> frozenset[Submission]:
 
 def export_at(host: Host, op: Op) -> Export | None:
     site = host.program.site_of(op)
-    return site and host.program.export_at(site)
+    return host.program.export_at(site) if site else None
 
 
 def typed_constants(host: Host, op: Op) -> list[Constant]:
@@ -149,7 +149,12 @@ def wait(host: Host, op: Op) -> Any:
 def execute(host: Host, op: Op) -> Any:
     host.flush()
     block = op.regions[0].blocks[0]
-    host.values.update(zip((name for name, _ in block.arguments), list(map(host.resource, op.view.all("source"), op.view.all("source_size")))))
+    host.values.update(
+        zip(
+            (name for name, _ in block.arguments),
+            list(map(host.resource, op.view.all("source"), op.view.all("source_size"))),
+        )
+    )
     host.commands = []
     group(host, op)
     host.op = op
@@ -180,11 +185,15 @@ def cache_control(host: Host, op: Op) -> None:
 @evaluates("stream.cmd.fill")
 def fill(host: Host, op: Op) -> None:
     target = host.range("target").part(host.size("target_offset"), host.size("length"))
-    host.commands.append(Fill(op, host.times, target, Constant(host.field("scalar"), signless(op.view.one("scalar_type")))))
+    host.commands.append(
+        Fill(op, host.times, target, Constant(host.field("scalar"), signless(op.view.one("scalar_type"))))
+    )
 
 
 def copy_command(host: Host) -> Copy:
-    source, target = (host.range(side).part(host.size(f"{side}_offset"), host.size("length")) for side in ("source", "target"))
+    source, target = (
+        host.range(side).part(host.size(f"{side}_offset"), host.size("length")) for side in ("source", "target")
+    )
     return Copy(host.op, host.times, source, target)
 
 
@@ -203,7 +212,9 @@ def dispatch(host: Host, op: Op) -> None:
     resources = map(host.resource, op.view.all("resource"), op.view.all("resource_size"))
     parts = zip(resources, host.sizes("resource_offset"), host.sizes("resource_length"), access_modes(op), strict=True)
     bindings = [BoundRange(resource.part(offset, length), access) for resource, offset, length, access in parts]
-    host.commands.append(Dispatch(op, host.times, export_at(host, op), host.sizes("workload"), typed_constants(host, op), bindings))
+    host.commands.append(
+        Dispatch(op, host.times, export_at(host, op), host.sizes("workload"), typed_constants(host, op), bindings)
+    )
 
 
 def _parameters(host: Host, op: Op, lengths: Sequence[Index]) -> list[Range]:
@@ -212,7 +223,9 @@ def _parameters(host: Host, op: Op, lengths: Sequence[Index]) -> list[Range]:
         return unquote((source.view.require("value") if source else item).partition('" :')[0].removesuffix('"') + '"')
 
     view = op.view
-    scopes = [text(item) for item in view.all("scope") or view.listed("source_scope") if item[0] != "%" or host.get(item)]
+    scopes = [
+        text(item) for item in view.all("scope") or view.listed("source_scope") if item[0] != "%" or host.get(item)
+    ]
     keys = map(text, view.all("key") or view.listed("source_keys") or view.listed("source_key"))
     ranges = []
     for key, offset, length in zip(keys, host.sizes("source_offset"), lengths, strict=True):

@@ -42,7 +42,9 @@ def create(host: Host, op: Op) -> Any:
     return result
 
 
-@evaluates("stream.tensor.clone", "stream.async.clone", "stream.async.transfer", "stream.async.cast", "stream.async.barrier")
+@evaluates(
+    "stream.tensor.clone", "stream.async.clone", "stream.async.transfer", "stream.async.cast", "stream.async.barrier"
+)
 def same_value(host: Host, op: Op) -> Any:
     return host.range("source")
 
@@ -75,7 +77,9 @@ def change(host: Host, op: Op) -> Any:
     if op.view.all("scalar"):
         host.enqueue(Fill(op, host.times, place, _pattern(host)))
     else:
-        host.enqueue(Copy(op, host.times, host.range("source").part(sum(host.sizes("source_offset")), place.length), place))
+        host.enqueue(
+            Copy(op, host.times, host.range("source").part(sum(host.sizes("source_offset")), place.length), place)
+        )
     return result
 
 

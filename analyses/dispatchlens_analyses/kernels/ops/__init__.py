@@ -12,4 +12,14 @@ from dispatchlens_analyses.kernels.ops import (
     tensor,
 )
 
-__all__ = ["attention", "complex_numbers", "control", "linalg", "linalg_ext", "memory", "named_linalg", "scalar", "tensor"]
+__all__ = [
+    "attention",
+    "complex_numbers",
+    "control",
+    "linalg",
+    "linalg_ext",
+    "memory",
+    "named_linalg",
+    "scalar",
+    "tensor",
+]

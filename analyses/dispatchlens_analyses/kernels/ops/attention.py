@@ -23,7 +23,8 @@ class _Attention:
         self.maps, self.inputs, self.outputs = stated_maps(op), builder.fields("input"), builder.fields("output")
         self.extents = loop_extents(self.maps, self.inputs + self.outputs)
         query, key, value, result = (
-            [each for each in self.maps[place].plain_dimensions if each is not None] for place in (0, 1, 2, len(self.inputs))
+            [each for each in self.maps[place].plain_dimensions if each is not None]
+            for place in (0, 1, 2, len(self.inputs))
         )
         self.depth = [each for each in query if each not in result]
         self.keys = [each for each in key if each not in query and each not in result]
@@ -38,7 +39,7 @@ class _Attention:
     def element(self, place: int, point: Point, tensors: Sequence[Any] = ()) -> Node:
         operand = [*self.inputs, *(tensors or self.outputs)][place]
         at = self.maps[place].apply([point.get(each, 0) for each in range(len(self.extents))])
-        return operand.at(at) if isinstance(operand, Tensor) else operand  # type: ignore[no-any-return]
+        return operand.at(at) if isinstance(operand, Tensor) else operand
 
     def real(self, name: str, *operands: Node) -> Node:
         return build(name, self.wide, *(cast(operand, self.wide) for operand in operands))
@@ -50,7 +51,12 @@ class _Attention:
         return fold_values(counters, extents, [accumulator], [cast(start, self.wide)], [following])[0]
 
     def score(self, point: Point) -> Node:
-        dot = self.over(self.depth, "addf", constant(0, self.wide), lambda k: self.real("mulf", *(self.element(n, point | k) for n in (0, 1))))
+        dot = self.over(
+            self.depth,
+            "addf",
+            constant(0, self.wide),
+            lambda k: self.real("mulf", *(self.element(n, point | k) for n in (0, 1))),
+        )
         score = self.real("mulf", dot, self.element(3, point))
         if self.op.body:
             block = self.op.regions[0].blocks[0]
@@ -73,7 +79,9 @@ class _Attention:
         grid = [*(self.extents[each] for each in self.outer), ceil_div(all_rows, block) if block != 0 else 0]
         with builder.loop(product(grid), is_parallel=True) as workgroup:
             *outer, tile = delinearize(workgroup, grid)
-            self.lower_block(dict(zip(self.outer, outer)), tile * block, minimum(block, all_rows - tile * block), results)
+            self.lower_block(
+                dict(zip(self.outer, outer)), tile * block, minimum(block, all_rows - tile * block), results
+            )
         return results
 
     def lower_block(self, outer: Point, first_row: Index, count: Index, results: list[Tensor]) -> None:
@@ -102,22 +110,47 @@ class _Attention:
             return self.real("mulf", self.element(first_output + place, point), change)
 
         def result(row: Node, point: Point) -> Node:
-            value = self.over(self.keys, "addf", zero, lambda k: self.real("mulf", weights(row, k), self.element(2, point | k)))
-            return self.real("addf", value, carried(0, row, point)) if is_online else self.real("mulf", value, shares(row, point))
+            value = self.over(
+                self.keys, "addf", zero, lambda k: self.real("mulf", weights(row, k), self.element(2, point | k))
+            )
+            return (
+                self.real("addf", value, carried(0, row, point))
+                if is_online
+                else self.real("mulf", value, shares(row, point))
+            )
 
         def store(place: int, dimensions: Sequence[int], value: Callable[[Node, Point], Node]) -> None:
             kind = results[place].element
-            fill(dimensions, lambda row, point: (self.element(first_output + place, point, results), cast(value(row, point), kind)))
+            fill(
+                dimensions,
+                lambda row, point: (self.element(first_output + place, point, results), cast(value(row, point), kind)),
+            )
 
         def share(row: Node, point: Point) -> Node:
             # A row that is masked out entirely gives zeros.
-            return select(compare("oeq", sums(row, point), zero), zero, self.real("divf", constant(1, self.wide), sums(row, point)))
+            return select(
+                compare("oeq", sums(row, point), zero),
+                zero,
+                self.real("divf", constant(1, self.wide), sums(row, point)),
+            )
 
         zero, lowest = constant(0, self.wide), constant(-3.4028234663852886e38, self.wide)
         scores = table(self.keys, lambda _, point: self.score(point))
-        greatest = table((), lambda row, point: self.over(self.keys, "maxnumf", self.element(first_output + 1, point) if is_online else lowest, lambda k: scores(row, k)))
-        weights = table(self.keys, lambda row, point: self.real("exp", self.real("subf", scores(row, point), greatest(row, point))))
-        sums = table((), lambda row, point: self.over(self.keys, "addf", carried(2, row, point), lambda k: weights(row, k)))
+        greatest = table(
+            (),
+            lambda row, point: self.over(
+                self.keys,
+                "maxnumf",
+                self.element(first_output + 1, point) if is_online else lowest,
+                lambda k: scores(row, k),
+            ),
+        )
+        weights = table(
+            self.keys, lambda row, point: self.real("exp", self.real("subf", scores(row, point), greatest(row, point)))
+        )
+        sums = table(
+            (), lambda row, point: self.over(self.keys, "addf", carried(2, row, point), lambda k: weights(row, k))
+        )
         if is_online:
             store(1, (), greatest)
             store(2, (), sums)

@@ -8,7 +8,18 @@ from dispatchlens_analyses.kernels.ir import Branch, Repeat, delinearize
 from dispatchlens_analyses.kernels.ops.scalar import cast
 from dispatchlens_analyses.kernels.tensors import Tensor, accumulator_of, fold_values
 from dispatchlens_analyses.symbolic.building import all_of, compare, select
-from dispatchlens_analyses.symbolic.nodes import Index, Node, ceil_div, constant, lift, maximum, plain, product, unknown, variable
+from dispatchlens_analyses.symbolic.nodes import (
+    Index,
+    Node,
+    ceil_div,
+    constant,
+    lift,
+    maximum,
+    plain,
+    product,
+    unknown,
+    variable,
+)
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.patterns import symbol_path
 
@@ -28,7 +39,9 @@ class _Carried:
 
     def read(self) -> list[Any]:
         pairs = zip(self._places, self._is_tensor)
-        return [Tensor(each.shape, each.variables, each.value) if is_tensor else each.value for each, is_tensor in pairs]
+        return [
+            Tensor(each.shape, each.variables, each.value) if is_tensor else each.value for each, is_tensor in pairs
+        ]
 
 
 def _as_tensor(value: Any) -> Tensor:
@@ -58,11 +71,16 @@ def counted_loop(builder: KernelBuilder, op: Op) -> Any:
 @lowers("scf.forall")
 def parallel_loop(builder: KernelBuilder, op: Op) -> Any:
     uppers = builder.indices("static_upper_bound")
-    lowers_, steps = builder.indices("static_lower_bound") or [0] * len(uppers), builder.indices("static_step") or [1] * len(uppers)
+    lowers_, steps = (
+        builder.indices("static_lower_bound") or [0] * len(uppers),
+        builder.indices("static_step") or [1] * len(uppers),
+    )
     trips = [_trip_count(*each) for each in zip(lowers_, uppers, steps)]
     results = [builder.copy_of(value) for value in builder.fields("initial")]
     with builder.loop(product(trips), is_parallel=True) as counter:
-        indices = [lift(lower + index * step) for lower, index, step in zip(lowers_, delinearize(counter, trips), steps)]
+        indices = [
+            lift(lower + index * step) for lower, index, step in zip(lowers_, delinearize(counter, trips), steps)
+        ]
         builder.run(op.regions[0].blocks[0], [*indices, *results], shared=len(results))
     return results
 

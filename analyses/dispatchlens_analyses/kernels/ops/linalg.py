@@ -54,8 +54,14 @@ def structured(builder: KernelBuilder, maps: Sequence[AffineMap], body: Body) ->
         for last, size in zip(indexing.apply([extent - 1 for extent in extents]), getattr(operand, "shape", ())):
             builder.require(last + 1, size)
     kept = [indexing.plain_dimensions for indexing in maps[len(inputs) :]]
-    used = [[each for each, size in zip(dimensions, output.shape) if each is not None or size != 1] for dimensions, output in zip(kept, outputs)]
-    if all(None not in dimensions and len(set(dimensions)) == len(dimensions) and set(dimensions) == set(used[0]) for dimensions in used):
+    used = [
+        [each for each, size in zip(dimensions, output.shape) if each is not None or size != 1]
+        for dimensions, output in zip(kept, outputs)
+    ]
+    if all(
+        None not in dimensions and len(set(dimensions)) == len(dimensions) and set(dimensions) == set(used[0])
+        for dimensions in used
+    ):
         results = _as_expressions(builder, maps, inputs, outputs, extents, body)
     else:
         results = _as_loops(builder, maps, inputs, outputs, extents, body)
@@ -66,7 +72,9 @@ def structured(builder: KernelBuilder, maps: Sequence[AffineMap], body: Body) ->
     return None
 
 
-def _run_body(builder: KernelBuilder, body: Body, arguments: list[Node], at: Sequence[Index], repeats: Index) -> Sequence[Node]:
+def _run_body(
+    builder: KernelBuilder, body: Body, arguments: list[Node], at: Sequence[Index], repeats: Index
+) -> Sequence[Node]:
     before = builder.is_pure, builder.loop_indices
     builder.is_pure, builder.loop_indices = True, at
     with builder.repeated(repeats):
@@ -80,11 +88,18 @@ def _elements(maps: Sequence[AffineMap], operands: Sequence[Any], at: Sequence[I
 
 
 def _as_expressions(
-    builder: KernelBuilder, maps: Sequence[AffineMap], inputs: list[Any], outputs: list[Tensor], extents: list[Index], body: Body
+    builder: KernelBuilder,
+    maps: Sequence[AffineMap],
+    inputs: list[Any],
+    outputs: list[Tensor],
+    extents: list[Index],
+    body: Body,
 ) -> list[Tensor]:
     output_maps, counters = maps[len(inputs) :], counters_for(extents)
     at = [0 if extent == 1 else counter for extent, counter in zip(extents, counters)]
-    reduced = [place for place, extent in enumerate(extents) if place not in output_maps[0].plain_dimensions and extent != 1]
+    reduced = [
+        place for place, extent in enumerate(extents) if place not in output_maps[0].plain_dimensions and extent != 1
+    ]
     for operand in inputs if reduced else ():
         if isinstance(operand, Tensor) and any(map(is_contraction, folds_in(operand.value))):
             builder.materialize(operand)
@@ -98,13 +113,21 @@ def _as_expressions(
 
     def result(indexing: AffineMap, output: Tensor, value: Node) -> Tensor:
         pairs = list(enumerate(indexing.plain_dimensions))
-        return tensor_of(output.shape, lambda indices: substitute([value], {counters[d]: indices[n] for n, d in pairs if d is not None})[0])
+        return tensor_of(
+            output.shape,
+            lambda indices: substitute([value], {counters[d]: indices[n] for n, d in pairs if d is not None})[0],
+        )
 
     return [result(*each) for each in zip(output_maps, outputs, values)]
 
 
 def _as_loops(
-    builder: KernelBuilder, maps: Sequence[AffineMap], inputs: list[Any], outputs: list[Tensor], extents: list[Index], body: Body
+    builder: KernelBuilder,
+    maps: Sequence[AffineMap],
+    inputs: list[Any],
+    outputs: list[Tensor],
+    extents: list[Index],
+    body: Body,
 ) -> list[Tensor]:
     """For outputs that several points write in no regular pattern, such as `(d0 + d1)`."""
     results = [builder.copy_of(output) for output in outputs]

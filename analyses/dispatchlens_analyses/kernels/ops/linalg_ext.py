@@ -41,7 +41,9 @@ def sort(builder: KernelBuilder, op: Op) -> Any:
     sources, axis = builder.fields("input") or builder.fields("output"), op.view.integer("dimension")
     length = sources[0].shape[axis]
     results = [builder.temporary(source.element, source.shape) for source in sources]
-    passes = max(length - 1, 0).bit_length() if isinstance(length, int) else unknown("the work of a sort needs its length")
+    passes = (
+        max(length - 1, 0).bit_length() if isinstance(length, int) else unknown("the work of a sort needs its length")
+    )
     with _rows(builder, sources[0].shape, axis) as row:
         halves = [builder.temporary(source.element, (2, length)) for source in sources]
         width, side, cursor = (builder.temporary("index", ()).value for _ in range(3))
@@ -60,11 +62,16 @@ def sort(builder: KernelBuilder, op: Op) -> Any:
                 reversed_ = _body(builder, op, [value for pair in pairs for value in pair[::-1]], 0)
                 right_wins = all_of([compare("slt", right, end), compare("ugt", reversed_, in_order)])
                 takes_right = _either(compare("sge", left, middle), right_wins)
-                moves = [(half.at([1 - side, position]), select(takes_right, *pair[::-1])) for half, pair in zip(halves, pairs)]
+                moves = [
+                    (half.at([1 - side, position]), select(takes_right, *pair[::-1]))
+                    for half, pair in zip(halves, pairs)
+                ]
                 builder.store_now([*moves, (cursor, select(takes_right, left, left + 1))])
             builder.store_now([(width, lift(width * 2)), (side, lift(1 - side))])
         builder.emit(merges)
-        builder.store_now([(result.at(row(each)), half.at([side, each])) for result, half in zip(results, halves)], [each])
+        builder.store_now(
+            [(result.at(row(each)), half.at([side, each])) for result, half in zip(results, halves)], [each]
+        )
     return results
 
 
@@ -83,15 +90,21 @@ def scan(builder: KernelBuilder, op: Op) -> Any:
     return [result, result.viewed(initial.shape, lambda at: [*at[:axis], maximum(length - 1, 0), *at[axis:]])]
 
 
-def _indexed(builder: KernelBuilder, op: Op, indices: Tensor, whole: Tensor, sliced: Tensor) -> tuple[int, Callable[[Sequence[Index]], list[Index]]]:
+def _indexed(
+    builder: KernelBuilder, op: Op, indices: Tensor, whole: Tensor, sliced: Tensor
+) -> tuple[int, Callable[[Sequence[Index]], list[Index]]]:
     """How many dimensions of `sliced` pick an index, and the map from its elements to those of `whole`."""
     dimensions, rank = op.view.integers("dimension_map"), len(whole.shape)
     batch = len(sliced.shape) - (rank - len(dimensions))
-    if batch > len(indices.shape) or (batch == len(indices.shape) and len(dimensions) > 1) or sliced.shape[:batch] != indices.shape[:batch]:
+    if (
+        batch > len(indices.shape)
+        or (batch == len(indices.shape) and len(dimensions) > 1)
+        or sliced.shape[:batch] != indices.shape[:batch]
+    ):
         batch = min(batch, len(indices.shape) - (indices.shape[-1] == len(dimensions)))
 
     def locate(at: Sequence[Index]) -> list[Index]:
-        located: list[Index] = [0] * (rank - len(at) + batch) + list(at[batch:])
+        located: list[Index] = [*[0] * (rank - len(at) + batch), *at[batch:]]
         for place, dimension in enumerate(dimensions):
             index = cast(indices.at([*at[:batch], place][: len(indices.shape)]), "index")
             located[dimension] = builder.checked(located[dimension] + plain(index), whole.shape[dimension])
@@ -138,7 +151,12 @@ def top_k(builder: KernelBuilder, op: Op) -> Any:
             held, held_index = values.at(row(rank)), indices.at(row(rank))
             wins, loses = _body(builder, op, [value, held]), _body(builder, op, [held, value], 0)
             index_wins = _either(wins, all_of([compare("eq", wins, loses), compare("slt", index, held_index)]))
-            swaps = ((wins, value, held), (wins, held, value), (index_wins, index, held_index), (index_wins, held_index, index))
+            swaps = (
+                (wins, value, held),
+                (wins, held, value),
+                (index_wins, index, held_index),
+                (index_wins, held_index, index),
+            )
             builder.store_now([(place, select(test, other, place)) for test, place, other in swaps])
     return [values, indices]
 
@@ -167,7 +185,12 @@ def fft_stage(builder: KernelBuilder, op: Op) -> Any:
         if twiddles:
             twiddle = numbers.create(*(each.at([step]) for each in twiddles))
         else:
-            angle = build("divf", kind, build("mulf", kind, cast(lift(step), kind), constant(-math.pi, kind)), cast(lift(half), kind))
+            angle = build(
+                "divf",
+                kind,
+                build("mulf", kind, cast(lift(step), kind), constant(-math.pi, kind)),
+                cast(lift(half), kind),
+            )
             twiddle = numbers.create(build("cos", kind, angle), build("sin", kind, angle))
         even, odd = (numbers.create(*(part.at([*counters[:-1], at]) for part in parts)) for at in (low, low + half))
         turned = numbers.mul(twiddle, odd)

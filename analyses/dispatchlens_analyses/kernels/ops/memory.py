@@ -24,10 +24,14 @@ def bound_memory(builder: KernelBuilder, binding: Binding, shaped: Shaped, shape
     buffer = buffer_for(shaped.element, tiling.packed_shape(shape) if tiling else shape)
     buffer.binding, buffer.offset, buffer.op = binding.ordinal, binding.offset, builder.op
     if (layout := _STRIDES.search("".join(shaped.attributes))) and len(buffer.shape) == len(shape):
-        strides = tuple(dense if text == "?" else as_int(text) for text, dense in zip(as_list(layout[1]), buffer.strides))
+        strides = tuple(
+            dense if text == "?" else as_int(text) for text, dense in zip(as_list(layout[1]), buffer.strides)
+        )
         buffer.stated_strides = None if strides == buffer.strides else strides
     same = (buffer.storage, buffer.element, buffer.shape, buffer.strides)
-    known = next((span for span in builder.kernel.spans if (span.storage, span.element, span.shape, span.strides) == same), None)
+    known = next(
+        (span for span in builder.kernel.spans if (span.storage, span.element, span.shape, span.strides) == same), None
+    )
     if known is None:
         builder.kernel.spans.append(buffer)
     places = places_in(known or buffer, shaped.element)

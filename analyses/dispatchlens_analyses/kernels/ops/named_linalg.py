@@ -45,7 +45,13 @@ _CONVOLUTIONS = (
     *(
         name + suffix
         for name in (
-            *("conv_2d_nhwc_hwcf", "conv_2d_nhwc_fhwc", "conv_2d_nchw_fchw", "conv_2d_ngchw_gfchw", "conv_2d_nhwgc_gfhwc"),
+            *(
+                "conv_2d_nhwc_hwcf",
+                "conv_2d_nhwc_fhwc",
+                "conv_2d_nchw_fchw",
+                "conv_2d_ngchw_gfchw",
+                "conv_2d_nhwgc_gfhwc",
+            ),
             *("conv_3d_ndhwc_dhwcf", "depthwise_conv_2d_nhwc_hwc", "depthwise_conv_2d_nhwc_hwcm"),
         )
         for suffix in ("", "_q")
@@ -130,11 +136,18 @@ def _window_maps(op: Op, image: str, window: str, result: str) -> list[AffineMap
     """`d`, `h` and `w` are places in the result, and in the window they are offsets from there."""
     spatial = [letter for letter in image if letter in "dhw"]
     strides, dilations = (op.view.integers(name) or [1] * len(spatial) for name in ("strides", "dilations"))
-    moved = {each: f"{each} * {step} + k{each} * {gap}" for each, step, gap in zip(spatial, strides, dilations, strict=True)}
+    moved = {
+        each: f"{each} * {step} + k{each} * {gap}" for each, step, gap in zip(spatial, strides, dilations, strict=True)
+    }
     offsets = [f"k{letter}" if letter in spatial else letter for letter in window]
     dimensions = " ".join(dict.fromkeys([*result, *offsets]))
     zero_points = [""] * 2 * op.name.endswith("_q")
-    listings = [", ".join(moved.get(letter, letter) for letter in image), ", ".join(offsets), *zero_points, ", ".join(result)]
+    listings = [
+        ", ".join(moved.get(letter, letter) for letter in image),
+        ", ".join(offsets),
+        *zero_points,
+        ", ".join(result),
+    ]
     return [map_of(dimensions, listing) for listing in listings]
 
 
@@ -150,7 +163,9 @@ def convolution(builder: KernelBuilder, op: Op) -> Any:
 def pooling(builder: KernelBuilder, op: Op) -> Any:
     _, image, kind = op.name.split("_", 2)
     maps, name = _window_maps(op, image, image.strip("nc"), image), "add" if kind == "sum" else kind
-    return _lower(builder, op, maps, lambda at: [arithmetic(builder, name, at[2], cast(at[0], at[2].type, _is_signed(op)))])
+    return _lower(
+        builder, op, maps, lambda at: [arithmetic(builder, name, at[2], cast(at[0], at[2].type, _is_signed(op)))]
+    )
 
 
 @lowers("linalg.fill", "linalg.copy")
@@ -158,7 +173,11 @@ def copy(builder: KernelBuilder, op: Op) -> Any:
     return _lower(builder, op, _same_maps(builder), lambda at: [cast(at[0], at[1].type, _is_signed(op))])
 
 
-@lowers("linalg.elementwise", "linalg.select", *(f"linalg.{name}" for name in (*_UNARY, *_BINARY) if name[:4] not in ("max_", "min_")))
+@lowers(
+    "linalg.elementwise",
+    "linalg.select",
+    *(f"linalg.{name}" for name in (*_UNARY, *_BINARY) if name[:4] not in ("max_", "min_")),
+)
 def elementwise(builder: KernelBuilder, op: Op) -> Any:
     name = op.view.word("kind") or op.name.removeprefix("linalg.")
     return _lower(builder, op, _same_maps(builder), lambda at: [arithmetic(builder, name, *at[:-1])])

@@ -50,7 +50,11 @@ def cast(value: Node, kind: str, is_signed: bool = True) -> Node:
         return node("complex", kind, tuple(cast(each, part, is_signed) for each in parts))
     sign = "si" if is_signed and source != "i1" else "ui"
     if is_float(source) or is_float(kind):
-        return build("convertf" if is_float(source) == is_float(kind) else f"fpto{sign}" if is_float(source) else f"{sign}tofp", kind, value)
+        return build(
+            "convertf" if is_float(source) == is_float(kind) else f"fpto{sign}" if is_float(source) else f"{sign}tofp",
+            kind,
+            value,
+        )
     if "index" in (source, kind):
         return build("index_cast" if sign == "si" else "index_castui", kind, value)
     return build(f"ext{sign}" if bit_width(kind) > bit_width(source) else "trunci", kind, value)
@@ -61,7 +65,9 @@ def mapped(builder: KernelBuilder, operands: Sequence[Any], function: Callable[.
     if shape is None:
         return function(*operands)
     with builder.repeated(product(shape)):
-        return tensor_of(shape, lambda at: function(*(each.at(at) if isinstance(each, Tensor) else each for each in operands)))
+        return tensor_of(
+            shape, lambda at: function(*(each.at(at) if isinstance(each, Tensor) else each for each in operands))
+        )
 
 
 def element_type(text: str) -> str:
@@ -86,7 +92,9 @@ def conversion(builder: KernelBuilder, op: Op) -> Any:
 def comparison(builder: KernelBuilder, op: Op) -> Any:
     name = op.name.removeprefix("arith.")
     predicate = predicate_name(name, op.view.word("predicate") or "")
-    return mapped(builder, builder.fields("operand"), functools.partial(apply, builder, name, kind="i1", detail=predicate))
+    return mapped(
+        builder, builder.fields("operand"), functools.partial(apply, builder, name, kind="i1", detail=predicate)
+    )
 
 
 @lowers("arith.select")
@@ -108,6 +116,7 @@ def literal(builder: KernelBuilder, op: Op) -> Any:
     buffer = buffer_for(kind, shape)
     (content,) = constant_parts(text, op)
     buffer.op, buffer.data = op, content.decode or bytes
+    builder.kernel.elided += [op] * (content.decode is None)
     return places_in(buffer, kind)
 
 
@@ -146,7 +155,9 @@ def clamp(builder: KernelBuilder, op: Op) -> Any:
 
 @lowers("math.sincos")
 def sine_and_cosine(builder: KernelBuilder, op: Op) -> Any:
-    return [mapped(builder, builder.fields("operand"), functools.partial(apply, builder, name)) for name in ("sin", "cos")]
+    return [
+        mapped(builder, builder.fields("operand"), functools.partial(apply, builder, name)) for name in ("sin", "cos")
+    ]
 
 
 @lowers("arith.addui_extended", "arith.mului_extended", "arith.mulsi_extended")
@@ -155,7 +166,9 @@ def extended(builder: KernelBuilder, op: Op) -> Any:
         if "add" in op.name:
             return compare("ult", build("addi", left.type, left, right), left)
         bits = bit_width(left.type)
-        wide = build("muli", f"i{2 * bits}", *(cast(each, f"i{2 * bits}", "mulsi" in op.name) for each in (left, right)))
+        wide = build(
+            "muli", f"i{2 * bits}", *(cast(each, f"i{2 * bits}", "mulsi" in op.name) for each in (left, right))
+        )
         return cast(build("shrui", wide.type, wide, constant(bits, wide.type)), left.type)
 
     low = functools.partial(apply, builder, "addi" if "add" in op.name else "muli")

@@ -36,20 +36,36 @@ def checked_indices(builder: KernelBuilder, tensor: Tensor) -> list[Index]:
 
 
 def _padded(tensor: Tensor, indices: Sequence[Index], padding: Node) -> Node:
-    inside = all_of([compare(test, index, limit) for index, size in zip(indices, tensor.shape) for test, limit in (("sge", 0), ("slt", size))])
-    return select(inside, tensor.at([maximum(minimum(at, size - 1), 0) for at, size in zip(indices, tensor.shape)]), padding)
+    inside = all_of(
+        [
+            compare(test, index, limit)
+            for index, size in zip(indices, tensor.shape)
+            for test, limit in (("sge", 0), ("slt", size))
+        ]
+    )
+    return select(
+        inside, tensor.at([maximum(minimum(at, size - 1), 0) for at, size in zip(indices, tensor.shape)]), padding
+    )
 
 
 @lowers("tensor.empty", "bufferization.alloc_tensor", "linalg.init_tensor")
 def empty(builder: KernelBuilder, op: Op) -> Any:
     shaped = builder.result_type()
-    tensor = tensor_of(builder.indices("static_size") or builder.shape_of(shaped, "result_dim"), lambda _: zero_of(shaped.element))
+    tensor = tensor_of(
+        builder.indices("static_size") or builder.shape_of(shaped, "result_dim"), lambda _: zero_of(shaped.element)
+    )
     tensor.is_undefined = True
     return tensor
 
 
 @lowers(
-    *("tensor.cast", "memref.cast", "memref.memory_space_cast", "memref.assume_alignment", "amdgpu.fat_raw_buffer_cast"),
+    *(
+        "tensor.cast",
+        "memref.cast",
+        "memref.memory_space_cast",
+        "memref.assume_alignment",
+        "amdgpu.fat_raw_buffer_cast",
+    ),
     *("iree_encoding.set_encoding", "iree_encoding.unset_encoding", "iree_tensor_ext.dispatch.workload.ordinal"),
 )
 def same_value(builder: KernelBuilder, op: Op) -> Any:
@@ -96,7 +112,9 @@ def splat(builder: KernelBuilder, op: Op) -> Any:
 @lowers("tensor.generate")
 def generate(builder: KernelBuilder, op: Op) -> Any:
     shape = builder.shape_of(builder.result_type(), "result_dim")
-    return tensor_of(shape, lambda at: builder.run_pure(op.regions[0].blocks[0], list(map(lift, at)), product(shape))[0])
+    return tensor_of(
+        shape, lambda at: builder.run_pure(op.regions[0].blocks[0], list(map(lift, at)), product(shape))[0]
+    )
 
 
 @lowers("tensor.extract_slice")
@@ -127,7 +145,9 @@ def reshape(builder: KernelBuilder, op: Op) -> Any:
             rest = product(stated[place] or 1 for place in group)
             shape[group[0] : group[-1] + 1] = [stated[place] or whole // rest for place in group]
     if groups and "expand" in op.name:
-        result = tensor.viewed(shape, lambda at: [linearize([at[n] for n in group], [shape[n] for n in group]) for group in groups])
+        result = tensor.viewed(
+            shape, lambda at: [linearize([at[n] for n in group], [shape[n] for n in group]) for group in groups]
+        )
     else:
         result = tensor.reshaped(shape)
     return Memory(result) if isinstance(source, Memory) else result
@@ -156,7 +176,10 @@ def bitcast(builder: KernelBuilder, op: Op) -> Any:
         if new <= old:
             bits = build("shrui", wide, word(position // (old // new)), cast(lift(position % (old // new) * new), wide))
         else:
-            pieces = (build("shli", wide, word(position * (new // old) + n), constant(n * old, wide)) for n in range(new // old))
+            pieces = (
+                build("shli", wide, word(position * (new // old) + n), constant(n * old, wide))
+                for n in range(new // old)
+            )
             bits = functools.reduce(functools.partial(build, "ori", wide), pieces)
         return build("bitcast", kind, cast(bits, f"i{new}"))
 
@@ -191,7 +214,9 @@ def concatenate(builder: KernelBuilder, op: Op) -> Any:
 @lowers("linalg.pack", "linalg.unpack")
 def pack(builder: KernelBuilder, op: Op) -> Any:
     source, shape = builder.field("source"), builder.field("target").shape
-    tiling = Tiling(op.view.integers("inner_dims_pos"), builder.indices("static_inner_tile"), op.view.integers("outer_dims_perm"))
+    tiling = Tiling(
+        op.view.integers("inner_dims_pos"), builder.indices("static_inner_tile"), op.view.integers("outer_dims_perm")
+    )
     if op.name == "linalg.unpack":
         return source.viewed(shape, tiling.packed_indices)
     if not op.view.all("padding"):

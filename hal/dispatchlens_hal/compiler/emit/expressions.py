@@ -123,7 +123,11 @@ class Expressions:
 
     def _stride(self, position: Node) -> Index | None:
         assert self.lanes
-        return stride_along(position, self.lanes.counter) if position.free & self.lanes.varying == {self.lanes.counter} else None
+        return (
+            stride_along(position, self.lanes.counter)
+            if position.free & self.lanes.varying == {self.lanes.counter}
+            else None
+        )
 
     def _in_first_lane(self, position: Node) -> Value:
         assert self.lanes
@@ -169,10 +173,14 @@ class Expressions:
                     opened.enter_context(self.code.if_then(self.code.icmp_signed(">", end, self.code.index(0))))
                     opened.enter_context(self.scope())
                 self.hoist(roots)
-                opened.enter_context(self.scope({counter: opened.enter_context(self.code.counting(self.code.index(0), end))}))
+                opened.enter_context(
+                    self.scope({counter: opened.enter_context(self.code.counting(self.code.index(0), end))})
+                )
             yield
 
-    def in_lanes(self, counter: Node, first: Value, width: int, mask: Value | None) -> contextlib.AbstractContextManager[None]:
+    def in_lanes(
+        self, counter: Node, first: Value, width: int, mask: Value | None
+    ) -> contextlib.AbstractContextManager[None]:
         lanes = Lanes(counter, variable(counter.detail.extent), width, mask, frozenset((counter,)))
         every = self.code.add(self.code.splat(first, width), self.code.numbers(I64, range(width)))
         return self.scope({lanes.first: first, counter: every}, lanes)
@@ -183,7 +191,9 @@ class Expressions:
         count = code.resize(code.intrinsic("smin", left, code.index(width)), narrow)
         return code.icmp_signed("<", code.numbers(narrow, range(width)), code.splat(count, width))
 
-    def vector_steps(self, extent: Index, width: int, may_overlap: bool = False) -> Iterator[tuple[Value, Value | None]]:
+    def vector_steps(
+        self, extent: Index, width: int, may_overlap: bool = False
+    ) -> Iterator[tuple[Value, Value | None]]:
         """Opens the loops of a vectorized dimension one after the other, and gives the first index and mask in each."""
         code, end = self.code, self.value(extent)
         whole = extent // width * width
@@ -216,15 +226,23 @@ class Expressions:
             current = [code.load(slot, typ=kind) for slot, kind in zip(slots, kinds)]
             with self.scope(dict(zip(accumulators, current)), lanes):
                 if steps:
-                    values = [combine(code, op, old, code.splat(self.value(term), width)) for old, (op, term) in zip(current, steps)]
+                    values = [
+                        combine(code, op, old, code.splat(self.value(term), width))
+                        for old, (op, term) in zip(current, steps)
+                    ]
                 else:
                     values = [code.splat(self.value(each), width) for each in following]
             for slot, value in zip(slots, values):
                 code.store(value, slot)
         results = [code.load(slot, typ=kind) for slot, kind in zip(slots, kinds)]
-        return [narrow_floats.rounded(code, value, each.type) if steps else value for value, each in zip(results, accumulators)]
+        return [
+            narrow_floats.rounded(code, value, each.type) if steps else value
+            for value, each in zip(results, accumulators)
+        ]
 
-    def _fold_across_lanes(self, loop: Node, steps: Sequence[tuple[str, Node]], counter: Node, width: int) -> list[Value]:
+    def _fold_across_lanes(
+        self, loop: Node, steps: Sequence[tuple[str, Node]], counter: Node, width: int
+    ) -> list[Value]:
         """Each lane sums its own share, and the lanes are combined at the end."""
         code, terms = self.code, [term for _, term in steps]
         extents, initial, _ = loop.detail.split(loop.args)
@@ -246,8 +264,14 @@ class Expressions:
         for slot, start, (op, term), value in zip(slots, starts, steps, initial):
             partial = code.load(slot, typ=start.type)
             while (half := width_of(partial) // 2) > 0:
-                partial = self._accumulate(op, *(code.shuffle(partial, partial, range(at, at + half)) for at in (0, half)))
-            results.append(narrow_floats.rounded(code, combine(code, op, self.value(value), code.extract_element(partial, code.index(0))), term.type))
+                partial = self._accumulate(
+                    op, *(code.shuffle(partial, partial, range(at, at + half)) for at in (0, half))
+                )
+            results.append(
+                narrow_floats.rounded(
+                    code, combine(code, op, self.value(value), code.extract_element(partial, code.index(0))), term.type
+                )
+            )
         return results
 
     def _accumulate(self, op: str, old: Value, term: Value) -> Value:

@@ -79,7 +79,11 @@ class Instructions(ir.IRBuilder):  # type: ignore[misc]
 
     def number(self, kind: Any, value: float, width: int = 0) -> Value:
         if isinstance(kind, ir.IntType):
-            text = str((int(value) + (1 << kind.width - 1)) % (1 << kind.width) - (1 << kind.width - 1)) if kind.width > 1 else str(bool(value)).lower()
+            text = (
+                str((int(value) + (1 << kind.width - 1)) % (1 << kind.width) - (1 << kind.width - 1))
+                if kind.width > 1
+                else str(bool(value)).lower()
+            )
         else:
             rounded = value if kind == F64 else struct.unpack("f", struct.pack("f", value))[0]
             text = "0x" + struct.pack(">d", rounded).hex()
@@ -109,10 +113,14 @@ class Instructions(ir.IRBuilder):  # type: ignore[misc]
         return getattr(self, how)(value, vector_of(element, width_of(value)))
 
     def resize(self, value: Value, element: Any, is_signed: bool = False) -> Value:
-        return self.convert("trunc" if element.width < element_of(value).width else "sext" if is_signed else "zext", value, element)
+        return self.convert(
+            "trunc" if element.width < element_of(value).width else "sext" if is_signed else "zext", value, element
+        )
 
     def external(self, name: str, result: Any, *operands: Value) -> Value:
-        function = self.module.globals.get(name) or ir.Function(self.module, ir.FunctionType(result, [each.type for each in operands]), name)
+        function = self.module.globals.get(name) or ir.Function(
+            self.module, ir.FunctionType(result, [each.type for each in operands]), name
+        )
         return self.call(function, operands)
 
     def intrinsic(self, name: str, *operands: Value, result: Any = None, overloads: Sequence[Any] = ()) -> Value:
@@ -133,7 +141,9 @@ class Instructions(ir.IRBuilder):  # type: ignore[misc]
             self.store(operand, slot)
         with self.counting(self.index(0), self.index(width)) as lane:
             places = [self.element(slot, lane, element_of(each)) for slot, each in zip(slots, operands)]
-            self.store(function(*(self.load(place, typ=element_of(each)) for place, each in zip(places, operands))), places[0])
+            self.store(
+                function(*(self.load(place, typ=element_of(each)) for place, each in zip(places, operands))), places[0]
+            )
         return self.load(slots[0], typ=operands[0].type)
 
     def any_lane(self, condition: Value) -> Value:

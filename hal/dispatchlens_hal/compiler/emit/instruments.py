@@ -26,7 +26,13 @@ _TEXT_LIMIT = 248
 
 class Recorder:
     def __init__(self, values: Expressions, kernel: Kernel, instruments: Instruments, area: Value) -> None:
-        self.values, self.code, self.kernel, self.instruments, self.area = values, values.code, kernel, instruments, area
+        self.values, self.code, self.kernel, self.instruments, self.area = (
+            values,
+            values.code,
+            kernel,
+            instruments,
+            area,
+        )
         self.counts_accesses = instruments.memory
         self.traffic: dict[int, Value] = {}
 
@@ -43,7 +49,9 @@ class Recorder:
             self.ring_size = values.value(ring.byte_length - captures.RING_PADDING)
         else:
             return
-        grid: list[Index] = [self.kernel.parameters[axis] for axis in range(3)] if self.kernel.uses_grid else [count, 1, 1]
+        grid: list[Index] = (
+            [self.kernel.parameters[axis] for axis in range(3)] if self.kernel.uses_grid else [count, 1, 1]
+        )
         number = variable(count)
         with values.scope({number: workgroup}):
             fields = [values.value(each) for each in (*delinearize(number, grid[::-1])[::-1], *grid)]
@@ -51,7 +59,9 @@ class Recorder:
         for position, field in enumerate((code.shl(site, code.index(8)), *fields, thread)):
             code.store(code.trunc(field, I32), code.element(place, code.index(position), I32))
         for span in self.kernel.spans if self.counts_accesses else ():
-            for word in range(probes.TRAFFIC_WORDS) if span.binding is not None and span.binding < probes.BINDING_LIMIT else ():
+            for word in (
+                range(probes.TRAFFIC_WORDS) if span.binding is not None and span.binding < probes.BINDING_LIMIT else ()
+            ):
                 slot = self.traffic[probes.TRAFFIC + (span.binding or 0) * probes.TRAFFIC_WORDS + word] = code.slot(I64)
                 code.store(code.index(0), slot)
 
@@ -81,7 +91,10 @@ class Recorder:
         if not width:
             action(*operands)
             return
-        mask, operands = self.values.mask or code.number(I1, 1, width), tuple(code.splat(each, width) for each in operands)
+        mask, operands = (
+            self.values.mask or code.number(I1, 1, width),
+            tuple(code.splat(each, width) for each in operands),
+        )
         with code.counting(code.index(0), code.index(width)) as lane, code.if_then(code.extract_element(mask, lane)):
             action(*(code.extract_element(each, lane) for each in operands))
 
@@ -99,11 +112,17 @@ class Recorder:
 
         address, mask = code.convert("ptrtoint", place, I64), self.values.mask
         if stride == 1:
-            lanes = code.index(width) if mask is None else code.intrinsic("vector.reduce.add", code.resize(mask, I64), result=I64)
+            lanes = (
+                code.index(width)
+                if mask is None
+                else code.intrinsic("vector.reduce.add", code.resize(mask, I64), result=I64)
+            )
             note(address, code.mul(lanes, code.index(size)))
             return
         if isinstance(stride, int):
-            address = code.add(code.splat(address, width), code.numbers(I64, range(0, width * stride * size, stride * size)))
+            address = code.add(
+                code.splat(address, width), code.numbers(I64, range(0, width * stride * size, stride * size))
+            )
         self._each_lane(note, address, code.index(size))
 
     def effect(self, name: str, operands: Sequence[Node], detail: Any) -> None:
@@ -113,13 +132,21 @@ class Recorder:
             self._print(detail, operands)
         elif name == "value":
             kind, value = operands[0].type, self.values.value(operands[0])
-            number = captures.VALUE_TYPES.index(kind if kind in captures.VALUE_TYPES else "f32" if is_float(kind) else "u8")
-            stored = memory.to_storage(code, value, kind) if kind in captures.VALUE_TYPES or not is_float(kind) else value
+            number = captures.VALUE_TYPES.index(
+                kind if kind in captures.VALUE_TYPES else "f32" if is_float(kind) else "u8"
+            )
+            stored = (
+                memory.to_storage(code, value, kind) if kind in captures.VALUE_TYPES or not is_float(kind) else value
+            )
             bits = code.resize(code.convert("bitcast", stored, ir.IntType(8 * memory.byte_count(stored))), I64)
-            self._each_lane(lambda each: self._record(captures.VALUE_TAG, code.index(number | detail % 256 << 8), each), bits)
+            self._each_lane(
+                lambda each: self._record(captures.VALUE_TAG, code.index(number | detail % 256 << 8), each), bits
+            )
         else:
             (load,), tag = operands, captures.STORE_TAG if name == "store" else captures.LOAD_TAG
-            place = code.element(self.values.base_of(load.detail), self.values.value(load.args[0]), memory.storage_type(load.type))
+            place = code.element(
+                self.values.base_of(load.detail), self.values.value(load.args[0]), memory.storage_type(load.type)
+            )
             size = self.values.value(load.detail.bytes_of(1))
             self._each_lane(lambda each: self._record(tag, size, each), code.convert("ptrtoint", place, I64))
 
@@ -132,14 +159,20 @@ class Recorder:
                 return "%%" + found[0].strip("%")
             operand = left.pop(0)
             value = self.values.value(operand)
-            arguments.append(code.convert("fpext", value, F64) if is_float(operand.type) else code.resize(value, I64, operand.type != "i1"))
+            arguments.append(
+                code.convert("fpext", value, F64)
+                if is_float(operand.type)
+                else code.resize(value, I64, operand.type != "i1")
+            )
             fits = found[2] in ("eEfgG" if is_float(operand.type) else "diuxXo")
             return f"%{found[1]}{'' if is_float(operand.type) else 'll'}{found[2] if fits else 'g' if is_float(operand.type) else 'd'}"
 
         text = re.sub(r"%%|%([-+ 0]?\d{0,2}(?:\.\d{1,2})?)(?:[lhz]*([a-zA-Z]))?", conversion, template).encode() + b"\0"
         pattern, line = code.slot(ir.ArrayType(I8, len(text))), code.slot(I8, _TEXT_LIMIT + 1)
         code.store(ir.Constant(ir.ArrayType(I8, len(text)), bytearray(text)), pattern)
-        function = code.module.globals.get("snprintf") or ir.Function(code.module, ir.FunctionType(I32, [POINTER, I64, POINTER], var_arg=True), "snprintf")
+        function = code.module.globals.get("snprintf") or ir.Function(
+            code.module, ir.FunctionType(I32, [POINTER, I64, POINTER], var_arg=True), "snprintf"
+        )
         written = code.zext(code.call(function, [line, code.index(_TEXT_LIMIT + 1), pattern, *arguments]), I64)
         length = code.intrinsic("umin", written, code.index(_TEXT_LIMIT))
         _, place = self._reserve(code.and_(code.add(length, code.index(23)), code.index(-16)))
@@ -168,7 +201,11 @@ class Recorder:
     def probe(self, expression: Node, values: Sequence[Value]) -> None:
         code, (result, guard, *operands) = self.code, values
         if not is_float(expression.type):
-            self._report(expression.detail, probes.DIVISION_BY_ZERO, code.and_(guard, code.icmp_signed("==", operands[1], code.like(result, 0))))
+            self._report(
+                expression.detail,
+                probes.DIVISION_BY_ZERO,
+                code.and_(guard, code.icmp_signed("==", operands[1], code.like(result, 0))),
+            )
             return
         for fault, test in ((probes.MADE_NAN, "uno"), (probes.MADE_INF, "==")):
 

@@ -45,7 +45,9 @@ def load_run(code: Instructions, place: Value, element: Any, width: int, mask: V
     kind = vector_of(element, width)
     if mask is None or not width:
         return code.load(place, typ=kind, align=1)
-    return code.intrinsic("masked.load", place, I32(1), mask, code.number(element, 0, width), result=kind, overloads=[kind, POINTER])
+    return code.intrinsic(
+        "masked.load", place, I32(1), mask, code.number(element, 0, width), result=kind, overloads=[kind, POINTER]
+    )
 
 
 def load_strided(code: Instructions, place: Value, element: Any, width: int, mask: Value | None, stride: int) -> Value:
@@ -53,7 +55,9 @@ def load_strided(code: Instructions, place: Value, element: Any, width: int, mas
     if mask is None:
         wanted = code.numbers(I1, [int(lane <= (width - 1) * stride) for lane in range(width * stride)])
     else:
-        wanted = code.shuffle(mask, code.like(mask, 0), [width if lane % stride else lane // stride for lane in range(width * stride)])
+        wanted = code.shuffle(
+            mask, code.like(mask, 0), [width if lane % stride else lane // stride for lane in range(width * stride)]
+        )
     stretch = load_run(code, place, element, width * stride, wanted)
     return code.shuffle(stretch, stretch, range(0, width * stride, stride))
 
@@ -61,7 +65,15 @@ def load_strided(code: Instructions, place: Value, element: Any, width: int, mas
 def gather(code: Instructions, places: Value, element: Any, mask: Value | None) -> Value:
     width = width_of(places)
     kind, lanes = vector_of(element, width), _all_lanes(code, mask, width)
-    return code.intrinsic("masked.gather", places, I32(1), lanes, code.number(element, 0, width), result=kind, overloads=[kind, places.type])
+    return code.intrinsic(
+        "masked.gather",
+        places,
+        I32(1),
+        lanes,
+        code.number(element, 0, width),
+        result=kind,
+        overloads=[kind, places.type],
+    )
 
 
 def store_run(code: Instructions, value: Value, place: Value, mask: Value | None) -> None:
@@ -82,7 +94,9 @@ def load_packed(code: Instructions, base: Value, position: Value, bits: int, mas
     return code.lshr(gather(code, places, I8, mask) if width_of(position) else code.load(places, typ=I8), shift)
 
 
-def load_packed_run(code: Instructions, base: Value, position: Value, bits: int, width: int, mask: Value | None) -> Value:
+def load_packed_run(
+    code: Instructions, base: Value, position: Value, bits: int, width: int, mask: Value | None
+) -> Value:
     """The same for a run that starts on a byte."""
     share = 8 // bits
     byte_mask = None if mask is None else code.shuffle(mask, mask, range(0, width, share))
@@ -110,8 +124,12 @@ def transposed(code: Instructions, rows: list[Value]) -> list[Value]:
     while block < size:
         for upper in (row for row in range(size) if not row & block):
             first, second = rows[upper], rows[upper + block]
-            rows[upper] = code.shuffle(first, second, [size + lane - block if lane & block else lane for lane in range(size)])
-            rows[upper + block] = code.shuffle(first, second, [size + lane if lane & block else lane + block for lane in range(size)])
+            rows[upper] = code.shuffle(
+                first, second, [size + lane - block if lane & block else lane for lane in range(size)]
+            )
+            rows[upper + block] = code.shuffle(
+                first, second, [size + lane if lane & block else lane + block for lane in range(size)]
+            )
         block *= 2
     return rows
 

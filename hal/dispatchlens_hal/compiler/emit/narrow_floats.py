@@ -51,7 +51,9 @@ def decode(code: Instructions, bits: Value, kind: str) -> Value:
     if kind == "bf16":
         return code.convert("bitcast", code.shl(word, number(16)), F32)
     magnitude = code.and_(word, number((1 << size) - 1))
-    normal = code.convert("bitcast", code.add(code.shl(magnitude, number(23 - fraction_bits)), number(127 - bias << 23)), F32)
+    normal = code.convert(
+        "bitcast", code.add(code.shl(magnitude, number(23 - fraction_bits)), number(127 - bias << 23)), F32
+    )
     small = code.fmul(code.convert("sitofp", magnitude, F32), code.like(normal, 2.0 ** (1 - bias - fraction_bits)))
     value = code.select(code.icmp_signed("<", magnitude, number(1 << fraction_bits)), small, normal)
     top = (1 << size) - (1 << fraction_bits)
@@ -85,7 +87,9 @@ def encode(code: Instructions, value: Value, kind: str) -> Value:
         bits = code.select(code.icmp_signed("<", magnitude, number(128 - bias << 23)), small, bits)
     too_large = {"ieee": (1 << size) - (1 << fraction_bits), "fn": (1 << size) - 1, "fnuz": 1 << size}[specials]
     bits = code.intrinsic("smin", bits, number(too_large))
-    bits = code.select(code.fcmp_unordered("uno", value, value), number(too_large | (specials == "ieee") << fraction_bits - 1), bits)
+    bits = code.select(
+        code.fcmp_unordered("uno", value, value), number(too_large | (specials == "ieee") << fraction_bits - 1), bits
+    )
     signed = code.or_(bits, code.shl(code.lshr(word, number(31)), number(size)))
     if specials == "fnuz":
         signed = code.select(code.icmp_signed("==", bits, number(0)), bits, signed)

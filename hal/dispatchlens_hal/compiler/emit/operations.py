@@ -7,15 +7,41 @@ from llvmlite import ir
 from dispatchlens_analyses.symbolic.nodes import Node, bounds
 from dispatchlens_hal.compiler.emit import narrow_floats
 from dispatchlens_hal.compiler.emit.functions import FUNCTIONS
-from dispatchlens_hal.compiler.emit.instructions import F32, F64, I1, I16, I32, Instructions, Value, element_of, register_type, width_of
+from dispatchlens_hal.compiler.emit.instructions import (
+    F32,
+    F64,
+    I1,
+    I16,
+    I32,
+    Instructions,
+    Value,
+    element_of,
+    register_type,
+    width_of,
+)
 
-_INSTRUCTIONS = {"addi": "add", "subi": "sub", "muli": "mul", "andi": "and_", "ori": "or_", "xori": "xor", "negf": "fneg"}
+_INSTRUCTIONS = {
+    "addi": "add",
+    "subi": "sub",
+    "muli": "mul",
+    "andi": "and_",
+    "ori": "or_",
+    "xori": "xor",
+    "negf": "fneg",
+}
 _FLOAT_INSTRUCTIONS = {"addf": "fadd", "subf": "fsub", "mulf": "fmul", "divf": "fdiv"}
 _SHIFTS = {"shli": "shl", "shrui": "lshr", "shrsi": "ashr"}
 _INTRINSICS = {
     **{name: name for name in ("sqrt", "ceil", "floor", "trunc", "round", "roundeven", "copysign", "fma", "ctpop")},
-    **{"minsi": "smin", "maxsi": "smax", "minui": "umin", "maxui": "umax", "absf": "fabs"},
-    **{"maximumf": "maximum", "minimumf": "minimum", "maxnumf": "maxnum", "minnumf": "minnum"},
+    "minsi": "smin",
+    "maxsi": "smax",
+    "minui": "umin",
+    "maxui": "umax",
+    "absf": "fabs",
+    "maximumf": "maximum",
+    "minimumf": "minimum",
+    "maxnumf": "maxnum",
+    "minnumf": "minnum",
 }
 _LIBRARY_NAMES = {"powf": "pow", "remf": "fmod"}
 _SIGNS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
@@ -41,9 +67,13 @@ def combine(code: Instructions, op: str, *operands: Value, may_fuse: bool = True
     if op in _INSTRUCTIONS or op == "select":
         return getattr(code, _INSTRUCTIONS.get(op, op))(*operands)
     if op in _FLOAT_INSTRUCTIONS:
-        return getattr(code, _FLOAT_INSTRUCTIONS[op])(*operands, flags=("contract",) if may_fuse and not code.target.is_scalar else ())
+        return getattr(code, _FLOAT_INSTRUCTIONS[op])(
+            *operands, flags=("contract",) if may_fuse and not code.target.is_scalar else ()
+        )
     if op in _SHIFTS:
-        return getattr(code, _SHIFTS[op])(first, code.intrinsic("umin", operands[1], code.like(first, element_of(first).width - 1)))
+        return getattr(code, _SHIFTS[op])(
+            first, code.intrinsic("umin", operands[1], code.like(first, element_of(first).width - 1))
+        )
     if op in _INTRINSICS:
         return code.intrinsic(_INTRINSICS[op], *operands)
     if op in ("absi", "ctlz", "cttz"):
@@ -51,7 +81,11 @@ def combine(code: Instructions, op: str, *operands: Value, may_fuse: bool = True
     if op == "rsqrt":
         return code.fdiv(code.like(first, 1), code.intrinsic("sqrt", first))
     if op == "multiply_add":
-        return code.multiply_add(*operands) if element_of(first) in (F32, F64) else code.add(code.mul(*operands[:2]), operands[2])
+        return (
+            code.multiply_add(*operands)
+            if element_of(first) in (F32, F64)
+            else code.add(code.mul(*operands[:2]), operands[2])
+        )
     if op == "dot2":
         return code.add(_paired_products(code, *operands[:2]), operands[2])
     if op == "ipowi":
@@ -59,7 +93,9 @@ def combine(code: Instructions, op: str, *operands: Value, may_fuse: bool = True
     kind = element_of(first)
     if op in FUNCTIONS and kind == F32 and not code.target.is_scalar:
         return FUNCTIONS[op](code, first)
-    return code.by_lane(functools.partial(code.external, _LIBRARY_NAMES.get(op, op) + "f" * (kind == F32), kind), *operands)
+    return code.by_lane(
+        functools.partial(code.external, _LIBRARY_NAMES.get(op, op) + "f" * (kind == F32), kind), *operands
+    )
 
 
 def _compare(code: Instructions, op: str, predicate: str, left: Value, right: Value) -> Value:
@@ -67,7 +103,9 @@ def _compare(code: Instructions, op: str, predicate: str, left: Value, right: Va
         return (code.icmp_unsigned if predicate[0] == "u" else code.icmp_signed)(_SIGNS[predicate[-2:]], left, right)
     if predicate in ("true", "false"):
         return code.number(I1, predicate == "true", width_of(left))
-    return (code.fcmp_unordered if predicate[0] == "u" else code.fcmp_ordered)(_SIGNS.get(predicate[1:], predicate), left, right)
+    return (code.fcmp_unordered if predicate[0] == "u" else code.fcmp_ordered)(
+        _SIGNS.get(predicate[1:], predicate), left, right
+    )
 
 
 def _convert(code: Instructions, op: str, source: str, kind: str, value: Value) -> Value | None:
@@ -81,7 +119,9 @@ def _convert(code: Instructions, op: str, source: str, kind: str, value: Value) 
         return narrow_floats.rounded(code, code.convert(op, value, wanted), kind)
     if op == "bitcast":
         bits = narrow_floats.encode(code, value, source) if narrow_floats.is_narrow(source) else value
-        return narrow_floats.decode(code, bits, kind) if narrow_floats.is_narrow(kind) else code.convert(op, bits, wanted)
+        return (
+            narrow_floats.decode(code, bits, kind) if narrow_floats.is_narrow(kind) else code.convert(op, bits, wanted)
+        )
     if op not in ("extf", "truncf", "convertf"):
         return None
     if source == "f64" and narrow_floats.is_narrow(kind):
@@ -107,7 +147,9 @@ def _divide(code: Instructions, expression: Node, left: Value, right: Value) -> 
     if op in ("divsi", "remsi"):
         return quotient if op == "divsi" else remainder
     is_inexact = code.icmp_signed("!=", remainder, zero)
-    moves = code.and_(is_inexact, code.icmp_signed(">=" if op == "ceildivsi" else "<", code.xor(remainder, right), zero))
+    moves = code.and_(
+        is_inexact, code.icmp_signed(">=" if op == "ceildivsi" else "<", code.xor(remainder, right), zero)
+    )
     if op == "mod":
         return code.select(moves, code.add(remainder, right), remainder)
     return code.select(moves, code.add(quotient, code.like(left, 1 if op == "ceildivsi" else -1)), quotient)
@@ -131,5 +173,7 @@ def _integer_power(code: Instructions, base: Value, exponent: Value) -> Value:
     for bit in range(element_of(base).width):
         is_set = code.resize(code.lshr(exponent, code.like(base, bit)), I1)
         result, square = code.select(is_set, code.mul(result, square), result), code.mul(square, square)
-    vanishes = code.and_(code.icmp_signed("<", exponent, zero), code.icmp_signed("!=", code.intrinsic("abs", base, I1(0)), one))
+    vanishes = code.and_(
+        code.icmp_signed("<", exponent, zero), code.icmp_signed("!=", code.intrinsic("abs", base, I1(0)), one)
+    )
     return code.select(vanishes, zero, result)

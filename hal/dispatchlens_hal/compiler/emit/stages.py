@@ -7,11 +7,22 @@ workgroup count, then the push constants.
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 
-from dispatchlens_analyses.errors import ProgramError
-from dispatchlens_analyses.kernels.ir import Branch, Buffer, Effect, Loop, Nest, Repeat, Statement, all_statements, expressions_of, loads_in
-from dispatchlens_analyses.symbolic.nodes import Index, Node
+from dispatchlens_analyses.kernels.ir import (
+    Branch,
+    Buffer,
+    Effect,
+    Loop,
+    Nest,
+    Repeat,
+    Statement,
+    all_statements,
+    expressions_of,
+    loads_in,
+)
+from dispatchlens_analyses.symbolic.nodes import Index, Node, bounds
 from dispatchlens_hal.compiler.emit import memory
 from dispatchlens_hal.compiler.emit.expressions import Expressions
 from dispatchlens_hal.compiler.emit.instructions import I8, I64, POINTER, VOID, Instructions, Literal, Value, vector_of
@@ -19,6 +30,7 @@ from dispatchlens_hal.compiler.emit.instruments import Recorder
 from dispatchlens_hal.compiler.schedule import Schedule, Stage
 from dispatchlens_hal.compiler.target import Instruments, Target
 from dispatchlens_hal.compiler.vectorizing import VectorNest, transposed_loads
+from dispatchlens_hal.device.synthetic import fill_synthetic
 
 _STAGE_TYPE = ir.FunctionType(VOID, [POINTER, POINTER, I64, POINTER, POINTER, POINTER, I64])
 
@@ -50,7 +62,9 @@ class _StageEmitter:
     def emit(self, stage: Stage) -> None:
         code, values = self.code, self.values
         for slot, parameter in sorted(self.schedule.kernel.parameters.items()):
-            word = code.load(code.element(self.parameters, code.index(slot), I64), typ=memory.storage_type(parameter.type))
+            word = code.load(
+                code.element(self.parameters, code.index(slot), I64), typ=memory.storage_type(parameter.type)
+            )
             values.known[parameter] = memory.from_storage(code, word, parameter.type)
         values.known[stage.workgroup] = self.workgroup
         for load in loads_in([each for statement in all_statements(stage.body) for each in expressions_of(statement)]):
@@ -77,10 +91,17 @@ class _StageEmitter:
 
     def _constant(self, buffer: Buffer, data: bytes) -> Value:
         if len(data) != buffer.byte_length:
-            raise ProgramError("this constant is elided, so the kernel cannot run", buffer.op)
+            stand_in = np.empty(bounds(buffer.byte_length)[0], np.uint8)
+            fill_synthetic(stand_in, buffer.element, [bounds(size)[0] for size in buffer.shape], 0, is_weight=True)
+            data = stand_in.tobytes()
         module, kind = self.code.module, ir.ArrayType(I8, len(data))
         constant = ir.GlobalVariable(module, kind, f"constant{len(module.globals)}")
-        constant.initializer, constant.linkage, constant.global_constant, constant.align = ir.Constant(kind, bytearray(data)), "private", True, 64
+        constant.initializer, constant.linkage, constant.global_constant, constant.align = (
+            ir.Constant(kind, bytearray(data)),
+            "private",
+            True,
+            64,
+        )
         return Literal(POINTER, constant.get_reference())
 
     def _now(self, expression: Index) -> Value:
@@ -98,7 +119,10 @@ class _StageEmitter:
         if isinstance(statement, Nest):
             self._nest(statement)
         elif isinstance(statement, Loop):
-            with code.counting(code.index(0), self._now(statement.extent)) as counter, self.values.scope({statement.counter: counter}):
+            with (
+                code.counting(code.index(0), self._now(statement.extent)) as counter,
+                self.values.scope({statement.counter: counter}),
+            ):
                 self._statements(statement.body)
         elif isinstance(statement, Branch):
             with code.if_else(self._now(statement.condition)) as arms:
@@ -160,15 +184,22 @@ class _StageEmitter:
                 for load in loads:
                     kind, lines = vector_of(memory.storage_type(load.type), width), []
                     for line in map(code.index, range(width)):
-                        line = line if columns is None else code.intrinsic("smin", line, code.sub(columns, code.index(1)))
-                        with values.scope({lane: code.add(left, line)}), values.in_lanes(across, top, width, rows and values.lane_mask(rows, width)):
+                        line = (
+                            line if columns is None else code.intrinsic("smin", line, code.sub(columns, code.index(1)))
+                        )
+                        with (
+                            values.scope({lane: code.add(left, line)}),
+                            values.in_lanes(across, top, width, rows and values.lane_mask(rows, width)),
+                        ):
                             lines.append(values.load(load))
                     tiles[load] = code.slot(kind, width), kind
                     for place, line in enumerate(memory.transposed(code, lines)):
                         code.store(line, code.element(tiles[load][0], code.index(place), kind))
                 mask = columns and values.lane_mask(columns, width)
                 with code.counting(code.index(0), rows or code.index(width)) as row:
-                    read = {load: code.load(code.element(slot, row, kind), typ=kind) for load, (slot, kind) in tiles.items()}
+                    read = {
+                        load: code.load(code.element(slot, row, kind), typ=kind) for load, (slot, kind) in tiles.items()
+                    }
                     bound = {load: memory.from_storage(code, value, load.type) for load, value in read.items()}
                     with values.scope(bound | {across: code.add(top, row)}), values.in_lanes(lane, left, width, mask):
                         self._point(nest)
