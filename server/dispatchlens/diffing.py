@@ -88,7 +88,7 @@ def _likeness(old: Json, new: Json) -> float:
     shares_origin = bool(set(old["origins"][:1]) & set(new["origins"]) or set(new["origins"][:1]) & set(old["origins"]))
     if old["kind"] != new["kind"]:
         return 0.5 if shares_origin and "movement" not in (old["kind"], new["kind"]) else 0
-    return (
+    return float(
         (ratio + 2 * shares_origin + (old["structure"] == new["structure"]))
         * (3 if old["kind"] == "contraction" else 1)
         * (ratio >= 0.4 or shares_origin)
@@ -116,7 +116,9 @@ def _aligned(old: Sequence[Json], new: Sequence[Json]) -> list[tuple[Json, Json]
 
 def _paired(old: Sequence[Json], new: Sequence[Json]) -> list[tuple[Json, Json]]:
     """Equal sites first, then similar ones in order, then those that moved."""
-    first_keys, second_keys = ([(each["structure"], each["flops"], each["bytes"]) for each in side] for side in (old, new))
+    first_keys, second_keys = (
+        [(each["structure"], each["flops"], each["bytes"]) for each in side] for side in (old, new)
+    )
     blocks = difflib.SequenceMatcher(None, first_keys, second_keys, autojunk=False).get_matching_blocks()
     pairs = [(old[first + step], new[second + step]) for first, second, size in blocks for step in range(size)]
     for _ in range(2):

@@ -42,7 +42,7 @@ NATURAL_INDEX_OPS: dict[str, Callable[[Index, Index], Index]] = {
     "minui": minimum,
     "maxui": maximum,
 }
-_NOT_FOLDED = ("load", "fold", "complex", "probe", "watch", "effect", "keep", "result")
+_NOT_FOLDED = ("load", "fold", "complex", "probe", "watch", "effect", "keep", "prefetch", "result")
 
 
 def build(op: str, kind: str, *operands: Index, detail: Any = None) -> Node:

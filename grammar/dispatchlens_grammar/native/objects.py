@@ -17,6 +17,8 @@ from dispatchlens_grammar.native.cache import cached, digest
 
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
+# Kernels arrive vectorized and hoisted, and the full pipeline would only double the time that they take to compile.
+_KERNEL_PASSES = ("sroa", "instruction_combine", "simplify_cfg", "aggressive_dce")
 _loading = threading.Lock()
 
 
@@ -40,7 +42,7 @@ def target_machine(triple: str, cpu: str, features: str) -> Any:
 
 
 def compile_object(source: str, machine: Any, entry: str | None = None) -> bytes:
-    """Optimises a module and emits it. With `entry`, everything else is internal and goes if it is unused."""
+    """Emits a kernel; or with `entry`, a module of numba's, in which all else is internal and goes if it is unused."""
     module = llvm.parse_assembly(source, llvm.create_context())
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     if entry:
@@ -51,7 +53,10 @@ def compile_object(source: str, machine: Any, entry: str | None = None) -> bytes
     options = llvm.create_pipeline_tuning_options(speed_level=2)
     options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
     passes = llvm.create_pass_builder(machine, options)
-    passes.getModulePassManager().run(module, passes)
+    manager = passes.getModulePassManager() if entry else llvm.create_new_module_pass_manager()
+    for name in () if entry else _KERNEL_PASSES:
+        getattr(manager, f"add_{name}_pass")()
+    manager.run(module, passes)
     return bytes(machine.emit_object(module))
 
 

@@ -20,6 +20,7 @@ from dispatchlens_analyses.kernels.ir import (
     counters_for,
     delinearize,
     linearize,
+    loads_in,
 )
 from dispatchlens_analyses.kernels.ops.scalar import cast
 from dispatchlens_analyses.kernels.tensors import product_operands
@@ -31,21 +32,26 @@ from dispatchlens_analyses.symbolic.nodes import (
     ceil_div,
     constant,
     free_in,
+    lift,
     maximum,
     minimum,
     node,
     product,
+    stride_along,
     variable,
     walk,
 )
-from dispatchlens_grammar.values.types import is_float
+from dispatchlens_grammar.values.types import is_float, storage_bits
 from dispatchlens_hal.compiler.passes import is_repeatable, replaced, strides_along, unrolled
 from dispatchlens_hal.compiler.target import Target
 from dispatchlens_hal.compiler.vectorizing import VectorNest
 
 _NOMINAL = 192  # What a dynamic extent is taken for when tiles are chosen.
 _STRIP_BYTES = 24 << 10  # Of results between two epilogues.
-_HELD_BYTES = 256 << 10  # Of partial results, when the sum is done in blocks.
+_HELD_BYTES = 2 << 20  # Of partial results, when the sum is done in blocks.
+_PREFETCHED_FROM = 512 << 10  # Bytes of B.
+_PANEL_BYTES, _BLOCK_BYTES = 192 << 10, 512 << 10  # Of packed B: one panel, and all that are packed at once.
+_PREFETCHED_TILES = 32  # With more rows than this, packing is too small a share to matter.
 _WORK_PER_GROUP = 1 << 20
 _DIRECT_EPILOGUE = 4  # Ops that are worth repeating for every register.
 Finish = Callable[[Nest], list[Statement]]
@@ -76,7 +82,7 @@ class Contraction:
     column: Node
     depth: list[Node]
     kind: str  # What the registers hold.
-    is_paired: bool  # Two 16-bit integers in each lane.
+    group: int  # Integers that share a lane: 1, 2 of 16 bits, or 4 of 8 bits.
     lanes: int
     tile_rows: int = 1
     tile_vectors: int = 1
@@ -87,7 +93,7 @@ class Contraction:
 
     @property
     def packs_a(self) -> bool:
-        return self.is_paired or self.a.op != "load" or self.a.type != self.kind
+        return self.group > 1 or self.a.op != "load" or self.a.type != self.kind
 
     @property
     def stores_in_order(self) -> bool:
@@ -102,11 +108,26 @@ class Contraction:
         tiles = math.ceil(m / self.tile_rows) * math.ceil(n / self.panel)
         step = max(self.tile_rows * self.tile_vectors / 2, 4) + (self.tile_rows + 1.5 * self.tile_vectors + 2) / 12
         step = max(step, (self.tile_rows + self.tile_vectors) / 1.7) + max(self.tile_rows - 8, 0) * 0.4
+        # A that is read down its columns takes a new cache line, and soon a new page, at every step.
+        step *= (
+            1.4
+            if not self.packs_a and any(bounds(each or 0)[1] > 16 for each in strides_along([self.a], self.depth[-1]))
+            else 1
+        )
         is_contiguous = all(stride == 1 for stride in strides_along([self.b], self.column))
         is_transposed = any(strides_along([self.b], each) == [1] for each in self.depth)
         packing = k * math.ceil(n / self.lanes) * (3 if is_contiguous else 6 if is_transposed else 2 * self.lanes)
         storing = m * math.ceil(n / self.lanes) * (2 if self.stores_in_order else 8)
         return self.nominal(self.batch) * (tiles * (k * step + 30) + packing + storing + m * k / 4 * self.packs_a)
+
+
+def _group(a: Node, b: Node, target: Target) -> int:
+    def fits(value: Node, low: int, high: int) -> bool:
+        return low <= bounds(value)[0] and bounds(value)[1] <= high
+
+    if target.has("avx512vnni") and fits(b, -128, 127) and (fits(a, -128, 127) or fits(a, 0, 255)):
+        return 4
+    return 2 if fits(a, -32767, 32767) and fits(b, -32767, 32767) else 1
 
 
 def find_contraction(nest: Nest, target: Target) -> Contraction | None:
@@ -131,11 +152,6 @@ def find_contraction(nest: Nest, target: Target) -> Contraction | None:
             if result.type == "i64"
             else "i32"
         )
-        is_paired = (
-            kind == "i32"
-            and len(depth_extents) == 1
-            and all(-(1 << 15) < end < 1 << 15 for each in factors for end in bounds(each))
-        )
         lanes = target.lanes // (2 if kind in ("f64", "i64") else 1)
         for a, b in (factors, factors[::-1]):
             rows = [each for each in nest.variables if each not in b.free]
@@ -143,13 +159,14 @@ def find_contraction(nest: Nest, target: Target) -> Contraction | None:
                 loop.detail.variables,
                 key=lambda each: -max((bounds(stride or 0)[1] for stride in strides_along([a], each)), default=0),
             )
+            group = _group(a, b, target) if kind == "i32" and len(depth_extents) == 1 else 1
             for column in (each for each in nest.variables if each not in a.free and each not in rows and rows):
                 batch = [each for each in nest.variables if each not in (*rows, column)]
-                found = Contraction(nest, result, a, b, extents, batch, rows, column, depth, kind, is_paired, lanes)
+                found = Contraction(nest, result, a, b, extents, batch, rows, column, depth, kind, group, lanes)
                 spare = 1 if target.is_x86 else 2
                 for vectors in range(1, 5):
                     most = min(
-                        (target.registers - vectors - spare - (is_paired and not target.has("avx512vnni"))) // vectors,
+                        (target.registers - vectors - spare - (group > 1 and not target.has("avx512vnni"))) // vectors,
                         14,
                     )
                     candidates += (
@@ -160,16 +177,18 @@ def find_contraction(nest: Nest, target: Target) -> Contraction | None:
 
 class _Schedule:
     def __init__(self, found: Contraction, target: Target, finish: Finish, threads: int) -> None:
-        self.found, self.finish = found, finish
+        self.found, self.finish, self.threads = found, finish, threads
         extents, size = found.extents, 8 if found.kind in ("f64", "i64") else 4
         self.depth_extents = [extents[each] for each in found.depth]
         self.factors = [cast(found.a, found.kind), cast(found.b, found.kind)]
-        if found.is_paired:
-            self.factors = [self._paired(factor) for factor in self.factors]
-            self.depth_extents = [ceil_div(self.depth_extents[0], 2)]
-        panel_bytes = (384 << 10) if target.vector_bytes == 64 else (192 << 10)
+        # The instruction for bytes takes A unsigned, so a signed A is shifted up, and the sums start that much lower.
+        self.shift = 128 if found.group == 4 and bounds(self.factors[0])[0] < 0 else 0
+        if found.group > 1:
+            self.factors = [self._grouped(self.factors[0], self.shift), self._grouped(self.factors[1], 0)]
+            self.depth_extents = [ceil_div(self.depth_extents[0], found.group)]
+        panel_bytes = _BLOCK_BYTES if target.vector_bytes == 64 else _BLOCK_BYTES // 2
         inner_depth = math.prod(map(_nominal, self.depth_extents[1:]))
-        most = max(panel_bytes // (found.panel * size * inner_depth), 1)
+        most = max(_PANEL_BYTES // (found.panel * size * inner_depth), 1)
         self.is_depth_blocked = bounds(self.depth_extents[0])[1] > most
         self.depth_block = _even_part(self.depth_extents[0], most) if self.is_depth_blocked else self.depth_extents[0]
         block_depth = min(_nominal(self.depth_extents[0]), most) * inner_depth
@@ -198,28 +217,44 @@ class _Schedule:
         )
         self.strip: Index = max(wanted // unit, 1) * unit
         if isinstance(first, int) and (
-            first <= self.strip or (not found.stores_in_order and first * row_bytes <= _HELD_BYTES and row_groups == 1)
+            first <= self.strip
+            or (not found.stores_in_order and first * row_bytes <= _BLOCK_BYTES // 2 and row_groups == 1)
         ):
             self.strip = first
+        elif isinstance(first, int) and isinstance(strip := self.strip, int):
+            # Equal strips have a static length, so their tiles need no clamping.
+            self.strip = next((size for size in range(strip, strip * 2, unit) if first % size == 0), strip)
         self.group_rows = ceil_div(ceil_div(first, row_groups), self.strip) * self.strip if row_groups > 1 else first
         if self.is_depth_blocked and bounds(self.group_rows)[1] * row_bytes > _HELD_BYTES:
             self.group_rows = minimum(
                 self.group_rows, max(_HELD_BYTES // row_bytes // _nominal(self.strip), 1) * self.strip
             )
 
-    def _paired(self, factor: Node) -> Node:
-        (counter,), length = self.found.depth, self.depth_extents[0]
-        is_even = length % 2 == 0
-        low, high = (
-            substitute([factor], {counter: at})[0]
-            for at in (counter * 2, counter * 2 + 1 if is_even else minimum(counter * 2 + 1, length - 1))
-        )
-        high = high if is_even else select(compare("slt", counter * 2 + 1, length), high, constant(0, "i32"))
-        return build(
-            "ori",
-            "i32",
-            build("andi", "i32", low, constant(0xFFFF, "i32")),
-            build("shli", "i32", high, constant(16, "i32")),
+    def _grouped(self, factor: Node, shift: int) -> Node:
+        """Neighbours along the sum, side by side in 32 bits. Past the end they are zero."""
+        (counter,), length, group = self.found.depth, self.depth_extents[0], self.found.group
+        word, bits = constant(0, "i32"), 32 // group
+        for place in range(group):
+            at, is_inside = counter * group + place, length % group == 0 or place == 0
+            value = substitute([factor], {counter: at if is_inside else minimum(at, length - 1)})[0]
+            value = value if is_inside else select(compare("slt", at, length), value, constant(0, "i32"))
+            field = build(
+                "andi", "i32", build("addi", "i32", value, constant(shift, "i32")), constant((1 << bits) - 1, "i32")
+            )
+            word = build("ori", "i32", word, build("shli", "i32", field, constant(place * bits, "i32")))
+        return word
+
+    def _starts(self) -> list[Statement]:
+        """What the shift of A adds to each column's sum, negated."""
+        found = self.found
+        panels = ceil_div(self.column_count, found.panel)
+        (panel, lane), depth = counters_for([panels, found.panel]), counters_for(self.depths)
+        pair = constant(self.shift * 0x01010101 - (1 << 32), "i32"), self.packed_b.load([panel, *depth, lane])
+        excess = build("subi", "i32", constant(0, "i32"), self._sums(depth, [pair], [constant(0, "i32")])[0])
+        return self.finish(
+            VectorNest(
+                [panel, lane], [panels, found.panel], [Store(self.starts.load([panel, lane]), excess)], 0, found.lanes
+            )
         )
 
     def statement(self) -> Statement:
@@ -243,9 +278,14 @@ class _Schedule:
         count = _block_length(self.depth_extents[0], self.depth_block, self.first_depth)
         self.depths = [count, *self.depth_extents[1:]]
         self.packed_b = Buffer(found.kind, (self.panels, self.depth_block, *self.depth_extents[1:], found.panel))
+        self.starts = Buffer("i32", (self.panels, found.panel))
         strips = 1 if self.strip == self.group_count else ceil_div(self.group_count, self.strip)
         strip = variable(strips)
-        body = [*self._pack_b(), Loop(strip, strips, self._strip(strip * self.strip if strips != 1 else 0))]
+        body = [
+            *self._pack_b(),
+            *(self._starts() if self.shift else ()),
+            Loop(strip, strips, self._strip(strip * self.strip if strips != 1 else 0)),
+        ]
         return Loop(workgroup, product(grid), [Loop(self.block, blocks, body)], is_parallel=True)
 
     def _at_depth(self, counters: Sequence[Index]) -> dict[Node, Index]:
@@ -293,6 +333,7 @@ class _Schedule:
 
         tiles, panels = ceil_div(count, found.tile_rows), ceil_div(self.column_count, found.panel)
         (tile, panel, lane), depth = counters_for([tiles, panels, found.lanes]), counters_for(self.depths)
+        tile_number = offset * inner // found.tile_rows + tile
         # Rows past the end repeat the last one.
         row_at = [minimum(tile * found.tile_rows + row, count - 1) for row in range(found.tile_rows)]
         if count % found.tile_rows == 0:
@@ -304,6 +345,11 @@ class _Schedule:
         ]
         columns = [vector * found.lanes + lane for vector in range(found.tile_vectors)]
         b = [self.packed_b.load([panel, *depth, column]) for column in columns]
+        looped = len(depth) - self._is_unrolled()
+        steps = product(self.depths[:looped])
+        step = (tile_number * panels + panel) * steps + linearize(depth[:looped], self.depths[:looped])
+        if (ahead := self._line_ahead(step, _nominal(steps))) is not None:
+            a[0] = node("prefetch", a[0].type, (a[0], ahead))
         held = Buffer(
             found.kind,
             (
@@ -317,6 +363,11 @@ class _Schedule:
         initial = [
             select(compare("eq", self.block, 0), zero, place) if self.is_depth_blocked else zero for place in places
         ]
+        if self.shift:
+            initial = [
+                build("addi", "i32", each, self.starts.load([panel, column]))
+                for each, column in zip(initial, columns * len(a))
+            ]
         sums = self._sums(depth, [(left, right) for left in a for right in b], initial)
 
         if self._is_direct():
@@ -340,13 +391,62 @@ class _Schedule:
         ending = replace(ending, variables=[each for each, _ in order], extents=[each for _, each in order])
         return [*statements, Branch(compare("eq", self.block, self.blocks - 1), self.finish(ending))]
 
+    def _line_ahead(self, step: Index, steps_per_tile: int) -> Node | None:
+        """The cache line of B's next block to ask for at this step of the present one, so that packing never waits."""
+        found = self.found
+        loads = [each for each in loads_in([found.b]) if {found.column, *found.depth} <= each.free]
+        if (
+            found.nominal(found.rows) > _PREFETCHED_TILES * found.tile_rows
+            or len(loads) != 1
+            or storage_bits(loads[0].type) < 8
+        ):
+            return None
+        source, per_line = loads[0], 512 // storage_bits(loads[0].type)
+        across, down = (stride_along(source.args[0], each) for each in (found.column, found.depth[0]))
+        depth, pairs = self.depth_block * product(self.depth_extents[1:]), found.group
+        row_stride = stride_along(source.args[0], found.depth[-1])
+        if across == 1 and row_stride is not None:
+            rows, run = depth * pairs, self.columns
+        elif across is not None and down == product(self.depth_extents[1:]):
+            rows, run, row_stride = self.columns, depth * pairs, across
+        else:
+            return None
+        size = bounds(source.detail.byte_length)[1]
+        if (
+            not isinstance(run, int)
+            or size < _PREFETCHED_FROM
+            or (self.blocks == 1 and self.column_count == found.extents[found.column])
+        ):
+            return None
+        is_last = (self.block + 1) // self.blocks
+        start = (
+            dict.fromkeys(found.depth, 0)
+            | self.place
+            | {
+                found.depth[0]: (self.block + 1 - is_last * self.blocks) * self.depth_block * pairs,
+                found.column: self.first_column + is_last * self.columns * self.threads,
+            }
+        )
+        # A power of two of lines in a row, and a rate in 1024ths, keep divisions out of the innermost loop.
+        lines = 1 << (math.ceil(run / per_line) - 1).bit_length()
+        tiles = math.ceil(_nominal(self.group_rows) * found.nominal(found.rows[1:]) / found.tile_rows) * self.panels
+        line = node("shrui", "index", (lift(step * min(1024 * _nominal(rows) * lines // (tiles * steps_per_tile) + 1, 1024)), lift(10)))
+        row = node("shrui", "index", (line, lift(lines.bit_length() - 1)))
+        position = substitute(source.args, start)[0] + line * per_line + row * (row_stride - lines * per_line)
+        return source.detail.load([position])  # type: ignore[no-any-return]
+
     def _sums(self, depth: Sequence[Node], pairs: Sequence[tuple[Node, Node]], initial: Sequence[Node]) -> list[Node]:
         kind = self.found.kind
         accumulators = [variable(kind=kind) for _ in pairs]
-        name = "dot2" if self.found.is_paired else "multiply_add"
+        name = f"dot{self.found.group}" if self.found.group > 1 else "multiply_add"
         following = [node(name, kind, (*pair, accumulator)) for pair, accumulator in zip(pairs, accumulators)]
-        loop = fold(depth, self.depths, accumulators, initial, following)[0].args[0]
-        return unrolled(loop, 3, skipped=depth[0])
+        sums = fold(depth, self.depths, accumulators, initial, following)
+        return unrolled(sums[0].args[0], bounds(self.depths[-1])[1]) if self._is_unrolled() else sums
+
+    def _is_unrolled(self) -> bool:
+        """A short window's loop is written out, if registers are left for the loads that then move up."""
+        found = self.found
+        return len(found.depth) > 1 and self.depths[-1] in (2, 3) and found.tile_rows * found.tile_vectors <= 20 and self.depths[-2] != 1
 
     def _is_direct(self) -> bool:
         """Whether results go straight from the registers to their places."""

@@ -173,17 +173,12 @@ def combining_op(loop: Node) -> list[tuple[str, Node]] | None:
     return steps
 
 
-def unrolled(loop: Node, budget: int, skipped: Node | None = None) -> list[Node]:
+def unrolled(loop: Node, budget: int) -> list[Node]:
     """The results of a fold whose innermost loops, up to `budget` steps in all, are written out."""
     variables, accumulators = list(loop.detail.variables), loop.detail.accumulators
     extents, initial, following = loop.detail.split(loop.args)
     written: dict[Node, int] = {}
-    while (
-        variables
-        and isinstance(extent := extents[-1], int)
-        and 0 < extent * math.prod(written.values()) <= budget
-        and variables[-1] is not skipped
-    ):
+    while variables and isinstance(extent := extents[-1], int) and 0 < extent * math.prod(written.values()) <= budget:
         written = {variables.pop(): extent, **written}
         extents.pop()
     state = list(accumulators if variables else initial)

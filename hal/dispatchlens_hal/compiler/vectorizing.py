@@ -28,6 +28,9 @@ class VectorNest(Nest):
     width: int = 1
     is_tiled: bool = False
     may_overlap: bool = False
+    lanes_go_outside: bool = (
+        False  # Of the loop before them, so that loads which that loop does not move stay in registers.
+    )
 
 
 def _access_cost(strides: Sequence[Index | None], lanes: int) -> int:
@@ -101,25 +104,20 @@ def vectorized(nest: Nest, target: Target) -> Nest:
     if any(_reduces_along_rows(loop, lane, target) for loop in folds):
         return nest
     order = [counter for counter in nest.variables if counter is not lane]
+    goes_outside = False
     if folds:
         nest = map_folds(
             nest, lambda loop: unrolled(loop, _WINDOW) if lane in loop.free and len(list(walk([loop]))) < 40 else None
         )
         is_looped = any(each.op == "fold" and lane in each.free for each in walk(nest.roots))
-        width = _unrolled_width(target.lanes, extents[lane], 4 if is_looped else 1)
+        width = _unrolled_width(target.lanes, extents[lane], 4 if is_looped else target.registers // 16)
+        fixed = [load for load in loads_in(nest.roots) if order and lane in load.free and order[-1] not in load.free]
+        goes_outside = not is_looped and 0 < len(fixed) * width // target.lanes <= target.registers - 6
     else:
         nest = with_kept_terms(nest)
-        narrowest = (
-            min(
-                storage_bits(each.type)
-                for each in walk(nest.roots)
-                if each.is_data and each.type not in ("", "i1", "index")
-            )
-            if any(store.value.type != "i1" and store.value.type != "index" for store in nest.stores)
-            else 32
-        )
-        is_bytes = narrowest < 32 and all(store.value.op in ("load", "constant") for store in nest.stores)
-        width = _fitted(target.vector_bytes * 8 // max(narrowest, 8) if is_bytes else target.lanes, extents[lane])
+        is_moving = all(store.value.op in ("load", "constant") for store in nest.stores)
+        bits = max(storage_bits(store.place.type) for store in nest.stores) if is_moving else 32
+        width = _fitted(target.vector_bytes * 8 // min(bits, 32), extents[lane])
     across = None if has_folds else _transposed_counter(nest, lane, extents)
     if across:
         order = [*(counter for counter in order if counter is not across), across]
@@ -133,6 +131,7 @@ def vectorized(nest: Nest, target: Target) -> Nest:
         width,
         bool(across),
         is_repeatable(nest),
+        goes_outside,
     )
 
 

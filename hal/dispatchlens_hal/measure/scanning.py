@@ -78,6 +78,10 @@ def summarize(command: Command, data: Bytes, element: str) -> Summary:
         least, greatest, total, *counts = figures.tolist()
         tallies = (old + int(new) for old, new in zip(found[4:], (*counts, spent)))
         found = Summary(
-            found.elements + count, min(found.least, least), max(found.greatest, greatest), found.total + total, *tallies
+            found.elements + count,
+            min(found.least, least),
+            max(found.greatest, greatest),
+            found.total + total,
+            *tallies,
         )
     return found

@@ -82,7 +82,11 @@ def trace(program: Program, job: Job, progress: Progress) -> Json:
     function, pairs = program.entry_point(job.function), instrumented_sites(program)
     watched = program.chunk.op_at(job.options["watch"]) if "watch" in job.options else None
     if "watch" in job.options:
-        if not watched or not watched.results or not any(export.function in list(watched.ancestors()) for _, export in pairs):
+        if (
+            not watched
+            or not watched.results
+            or not any(export.function in list(watched.ancestors()) for _, export in pairs)
+        ):
             raise InputError("only the result of an op inside a dispatched kernel can be watched", watched)
         job = replace(job, settings=replace(job.settings, threads=1))
     chosen = {

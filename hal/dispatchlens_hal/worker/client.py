@@ -110,7 +110,8 @@ class Worker:
         alarm.daemon = True
         alarm.start()
         try:
-            pickle.dump((operation, job), process.stdin, pickle.HIGHEST_PROTOCOL)
+            request = pickle.dumps((operation, job), pickle.HIGHEST_PROTOCOL)
+            process.stdin.writelines((len(request).to_bytes(8, "little"), request))
             process.stdin.flush()
             while (message := pickle.load(process.stdout))[0] == "progress":
                 note: Json = message[1]

@@ -29,10 +29,11 @@ OPERATIONS = {
 RECURSION_LIMIT, STACK_BYTES = 30_000, 256 << 20
 
 
-def _listen(source: BinaryIO, requests: "queue.SimpleQueue[tuple[str, Job]]") -> None:
+def _listen(source: BinaryIO, requests: "queue.SimpleQueue[bytes]") -> None:
     try:
-        while True:
-            requests.put(pickle.load(source))
+        # Unpickling imports modules, which two threads must not do at once, so it is left to the other one.
+        while length := int.from_bytes(source.read(8), "little"):
+            requests.put(source.read(length))
     finally:
         end_process_group(os.getpid())
         os._exit(0)
@@ -77,12 +78,12 @@ class _Server:
         gc.collect()
 
 
-def _serve(requests: "queue.SimpleQueue[tuple[str, Job]]", server: _Server) -> None:
+def _serve(requests: "queue.SimpleQueue[bytes]", server: _Server) -> None:
     try:
         importlib.import_module("dispatchlens_hal.device.instance")
         gc.freeze()
         while True:
-            server.answer(*requests.get())
+            server.answer(*pickle.loads(requests.get()))
     except BaseException:
         sys.excepthook(*sys.exc_info())
     os._exit(1)
@@ -92,7 +93,7 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy's idle threads would spin beside ours.
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
-    requests: queue.SimpleQueue[tuple[str, Job]] = queue.SimpleQueue()
+    requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     sys.setrecursionlimit(RECURSION_LIMIT)
     gc.set_threshold(50_000, 20, 100)
     threading.stack_size(STACK_BYTES)

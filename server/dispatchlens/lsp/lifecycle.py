@@ -2,7 +2,6 @@
 
 import asyncio
 import gc
-import importlib
 import threading
 from pathlib import Path
 from typing import Any
@@ -97,8 +96,6 @@ def files_changed(params: types.DidChangeWatchedFilesParams) -> None:
 
 def _warm_up() -> None:
     """Loads what the first request would otherwise wait for."""
-    for module in ("dispatchlens_analyses.lints", "dispatchlens_analyses.kernels.lowering"):
-        importlib.import_module(module)
     load_compiled_scanner()
     for dialect in sorted({syntax.dialect for syntax in op_syntaxes().values()}):
         dialect_parser(dialect)

@@ -27,6 +27,9 @@ FEATURES = (
 def run_server(source: BinaryIO, sink: BinaryIO) -> NoReturn:
     for feature in FEATURES:
         importlib.import_module(f"dispatchlens.lsp.{feature}")
+    # Imported now, as two threads that import one package at once can each find it half done.
+    for module in ("dispatchlens_analyses.lints", "dispatchlens_analyses.kernels.lowering", "numpy", "lark"):
+        importlib.import_module(module)
     has_shut_down = []
     server.feature(types.SHUTDOWN)(lambda *_: has_shut_down.append(True))
 

@@ -24,7 +24,7 @@ ARITH = (
 )
 MATH = (
     *("absf", "absi", "ceil", "floor", "round", "roundeven", "trunc", "copysign", "fma", "sqrt", "rsqrt", "cbrt"),
-    *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "powf", "ipowi", "erf", "erfc", "ctlz", "cttz", "ctpop"),
+    *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "ipowi", "erf", "erfc", "ctlz", "cttz", "ctpop"),
     *("sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
 )
 
@@ -120,17 +120,17 @@ def literal(builder: KernelBuilder, op: Op) -> Any:
     return places_in(buffer, kind)
 
 
-@lowers("math.fpowi")
-def integer_power(builder: KernelBuilder, op: Op) -> Any:
+@lowers("math.fpowi", "math.powf")
+def raised(builder: KernelBuilder, op: Op) -> Any:
     def power(base: Node, exponent: Node) -> Node:
-        if exponent.op != "constant" or not 0 < exponent.detail <= 8:
+        if exponent.op != "constant" or exponent.detail not in range(1, 9):
             return apply(builder, "powf", base, cast(exponent, base.type))
         with builder.repeated(0):
-            result = functools.reduce(functools.partial(apply, builder, "mulf"), [base] * exponent.detail)
+            result = functools.reduce(functools.partial(apply, builder, "mulf"), [base] * int(exponent.detail))
         builder.count_work(1)
         return result
 
-    return mapped(builder, [builder.field("operand"), builder.field("exponent")], power)
+    return mapped(builder, builder.fields("operand") + builder.fields("exponent"), power)
 
 
 @lowers("math.isnan", "math.isinf", "math.isfinite", "math.isnormal")

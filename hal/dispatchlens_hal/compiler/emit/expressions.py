@@ -13,7 +13,16 @@ from dispatchlens_analyses.symbolic.building import substitute
 from dispatchlens_analyses.symbolic.nodes import Index, Node, lift, stride_along, variable
 from dispatchlens_grammar.values.types import bit_width, storage_bits
 from dispatchlens_hal.compiler.emit import memory, narrow_floats
-from dispatchlens_hal.compiler.emit.instructions import I64, Instructions, Value, register_type, vector_of, width_of
+from dispatchlens_hal.compiler.emit.instructions import (
+    I32,
+    I64,
+    VOID,
+    Instructions,
+    Value,
+    register_type,
+    vector_of,
+    width_of,
+)
 from dispatchlens_hal.compiler.emit.operations import combine, operate
 from dispatchlens_hal.compiler.passes import combining_op
 from dispatchlens_hal.compiler.vectorizing import SHUFFLED_STRIDES, fold_lanes
@@ -63,7 +72,7 @@ class Expressions:
             if all(each in self.known for each in current.free):
                 self.value(current)
             else:
-                pending += reversed(current.args[:1] if current.op == "keep" else current.args)
+                pending += reversed(current.args[:1] if current.op in ("keep", "prefetch") else current.args)
 
     def width(self, expression: Node) -> int:
         return self.lanes.width if self.lanes and not self.lanes.varying.isdisjoint(expression.free) else 0
@@ -92,6 +101,9 @@ class Expressions:
             return self.value(args[0])[expression.detail]
         if op == "keep":
             self.store(args[1], self.value(args[0]))
+            return self.value(args[0])
+        if op == "prefetch":
+            self.prefetch(args[1])
             return self.value(args[0])
         if op == "after":
             self.value(args[0])
@@ -132,6 +144,11 @@ class Expressions:
     def _in_first_lane(self, position: Node) -> Value:
         assert self.lanes
         return self.value(substitute([position], {self.lanes.counter: self.lanes.first})[0])
+
+    def prefetch(self, load: Node) -> None:
+        """Into the second-level cache."""
+        place = self.code.element(self.base_of(load.detail), self.value(load.args[0]), memory.storage_type(load.type))
+        self.code.intrinsic("prefetch", place, I32(0), I32(2), I32(1), result=VOID)
 
     def load(self, load: Node) -> Value:
         """As it lies in memory."""

@@ -11,6 +11,7 @@ from dispatchlens_hal.compiler.emit.instructions import (
     F32,
     F64,
     I1,
+    I8,
     I16,
     I32,
     Instructions,
@@ -88,6 +89,9 @@ def combine(code: Instructions, op: str, *operands: Value, may_fuse: bool = True
         )
     if op == "dot2":
         return code.add(_paired_products(code, *operands[:2]), operands[2])
+    if op == "dot4":
+        quads = (code.bitcast(each, ir.VectorType(I8, 4 * width_of(first))) for each in operands[:2])
+        return code.external("llvm.x86.avx512.vpdpbusd.512", first.type, operands[2], *quads)
     if op == "ipowi":
         return _integer_power(code, *operands)
     kind = element_of(first)

@@ -150,7 +150,7 @@ class _StageEmitter:
     def _nest(self, nest: Nest) -> None:
         values = self.values
         roots = [part for store in nest.stores for part in (store.value, *store.place.args)]
-        inner = 0 if not isinstance(nest, VectorNest) else 1 + nest.is_tiled
+        inner = 0 if not isinstance(nest, VectorNest) else 1 + (nest.is_tiled or nest.lanes_go_outside)
         with values.loops(nest.variables[: len(nest.variables) - inner], nest.extents, roots):
             if not isinstance(nest, VectorNest):
                 self._point(nest)
@@ -161,7 +161,10 @@ class _StageEmitter:
                 self._tiles(nest, may_overlap)
                 return
             for first, mask in values.vector_steps(nest.extents[-1], nest.width, may_overlap):
-                with values.in_lanes(nest.variables[-1], first, nest.width, mask):
+                with (
+                    values.in_lanes(nest.variables[-1], first, nest.width, mask),
+                    values.loops(nest.variables[-inner:-1], nest.extents[-inner:-1], roots),
+                ):
                     self._point(nest)
 
     def _tile_steps(self, extent: Index, width: int, may_overlap: bool) -> Iterator[tuple[Value, Value | None]]:
@@ -174,32 +177,33 @@ class _StageEmitter:
                 yield first, code.intrinsic("smin", code.sub(end, first), code.index(width))
 
     def _tiles(self, nest: VectorNest, may_overlap: bool) -> None:
-        """Squares are loaded along one counter, transposed in registers, and then used along the other."""
+        """Squares go along the rows that are read if the target is our own scratch, which is in the cache.
+
+        Otherwise they go along the rows that are written.
+        """
+        order = (-1, -2) if nest.stores[0].place.detail.is_temporary else (-2, -1)
+        for outer in self._tile_steps(nest.extents[order[0]], nest.width, may_overlap):
+            for inner in self._tile_steps(nest.extents[order[1]], nest.width, may_overlap):
+                (top, rows), (left, columns) = (inner, outer) if order[0] == -1 else (outer, inner)
+                self._tile(nest, top, rows, left, columns)
+
+    def _tile(self, nest: VectorNest, top: Value, rows: Value | None, left: Value, columns: Value | None) -> None:
+        """A square is loaded along one counter, transposed in registers, and then used along the other."""
         code, values, width, (across, lane) = self.code, self.values, nest.width, nest.variables[-2:]
-        loads = transposed_loads(nest, lane, across)
-        # The tiles go along the rows that are read, as a store can wait for its line while a load cannot.
-        for left, columns in self._tile_steps(nest.extents[-1], width, may_overlap):
-            for top, rows in self._tile_steps(nest.extents[-2], width, may_overlap):
-                tiles = {}
-                for load in loads:
-                    kind, lines = vector_of(memory.storage_type(load.type), width), []
-                    for line in map(code.index, range(width)):
-                        line = (
-                            line if columns is None else code.intrinsic("smin", line, code.sub(columns, code.index(1)))
-                        )
-                        with (
-                            values.scope({lane: code.add(left, line)}),
-                            values.in_lanes(across, top, width, rows and values.lane_mask(rows, width)),
-                        ):
-                            lines.append(values.load(load))
-                    tiles[load] = code.slot(kind, width), kind
-                    for place, line in enumerate(memory.transposed(code, lines)):
-                        code.store(line, code.element(tiles[load][0], code.index(place), kind))
-                mask = columns and values.lane_mask(columns, width)
-                with code.counting(code.index(0), rows or code.index(width)) as row:
-                    read = {
-                        load: code.load(code.element(slot, row, kind), typ=kind) for load, (slot, kind) in tiles.items()
-                    }
-                    bound = {load: memory.from_storage(code, value, load.type) for load, value in read.items()}
-                    with values.scope(bound | {across: code.add(top, row)}), values.in_lanes(lane, left, width, mask):
-                        self._point(nest)
+        tiles, row_mask = {}, rows and values.lane_mask(rows, width)
+        for load in transposed_loads(nest, lane, across):
+            kind, lines = vector_of(memory.storage_type(load.type), width), []
+            with values.in_lanes(across, top, width, row_mask):
+                for line in map(code.index, range(width)):
+                    line = line if columns is None else code.intrinsic("smin", line, code.sub(columns, code.index(1)))
+                    with values.scope({lane: code.add(left, line)}):
+                        lines.append(values.load(load))
+            tiles[load] = code.slot(kind, width), kind
+            for place, line in enumerate(memory.transposed(code, lines)):
+                code.store(line, code.element(tiles[load][0], code.index(place), kind))
+        mask = columns and values.lane_mask(columns, width)
+        with code.counting(code.index(0), rows or code.index(width)) as row:
+            read = {load: code.load(code.element(slot, row, kind), typ=kind) for load, (slot, kind) in tiles.items()}
+            bound = {load: memory.from_storage(code, value, load.type) for load, value in read.items()}
+            with values.scope(bound | {across: code.add(top, row)}), values.in_lanes(lane, left, width, mask):
+                self._point(nest)
