@@ -13,7 +13,7 @@ from typing import Any
 import llvmlite
 import llvmlite.binding as llvm
 
-from dispatchlens_grammar.native.cache import cached, digest
+from dispatchlens_grammar.native.cache import cached, digest, read_entry
 
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
@@ -73,6 +73,15 @@ class LoadedObject:
         return int(self._engine.get_function_address(name))
 
 
+def _key(name: str, modules: Iterable[types.ModuleType]) -> str:
+    sources = (Path(str(module.__file__)).read_bytes() for module in modules)
+    return digest(name, *sources, *host_cpu(), llvmlite.__version__)
+
+
+def is_compiled(name: str, modules: Iterable[types.ModuleType]) -> bool:
+    return read_entry("native", _key(name, modules)) is not None
+
+
 def load_numba_function(
     name: str,
     modules: Iterable[types.ModuleType],
@@ -84,8 +93,6 @@ def load_numba_function(
     `signature` gets `numba.types`; `extras` supplies the intrinsics that stand in for names in those modules.
     """
     modules = list(modules)
-    sources = [Path(str(module.__file__)).read_bytes() for module in modules]
-    key = digest(name, *sources, *host_cpu(), llvmlite.__version__)
 
     def build() -> bytes:
         import numba
@@ -104,5 +111,5 @@ def load_numba_function(
         source = compiled.inspect_llvm().replace(compiled.native_name, name)
         return compile_object(source, target_machine(*host_cpu()), entry=name)
 
-    loaded = LoadedObject(cached("native", key, build))
+    loaded = LoadedObject(cached("native", _key(name, modules), build))
     return loaded, loaded.address(name)

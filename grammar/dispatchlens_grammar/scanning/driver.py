@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from dispatchlens_grammar.scanning import lexing, scanner
 from dispatchlens_grammar.text import Text
 
-# Interpreting this much takes as long as loading the compiled scanner.
-INTERPRETED_LIMIT = 48_000
+# Interpreting this much takes as long as loading the compiled scanner, and about as long as compiling it.
+_WORTH_LOADING, _WORTH_COMPILING = 48_000, 2_000_000
 _compiled: Callable[..., int] | None = None
 _compiling = threading.Lock()
 
@@ -60,6 +60,12 @@ def load_compiled_scanner() -> Callable[..., int]:
         return _compiled
 
 
+def _is_in_cache() -> bool:
+    from dispatchlens_grammar.native.objects import is_compiled
+
+    return is_compiled("scan", (lexing, scanner))
+
+
 def _as_argument(value: Any) -> Any:
     return value if isinstance(value, int | bytes) else ctypes.addressof(ctypes.c_char.from_buffer(value))
 
@@ -70,7 +76,7 @@ def scan_range(
     """`blobs` are the long constants in the range. `compiled` forces the choice of scanner."""
     size = end - start - sum(stop - first for first, stop in blobs)
     if compiled is None:
-        compiled = _compiled is not None or size > INTERPRETED_LIMIT
+        compiled = _compiled is not None or size > _WORTH_COMPILING or (size > _WORTH_LOADING and _is_in_cache())
     run = load_compiled_scanner() if compiled and size else scanner.scan
     blob_table = array("i", [*(place for blob in blobs for place in blob), -1])
 

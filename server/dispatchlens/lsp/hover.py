@@ -10,10 +10,10 @@ from dispatchlens.lsp.documents import OpenDocument, program_at
 from dispatchlens.lsp.hints import compiled_sites
 from dispatchlens.lsp.results import OUTPUTS, results_at
 from dispatchlens.lsp.server import server
-from dispatchlens.lsp.targets import Target, target_at
+from dispatchlens.lsp.targets import Target, result_at, target_at
 from dispatchlens_analyses.host.survey import survey
 from dispatchlens_analyses.host.values import byte_length
-from dispatchlens_analyses.model.program import Program, Site, enclosing_function
+from dispatchlens_analyses.model.program import SITES, Program, Site, enclosing_function
 from dispatchlens_analyses.statistics.memory import memory_of
 from dispatchlens_analyses.statistics.totals import call_totals, site_cost
 from dispatchlens_analyses.symbolic.sizes import expression_text
@@ -138,10 +138,12 @@ def _named(document: OpenDocument, target: Target) -> Iterator[str]:
 @server.about_document(types.TEXT_DOCUMENT_HOVER)
 def hover(document: OpenDocument, params: types.HoverParams) -> types.Hover | None:
     offset = document.offset(params.position)
-    op, target = document.op_at(offset), target_at(document, offset)
+    op = document.op_at(offset)
     if op is None:
         return None
-    site, is_value = program_at(op).site_of(op), target and isinstance(target.definition, Definition)
+    target = result_at(op, offset) or target_at(document, offset)
+    site = program_at(op).site_of(op) if op.name in SITES else None
+    is_value = target and isinstance(target.definition, Definition)
     if site and not is_value:
         paragraphs = list(_site(document, program_at(op), site))
     elif target:

@@ -82,6 +82,15 @@ def target_at(document: OpenDocument, offset: int) -> Target | None:
     return Target((found.start, found.end), found.definition, found.result) if found else None
 
 
+def result_at(op: Op, offset: int) -> Target | None:
+    """For a cursor on the one result that an op defines. It has no uses, and so needs no names resolved."""
+    view = op.view_or_none if len(op.results) == 1 else None
+    span = (op.start, op.start + len(op.results[0])) if view else (0, -1)
+    if not view or not span[0] <= offset <= span[1]:
+        return None
+    return Target(span, Definition(op.results[0], span, op, [*view.result_types[:1]] or [None], True))
+
+
 def uses_of(document: OpenDocument, definition: Definition | Op) -> list[Span]:
     if isinstance(definition, Definition):
         return definition.uses

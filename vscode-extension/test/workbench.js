@@ -1,0 +1,123 @@
+// Uses the packaged extension in code-server, as a user would.
+// Arguments: the address of code-server, the workspace, the scenario, and a folder for screenshots.
+const assert = require("node:assert/strict");
+const { execFileSync } = require("node:child_process");
+const { chromium } = require("playwright-core");
+
+const [address, folder, scenario, pictures] = process.argv.slice(2);
+
+async function open(page, name) {
+  const payload = JSON.stringify([["openFile", `vscode-remote://${new URL(address).host}${folder}/${name}`]]);
+  await page.goto(`${address}/?folder=${encodeURIComponent(folder)}&payload=${encodeURIComponent(payload)}`);
+  await page.locator(".view-line").first().waitFor();
+}
+
+async function palette(page, text) {
+  await page.keyboard.press("F1");
+  await page.locator(".quick-input-box input").fill(text);
+  await page.locator(".quick-input-list .monaco-list-row").first().waitFor();
+  await page.waitForTimeout(400);
+  await page.keyboard.press("Enter");
+}
+
+const command = (page, title) => palette(page, `>Dispatch Lens: ${title}`);
+const toast = (page, text) => page.locator(".notification-list-item", { hasText: text });
+const ranked = (page, text) => page.locator(".customview-tree .monaco-list-row", { hasText: text }).first();
+
+const scenarios = {
+  async main(page) {
+    await open(page, "transformer.stream.mlir");
+    await page.locator(".codelens-decoration a", { hasText: "dispatch sites" }).waitFor();
+    await page.locator(".pane-header", { hasText: "Dispatches" }).click();
+    await ranked(page, "MFLOP").waitFor();
+    await command(page, "Run Function");
+    await toast(page, "a call").waitFor();
+    await ranked(page, /[µm]s/).click();
+    await page
+      .locator(".view-line", { hasText: /stream\.cmd\.dispatch.*MFLOP/ })
+      .first()
+      .waitFor();
+    await page.locator(".squiggly-info").first().waitFor();
+    await palette(page, ">Notifications: Clear All Notifications");
+    await palette(page, ">Go to Next Problem (Error, Warning, Info)");
+    await page.waitForTimeout(1000);
+    if (pictures) await page.screenshot({ path: `${pictures}/editor.png` });
+
+    await command(page, "Open Report");
+    const report = page.frameLocator("iframe.webview").frameLocator("#active-frame");
+    const row = report.locator("#sites tbody tr").nth(5);
+    const line = await row.getAttribute("data-line");
+    await row.locator("td").first().click();
+    await page.locator(".statusbar-item", { hasText: `Ln ${line},` }).waitFor();
+    if (pictures) await page.screenshot({ path: `${pictures}/webview.png` });
+
+    await open(page, "dynamic.stream.mlir");
+    await page.locator(".codelens-decoration a", { hasText: "3 dispatch sites" }).waitFor();
+    await command(page, "Run Function");
+    await page.locator(".quick-input-title", { hasText: "n×64×f32" }).waitFor();
+    await page.keyboard.type("40");
+    await page.keyboard.press("Enter");
+    await toast(page, "a call").waitFor();
+
+    await open(page, "hidden_nan.stream.mlir");
+    await page.locator(".codelens-decoration a", { hasText: "3 dispatch sites" }).waitFor();
+    await command(page, "Find NaNs and Memory Faults");
+    await toast(page, "first-nan at line").waitFor();
+  },
+
+  async install(page) {
+    await open(page, "hidden_nan.stream.mlir");
+    assert.match(await toast(page, "was not found").innerText(), /Tried PATH/);
+    await toast(page, "was not found").locator(".monaco-button", { hasText: "Install" }).click();
+    await page.locator(".codelens-decoration a", { hasText: "3 dispatch sites" }).waitFor({ timeout: 240_000 });
+  },
+
+  async untrusted(page) {
+    await open(page, "hidden_nan.stream.mlir");
+    await page.locator(".codelens-decoration a", { hasText: "3 dispatch sites" }).waitFor();
+    await command(page, "Run Function");
+    await toast(page, "nothing executes in a workspace that is not trusted").waitFor();
+  },
+
+  // Here the address is the report's file.
+  async report(page) {
+    const problems = [];
+    page.on("console", (message) => message.type() === "error" && problems.push(message.text()));
+    page.on("pageerror", (error) => problems.push(error.message));
+    page.on("request", (request) => request.url() !== address && problems.push(request.url()));
+    for (const colorScheme of ["light", "dark"]) {
+      await page.emulateMedia({ colorScheme });
+      await page.goto(address);
+      if (pictures) await page.screenshot({ path: `${pictures}/report-${colorScheme}.png`, fullPage: true });
+    }
+    assert.equal(await page.locator("svg[role=img]").count(), 4);
+    await page.locator("#sites th", { hasText: "Line" }).click();
+    const lines = await page
+      .locator("#sites tbody tr")
+      .evaluateAll((rows) => rows.map((row) => Number(row.dataset.line)));
+    assert.deepEqual(
+      lines,
+      [...lines].sort((a, b) => a - b),
+    );
+    await page.locator("svg[aria-label='Dependency graph'] g[data-site]").first().click();
+    assert.equal(await page.locator("tr.chosen").count(), 1);
+    assert.deepEqual(problems, []);
+  },
+};
+
+(async () => {
+  const browser = await chromium.launch({
+    executablePath: execFileSync("which", ["chromium"]).toString().trim(),
+    args: ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND , EXCLUDE 127.0.0.1"],
+  });
+  const page = await browser.newPage({ viewport: { width: 1400, height: 760 } });
+  page.setDefaultTimeout(90_000);
+  try {
+    await scenarios[scenario](page);
+  } catch (error) {
+    if (pictures) await page.screenshot({ path: `${pictures}/failure-${scenario}.png` });
+    throw error;
+  } finally {
+    await browser.close();
+  }
+})();
