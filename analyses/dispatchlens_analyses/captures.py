@@ -123,7 +123,8 @@ class Capture:
             at, length = position % self.size, self._length(position)
             if length is None:
                 raise InputError(
-                    f"the capture is corrupt at byte {self.start + at}: no record starts with {self.ring[at : at + 8].hex()}"
+                    f"the capture is corrupt at byte {self.start + at}: "
+                    f"no record starts with {self.ring[at : at + 8].hex()}"
                 )
             header, payload = _RECORD.unpack_from(self.ring, at)
             tag, fields, key = header & 0xFF, header >> 8 & 0xFFFF, header >> 24
@@ -214,7 +215,8 @@ def read_capture(data: bytes) -> Capture:
         start, at = at + _HEADER.size, at + _HEADER.size + length + -length % 16
         if start + length > len(data):
             raise InputError(
-                f"the capture is cut short at byte {len(data)}: the chunk at byte {start - _HEADER.size} claims {length} bytes"
+                f"the capture is cut short at byte {len(data)}: "
+                f"the chunk at byte {start - _HEADER.size} claims {length} bytes"
             )
         if kind == TABLE_CHUNK:
             names = _site_names(_Reader(data, start, start + length))
@@ -222,7 +224,8 @@ def read_capture(data: bytes) -> Capture:
             size = length - RING_PADDING
             if size < 32 or size & (size - 1) or data[start + length - 8] % 16:
                 raise InputError(
-                    f"the capture is corrupt at byte {start}: a ring of {length} bytes is no power of two plus padding, or its head is off"
+                    f"the capture is corrupt at byte {start}: a ring of {length} bytes is no power of two plus "
+                    "padding, or its head is off"
                 )
             rings.append((data[start : start + length], start))
     if names is None or not rings:

@@ -72,7 +72,8 @@ def parse_budget(text: str) -> Budget:
     found = _BUDGET.fullmatch(text.lower())
     if not found or found[1] not in METRICS:
         raise UsageError(
-            f"the budget '{text}' is not understood; write one like 'dispatches > 200', with one of: {', '.join(METRICS)}"
+            f"the budget '{text}' is not understood; write one like 'dispatches > 200', with one of: "
+            f"{', '.join(METRICS)}"
         )
     return Budget(
         text, found[1], found[2], float(found[3]) * (1024 if found[5] else 1000) ** " kmgt".index(found[4] or " ")

@@ -142,7 +142,7 @@ def time_change(old: Json, new: Json) -> Json | None:
 
 
 def _host_of(site: Json, side: Sequence[Json], partners: dict[int, Json]) -> Json | None:
-    """The site on the other side that took this one in: one that names its origin, or a neighbour that grew by its work."""
+    """The other side's site that took this one in: one that names its origin, or a neighbour that grew by it."""
     place = next(number for number, each in enumerate(side) if each is site)
     for neighbour in sorted(side[max(place - 3, 0) : place + 4], key=lambda each: abs(each["offset"] - site["offset"])):
         if (partner := partners.get(id(neighbour))) and partner["structure"] != neighbour["structure"]:
@@ -214,9 +214,9 @@ def regressions(report: Json, percent: float) -> list[str]:
             else {f"the time at line {each['after']['line']}": each["time"] for each in report["sites"] if each["time"]}
         )
         changes = {name: time["change"] for name, time in times.items() if not time["within_noise"]}
-        return [f"{name} grew by {change:.1%}" for name, change in changes.items() if change > percent / 100] or [
-            "the profiles share no timing"
-        ] * (not times)
+        return [f"{name} grew by {change:.1%}" for name, change in changes.items() if change > percent / 100] or (
+            ["the profiles share no timing"] if not times else []
+        )
     changes = {key: entry["change"] for key, entry in report["totals"].items()}
     return [
         f"{key} grew by {change:.1%}" if change else f"{key} cannot be compared"

@@ -18,7 +18,7 @@ class Place(NamedTuple):
     @classmethod
     def in_line(cls, file: str, line: int, column: int, before: str, after: str) -> "Place":
         shown = "..." + before[-_EXCERPT:] if len(before) > _EXCERPT else before
-        text = shown + after[:_EXCERPT] + "..." * (len(after) > _EXCERPT)
+        text = shown + after[:_EXCERPT] + ("..." if len(after) > _EXCERPT else "")
         return cls(file, line, column, printable(text), len(shown))
 
     def described(self, severity: str, message: str) -> str:

@@ -58,7 +58,7 @@ def write_folder(folder: Path, files: Mapping[str, Any]) -> list[Path]:
 
 
 def write_beside(document: Path, files: Mapping[str, Any], group: str = "") -> list[Path]:
-    """Into `<stem>.dispatchlens/`. What the user has changed is kept, and the new file, or group of them, is numbered."""
+    """Into `<stem>.dispatchlens/`. What the user has changed is kept, and the new file or group is numbered."""
     folder = document.with_name(f"{document.stem}.dispatchlens")
     if folder.is_symlink():
         raise Error(f"{folder} is a link, so nothing is written there")
@@ -78,7 +78,7 @@ def write_beside(document: Path, files: Mapping[str, Any], group: str = "") -> l
 
     def numbered(name: str, number: int) -> str:
         stem, dot, suffix = (group or name).partition(".")
-        first = f"{stem}{f'_{number}' * (number > 1)}{dot}{suffix}"
+        first = f"{stem}_{number}{dot}{suffix}" if number > 1 else group or name
         return f"{first}/{name}" if group else first
 
     written = []

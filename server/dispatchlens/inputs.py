@@ -112,6 +112,6 @@ def from_array(given: Any) -> Input:
     if element is None or bits > 128:
         raise UsageError(
             f"an array of {kind} cannot be an input"
-            + "; save it as raw bytes and write SHAPExTYPE=@FILE" * (kind.kind == "V")
+            + ("; save it as raw bytes and write SHAPExTYPE=@FILE" if kind.kind == "V" else "")
         )
     return Input(array.shape, element, np.array(array, numpy_type(element), order="C", copy=None))

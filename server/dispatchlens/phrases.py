@@ -12,7 +12,7 @@ def dotted(*parts: object) -> str:
 def conditions(report: Json, data: str | None = None) -> str:
     """Whose time it is, and on what."""
     backend = report["backend"]
-    name = f"{backend.get('label', 'Dispatch Lens CPU HAL')}{' (numba)' * (backend['name'] == 'numba')}"
+    name = backend.get("label", "Dispatch Lens CPU HAL") + (" (numba)" if backend["name"] == "numba" else "")
     parts = [
         name,
         backend.get("device"),
@@ -29,7 +29,7 @@ def time_with_spread(timing: Json) -> str:
     return (
         duration(timing["median_ns"])
         + spread
-        + (" (one run)" if timing.get("samples") == 1 else " (noisy)" * bool(timing.get("noisy")))
+        + (" (one run)" if timing.get("samples") == 1 else (" (noisy)" if timing.get("noisy") else ""))
     )
 
 
@@ -99,11 +99,14 @@ def trace_message(site: Json, report: Json) -> str:
         return f"Not traced: a call of @{report['function']} does not reach it"
     times, stages = site["workgroup_ns"], site["stages"]
     grid = f"stages of {', '.join(map(str, stages))}" if len(stages) > 1 else "grid " + "×".join(map(str, site["grid"]))
-    calls = f", {site['calls']} calls" * (site["calls"] > 1)
+    calls = f", {site['calls']} calls" if site["calls"] > 1 else ""
     parts = [
         f"{counted(site['workgroups'], 'workgroup')} ({grid}{calls})",
         times
-        and f"{duration(times['median'])} each ({duration(times['min'])} to {duration(times['max'])}, over {times['runs']} runs)",
+        and (
+            f"{duration(times['median'])} each ({duration(times['min'])} to {duration(times['max'])}, "
+            f"over {times['runs']} runs)"
+        ),
         site["imbalance"] is not None and f"the busiest thread works {site['imbalance']:.0%} more than the mean",
         *map(traffic, site["bindings"] or ()),
         conditions(report),

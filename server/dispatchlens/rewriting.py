@@ -15,7 +15,7 @@ def rewritten(source: Source, edits: Sequence[Edit], name: str = "FILE") -> byte
     if not edits or not program.chunk.ops:
         return text[:]
     first, function = program.chunk.ops[0], next((op.symbol for op in program.entry_points), None)
-    capture = ["--instrument_file=capture.bin"] * any(RING.encode() in edit.text for edit in edits)
+    capture = ["--instrument_file=capture.bin"] if any(RING.encode() in edit.text for edit in edits) else []
     lines = [
         "Compile and run:",
         command_line("iree-compile", *compile_flags(program), name, "-o", "module.vmfb"),
@@ -27,7 +27,7 @@ def rewritten(source: Source, edits: Sequence[Edit], name: str = "FILE") -> byte
             *capture,
         )
         + " --input=...",
-        *[command_line("dispatchlens", "trace", "--capture=capture.bin", name)] * bool(capture),
+        *([command_line("dispatchlens", "trace", "--capture=capture.bin", name)] if capture else []),
     ]
     heading = comment(lines).encode("latin-1").replace(b"\n", line_break(first))
     return applied(text, [Edit(first.start, first.start, heading), *edits])

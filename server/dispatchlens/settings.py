@@ -143,9 +143,11 @@ def from_file_above(path: Path | None, is_trusted: bool) -> tuple[dict[str, Any]
         else [name for name in values if name in _ONLY_IF_TRUSTED or (name == "inputs" and names_files)]
     )
     values = {name: value for name, value in values.items() if name not in ignored}
-    notes = [
-        f"{found}: {', '.join(name.replace('_', '-') for name in ignored)} not used until you trust this folder"
-    ] * bool(ignored)
+    notes = (
+        [f"{found}: {', '.join(name.replace('_', '-') for name in ignored)} not used until you trust this folder"]
+        if ignored
+        else []
+    )
     return anchored(values, found.parent), notes
 
 

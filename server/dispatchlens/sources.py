@@ -106,7 +106,7 @@ class Source:
         number = default_chunk(document) if chunk is None else chunk - 1
         if count > 1 and chunk is None and note:
             title = document.chunks[number].title
-            note(f"using chunk {number + 1} of {count}{f' ({title})' * bool(title)}; choose another with --chunk")
+            note(f"using chunk {number + 1} of {count}{f' ({title})' if title else ''}; choose another with --chunk")
         return cls(name, document, number)
 
     @property
@@ -132,7 +132,7 @@ class Source:
             "-target-device" in flag or "-target-backends" in flag for flag in tools.compile_flags
         )
         flags = (
-            [*(() if has_target else HOST_CPU), *["--iree-opt-const-eval=false"] * (b"__elided__" in text)]
+            [*(() if has_target else HOST_CPU), *(["--iree-opt-const-eval=false"] if b"__elided__" in text else [])]
             if self.is_input_program
             else compile_flags(self.program)
         )

@@ -21,7 +21,7 @@ def _spent(entry: Json) -> float:
 def _profile_row(entry: Json, is_compared: bool) -> list[object]:
     share = "-" if entry.get("share") is None else f"{entry['share']:.1%}"
     roof = f"{entry['roof_share']:.0%} of {entry['bound']}" if entry.get("bound") else "-"
-    name = export_name(entry["symbol"]) + f" ×{entry['calls']}" * ((entry["calls"] or 1) > 1)
+    name = export_name(entry["symbol"]) + (f" ×{entry['calls']}" if (entry["calls"] or 1) > 1 else "")
     if not is_compared:
         return [entry["line"], phrases.time_with_spread(entry), share, phrases.rate(entry) or "-", roof, name]
     theirs = entry["backends"]["iree"]
@@ -44,7 +44,8 @@ def profile_table(report: Json, top: int = 0) -> Iterator[str]:
             if total["median_ns"]
             else f"no time for a whole call: {total['reason']}"
         )
-        yield f"{phrases.conditions({**report, 'backend': backend}, 'synthetic' if backend['name'] == 'iree' else None)}: {whole}"
+        data = "synthetic" if backend["name"] == "iree" else None
+        yield f"{phrases.conditions({**report, 'backend': backend}, data)}: {whole}"
     header = (
         ("line", "IREE", "ours", "roofline", "to win", "dispatch")
         if is_compared
@@ -62,10 +63,10 @@ def profile_table(report: Json, top: int = 0) -> Iterator[str]:
     for entry in report["dispatches"]:
         for name, timing in (entry.get("backends") or {"": entry}).items():
             if timing["status"] != "ok":
-                untimed.setdefault(f"{timing['status']}{f' on {name}' * bool(name)}: {timing['reason']}", []).append(
+                untimed.setdefault(f"{timing['status']}{f' on {name}' if name else ''}: {timing['reason']}", []).append(
                     entry["line"]
                 )
-    yield from [""] * bool(untimed)
+    yield from ([""] if untimed else [])
     yield from (f"Line {', '.join(map(str, lines))} {reason}" for reason, lines in untimed.items())
     commands = (
         each.get("commands")
@@ -94,15 +95,16 @@ def lowering_table(report: Json) -> Iterator[str]:
     for command in report["commands"]:
         if command["submission"] != submission:
             yield f"Submission {(submission := command['submission']) + 1}:"
-        times = f" ×{shown(command, 'times')}" * (command["times"] != 1)
+        times = f" ×{shown(command, 'times')}" if command["times"] != 1 else ""
         yield (
             "  barrier"
             if command["kind"] == "barrier"
             else f"  {command['kind']} {command.get('symbol') or ''}".rstrip() + f", line {command['line']}{times}"
         )
         if command["kind"] == "dispatch":
-            constants = f"; push constants {listed(command['constants'])}" * bool(command["constants"])
-            yield f"    workgroups {listed(command['workgroups']) if command['workgroups'] else 'by our tiling'}{constants}"
+            constants = f"; push constants {listed(command['constants'])}" if command["constants"] else ""
+            grid = listed(command["workgroups"]) if command["workgroups"] else "by our tiling"
+            yield f"    workgroups {grid}{constants}"
         yield from (f"    {place(each)}" for each in command["ranges"])
 
 
@@ -143,7 +145,10 @@ def trace_table(report: Json) -> Iterator[str]:
             if "backend" in report
             else "The counts above are of the records that survive."
         )
-        yield f"The ring wrapped, and its oldest {byte_size(report['lost_bytes'])} are lost; a larger --buffer-size keeps them. {counts}"
+        yield (
+            f"The ring wrapped, and its oldest {byte_size(report['lost_bytes'])} are lost; "
+            f"a larger --buffer-size keeps them. {counts}"
+        )
     for record in report.get("records", ()):
         yield " ".join(f"{key}={hex(value) if key == 'address' else value}" for key, value in record.items())
 
@@ -154,7 +159,8 @@ def diff_table(report: Json) -> Iterator[str]:
 
     def timed(time: Json | None) -> str:
         return (
-            f"{duration(time['before_ns'])} → {duration(time['after_ns'])}, {'within noise' if time['within_noise'] else moved(time['change'])}"
+            f"{duration(time['before_ns'])} → {duration(time['after_ns'])}, "
+            f"{'within noise' if time['within_noise'] else moved(time['change'])}"
             if time
             else "-"
         )
@@ -163,7 +169,10 @@ def diff_table(report: Json) -> Iterator[str]:
         return f"{site['line']} {export_name(site['symbol'])}" if site else "-"
 
     for name, each in zip("AB", report["conditions"]):
-        yield f"{name}: backend {each['backend']}, {counted(each['threads'], 'thread') if each['threads'] else 'threads not known'}, {each['data']} data"
+        yield (
+            f"{name}: backend {each['backend']}, "
+            f"{counted(each['threads'], 'thread') if each['threads'] else 'threads not known'}, {each['data']} data"
+        )
     units = {"flops": flop_count, "bytes": byte_size, "peak_transient_bytes": byte_size}
     rows = [
         (
@@ -174,7 +183,7 @@ def diff_table(report: Json) -> Iterator[str]:
         for key, entry in report["totals"].items()
     ]
     yield from aligned([("", "A", "B", "change"), *rows])
-    yield from [f"  time of a call: {timed(report['time'])}"] * bool(report["time"])
+    yield from ([f"  time of a call: {timed(report['time'])}"] if report["time"] else [])
     yield "\nSites: " + (
         ", ".join(f"{count} {status}" for status, count in Counter(each["status"] for each in report["sites"]).items())
         or "none"

@@ -73,7 +73,7 @@ class Workbench:
         ]
 
     def select(self, lines: Collection[int] = (), globs: Collection[str] = ()) -> Selection:
-        """A line selects the site that spans it, or the sites of the executable that does. A glob matches any part of a symbol."""
+        """A line selects the site or the executable that spans it. A glob matches any part of a symbol."""
         if not lines and not globs:
             return None
         subjects, chosen, index = self.subjects(), set[int](), self.source.document.lines
@@ -93,7 +93,7 @@ class Workbench:
                 nearest = sorted({self.source.line(op) for op, _ in subjects}, key=lambda each: abs(each - line))[:3]
                 raise UsageError(
                     f"there is no dispatch at line {line}"
-                    + f"; the nearest are at {', '.join(map(str, sorted(nearest)))}" * bool(nearest)
+                    + (f"; the nearest are at {', '.join(map(str, sorted(nearest)))}" if nearest else "")
                 )
             chosen |= found
         for glob in globs:

@@ -233,7 +233,7 @@ class Host:
         handler = HANDLERS.get(op.name) or HANDLERS.get(op.name.partition(".")[0] + ".*")
         if handler is None:
             is_source = op.name.startswith(("linalg.", "torch.", "stablehlo.", "tosa.", "onnx."))
-            advice = "; compile the program to the flow or stream phase first" * is_source
+            advice = "; compile the program to the flow or stream phase first" if is_source else ""
             raise ProgramError(f"{op.name} is not supported in host code{advice}", op)
         try:
             return handler(self, op)

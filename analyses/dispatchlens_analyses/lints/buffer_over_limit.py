@@ -20,7 +20,10 @@ def buffer_over_limit(survey: Survey) -> Iterator[Flag]:
             reported.add(allocation)
             yield Flag(
                 allocation.op,
-                f"{byte_size(allocation.size)} is over the limit of {byte_size(limits.max_allocation)} for one allocation",
+                (
+                    f"{byte_size(allocation.size)} is over the limit of {byte_size(limits.max_allocation)} for "
+                    "one allocation"
+                ),
             )
     for op, (dispatch, *_) in survey.dispatches.items():
         for position, (place, _) in enumerate(dispatch.bindings):
@@ -31,5 +34,8 @@ def buffer_over_limit(survey: Survey) -> Iterator[Flag]:
             ):
                 yield Flag(
                     op,
-                    f"binding {position} is {byte_size(place.length)}, over the limit of {byte_size(limits.max_range)} for one range",
+                    (
+                        f"binding {position} is {byte_size(place.length)}, "
+                        f"over the limit of {byte_size(limits.max_range)} for one range"
+                    ),
                 )

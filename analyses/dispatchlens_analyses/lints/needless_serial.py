@@ -34,7 +34,7 @@ def needless_serial(survey: Survey) -> Iterator[Flag]:
         ]
         # What holds on one turn of a loop need not hold on the next.
         if pairs and len(survey.dispatches[pairs[0][0]]) == 1:
-            more = f", and so could {len(pairs) - 1} later pair(s)" * (len(pairs) > 1)
+            more = f", and so could {len(pairs) - 1} later pair(s)" if len(pairs) > 1 else ""
             fix = (
                 Fix("Run the two concurrently", functools.partial(_made_concurrent, *pairs[0]))
                 if not survey.is_sized

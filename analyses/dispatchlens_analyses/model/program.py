@@ -154,7 +154,7 @@ class Program:
             return named[wanted]
         if not public:
             raise InputError("the module has no function to call")
-        choices = ", ".join(symbol_text(op.symbol or "") for op in public[:12]) + ", ..." * (len(public) > 12)
+        choices = ", ".join(symbol_text(op.symbol or "") for op in public[:12]) + (", ..." if len(public) > 12 else "")
         problem = f"there is no function {symbol_text(wanted)}" if name else "say which function with --function"
         raise InputError(f"{problem}; the module has {choices}")
 

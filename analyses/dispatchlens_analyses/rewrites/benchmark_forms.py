@@ -108,23 +108,30 @@ def flow_form(name: str, dispatch: Dispatch, spelling: Spelling) -> str:
                 f"util.global.store %kept{place}, @{name}_buffer{tensor_positions.index(tie)} : {result.static}"
             )
     loop = block(_batch_loop(constant), turn + lines)
-    return "\n".join([*variables, *[initializer] * bool(operands), _function(name, spelling, constant, [loop])])
+    return "\n".join([*variables, *([initializer] if operands else []), _function(name, spelling, constant, [loop])])
 
 
 def hal_form(name: str, dispatch: Dispatch, spelling: Spelling) -> str:
     """One command buffer holds the whole batch."""
     assert dispatch.export
     slots, constant, affinity = slots_of(dispatch), Constants(), affinity_of(dispatch.op)
-    resolve = f"%device, %queue = hal.device.resolve{f' on({affinity})' * bool(affinity)} : !hal.device, i64"
+    placement = f" on({affinity})" if affinity else ""
+    resolve = f"%device, %queue = hal.device.resolve{placement} : !hal.device, i64"
     commands = "<%commands : !hal.command_buffer>"
-    create = '%commands = hal.command_buffer.create device(%device : !hal.device) mode(OneShot) categories("Transfer|Dispatch") affinity(%queue) : !hal.command_buffer'
+    create = (
+        "%commands = hal.command_buffer.create device(%device : "
+        '!hal.device) mode(OneShot) categories("Transfer|Dispatch") affinity(%queue) : !hal.command_buffer'
+    )
 
     def submission() -> list[str]:
         return [
             f"hal.command_buffer.finalize{commands}",
             "%none = util.null : !hal.fence",
             '%fence = hal.fence.create device(%device : !hal.device) flags("None") : !hal.fence',
-            'hal.device.queue.execute<%device : !hal.device> affinity(%queue) wait(%none) signal(%fence) commands(%commands) flags("None")',
+            (
+                "hal.device.queue.execute<%device : !hal.device> affinity(%queue) wait(%none) signal(%fence) "
+                'commands(%commands) flags("None")'
+            ),
             f'%status = hal.fence.await until([%fence]) timeout_millis({constant(-1, "i32")}) flags("None") : i32',
             'util.status.check_ok %status, "the submission failed"',
         ]
@@ -134,15 +141,21 @@ def hal_form(name: str, dispatch: Dispatch, spelling: Spelling) -> str:
         "%allocator = hal.device.allocator<%device : !hal.device> : !hal.allocator",
         '%type = hal.memory_type<"DeviceVisible|DeviceLocal"> : i32',
         '%usage = hal.buffer_usage<"Transfer|DispatchStorage"> : i32',
-        f"%buffer = hal.allocator.allocate<%allocator : !hal.allocator> affinity(%queue) type(%type) usage(%usage) : !hal.buffer{{{constant(slots.size)}}}",
+        (
+            "%buffer = hal.allocator.allocate<%allocator : !hal.allocator> affinity(%queue) type(%type) "
+            f"usage(%usage) : !hal.buffer{{{constant(slots.size)}}}"
+        ),
         create,
-        f'hal.command_buffer.fill_buffer{commands} target(%buffer : !hal.buffer)[{constant(0)}, {constant(slots.size)}] pattern({constant(0, "i32")} : i32) flags("None")',
+        (
+            f"hal.command_buffer.fill_buffer{commands} target(%buffer : !hal.buffer)[{constant(0)}, "
+            f'{constant(slots.size)}] pattern({constant(0, "i32")} : i32) flags("None")'
+        ),
         *submission(),
         f"util.global.store %buffer, @{name}_buffer : !hal.buffer",
     ]
     initializer = block("util.initializer", [*constant.lines, *setup, spelling.initializer_ending])
     constant, reference = Constants(), reference_of(dispatch)
-    workload = f" workload([{', '.join(map(constant, dispatch.workload))}])" * bool(dispatch.workload)
+    workload = f" workload([{', '.join(map(constant, dispatch.workload))}])" if dispatch.workload else ""
     words = ", ".join(
         constant(word - (word >> 31 << 32), "i32") for word in dispatch.push_constants if word is not None
     )
@@ -150,16 +163,26 @@ def hal_form(name: str, dispatch: Dispatch, spelling: Spelling) -> str:
         f"  (%buffer : !hal.buffer)[{constant(offset)}, {constant(length)}]" for offset, length in slots.ranges
     )
     turn = [
-        f"hal.command_buffer.dispatch{commands} target(%executable : !hal.executable)[%function] workgroups([%x, %y, %z])"
-        f'{f" constants([{words}])" * bool(words)} bindings([\n{bindings}\n]) flags("None")',
-        f'hal.command_buffer.execution_barrier{commands} source("Dispatch|CommandRetire") target("CommandIssue|Dispatch") flags("None")',
+        f"hal.command_buffer.dispatch{commands} target(%executable : "
+        "!hal.executable)[%function] workgroups([%x, %y, %z])"
+        f'{f" constants([{words}])" if words else ""} bindings([\n{bindings}\n]) flags("None")',
+        (
+            f'hal.command_buffer.execution_barrier{commands} source("Dispatch|CommandRetire") '
+            'target("CommandIssue|Dispatch") flags("None")'
+        ),
     ]
     lines = [
         resolve,
         create,
         f"%buffer = util.global.load @{name}_buffer : !hal.buffer",
-        f"%x, %y, %z = hal.executable.calculate_workgroups device(%device : !hal.device) target({reference}){workload} : index, index, index",
-        f"%executable = hal.executable.lookup device(%device : !hal.device) executable({symbol_text(dispatch.export.path[0])}) : !hal.executable",
+        (
+            "%x, %y, %z = hal.executable.calculate_workgroups device(%device : "
+            f"!hal.device) target({reference}){workload} : index, index, index"
+        ),
+        (
+            "%executable = hal.executable.lookup device(%device : "
+            f"!hal.device) executable({symbol_text(dispatch.export.path[0])}) : !hal.executable"
+        ),
         f"%function = hal.executable.lookup.function target(%executable : !hal.executable) function({reference}) : i64",
         block(_batch_loop(constant), turn),
         *submission(),

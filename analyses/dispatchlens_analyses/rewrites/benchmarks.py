@@ -186,7 +186,7 @@ def _file(
         f"Benchmarks of dispatches in {source_name}. Their buffers hold zeros, not the program's data.",
         *(
             f"  @{each.function}: line {', '.join(str(line_of(site.op)) for site in each.sites)}"
-            + " (its first execution)" * any(each.sites.values())
+            + (" (its first execution)" if any(each.sites.values()) else "")
             for each in benchmarks
         ),
         "Compile and run:",

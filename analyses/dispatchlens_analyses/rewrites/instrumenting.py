@@ -41,7 +41,8 @@ def instrument(program: Program, ring_size: int) -> list[Edit]:
         raise ProgramError("this module is already instrumented", existing)
     if program.phase != "stream" or not program.sites:
         raise ProgramError(
-            f"instrumentation is added to scheduled stream IR, and this is {program.phase} IR; `trace` runs any phase as it is"
+            f"instrumentation is added to scheduled stream IR, and this is {program.phase} IR; "
+            "`trace` runs any phase as it is"
         )
     exports = [export for executable in program.executables for export in exports_of(executable) if export.function]
     if generic := next(
@@ -105,7 +106,7 @@ def _list_end(op: Op, opener: bytes, after: bytes | None = None) -> tuple[int, b
 
 def _appended(op: Op, opener: bytes, item: str, after: bytes | None = None) -> Edit:
     place, has_items = _list_end(op, opener, after)
-    return Edit(place, place, (", " * has_items + item).encode())
+    return Edit(place, place, ((", " if has_items else "") + item).encode())
 
 
 def _kernel_edits(function: Op, size: int) -> list[Edit]:
@@ -166,7 +167,7 @@ def _declarations(program: Program, size: int, table: bytes) -> Edit:
     """They come after the device globals, which the initializer needs, and before everything that dispatches."""
     spelling, devices = spelling_of(program), device_globals(program)
     affinity = affinity_of(program.sites[0].op)
-    on, kind = f" on({affinity})" * bool(affinity), f"{_EXTERNAL}{{%size}}"
+    on, kind = f" on({affinity})" if affinity else "", f"{_EXTERNAL}{{%size}}"
     setup = [
         *(
             "%zero = arith.constant 0 : i32",

@@ -144,17 +144,20 @@ def _stream_body(
     captured, before, after = [f"%buffer as %slots: {whole}"], [], []
     for place, piece in enumerate(inputs):
         lines.append(
-            f"%operand{place} = stream.tensor.import{on} %input{place} : !hal.buffer_view -> {piece.type} in {external(piece.length)}"
+            f"%operand{place} = stream.tensor.import{on} %input{place} : "
+            f"!hal.buffer_view -> {piece.type} in {external(piece.length)}"
         )
         captured.append(f"%operand{place} as %source{place}: {external(piece.length)}")
         before.append(
-            f"stream.cmd.copy %source{place}[{start}], {in_slots(piece)}, {constant(piece.length)} : {external(piece.length)} -> {whole}"
+            f"stream.cmd.copy %source{place}[{start}], {in_slots(piece)}, {constant(piece.length)} : "
+            f"{external(piece.length)} -> {whole}"
         )
     for place, piece in enumerate(outputs):
         lines.append(f"%result{place} = stream.resource.alloc uninitialized{on} : {external(piece.length)}")
         captured.append(f"%result{place} as %target{place}: {external(piece.length)}")
         after.append(
-            f"stream.cmd.copy {in_slots(piece)}, %target{place}[{start}], {constant(piece.length)} : {whole} -> {external(piece.length)}"
+            f"stream.cmd.copy {in_slots(piece)}, %target{place}[{start}], {constant(piece.length)} : "
+            f"{whole} -> {external(piece.length)}"
         )
     commands = [*before, stream_dispatch(dispatch, "%slots", whole, constant), *after]
     lines.append(
@@ -163,6 +166,7 @@ def _stream_body(
     for place, piece in enumerate(outputs):
         lines.append(f"%ready{place} = stream.timepoint.await %done => %result{place} : {external(piece.length)}")
         lines.append(
-            f"%output{place} = stream.tensor.export{on} %ready{place} : {piece.type} in {external(piece.length)} -> !hal.buffer_view"
+            f"%output{place} = stream.tensor.export{on} %ready{place} : "
+            f"{piece.type} in {external(piece.length)} -> !hal.buffer_view"
         )
     return lines

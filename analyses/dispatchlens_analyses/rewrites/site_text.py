@@ -60,8 +60,9 @@ def stream_dispatch(dispatch: Dispatch, buffer: str, buffer_type: str, constant:
         for bound, (offset, length) in pairs
     )
     ordinals = dispatch.op.view.attribute("hal.interface.bindings")
-    opening = f"stream.cmd.dispatch {reference_of(dispatch)}{_workload(dispatch, constant)}{f'({names} : {kinds})' * bool(names)}"
-    return block(opening, [bindings], f" attributes {{hal.interface.bindings = {ordinals}}}" * bool(ordinals))
+    operands = f"({names} : {kinds})" if names else ""
+    opening = f"stream.cmd.dispatch {reference_of(dispatch)}{_workload(dispatch, constant)}{operands}"
+    return block(opening, [bindings], f" attributes {{hal.interface.bindings = {ordinals}}}" if ordinals else "")
 
 
 class FlowTensor(NamedTuple):
@@ -110,12 +111,14 @@ def flow_dispatch(dispatch: Dispatch, tensors: Sequence[str], constant: Constant
     ]
     made = [f"%result{place}" for place in range(len(results))]
     affinity = view.attribute("stream.affinity")
-    site = f"flow.dispatch {reference_of(dispatch)}{_workload(dispatch, constant)}({', '.join(names)}){f' {{stream.affinity = {affinity}}}' * bool(affinity)}"
+    site = f"flow.dispatch {reference_of(dispatch)}{_workload(dispatch, constant)}({', '.join(names)})"
+    site += f" {{stream.affinity = {affinity}}}" if affinity else ""
     lines.append(f"{', '.join(made)} = {site} : ({', '.join(kinds)}) -> ({', '.join(returned)})")
     for place, result in enumerate(results):
         if result.dynamic:
             lines.append(
-                f"{made[place]}_static = flow.tensor.reshape {made[place]} : {result.sized(constant)} -> {result.static}"
+                f"{made[place]}_static = flow.tensor.reshape {made[place]} : "
+                f"{result.sized(constant)} -> {result.static}"
             )
             made[place] += "_static"
     return lines, made

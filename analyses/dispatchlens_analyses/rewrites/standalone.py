@@ -45,7 +45,8 @@ def safe_name(name: str) -> str:
     plain = re.sub(r"[^A-Za-z0-9_]+", "_", name.replace("$", "_"))
     if plain == name.replace("$", "_") and len(plain) <= _NAME_LIMIT and not plain[:1].isdigit():
         return plain
-    return f"{plain[: _NAME_LIMIT - 10].lstrip('_0123456789') or 'x'}_{hashlib.blake2b(name.encode(), digest_size=4).hexdigest()}"
+    stem = plain[: _NAME_LIMIT - 10].lstrip("_0123456789") or "x"
+    return f"{stem}_{hashlib.blake2b(name.encode(), digest_size=4).hexdigest()}"
 
 
 def comment(lines: Iterable[str]) -> str:
@@ -60,7 +61,7 @@ def command_line(*words: str) -> str:
 def compile_flags(program: Program) -> list[str]:
     """IREE must be told where to resume, or it drops the scheduled dispatches without a word."""
     phase = {"stream-tensor": "flow", "stream-async": "flow"}.get(program.phase, program.phase)
-    flags = [f"--compile-from={phase}"] * (phase != "input")
+    flags = [f"--compile-from={phase}"] if phase != "input" else []
     has_targets = device_globals(program) or "hal.device.targets" in module_attributes(program)
     return flags if has_targets else [*flags, "--iree-hal-target-backends=llvm-cpu"]
 
@@ -99,10 +100,11 @@ def standalone_module(program: Program, heading: Sequence[str], exports: Sequenc
         kept = {export.variant for export in exports}
         parts.append(copied(executable, [op for op in executable.body if op.name == VARIANT and op not in kept]))
     entries = ", ".join(
-        f"{name if re.fullmatch(r'[A-Za-z_][A-Za-z0-9_$.]*', name) else quote(name)}{f' = {value}' * bool(value)}"
+        f"{name if re.fullmatch(r'[A-Za-z_][A-Za-z0-9_$.]*', name) else quote(name)}{f' = {value}' if value else ''}"
         for name, value in module_attributes(program).items()
     )
-    body = f"module {f'attributes {{{entries}}} ' * bool(entries)}{{\n{''.join(parts)}{textwrap.indent(host_code, '  ')}}}\n"
+    opening = f"module attributes {{{entries}}}" if entries else "module"
+    body = f"{opening} {{\n{''.join(parts)}{textwrap.indent(host_code, '  ')}}}\n"
     chunk, used, pending = program.chunk, dict[Op, str](), [body]
     while pending:
         for alias in (chunk.aliases[name] for name in _ALIAS.findall(pending.pop()) if name in chunk.aliases):
@@ -134,7 +136,7 @@ class Constants:
     def __call__(self, value: Scalar, kind: str = "index") -> str:
         assert isinstance(value, int | float)
         literal = "0x" + scalar_bytes(value, kind)[::-1].hex().upper() if is_float(kind) else str(value)
-        name = f"%c{literal}{f'_{kind}' * (kind != 'index')}"
+        name = f"%c{literal}" if kind == "index" else f"%c{literal}_{kind}"
         self._lines[name] = f"{name} = arith.constant {literal} : {kind}"
         return name
 

@@ -71,7 +71,8 @@ def _count(function: Op) -> Counts:
             elif op.name == "stream.cmd.dispatch" and view:
                 workload = [literal(name) for name in view.all("workload")]
                 invocations = None if None in workload else math.prod(size or 0 for size in workload)
-                cells = f'{cell(invocations)},"{";".join(map(cell, workload))}",{len(view.all("operand"))},{len(view.all("resource"))}'
+                sizes = ";".join(map(cell, workload))
+                cells = f'{cell(invocations)},"{sizes}",{len(view.all("operand"))},{len(view.all("resource"))}'
                 found += (f'{depth},"dispatch",{_quoted(symbol)},,{cells}' for symbol in view.listed("entry_points"))
             elif op.name == "stream.cmd.dispatch":
                 found.append(f'{depth},"dispatch",?,,?,?,?,?')
@@ -215,7 +216,8 @@ def _planned_tables(program: Program) -> dict[Op, list[str]]:
             for command in submission.commands:
                 if isinstance(command, Dispatch) and (site := program.site_of(command.op)):
                     workload = command.grid or command.workload
-                    cells = f'{cell(product(workload))},"{";".join(map(cell, workload))}",{len(command.constants)},{len(command.bindings)}'
+                    sizes = ";".join(map(cell, workload))
+                    cells = f'{cell(product(workload))},"{sizes}",{len(command.constants)},{len(command.bindings)}'
                     rows.append(f'0,"dispatch",{_quoted(site.symbol)},,{cells}')
                 elif command.ranges:
                     rows.append(f'0,"{command.kind}",,{cell(command.ranges[0].range.length)},,,,')

@@ -95,5 +95,8 @@ def races(commands: Sequence[Command]) -> Iterator[Race]:
                 ):
                     if other != place and (is_write or other_writes):
                         verb = "both write" if is_write and other_writes else "write and read"
-                        text = f"two commands that run at the same time {verb} bytes {start} to {min(end, other_end)} of one resource"
+                        text = (
+                            f"two commands that run at the same time {verb} bytes {start} to {min(end, other_end)} of "
+                            "one resource"
+                        )
                         yield Race(wave[min(place, other)], wave[max(place, other)], text)

@@ -55,13 +55,13 @@ def pretty_report(report: Json, is_verbose: bool = False, program: Program | Non
 
 def _table(header: Sequence[str], rows: Sequence[Sequence[object]], limit: int | None) -> list[str]:
     hidden = len(rows) - len(rows[:limit])
-    return (aligned([header, *rows[:limit]]) if rows else []) + [
-        f"  and {hidden} more (--format verbose lists all)"
-    ] * bool(hidden)
+    return (aligned([header, *rows[:limit]]) if rows else []) + (
+        [f"  and {hidden} more (--format verbose lists all)"] if hidden else []
+    )
 
 
 def _lines(numbers: Sequence[int], limit: int | None = 8) -> str:
-    return ", ".join(map(str, numbers[:limit])) + ", ..." * (len(numbers[:limit]) < len(numbers)) or "none"
+    return ", ".join(map(str, numbers[:limit])) + (", ..." if len(numbers[:limit]) < len(numbers) else "") or "none"
 
 
 def _aggregate(report: Json) -> Iterator[str]:
@@ -72,10 +72,16 @@ def _aggregate(report: Json) -> Iterator[str]:
     dispatches, executables = counts["dispatch-count"], counts["executable-count"]
     variables = [entry["bytes"] for entry in report["globals"] if entry["kind"] == "variable"]
     yield f"  Constants: {counts['constant-count']}, estimated storage of {storage(counts['constant-size'])}"
-    yield f"  Variables: {counts['variable-count']}, {'minimum ' * (None in variables)}{storage(sum(filter(None, variables)))}"
+    yield (
+        f"  Variables: {counts['variable-count']}, "
+        f"{'minimum ' if None in variables else ''}{storage(sum(filter(None, variables)))}"
+    )
     yield f" D->H Syncs: {counts['await-count']}"
     minimum = "minimum " * report["transient_size_is_minimum"]
-    yield f"Submissions: {counts['submission-count']}, using cumulative {minimum}{storage(counts['transient-memory-size'])}"
+    yield (
+        f"Submissions: {counts['submission-count']}, using cumulative "
+        f"{minimum}{storage(counts['transient-memory-size'])}"
+    )
     yield f"  DMA Fills: {counts['fill-count']}"
     yield f" DMA Copies: {counts['copy-count']}"
     yield f"Collectives: {report['collectives']}"
@@ -91,11 +97,20 @@ def _functions(report: Json, limit: int | None) -> Iterator[str]:
         at_load = entry["kind"] == "initializer"
         if limit and entry["kind"] != "public" and entry["dispatches"] == 0:
             continue
-        yield f"{'Initializer' if at_load else symbol_text(entry['name']) + '(' + ', '.join(entry['arguments']) + ')'}, line {entry['line']}"
+        yield (
+            f"{'Initializer' if at_load else symbol_text(entry['name']) + '(' + ', '.join(entry['arguments']) + ')'}, "
+            f"line {entry['line']}"
+        )
         yield from (f"  {name} is {meaning}" for name, meaning in entry["symbols"].items())
         traffic = f"reads {shown_bytes(entry, 'bytes_read')}, writes {shown_bytes(entry, 'bytes_written')}"
-        yield f"  {'At load' if at_load else 'Per call'}: {shown(entry, 'dispatches')} dispatches, {shown_flops(entry)}, {traffic}"
-        yield f"  Peak memory: {shown_bytes(entry, 'peak_transient_bytes')} transient, {shown_bytes(entry, 'peak_bytes')} with results"
+        yield (
+            f"  {'At load' if at_load else 'Per call'}: {shown(entry, 'dispatches')} dispatches, "
+            f"{shown_flops(entry)}, {traffic}"
+        )
+        yield (
+            f"  Peak memory: {shown_bytes(entry, 'peak_transient_bytes')} transient, "
+            f"{shown_bytes(entry, 'peak_bytes')} with results"
+        )
         yield from (f"  Not known: {reason}" for reason in dict.fromkeys(entry.get("unknown", {}).values()))
         yield from (f"  Not evaluated: {reason}" for reason in entry["not_evaluated"][:limit])
         if (fullest := entry["fullest"]) and fullest["tensors"]:
@@ -126,7 +141,7 @@ def _dispatches(report: Json, limit: int | None) -> Iterator[str]:
             )
             for each in entries
         ]
-        yield from [f"{title}, by FLOPs:"] * bool(rows)
+        yield from ([f"{title}, by FLOPs:"] if rows else [])
         yield from _table(("line", "work", "read", "written", "FLOP/B", "calls", "root op", "export"), rows, limit)
     reasons = Counter(reason for each in report["dispatches"] if (reason := each.get("unknown", {}).get("flops")))
     yield from (f"The cost of {count} site(s) is not known: {reason}" for reason, count in reasons.most_common(limit))
@@ -137,7 +152,10 @@ def _globals(report: Json, limit: int | None) -> Iterator[str]:
     for each in report["globals"]:
         groups.setdefault((each["kind"], each["source"] or "not set at load"), []).append(each["bytes"])
     for (kind, source), sizes in groups.items():
-        yield f"{kind.capitalize()}s, {source}: {len(sizes)}, {byte_size(None if None in sizes else sum(filter(None, sizes)))}"
+        yield (
+            f"{kind.capitalize()}s, {source}: {len(sizes)}, "
+            f"{byte_size(None if None in sizes else sum(filter(None, sizes)))}"
+        )
     entries = sorted(report["globals"], key=lambda each: -(each["bytes"] or 0))
     rows = [
         (each["line"], shown_bytes(each, "bytes"), each["kind"], each["source"] or "-", symbol_text(each["name"] or ""))
@@ -182,15 +200,27 @@ def _streams(report: Json, limit: int | None, program: Program | None) -> Iterat
             fmean(each["concurrent_share"] for each in submissions),
             fmean(sum(each["resources"].values()) for each in submissions),
         )
-        yield f"On average: {commands:.1f} commands, {share:.0%} concurrent, a critical path of {path:.1f}, {resources:.1f} resources"
+        yield (
+            f"On average: {commands:.1f} commands, {share:.0%} concurrent, a critical path of {path:.1f}, "
+            f"{resources:.1f} resources"
+        )
     for each in submissions[:limit]:
         yield f"{each['path']}, line {each['line']}{', at load' * each['at_load']}"
         yield f"  Affinity: {each['affinity'] or 'any'}"
         yield f"  Resources: {listed(each['resources'])}; {shown_bytes(each, 'resource_bytes')}"
         yield f"  Commands: {listed(each['commands'])}; {shown_flops(each)}"
-        yield f"  Concurrency: {each['concurrent_share']:.0%} of commands share a region; their bytes allow {each['concurrency']:.2f} at once"
-        yield f"  Critical path: {len(each['critical_path'])} commands, lines {_lines(each['critical_path'], limit and 8)}"
-        yield f"  Waits for submissions: {_lines(each['after'])}; awaited by the host at lines: {_lines(each['awaited_by'])}"
+        yield (
+            f"  Concurrency: {each['concurrent_share']:.0%} of commands share a region; "
+            f"their bytes allow {each['concurrency']:.2f} at once"
+        )
+        yield (
+            f"  Critical path: {len(each['critical_path'])} commands, "
+            f"lines {_lines(each['critical_path'], limit and 8)}"
+        )
+        yield (
+            f"  Waits for submissions: {_lines(each['after'])}; awaited by the host at lines: "
+            f"{_lines(each['awaited_by'])}"
+        )
         if program:
             yield from _source_at(program, each["line"], lambda op: "execute" in op.name or ".dispatch" in op.name)
 

@@ -25,7 +25,7 @@ Json = dict[str, Any]
 
 
 def figures(**values: Index) -> Json:
-    """Adds `expressions` for the values that are symbolic, and `unknown` with the reason for those that are not even that."""
+    """Adds `expressions` for symbolic values, and `unknown` with the reason for those that are not even that."""
     entry: Json = {key: number_or_none(value) for key, value in values.items()}
     for key, value in values.items():
         if isinstance(value, Node):

@@ -133,5 +133,7 @@ def expression_text(value: Scalar) -> str:
         terms.append((-len(factors), parts, scale))
     text = ""
     for _, parts, scale in sorted(terms):
-        text += f" {'-' if scale < 0 else '+'} " + "·".join([str(abs(scale))] * (abs(scale) != 1 or not parts) + parts)
+        text += f" {'-' if scale < 0 else '+'} " + "·".join(
+            ([str(abs(scale))] if abs(scale) != 1 or not parts else []) + parts
+        )
     return text[3:] if text[1] == "+" else "-" + text[3:]

@@ -1,4 +1,4 @@
-"""The disk cache. Entries carry a checksum, so a damaged one is a miss, and a cache that cannot be written is unused."""
+"""The disk cache. Entries carry a checksum, so a damaged one is a miss, and one that cannot be written is unused."""
 
 import contextlib
 import hashlib

@@ -7,7 +7,8 @@ from dispatchlens_grammar.values.patterns import ANGLES, BRACES, LOCATION, STRIN
 REGION_MARK = "\x01"
 VALUE = r"%(?:\d++|[\w$.]++(?:-(?!>)[\w$.]*+)*+)"
 _TOKEN = re.compile(
-    rf"({VALUE}(?:#[1-9]\d*)?|(?:tensor|memref|vector|dense) +{ANGLES}|[!#]?[A-Za-z_][\w$.]*+(?:{ANGLES})?|[-=]>|::|-?(?:0x[0-9A-Fa-f]+|\d+(?:\.\d*)?(?:[eE][-+]?\d+)?)"
+    rf"({VALUE}(?:#[1-9]\d*)?|(?:tensor|memref|vector|dense) +{ANGLES}|[!#]?[A-Za-z_][\w$.]*+(?:{ANGLES})?"
+    r"|[-=]>|::|-?(?:0x[0-9A-Fa-f]+|\d+(?:\.\d*)?(?:[eE][-+]?\d+)?)"
     rf"|{SYMBOL}|\^[\w$.-]+|{STRING}|{BRACES}|{ANGLES}|\S)(?:#0\b)?",
     re.ASCII,
 )

@@ -44,7 +44,7 @@ def device_flags(program: Program, tools: IreeTools, threads: int) -> list[str]:
         device = "local-task"
     return [
         f"--device={device}",
-        *[f"--task_topology_group_count={threads}"] * (device == "local-task"),
+        *([f"--task_topology_group_count={threads}"] if device == "local-task" else []),
         *tools.run_flags,
     ]
 
@@ -83,7 +83,8 @@ def _timings(tools: IreeTools, arguments: Sequence[str]) -> dict[str, Json]:
                 )
     except (ValueError, KeyError, TypeError):
         raise IreeError(
-            f"iree-benchmark-module printed no timings. The command was: {shlex.join(['iree-benchmark-module', *arguments])}"
+            "iree-benchmark-module printed no timings. The command was: "
+            f"{shlex.join(['iree-benchmark-module', *arguments])}"
         ) from None
     return {name: summary(values) for name, values in samples.items()}
 
@@ -200,7 +201,9 @@ def _whole_call(
             else "IREE cannot run the whole call without its weights"
         }
     tools, chunk = job.options.get("tools", IreeTools()), program.chunk
-    specs = [f"--parameters={scope + '=' * bool(scope)}{path}" for scope, path in job.settings.parameters]
+    specs = [
+        f"--parameters={scope}={path}" if scope else f"--parameters={path}" for scope, path in job.settings.parameters
+    ]
     for place, given in enumerate(inputs):
         if given.values is not None and given.values.size > 1:
             np.save(folder / f"input{place}.npy", given.values.reshape(given.shape))

@@ -48,8 +48,8 @@ class IreeTools:
             package = importlib.util.find_spec("iree")
             roots = (package and package.submodule_search_locations) or ()
             places = [os.path.join(root, inner) for root in roots for inner in ("compiler/_mlir_libs", "_runtime_libs")]
-            places += [str(Path(sys.executable).parent)] * bool(
-                places and os.path.isdir(places[0])
+            places += (
+                [str(Path(sys.executable).parent)] if places and os.path.isdir(places[0]) else []
             ) + os.get_exec_path()
         if found := shutil.which(
             tool, path=os.pathsep.join(filter(os.path.isabs, map(os.path.abspath, places) if self.folder else places))
@@ -86,4 +86,4 @@ class IreeTools:
             or " ".join(said.strip().splitlines()[:3])[:600]
         )
         how = f"crashed ({signal.strsignal(-done.returncode)})" if done.returncode < 0 else "failed"
-        raise IreeError(f"{tool} {how}{f': {first}' * bool(first)}. The command was: {shown}", diagnostics)
+        raise IreeError(f"{tool} {how}{f': {first}' if first else ''}. The command was: {shown}", diagnostics)

@@ -405,6 +405,8 @@ class _Schedule:
         across, down = (stride_along(source.args[0], each) for each in (found.column, found.depth[0]))
         depth, pairs = self.depth_block * product(self.depth_extents[1:]), found.group
         row_stride = stride_along(source.args[0], found.depth[-1])
+        rows: Index
+        run: Index
         if across == 1 and row_stride is not None:
             rows, run = depth * pairs, self.columns
         elif across is not None and down == product(self.depth_extents[1:]):
@@ -430,7 +432,11 @@ class _Schedule:
         # A power of two of lines in a row, and a rate in 1024ths, keep divisions out of the innermost loop.
         lines = 1 << (math.ceil(run / per_line) - 1).bit_length()
         tiles = math.ceil(_nominal(self.group_rows) * found.nominal(found.rows[1:]) / found.tile_rows) * self.panels
-        line = node("shrui", "index", (lift(step * min(1024 * _nominal(rows) * lines // (tiles * steps_per_tile) + 1, 1024)), lift(10)))
+        line = node(
+            "shrui",
+            "index",
+            (lift(step * min(1024 * _nominal(rows) * lines // (tiles * steps_per_tile) + 1, 1024)), lift(10)),
+        )
         row = node("shrui", "index", (line, lift(lines.bit_length() - 1)))
         position = substitute(source.args, start)[0] + line * per_line + row * (row_stride - lines * per_line)
         return source.detail.load([position])  # type: ignore[no-any-return]
@@ -446,7 +452,12 @@ class _Schedule:
     def _is_unrolled(self) -> bool:
         """A short window's loop is written out, if registers are left for the loads that then move up."""
         found = self.found
-        return len(found.depth) > 1 and self.depths[-1] in (2, 3) and found.tile_rows * found.tile_vectors <= 20 and self.depths[-2] != 1
+        return (
+            len(found.depth) > 1
+            and self.depths[-1] in (2, 3)
+            and found.tile_rows * found.tile_vectors <= 20
+            and self.depths[-2] != 1
+        )
 
     def _is_direct(self) -> bool:
         """Whether results go straight from the registers to their places."""

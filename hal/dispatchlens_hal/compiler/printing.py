@@ -30,7 +30,10 @@ class _Printer:
     def buffer(self, buffer: Buffer) -> str:
         if buffer not in self.names:
             data = digest(buffer.data()) if buffer.data else None
-            definition = f"buffer {buffer.binding} {data} at {self.name(buffer.offset)} [{self.listed(buffer.shape)}] [{self.listed(buffer.strides)}]"
+            definition = (
+                f"buffer {buffer.binding} {data} at {self.name(buffer.offset)} [{self.listed(buffer.shape)}] "
+                f"[{self.listed(buffer.strides)}]"
+            )
             self.names[buffer] = f"@{len(self.names)}"
             self.lines.append(f"{self.names[buffer]} = {definition} : {buffer.element}")
         return self.names[buffer]

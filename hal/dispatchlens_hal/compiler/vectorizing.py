@@ -23,14 +23,13 @@ _WINDOW = 27  # The steps of a fold that are written out: enough for a 5x5 or 3x
 
 @dataclass
 class VectorNest(Nest):
-    """The last counter runs across `width` lanes. With `is_tiled`, loads that run along the one before it are transposed."""
+    """The last counter runs across `width` lanes. With `is_tiled`, loads along the one before it are transposed."""
 
     width: int = 1
     is_tiled: bool = False
     may_overlap: bool = False
-    lanes_go_outside: bool = (
-        False  # Of the loop before them, so that loads which that loop does not move stay in registers.
-    )
+    # Of the loop before them, so that loads which that loop does not move stay in registers.
+    lanes_go_outside: bool = False
 
 
 def _access_cost(strides: Sequence[Index | None], lanes: int) -> int:

@@ -250,7 +250,10 @@ class Device(Machine):
             storage.missing.append((part.offset, part.offset + part.length))
             if part.parameter:
                 scope, key = part.parameter
-                storage.why_missing = f"the parameter '{key}'{f' of the scope {scope!r}' * bool(scope)} is missing; give its file with --parameters"
+                storage.why_missing = (
+                    f"the parameter '{key}'{f' of the scope {scope!r}' if scope else ''} is missing; "
+                    "give its file with --parameters"
+                )
             else:
                 storage.why_missing = _ELIDED
         return storage

@@ -89,7 +89,10 @@ def reproducer(program: Program, seen: Observation, origin: str, is_synthetic: b
     flags = [f"--{'input' if name.startswith('input') else 'expected_output'}=@{name}" for name in arrays]
     heading = [
         f"The dispatch of {seen.dispatch.export.reference} in {origin}, alone.",
-        f"Its inputs come from a run on {'synthetic' if is_synthetic else 'the given'} data. The expected results are those of the Dispatch Lens CPU HAL.",
+        (
+            f"Its inputs come from a run on {'synthetic' if is_synthetic else 'the given'} data. "
+            "The expected results are those of the Dispatch Lens CPU HAL."
+        ),
         "Compile and run:",
         command_line("iree-compile", *compile_flags(program), "reproducer.mlir", "-o", "reproducer.vmfb"),
         command_line(

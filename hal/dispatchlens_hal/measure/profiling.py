@@ -133,7 +133,7 @@ class _Profiler(Device):
         self.synthetic.add("results")
 
     def total(self) -> Json:
-        """The call's commands are replayed as one buffer, so that the Python that evaluated the host code is not timed."""
+        """The call's commands are replayed as one buffer, so that our host evaluator is not timed."""
         if not self.replay.waves:
             return no_timing() | {"reason": self.replay.why_not or "the call runs no command"}
         self.progress({"doing": "timing the whole call", "done": self.done, "total": len(self.entries)})

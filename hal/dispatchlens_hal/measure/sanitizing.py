@@ -125,7 +125,7 @@ class _Sanitizer(AnnouncingDevice):
                     continue
                 if found := self.findings.get((code, None)):
                     passers = found.setdefault("passed_on", [])
-                    passers += [dispatch.op.line] * (dispatch.op.line not in (*passers, found["line"]))
+                    passers += [dispatch.op.line] if dispatch.op.line not in (*passers, found["line"]) else []
                 else:
                     if restore:
                         restore()
@@ -139,7 +139,7 @@ class _Sanitizer(AnnouncingDevice):
         )
 
     def _explain(self, dispatch: Dispatch, code: str, output: Access, count: int, written: Summary) -> None:
-        """Runs the site again, with every float op checked, to tell a value that it makes from one that it passes on."""
+        """Runs the site again with every float op checked, to tell a value that it makes from one it passes on."""
         inputs = [
             self._summary(dispatch, each)
             for each in cost_of(dispatch).accesses
@@ -177,7 +177,10 @@ class _Sanitizer(AnnouncingDevice):
         if is_nan and had_nan and not maker:
             cause = "it comes in with an input, and no dispatch made it"
         else:
-            cause = f"{maker.name if maker else 'the kernel'} makes it from {'inputs that hold an Inf' if had_inf else 'finite inputs'}"
+            cause = (
+                f"{maker.name if maker else 'the kernel'} makes it from "
+                f"{'inputs that hold an Inf' if had_inf else 'finite inputs'}"
+            )
         message = f"first {name}: {count} of {values.size} elements of {output.type}, first at element {where}; {cause}"
         self.report(
             code,
@@ -198,7 +201,10 @@ class _Sanitizer(AnnouncingDevice):
             self.report(
                 "uninitialized-read",
                 dispatch.op,
-                f"{count} bytes of the {access.type} in binding {access.binding} were never written, first at byte {first}",
+                (
+                    f"{count} bytes of the {access.type} in binding {access.binding} were never written, "
+                    f"first at byte {first}"
+                ),
             )
 
     def _check_workgroups(self, dispatch: Dispatch, capture: Capture) -> None:

@@ -36,7 +36,7 @@ def measure(
     most_seconds: float,
     batch_ns: int,
 ) -> Json:
-    """`run(n)` does the work n times and gives the nanoseconds. Work that needs `restore` between runs is not batched."""
+    """`run(n)` does the work n times and gives the nanoseconds. Work that needs `restore` is not batched."""
 
     def sample(batch: int) -> float:
         if restore:

@@ -139,7 +139,7 @@ class Worker:
             self._errors.seek(max(self._errors.seek(0, 2) - 2000, 0))
             said = "".join(self._errors.read().decode("utf-8", "replace").strip().splitlines()[-1:])
         how = (signal.strsignal(-status) or f"signal {-status}").lower() if status < 0 else f"exit status {status}"
-        return f"the worker process ended ({how})" + f": {said}" * bool(said)
+        return f"the worker process ended ({how})" + (f": {said}" if said else "")
 
     def _discard(self) -> None:
         for stream in (self._process.stdin, self._process.stdout, self._errors) if self._process else ():

@@ -318,7 +318,10 @@ def build_parser(only: str | None = None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "dispatchlens",
         description="Costs, timings and benchmarks of IREE dispatches, on the line of IR.",
-        epilog="examples:\n  iree-compile model.mlir --compile-to=stream ... -o model.stream.mlir\n  dispatchlens stats model.stream.mlir\n  dispatchlens profile model.stream.mlir",
+        epilog=(
+            "examples:\n  iree-compile model.mlir --compile-to=stream ... -o model.stream.mlir\n  dispatchlens stats "
+            "model.stream.mlir\n  dispatchlens profile model.stream.mlir"
+        ),
         formatter_class=layout,
     )
     parser.add_argument("--version", action="version", version=f"dispatchlens {__version__}")
@@ -334,5 +337,5 @@ def build_parser(only: str | None = None) -> argparse.ArgumentParser:
             allow_abbrev=False,
         )
         for spelled, options in command.flags if only in (None, name) else ():
-            inner.add_argument(spelled, *["-o"] * (spelled == "--output"), **options)
+            inner.add_argument(spelled, *(["-o"] if spelled == "--output" else []), **options)
     return parser

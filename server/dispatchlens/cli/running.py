@@ -63,7 +63,8 @@ def run(options: Namespace) -> int:
     def as_text(report: Json) -> Iterator[str]:
         for place, entry in enumerate(report["results"]):
             if entry["values"] is not None:
-                yield f"{entry['type']}={' '.join(f'{each:.7g}' if isinstance(each, float) else str(each) for each in entry['values'])}{' ...' * entry['truncated']}"
+                values = [f"{each:.7g}" if isinstance(each, float) else str(each) for each in entry["values"]]
+                yield f"{entry['type']}={' '.join(values)}{' ...' if entry['truncated'] else ''}"
             if expected and expected[place]:
                 yield f"result {place}: {entry['mismatch'] or 'as expected'}"
 
@@ -95,7 +96,10 @@ def _mismatch(result: Any, expected: Any, options: Namespace) -> str | None:
     if not is_number and not fits(
         result.shape, element, expected.shape, expected.element if expected.element[-2:] != "i4" else "i8"
     ):
-        return f"got {array_type_text(result.shape, element)}, expected {array_type_text(expected.shape, expected.element)}"
+        return (
+            f"got {array_type_text(result.shape, element)}, "
+            f"expected {array_type_text(expected.shape, expected.element)}"
+        )
     if expected.values is None:
         return None
     wanted = np.broadcast_to(expected.values.reshape(-1), result.size).reshape(result.shape)
@@ -204,8 +208,11 @@ def sanitize(options: Namespace) -> int:
         report = bench.findings(
             "sanitize", selection(bench, options), **({"checks": options.only} if options.only else {})
         )
-    closing = f"Checked {len(report['sites'])} dispatch(es) on the Dispatch Lens CPU HAL with {report['data']} data: {', '.join(report['checks'])}."
-    hint = ["`dispatchlens extract --line N` writes a reproducer of a site."] * bool(report["findings"])
+    closing = (
+        f"Checked {len(report['sites'])} dispatch(es) on the Dispatch Lens CPU HAL with {report['data']} data: "
+        f"{', '.join(report['checks'])}."
+    )
+    hint = ["`dispatchlens extract --line N` writes a reproducer of a site."] if report["findings"] else []
     return show_findings(options, report, places_in(bench.source, report["findings"]), [closing, *hint])
 
 
@@ -217,7 +224,7 @@ def verify(options: Namespace) -> int:
     files, stand_ins = report.pop("files"), " and ".join(report["synthetic"])
     closing = [
         f"{len(report['agreed'])} dispatch(es) agree with IREE"
-        + f", on synthetic {stand_ins}, which says little about the real ones" * bool(stand_ins)
+        + (f", on synthetic {stand_ins}, which says little about the real ones" if stand_ins else "")
         + "."
     ]
     reasons: dict[str, list[int]] = {}

@@ -43,7 +43,10 @@ def _totals(document: OpenDocument, op: Op) -> str:
     shapes = document.shapes(program)
     if op.name == "builtin.module":
         constants = counted(len(program.globals), "global")
-        return f"{program.phase}: {counted(len(program.sites), 'dispatch site')} · {counted(len(program.executables), 'executable')} · {constants}"
+        return (
+            f"{program.phase}: {counted(len(program.sites), 'dispatch site')} · "
+            f"{counted(len(program.executables), 'executable')} · {constants}"
+        )
     if op.name in EXECUTABLES:
         names = tuple(export.name for export in exports_of(op))
         sites = [site for site in program.sites if site.symbol.rstrip('"').endswith(names) or '"' in site.symbol]
@@ -52,19 +55,24 @@ def _totals(document: OpenDocument, op: Op) -> str:
             for site in sites
             if any(export.executable is op for export in program.exports_at(site))
         ]
-        work = f" · {flop_count(total(each.cost.flops * each.calls for each in costs))} · {byte_size(total(each.cost.bytes * each.calls for each in costs))}"
+        work = (
+            f" · {flop_count(total(each.cost.flops * each.calls for each in costs))} · "
+            f"{byte_size(total(each.cost.bytes * each.calls for each in costs))}"
+        )
         return f"{counted(len(names), 'export')} · {counted(len(costs), 'site')}{work * bool(costs)}"
     function = enclosing_function(op) or op
     found = survey(program, function if op is function else program.roots_reaching(function)[0], shapes)
     submission = next((each for each in found.submissions if each.op is op), None)
     inside = (each for each in found.commands if op in each.op.ancestors())
     totals = call_totals(found) if op is function else totals_of(submission.commands if submission else inside)
-    text = f"{counted(totals.dispatches, 'dispatch')} · {flop_count(totals.flops)} · {byte_size(totals.bytes_read + totals.bytes_written)}"
-    return text + (
-        f" · peak {byte_size(memory_of(found).peak_transient)}{' at load' * (function_kind(op) == 'initializer')}"
-        if op is function
-        else ""
+    text = (
+        f"{counted(totals.dispatches, 'dispatch')} · {flop_count(totals.flops)} · "
+        f"{byte_size(totals.bytes_read + totals.bytes_written)}"
     )
+    if op is not function:
+        return text
+    when = " at load" if function_kind(op) == "initializer" else ""
+    return f"{text} · peak {byte_size(memory_of(found).peak_transient)}{when}"
 
 
 def _has_dispatches(program: Program, function: Op) -> bool:
@@ -81,7 +89,7 @@ def _runs(document: OpenDocument, op: Op) -> list[types.Command]:
         ]
     if op.name in EXECUTABLES or op.name in _SUBMISSIONS:
         runs = [command(document, "Run its dispatches", "profile", span)]
-        return runs + [command(document, "Generate benchmarks", "generateBenchmark", span)] * bool(program.sites)
+        return runs + ([command(document, "Generate benchmarks", "generateBenchmark", span)] if program.sites else [])
     if op in program.entry_points and (_has_dispatches(program, op) or not program.executables):
         here = document.range(op.start, op.start)
         return [command(document, "Run function", "profile", here, function=op.symbol, all=True)]
@@ -222,8 +230,10 @@ def code_actions(document: OpenDocument, params: types.CodeActionParams) -> list
             )
     commands = list(_commands(document, params.range))
     if any(start <= op.start <= end for _, op in results.current(document)) or (commands and document.results):
-        commands += [command(document, "Pin these timings as the baseline", "pinBaseline")] * (
-            "last" in document.reports
+        commands += (
+            [command(document, "Pin these timings as the baseline", "pinBaseline")]
+            if "last" in document.reports
+            else []
         )
         commands.append(command(document, "Clear results", "clearResults"))
     actions += [

@@ -32,7 +32,7 @@ def _locals(op: Op, sigil: str, offset: int) -> Iterator[Choice]:
     for each in sorted(definitions, key=lambda each: -each.span[0]):
         if sigil == "^" or (each.op.end if each.is_result else each.span[1]) < offset:
             for number, kind in enumerate(each.types):
-                yield each.name + f"#{number}" * (len(each.types) > 1), _Kind.Variable, kind
+                yield each.name + (f"#{number}" if len(each.types) > 1 else ""), _Kind.Variable, kind
 
 
 def _symbols(op: Op, prefix: str) -> Iterator[Choice]:

@@ -84,9 +84,11 @@ def publish(document: OpenDocument) -> None:
         return
     findings = sorted(document.findings + document.verified, key=lambda finding: SEVERITIES.index(finding.severity))
     diagnostics = [as_diagnostic(document, finding) for finding in findings[:_FINDINGS_SHOWN]]
-    notes = document.notes + [
-        f"{len(findings) - _FINDINGS_SHOWN} more findings are not shown; `dispatchlens check` lists all"
-    ] * (len(findings) > _FINDINGS_SHOWN)
+    notes = document.notes + (
+        [f"{len(findings) - _FINDINGS_SHOWN} more findings are not shown; `dispatchlens check` lists all"]
+        if len(findings) > _FINDINGS_SHOWN
+        else []
+    )
     diagnostics += (as_diagnostic(document, Finding((0, 0), "warning", "settings", note)) for note in notes)
     for result, op in results.current(document):
         if result.code != results.OUTPUTS:

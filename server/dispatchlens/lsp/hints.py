@@ -23,9 +23,9 @@ def cost_label(program: Program, site: Site, shapes: Inputs, wanted: tuple[str, 
     """The parts of a hint, and why the cost is not known if it is not."""
     found, dispatch, cost, calls, varies = site_cost(program, site, shapes)
     if cost.why_unknown and cost.flops is cost.bytes:
-        return ["cost ?"] * bool({"flops", "bytes"} & set(wanted)), cost.why_unknown
+        return ["cost ?"] if {"flops", "bytes"} & set(wanted) else [], cost.why_unknown
     parts = {
-        "flops": flop_count(cost.flops) + " first" * varies,
+        "flops": flop_count(cost.flops) + (" first" if varies else ""),
         "bytes": byte_size(cost.bytes),
         "intensity": "? FLOP/B" if cost.intensity is None else f"{cost.intensity:.3g} FLOP/B",
         "root": cost.root and cost.root.name.rpartition(".")[2],
@@ -34,7 +34,7 @@ def cost_label(program: Program, site: Site, shapes: Inputs, wanted: tuple[str, 
         and f"{byte_size(memory_of(found).live[memory_of(found).steps[dispatch]])} live",
     }
     shown = [str(parts[name]) for name in wanted if parts.get(name)]
-    return shown + [f"×{expression_text(calls)}"] * bool(shown and calls != 1), cost.why_unknown
+    return shown + ([f"×{expression_text(calls)}"] if shown and calls != 1 else []), cost.why_unknown
 
 
 def _allocation_size(program: Program, op: Op, shapes: Inputs) -> str | None:

@@ -50,7 +50,7 @@ def _table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
         *(" | ".join(map(plain, row)) for row in rows[:_ROWS]),
     ]
     return (
-        "\n".join(f"| {line} |" for line in lines) + f"\n\nand {len(rows) - _ROWS} more" * (len(rows) > _ROWS)
+        "\n".join(f"| {line} |" for line in lines) + (f"\n\nand {len(rows) - _ROWS} more" if len(rows) > _ROWS else "")
         if rows
         else ""
     )
@@ -60,8 +60,11 @@ def _site(document: OpenDocument, program: Program, site: Site) -> Iterator[str]
     found, dispatch, cost, calls, varies = site_cost(program, site, document.shapes(program))
     yield f"**{plain(site.symbol.rpartition('::')[2])}**" + (f" · {plain(cost.root.name)}" if cost.root else "")
     intensity = "" if cost.intensity is None else f" · {cost.intensity:.3g} FLOP/B"
-    yield f"{flop_count(cost.flops)} · reads {byte_size(cost.bytes_read)} · writes {byte_size(cost.bytes_written)}{intensity}"
-    yield f"Not known: {plain(cost.why_unknown)}" * bool(cost.why_unknown)
+    yield (
+        f"{flop_count(cost.flops)} · reads {byte_size(cost.bytes_read)} · "
+        f"writes {byte_size(cost.bytes_written)}{intensity}"
+    )
+    yield (f"Not known: {plain(cost.why_unknown)}" if cost.why_unknown else "")
     if dispatch is None:
         return
     rows = []
@@ -82,7 +85,10 @@ def _site(document: OpenDocument, program: Program, site: Site) -> Iterator[str]
         else f"in a call of {plain('@' + (found.function.symbol or ''))}",
     )
     facts = [
-        f"Runs {'once' if calls == 1 else counted(calls, 'time')} {when}{', at differing cost; this is the first' * varies}",
+        (
+            f"Runs {'once' if calls == 1 else counted(calls, 'time')} "
+            f"{when}{', at differing cost; this is the first' if varies else ''}"
+        ),
         f"{byte_size(memory.live[memory.steps[dispatch]])} of transients live",
         dispatch.workload and f"workload {' × '.join(map(expression_text, dispatch.workload))}",
         dispatch.constants and f"operands {', '.join(expression_text(value) for value, _ in dispatch.constants)}",
@@ -95,8 +101,12 @@ def _function(document: OpenDocument, function: Op) -> Iterator[str]:
     program = program_at(function)
     found = survey(program, function, document.shapes(program))
     totals, memory = call_totals(found), memory_of(found)
-    yield f"**{plain('@' + function.symbol if function.symbol else 'Initializer')}**({plain(', '.join(map(str, found.parameters)))})"
-    yield f"{counted(totals.dispatches, 'dispatch')} · {flop_count(totals.flops)} · reads {byte_size(totals.bytes_read)} · writes {byte_size(totals.bytes_written)}"
+    title = f"@{function.symbol}" if function.symbol else "Initializer"
+    yield f"**{plain(title)}**({plain(', '.join(map(str, found.parameters)))})"
+    yield (
+        f"{counted(totals.dispatches, 'dispatch')} · {flop_count(totals.flops)} · "
+        f"reads {byte_size(totals.bytes_read)} · writes {byte_size(totals.bytes_written)}"
+    )
     yield f"Peak memory: {byte_size(memory.peak_transient)} transient, {byte_size(memory.peak)} with results"
     if (fullest := memory.fullest) and (tensors := memory.live_at(fullest)):
         yield f"Most is needed at line {fullest.op.line}, {byte_size(memory.live[memory.steps[fullest]])}:"
@@ -122,9 +132,8 @@ def _named(document: OpenDocument, target: Target) -> Iterator[str]:
         return
     kind, view = found.types[target.result] if target.result < len(found.types) else None, found.op.view_or_none
     value = view.optional("value") if view and found.is_result and found.op.name.endswith("constant") else None
-    yield fenced(
-        f"{found.name}{f'#{target.result}' * (len(found.types) > 1)}{f' : {kind}' * bool(kind)}{f' = {value}' * bool(value)}"
-    )
+    name = f"{found.name}#{target.result}" if len(found.types) > 1 else found.name
+    yield fenced(name + (f" : {kind}" if kind else "") + (f" = {value}" if value else ""))
     shaped = shaped_type(kind) if kind else None
     if value and kind == "index" and value.isdigit() and 1024 <= int(value[:20]) < 1 << 60:
         yield f"As bytes: {byte_size(int(value))}"

@@ -77,7 +77,9 @@ def references(document: OpenDocument, params: types.ReferenceParams) -> list[ty
     if target is None:
         return None
     spans = [span for each in _namesakes(target) for span in uses_of(document, each)]
-    return [document.location(span) for span in [target.defined_at] * params.context.include_declaration + spans]
+    return [
+        document.location(span) for span in ([target.defined_at] if params.context.include_declaration else []) + spans
+    ]
 
 
 @server.about_document(types.TEXT_DOCUMENT_DOCUMENT_HIGHLIGHT)

@@ -293,5 +293,5 @@ class Request:
                 )
             )
         if shows and (len(written) > 1 or not server.can("window.show_document.support")):
-            server.tell(f"Wrote {written[0]}" + f" and {len(written) - 1} more" * (len(written) > 1))
+            server.tell(f"Wrote {written[0]}" + (f" and {len(written) - 1} more" if len(written) > 1 else ""))
         return {"files": [each.as_uri() for each in written]}

@@ -16,7 +16,8 @@ _PATTERNS = {
     "variable": rf"%{NAME}(?:#\d+)?",
     "label": rf"\^{NAME}",
     "macro": r"#[A-Za-z_][\w$.]*",
-    "type": r"![A-Za-z_][\w$.]*|\b(?:tensor|memref|vector|complex)(?=<)|(?:\b|(?<=[\d?]x))(?:index|[su]?i\d+|b?f\d+(?:E\w+)?)\b",
+    "type": r"![A-Za-z_][\w$.]*|\b(?:tensor|memref|vector|complex)(?=<)"
+    r"|(?:\b|(?<=[\d?]x))(?:index|[su]?i\d+|b?f\d+(?:E\w+)?)\b",
     "number": r"(?<![\w$.])-?(?:0x[0-9A-Fa-f]+\b|\d+(?:\.\d*(?:[eE][-+]?\d+)?)?)|(?<=[\d?]x)\d+",
     "keyword": r"(?<![\w$.])[A-Za-z_][\w$.]*",
 }

@@ -32,14 +32,12 @@ def _table(header: Sequence[str], rows: Sequence[tuple[dict[str, object], Sequen
         )
         return f'<tr tabindex="0"{attributes}>{"".join(map(cell, cells))}</tr>'
 
-    kinds = ["" if isinstance(content, str) else ' class="n"' for content in rows[0][1]] if rows else []
+    if not rows:
+        return ""
+    kinds = ["" if isinstance(content, str) else ' class="n"' for content in rows[0][1]]
     head = "".join(f"<th{kind}><button>{escape(name)}</button></th>" for name, kind in zip(header, kinds))
-    named = f' id="{identity}"' * bool(identity)
-    return (
-        f'<div class="scroll"><table{named}><thead><tr>{head}</tr></thead><tbody>{"".join(row(*each) for each in rows)}</tbody></table></div>'
-        if rows
-        else ""
-    )
+    named, body = f' id="{identity}"' if identity else "", "".join(row(*each) for each in rows)
+    return f'<div class="scroll"><table{named}><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>'
 
 
 def _section(title: str, caption: str, body: str | None, missing: str = "") -> str:
@@ -88,7 +86,10 @@ def _summary(contents: Contents) -> str:
     basis = f"Timings: {phrases.conditions(profile)}" if profile else f"No timings: {contents.why_not_timed}"
     basis += f". No time for a whole call: {total['reason']}" if total and not total["median_ns"] else ""
     cards = "".join(f"<div><dt>{escape(name)}</dt><dd>{escape(value)}</dd></div>" for name, value in tiles)
-    return f'<header><h1>{escape(contents.name)}</h1><p class="caption">{escape(phrases.dotted(*facts))}<br>{escape(basis)}</p><dl>{cards}</dl></header>'
+    return (
+        f"<header><h1>{escape(contents.name)}</h1><p "
+        f'class="caption">{escape(phrases.dotted(*facts))}<br>{escape(basis)}</p><dl>{cards}</dl></header>'
+    )
 
 
 def _dispatch_table(sites: Sequence[Json], is_timed: bool) -> str:
@@ -96,8 +97,8 @@ def _dispatch_table(sites: Sequence[Json], is_timed: bool) -> str:
         yield site["line"], site["line"]
         yield (
             export_name(site["symbol"])
-            + " (at load)" * bool(site["at_load"])
-            + f" ×{site['calls']}" * ((site["calls"] or 1) > 1)
+            + (" (at load)" if site["at_load"] else "")
+            + (f" ×{site['calls']}" if (site["calls"] or 1) > 1 else "")
         )
         if is_timed:
             yield phrases.time_with_spread(site) if site["status"] == "ok" else site["status"], site["median_ns"]
@@ -118,7 +119,7 @@ def _dispatch_table(sites: Sequence[Json], is_timed: bool) -> str:
             -(site["flops"] or 0),
         ),
     )
-    header = ["Line", "Dispatch", *["Median", "Share", "Rate", "Roof"] * is_timed, "Work", "Read", "Written"]
+    header = ["Line", "Dispatch", *(["Median", "Share", "Rate", "Roof"] if is_timed else []), "Work", "Read", "Written"]
     rows = [
         (
             {"site": site["row"], "line": site["line"], "hot": site["is_hot"] or None, "why": reason(site)},
@@ -148,7 +149,10 @@ def _comparisons(contents: Contents, sites: Sequence[Json]) -> Iterator[str]:
             rows.append(
                 ({"line": site["line"]}, [(site["line"], site["line"]), export_name(site["symbol"]), *times, *extras])
             )
-        caption = "IREE's times are of benchmark modules on zeroed buffers. To win is what IREE would save per call at our speed."
+        caption = (
+            "IREE's times are of benchmark modules on zeroed buffers. "
+            "To win is what IREE would save per call at our speed."
+        )
         yield _section(
             "IREE and our CPU HAL", caption, _table(("Line", "Dispatch", "IREE", "Ours", "Roofline", "To win"), rows)
         )
@@ -172,9 +176,8 @@ def _comparisons(contents: Contents, sites: Sequence[Json]) -> Iterator[str]:
             )
         whole = phrases.change(contents.comparison["time"], "the baseline")
         first = contents.comparison["conditions"][0]
-        caption = (
-            f"The baseline ran on {first['backend']}, {first['threads']} thread(s), {first['data']} data."
-            + f" A whole call: {whole}." * bool(whole)
+        caption = f"The baseline ran on {first['backend']}, {first['threads']} thread(s), {first['data']} data." + (
+            f" A whole call: {whole}." if whole else ""
         )
         yield _section(
             "Against the baseline", caption, _table(("Line", "Dispatch", "Site", "Baseline", "Now", "Change"), rows)
@@ -239,7 +242,10 @@ def _pictures(contents: Contents, sites: Sequence[Json]) -> Iterator[str]:
     if largest := max(submissions, key=lambda each: len(each["graph"]), default=None):
         graph = figures.dependency_graph(largest, {site["line"]: site for site in sites})
         which = f"The largest of {len(submissions)} submissions" if len(submissions) > 1 else "The submission"
-        caption = f"{which}, at line {largest['line']}: {counted(len(largest['graph']), 'command')}, with a critical path of {len(largest['critical_path'])} along the top. Area is FLOPs."
+        caption = (
+            f"{which}, at line {largest['line']}: {counted(len(largest['graph']), 'command')}, "
+            f"with a critical path of {len(largest['critical_path'])} along the top. Area is FLOPs."
+        )
         yield _section(
             "Dependencies", caption, graph and f'<div class="wide">{graph}</div>', "The submission holds no command."
         )
@@ -250,6 +256,10 @@ def render(contents: Contents) -> str:
     hashes = [
         f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'" for text in (style, script)
     ]
+    policy = (
+        f"default-src 'none'; style-src {hashes[0]}; script-src {hashes[1]}; "
+        "img-src data:; base-uri 'none'; form-action 'none'"
+    )
     sites = _sites(contents)
     table = _section(
         "Dispatches",
@@ -260,7 +270,7 @@ def render(contents: Contents) -> str:
     body = "\n".join([_summary(contents), table, *_comparisons(contents, sites), *_pictures(contents, sites)])
     return f"""<!doctype html>
 <html lang="en"><head><meta charset="utf-8">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src {hashes[0]}; script-src {hashes[1]}; img-src data:; base-uri 'none'; form-action 'none'">
+<meta http-equiv="Content-Security-Policy" content="{policy}">
 <meta name="viewport" content="width=device-width, initial-scale=1"><link rel="icon" href="data:,">
 <title>{escape(contents.name)} · Dispatch Lens</title><style>{style}</style></head>
 <body><main>{body}</main><div id="tip" hidden></div><script>{script}</script></body></html>

@@ -155,7 +155,7 @@ def _window_maps(op: Op, image: str, window: str, result: str) -> list[AffineMap
 def convolution(builder: KernelBuilder, op: Op) -> Any:
     rank, image, window = re.findall(r"(\d)d(?:_([a-z]+)_([a-z]+))?", op.name)[0]
     image, window = (layout or "dhw"[-int(rank) :] for layout in (image, window))
-    result = image + "m" * ("m" in window) if "depthwise" in op.name else image.replace("c", "f")
+    result = image + ("m" if "m" in window else "") if "depthwise" in op.name else image.replace("c", "f")
     return _lower(builder, op, _window_maps(op, image, window, result), functools.partial(_multiply_add, builder, op))
 
 

@@ -116,7 +116,7 @@ def literal(builder: KernelBuilder, op: Op) -> Any:
     buffer = buffer_for(kind, shape)
     (content,) = constant_parts(text, op)
     buffer.op, buffer.data = op, content.decode or bytes
-    builder.kernel.elided += [op] * (content.decode is None)
+    builder.kernel.elided += [op] if content.decode is None else []
     return places_in(buffer, kind)
 
 

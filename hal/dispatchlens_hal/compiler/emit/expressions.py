@@ -128,7 +128,7 @@ class Expressions:
         result = code.index(0)
         # Terms that are the same in every lane are added first, and those of outer loops before them.
         for factors, scale in sorted(expression.detail, key=lambda term: (any(map(self.width, term[0])), not term[0])):
-            values = [*map(self.value, factors), *[code.index(scale)] * (scale != 1 or not factors)]
+            values = [*map(self.value, factors), *([code.index(scale)] if scale != 1 or not factors else [])]
             term = functools.reduce(code.mul, (code.splat(each, max(map(width_of, values))) for each in values))
             result = code.add(code.splat(result, width_of(term)), term)
         return code.splat(result, width)

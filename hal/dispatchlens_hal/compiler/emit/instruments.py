@@ -164,8 +164,8 @@ class Recorder:
                 if is_float(operand.type)
                 else code.resize(value, I64, operand.type != "i1")
             )
-            fits = found[2] in ("eEfgG" if is_float(operand.type) else "diuxXo")
-            return f"%{found[1]}{'' if is_float(operand.type) else 'll'}{found[2] if fits else 'g' if is_float(operand.type) else 'd'}"
+            length, letters = ("", "geEfG") if is_float(operand.type) else ("ll", "diuxXo")
+            return f"%{found[1]}{length}{found[2] if found[2] in letters else letters[0]}"
 
         text = re.sub(r"%%|%([-+ 0]?\d{0,2}(?:\.\d{1,2})?)(?:[lhz]*([a-zA-Z]))?", conversion, template).encode() + b"\0"
         pattern, line = code.slot(ir.ArrayType(I8, len(text))), code.slot(I8, _TEXT_LIMIT + 1)

@@ -98,7 +98,7 @@ def combine(code: Instructions, op: str, *operands: Value, may_fuse: bool = True
     if op in FUNCTIONS and kind == F32 and not code.target.is_scalar:
         return FUNCTIONS[op](code, first)
     return code.by_lane(
-        functools.partial(code.external, _LIBRARY_NAMES.get(op, op) + "f" * (kind == F32), kind), *operands
+        functools.partial(code.external, _LIBRARY_NAMES.get(op, op) + ("f" if kind == F32 else ""), kind), *operands
     )
 
 

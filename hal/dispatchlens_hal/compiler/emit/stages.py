@@ -46,7 +46,10 @@ def emit_module(schedule: Schedule, target: Target, instruments: Instruments) ->
         function.attributes.add("nounwind")
         _StageEmitter(function, schedule, target, instruments).emit(stage)
     # Without these, LLVM may split 512-bit vectors in two. llvmlite has no way to state them.
-    widths = f'nounwind "min-legal-vector-width"="{8 * target.vector_bytes}" "prefer-vector-width"="{8 * target.vector_bytes}"'
+    widths = (
+        f'nounwind "min-legal-vector-width"="{8 * target.vector_bytes}" '
+        f'"prefer-vector-width"="{8 * target.vector_bytes}"'
+    )
     return str(module).replace(") nounwind\n{", f") {widths}\n{{")
 
 
