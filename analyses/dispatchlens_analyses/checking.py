@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from dispatchlens_analyses.findings import Finding
 from dispatchlens_analyses.model.executables import Export
 from dispatchlens_analyses.model.program import Program, Site, program_of, sites_in
+from dispatchlens_analyses.units import counted
 from dispatchlens_grammar.checks import MISSING_EXECUTABLE, NOT_UNDERSTOOD, chunk_problems
 from dispatchlens_grammar.document import Chunk
 from dispatchlens_grammar.tree import Op
@@ -110,7 +111,7 @@ def _mismatch(site: Site, export: Export, kernel: Op) -> str | None:
     ):
         return None
     if len(takes_bindings) != bindings:
-        return f"{name} takes {len(takes_bindings)} binding(s), but the site gives {bindings}"
+        return f"{name} takes {counted(len(takes_bindings), 'binding')}, but the site gives {bindings}"
     if list(map(signless, wanted)) != list(map(signless, scalars)):
         return f"{name} takes the operands ({', '.join(wanted)}), but the site gives ({', '.join(scalars)})"
     return None

@@ -201,7 +201,7 @@ class Names:
             if not any(name in member.results for member in op.anchor.chunk.members):
                 problem = ("undefined-value" if name[0] == "%" else "undefined-block", f"{name} is not defined")
         elif result >= len(definition.types):
-            problem = ("undefined-value", f"{name} has {len(definition.types)} result(s), so there is no #{result}")
+            problem = ("undefined-value", f"{name} has no result #{result}; its last is #{len(definition.types) - 1}")
         elif stated and (actual := definition.types[result]) and not same_type(stated, actual):
             problem = ("wrong-type", f"{name} is used as {stated[:80]}, but its type is {actual[:80]}")
         if definition:

@@ -12,9 +12,12 @@ from dispatchlens_analyses.kernels.tensors import is_contraction
 from dispatchlens_analyses.lints.duplicate_executable import structure_of
 from dispatchlens_analyses.model.executables import Export
 from dispatchlens_analyses.symbolic.nodes import walk
+from dispatchlens_grammar.native.cache import digest
+from dispatchlens_grammar.tree import Op
 from dispatchlens_hal.jobs import Json
 
 LEAST_NOISE = 0.05
+_PLUMBING = ("arith.", "util.", "stream.", "hal.", "flow.", "iree_tensor_ext.")
 _BAND = 200  # How far apart in their order two changed sites may be.
 
 
@@ -41,6 +44,11 @@ def _kind(export: Export | None, flops: int | None) -> str:
     )
 
 
+def _computation(function: Op) -> str:
+    """Leaves out how a kernel finds its operands, as their offsets move with every change to the program."""
+    return digest(*(structure_of(op) for op in function.body if not op.name.startswith(_PLUMBING)))
+
+
 def _added(values: Sequence[int | None]) -> int | None:
     return None if None in values else sum(filter(None, values))
 
@@ -62,7 +70,7 @@ def outline(bench: Workbench) -> Json:
                 "offset": site.op.start,
                 **{key: entry[key] for key in ("line", "symbol", "flops", "root_op")},
                 "bytes": _added([entry["bytes_read"], entry["bytes_written"]]),
-                "structure": structure_of(function) if function else site.symbol,
+                "structure": _computation(function) if function else site.symbol,
                 "kind": _kind(export, entry["flops"]),
                 # The kernel may be shared, and so the site's own origin comes first.
                 "origins": list(dict.fromkeys(f"{os.path.basename(each.file)}:{each.line}" for each in origins)),

@@ -102,7 +102,7 @@ class Source:
         document = Document(text)
         count = len(document.chunks)
         if chunk is not None and not 1 <= chunk <= count:
-            raise UsageError(f"{name} has {count} chunk(s), so there is no chunk {chunk}")
+            raise UsageError(f"{name} has no chunk {chunk}; its last is chunk {count}")
         number = default_chunk(document) if chunk is None else chunk - 1
         if count > 1 and chunk is None and note:
             title = document.chunks[number].title

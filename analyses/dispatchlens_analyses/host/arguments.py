@@ -8,6 +8,7 @@ from dispatchlens_analyses.errors import InputError
 from dispatchlens_analyses.host.evaluator import Host
 from dispatchlens_analyses.host.values import Allocation, Array, Handle, array_type_text, byte_length
 from dispatchlens_analyses.symbolic.nodes import Index, is_unknown, symbol, unknown
+from dispatchlens_analyses.units import counted
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.types import is_float, is_scalar, shaped_type, signless
 
@@ -151,7 +152,7 @@ def given_arguments(function: Op, parameters: Sequence[Parameter], inputs: Seque
     if len(inputs) != len(parameters):
         wanted = ", ".join(map(str, parameters)) or "none"
         raise InputError(
-            f"@{function.symbol} takes {len(parameters)} input(s) ({wanted}), but got {len(inputs)}", function
+            f"@{function.symbol} takes {counted(len(parameters), 'input')} ({wanted}), but got {len(inputs)}", function
         )
     values: list[Any] = []
     for position, (parameter, given) in enumerate(zip(parameters, inputs)):

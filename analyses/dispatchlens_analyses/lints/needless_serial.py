@@ -8,6 +8,7 @@ from dispatchlens_analyses.lints.registry import Flag, lint
 from dispatchlens_analyses.rewrites.edits import Edit, indentation, line_break, text_of
 from dispatchlens_analyses.statistics.costs import cost_of
 from dispatchlens_analyses.statistics.dependencies import conflict, waves
+from dispatchlens_analyses.units import counted
 from dispatchlens_grammar.tree import Op
 
 
@@ -34,7 +35,7 @@ def needless_serial(survey: Survey) -> Iterator[Flag]:
         ]
         # What holds on one turn of a loop need not hold on the next.
         if pairs and len(survey.dispatches[pairs[0][0]]) == 1:
-            more = f", and so could {len(pairs) - 1} later pair(s)" if len(pairs) > 1 else ""
+            more = f", and so could {counted(len(pairs) - 1, 'later pair')}" if len(pairs) > 1 else ""
             fix = (
                 Fix("Run the two concurrently", functools.partial(_made_concurrent, *pairs[0]))
                 if not survey.is_sized

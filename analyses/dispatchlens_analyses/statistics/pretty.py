@@ -8,7 +8,7 @@ from typing import Any
 from dispatchlens_analyses.model.executables import EXECUTABLES
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.statistics.report import Json
-from dispatchlens_analyses.units import byte_size, flop_count
+from dispatchlens_analyses.units import byte_size, counted, flop_count
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.patterns import symbol_text
 
@@ -144,7 +144,9 @@ def _dispatches(report: Json, limit: int | None) -> Iterator[str]:
         yield from ([f"{title}, by FLOPs:"] if rows else [])
         yield from _table(("line", "work", "read", "written", "FLOP/B", "calls", "root op", "export"), rows, limit)
     reasons = Counter(reason for each in report["dispatches"] if (reason := each.get("unknown", {}).get("flops")))
-    yield from (f"The cost of {count} site(s) is not known: {reason}" for reason, count in reasons.most_common(limit))
+    yield from (
+        f"The cost of {counted(count, 'site')} is not known: {reason}" for reason, count in reasons.most_common(limit)
+    )
 
 
 def _globals(report: Json, limit: int | None) -> Iterator[str]:

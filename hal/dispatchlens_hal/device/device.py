@@ -26,6 +26,7 @@ from dispatchlens_analyses.statistics.costs import cost_of, parameter_values
 from dispatchlens_analyses.statistics.dependencies import waves
 from dispatchlens_analyses.symbolic.nodes import bounds
 from dispatchlens_analyses.symbolic.sizes import evaluate
+from dispatchlens_analyses.units import counted
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.constants import scalar_bytes, scalar_from_bytes
 from dispatchlens_grammar.values.patterns import MalformedError
@@ -186,7 +187,7 @@ class Device(Machine):
         cost = cost_of(command)
         if any(span.binding is not None and span.binding >= len(buffers) for span in kernel.spans):
             raise ProgramError(
-                f"the kernel uses more than the {len(buffers)} binding(s) that the site gives", command.op
+                f"the kernel uses more than the {counted(len(buffers), 'binding')} that the site gives", command.op
             )
         for footprint in sorted(command.export.footprints, key=lambda each: each.is_write):
             span, (storage, base) = footprint.span, buffers[footprint.span.binding or 0]

@@ -1,11 +1,13 @@
 """Runs recorded launches on our own threads, with no Python between commands."""
 
+import contextlib
 import ctypes
 import functools
+import os
 import queue
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -58,18 +60,41 @@ class _Scratch:
 
 
 _private, _shared = _Scratch(), _Scratch()
-_helpers: list[queue.SimpleQueue[tuple[Words, "CommandBuffer"]]] = []
 
 
-def _help(jobs: queue.SimpleQueue[tuple[Words, "CommandBuffer"]], thread: int) -> None:
-    """A helper that arrives late finds no ticket left, and touches nothing but the state."""
-    scratch = _Scratch()
-    while True:
-        state, buffer = jobs.get()
-        _native()[0](
-            state.ctypes.data, buffer.table.ctypes.data, scratch.at_least(buffer.private_bytes).ctypes.data, thread
-        )
-        del state, buffer
+@functools.cache
+def _current_core() -> Callable[[], int] | None:
+    return getattr(ctypes.CDLL(None), "sched_getcpu", None) if hasattr(os, "sched_setaffinity") else None
+
+
+class _Helper(threading.Thread):
+    """One that arrives late finds no ticket left, and touches nothing but the state."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__(daemon=True)
+        self._number = number
+        self._jobs: queue.SimpleQueue[tuple[Words, CommandBuffer]] = queue.SimpleQueue()
+        self._avoided_core: int | None = None
+        self.start()
+
+    def wake(self, state: Words, buffer: "CommandBuffer") -> None:
+        """Linux likes to wake a thread on its waker's core, where the two would take turns for milliseconds."""
+        if (current_core := _current_core()) and (core := current_core()) != self._avoided_core and self.native_id:
+            self._avoided_core = core
+            with contextlib.suppress(OSError):
+                os.sched_setaffinity(self.native_id, os.sched_getaffinity(0) - {core})
+        self._jobs.put((state, buffer))
+
+    def run(self) -> None:
+        scratch = _Scratch()
+        while True:
+            state, buffer = self._jobs.get()
+            private = scratch.at_least(buffer.private_bytes)
+            _native()[0](state.ctypes.data, buffer.table.ctypes.data, private.ctypes.data, self._number)
+            del state, buffer
+
+
+_helpers: list[_Helper] = []
 
 
 class CommandBuffer:
@@ -109,9 +134,8 @@ class CommandBuffer:
             *system,
         )
         while len(_helpers) < threads - 1:
-            _helpers.append(queue.SimpleQueue())
-            threading.Thread(target=_help, args=(_helpers[-1], len(_helpers)), daemon=True).start()
-        for jobs in _helpers[: max(threads - 1, 0)]:
-            jobs.put((state, self))
+            _helpers.append(_Helper(len(_helpers) + 1))
+        for helper in _helpers[: max(threads - 1, 0)]:
+            helper.wake(state, self)
         function(state.ctypes.data, self.table.ctypes.data, _private.at_least(self.private_bytes).ctypes.data, 0)
         return int(state[layout.ELAPSED])

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from dispatchlens_analyses.errors import InputError, ProgramError
 from dispatchlens_analyses.host.commands import Command, Dispatch
@@ -15,13 +16,18 @@ from dispatchlens_analyses.symbolic.sizes import number_or_none
 from dispatchlens_grammar.tree import Op
 from dispatchlens_hal.device.device import Device, exact
 from dispatchlens_hal.device.instance import Instance, complete_inputs
+from dispatchlens_hal.device.launches import Launch
 from dispatchlens_hal.device.processor import CommandBuffer
+from dispatchlens_hal.device.storage import Bytes
 from dispatchlens_hal.jobs import Job, Json, Progress
 from dispatchlens_hal.measure.replay import Replay, overwritten_inputs, restorer
-from dispatchlens_hal.measure.roofline import placed_under, roofs
+from dispatchlens_hal.measure.roofline import MARGIN, placed_under, products_per_lane, roofs
 from dispatchlens_hal.measure.sites import Subject, on_synthetic_bindings, place_of, selected, without_site
-from dispatchlens_hal.measure.timing import measure, no_timing
+from dispatchlens_hal.measure.timing import Sampler, no_timing
 
+_SITE_SECONDS, _CALL_SECONDS = (0.004, 0.02), (0.05, 0.2)  # The least and most for a round of samples.
+_BATCH_NS, _THREADED_BATCH_NS = 300_000, 1_000_000  # Waking the other threads must be a small part of a sample.
+_LATER_ROUNDS, _REVISITED_BELOW_NS = 2, 3e8
 _LONG_CALL_FLOPS = 100e9  # Beyond this, selected sites are timed without running the call up to them.
 
 
@@ -64,6 +70,8 @@ class _Profiler(Device):
         self.avoided, self.entries, self.progress = job.avoided, entries, progress
         self.replay = Replay()
         self._announced: set[Op] = set()
+        self.products: dict[Op, float] = {}  # For each timed site, what its element type does to the compute roof.
+        self.samplers: dict[Launch, tuple[Sampler, list[Bytes]]] = {}  # With the inputs that the launch overwrites.
         self.done = 0
 
     def execute(self, stretches: Sequence[Sequence[Command]]) -> None:
@@ -104,22 +112,24 @@ class _Profiler(Device):
         self.replay.add(self, launch)
         buffer = CommandBuffer([[launch]])
         if entry is not None and is_first:
-            restore = restorer(overwritten_inputs(self, command))
-            timing = measure(
-                lambda batch: buffer.run(self.threads, batch),
-                restore,
-                0.012,
-                0.08,
-                300_000 if self.threads == 1 else 1_500_000,
-            )
+            batch_ns = _BATCH_NS if self.threads == 1 else _THREADED_BATCH_NS
+            sampler, pieces = Sampler(partial(buffer.run, self.threads), batch_ns), overwritten_inputs(self, command)
+            timing = sampler.take(*_SITE_SECONDS, restorer(pieces))
+            if self.replay.waves:
+                self.samplers[launch] = sampler, pieces
             compile_ns, launch.compiled.compile_ns = launch.compiled.compile_ns, 0
             entry.update(
                 timing, status="ok", reason=None, compile_ns=compile_ns, data="synthetic" if self.synthetic else "given"
             )
-            entry.update(placed_under(roofs(self.threads), entry["flops"], entry["bytes"], timing["median_ns"]))
+            self.products[op] = products_per_lane(launch.compiled.schedule)
+            self.place_under_roofs(op)
             self.progress({"result": entry})
         else:
             buffer.run(self.threads)
+
+    def place_under_roofs(self, op: Op, are_beaten: bool = False) -> None:
+        entry, roof = self.entries[op], roofs(self.threads, are_beaten)
+        entry.update(placed_under(roof, entry["flops"], entry["bytes"], entry["median_ns"], self.products[op]))
 
     def _fail(self, command: Command, entry: Json | None, error: ProgramError) -> None:
         if entry is not None:
@@ -137,10 +147,24 @@ class _Profiler(Device):
         if not self.replay.waves:
             return no_timing() | {"reason": self.replay.why_not or "the call runs no command"}
         self.progress({"doing": "timing the whole call", "done": self.done, "total": len(self.entries)})
-        buffer = CommandBuffer(self.replay.waves)
-        return measure(lambda batch: buffer.run(self.threads, batch), self.replay.restore, 0.1, 0.6, 1_000_000) | {
-            "reason": None
-        }
+        buffer, restore = CommandBuffer(self.replay.waves), self.replay.restore
+        whole = Sampler(partial(buffer.run, self.threads), _THREADED_BATCH_NS)
+        timing = whole.take(*_CALL_SECONDS, restore)
+        for _ in range(_LATER_ROUNDS if timing["median_ns"] < _REVISITED_BELOW_NS else 0):
+            self._revisit(buffer.launches)
+            timing = whole.take(*_CALL_SECONDS, restore)
+        return timing | {"reason": None}
+
+    def _revisit(self, launches: Sequence[Launch]) -> None:
+        """A machine is slow for moments at a time. Samples from other moments put that into the spread."""
+        if restore := self.replay.restore:
+            restore()
+        for launch in launches:
+            if launch in self.samplers:
+                sampler, pieces = self.samplers[launch]
+                self.entries[launch.command.op].update(sampler.take(*_SITE_SECONDS, restorer(pieces)))
+            else:
+                CommandBuffer([[launch]]).run(self.threads)
 
     def time_apart(self, op: Op, dispatch: Callable[[], Dispatch], calls: int | None, at_load: bool = False) -> None:
         entry = self.entries[op]
@@ -165,6 +189,9 @@ def profile(program: Program, job: Job, progress: Progress) -> Json:
         _profile_call(program, function, job, device)
     total = device.total()
     entries = list(device.entries.values())
+    are_beaten = any((entry["roof_share"] or 0) > MARGIN for entry in entries)
+    for op in device.products:
+        device.place_under_roofs(op, are_beaten)
     add_shares(entries, total["median_ns"] if job.selection is not None else None)
     return {
         "schema": 1,

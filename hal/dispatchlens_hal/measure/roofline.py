@@ -1,15 +1,24 @@
-"""This machine's peak FLOP/s, and its bandwidth for each size of working set. Measured once, and kept on disk."""
+"""This machine's peak FLOP/s, and its bandwidth for each size of working set. They are kept on disk."""
 
-import functools
 import json
 from collections.abc import Sequence
 
 from dispatchlens_analyses.host.commands import Command
-from dispatchlens_analyses.kernels.ir import Buffer, Kernel, Loop, Nest, Store, counters_for
+from dispatchlens_analyses.kernels.ir import (
+    Buffer,
+    Kernel,
+    Loop,
+    Nest,
+    Store,
+    all_statements,
+    counters_for,
+    expressions_of,
+)
 from dispatchlens_analyses.symbolic.building import build, fold
-from dispatchlens_analyses.symbolic.nodes import constant, node, variable
-from dispatchlens_grammar.native.cache import cached, digest
+from dispatchlens_analyses.symbolic.nodes import constant, node, variable, walk
+from dispatchlens_grammar.native.cache import digest, read_entry, write_entry
 from dispatchlens_hal.compiler.compiling import compile_kernel
+from dispatchlens_hal.compiler.schedule import Schedule
 from dispatchlens_hal.compiler.target import Target, host_target
 from dispatchlens_hal.compiler.vectorizing import VectorNest
 from dispatchlens_hal.device.launches import Launch
@@ -19,7 +28,10 @@ from dispatchlens_hal.jobs import Json
 
 _WORKING_SETS = (32 << 10, 512 << 10, 4 << 20, 16 << 20, 128 << 20)
 _CHAINS, _STEPS = 12, 200_000
-_METHOD = "2"
+_METHOD = "3"
+_SHARED_CACHE_FROM = 1 << 20  # Smaller working sets lie in the caches that each core has to itself.
+_PRODUCTS_PER_LANE = {("dot4", "i32"): 4, ("dot2", "i32"): 2, ("multiply_add", "f64"): 0.5}
+MARGIN = 1.1  # What is this much faster than a roof shows that the roof is too low.
 
 
 def _best_ns(body: Nest, workgroup: Loop, size: int, target: Target, repeats: int) -> float:
@@ -77,21 +89,38 @@ def _bandwidth(target: Target, size: int) -> float:
     )
 
 
-@functools.cache
-def roofs(threads: int) -> Json:
+_known: dict[int, Json] = {}
+_measured_again: set[int] = set()
+
+
+def roofs(threads: int, are_beaten: bool = False) -> Json:
+    """A busy machine measures too low, so the roofs are measured again once it shows that it can do more."""
+    if threads in _known and (not are_beaten or threads in _measured_again):
+        return _known[threads]
     target = host_target(threads)
+    key, peak = digest(repr(target), _METHOD), _peak_flops(target)
+    stored = _known.get(threads) or json.loads(read_entry("machine", key) or "null")
+    if stored is None or are_beaten or peak > MARGIN * stored["gflops"]:
+        _measured_again.update([threads] if are_beaten else [])
+        earlier = dict(stored["gbytes"]) if stored else {}
+        sizes = [size * threads if size < _SHARED_CACHE_FROM else size for size in _WORKING_SETS]
+        stored = {
+            "gflops": max(peak, _peak_flops(target), stored["gflops"] if stored else 0),
+            "gbytes": [[size, max(_bandwidth(target, size), earlier.get(size, 0))] for size in sizes],
+        }
+        write_entry("machine", key, json.dumps(stored).encode())
+    _known[threads] = stored
+    return _known[threads]
 
-    def measured() -> bytes:
-        bandwidths = [[size * (threads if size < 1 << 20 else 1), 0.0] for size in _WORKING_SETS]
-        return json.dumps(
-            {"gflops": _peak_flops(target), "gbytes": [[size, _bandwidth(target, int(size))] for size, _ in bandwidths]}
-        ).encode()
 
-    found: Json = json.loads(cached("machine", digest(repr(target), _METHOD), measured))
-    return found
+def products_per_lane(planned: Schedule) -> float:
+    """How many of a kernel's products one instruction makes, for each that it would make of f32."""
+    statements = all_statements([statement for stage in planned.stages for statement in stage.body])
+    found = {(each.op, each.type) for each in walk([root for each in statements for root in expressions_of(each)])}
+    return next((rate for kind, rate in _PRODUCTS_PER_LANE.items() if kind in found), 1)
 
 
-def placed_under(roof: Json, flops: int | None, size: int | None, nanoseconds: float) -> Json:
+def placed_under(roof: Json, flops: int | None, size: int | None, nanoseconds: float, products: float = 1) -> Json:
     """Which roof bounds a dispatch, the time that it would take there, and how much of that speed it reaches."""
     if flops is None or size is None or not (flops or size) or not nanoseconds:
         return {"bound": None, "roof_ns": None, "roof_share": None}
@@ -100,7 +129,7 @@ def placed_under(roof: Json, flops: int | None, size: int | None, nanoseconds: f
     bandwidth = max(
         rate for place, (_, rate) in enumerate(table) if place == len(table) - 1 or size < table[place + 1][0]
     )
-    computing, moving = flops / roof["gflops"], size / bandwidth
+    computing, moving = flops / (roof["gflops"] * products), size / bandwidth
     least = max(computing, moving)
     return {
         "bound": "compute" if computing >= moving else "memory",

@@ -7,7 +7,7 @@ import numpy as np
 
 from dispatchlens_hal.jobs import Json
 
-MIN_SAMPLES, SLOW_SAMPLES, MAX_SAMPLES = 9, 3, 400
+FEWEST_SAMPLES, USUAL_SAMPLES, MOST_SAMPLES = 3, 9, 400
 STABLE_SPREAD, NOISY_SPREAD = 0.015, 0.10
 _SLOW_NS = 1e9
 
@@ -29,30 +29,34 @@ def no_timing() -> Json:
     return {"min_ns": None, "median_ns": None, "samples": None, "spread": None, "noisy": None}
 
 
-def measure(
-    run: Callable[[int], int],
-    restore: Callable[[], None] | None,
-    least_seconds: float,
-    most_seconds: float,
-    batch_ns: int,
-) -> Json:
-    """`run(n)` does the work n times and gives the nanoseconds. Work that needs `restore` is not batched."""
+class Sampler:
+    """`run(n)` does the work n times and gives the nanoseconds. A sample lasts at least `batch_ns`."""
 
-    def sample(batch: int) -> float:
-        if restore:
-            restore()
-        return run(batch) / batch
+    def __init__(self, run: Callable[[int], int], batch_ns: int) -> None:
+        self._run, self._batch_ns = run, batch_ns
+        self._batch = 1
+        self.samples: list[float] = []
 
-    batch, taken = 1, sample(1)
-    while not restore and taken * batch < batch_ns and batch < 1 << 20:
-        batch = min(batch * 16, int(batch_ns / max(taken, 1)) + 1 + batch)
-        taken = sample(batch)
-    start, samples = time.perf_counter(), list[float]()
-    while len(samples) < MAX_SAMPLES:
-        samples.append(sample(batch))
-        spent = time.perf_counter() - start
-        if len(samples) < (SLOW_SAMPLES if samples[0] > _SLOW_NS else MIN_SAMPLES) or spent < least_seconds:
-            continue
-        if spent > most_seconds or (len(samples) % 4 == 1 and summary(samples)["spread"] < STABLE_SPREAD):
-            break
-    return summary(samples)
+    def take(self, least_seconds: float, most_seconds: float, restore: Callable[[], None] | None = None) -> Json:
+        """Adds a round of samples, and sums up all so far. Work that needs `restore` is not batched."""
+
+        def sample() -> float:
+            if restore:
+                restore()
+            return self._run(self._batch) / self._batch
+
+        taken = sample()
+        while not restore and not self.samples and taken * self._batch < self._batch_ns and self._batch < 1 << 20:
+            self._batch = min(self._batch * 16, int(self._batch_ns / max(taken, 1)) + 1 + self._batch)
+            taken = sample()
+        start, samples = time.perf_counter(), list[float]()
+        fewest = FEWEST_SAMPLES if self.samples or taken > _SLOW_NS else USUAL_SAMPLES
+        while len(samples) < MOST_SAMPLES:
+            samples.append(sample())
+            spent = time.perf_counter() - start
+            if len(samples) < fewest or spent < least_seconds:
+                continue
+            if spent > most_seconds or (len(samples) % 4 == 1 and summary(samples)["spread"] < STABLE_SPREAD):
+                break
+        self.samples += samples
+        return summary(self.samples)

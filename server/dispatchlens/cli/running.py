@@ -10,6 +10,7 @@ from typing import Any
 from dispatchlens.cli.context import deliver, note, selection, show_report, source_for, workbench
 from dispatchlens.errors import Error, UsageError
 from dispatchlens.files import as_bytes, json_bytes, write_atomically, write_folder
+from dispatchlens_analyses.units import counted
 
 Json = dict[str, Any]
 _PRINTED_ELEMENTS = 1024
@@ -32,7 +33,8 @@ def run(options: Namespace) -> int:
     for flag, given in (("--output", options.output), ("--expected-output", expected)):
         if given and len(given) != len(results):
             raise UsageError(
-                f"@{answer['function']} has {len(results)} result(s), but {flag} is given {len(given)} time(s)"
+                f"@{answer['function']} has {counted(len(results), 'result')}, "
+                f"but {flag} is given {counted(len(given), 'time')}"
             )
     if answer["synthetic"]:
         note("the inputs are synthetic, so the results say nothing about real data")
@@ -197,7 +199,7 @@ def _decoded(options: Namespace) -> tuple[Json, bytes]:
         for entry in report["sites"]:
             entry["line"] = lines[entry["export"]].pop(0) if lines.get(entry["export"]) else None
         if missing := sum(entry["line"] is None for entry in report["sites"]):
-            note(f"{missing} site(s) of the capture are not in {source.name}")
+            note(f"{source.name} lacks {counted(missing, 'site')} of the capture")
     return report, content
 
 
@@ -209,7 +211,7 @@ def sanitize(options: Namespace) -> int:
             "sanitize", selection(bench, options), **({"checks": options.only} if options.only else {})
         )
     closing = (
-        f"Checked {len(report['sites'])} dispatch(es) on the Dispatch Lens CPU HAL with {report['data']} data: "
+        f"Checked {counted(len(report['sites']), 'dispatch')} on the Dispatch Lens CPU HAL with {report['data']} data: "
         f"{', '.join(report['checks'])}."
     )
     hint = ["`dispatchlens extract --line N` writes a reproducer of a site."] if report["findings"] else []
@@ -223,8 +225,8 @@ def verify(options: Namespace) -> int:
         report = bench.findings("verify", selection(bench, options), rtol=options.rtol, atol=options.atol)
     files, stand_ins = report.pop("files"), " and ".join(report["synthetic"])
     closing = [
-        f"{len(report['agreed'])} dispatch(es) agree with IREE"
-        + (f", on synthetic {stand_ins}, which says little about the real ones" if stand_ins else "")
+        f"IREE agrees on {counted(len(report['agreed']), 'dispatch')}"
+        + (f", with synthetic {stand_ins}, which says little about the real ones" if stand_ins else "")
         + "."
     ]
     reasons: dict[str, list[int]] = {}

@@ -26,7 +26,7 @@ from dispatchlens_analyses.rewrites.standalone import safe_name
 from dispatchlens_analyses.statistics.pretty import pretty_report
 from dispatchlens_analyses.statistics.totals import site_cost
 from dispatchlens_analyses.symbolic.sizes import number_or_none
-from dispatchlens_analyses.units import byte_size, duration, flop_count
+from dispatchlens_analyses.units import byte_size, counted, duration, flop_count
 from dispatchlens_hal.worker.client import RunCancelledError
 
 
@@ -45,7 +45,9 @@ async def generate_benchmark(request: Request) -> Json:
     if not planned.files:
         raise Error(f"no benchmark was written; {skipped[0]}")
     if skipped:
-        server.tell(f"{len(skipped)} site(s) got no benchmark; {'; '.join(skipped[:3])}", types.MessageType.Warning)
+        server.tell(
+            f"{counted(len(skipped), 'site')} got no benchmark; {'; '.join(skipped[:3])}", types.MessageType.Warning
+        )
     return request.write({file.name: file.text for file in planned.files}) | {"skipped": planned.report()["skipped"]}
 
 

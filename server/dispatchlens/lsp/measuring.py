@@ -183,7 +183,7 @@ async def verify(request: Request) -> Json:
     del report["files"]
     found = "".join(f"; {each['code']} at line {each['line']}" for each in report["findings"])
     server.tell(
-        f"{counted(len(report['agreed']), 'dispatch')} agree with IREE on {report['data']} data{found}; "
+        f"IREE agrees on {counted(len(report['agreed']), 'dispatch')}, with {report['data']} data{found}; "
         f"{len(report['skipped'])} not compared."
     )
     return report

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from matplotlib.collections import LineCollection, PolyCollection
-from matplotlib.ticker import FuncFormatter, MaxNLocator, MultipleLocator, NullFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, MultipleLocator, NullFormatter
 
 from dispatchlens.report.svg import FAINT, HOT, MAIN, TEXT, drawn, link
 from dispatchlens_analyses.units import byte_size, duration
@@ -15,9 +15,7 @@ _PLAIN = FuncFormatter(lambda value, _: f"{value:g}")
 _STEP, _WIDEST = 20, 30_000  # Pixels for each level of the graph, and for all of it.
 
 
-def _bars(
-    axes: Any, boxes: Sequence[tuple[float, float, float, float]], colours: Sequence[str], rows: Sequence[int | None]
-) -> None:
+def _bars(axes: Any, boxes: Sequence[tuple[float, ...]], colours: Sequence[str], rows: Sequence[int | None]) -> None:
     """Each box is left, right, bottom and top."""
     bars = PolyCollection(
         [[(left, bottom), (right, bottom), (right, top), (left, top)] for left, right, bottom, top in boxes],
@@ -59,7 +57,9 @@ def roofline(sites: Sequence[Json], roofs: Json | None) -> str | None:
         axes.set(xscale="log", yscale="log", xlabel="FLOP per byte", ylabel="GFLOP/s", xlim=(low, high))
         axes.set_ylim(top=axes.get_ylim()[1] * 1.5)
         for axis in (axes.xaxis, axes.yaxis):
-            axis.set(major_formatter=_PLAIN, minor_formatter=NullFormatter())
+            low, high = axis.get_view_interval()
+            steps = LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,))
+            axis.set(major_locator=steps, major_formatter=_PLAIN, minor_formatter=NullFormatter())
         axes.grid(linewidth=0.6)
 
     return drawn("Roofline", HALF, 330, draw)
@@ -112,8 +112,10 @@ def timeline(events: Sequence[Json], by_offset: dict[int, Json], threads: int) -
         rows += [site["row"] if site else None] * len(spans)
 
     def draw(axes: Any) -> None:
-        _bars(axes, boxes, colours, rows)
-        axes.set(ylim=(threads - 0.45, -0.55), xlim=(0, max(box[1] for box in boxes) or 1))
+        length = max(box[1] for box in boxes) or 1
+        gap = 1.5 * length / WIDTH  # Between neighbours of one colour.
+        _bars(axes, [(start, end - min(gap, (end - start) / 4), *rest) for start, end, *rest in boxes], colours, rows)
+        axes.set(ylim=(threads - 0.45, -0.55), xlim=(0, length))
         axes.set_yticks(range(threads), [f"thread {thread}" for thread in range(threads)])
         axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: duration(value)))
 

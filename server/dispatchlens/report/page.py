@@ -176,8 +176,10 @@ def _comparisons(contents: Contents, sites: Sequence[Json]) -> Iterator[str]:
             )
         whole = phrases.change(contents.comparison["time"], "the baseline")
         first = contents.comparison["conditions"][0]
-        caption = f"The baseline ran on {first['backend']}, {first['threads']} thread(s), {first['data']} data." + (
-            f" A whole call: {whole}." if whole else ""
+        caption = (
+            f"The baseline ran on {first['backend']}, "
+            f"{counted(first['threads'], 'thread') if first['threads'] else 'threads not known'}, {first['data']} data."
+            + (f" A whole call: {whole}." if whole else "")
         )
         yield _section(
             "Against the baseline", caption, _table(("Line", "Dispatch", "Site", "Baseline", "Now", "Change"), rows)
