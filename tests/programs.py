@@ -134,3 +134,13 @@ def step(source, target, modes="ro wo", length=64):
 
 
 FILL = "    stream.cmd.fill %zero, %slab[%c0 for %c64] : i32 -> $slab\n"
+
+ENDLESS_KERNEL = commands(
+    FILL + step(0, 64),
+    kernel="""%c1 = arith.constant 1 : index
+      %end = arith.constant 1000000000000000 : index
+      %result = scf.for %turn = %c0 to %end step %c1 iter_args(%now = %loaded) -> tensor<16xf32> {
+        %next = math.cos %now : tensor<16xf32>
+        scf.yield %next : tensor<16xf32>
+      }""",
+)

@@ -250,7 +250,7 @@ def _site_names(reader: _Reader) -> list[str]:
 
 
 def summarize(capture: Capture) -> dict[str, Any]:
-    """Loads and stores are None in a capture that recorded none at all."""
+    """Loads and stores are None in a capture that recorded none, and so is all of a site that a wrap erased."""
     keys = ("workgroups", "loads", "stores", "bytes_loaded", "bytes_stored", "values", "prints")
     sites: list[dict[str, Any]] = [
         {"id": number, "export": name, "line": None, "grid": None, **dict.fromkeys(keys, 0)}
@@ -269,8 +269,11 @@ def summarize(capture: Capture) -> dict[str, Any]:
             site["grid"] = record["count"]
         elif "length" in record:
             site["bytes_loaded" if kind == "load" else "bytes_stored"] += record["length"]
-    for site in () if has_memory else sites:
-        site.update(dict.fromkeys(keys[1:5]))
+    for site in sites:
+        if capture.lost_bytes and not site["workgroups"]:
+            site.update(dict.fromkeys(keys))
+        elif not has_memory:
+            site.update(dict.fromkeys(keys[1:5]))
     return {
         "schema": 1,
         "wrapped": capture.lost_bytes > 0,

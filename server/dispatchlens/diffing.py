@@ -94,12 +94,13 @@ def _likeness(old: Json, new: Json) -> float:
     key = "flops" if old["flops"] and new["flops"] else "bytes"
     ratio: float = min(old[key], new[key]) / max(old[key], new[key]) if old[key] and new[key] else 0.5
     shares_origin = bool(set(old["origins"][:1]) & set(new["origins"]) or set(new["origins"][:1]) & set(old["origins"]))
+    is_same_kernel = old["structure"] == new["structure"]
     if old["kind"] != new["kind"]:
         return 0.5 if shares_origin and "movement" not in (old["kind"], new["kind"]) else 0
     return float(
-        (ratio + 2 * shares_origin + (old["structure"] == new["structure"]))
+        (ratio + 2 * shares_origin + is_same_kernel)
         * (3 if old["kind"] == "contraction" else 1)
-        * (ratio >= 0.4 or shares_origin)
+        * (ratio >= 0.4 or shares_origin or is_same_kernel)
     )
 
 

@@ -161,7 +161,7 @@ def imported(rows_text: bytes, sites: Sequence[Json], function: str | None) -> J
     if not any(entry["status"] == "ok" for entry in entries.values()):
         raise UsageError(
             "the profile times no dispatch of this file; record it with "
-            "--device_profiling_mode=host-execution,dispatch-events"
+            "--device_profiling_mode=host-execution on a CPU, or dispatch-events on a GPU"
         )
     total = {**dict.fromkeys(_TIMING[2:-1]), "reason": "an imported profile has no whole calls"}
     backend = {"name": "iree-profile", "label": "IREE (imported profile)", "threads": None}

@@ -125,7 +125,7 @@ def trace_table(report: Json) -> Iterator[str]:
             (
                 site["id"],
                 site["line"] or "-",
-                site["workgroups"],
+                "lost" if site["workgroups"] is None else site["workgroups"],
                 grid,
                 *timing,
                 size(site["bytes_loaded"]),

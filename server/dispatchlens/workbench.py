@@ -167,19 +167,20 @@ class Workbench:
 
     def import_profile(self, path: Path) -> Json:
         keys = ("line", "symbol", "flops", "calls", "at_load", "workload")
+        statics = self.stats()["dispatches"]
         sites = [
             {key: entry[key] for key in keys}
             | {
                 "offset": site.op.start,
                 "bytes": None if None in (sizes := (entry["bytes_read"], entry["bytes_written"])) else sum(sizes),
             }
-            for site, entry in zip(self.program.sites, self.stats()["dispatches"])
+            for site, entry in zip(self.program.sites, statics)
         ]
         with self.source.placing_errors():
             return profiles.import_file(
                 path,
                 sites,
-                self.settings.function,
+                next((each["entry_point"] for each in statics if not each["at_load"]), None),
                 functools.partial(iree_tools(self.settings).run, timeout=self.settings.timeout),
             )
 

@@ -213,7 +213,9 @@ def _commands(document: OpenDocument, span: types.Range) -> Iterator[types.Comma
 
 
 @server.about_document(types.TEXT_DOCUMENT_CODE_ACTION)
-def code_actions(document: OpenDocument, params: types.CodeActionParams) -> list[types.CodeAction]:
+def code_actions(
+    document: OpenDocument, params: types.CodeActionParams
+) -> list[types.CodeAction] | list[types.Command]:
     start, end = document.lines_span(params.range)
     actions, only = [], params.context.only
     for finding in (each for each in document.findings if start <= each.span[0] <= end):
@@ -236,8 +238,8 @@ def code_actions(document: OpenDocument, params: types.CodeActionParams) -> list
             else []
         )
         commands.append(command(document, "Clear results", "clearResults"))
-    actions += [
-        types.CodeAction(each.title, types.CodeActionKind.Empty, command=each)
-        for each in {each.title: each for each in commands}.values()
-    ]
+    commands = list({each.title: each for each in commands}.values())
+    if not server.can("text_document.code_action.code_action_literal_support"):
+        return commands
+    actions += [types.CodeAction(each.title, types.CodeActionKind.Empty, command=each) for each in commands]
     return [action for action in actions if not only or (action.kind and action.kind in only)]

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.host.arguments import dimension_of, expect
 from dispatchlens_analyses.host.commands import Barrier, BoundRange, Command, Constant, Copy, Dispatch, Fill, Wait
 from dispatchlens_analyses.host.evaluator import Host, as_size, evaluates
@@ -166,6 +167,8 @@ def copy(host: Host, op: Op) -> None:
 @evaluates("hal.device.queue.execute", "hal.device.queue.execute.indirect")
 def execute(host: Host, op: Op) -> None:
     for buffer in host.fields("commands"):
+        if not isinstance(buffer, CommandBuffer):
+            raise ProgramError("only a run decides which command buffer is submitted here", op)
         bindings = _bindings(host, op)
         table = {allocation: bindings[slot] for slot, allocation in buffer.slots.items()}
         submit(host, [_resolved(command, table, host.times) for command in buffer.commands])

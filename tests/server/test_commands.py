@@ -1,0 +1,224 @@
+import re
+
+import numpy as np
+import pytest
+from lsprotocol import types
+from pygls.exceptions import JsonRpcException
+
+from tests.programs import FILL, LAYERS, commands, step
+from tests.support import EXAMPLES, IREE, assert_close, iree_results, lens_json, our_results, small_integers
+from tests.wire import Wire
+
+pytestmark = pytest.mark.asyncio(loop_scope="module")
+
+NAN, DYNAMIC = ((EXAMPLES / f"{name}.stream.mlir").read_text() for name in ("hidden_nan", "dynamic"))
+SITE, MAIN = "stream.cmd.dispatch", "util.func public @main"
+
+
+def configure(client, **settings):
+    client.workspace_did_change_configuration(types.DidChangeConfigurationParams({"dispatchlens": settings}))
+
+
+async def test_hints_and_hovers_give_the_cost(client, edit):
+    buffer = edit(NAN)
+    # 16x32x64 multiply-adds and two ops on each result; the two operands and the result.
+    assert (await buffer.hints())[buffer.at(SITE).line] == "66.6 kFLOP · 14 KiB"
+    assert "reads 16x64xf32" in await buffer.hover(SITE)
+    assert "Peak memory: 4 KiB transient" in await buffer.hover("@main(")
+    configure(client, hints=["intensity", "root"])
+    assert (await buffer.hints())[buffer.at(SITE).line] == "4.64 FLOP/B · matmul"
+    configure(client)
+
+
+async def test_an_unknown_cost_is_not_zero(edit):
+    buffer = edit(NAN.replace("math.exp", "future.exp"))
+    assert (await buffer.hints())[buffer.at(SITE).line] == "cost ?"
+    assert "future.exp" in await buffer.hover(SITE)
+
+
+async def test_every_lens_is_an_action_on_its_line(client, edit):
+    buffer = edit(NAN)
+    lenses = await client.text_document_code_lens_async(types.CodeLensParams(buffer.id))
+    assert "3 dispatches · 75.9 kFLOP · 21.5 KiB · peak 4 KiB" in [lens.command.title for lens in lenses]
+    for lens in lenses:
+        offered = (await buffer.actions(types.Range(lens.range.start, lens.range.start))).values()
+        assert lens.command.command in [action.command for action in offered]
+
+
+async def test_a_timing_says_whose_it_is_moves_with_its_site_and_goes_with_its_kernel(client, edit):
+    buffer = edit(NAN)
+    await buffer.choose("Run dispatch", buffer.line(SITE))
+    (timing,) = await buffer.coded("timing", 1)
+    assert timing.range.start == buffer.at(SITE) and timing.severity == types.DiagnosticSeverity.Information
+    assert re.search(r"s ±.*(GFLOP|GB)/s.*of @main.*samples.*CPU HAL.*threads?, synthetic data", timing.message)
+    assert any(reports[-1].kind == "end" for reports in client.progress_reports.values())
+    buffer.replace("module attributes", "// A new line.\nmodule attributes")
+    assert (await buffer.coded("timing", 1))[0].range.start == buffer.at(SITE)
+    buffer.replace("math.exp", "math.tanh")
+    await buffer.coded("timing", 0)
+
+
+async def test_a_second_run_is_compared_with_the_first_or_the_baseline(edit):
+    buffer = edit(NAN)
+    await buffer.choose("Run function", buffer.line(MAIN))
+    await buffer.choose("Run 2 dispatches", types.Range(buffer.at(SITE), buffer.at(SITE, 1)))
+    await buffer.diagnostics(lambda found: ["the last run" in each.message for each in found].count(True) == 2)
+    await buffer.choose("Pin these", buffer.line(SITE))
+    await buffer.choose("Run dispatch", buffer.line(SITE, 2))
+    await buffer.diagnostics(lambda found: any("the baseline" in each.message for each in found))
+    await buffer.choose("Clear results", buffer.line(SITE))
+    await buffer.coded("timing", 0)
+
+
+async def test_dynamic_sizes_are_asked_for_and_remembered(edit):
+    buffer = edit(DYNAMIC)
+    line = buffer.at(SITE).line
+    assert "128·n²" in (await buffer.hints())[line]
+    await buffer.choose("Run dispatch", buffer.line(SITE))  # The client picks 32.
+    await buffer.coded("timing", 1)
+    assert "131 kFLOP" in (await buffer.hints())[line]
+    await buffer.execute("setInputs", inputs=["10x64xf32"])
+    await buffer.coded("timing", 0)
+    assert (await buffer.hints())[line].startswith("12.8 kFLOP")
+    with pytest.raises(JsonRpcException, match="64"):
+        await buffer.execute("profile", inputs=["10x65xf32"])
+
+
+async def test_a_benchmark_runs_on_iree_and_never_replaces_an_edited_one(edit):
+    buffer = edit(NAN)
+    (first,) = await buffer.written("Generate benchmark", buffer.line(SITE, 1))
+    assert first.parent.name == "modèle 1.dispatchlens"
+    assert iree_results(first.read_text(), [], 0, ["--compile-from=stream"], benchmark_in(first), ["--input=1"]) == []
+    assert await buffer.written("Generate benchmark", buffer.line(SITE, 1)) == [first]
+    first.write_text("mine")
+    assert await buffer.written("Generate benchmark", buffer.line(SITE, 1)) != [first] and first.read_text() == "mine"
+
+
+def benchmark_in(path):
+    return re.search(r"util\.func public @(\w+)", path.read_text())[1]
+
+
+async def test_a_reproducer_holds_operands_and_results(edit):
+    buffer = edit(NAN)
+    module, *arrays = await buffer.written("Extract dispatch", buffer.line(SITE, 2))
+    *operands, expected = map(np.load, arrays)
+    assert_close(iree_results(module.read_text(), operands, flags=["--compile-from=stream"])[0], expected, 1e-4, 1e-5)
+
+
+async def test_traces_and_watches(edit):
+    buffer = edit(NAN)
+    await buffer.choose("Trace loads and stores", buffer.line(SITE))
+    assert "binding 2 stores 2 KiB" in (await buffer.coded("instrumentation", 1))[0].message
+    await buffer.choose("Watch this value", buffer.line("math.exp"))
+    watched = (await buffer.coded("instrumentation", 2))[1]
+    assert watched.range.start == buffer.at("math.exp") and "%10: 512 values" in watched.message
+
+
+async def test_sanitize_names_the_op_and_leaves_a_hover(edit):
+    buffer = edit(NAN)
+    await buffer.choose("Find NaNs", buffer.line(MAIN))
+    (found,) = await buffer.coded("first-nan", 1)
+    assert found.range.start == buffer.at(SITE, 1)
+    assert buffer.text_in(found.related_information[0].location.range) == "arith.divf"
+    assert re.search(r"[1-9]\d* NaN", await buffer.hover(SITE, 1)) and " 0 NaN" in await buffer.hover(SITE, 2)
+    assert "Extract dispatch as a reproducer" in await buffer.actions(found.range)
+
+
+async def test_iree_beside_ours(edit):
+    buffer = edit(NAN)
+    await buffer.choose("Run dispatch on IREE too", buffer.line(SITE))
+    await buffer.diagnostics(lambda found: any(re.search(r"IREE: [\d.]+ .s", each.message) for each in found))
+    assert "iree-benchmark-module" in await buffer.hover(SITE)
+    assert len((await buffer.choose("Verify", buffer.line(MAIN)))["agreed"]) == 3
+
+
+async def test_link_is_one_edit(client, edit):
+    buffer, inputs = edit(NAN), [small_integers(shape) / 64 for shape in ((16, 64), (64, 32), (32, 8))]
+    await buffer.choose("Link executables", buffer.line(MAIN))
+    buffer.apply(client.edits[-1].changes[buffer.uri])
+    assert buffer.text.count("stream.executable private") == 1
+    assert_close(our_results(buffer.text, inputs)[0], our_results(NAN, inputs)[0])
+
+
+@pytest.mark.parametrize(
+    ("title", "content"),
+    [
+        ("Write an instrumented copy", "hal.instrument.workgroup"),
+        ("Write a copy without large constants", "math.exp"),
+        ("List allocations", "barrier"),
+        ("Show statistics", "Peak memory"),
+        ("Open report", "Roofline"),
+        ("Compile with IREE and open the hal phase", "hal.command_buffer"),
+    ],
+)
+async def test_actions_that_write_a_file_show_it(client, edit, title, content):
+    buffer = edit(NAN)
+    (path,) = await buffer.written(title, buffer.line(MAIN))
+    assert content in path.read_text()
+    await buffer.hints()
+    assert client.shown_documents[-1].uri == path.as_uri()
+
+
+async def test_an_input_program_gets_timings_on_its_source_ops(client, edit):
+    buffer = edit(LAYERS)
+    await buffer.choose("Run function", buffer.line("func.func"))
+    lines = [each.range.start.line for each in await buffer.coded("timing", 3)]
+    assert sorted(lines) == [buffer.at(name).line for name in ("%product =", "%logits =", "%shares =")]
+    assert "1.92 kFLOP" in (await buffer.hints())[buffer.at("%logits =").line]
+    (path,) = await buffer.written("Compile with IREE and open the stream", buffer.line("func.func"))
+    (found,) = await client.text_document_implementation_async(
+        types.ImplementationParams(buffer.id, buffer.at("linalg.softmax"))
+    )
+    assert found.range.start.line + 1 == lens_json("stats", path)["dispatches"][2]["line"]
+
+
+async def test_an_imported_profile_is_labelled_as_irees(edit, tmp_path):
+    buffer = edit(NAN)
+    IREE.run("iree-compile", "--compile-from=stream", "-", "-o", f"{tmp_path}/a.vmfb", given=NAN.encode())
+    IREE.run(
+        "iree-run-module",
+        f"--module={tmp_path}/a.vmfb",
+        "--device=local-task",
+        *(f"--input={shape}xf32=0" for shape in ("16x64", "64x32", "32x8")),
+        "--device_profiling_mode=host-execution",
+        f"--device_profiling_output={tmp_path}/run.ireeprof",
+    )
+    await buffer.choose("Import the newest", buffer.line(MAIN))
+    assert all("(one run)" in each.message and "IREE" in each.message for each in await buffer.coded("timing", 3))
+
+
+async def test_a_quick_fix(tmp_path):
+    """lsprotocol, under pytest-lsp, takes an action that carries a command for the command itself."""
+    literals = {"textDocument": {"codeAction": {"codeActionLiteralSupport": {"codeActionKind": {"valueSet": []}}}}}
+    with Wire() as wire:
+        wire.request("initialize", capabilities=literals)
+        uri = wire.open(tmp_path / "a.mlir", commands(FILL + step(0, 64, "ro ro")))
+        (found,) = wire.until(lambda: wire.diagnostics.get(uri))["diagnostics"]
+        fix, run, *_ = wire.ask("codeAction", uri, range=found["range"], context={"diagnostics": [found]})
+        assert (fix["kind"], run["command"]["command"]) == ("quickfix", "dispatchlens.profile")
+        for change in fix["edit"]["changes"][uri]:
+            wire.change(uri, change["newText"], change["range"])
+        wire.until(lambda: not wire.diagnostics[uri]["diagnostics"])
+
+
+async def test_a_settings_file_turns_a_lint_off_but_chooses_no_tool(edit, tmp_path):
+    text = commands(FILL + step(0, 64, "ro ro"))
+    await edit(text).coded("access-mismatch", 1)
+    (tmp_path / "dispatchlens.toml").write_text('disabled-lints = ["access-mismatch"]\niree-path = "tools"')
+    (note,) = await edit(text, "other.mlir").diagnostics()
+    assert "iree-path not used until you trust" in note.message
+
+
+async def test_nothing_runs_in_an_untrusted_workspace(client, edit):
+    buffer = edit(NAN)
+    configure(client, trusted=False)
+    for name in ("profile", "trace", "sanitize", "verify", "openPhase"):
+        with pytest.raises(JsonRpcException, match="not trusted"):
+            await buffer.execute(name)
+    assert (await buffer.execute("generateBenchmark"))["files"]
+    configure(client, trusted=True)
+
+
+async def test_names_stay_text_in_hovers(edit):
+    buffer = edit(NAN.replace("@main_dispatch_0_matmul_16x32x64_f32", '@"[x](command:y) <b>"'))
+    assert r"\[x\](command\:y) \<b\>" in await buffer.hover(SITE)
