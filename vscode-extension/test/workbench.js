@@ -22,6 +22,9 @@ async function palette(page, text) {
 
 const command = (page, title) => palette(page, `>Dispatch Lens: ${title}`);
 const toast = (page, text) => page.locator(".notification-list-item", { hasText: text });
+const lens = (page, text) => page.locator(".codelens-decoration a:visible", { hasText: text }).nth(1);
+const problems = (page, count) =>
+  page.locator('[id="status.problems"]', { hasText: count ? new RegExp(`0\\s+0\\s+${count}\\s*$`) : /^\s*0\s+0\s*$/ });
 const ranked = (page, text) => page.locator(".customview-tree .monaco-list-row", { hasText: text }).first();
 
 const scenarios = {
@@ -29,6 +32,7 @@ const scenarios = {
     await open(page, "transformer.stream.mlir");
     await page.locator(".codelens-decoration a", { hasText: "dispatch sites" }).waitFor();
     await page.locator(".pane-header", { hasText: "Dispatches" }).click();
+    await page.locator(".pane-header", { hasText: "examples" }).click();
     await ranked(page, "MFLOP").waitFor();
     await command(page, "Run Function");
     await toast(page, "a call").waitFor();
@@ -39,9 +43,22 @@ const scenarios = {
       .waitFor();
     await page.locator(".squiggly-info").first().waitFor();
     await palette(page, ">Notifications: Clear All Notifications");
-    await palette(page, ">Go to Next Problem (Error, Warning, Info)");
-    await page.waitForTimeout(1000);
+    await palette(page, ">Go to Next Problem in Files (Error, Warning, Info)");
+    await page.keyboard.press("Escape");
+    await palette(page, ">Show or Focus Hover");
+    await page.locator(".monaco-hover", { hasText: /synthetic data.*FLOP\/B/s }).waitFor();
     if (pictures) await page.screenshot({ path: `${pictures}/editor.png` });
+    await page.keyboard.press("Escape");
+
+    await command(page, "Clear Results");
+    await problems(page, 0).waitFor();
+    await lens(page, "Run dispatch").click();
+    await problems(page, 1).waitFor();
+    await command(page, "Trace Workgroups");
+    await problems(page, 29).waitFor();
+    await lens(page, "Generate benchmark").click();
+    await page.locator(".tab.active", { hasText: "_benchmark.mlir" }).waitFor();
+    await page.locator(".tab", { hasText: "transformer.stream.mlir" }).click();
 
     await command(page, "Open Report");
     const report = page.frameLocator("iframe.webview").frameLocator("#active-frame");
@@ -81,10 +98,10 @@ const scenarios = {
 
   // Here the address is the report's file.
   async report(page) {
-    const problems = [];
-    page.on("console", (message) => message.type() === "error" && problems.push(message.text()));
-    page.on("pageerror", (error) => problems.push(error.message));
-    page.on("request", (request) => request.url() !== address && problems.push(request.url()));
+    const faults = [];
+    page.on("console", (message) => message.type() === "error" && faults.push(message.text()));
+    page.on("pageerror", (error) => faults.push(error.message));
+    page.on("request", (request) => request.url() !== address && faults.push(request.url()));
     for (const colorScheme of ["light", "dark"]) {
       await page.emulateMedia({ colorScheme });
       await page.goto(address);
@@ -101,7 +118,7 @@ const scenarios = {
     );
     await page.locator("svg[aria-label='Dependency graph'] g[data-site]").first().click();
     assert.equal(await page.locator("tr.chosen").count(), 1);
-    assert.deepEqual(problems, []);
+    assert.deepEqual(faults, []);
   },
 };
 
@@ -111,7 +128,7 @@ const scenarios = {
     args: ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND , EXCLUDE 127.0.0.1"],
   });
   const page = await browser.newPage({ viewport: { width: 1400, height: 760 } });
-  page.setDefaultTimeout(90_000);
+  page.setDefaultTimeout(60_000);
   try {
     await scenarios[scenario](page);
   } catch (error) {

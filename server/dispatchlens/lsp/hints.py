@@ -80,14 +80,10 @@ def _hints(document: OpenDocument, start: int, end: int) -> Iterator[types.Inlay
         parts = [" + ".join(" · ".join(each) for each, _ in labels if each)]
         if op.name in _ALLOCATIONS and "sizes" in wanted:
             parts = [_allocation_size(program, op, given) or ""]
-        times = [
-            result.entry["median_ns"]
-            for result in results_at(document, op)
-            if result.code == "timing" and "time" in wanted
-        ]
-        if label := " · ".join(filter(None, [*(duration(each) for each in times if each), *parts])):
+        timings = [each for each in results_at(document, op) if each.code == "timing" and "time" in wanted]
+        times = [duration(each.entry["median_ns"]) for each in timings if each.entry["median_ns"]]
+        details = [*(each.message for each in timings), *(f"Not known: {why}" for _, why in labels if why)]
+        if label := " · ".join(filter(None, [*times, *parts])):
             # Lines of IR are long, so the hint stands after the op's name, where it is on the screen.
-            reason = next((reason for _, reason in labels if reason), None)
-            yield types.InlayHint(
-                document.position(op.name_span[1]), label, tooltip=reason and f"Not known: {reason}", padding_left=True
-            )
+            position = document.position(op.name_span[1])
+            yield types.InlayHint(position, label, tooltip="\n".join(details) or None, padding_left=True)

@@ -43,17 +43,9 @@ def fenced(text: str) -> str:
     return f"{fence}mlir\n{shown}\n{fence}"
 
 
-def _table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
-    lines = [
-        " | ".join(header),
-        " | ".join(["---"] * len(header)),
-        *(" | ".join(map(plain, row)) for row in rows[:_ROWS]),
-    ]
-    return (
-        "\n".join(f"| {line} |" for line in lines) + (f"\n\nand {len(rows) - _ROWS} more" if len(rows) > _ROWS else "")
-        if rows
-        else ""
-    )
+def _bullets(items: Sequence[str]) -> str:
+    more = [f"and {len(items) - _ROWS} more"] if len(items) > _ROWS else []
+    return "\n".join(f"- {plain(item)}" for item in (*items[:_ROWS], *more))
 
 
 def _site(document: OpenDocument, program: Program, site: Site) -> Iterator[str]:
@@ -74,10 +66,9 @@ def _site(document: OpenDocument, program: Program, site: Site) -> Iterator[str]
             for each in cost.accesses
             if each.binding == number and each.type
         ]
-        rows.append(
-            (number, ", ".join(uses) or bound.access, bound.range.placed.allocation.kind, byte_size(bound.range.length))
-        )
-    yield _table(("binding", "tensor", "memory", "bound"), rows)
+        holder = f"{byte_size(bound.range.length)} of {bound.range.placed.allocation.kind} memory"
+        rows.append(f"binding {number}: {', '.join(uses) or bound.access}, in {holder}")
+    yield _bullets(rows)
     memory, when = (
         memory_of(found),
         "at load"
@@ -110,9 +101,11 @@ def _function(document: OpenDocument, function: Op) -> Iterator[str]:
     yield f"Peak memory: {byte_size(memory.peak_transient)} transient, {byte_size(memory.peak)} with results"
     if (fullest := memory.fullest) and (tensors := memory.live_at(fullest)):
         yield f"Most is needed at line {fullest.op.line}, {byte_size(memory.live[memory.steps[fullest]])}:"
-        yield _table(
-            ("from line", "tensor", "size"),
-            [(each.producer.line, each.type or "bytes", byte_size(each.range.length)) for each in tensors],
+        yield _bullets(
+            [
+                f"{byte_size(each.range.length)}: {each.type or 'bytes'}, from line {each.producer.line}"
+                for each in tensors
+            ]
         )
     yield "; ".join(f"{name} is {meaning}" for name, meaning in found.symbols.items())
     yield from (f"Not evaluated: {plain(gap.with_line())}" for gap in [*found.gaps, found.failure][:3] if gap)

@@ -1,0 +1,90 @@
+"""The packaged extension in code-server. `PICTURES=folder` keeps screenshots, and `THEME=Light` changes their theme."""
+
+import contextlib
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import time
+import urllib.request
+from pathlib import Path
+
+import pytest
+
+from tests.support import EXAMPLES, ROOT, lens
+
+pytestmark = [pytest.mark.editors, pytest.mark.timeout(500)]
+EXTENSION = ROOT / "vscode-extension"
+SETTINGS = {
+    "workbench.colorTheme": f"{os.environ.get('THEME', 'Dark')} Modern",
+    "workbench.startupEditor": "none",
+    "workbench.secondarySideBar.defaultVisibility": "hidden",
+    "security.workspace.trust.startupPrompt": "never",
+    "chat.disableAIFeatures": True,
+    "editor.minimap.enabled": False,
+    "editor.stickyScroll.enabled": False,
+    "breadcrumbs.enabled": False,
+    "editor.occurrencesHighlight": "off",
+    "dispatchlens.threads": 1,  # The browser needs the other cores.
+}
+
+
+def drive(address, folder, scenario):
+    pictures = [os.path.abspath(os.environ["PICTURES"])] if "PICTURES" in os.environ else []
+    subprocess.run(["node", "test/workbench.js", address, folder, scenario, *pictures], cwd=EXTENSION, check=True)
+
+
+@contextlib.contextmanager
+def code_server(folder, *flags, path=None):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    (folder / "user" / "User").mkdir(parents=True)
+    (folder / "user" / "User" / "settings.json").write_text(json.dumps(SETTINGS))
+    env = {**os.environ, "EXTENSIONS_GALLERY": "{}", "XDG_CONFIG_HOME": str(folder), "PATH": path or os.environ["PATH"]}
+    env["VSCODE_CLI"] = "1"  # Or it would take PATH from a login shell.
+    start = ["code-server", "--user-data-dir", folder / "user", "--extensions-dir", folder / "extensions"]
+    subprocess.run([*start, "--install-extension", EXTENSION / "dispatchlens.vsix"], env=env, check=True)
+    offline = ("--auth=none", "--disable-telemetry", "--disable-update-check", "--disable-proxy")
+    command = [*start, f"--bind-addr=127.0.0.1:{port}", *offline, *flags]
+    with subprocess.Popen(command, env=env, start_new_session=True) as process:
+        try:
+            for _ in range(300):
+                with contextlib.suppress(OSError), urllib.request.urlopen(f"http://127.0.0.1:{port}/healthz"):
+                    break
+                time.sleep(0.2)
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            os.killpg(process.pid, signal.SIGKILL)
+
+
+@pytest.fixture
+def workspace(tmp_path):
+    return shutil.copytree(EXAMPLES, tmp_path / "examples", ignore=shutil.ignore_patterns("*.dispatchlens"))
+
+
+def test_the_main_job(tmp_path, workspace):
+    with code_server(tmp_path, "--disable-workspace-trust") as address:
+        drive(address, workspace, "main")
+    assert list(workspace.glob("transformer.stream.dispatchlens/*_benchmark.mlir"))
+
+
+def test_a_missing_server_is_installed_from_the_bundled_wheel(tmp_path, workspace):
+    others = os.pathsep.join(each for each in os.get_exec_path() if not Path(each, "dispatchlens").exists())
+    with code_server(tmp_path, "--disable-workspace-trust", path=others) as address:
+        drive(address, workspace, "install")
+    assert list(tmp_path.glob("user/**/server-*/bin/dispatchlens"))
+
+
+def test_an_untrusted_workspace(tmp_path, workspace):
+    with code_server(tmp_path) as address:
+        drive(address, workspace, "untrusted")
+    assert not list(workspace.glob("*.dispatchlens"))
+
+
+def test_the_report_in_a_browser(tmp_path):
+    lens("report", EXAMPLES / "transformer.stream.mlir", "--output", page := tmp_path / "report.html")
+    drive(page.as_uri(), tmp_path, "report")
+    assert page.stat().st_size < 3e6
