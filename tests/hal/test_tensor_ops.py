@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
@@ -300,3 +302,10 @@ util.func public @main(%view: !hal.buffer_view) -> !hal.buffer_view {{
 def test_each_workgroup_of_a_folded_grid_runs_once():
     x = np.arange(24, dtype=np.float32)
     assert_close(our_results(tiled_kernel(), [x])[0], 2 * x)
+
+
+def test_a_chain_of_ops_too_long_to_fuse():
+    names = ["%in0", *(f"%sum{number}" for number in range(79)), "%out0"]
+    body = "\n".join(f"{new} = arith.addf {old}, %in0 : $i0" for old, new in itertools.pairwise(names))
+    x = small_integers((3, 21))
+    check_kernel(body, [x], 81 * x)

@@ -43,6 +43,7 @@ from dispatchlens_grammar.values.types import Shaped, require_shaped
 Lowering = Callable[["KernelBuilder", Op], Any]
 LOWERINGS: dict[str, Lowering] = {}
 _Function = TypeVar("_Function", bound=Lowering)
+_LONGEST_FUSION = 24  # Each use of a tensor rebuilds its expression, so a longer chain of ops would take square time.
 _TERMINATORS = (".yield", ".return", "scf.condition")
 
 
@@ -330,11 +331,18 @@ class KernelBuilder:
         lowering = LOWERINGS.get(op.name)
         if lowering is None:
             raise ProgramError(f"{op.name} is not supported in a kernel", op)
+        fetched = len(self._fetched)
         result = lowering(self, op)
         values = [] if result is None else result if isinstance(result, list) else [result]
         values = [lift(value) if isinstance(value, int) else value for value in values]
         if op in self.watched:
             values[0] = self._watch(values[0], self.watched[op])
+        operands = (entry.value for entry in self._fetched[fetched:] if isinstance(entry.value, Tensor))
+        fused = 1 + max((each.fused_ops for each in operands if each.value.op != "load"), default=0)
+        for tensor in (each for each in values if isinstance(each, Tensor)):
+            tensor.fused_ops = fused
+            if fused > _LONGEST_FUSION:
+                self.materialize(tensor)
         self.define(op.results, values[: len(op.results)], op)
 
     def _is_stored_to(self, buffer: Buffer) -> bool:

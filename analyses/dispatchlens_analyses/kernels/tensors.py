@@ -19,6 +19,7 @@ class Tensor:
     variables: Sequence[Node]
     value: Node
     is_undefined: bool = False
+    fused_ops: int = 0  # The longest chain of ops in `value`.
 
     @property
     def element(self) -> str:

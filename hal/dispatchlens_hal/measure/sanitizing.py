@@ -50,7 +50,7 @@ class _Sanitizer(AnnouncingDevice):
         self.instruments = Instruments(checks=bool(self.checks & {"bounds", "division"}))
         self.findings: dict[tuple[str, Op | None], Json] = {}
         self.outputs: dict[Op, Json] = {}
-        self.kernel_ns = self.scan_ns = 0
+        self.device_ns = 0  # In kernels, and in the scans of their results.
 
     def report(self, code: str, op: Op, message: str, related: Sequence[tuple[Op | None, str]] = ()) -> None:
         """NaN and Inf are reported once in a run, and the others once for each site."""
@@ -83,12 +83,12 @@ class _Sanitizer(AnnouncingDevice):
 
     def _run(self, launch: Launch, ring: Bytes | None) -> Launch:
         launch.probes = new_probes(ring, 0, len(launch.kernel.origins))
-        self.kernel_ns += CommandBuffer([[launch]]).run(self.threads)
+        self.device_ns += CommandBuffer([[launch]]).run(self.threads)
         return launch
 
     def _summary(self, dispatch: Dispatch, access: Access) -> Summary:
         found = summarize(dispatch, self.bytes_of(access.range, dispatch.op), _element(access))
-        self.scan_ns += found.nanoseconds
+        self.device_ns += found.nanoseconds
         return found
 
     def _check(self, dispatch: Dispatch) -> None:
@@ -282,6 +282,5 @@ def sanitize(program: Program, job: Job, progress: Progress) -> Json:
         "stopped": stopped,
         "findings": sorted(device.findings.values(), key=lambda each: each["offset"]),
         "sites": list(device.outputs.values()),
-        "kernel_ns": device.kernel_ns,
-        "scan_ns": device.scan_ns,
+        "device_ns": device.device_ns,
     }

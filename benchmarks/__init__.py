@@ -1,0 +1,1 @@
+"""Speed and memory, as ratios beside a peer in one run. `python -m benchmarks --help` lists the parts."""

@@ -1,0 +1,159 @@
+"""A pretrained model with its real weights: all-MiniLM-L6-v2 on 128 tokens, beside IREE and ONNX Runtime."""
+
+import os
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import onnx
+import onnxruntime
+from huggingface_hub import hf_hub_download
+
+import dispatchlens
+from benchmarks.measuring import (
+    EXAMPLES,
+    IREE,
+    LENS,
+    best_of,
+    call,
+    compile_to,
+    iree_ns,
+    our_ns,
+    peak_bytes,
+    seconds,
+    table,
+    to_stream,
+)
+from dispatchlens.inputs import from_array
+from dispatchlens.settings import Settings
+from dispatchlens.sources import open_source
+from dispatchlens.workbench import Workbench
+from dispatchlens_analyses.units import byte_size, duration
+from dispatchlens_hal.comparing import difference
+from dispatchlens_hal.worker.client import Worker
+
+TOKENS = 128
+
+
+class Model:
+    def __init__(self, folder: Path) -> None:
+        graph = onnx.load(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
+        for value in (*graph.graph.input, *graph.graph.output):
+            for axis, size in zip(value.type.tensor_type.shape.dim, (1, TOKENS)):
+                axis.dim_value = size
+        graph.graph.name, self.folder, self.onnx = "main", folder, folder / "model.onnx"
+        onnx.save(graph, self.onnx)
+        source, weights = folder / "model.mlir", folder / "weights.irpa"
+        importer = sys.executable, "-m", "iree.compiler.tools.import_onnx", "--opset-version=17"
+        call(*importer, self.onnx, "-o", source, "--externalize-params", "--save-params-to", weights)
+        self.stream = to_stream(source)
+        self.binary = compile_to(self.stream, ".vmfb", "--compile-from=stream")
+        ids = np.random.default_rng(0).integers(1000, 30_000, (1, TOKENS))
+        self.inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+        for name, values in self.inputs.items():
+            np.save(folder / name, values)
+        self.weights = f"model={weights}"
+        given = (f"--input=@{folder / name}.npy" for name in self.inputs)
+        self.flags = ["--function=main", f"--parameters={self.weights}", *given]
+
+
+def _speed(model: Model) -> None:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    on_onnx = partial(onnxruntime.InferenceSession(model.onnx, options).run, None, model.inputs)
+    IREE.run("iree-run-module", f"--module={model.binary}", *model.flags, f"--output=@{model.folder / 'iree.npy'}")
+    with dispatchlens.load(model.stream, parameters=[model.weights]) as module:
+        (result,) = module.call("main", *model.inputs.values())
+    others = np.load(model.folder / "iree.npy"), on_onnx()[0]
+    if fault := difference(result, others[0]) or difference(result, others[1]):
+        raise RuntimeError(fault)
+    print("Largest difference from IREE and ONNX Runtime:", *(f"{np.abs(result - each).max():.1e}" for each in others))
+    cores = os.cpu_count()
+    ours, iree, peer, ours_on_all, iree_on_all = best_of(
+        partial(our_ns, model.stream, model.flags),
+        partial(iree_ns, model.binary, model.flags),
+        lambda: 1e9 * min(seconds(on_onnx) for _ in range(30)),
+        partial(our_ns, model.stream, model.flags, cores),
+        partial(iree_ns, model.binary, model.flags, cores),
+    )
+
+    def cold_start() -> float:
+        """After another program has run, so that the device itself is compiled."""
+        with mock.patch.dict(os.environ, DISPATCHLENS_CACHE_DIR=tempfile.mkdtemp(dir=model.folder)):
+            call(*LENS, "run", EXAMPLES / "dynamic.stream.mlir", "--input=1x64xf32=0")
+            return 1e9 * seconds(lambda: call(*LENS, "run", model.stream, *model.flags))
+
+    def compile_and_run() -> None:
+        binary = compile_to(model.stream, ".cold.vmfb", "--compile-from=stream")
+        IREE.run("iree-run-module", f"--module={binary}", *model.flags)
+
+    def dump() -> None:
+        flags = "--compile-to=executable-configurations", f"--iree-hal-dump-executable-benchmarks-to={model.folder}/b"
+        compile_to(model.stream, ".dumped.mlir", "--compile-from=stream", *flags)
+
+    first, their_first = best_of(cold_start, lambda: 1e9 * seconds(compile_and_run))
+    written, dumped = best_of(
+        lambda: 1e9 * seconds(lambda: call(*LENS, "benchmarks", model.stream, "-o", model.folder / "ours")),
+        lambda: 1e9 * seconds(dump),
+    )
+    rows = [
+        ("A call on one thread", "IREE", ours, iree),
+        ("A call on one thread", "ONNX Runtime", ours, peer),
+        (f"A call on {cores} threads", "IREE", ours_on_all, iree_on_all),
+        ("The first result, with no kernel compiled", "IREE", first, their_first),
+        ("Writing all benchmarks", "IREE", written, dumped),
+    ]
+    table(
+        ("Work", "Peer", "Ours", "Theirs", "Our speed"),
+        ((work, name, duration(a), duration(b), f"{b / a:.2f}×") for work, name, a, b in rows),
+    )
+
+
+def _sum_over_whole(profile: dict) -> float:
+    sites = sum(each["median_ns"] * each["calls"] for each in profile["dispatches"] if not each["at_load"])
+    return sites / profile["total"]["median_ns"] - 1
+
+
+def _instruments(model: Model) -> None:
+    """All in one warm worker, on one thread."""
+    settings, worker = Settings(threads=1, parameters=[model.weights]), Worker()
+    bench = Workbench(
+        open_source(model.stream, settings), settings, worker, list(map(from_array, model.inputs.values()))
+    )
+    profiles = [bench.profile() for _ in range(5)]
+    on_iree = [bench.execute("profile", backend="iree") for _ in range(3)]
+    call_ns, traced, scanned = best_of(
+        lambda: bench.execute("profile", frozenset())["total"]["min_ns"],
+        lambda: min(bench.execute("trace")["total"]["min_ns"] for _ in range(3)),
+        lambda: min(bench.execute("sanitize", checks=["nan"])["device_ns"] for _ in range(5)),
+        rounds=5,
+    )
+    requests = [("run", {}), ("sanitize", {"checks": ["nan"]}), ("sanitize", {})]
+    plain, with_nan, with_all = best_of(
+        *(partial(seconds, partial(bench.execute, name, **options)) for name, options in requests), rounds=10
+    )
+    worker.close()
+    medians = np.array([[each["median_ns"] for each in profile["dispatches"]] for profile in profiles])
+    rows = {
+        "Tracing workgroups: time on the device": f"{traced / call_ns - 1:+.1%}",
+        "NaN checks: time on the device": f"{scanned / call_ns - 1:+.0%}",
+        "NaN checks: the whole request, beside `run`": f"{with_nan / plain - 1:+.0%}",
+        "All sanitizers: the whole request, beside `run`": f"{with_all / plain:.1f}×",
+        "All sanitizers: the whole request, beside a call's time on the device": f"{1e9 * with_all / call_ns:.1f}×",
+        "Our site times in sum, beside our whole call": f"{np.median(list(map(_sum_over_whole, profiles))):+.0%}",
+        "IREE's site times in sum, beside its whole call": f"{np.median(list(map(_sum_over_whole, on_iree))):+.0%}",
+        "A site's usual distance from its median over five profiles": (
+            f"{np.median(np.abs(medians / np.median(medians, axis=0) - 1)):.1%}"
+        ),
+        "Peak memory of `profile` and its worker": byte_size(peak_bytes(*LENS, "profile", model.stream, *model.flags)),
+    }
+    table(("Figure", "Value"), rows.items())
+
+
+def run(folder: Path) -> None:
+    model = Model(folder)
+    _speed(model)
+    _instruments(model)
