@@ -4,7 +4,7 @@ import os
 import tempfile
 from pathlib import Path
 
-PARTS = ("kernels", "sizes", "blas", "minilm", "reading", "growth", "soak")
+from benchmarks import PARTS
 
 
 def main() -> None:

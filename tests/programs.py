@@ -144,3 +144,42 @@ ENDLESS_KERNEL = commands(
         scf.yield %next : tensor<16xf32>
       }""",
 )
+
+# Picks a vector by one of its own elements, and overwrites another of them.
+SWITCH = """func.func @main(%x: tensor<6xf32>) -> tensor<6xf32> {
+  %c1 = arith.constant 1 : index
+  %c3 = arith.constant 3 : index
+  %second = tensor.extract %x[%c1] : tensor<6xf32>
+  %choice = arith.fptosi %second : f32 to i32
+  %negated = arith.negf %x : tensor<6xf32>
+  cf.switch %choice : i32, [default: ^store(%x : tensor<6xf32>), 0: ^keep, 1: ^store(%negated : tensor<6xf32>)]
+^store(%chosen: tensor<6xf32>):
+  %changed = flow.tensor.store %second, %chosen[%c3] : tensor<6xf32>
+  flow.tensor.trace "changed" = [%changed : tensor<6xf32>]
+  return %changed : tensor<6xf32>
+^keep:
+  return %x : tensor<6xf32>
+}"""
+
+PACKED_BITS = """!bits = tensor<40xi1, #iree_encoding.packed_storage>
+func.func @main(%x: tensor<5xi8>, %y: tensor<40xi8>) -> tensor<5xi8> {
+  %given = flow.tensor.bitcast %x : tensor<5xi8> -> !bits
+  %empty = tensor.empty() : !bits
+  %flipped = linalg.generic {indexing_maps = [affine_map<(i) -> (i)>, affine_map<(i) -> (i)>, affine_map<(i) -> (i)>], iterator_types = ["parallel"]}
+    ins(%given, %y : !bits, tensor<40xi8>) outs(%empty : !bits) {
+  ^bb0(%bit: i1, %byte: i8, %out: i1):
+    %low = arith.trunci %byte : i8 to i1
+    %either = arith.xori %bit, %low : i1
+    linalg.yield %either : i1
+  } -> !bits
+  %bytes = flow.tensor.bitcast %flipped : !bits -> tensor<5xi8>
+  return %bytes : tensor<5xi8>
+}"""
+
+RANDOM = """func.func @main(%x: tensor<3x8xf32>) -> tensor<3x8xf32> {
+  %low = arith.constant -2.0 : f64
+  %high = arith.constant 5.0 : f64
+  %seed = arith.constant 42 : i32
+  %drawn = linalg.fill_rng_2d ins(%low, %high, %seed : f64, f64, i32) outs(%x : tensor<3x8xf32>) -> tensor<3x8xf32>
+  return %drawn : tensor<3x8xf32>
+}"""

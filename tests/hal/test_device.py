@@ -13,7 +13,20 @@ from dispatchlens_grammar.native.cache import trim
 from dispatchlens_hal.compiler import compiling
 from dispatchlens_hal.measure.profiling import profile
 from dispatchlens_hal.worker.client import RunError, Worker
-from tests.programs import FILL, LAYERS, N_TIMES, SCALED_BY_PARAMETER, SLICES, UNTIL_SMALL, commands, contraction, step
+from tests.programs import (
+    FILL,
+    LAYERS,
+    N_TIMES,
+    PACKED_BITS,
+    RANDOM,
+    SCALED_BY_PARAMETER,
+    SLICES,
+    SWITCH,
+    UNTIL_SMALL,
+    commands,
+    contraction,
+    step,
+)
 from tests.support import (
     EXAMPLES,
     IREE,
@@ -33,6 +46,8 @@ CASES = {
     "slices": (SLICES, [small_integers((6, 4)), small_integers((2, 4))], 2),
     "readbacks": (UNTIL_SMALL, [np.arange(40, 52, dtype=np.float32)], 1),
     "loop": (N_TIMES, [small_integers((9,))], 1),
+    "switch": (SWITCH, [np.arange(6, dtype=np.float32)], 1),
+    "random": (RANDOM, [small_integers((3, 8))], 1),
 }
 ENDLESS = "util.func public @main() {\n  cf.br ^again\n^again:\n  cf.br ^again\n}"
 
@@ -61,6 +76,15 @@ def test_the_levels_before_scheduling_run(pipeline):
     assert b"stream.cmd" not in text
     for got, wanted in zip(our_results(text, inputs), our_results(compiled(source), inputs), strict=True):
         assert_close(got, wanted)
+
+
+def test_packed_bits():
+    x, y = np.array([1, -2, 77, 0, -128], np.int8), small_integers((40,), np.int8)
+    for phase in ("flow", "stream"):
+        assert_close(
+            our_results(compiled(PACKED_BITS, phase), [x, y])[0],
+            x ^ np.packbits(y & 1, bitorder="little").view(np.int8),
+        )
 
 
 @pytest.mark.parametrize("phase", ["flow", "stream", "executable-configurations"])

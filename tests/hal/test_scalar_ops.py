@@ -6,7 +6,7 @@ import pytest
 
 from dispatchlens_analyses.symbolic.arithmetic import calculate
 from dispatchlens_hal.jobs import Input
-from tests.support import check_kernel, kernel_program, our_results, type_of
+from tests.support import check_kernel, kernel_program, our_results, small_integers, type_of
 
 EDGES = np.array([0, 1, -1, 2, -2, 7, -7, 31, 100, -128, 2**31 - 1, -(2**31)], np.int32)
 LEFT, RIGHT = (each.reshape(-1) for each in np.meshgrid(EDGES, EDGES))
@@ -208,3 +208,12 @@ def test_complex_numbers(op, function):
       linalg.yield %c : complex<f32>
     }}"""
     check_kernel(body, [a, b], function(a, b), 1e-5)
+
+
+@pytest.mark.parametrize("name", ["f4E2M1FN", "f6E2M3FN", "f6E3M2FN"])
+def test_scaled_conversions_saturate_and_round_as_ml_dtypes_does(name):
+    x, powers = np.linspace(-70, 70, 1121, dtype=np.float32), 2 ** small_integers((1121,))
+    body = f"""%narrow = arith.scaling_truncf %in0, %in1 : $i0, $i1 to tensor<1121x{name}>
+      %out0 = arith.scaling_extf %narrow, %in1 : tensor<1121x{name}>, $i1 to $o0"""
+    wanted = (x / powers).astype(getattr(ml_dtypes, f"float{name[1]}_{name[2:].lower()}")).astype(np.float32) * powers
+    check_kernel(body, [x, powers.astype(ml_dtypes.float8_e8m0fnu)], wanted)

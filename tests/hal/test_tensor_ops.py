@@ -309,3 +309,20 @@ def test_a_chain_of_ops_too_long_to_fuse():
     body = "\n".join(f"{new} = arith.addf {old}, %in0 : $i0" for old, new in itertools.pairwise(names))
     x = small_integers((3, 21))
     check_kernel(body, [x], 81 * x)
+
+
+def test_loads_and_stores_through_an_index_map():
+    x = small_integers((5, 7))
+    body = """%two = arith.constant 2 : index
+      %nine = arith.constant 9.0 : f32
+      %out0 = iree_linalg_ext.map_load %in0 into %empty0 {
+      ^bb0(%i: index, %j: index):
+        %shifted = arith.subi %i, %two : index
+        iree_linalg_ext.yield %j, %shifted, %nine : index, index, f32
+      } : $i0 into $o0 -> $o0
+      %out1 = iree_linalg_ext.map_store %in0 into %empty1 {
+      ^bb0(%i: index, %j: index):
+        %is_kept = arith.cmpi ult, %i, %two : index
+        iree_linalg_ext.yield %j, %i, %is_kept : index, index, i1
+      } : $i0 into $o1 -> $o1"""
+    check_kernel(body, [x], [np.pad(x.T, ((2, 0), (0, 0)), constant_values=9), x[:2].T])

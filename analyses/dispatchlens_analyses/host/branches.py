@@ -1,5 +1,6 @@
 """Regions of several blocks. They are followed while the conditions are known, and otherwise summarised."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -7,6 +8,7 @@ from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.host.evaluator import TURN_LIMIT, Host, as_size
 from dispatchlens_analyses.host.values import merged
 from dispatchlens_analyses.symbolic.nodes import Index, ceil_div, maximum, product, unknown
+from dispatchlens_grammar.ops.view import View
 from dispatchlens_grammar.tree import Block, Op, Region
 
 PASS_LIMIT = 6
@@ -51,9 +53,18 @@ def _edges(host: Host, terminator: Op | None, labelled: dict[str | None, Block])
     targets = [labelled[label] for label in view.all("successor")]
     if len(targets) == 1:
         return [_Edge(targets[0], view.all("operand"))]
+    if view.name == "cf.switch":
+        return _switch_edges(host, view, targets)
     edges = [_Edge(targets[0], view.all("if_true")), _Edge(targets[1], view.all("if_false"))]
     condition = host.get(view.one("condition"))
     return [edges[not condition]] if isinstance(condition, int) else edges
+
+
+def _switch_edges(host: Host, view: View, targets: Sequence[Block]) -> list[_Edge]:
+    operands, selector = iter(view.all("operand")), host.get(view.one("selector"))
+    edges = [_Edge(target, list(itertools.islice(operands, len(target.arguments)))) for target in targets]
+    cases = dict(zip(view.integers("case_values"), edges[1:]))
+    return [cases.get(selector, edges[0])] if isinstance(selector, int) else edges
 
 
 class _Summary:

@@ -19,7 +19,7 @@ from dispatchlens_grammar.values.types import Shaped
 Handler = Callable[["Host", Op], Any]
 HANDLERS: dict[str, Handler] = {}
 _Function = TypeVar("_Function", bound=Handler)
-_TERMINATORS = (".yield", ".return", "scf.condition", "cf.br", "cf.cond_br")
+_TERMINATORS = (".yield", ".return", "scf.condition", "cf.br", "cf.cond_br", "cf.switch")
 # Without a device, loops are followed for so many turns and steps, and then summarised.
 TURN_LIMIT = 256
 FOLLOWED_STEPS = 100_000

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from dispatchlens_analyses.kernels.ir import Buffer, Store, counters_for, delinearize, linearize
 from dispatchlens_analyses.symbolic.building import fold, substitute
 from dispatchlens_analyses.symbolic.nodes import Index, Node, constant, free_in, node, variable, walk
-from dispatchlens_grammar.values.types import signless
+from dispatchlens_grammar.values.types import PACKED_BIT, signless
 
 IndexMap = Callable[[Sequence[Index]], Sequence[Index]]
 
@@ -107,6 +107,8 @@ def places_in(buffer: Buffer, element: str) -> Tensor:
 
 
 def stores_of(place: Node, value: Node) -> list[Store]:
+    if (place.type, value.type) == (PACKED_BIT, "i1"):
+        value = node("extui", PACKED_BIT, (value,))
     if place.type != value.type:
         raise ValueError(f"a value of type {value.type} is stored as {place.type}")
     return [Store(*pair) for pair in zip(parts_of([place]), parts_of([value]))]

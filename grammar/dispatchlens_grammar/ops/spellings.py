@@ -23,6 +23,8 @@ SPELLINGS = {
     "math.abs": "math.absf",
     "tensor.pack": "linalg.pack",
     "tensor.unpack": "linalg.unpack",
+    "iree_linalg_ext.map_gather": "iree_linalg_ext.map_load",
+    "iree_linalg_ext.map_scatter": "iree_linalg_ext.map_store",
     "util.initializer.return": "util.return",
     "util.byte_buffer.constant": "util.buffer.constant",
     "util.do_not_optimize": "util.optimization_barrier",

@@ -21,7 +21,7 @@ _TYPED = re.compile(r"(.*[>\]\"])\s*:\s*((?:tensor|vector|memref)<.*)", re.DOTAL
 _LITERAL = re.compile(r"[-+]?[\w.]+(?:(?<=[\d.][eE])[-+]\d+)?")
 _PARAMETER = re.compile(rf"#(?:stream|flow)\.parameter\.named<\s*(?:({STRING})\s*::\s*)?({STRING})")
 _FLOAT_FORMATS = {"f64": "d", "f32": "f", "f16": "e"}
-_ML_DTYPES = {"bf16": "bfloat16", "f4E2M1FN": "float4_e2m1fn"}
+_ML_DTYPES = {"bf16": "bfloat16", "f4E2M1FN": "float4_e2m1fn", "f6E2M3FN": "float6_e2m3fn", "f6E3M2FN": "float6_e3m2fn"}
 
 Number = int | float
 
@@ -59,7 +59,7 @@ def numpy_type(element: str) -> Any:
         return np.dtype(np.bool_)
     if storage_bits(element) > 64:
         raise MalformedError(f"{element} is not a supported type")
-    return np.dtype(f"{'u' if element[0] == 'u' else 'i'}{max(storage_bits(element) // 8, 1)}")
+    return np.dtype(f"{'u' if element[0] in 'up' else 'i'}{max(storage_bits(element) // 8, 1)}")
 
 
 def scalar_bytes(value: Number, element: str) -> bytes:

@@ -8,7 +8,8 @@ from dispatchlens_grammar.values.patterns import MalformedError, split_list
 
 _SHAPED = re.compile(r"(tensor|memref|vector)\s*<\s*((?:(?:\d+|\?|\*|\[\d+\])\s*x\s*)*)(.*)>", re.DOTALL)
 _DISPATCH_TENSOR = re.compile(r"!(?:flow|iree_tensor_ext)\.dispatch\.tensor<\s*(\w+)\s*:\s*(.*)>", re.DOTALL)
-_WIDTH = re.compile(r"(?:[su]?i|b?f)(\d+)(?:E\w+)?")
+_WIDTH = re.compile(r"(?:[sup]?i|b?f)(\d+)(?:E\w+)?")
+PACKED_BIT = "pi1"  # Our name for the i1 of a tensor that keeps eight of them in a byte.
 
 
 class Shaped(NamedTuple):
@@ -39,7 +40,8 @@ def shaped_type(text: str) -> Shaped | None:
         return None
     sizes = [size.strip() for size in found[2].split("x")[:-1]]
     shape = tuple(int(size) if size.isdigit() and len(size) < 20 else None for size in sizes)
-    return Shaped(found[1], shape, parts[0].replace(" ", ""), tuple(parts[1:]))
+    element = PACKED_BIT if parts[0] == "i1" and "packed_storage" in found[3] else parts[0].replace(" ", "")
+    return Shaped(found[1], shape, element, tuple(parts[1:]))
 
 
 def require_shaped(text: str | None) -> Shaped:
@@ -64,7 +66,7 @@ def bit_width(element: str) -> int:
 def storage_bits(element: str) -> int:
     """Bits of an element in memory: i2 and i4 are packed, and i1 takes a byte."""
     bits = bit_width(element)
-    return bits if bits in (2, 4) else max(8, 1 << (bits - 1).bit_length())
+    return bits if bits in (2, 4) or element == PACKED_BIT else max(8, 1 << (bits - 1).bit_length())
 
 
 def is_float(element: str) -> bool:
@@ -76,7 +78,7 @@ def is_scalar(text: str) -> bool:
 
 
 def signless(element: str) -> str:
-    return element[1:] if element.startswith(("si", "ui")) else element
+    return element[1:] if element.startswith(("si", "ui", "pi")) else element
 
 
 def resource_lifetime(text: str | None) -> str | None:

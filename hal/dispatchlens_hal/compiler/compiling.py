@@ -70,6 +70,8 @@ def _source(kernel: Kernel, target: Target, instruments: Instruments) -> tuple[S
         source = emit_module(planned, target, instruments)
     except NotImplementedError:
         return _source(kernel, replace(target, is_scalar=True), instruments)
+    except (ValueError, TypeError) as error:  # llvmlite's word for operands of the wrong type.
+        raise ProgramError(f"this kernel cannot be compiled: {error}", next(iter(kernel.origins), None)) from error
     if folder := os.environ.get("DISPATCHLENS_DUMP_DIR"):
         stages = Kernel([statement for stage in planned.stages for statement in stage.body])
         for suffix, text in (("kernel", kernel_text(kernel)), ("schedule", kernel_text(stages)), ("ll", source)):

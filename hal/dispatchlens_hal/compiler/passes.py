@@ -21,6 +21,7 @@ from dispatchlens_analyses.symbolic.nodes import (
     variable,
     walk,
 )
+from dispatchlens_grammar.values.types import storage_bits
 
 ASSOCIATIVE = (
     *("addf", "mulf", "maximumf", "minimumf", "maxnumf", "minnumf"),
@@ -236,7 +237,7 @@ def is_repeatable(nest: Nest) -> bool:
     if any(load.detail.storage in written for load in reads_of(nest)):
         return False
     return not any(
-        each.op in _EFFECTS or (each.op == "load" and each.type in ("i2", "i4")) for each in walk(nest.roots)
+        each.op in _EFFECTS or (each.op == "load" and storage_bits(each.type) < 8) for each in walk(nest.roots)
     )
 
 

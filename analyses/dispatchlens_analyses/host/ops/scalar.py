@@ -86,9 +86,10 @@ def unchanged(host: Host, op: Op) -> Any:
     return host.fields("operand")
 
 
-@evaluates("util.null")
-def null(host: Host, op: Op) -> None:
-    return None
+@evaluates("util.null", "flow.tensor.trace", "stream.tensor.trace", "hal.buffer_view.trace")
+def nothing(host: Host, op: Op) -> None:
+    """Tracing prints tensors. `sanitize` gives their ranges instead."""
+    return
 
 
 @evaluates("util.cmp.eq", "util.cmp.ne")

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.host.commands import Constant, Copy, Fill
 from dispatchlens_analyses.host.evaluator import Host, evaluates
 from dispatchlens_analyses.host.ops.flow import dispatch_values, element_offset, put_slice, take_slice
@@ -57,6 +58,23 @@ def slice_tensor(host: Host, op: Op) -> Any:
 @evaluates("stream.tensor.update")
 def update_tensor(host: Host, op: Op) -> Any:
     return put_slice(host, host.range("source"), _encoded(host, "target"))
+
+
+@evaluates("stream.tensor.encode")
+def encode(host: Host, op: Op) -> Any:
+    if tiling_of(require_shaped(op.view.attribute("result_encoding"))):
+        raise ProgramError("this change of layout has no kernel yet; dump a later pass", op)
+    return host.range("source")
+
+
+@evaluates("stream.tensor.fill", "stream.tensor.store", "stream.async.store")
+def fill_elements(host: Host, op: Op) -> Any:
+    pattern, result = _pattern(host), host.clone(host.range("target"))
+    start = sum(host.sizes("target_offset"))
+    if op.name != "stream.async.store":
+        start = element_offset(_encoded(host, "target"), host.sizes("index"))
+    host.enqueue(Fill(op, host.times, result.part(start, byte_length(host.sizes("length"), pattern.type)), pattern))
+    return result
 
 
 @evaluates("stream.tensor.load")

@@ -14,7 +14,7 @@ from dispatchlens_analyses.symbolic.nodes import Index, lift, plain
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.attributes import as_int, as_list
 from dispatchlens_grammar.values.patterns import unquote
-from dispatchlens_grammar.values.types import Shaped, require_shaped
+from dispatchlens_grammar.values.types import PACKED_BIT, Shaped, require_shaped
 
 _STRIDES = re.compile(r"strided<(\[.*?\])")
 
@@ -22,6 +22,7 @@ _STRIDES = re.compile(r"strided<(\[.*?\])")
 def bound_memory(builder: KernelBuilder, binding: Binding, shaped: Shaped, shape: Sequence[Index]) -> Memory:
     tiling = tiling_of(shaped)
     buffer = buffer_for(shaped.element, tiling.packed_shape(shape) if tiling else shape)
+    buffer.element = PACKED_BIT if shaped.element == PACKED_BIT else buffer.element
     buffer.binding, buffer.offset, buffer.op = binding.ordinal, binding.offset, builder.op
     if (layout := _STRIDES.search("".join(shaped.attributes))) and len(buffer.shape) == len(shape):
         strides = tuple(
@@ -54,7 +55,8 @@ def contents(builder: KernelBuilder, value: Any) -> Any:
     if not isinstance(value, Memory):
         return value
     builder.before_reading(value)
-    return Tensor(value.places.shape, value.places.variables, value.places.value)
+    load = value.places.value
+    return Tensor(value.places.shape, value.places.variables, cast(load, "i1") if load.type == PACKED_BIT else load)
 
 
 @lowers("stream.binding.subspan", "hal.interface.binding.subspan", "flow.dispatch.tie_shape")

@@ -11,7 +11,7 @@ from dispatchlens_analyses.kernels.ops.linalg import Body, region_body, stated_m
 from dispatchlens_analyses.kernels.ops.scalar import apply, cast
 from dispatchlens_analyses.kernels.tensors import Memory
 from dispatchlens_analyses.symbolic.building import select
-from dispatchlens_analyses.symbolic.nodes import Node, constant
+from dispatchlens_analyses.symbolic.nodes import Node, constant, lift
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.affine import AffineMap, map_of
 from dispatchlens_grammar.values.types import is_float
@@ -181,6 +181,23 @@ def copy(builder: KernelBuilder, op: Op) -> Any:
 def elementwise(builder: KernelBuilder, op: Op) -> Any:
     name = op.view.word("kind") or op.name.removeprefix("linalg.")
     return _lower(builder, op, _same_maps(builder), lambda at: [arithmetic(builder, name, *at[:-1])])
+
+
+@lowers("linalg.fill_rng_2d")
+def random_fill(builder: KernelBuilder, op: Op) -> Any:
+    """A linear congruential generator takes a step for each index."""
+
+    def drawn(at: Sequence[Node]) -> list[Node]:
+        low, high, state, result = at
+        for index in builder.loop_indices:
+            state = apply(builder, "addi", cast(lift(index), "i32"), state)
+            state = apply(builder, "muli", state, constant(1103515245, "i32"))
+            state = apply(builder, "addi", state, constant(12345, "i32"))
+        step = apply(builder, "mulf", apply(builder, "subf", high, low), constant(2.3283064e-10, low.type))
+        steps = apply(builder, "addf", constant(2.0**31 - 1, low.type), cast(state, low.type))
+        return [cast(apply(builder, "addf", apply(builder, "mulf", steps, step), low), result.type)]
+
+    return structured(builder, [*[_selection(2, [])] * 3, _selection(2, range(2))], drawn)
 
 
 @lowers("linalg.transpose", "linalg.broadcast")

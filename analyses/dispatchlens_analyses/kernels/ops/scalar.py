@@ -88,6 +88,17 @@ def conversion(builder: KernelBuilder, op: Op) -> Any:
     return mapped(builder, builder.fields("operand"), functools.partial(apply, builder, name, kind=kind))
 
 
+@lowers("arith.scaling_extf", "arith.scaling_truncf")
+def scaling_conversion(builder: KernelBuilder, op: Op) -> Any:
+    kind = element_type(op.view.result_types[0])
+
+    def scaled(value: Node, scale: Node) -> Node:
+        name, wide = ("mulf", kind) if op.name.endswith("extf") else ("divf", value.type)
+        return cast(apply(builder, name, cast(value, wide), cast(cast(scale, "f8E8M0FNU"), wide)), kind)
+
+    return mapped(builder, [builder.field("operand"), builder.field("scale")], scaled)
+
+
 @lowers("arith.cmpi", "arith.cmpf")
 def comparison(builder: KernelBuilder, op: Op) -> Any:
     name = op.name.removeprefix("arith.")

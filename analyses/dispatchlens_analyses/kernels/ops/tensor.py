@@ -35,7 +35,7 @@ def checked_indices(builder: KernelBuilder, tensor: Tensor) -> list[Index]:
     return [builder.checked(index, size) for index, size in zip(builder.indices("index"), tensor.shape, strict=True)]
 
 
-def _padded(tensor: Tensor, indices: Sequence[Index], padding: Node) -> Node:
+def padded(tensor: Tensor, indices: Sequence[Index], padding: Node) -> Node:
     inside = all_of(
         [
             compare(test, index, limit)
@@ -192,7 +192,7 @@ def pad(builder: KernelBuilder, op: Op) -> Any:
 
     def element_at(indices: Sequence[Index]) -> Node:
         (padding,) = builder.run_pure(op.regions[0].blocks[0], list(map(lift, indices)), 0)
-        return _padded(source, [index - before for index, before in zip(indices, low)], padding)
+        return padded(source, [index - before for index, before in zip(indices, low)], padding)
 
     return tensor_of([total(sizes) for sizes in zip(low, source.shape, high)], element_at)
 
@@ -221,4 +221,4 @@ def pack(builder: KernelBuilder, op: Op) -> Any:
         return source.viewed(shape, tiling.packed_indices)
     if not op.view.all("padding"):
         return source.viewed(shape, tiling.plain_indices)
-    return tensor_of(shape, lambda at: _padded(source, tiling.plain_indices(at), builder.field("padding")))
+    return tensor_of(shape, lambda at: padded(source, tiling.plain_indices(at), builder.field("padding")))

@@ -33,7 +33,7 @@ def from_storage(code: Instructions, value: Value, kind: str) -> Value:
 
 def to_storage(code: Instructions, value: Value, kind: str) -> Value:
     if narrow_floats.is_narrow(kind):
-        return narrow_floats.encode(code, value, kind)
+        value = narrow_floats.encode(code, value, kind)
     return value if kind in ("f32", "f64") else code.resize(value, storage_type(kind))
 
 

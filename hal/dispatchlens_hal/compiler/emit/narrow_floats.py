@@ -1,4 +1,4 @@
-"""f16, bf16 and the f8 kinds, to and from f32. Integer ops do it, as the JIT has no library for these conversions."""
+"""Floats of 4 to 16 bits, to and from f32. Integer ops do it, as the JIT has no library for these conversions."""
 
 import math
 from typing import NamedTuple
@@ -6,14 +6,14 @@ from typing import NamedTuple
 from llvmlite import ir
 
 from dispatchlens_analyses.errors import ProgramError
-from dispatchlens_hal.compiler.emit.instructions import F32, F64, I16, I32, I64, Instructions, Value
+from dispatchlens_hal.compiler.emit.instructions import F32, F64, I8, I16, I32, I64, Instructions, Value
 
 
 class _Format(NamedTuple):
     exponent_bits: int
     fraction_bits: int
     bias: int
-    specials: str  # `ieee`; `fn` has no Inf; `fnuz` has no Inf, and NaN in place of -0.
+    specials: str  # `ieee`; `fn` has no Inf; `fnuz` has no Inf, and NaN in place of -0; `finite` has neither.
 
 
 _FORMATS = {
@@ -26,7 +26,11 @@ _FORMATS = {
     "f8E5M2FNUZ": _Format(5, 2, 16, "fnuz"),
     "f8E4M3FNUZ": _Format(4, 3, 8, "fnuz"),
     "f8E4M3B11FNUZ": _Format(4, 3, 11, "fnuz"),
+    "f6E3M2FN": _Format(3, 2, 3, "finite"),
+    "f6E2M3FN": _Format(2, 3, 1, "finite"),
+    "f4E2M1FN": _Format(2, 1, 1, "finite"),
 }
+_SCALE = "f8E8M0FNU"  # Nothing but the exponent of an f32.
 
 
 def is_narrow(kind: str) -> bool:
@@ -40,6 +44,10 @@ def _format(kind: str) -> _Format:
 
 
 def decode(code: Instructions, bits: Value, kind: str) -> Value:
+    if kind == _SCALE:
+        exponent = code.resize(bits, I32)
+        power = code.convert("bitcast", code.shl(exponent, code.like(exponent, 23)), F32)
+        return code.select(code.icmp_signed("==", bits, code.like(bits, 255)), code.like(power, math.nan), power)
     exponent_bits, fraction_bits, bias, specials = _format(kind)
     if kind == "f16" and code.target.converts_halves:
         return code.convert("fpext", code.convert("bitcast", bits, ir.HalfType()), F32)
@@ -59,7 +67,9 @@ def decode(code: Instructions, bits: Value, kind: str) -> Value:
     top = (1 << size) - (1 << fraction_bits)
     if specials == "ieee":
         value = code.select(code.icmp_signed("==", magnitude, number(top)), code.like(value, math.inf), value)
-    value = code.select(code.icmp_signed("==", word, magnitude), value, code.fneg(value))
+    value = code.select(code.icmp_signed("==", code.and_(word, number(1 << size)), number(0)), value, code.fneg(value))
+    if specials == "finite":
+        return value
     if specials == "fnuz":
         is_nan = code.icmp_signed("==", word, number(1 << size))
     else:
@@ -68,7 +78,10 @@ def decode(code: Instructions, bits: Value, kind: str) -> Value:
 
 
 def encode(code: Instructions, value: Value, kind: str) -> Value:
-    """Rounds to nearest, ties to even."""
+    """Rounds to nearest, ties to even. A scale is cut off instead, as IREE does it."""
+    if kind == _SCALE:
+        word = code.convert("bitcast", value, I32)
+        return code.resize(code.lshr(word, code.like(word, 23)), I8)
     exponent_bits, fraction_bits, bias, specials = _format(kind)
     if kind == "f16" and code.target.converts_halves:
         return code.convert("bitcast", code.convert("fptrunc", value, ir.HalfType()), I16)
@@ -85,7 +98,7 @@ def encode(code: Instructions, value: Value, kind: str) -> Value:
         shifted = code.fadd(code.intrinsic("fabs", value), code.like(value, 2.0 ** (24 - bias - fraction_bits)))
         small = code.and_(code.convert("bitcast", shifted, I32), number(0xFFFF))
         bits = code.select(code.icmp_signed("<", magnitude, number(128 - bias << 23)), small, bits)
-    too_large = {"ieee": (1 << size) - (1 << fraction_bits), "fn": (1 << size) - 1, "fnuz": 1 << size}[specials]
+    too_large = {"ieee": (1 << size) - (1 << fraction_bits), "fnuz": 1 << size}.get(specials, (1 << size) - 1)
     bits = code.intrinsic("smin", bits, number(too_large))
     bits = code.select(
         code.fcmp_unordered("uno", value, value), number(too_large | (specials == "ieee") << fraction_bits - 1), bits

@@ -1,0 +1,74 @@
+"""The pages of the docs that are made from the code. `make docs` writes them."""
+
+import argparse
+import importlib
+import itertools
+import textwrap
+
+from dispatchlens.cli import parser
+from dispatchlens_analyses.host.evaluator import HANDLERS
+from dispatchlens_analyses.kernels.builder import LOWERINGS
+from dispatchlens_analyses.lints import LINTS
+from tests.support import ROOT
+
+NOTICE = "<!-- Made from the code by `make docs`. -->"
+
+
+def _by_dialect(names):
+    yield from ("| Dialect | Ops |", "|---|---|")
+    for dialect, ops in itertools.groupby(sorted(names), lambda name: name.partition(".")[0]):
+        yield f"| `{dialect}` | {', '.join('`' + name.partition('.')[2] + '`' for name in ops)} |"
+
+
+def ops_page():
+    for module in ("kernels.lowering", "host.survey"):
+        importlib.import_module(f"dispatchlens_analyses.{module}")
+    yield from ("# Supported ops", NOTICE, "")
+    yield "Any other op is read, but its cost is unknown, and a run names it at its line. Older spellings count as today's."
+    yield from ("", "## In kernels", "", *_by_dialect(LOWERINGS), "", "## In host code", "")
+    yield from ("`*` stands for a dialect's ops on scalars. Branches and returns are supported too.", "")
+    yield from _by_dialect(HANDLERS)
+
+
+def lints_page():
+    yield from ("# Lints", NOTICE, "")
+    yield "`check --disable NAME`, or `disabled-lints` in the [settings](settings.md), turns a lint off."
+    for name, lint in sorted(LINTS.items()):
+        yield from ("", f"## `{name}` ({lint.severity})", "", lint.explanation)
+
+
+def _flag_rows(flags):
+    yield from ("| Flag | Meaning |", "|---|---|")
+    for action in (argparse.ArgumentParser().add_argument(name, **options) for name, options in flags):
+        value = action.metavar or "\\|".join(action.choices or ())
+        yield f"| `{' '.join([*action.option_strings, value]).strip()}` | {action.help} |"
+
+
+def commands_page():
+    groups = {"Reading": parser.READING, "Calling": parser.CALLING, "Running": parser.RUNNING[len(parser.CALLING) :]}
+    groups |= {"Selecting": parser.SELECTING, "IREE": parser.ON_IREE}
+    yield from ("# Commands", NOTICE, "")
+    yield textwrap.fill(
+        "Results go to standard output, and notes and progress to standard error. The exit status is 0 if all is "
+        "fine; 1 for errors found, a failed or refused run, a mismatch or a broken budget; and 2 for a wrong call or "
+        "an unreadable file. The [guide](guide.md) has examples.",
+        120,
+    )
+    for name, command in parser.COMMANDS.items():
+        shared = {title: flags for title, flags in groups.items() if all(each in command.flags for each in flags)}
+        own = [each for each in command.flags if not any(each in flags for flags in shared.values())]
+        links = ", ".join(f"[{title}](#{title.lower()}-flags)" for title in shared)
+        yield from ("", f"## `{name}`", "", command.summary + (f" Shared flags: {links}." if links else ""), "")
+        yield from _flag_rows(own)
+    for title, flags in groups.items():
+        yield from ("", f"## {title} flags", "", *_flag_rows(flags))
+
+
+def pages():
+    makers = {"ops.md": ops_page, "lints.md": lints_page, "commands.md": commands_page}
+    return {ROOT / "docs" / name: "\n".join(make()) + "\n" for name, make in makers.items()}
+
+
+if __name__ == "__main__":
+    for path, text in pages().items():
+        path.write_text(text, "utf-8")

@@ -1,0 +1,80 @@
+"""The docs are run. Blocks of `sh` and `python` run here; editor snippets run in `tests/editors`.
+
+A `console` block sets up or measures the project, and takes minutes. Here, what it names must exist.
+"""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from benchmarks import PARTS
+from dispatchlens.settings import Settings, parse_file
+from tests.reference_pages import pages
+from tests.support import EXAMPLES, ROOT
+
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(f"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
+
+
+def having(language):
+    return pytest.mark.parametrize(
+        "page", [each for each in PAGES if blocks(each, language)], ids=lambda each: each.name
+    )
+
+
+@pytest.fixture
+def run_in_a_copy(tmp_path):
+    shutil.copytree(EXAMPLES, tmp_path / "examples")
+    env = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+
+    def run(*command):
+        done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr[-3000:]
+
+    return run
+
+
+@having("sh")
+def test_commands(page, run_in_a_copy):
+    run_in_a_copy("bash", "-exo", "pipefail", "-c", "".join(blocks(page, "sh")))
+
+
+@having("python")
+def test_python(page, run_in_a_copy):
+    run_in_a_copy(sys.executable, "-c", "".join(blocks(page, "python")))
+
+
+@having("console")
+def test_set_up_commands_name_what_exists(page):
+    text, makefile = "".join(blocks(page, "console")), (ROOT / "Makefile").read_text()
+    assert all(f"\n{target}:" in makefile for target in re.findall(r"\bmake ([\w-]+)", text))
+    assert all((ROOT / path).exists() for path in re.findall(r"\btests/\S+", text))
+    assert all(part in PARTS for parts in re.findall(r"-m benchmarks([a-z ]*)", text) for part in parts.split())
+
+
+def test_the_settings_page_shows_every_setting():
+    (block,) = blocks(ROOT / "docs" / "settings.md", "toml")
+    assert set(parse_file(block.encode(), Path("settings.md"))) == set(Settings._fields)
+
+
+def test_the_zed_snippet_is_json():
+    assert json.loads(*blocks(ROOT / "docs" / "editors.md", "json"))["lsp"]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda each: each.name)
+def test_links(page):
+    links = re.findall(r"\]\(([^)#:]+)[)#]", page.read_text("utf-8"))
+    assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_generated_pages_are_current():
+    assert [path.name for path, text in pages().items() if path.read_text("utf-8") != text] == [], "run `make docs`"
