@@ -5,6 +5,7 @@ import mmap
 import re
 from bisect import bisect_left, bisect_right
 from itertools import accumulate
+from typing import BinaryIO
 
 Text = bytes | mmap.mmap
 SIZE_LIMIT = (2 << 30) - 1
@@ -12,6 +13,11 @@ WINDOW = 4 << 20
 _BLOCK = 32 << 10
 _LONE_RETURN = re.compile(rb"\r(?!\n)")
 _COLOUR = re.compile(rb"\x1b\[[0-9;]*[mK]")
+
+
+def mapped_text(file: BinaryIO) -> mmap.mmap:
+    """Nothing writes to it, but ctypes gives the scanner the address only of what could be written."""
+    return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
 
 
 def release(text: Text, start: int, end: int) -> None:

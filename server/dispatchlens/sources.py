@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import mmap
 import os
 import stat
 import sys
@@ -17,7 +16,7 @@ from dispatchlens.settings import Settings
 from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.model.program import Program, default_chunk, program_of
 from dispatchlens_grammar.document import Document
-from dispatchlens_grammar.text import SIZE_LIMIT, Text, is_plain, to_utf8
+from dispatchlens_grammar.text import SIZE_LIMIT, Text, is_plain, mapped_text, to_utf8
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.patterns import MalformedError, quote
 
@@ -58,7 +57,7 @@ def read_text(name: str, settings: Settings) -> Text:
             status = os.fstat(file.fileno())
             is_regular = stat.S_ISREG(status.st_mode) and name != "-"
             if is_regular and _MAPPED_FROM <= status.st_size <= SIZE_LIMIT:
-                mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+                mapped = mapped_text(file)
                 if is_plain(mapped[: 1 << 16]):
                     return mapped
             saved = b"" if status.st_size > SIZE_LIMIT else file.read() if is_regular else _read_stream(file)

@@ -168,6 +168,24 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
     assert path.read_text() == "old" and os.listdir(tmp_path) == ["out.mlir"]
 
 
+def test_a_file_large_enough_to_be_mapped(tmp_path):
+    weights, kind = small_integers((2_200_000,)), "tensor<2200000xf32>"
+    source = f"""func.func @main(%x: {kind}) -> {kind} {{
+      %weights = arith.constant dense<"0x{weights.tobytes().hex()}"> : {kind}
+      %product = arith.mulf %x, %weights : {kind}
+      return %product : {kind}
+    }}"""
+    (path := tmp_path / "large.mlir").write_text(
+        "// Enough text for the compiled scanner.\n" * 60_000 + compiled(source)
+    )
+    lens("run", path, "--input=2200000xf32=3", "--output=@y.npy", cwd=tmp_path)
+    assert_close(np.load(tmp_path / "y.npy"), 3 * weights)
+    lens("elide", path, "--output", small := tmp_path / "small.mlir")
+    assert (
+        small.stat().st_size < 3e6 and lens_json("stats", small)["dispatches"] == lens_json("stats", path)["dispatches"]
+    )
+
+
 def test_a_file_past_the_size_limit_is_refused_unread(tmp_path):
     with (path := tmp_path / "huge.mlir").open("wb") as file:
         file.truncate(3 << 30)

@@ -2,7 +2,6 @@
 
 import gc
 import importlib
-import mmap
 import os
 import pickle
 import queue
@@ -13,6 +12,7 @@ from typing import Any, BinaryIO
 from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.model.program import Program, program_of
 from dispatchlens_grammar.document import Document
+from dispatchlens_grammar.text import mapped_text
 from dispatchlens_grammar.values.patterns import MalformedError
 from dispatchlens_hal.jobs import Job
 from dispatchlens_hal.worker.client import end_process_group
@@ -54,7 +54,7 @@ class _Server:
         if job.text != self.text:
             if isinstance(job.text, str):
                 with open(job.text, "rb") as file:
-                    self.document = Document(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+                    self.document = Document(mapped_text(file))
             else:
                 self.document = Document(job.text)
             self.text = job.text
