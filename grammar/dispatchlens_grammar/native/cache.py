@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 SIZE_LIMIT = 512 << 20
+_BLOCK = 4096  # What a file takes on disk at least.
 
 
 def cache_folder() -> Path:
@@ -53,6 +54,8 @@ def cached(group: str, key: str, build: Callable[[], bytes]) -> bytes:
     if content is None:
         content = build()
         write_entry(group, key, content)
+        if key.startswith("00"):  # Listing a folder is slow, so one new digest in 256 does it.
+            trim(group, SIZE_LIMIT // 8)
     return content
 
 
@@ -61,7 +64,7 @@ def trim(group: str, limit: int = SIZE_LIMIT) -> None:
     with contextlib.suppress(OSError), os.scandir(cache_folder() / group) as listing:
         entries = sorted(((entry.stat().st_mtime, entry.stat().st_size, entry.path) for entry in listing), reverse=True)
         for _, size, path in entries:
-            limit -= size
+            limit -= max(size, _BLOCK)
             if limit < 0:
                 os.unlink(path)
 

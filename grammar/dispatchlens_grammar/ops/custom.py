@@ -1,8 +1,11 @@
 """Reads the custom form. lark parses each shape once, into a plan of which tokens make which field."""
 
 import functools
+import json
+from pathlib import Path
 from typing import Any, NamedTuple
 
+from dispatchlens_grammar.native.cache import cached, digest
 from dispatchlens_grammar.ops.registry import OpSyntax, dialect_parser
 from dispatchlens_grammar.ops.tokens import DICTIONARY, IGNORED, PROPERTIES, shape_of
 from dispatchlens_grammar.ops.view import View
@@ -31,14 +34,14 @@ class UnreadableOpError(MalformedError):
 
 
 class _Plan(NamedTuple):
-    fields: tuple[tuple[str, tuple[int, ...]], ...]
-    phrases: tuple[tuple[str, int, int], ...]  # Fields and options of several tokens: name, first and past last.
-    dictionaries: tuple[int, ...]
+    fields: dict[str, list[int]]
+    phrases: list[tuple[str, int, int]]  # Fields and options of several tokens: name, first and past last.
+    dictionaries: list[int]
 
 
 def read_custom(name: str, syntax: OpSyntax, tokens: list[str]) -> View:
     plan = _plan(syntax.dialect, syntax.rule, shape_of(tokens))
-    fields = {field: [tokens[place] for place in places] for field, places in plan.fields}
+    fields = {field: [tokens[place] for place in places] for field, places in plan.fields.items()}
     dictionaries = [tokens[place] for place in plan.dictionaries]
     for field, first, last in plan.phrases:
         if field == "option":
@@ -49,15 +52,15 @@ def read_custom(name: str, syntax: OpSyntax, tokens: list[str]) -> View:
         else:
             fields.setdefault(field, []).append("".join(tokens[first:last]))
     if "tied" in fields and "operand" in fields:
-        _align_ties(fields, dict(plan.fields), tokens)
+        _align_ties(fields, plan.fields, tokens)
     return View(name, syntax, fields, dictionaries)
 
 
-def _align_ties(fields: dict[str, list[str]], places: dict[str, tuple[int, ...]], tokens: list[str]) -> None:
+def _align_ties(fields: dict[str, list[str]], places: dict[str, list[int]], tokens: list[str]) -> None:
     """Gives every result one entry in `tied` (empty if it is not) and one in `result_type`."""
     operand_types = dict(zip(fields["operand"], fields.get("operand_type", ())))
     tied, types = [], []
-    for place in sorted(places["tied"] + places.get("result_type", ())):
+    for place in sorted(places["tied"] + places.get("result_type", [])):
         if place in places["tied"]:
             tied.append(tokens[place])
             types.append(operand_types.get(tokens[place], ""))
@@ -69,8 +72,21 @@ def _align_ties(fields: dict[str, list[str]], places: dict[str, tuple[int, ...]]
     fields["tied"], fields["result_type"] = tied, types
 
 
+@functools.cache
+def _grammar_version() -> str:
+    folder = Path(__file__).parent
+    return digest(*(path.read_bytes() for path in sorted([*folder.glob("*.py"), *folder.glob("*/*.lark")])))
+
+
 @functools.lru_cache(maxsize=8192)
 def _plan(dialect: str, rule: str, shape: tuple[str, ...]) -> _Plan:
+    """Plans are kept on disk, since starting lark takes longer than reading a usual model."""
+    key = digest(_grammar_version(), dialect, rule, " ".join(shape))
+    stored = cached("plans", key, lambda: json.dumps(_new_plan(dialect, rule, shape)).encode())
+    return _Plan(*json.loads(stored))
+
+
+def _new_plan(dialect: str, rule: str, shape: tuple[str, ...]) -> _Plan:
     words, place_at, dictionaries, inner_dictionaries = [], {}, list[int](), list[int]()
     depth = length = 0
     for place, kind in enumerate(shape):
@@ -99,7 +115,7 @@ def _plan(dialect: str, rule: str, shape: tuple[str, ...]) -> _Plan:
             phrases.append((str(node.data), first, last + 1))
     arguments = {place: position for position, place in enumerate(fields.get("argument_type", ()))}
     phrases += [("argument_attributes", at, arguments[at - 1]) for at in inner_dictionaries if at - 1 in arguments]
-    return _Plan(tuple((name, tuple(places)) for name, places in fields.items()), tuple(phrases), tuple(dictionaries))
+    return _Plan(fields, phrases, dictionaries)
 
 
 def _is_encoding(shape: tuple[str, ...], place: int) -> bool:

@@ -15,7 +15,8 @@ from pathlib import Path
 from dispatchlens_analyses.errors import ProgramError
 
 HOW_TO_GET = (
-    "install it with `pip install 'dispatchlens[iree]'`, or name the folder of your own build's tools with --iree-path"
+    "install it with `pip install iree-base-compiler iree-base-runtime` (our `iree` extra), "
+    "or name the folder of your own build's tools with --iree-path"
 )
 HOST_CPU = (
     "--iree-hal-target-device=local",
