@@ -35,16 +35,22 @@ class Generated(NamedTuple):
     expected: np.ndarray
 
 
-def generate(random):
+def _depthwise(random):
+    """The extents, kept dimensions and maps of a window over rows and columns, with the channels first or last."""
+    extents = [*(random.choice(SIZES[:13]) for _ in range(3)), random.randint(1, 3), random.randint(2, 7)]
+    kept, stride = random.choice(([0, 1, 2], [2, 0, 1])), random.randint(1, 2)
+    image = [[(each, stride), (each + 3, 1)] if each < 2 else [(each, 1)] for each in kept]
+    return extents, kept, [image, [[(each, 1)] for each in random.choice(([2, 3, 4], [3, 4, 2], [3, 4]))]]
+
+
+def _any_nest(random):
     extents = [random.choice(SIZES) for _ in range(random.randint(1, 5))]
     while math.prod(extents) > 400_000:
         extents[random.randrange(len(extents))] = random.choice(SIZES[:8])
     dimensions = list(range(len(extents)))
     kept = random.sample(dimensions, random.randint(max(len(extents) - 2, 0), len(extents)))
     kept = kept if random.random() < 0.4 else sorted(kept)
-    reduced = tuple(each for each in dimensions if each not in kept)
-    wide = random.choice(["f32", "f32", "f32", "f64", "i32", "i32", "i64"])
-    is_float, grid = wide[0] == "f", np.indices(extents, sparse=True)
+    reduced = [each for each in dimensions if each not in kept]
 
     # Each result of a map is a list of (dimension, factor): one alone, or a sliding window.
     maps = [
@@ -60,6 +66,15 @@ def generate(random):
             ]
         )
         maps = maps[::-1]
+    return extents, kept, maps
+
+
+def generate(random):
+    extents, kept, maps = (_depthwise if random.random() < 0.2 else _any_nest)(random)
+    dimensions = list(range(len(extents)))
+    reduced = tuple(each for each in dimensions if each not in kept)
+    wide = random.choice(["f32", "f32", "f32", "f64", "i32", "i32", "i64"])
+    is_float, grid = wide[0] == "f", np.indices(extents, sparse=True)
     elements = [random.choice([wide, wide, *(["f16"] if is_float else ["i8", "i8", "i16"])]) for _ in maps]
     shapes = [
         [sum((extents[each] - 1) * factor for each, factor in result) + 1 for result in results] for results in maps

@@ -21,6 +21,8 @@ def named(op, attributes=""):
         ("matmul", "mk,kn->mn", {"m": 19, "k": 7001, "n": 70}),
         ("matmul", "mk,kn->mn", {"m": 400, "k": 64, "n": 3}),
         ("matmul", "mk,kn->mn", {"m": 192, "k": 256, "n": 256}),
+        ("matmul", "mk,kn->mn", {"m": 301, "k": 2060, "n": 100}),
+        ("matmul", "mk,kn->mn", {"m": 301, "k": 2061, "n": 100}),
         ("matmul_transpose_a", "km,kn->mn", {"m": 21, "k": 40, "n": 35}),
         ("matmul_transpose_b", "mk,nk->mn", {"m": 21, "k": 40, "n": 35}),
         ("batch_matmul", "bmk,bkn->bmn", {"b": 3, "m": 13, "k": 8, "n": 64}),
@@ -36,6 +38,14 @@ def test_contractions(op, letters, sizes):
         for seed, side in enumerate(letters.partition("->")[0].split(","))
     )
     check_kernel(named(op), [a, b], np.einsum(letters, a, b))
+
+
+@pytest.mark.parametrize("shape", [(40, 256), (5, 512), (256, 23)])
+def test_transposes_whose_rows_share_cache_sets(shape):
+    values = small_integers(shape)
+    check_kernel(
+        "%out0 = linalg.transpose ins(%in0 : $i0) outs(%empty0 : $o0) permutation = [1, 0]", [values], values.T
+    )
 
 
 @pytest.mark.parametrize("depth", [6, 3001])

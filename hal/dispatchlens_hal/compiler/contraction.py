@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from dispatchlens_analyses.kernels.ir import (
     Branch,
@@ -23,7 +23,6 @@ from dispatchlens_analyses.kernels.ir import (
     loads_in,
 )
 from dispatchlens_analyses.kernels.ops.scalar import cast
-from dispatchlens_analyses.kernels.tensors import product_operands
 from dispatchlens_analyses.symbolic.building import build, compare, fold, select, substitute
 from dispatchlens_analyses.symbolic.nodes import (
     Index,
@@ -31,7 +30,6 @@ from dispatchlens_analyses.symbolic.nodes import (
     bounds,
     ceil_div,
     constant,
-    free_in,
     lift,
     maximum,
     minimum,
@@ -43,22 +41,20 @@ from dispatchlens_analyses.symbolic.nodes import (
 )
 from dispatchlens_grammar.values.types import is_float, storage_bits
 from dispatchlens_hal.compiler.passes import is_repeatable, replaced, strides_along, unrolled
+from dispatchlens_hal.compiler.register_tiles import Contraction, nominal_size
 from dispatchlens_hal.compiler.target import Target
 from dispatchlens_hal.compiler.vectorizing import VectorNest
 
-_NOMINAL = 192  # What a dynamic extent is taken for when tiles are chosen.
 _STRIP_BYTES = 24 << 10  # Of results between two epilogues.
 _HELD_BYTES = 2 << 20  # Of partial results, when the sum is done in blocks.
 _PREFETCHED_FROM = 512 << 10  # Bytes of B.
 _PANEL_BYTES, _BLOCK_BYTES = 192 << 10, 512 << 10  # Of packed B: one panel, and all that are packed at once.
 _PREFETCHED_TILES = 32  # With more rows than this, packing is too small a share to matter.
+_STREAMED_FROM, _STREAMED_DEPTH = 2 << 20, 1024  # Bytes of A, and steps of the sum.
+_STEPS_PER_TURN = 4
 _WORK_PER_GROUP = 1 << 20
 _DIRECT_EPILOGUE = 4  # Ops that are worth repeating for every register.
 Finish = Callable[[Nest], list[Statement]]
-
-
-def _nominal(extent: Index) -> int:
-    return max(extent if isinstance(extent, int) else min(_NOMINAL, bounds(extent)[1]), 1)
 
 
 def _even_part(extent: Index, most: int) -> int:
@@ -68,111 +64,6 @@ def _even_part(extent: Index, most: int) -> int:
 
 def _block_length(extent: Index, size: Index, start: Index) -> Index:
     return size if extent % size == 0 else extent if size == extent else minimum(size, extent - start)
-
-
-@dataclass
-class Contraction:
-    nest: Nest
-    result: Node
-    a: Node
-    b: Node
-    extents: dict[Node, Index]
-    batch: list[Node]
-    rows: list[Node]
-    column: Node
-    depth: list[Node]
-    kind: str  # What the registers hold.
-    group: int  # Integers that share a lane: 1, 2 of 16 bits, or 4 of 8 bits.
-    lanes: int
-    tile_rows: int = 1
-    tile_vectors: int = 1
-
-    @property
-    def panel(self) -> int:
-        return self.lanes * self.tile_vectors
-
-    @property
-    def packs_a(self) -> bool:
-        return self.group > 1 or self.a.op != "load" or self.a.type != self.kind
-
-    @property
-    def stores_in_order(self) -> bool:
-        return all(stride == 1 for stride in strides_along([store.place for store in self.nest.stores], self.column))
-
-    def nominal(self, counters: Sequence[Node]) -> int:
-        return math.prod(_nominal(self.extents[each]) for each in counters)
-
-    def cycles(self) -> float:
-        """An estimate, for a core that starts two multiply-adds or two loads in a cycle."""
-        m, n, k = self.nominal(self.rows), self.nominal([self.column]), self.nominal(self.depth)
-        tiles = math.ceil(m / self.tile_rows) * math.ceil(n / self.panel)
-        step = max(self.tile_rows * self.tile_vectors / 2, 4) + (self.tile_rows + 1.5 * self.tile_vectors + 2) / 12
-        step = max(step, (self.tile_rows + self.tile_vectors) / 1.7) + max(self.tile_rows - 8, 0) * 0.4
-        # A that is read down its columns takes a new cache line, and soon a new page, at every step.
-        step *= (
-            1.4
-            if not self.packs_a and any(bounds(each or 0)[1] > 16 for each in strides_along([self.a], self.depth[-1]))
-            else 1
-        )
-        is_contiguous = all(stride == 1 for stride in strides_along([self.b], self.column))
-        is_transposed = any(strides_along([self.b], each) == [1] for each in self.depth)
-        packing = k * math.ceil(n / self.lanes) * (3 if is_contiguous else 6 if is_transposed else 2 * self.lanes)
-        storing = m * math.ceil(n / self.lanes) * (2 if self.stores_in_order else 8)
-        return self.nominal(self.batch) * (tiles * (k * step + 30) + packing + storing + m * k / 4 * self.packs_a)
-
-
-def _group(a: Node, b: Node, target: Target) -> int:
-    def fits(value: Node, low: int, high: int) -> bool:
-        return low <= bounds(value)[0] and bounds(value)[1] <= high
-
-    if target.has("avx512vnni") and fits(b, -128, 127) and (fits(a, -128, 127) or fits(a, 0, 255)):
-        return 4
-    return 2 if fits(a, -32767, 32767) and fits(b, -32767, 32767) else 1
-
-
-def find_contraction(nest: Nest, target: Target) -> Contraction | None:
-    """The cheapest way to tile the nest, if it holds a sum of products in which both factors are reused."""
-    candidates: list[Contraction] = []
-    for result in (each for each in walk(nest.roots) if each.op == "result" and set(nest.variables) <= each.free):
-        loop = result.args[0]
-        factors, depth_extents = product_operands(loop), loop.detail.split(loop.args)[0]
-        if (
-            not factors
-            or free_in(*depth_extents) & set(nest.variables)
-            or any(each.op == "fold" for each in walk(factors))
-        ):
-            continue
-        extents = dict(zip((*nest.variables, *loop.detail.variables), (*nest.extents, *depth_extents)))
-        kind = (
-            "f64"
-            if result.type == "f64"
-            else "f32"
-            if is_float(result.type)
-            else "i64"
-            if result.type == "i64"
-            else "i32"
-        )
-        lanes = target.lanes // (2 if kind in ("f64", "i64") else 1)
-        for a, b in (factors, factors[::-1]):
-            rows = [each for each in nest.variables if each not in b.free]
-            depth = sorted(
-                loop.detail.variables,
-                key=lambda each: -max((bounds(stride or 0)[1] for stride in strides_along([a], each)), default=0),
-            )
-            group = _group(a, b, target) if kind == "i32" and len(depth_extents) == 1 else 1
-            for column in (each for each in nest.variables if each not in a.free and each not in rows and rows):
-                batch = [each for each in nest.variables if each not in (*rows, column)]
-                found = Contraction(nest, result, a, b, extents, batch, rows, column, depth, kind, group, lanes)
-                spare = 1 if target.is_x86 else 2
-                for vectors in range(1, 5):
-                    most = min(
-                        (target.registers - vectors - spare - (group > 1 and not target.has("avx512vnni"))) // vectors,
-                        14,
-                    )
-                    candidates += (
-                        replace(found, tile_rows=count, tile_vectors=vectors) for count in range(1, most + 1)
-                    )
-    return min(candidates, key=Contraction.cycles, default=None)
 
 
 class _Schedule:
@@ -187,18 +78,24 @@ class _Schedule:
             self.factors = [self._grouped(self.factors[0], self.shift), self._grouped(self.factors[1], 0)]
             self.depth_extents = [ceil_div(self.depth_extents[0], found.group)]
         panel_bytes = _BLOCK_BYTES if target.vector_bytes == 64 else _BLOCK_BYTES // 2
-        inner_depth = math.prod(map(_nominal, self.depth_extents[1:]))
-        most = max(_PANEL_BYTES // (found.panel * size * inner_depth), 1)
+        inner_depth = math.prod(map(nominal_size, self.depth_extents[1:]))
+        most = _PANEL_BYTES // (found.panel * size)
+        # A that does not stay in the cache is read once for each block of B, so blocks are then wide and shallow.
+        streams_a = found.nominal([*found.rows, found.depth[0]]) * size > _STREAMED_FROM
+        most = max((min(most, _STREAMED_DEPTH) if streams_a else most) // inner_depth, 1)
         self.is_depth_blocked = bounds(self.depth_extents[0])[1] > most
-        self.depth_block = _even_part(self.depth_extents[0], most) if self.is_depth_blocked else self.depth_extents[0]
-        block_depth = min(_nominal(self.depth_extents[0]), most) * inner_depth
+        self.depth_block = self.depth_extents[0]
+        if self.is_depth_blocked:
+            unit = _STEPS_PER_TURN if most >= 64 else 1
+            self.depth_block = _even_part(ceil_div(self.depth_extents[0], unit), most // unit) * unit
+        block_depth = min(nominal_size(self.depth_extents[0]), most) * inner_depth
 
         # With several threads, the batch is shared out first, then the columns, then the rows.
         work = found.nominal([*found.nest.variables, *found.depth])
         groups = 1 if threads == 1 else max(min(threads * 4, work // _WORK_PER_GROUP), 1)
         groups = math.ceil(groups / found.nominal(found.batch))
         panels = ceil_div(extents[found.column], found.panel)
-        most = min(panel_bytes // (found.panel * size * block_depth), math.ceil(_nominal(panels) / groups), 16)
+        most = min(panel_bytes // (found.panel * size * block_depth), math.ceil(nominal_size(panels) / groups), 16)
         self.panels = _even_part(panels, most if found.stores_in_order else min(most, 2))
         self.columns = self.panels * found.panel
         column_blocks = math.ceil(found.nominal([found.column]) / self.columns)
@@ -227,7 +124,7 @@ class _Schedule:
         self.group_rows = ceil_div(ceil_div(first, row_groups), self.strip) * self.strip if row_groups > 1 else first
         if self.is_depth_blocked and bounds(self.group_rows)[1] * row_bytes > _HELD_BYTES:
             self.group_rows = minimum(
-                self.group_rows, max(_HELD_BYTES // row_bytes // _nominal(self.strip), 1) * self.strip
+                self.group_rows, max(_HELD_BYTES // row_bytes // nominal_size(self.strip), 1) * self.strip
             )
 
     def _grouped(self, factor: Node, shift: int) -> Node:
@@ -250,7 +147,9 @@ class _Schedule:
         panels = ceil_div(self.column_count, found.panel)
         (panel, lane), depth = counters_for([panels, found.panel]), counters_for(self.depths)
         pair = constant(self.shift * 0x01010101 - (1 << 32), "i32"), self.packed_b.load([panel, *depth, lane])
-        excess = build("subi", "i32", constant(0, "i32"), self._sums(depth, [pair], [constant(0, "i32")])[0])
+        excess = build(
+            "subi", "i32", constant(0, "i32"), self._sums(depth, self.depths, [pair], [constant(0, "i32")])[0]
+        )
         return self.finish(
             VectorNest(
                 [panel, lane], [panels, found.panel], [Store(self.starts.load([panel, lane]), excess)], 0, found.lanes
@@ -332,7 +231,11 @@ class _Schedule:
             )
 
         tiles, panels = ceil_div(count, found.tile_rows), ceil_div(self.column_count, found.panel)
-        (tile, panel, lane), depth = counters_for([tiles, panels, found.lanes]), counters_for(self.depths)
+        tile, panel, lane = counters_for([tiles, panels, found.lanes])
+        turns = self._turns()
+        counters = counters_for(turns)
+        is_split = len(turns) > len(self.depths)
+        depth = [*counters[:-2], lift(linearize(counters[-2:], turns[-2:]))] if is_split else counters
         tile_number = offset * inner // found.tile_rows + tile
         # Rows past the end repeat the last one.
         row_at = [minimum(tile * found.tile_rows + row, count - 1) for row in range(found.tile_rows)]
@@ -345,10 +248,10 @@ class _Schedule:
         ]
         columns = [vector * found.lanes + lane for vector in range(found.tile_vectors)]
         b = [self.packed_b.load([panel, *depth, column]) for column in columns]
-        looped = len(depth) - self._is_unrolled()
-        steps = product(self.depths[:looped])
-        step = (tile_number * panels + panel) * steps + linearize(depth[:looped], self.depths[:looped])
-        if (ahead := self._line_ahead(step, _nominal(steps))) is not None:
+        looped = len(turns) - (is_split or self._is_short_window())
+        steps = product(turns[:looped])
+        step = (tile_number * panels + panel) * steps + linearize(counters[:looped], turns[:looped])
+        if (ahead := self._line_ahead(step, nominal_size(steps))) is not None:
             a[0] = node("prefetch", a[0].type, (a[0], ahead))
         held = Buffer(
             found.kind,
@@ -368,7 +271,9 @@ class _Schedule:
                 build("addi", "i32", each, self.starts.load([panel, column]))
                 for each, column in zip(initial, columns * len(a))
             ]
-        sums = self._sums(depth, [(left, right) for left in a for right in b], initial)
+        sums = self._sums(counters, turns, [(left, right) for left in a for right in b], initial)
+        if looped < len(turns):
+            sums = unrolled(sums[0].args[0], bounds(turns[-1])[1])
 
         if self._is_direct():
             at = [
@@ -431,25 +336,34 @@ class _Schedule:
         )
         # A power of two of lines in a row, and a rate in 1024ths, keep divisions out of the innermost loop.
         lines = 1 << (math.ceil(run / per_line) - 1).bit_length()
-        tiles = math.ceil(_nominal(self.group_rows) * found.nominal(found.rows[1:]) / found.tile_rows) * self.panels
+        tiles = math.ceil(nominal_size(self.group_rows) * found.nominal(found.rows[1:]) / found.tile_rows) * self.panels
         line = node(
             "shrui",
             "index",
-            (lift(step * min(1024 * _nominal(rows) * lines // (tiles * steps_per_tile) + 1, 1024)), lift(10)),
+            (lift(step * min(1024 * nominal_size(rows) * lines // (tiles * steps_per_tile) + 1, 1024)), lift(10)),
         )
         row = node("shrui", "index", (line, lift(lines.bit_length() - 1)))
         position = substitute(source.args, start)[0] + line * per_line + row * (row_stride - lines * per_line)
         return source.detail.load([position])  # type: ignore[no-any-return]
 
-    def _sums(self, depth: Sequence[Node], pairs: Sequence[tuple[Node, Node]], initial: Sequence[Node]) -> list[Node]:
+    def _sums(
+        self, depth: Sequence[Node], turns: Sequence[Index], pairs: Sequence[tuple[Node, Node]], initial: Sequence[Node]
+    ) -> list[Node]:
         kind = self.found.kind
         accumulators = [variable(kind=kind) for _ in pairs]
         name = f"dot{self.found.group}" if self.found.group > 1 else "multiply_add"
         following = [node(name, kind, (*pair, accumulator)) for pair, accumulator in zip(pairs, accumulators)]
-        sums = fold(depth, self.depths, accumulators, initial, following)
-        return unrolled(sums[0].args[0], bounds(self.depths[-1])[1]) if self._is_unrolled() else sums
+        return fold(depth, turns, accumulators, initial, following)
 
-    def _is_unrolled(self) -> bool:
+    def _turns(self) -> list[Index]:
+        """The loops of the sum. With a small tile, counting is much of a step, so a few steps make one turn."""
+        found, lengths = self.found, (self.depth_extents[-1], self.depth_block if len(self.depths) == 1 else 0)
+        is_small = found.tile_rows * found.tile_vectors <= 12 and found.nominal(found.rows) >= 8 * found.tile_rows
+        if is_small and all(length % _STEPS_PER_TURN == 0 for length in lengths):
+            return [*self.depths[:-1], self.depths[-1] // _STEPS_PER_TURN, _STEPS_PER_TURN]
+        return self.depths
+
+    def _is_short_window(self) -> bool:
         """A short window's loop is written out, if registers are left for the loads that then move up."""
         found = self.found
         return (

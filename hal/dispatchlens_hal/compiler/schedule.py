@@ -39,8 +39,9 @@ from dispatchlens_analyses.symbolic.nodes import (
     walk,
 )
 from dispatchlens_grammar.values.types import storage_bits
-from dispatchlens_hal.compiler import passes
-from dispatchlens_hal.compiler.contraction import find_contraction, scheduled_contraction
+from dispatchlens_hal.compiler import passes, windows
+from dispatchlens_hal.compiler.contraction import scheduled_contraction
+from dispatchlens_hal.compiler.register_tiles import find_contraction
 from dispatchlens_hal.compiler.target import Target
 from dispatchlens_hal.compiler.vectorizing import VectorNest, vectorized
 
@@ -135,10 +136,18 @@ class _Scheduler:
             return []
         if not self.target.is_scalar and (found := find_contraction(nest, self.target)):
             return [scheduled_contraction(found, self.target, self._finish, threads)]
-        if threads == 1 or not nest.variables:
+        *copies, nest = [nest] if self.target.is_scalar else windows.with_filters_repacked(nest, self.flatten)
+        statements = [done for each in copies for done in self._finish(each)]
+        if threads > 1 and nest.variables:
+            workgroup, count, part = _shared_out(nest, threads)
+            if count != 1:
+                return [*statements, Loop(workgroup, count, self._on_one_thread(part), is_parallel=True)]
+        return statements + self._on_one_thread(nest)
+
+    def _on_one_thread(self, nest: Nest) -> list[Statement]:
+        if not (parts := windows.jammed(self._simplified(nest), self.target)):
             return self._streamed(nest)
-        workgroup, count, part = _shared_out(nest, threads)
-        return [Loop(workgroup, count, self._streamed(part), is_parallel=True)] if count != 1 else self._streamed(nest)
+        return [done for part in parts if 0 not in part.extents for done in self._finish(part)]
 
     def _streamed(self, nest: Nest) -> list[Statement]:
         """A long sum down the columns of a wide array goes a few rows at a time, so that it reads in memory order."""

@@ -18,6 +18,7 @@ from dispatchlens_hal.compiler.passes import (
 from dispatchlens_hal.compiler.target import Target
 
 SHUFFLED_STRIDES = (2, 3, 4)
+_LINE_LANES, _COLLIDING_STRIDE = 16, 256
 _WINDOW = 27  # The steps of a fold that are written out: enough for a 5x5 or 3x3x3 window.
 
 
@@ -36,7 +37,7 @@ def _access_cost(strides: Sequence[Index | None], lanes: int) -> int:
     return sum(1 if stride in (0, 1) else 3 if stride in (*SHUFFLED_STRIDES, -1) else lanes for stride in strides)
 
 
-def _fitted(width: int, extent: Index) -> int:
+def fitted(width: int, extent: Index) -> int:
     """No wider than the loop needs."""
     return min(width, 1 << max(bounds(extent)[1] - 1, 0).bit_length())
 
@@ -44,9 +45,9 @@ def _fitted(width: int, extent: Index) -> int:
 def _unrolled_width(lanes: int, extent: Index, most: int) -> int:
     """Several vectors at once, which hides the latency of an accumulation."""
     if not isinstance(extent, int):
-        return _fitted(lanes * min(most, 4), extent)
+        return fitted(lanes * min(most, 4), extent)
     choices = [lanes * count for count in (8, 4, 2) if count <= most and extent >= lanes * count]
-    return next((width for width in choices if -extent % width <= extent // 8), _fitted(lanes, extent))
+    return next((width for width in choices if -extent % width <= extent // 8), fitted(lanes, extent))
 
 
 def fold_lanes(loop: Node, target: Target) -> tuple[Node, int] | None:
@@ -116,11 +117,14 @@ def vectorized(nest: Nest, target: Target) -> Nest:
         nest = with_kept_terms(nest)
         is_moving = all(store.value.op in ("load", "constant") for store in nest.stores)
         bits = max(storage_bits(store.place.type) for store in nest.stores) if is_moving else 32
-        width = _fitted(target.vector_bytes * 8 // min(bits, 32), extents[lane])
+        width = fitted(target.vector_bytes * 8 // min(bits, 32), extents[lane])
     across = None if has_folds else _transposed_counter(nest, lane, extents)
     if across:
         order = [*(counter for counter in order if counter is not across), across]
-        width = min(target.lanes, width, _fitted(width, extents[across]))
+        # Rows that fall into the same few cache sets evict each other, so a square then takes whole lines of them.
+        strides = strides_along(transposed_loads(nest, lane, across), lane)
+        collides = not places[0].detail.is_temporary and any((each or 1) % _COLLIDING_STRIDE == 0 for each in strides)
+        width = fitted(fitted(_LINE_LANES if collides else target.lanes, extents[lane]), extents[across])
     variables = [*order, lane]
     return VectorNest(
         variables,
