@@ -21,6 +21,7 @@ from tests.support import (
     assert_close,
     compiled,
     iree_results,
+    kernel_program,
     our_results,
     perform,
     program,
@@ -63,6 +64,16 @@ def test_iree_and_our_device_run_a_benchmark(phase, tmp_path):
     assert f"BM_{file.benchmarks[0].function}".encode() in printed
     (timed,) = perform(profile, file.text, threads=1)["dispatches"]
     assert (timed["status"], timed["calls"], timed["flops"]) == ("ok", 1, 2 * 20 * 20 * 64)
+
+
+@pytest.mark.parametrize("element", ["f32", "bf16", "i1", "i8"])
+def test_iree_compiles_the_benchmark_of_an_elided_kernel(element):
+    kind = f"tensor<5x3x{element}>"
+    body = f"""%table = arith.constant dense_resource<__elided__> : {kind}
+      %out0 = arith.{"addf" if "f" in element else "xori"} %in0, %table : {kind}"""
+    source = program(kernel_program([kind], [kind], body))
+    (file,) = plan_benchmarks(source, source.sites).files
+    assert b"hold synthetic values" in file.text and IREE.run("iree-compile", *file.flags, "-", given=file.text)
 
 
 def test_sites_share_a_benchmark_only_if_they_do_the_same():

@@ -4,6 +4,7 @@ Text here is Latin-1, a character for each byte, so that what is copied stays as
 """
 
 import hashlib
+import math
 import re
 import shlex
 import textwrap
@@ -17,10 +18,12 @@ from dispatchlens_analyses.symbolic.sizes import Scalar
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.constants import scalar_bytes
 from dispatchlens_grammar.values.patterns import quote
-from dispatchlens_grammar.values.types import is_float
+from dispatchlens_grammar.values.types import is_float, require_shaped, storage_bits
 
 _ALIAS = re.compile(r"[#!][A-Za-z_][\w$-]*+(?![.<])")
 _RESOURCE = re.compile(r"dense_resource<([\w$.-]+)>")
+_MAYBE_ELIDED = re.compile(r'(?:dense_resource<([\w$.-]+)>|opaque<"\w*", "0xDEADBEEF">) *: *(tensor<(?:[^<>]|<\w+>)*>)')
+_MADE_UP = "The constants that were elided from its kernels hold synthetic values."
 _NAME_LIMIT = 120
 
 
@@ -111,7 +114,9 @@ def standalone_module(program: Program, heading: Sequence[str], exports: Sequenc
             if alias not in used:
                 used[alias] = alias.source.decode("latin-1") + "\n"
                 pending.append(used[alias])
-    text = comment(heading) + "\n" + "".join(used[alias] for alias in sorted(used, key=lambda op: op.start)) + body
+    text = "".join(used[alias] for alias in sorted(used, key=lambda op: op.start)) + body
+    whole = _MAYBE_ELIDED.sub(lambda found: found[0] if found[1] in chunk.resources else _stand_in(found[2]), text)
+    text = comment([*heading, *([_MADE_UP] if whole != text else [])]) + "\n" + whole
     blobs = [
         f"      {key}: {_resource_text(*chunk.resources[key])}"
         for key in dict.fromkeys(_RESOURCE.findall(text))
@@ -120,6 +125,17 @@ def standalone_module(program: Program, heading: Sequence[str], exports: Sequenc
     if blobs:
         text += "{-#\n  dialect_resources: {\n    builtin: {\n" + ",\n".join(blobs) + "\n    }\n  }\n#-}\n"
     return text.encode("latin-1")
+
+
+def _stand_in(kind: str) -> str:
+    """IREE compiles no elided constant. The values differ, since it would fold a splat and save the loads."""
+    shaped = require_shaped(kind)
+    element = shaped.element.removeprefix("complex<").removesuffix(">")
+    if storage_bits(element) < 8 or element == "i1":
+        return f"dense<{'1.0' if is_float(element) else 'true' if element == 'i1' else '1'}> : {kind}"
+    pair = b"".join(scalar_bytes(value, element) for value in ((0.5, 1.0) if is_float(element) else (0, 1)))
+    size = math.prod(each or 0 for each in shaped.shape) * storage_bits(shaped.element) // 8
+    return f'dense<"0x{(pair * (size // len(pair) + 1))[:size].hex().upper()}"> : {kind}'
 
 
 def _resource_text(string: str, section: Op) -> str:
