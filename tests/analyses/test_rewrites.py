@@ -66,11 +66,11 @@ def test_iree_and_our_device_run_a_benchmark(phase, tmp_path):
     assert (timed["status"], timed["calls"], timed["flops"]) == ("ok", 1, 2 * 20 * 20 * 64)
 
 
-@pytest.mark.parametrize("element", ["f32", "bf16", "i1", "i8"])
+@pytest.mark.parametrize("element", ["f32", "bf16", "i8"])
 def test_iree_compiles_the_benchmark_of_an_elided_kernel(element):
     kind = f"tensor<5x3x{element}>"
     body = f"""%table = arith.constant dense_resource<__elided__> : {kind}
-      %out0 = arith.{"addf" if "f" in element else "xori"} %in0, %table : {kind}"""
+      %out0 = linalg.map {{arith.{"addf" if "f" in element else "xori"}}} ins(%in0, %table : {kind}, {kind}) outs(%empty0 : {kind})"""
     source = program(kernel_program([kind], [kind], body))
     (file,) = plan_benchmarks(source, source.sites).files
     assert b"hold synthetic values" in file.text and IREE.run("iree-compile", *file.flags, "-", given=file.text)

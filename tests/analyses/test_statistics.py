@@ -124,6 +124,17 @@ def test_lowering_updates_a_dead_tensor_in_place_and_adds_only_needed_barriers()
     assert sorted((each["kind"], each["bytes"]) for each in plan["allocations"]) == [("output", 48), ("output", 96)]
 
 
+def test_an_update_outside_its_target_is_a_warning_and_still_follows_the_copy():
+    flow = program("""util.func public @main(%part: tensor<2xf32>, %whole: tensor<6xf32>) -> (tensor<6xf32>, tensor<6xf32>) {
+      %c7 = arith.constant 7 : index
+      %new = flow.tensor.update %part, %whole[%c7] : tensor<2xf32> -> %whole as tensor<6xf32>
+      util.return %new, %whole : tensor<6xf32>, tensor<6xf32>
+    }""")
+    plan = lowering(flow, flow.entry_point(None))
+    assert [command["kind"] for command in plan["commands"]] == ["copy", "barrier", "copy"]
+    assert "bytes 28 to 36 of 24" in plan["warnings"][0]
+
+
 def test_an_edit_to_a_kernel_reaches_the_cost_of_its_site():
     document = Document(commands(step(0, 64)).encode())
     assert statistics(program_of(document.chunks[0]))["dispatches"][0]["flops"] == 16

@@ -90,13 +90,21 @@ def _packed(lifetimes: dict[Allocation, list[int]]) -> Allocation:
     return slab
 
 
+def _touched(bound: BoundRange) -> BoundRange:
+    """A range that leaves its tensor is a fault. It is ordered as the whole tensor, which holds once it is mended."""
+    place = bound.range
+    is_outside = bounds(place.offset + place.length - place.allocation.size)[0] > 0
+    return BoundRange(place.allocation.whole, bound.access) if is_outside else bound
+
+
 def _with_barriers(commands: Sequence[Command]) -> list[Command]:
     ordered: list[Command] = []
     since_barrier: list[BoundRange] = []
     for command in commands:
-        if any(is_hazard(earlier, bound) for bound in command.ranges for earlier in since_barrier):
+        touched = list(map(_touched, command.ranges))
+        if any(is_hazard(earlier, bound) for bound in touched for earlier in since_barrier):
             ordered.append(Barrier(command.op, command.times))
             since_barrier = []
-        since_barrier += command.ranges
+        since_barrier += touched
         ordered.append(command)
     return ordered
