@@ -12,6 +12,7 @@ from dispatchlens_analyses.rewrites.edits import applied
 from dispatchlens_analyses.rewrites.eliding import elide_constants
 from dispatchlens_analyses.rewrites.instrumenting import instrument
 from dispatchlens_analyses.rewrites.linking import link
+from dispatchlens_hal.backends.verifying import verify
 from dispatchlens_hal.measure.operands import operands
 from dispatchlens_hal.measure.profiling import profile
 from tests.programs import LAYERS, N_TIMES, SLICES, commands, step
@@ -74,6 +75,8 @@ def test_iree_compiles_the_benchmark_of_an_elided_kernel(element):
     source = program(kernel_program([kind], [kind], body))
     (file,) = plan_benchmarks(source, source.sites).files
     assert b"hold synthetic values" in file.text and IREE.run("iree-compile", *file.flags, "-", given=file.text)
+    report = perform(verify, source.chunk.document.text)
+    assert not report["findings"] and "elided" in report["skipped"][0]["reason"]
 
 
 def test_sites_share_a_benchmark_only_if_they_do_the_same():

@@ -47,6 +47,8 @@ def pieces_of(dispatch: Dispatch) -> tuple[list[Piece], list[Piece]]:
     """The inputs and outputs. A tensor that is only partly written is both."""
     if (reason := why_not_standalone(dispatch.op, [dispatch.export] if dispatch.export else [])) or not dispatch.export:
         raise ProgramError(reason or "", dispatch.op)
+    if dispatch.export.kernel.elided:
+        raise ProgramError("a constant in its kernel is elided, so IREE would compute something else", dispatch.op)
     if dispatch.op.name == "flow.dispatch":
         return _flow_pieces(dispatch)
     known, inputs, outputs = (

@@ -62,6 +62,16 @@ def _even_part(extent: Index, most: int) -> int:
     return ceil_div(extent, ceil_div(extent, max(most, 1))) if isinstance(extent, int) and extent else max(most, 1)  # type: ignore[return-value]
 
 
+def _balanced_part(count: int, most: int, threads: int) -> int:
+    """The size of the blocks with which the last thread ends soonest. Each block also pays for reading A."""
+
+    def finish(size: int) -> float:
+        whole, rest = divmod(count, size)
+        return math.ceil(whole / threads) * (size + 0.1) + (0 if whole % threads else rest)
+
+    return min(range(most, (most - 1) // 2, -1), key=finish)
+
+
 def _block_length(extent: Index, size: Index, start: Index) -> Index:
     return size if extent % size == 0 else extent if size == extent else minimum(size, extent - start)
 
@@ -97,6 +107,8 @@ class _Schedule:
         panels = ceil_div(extents[found.column], found.panel)
         most = min(panel_bytes // (found.panel * size * block_depth), math.ceil(nominal_size(panels) / groups), 16)
         self.panels = _even_part(panels, most if found.stores_in_order else min(most, 2))
+        if isinstance(panels, int) and 1 < threads <= groups and found.nominal(found.batch) == 1:
+            self.panels = _balanced_part(panels, self.panels, threads)
         self.columns = self.panels * found.panel
         column_blocks = math.ceil(found.nominal([found.column]) / self.columns)
         row_groups = min(math.ceil(groups / column_blocks), max(found.nominal(found.rows) // 48, 1))

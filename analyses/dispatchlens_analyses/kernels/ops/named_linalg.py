@@ -212,7 +212,8 @@ def map_or_reduce(builder: KernelBuilder, op: Op) -> Any:
     rank, removed = _ranks(builder)[0], op.view.integers("dimensions")
     maps = [_selection(rank, range(rank))] * len(op.view.all("input"))
     maps += [_selection(rank, [n for n in range(rank) if n not in removed])] * len(op.view.all("output"))
-    if len(op.body) > 1 or op.body[0].name == "linalg.yield":
+    if any(each.name == "linalg.yield" for each in op.body):
         return structured(builder, maps, region_body(builder, op))
-    name = op.body[0].name.partition(".")[2]  # The short form, `{ arith.addf }`.
+    # The short form, `{ arith.addf }`. Without the spaces it looks like a dictionary.
+    name = [*(each.name for each in op.body), *op.view.attributes][0].partition(".")[2]
     return structured(builder, maps, lambda at: [apply(builder, name, *(at[::-1] if removed else at[:-1]))])
