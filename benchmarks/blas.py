@@ -13,7 +13,7 @@ def _row(size: int, folder: Path) -> tuple[str, ...]:
     (source := folder / "matmul.mlir").write_text(matmul(size, size, size))
     stream, (a, b, c) = to_stream(source), np.random.default_rng(0).random((3, size, size), np.float32)
     ours, theirs = best_of(
-        lambda: our_ns(stream), lambda: 1e9 * min(seconds(lambda: np.matmul(a, b, out=c)) for _ in range(12))
+        lambda: our_ns(stream), lambda: 1e9 * min(seconds(lambda: np.matmul(a, b, out=c)) for _ in range(8))
     )
     return f"{size}³", *(f"{2 * size**3 / each:.0f} GFLOP/s" for each in (ours, theirs)), f"{theirs / ours:.2f}×"
 

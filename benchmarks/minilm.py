@@ -90,14 +90,15 @@ def _speed(model: Model) -> None:
         binary = compile_to(model.stream, ".cold.vmfb", "--compile-from=stream")
         IREE.run("iree-run-module", f"--module={binary}", *model.flags)
 
-    def dump() -> None:
-        flags = "--compile-to=executable-configurations", f"--iree-hal-dump-executable-benchmarks-to={model.folder}/b"
-        compile_to(model.stream, ".dumped.mlir", "--compile-from=stream", *flags)
+    def dump(*flags: str) -> float:
+        wanted = "--compile-from=stream", f"--iree-hal-dump-executable-benchmarks-to={model.folder}/theirs"
+        return 1e9 * seconds(lambda: compile_to(model.stream, ".dumped", *wanted, *flags))
 
     first, their_first = best_of(cold_start, lambda: 1e9 * seconds(compile_and_run))
-    written, dumped = best_of(
+    written, dumped, dumped_early = best_of(
         lambda: 1e9 * seconds(lambda: call(*LENS, "benchmarks", model.stream, "-o", model.folder / "ours")),
-        lambda: 1e9 * seconds(dump),
+        dump,
+        partial(dump, "--compile-to=executable-configurations"),
     )
     rows = [
         ("A call on one thread", "IREE", ours, iree),
@@ -105,6 +106,7 @@ def _speed(model: Model) -> None:
         (f"A call on {cores} threads", "IREE", ours_on_all, iree_on_all),
         ("The first result, with no kernel compiled", "IREE", first, their_first),
         ("Writing all benchmarks", "IREE", written, dumped),
+        ("Writing all benchmarks", "IREE, stopped right after its dump", written, dumped_early),
     ]
     table(
         ("Work", "Peer", "Ours", "Theirs", "Our speed"),

@@ -18,17 +18,24 @@ from dispatchlens.profiles import parse_saved
 from dispatchlens.settings import parse_file
 from dispatchlens.tables import diff_table
 from dispatchlens_analyses.captures import read_capture, summarize
-from dispatchlens_analyses.checking import lint_findings, static_findings
-from dispatchlens_analyses.errors import InputError
+from dispatchlens_analyses.checking import first_error, lint_findings, static_findings
+from dispatchlens_analyses.errors import InputError, ProgramError
 from dispatchlens_analyses.model.program import program_of
+from dispatchlens_analyses.rewrites.benchmarks import plan_benchmarks
+from dispatchlens_analyses.rewrites.instrumenting import instrument
+from dispatchlens_analyses.rewrites.linking import link
 from dispatchlens_analyses.statistics.aggregate import csv_report
+from dispatchlens_analyses.statistics.lowering import lowering
 from dispatchlens_analyses.statistics.pretty import pretty_report
 from dispatchlens_analyses.statistics.report import statistics
 from dispatchlens_grammar.document import Document
+from dispatchlens_grammar.values.patterns import MalformedError
+from dispatchlens_hal.compiler.compiling import compile_kernel
+from dispatchlens_hal.compiler.target import host_target
 from dispatchlens_hal.device.parameters import parse_archive
 from tests.mutations import damaged, damaged_bytes, random_edit
 from tests.programs import FILL, N_TIMES, SLICES, UNTIL_SMALL, commands, step
-from tests.support import EXAMPLES, IREE, ROOT, compiled, reprinted
+from tests.support import EXAMPLES, IREE, ROOT, compiled, program, reprinted
 
 SEEDS = st.integers(0, 1 << 48).map(random.Random)
 DATA = ROOT / "tests" / "data"
@@ -78,6 +85,25 @@ def test_the_analyses_take_any_text(seeded):
 
 
 @given(SEEDS)
+def test_rewrites_and_the_compiler_take_any_text_that_passes_the_checks(seeded):
+    text = damaged(seeded.choice(samples()), seeded)
+    if first_error(Document(text).chunks[0]):
+        return
+    source = program(text)
+    for attempt in (
+        lambda: plan_benchmarks(source, source.sites).report(),
+        lambda: lowering(source, source.entry_point(None)),
+        lambda: instrument(source, 1 << 16),
+        lambda: link(source),
+        lambda: [
+            compile_kernel(export.kernel, host_target()) for export in map(source.export_at, source.sites) if export
+        ],
+    ):
+        with contextlib.suppress(ProgramError, MalformedError):
+            assert attempt() is not None
+
+
+@given(SEEDS)
 def test_an_incremental_parse_equals_a_fresh_one(seeded):
     document = Document(seeded.choice(samples()))
     structure(document)
@@ -88,6 +114,13 @@ def test_an_incremental_parse_equals_a_fresh_one(seeded):
             document.edit(*edit)
             assert structure(document) == structure(Document(document.text))
         assert statistics(program_of(document.chunks[0])) == statistics(program_of(Document(document.text).chunks[0]))
+
+
+def test_renaming_an_alias_reaches_the_ops_that_use_it():
+    document = Document(b"#one = 1 : i32\nmodule {\n  util.global private @x = #one\n}\n")
+    assert not structure(document)[1]
+    document.edit(1, 4, b"two")
+    assert [finding[1] for finding in structure(document)[1]] == ["undefined-alias"]
 
 
 @given(SEEDS)

@@ -10,7 +10,7 @@ from operator import attrgetter
 
 from dispatchlens_grammar.ops.tokens import without_noise
 from dispatchlens_grammar.scanning.driver import Problem, Scan, scan_range
-from dispatchlens_grammar.scanning.scanner import AFTER, ALIAS, END, KIND, LABEL, OP, RESOURCES, START
+from dispatchlens_grammar.scanning.scanner import AFTER, ALIAS, END, KIND, LABEL, NODE_WIDTH, OP, RESOURCES, START
 from dispatchlens_grammar.scanning.survey import MARKERS, Piece, find_blobs, find_pieces
 from dispatchlens_grammar.text import LineIndex, Text
 from dispatchlens_grammar.tree import Anchor, Op, child_nodes
@@ -172,7 +172,7 @@ class Chunk:
         for op in new:
             twins = spare.get((op.name, op.symbol))
             twin = twins.pop() if twins else None
-            if twin and _scanned_text(twin) == _scanned_text(op) and _rows(twin) == _rows(op):
+            if twin and _scanned_text(twin) == _scanned_text(op) and _layout(twin) == _layout(op):
                 twin.anchor.chunk, twin.parent = self, op.parent
                 twin.anchor.shift += op.start - twin.start
                 op = twin
@@ -209,8 +209,11 @@ def _scanned_text(op: Op) -> bytes:
     return op.scan.text[op.scan.nodes[op.node + START] : op.scan.nodes[op.node + END]]
 
 
-def _rows(op: Op) -> int:
-    return op.scan.nodes[op.node + AFTER] - op.node
+def _layout(op: Op) -> tuple[int, int]:
+    """The count of its nodes and the sum of their ends. Recovery from an error elsewhere may read its text anew."""
+    nodes = op.scan.nodes
+    ends = nodes[op.node + END : nodes[op.node + AFTER] : NODE_WIDTH]
+    return len(ends), sum(ends) - len(ends) * nodes[op.node + START]
 
 
 class Document:
@@ -252,6 +255,6 @@ class Document:
         ]
 
 
-def _alias_texts(chunk: Chunk) -> list[bytes]:
+def _alias_texts(chunk: Chunk) -> dict[str, str]:
     """Views hold marks for the long constants of aliases, and a mark holds an offset."""
-    return [op.own_text(name).encode("latin-1") for name, op in chunk.aliases.items()]
+    return {name: op.own_text(name) for name, op in chunk.aliases.items()}

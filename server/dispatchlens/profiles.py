@@ -74,15 +74,15 @@ def _fits(value: Any, shape: Any, where: str) -> None:
         raise ValueError(f"{where} is {json.dumps(value)[:40]}")
 
 
-_FIGURE = (int, float, type(None))
+_COUNT, _FIGURE = (int, type(None)), (int, float, type(None))
 _TIME = {"median_ns": _FIGURE, "spread": _FIGURE}
 _SHAPE = {
-    "backend": {"name": (str,), "threads": _FIGURE},
+    "backend": {"name": (str,), "threads": _COUNT},
     "data": (str,),
     "total": _TIME,
-    "dispatches": [{"offset": (int,), "line": (int,), "symbol": (str,), "calls": _FIGURE, **_TIME}],
+    "dispatches": [{"offset": (int,), "line": (int,), "symbol": (str,), "calls": _COUNT, **_TIME}],
     "program": {
-        "totals": dict.fromkeys(("dispatches", "executables", "flops", "bytes", "peak_transient_bytes"), _FIGURE),
+        "totals": dict.fromkeys(("dispatches", "executables", "flops", "bytes", "peak_transient_bytes"), _COUNT),
         "sites": [
             {
                 "offset": (int,),
@@ -91,8 +91,8 @@ _SHAPE = {
                 "structure": (str,),
                 "kind": (str,),
                 "origins": [(str,)],
-                "flops": _FIGURE,
-                "bytes": _FIGURE,
+                "flops": _COUNT,
+                "bytes": _COUNT,
             }
         ],
     },

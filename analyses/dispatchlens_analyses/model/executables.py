@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.attributes import body_of
-from dispatchlens_grammar.values.patterns import split_list, symbol_text, unquote
+from dispatchlens_grammar.values.patterns import MalformedError, split_list, symbol_text, unquote
 
 if TYPE_CHECKING:
     from dispatchlens_analyses.kernels.footprints import Footprint
@@ -69,7 +69,10 @@ class Export:
     def footprints(self) -> list[Footprint]:
         from dispatchlens_analyses.kernels.footprints import footprints
 
-        return footprints(self.kernel)
+        try:
+            return footprints(self.kernel)
+        except MalformedError as error:
+            raise ProgramError(f"{self.reference} is not understood: {error}", self.function) from None
 
     @functools.cached_property
     def _lowered(self) -> Kernel | ProgramError:

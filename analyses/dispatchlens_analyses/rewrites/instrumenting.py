@@ -45,18 +45,21 @@ def instrument(program: Program, ring_size: int) -> list[Edit]:
             "`trace` runs any phase as it is"
         )
     exports = [export for executable in program.executables for export in exports_of(executable) if export.function]
-    if generic := next(
-        (
-            op
-            for op in (*(each.function for each in exports), *(site.op for site in program.sites))
-            if op and op.is_generic
-        ),
-        None,
-    ):
-        raise ProgramError(
-            "IR in the generic form is not rewritten; print it with iree-opt first, or use `trace`", generic
-        )
     size, pairs = ring_size + RING_PADDING, instrumented_sites(program)
+    functions = dict.fromkeys(export.function for export in exports if export.function)
+    submissions: dict[Op, list[tuple[int, Op]]] = {}
+    for number, (site, _) in enumerate(pairs):
+        submission = next((op for op in site.op.ancestors() if op.name == "stream.cmd.execute"), None)
+        if submission is None:
+            raise ProgramError("this dispatch is in no stream.cmd.execute", site.op)
+        submissions.setdefault(submission, []).append((number, site.op))
+    for op in (*functions, *submissions, *(site.op for site, _ in pairs)):
+        if op.is_generic:
+            raise ProgramError(
+                "IR in the generic form is not rewritten; print it with iree-opt first, or use `trace`", op
+            )
+        if op.view_or_none is None:
+            raise ProgramError(f"this spelling of {op.name} is not understood, so it is not rewritten", op)
     edits = [
         _declarations(
             program,
@@ -64,13 +67,8 @@ def instrument(program: Program, ring_size: int) -> list[Edit]:
             table_chunk(list(map(captured_function, exports)), [exports.index(export) for _, export in pairs]),
         )
     ]
-    for function in dict.fromkeys(export.function for export in exports if export.function):
+    for function in functions:
         edits += _kernel_edits(function, size)
-    submissions: dict[Op, list[tuple[int, Op]]] = {}
-    for number, (site, _) in enumerate(pairs):
-        submissions.setdefault(next(op for op in site.op.ancestors() if op.name == "stream.cmd.execute"), []).append(
-            (number, site.op)
-        )
     for place, (submission, sites) in enumerate(submissions.items()):
         edits += _submission_edits(submission, sites, f"%ring{place}", size)
     return edits

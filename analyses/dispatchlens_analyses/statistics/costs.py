@@ -50,7 +50,8 @@ class Cost(NamedTuple):
 def parameter_values(dispatch: Dispatch, kernel: Kernel) -> dict[Node, Any]:
     """What `evaluate` needs to know for a kernel's expressions at this dispatch."""
     grid = (stated_grid(dispatch) if kernel.uses_grid else None) or (1, 1, 1)
-    values = [*[*grid, 1, 1][:3], *(constant.value for constant in dispatch.constants)]
+    given = [*[*grid, 1, 1][:3], *(constant.value for constant in dispatch.constants)]
+    values = [each if isinstance(each, int | float | Node) else unknown("an operand is no number") for each in given]
     return {parameter: values[slot] for slot, parameter in kernel.parameters.items() if slot < len(values)}
 
 

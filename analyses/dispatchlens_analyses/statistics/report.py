@@ -188,7 +188,7 @@ def _synchronization(roots: Sequence[Survey]) -> Json:
 def _submission(root: Survey, submission: Submission) -> Json:
     graph, stretches, view = graph_of(submission), waves(submission.commands), submission.op.view_or_none
     commands = list(graph.predecessors)
-    resources = {bound.range.placed.allocation for command in commands for bound in command.ranges}
+    resources = dict.fromkeys(bound.range.placed.allocation for command in commands for bound in command.ranges)
     waited = (event for event in root.events if isinstance(event, Wait) and submission in event.awaited)
     return {
         "line": submission.op.line,
@@ -212,7 +212,14 @@ def _submission(root: Survey, submission: Submission) -> Json:
 
 
 def binding_alignments(export: Export) -> list[int | None]:
-    """What the kernel says of each binding."""
+    """What the kernel says of each binding. If that cannot be read, there is no entry."""
+    try:
+        return _stated_alignments(export)
+    except MalformedError:
+        return []
+
+
+def _stated_alignments(export: Export) -> list[int | None]:
     view = export.function and export.function.view_or_none
     if not view or not export.function:
         return []
