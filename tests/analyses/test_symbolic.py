@@ -1,5 +1,7 @@
+import gc
 import itertools
 import operator
+import weakref
 
 from hypothesis import given
 from hypothesis import strategies as st
@@ -7,6 +9,7 @@ from hypothesis import strategies as st
 from dispatchlens_analyses.symbolic.nodes import bounds, maximum, minimum, symbol, unknown, variable
 from dispatchlens_analyses.symbolic.sizes import evaluate, expression_text
 from dispatchlens_analyses.units import byte_size, duration, flop_count
+from tests.support import EXAMPLES, program
 
 OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "//": operator.floordiv, "%": operator.mod}
 TREES = st.recursive(
@@ -45,3 +48,12 @@ def test_expressions_read_as_polynomials():
 
 def test_units():
     assert (flop_count(150_994_944), byte_size(3_250_585), duration(999.7)) == ("151 MFLOP", "3.1 MiB", "1 µs")
+
+
+def test_expressions_do_not_keep_their_document_alive():
+    source = program((EXAMPLES / "hidden_nan.stream.mlir").read_text())
+    assert all(source.export_at(site).footprints for site in source.sites)
+    document = weakref.ref(source.chunk.document)
+    del source
+    gc.collect()
+    assert document() is None

@@ -1,6 +1,9 @@
+import io
 import os
+import pickle
 import signal
 import threading
+import weakref
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,6 +16,7 @@ from dispatchlens_grammar.native.cache import trim
 from dispatchlens_hal.compiler import compiling
 from dispatchlens_hal.measure.profiling import profile
 from dispatchlens_hal.worker.client import RunError, Worker
+from dispatchlens_hal.worker.main import _Server
 from tests.programs import (
     FILL,
     LAYERS,
@@ -183,7 +187,7 @@ def test_the_cache_survives_corruption_and_keeps_its_limit(tmp_path, monkeypatch
     text = commands(FILL + step(0, 64), kernel="%result = math.ceil %loaded : tensor<16xf32>")
 
     def compile_ns():
-        compiling._loaded.clear()
+        compiling.unload_kernels()
         return perform(profile, text)["dispatches"][0]["compile_ns"]
 
     perform(profile, commands(FILL + step(0, 64)))
@@ -228,3 +232,12 @@ def test_the_worker_ends_when_its_input_closes_in_mid_run(worker):
     with pytest.raises(RunError):
         worker.request("run", replace(job(), text=ENDLESS.encode()), timeout=60)
     assert not Path(f"/proc/{process.pid}").exists() and worker.pid is None
+
+
+def test_the_worker_lets_go_of_the_document_before():
+    server, text = _Server(io.BytesIO()), (EXAMPLES / "hidden_nan.stream.mlir").read_bytes()
+    server.answer("run", replace(job(None), text=text))
+    earlier = weakref.ref(server.document)
+    server.answer("run", replace(job(None), text=text.replace(b"2.000000e+01", b"3.000000e+01")))
+    assert pickle.loads(server.answers.getvalue())[0] != "error"
+    assert earlier() is None

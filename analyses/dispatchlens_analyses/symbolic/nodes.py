@@ -103,11 +103,22 @@ class Fold:
 
 
 def node(op: str, kind: str, args: tuple[Node, ...] = (), detail: Any = None) -> Node:
-    key = (op, kind, args, repr(detail) if isinstance(detail, float) else detail)
+    key = (op, kind, _identity(detail), *map(id, args))
     found = _interned.get(key)
     if found is None:
         found = _interned.setdefault(key, Node(op, kind, args, detail))
     return found
+
+
+def _identity(detail: Any) -> Any:
+    """A key must hold no object: a buffer leads back to its kernel's nodes, which the table would then keep alive."""
+    if detail is None or isinstance(detail, (int, str)):
+        return detail
+    if isinstance(detail, tuple):
+        return tuple(map(_identity, detail))
+    if isinstance(detail, Fold):
+        return _identity((detail.variables, detail.accumulators))
+    return repr(detail) if isinstance(detail, float) else id(detail)
 
 
 def constant(value: int | float, kind: str = INDEX) -> Node:

@@ -24,7 +24,6 @@ from dispatchlens_hal.compiler.schedule import Schedule, schedule
 from dispatchlens_hal.compiler.target import Instruments, Target
 
 _GROUP = "kernels"
-_LOADED_LIMIT = 2000
 _PARALLEL_FROM = 4  # Kernels to compile, from which other processes repay their start.
 PLAIN = Instruments()
 
@@ -38,6 +37,11 @@ class CompiledKernel:
 
 
 _loaded: dict[str, CompiledKernel] = {}
+
+
+def unload_kernels() -> None:
+    """A loaded kernel keeps the whole document that it came from in memory. Its code stays on disk."""
+    _loaded.clear()
 
 
 @functools.cache
@@ -81,8 +85,6 @@ def _source(kernel: Kernel, target: Target, instruments: Instruments) -> tuple[S
 
 def _load(key: str, planned: Schedule, code: bytes, compile_ns: int) -> CompiledKernel:
     loaded = LoadedObject(code)
-    if len(_loaded) >= _LOADED_LIMIT:
-        del _loaded[next(iter(_loaded))]
     _loaded[key] = CompiledKernel(
         planned, loaded, [loaded.address(f"stage{number}") for number in range(len(planned.stages))], compile_ns
     )

@@ -52,6 +52,9 @@ class _Server:
     def program(self, job: Job) -> Program:
         """The last document is kept, with its kernels and the modules that are loaded from it."""
         if job.text != self.text:
+            from dispatchlens_hal.compiler.compiling import unload_kernels
+
+            unload_kernels()
             if isinstance(job.text, str):
                 with open(job.text, "rb") as file:
                     self.document = Document(mapped_text(file))
