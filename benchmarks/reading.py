@@ -61,9 +61,9 @@ def _session(command: list[str], text: str, edits: int) -> list[float]:
         return [opening, *edited, psutil.Process(wire.process.pid).memory_info().rss]
 
 
-def _statistics(path: Path) -> tuple[list[float], list[int]]:
+def _statistics(path: Path, rounds: int = 3) -> tuple[list[float], list[int]]:
     commands = (*LENS, "stats", path, "--format=csv"), (IREE.find("iree-opt"), _IREE_STATISTICS, path, "-o", os.devnull)
-    times = best_of(*(partial(seconds, partial(call, *each)) for each in commands))
+    times = best_of(*(partial(seconds, partial(call, *each)) for each in commands), rounds=rounds)
     return times, [peak_bytes(*each) for each in commands]
 
 
@@ -84,13 +84,14 @@ def run(folder: Path) -> None:
 
     def rows() -> Iterator[tuple[str, ...]]:
         library = Path(IREE.find("iree-opt")).with_name("libIREECompiler.so")
+        _session(SERVE, _of_megabytes(8), 1)  # The first start on a machine compiles the scanner.
         for size in (8, 80):
             (path := folder / "large.mlir").write_text(text := _of_megabytes(size))
             ours = _session(SERVE, text, 15)
             theirs = _session([sys.executable, "-c", _IREE_SERVER, str(library)], text, 3)
             names = "open to first hover", "edit to hover", "edit to hints (IREE: hover)", "memory of the server"
             yield from (row(f"{size} MB: {name}", *pair) for name, *pair in zip(names, ours, theirs))
-            times, peaks = _statistics(path)
+            times, peaks = _statistics(path, 3 if size == 8 else 1)
             yield from (row(f"{size} MB: `stats`", *times), row(f"{size} MB: memory of `stats`", *peaks))
         path.write_text(_with_inline_weights(200))
         times, peaks = _statistics(path)

@@ -116,6 +116,13 @@ def test_an_incremental_parse_equals_a_fresh_one(seeded):
         assert statistics(program_of(document.chunks[0])) == statistics(program_of(Document(document.text).chunks[0]))
 
 
+def test_renaming_a_top_level_value_reaches_the_ops_that_use_it():
+    document = Document(b"%one = arith.constant 1 : i32\n%sum = arith.addi %one, %one : i32\n")
+    assert not structure(document)[1]
+    document.edit(1, 4, b"two")
+    assert [finding[1] for finding in structure(document)[1]] == ["undefined-value"] * 2
+
+
 def test_renaming_an_alias_reaches_the_ops_that_use_it():
     document = Document(b"#one = 1 : i32\nmodule {\n  util.global private @x = #one\n}\n")
     assert not structure(document)[1]

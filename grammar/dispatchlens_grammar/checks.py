@@ -25,6 +25,7 @@ class _Findings(NamedTuple):
 
     problems: list[Problem]
     references: list[tuple[Op, str]]
+    unbound: list[tuple[str, Problem]]
 
 
 def chunk_problems(chunk: Chunk) -> Iterator[list[Problem]]:
@@ -36,14 +37,14 @@ def chunk_problems(chunk: Chunk) -> Iterator[list[Problem]]:
     outside = [op for op in chunk.ops if chunk.module and op.kind != RESOURCES]
     yield [problem for op in outside for problem in _alias_problems(op)]
     yield _redefinitions(chunk.members) + _redefinitions([op for op in chunk.ops if op.kind == ALIAS])
+    results = {name for member in chunk.members for name in member.results}
     for member in list(chunk.members):
         shift = member.anchor.shift
         findings = member.anchor.cache.get("problems")
         if findings is None:
             findings = member.anchor.cache["problems"] = _examine(member)
-        found = [
-            problem._replace(start=problem.start + shift, end=problem.end + shift) for problem in findings.problems
-        ]
+        unbound = [problem for name, problem in findings.unbound if name not in results]
+        found = sorted(_moved(problem, shift) for problem in unbound + findings.problems)
         if not chunk.problems and not _is_fragment(chunk):
             found += [problem for op, reference in findings.references for problem in _symbol_problems(op, reference)]
         yield [problem for problem in found if not any(_is_in_own_text(problem, op) for op in broken)]
@@ -59,7 +60,8 @@ def _is_in_own_text(problem: Problem, op: Op) -> bool:
 
 
 def _examine(member: Op) -> _Findings:
-    problems, references = Names(member).problems, []
+    names = Names(member)
+    problems, references = names.problems, []
     for op in member.walk() if member.kind != RESOURCES else ():
         problems += _alias_problems(op)
         if op.name in _SYMBOL_TABLES:
@@ -76,9 +78,12 @@ def _examine(member: Op) -> _Findings:
             named = (*view.listed("callee"), *view.listed("global"), *view.listed("entry_points"))
             references += [(op, reference) for reference in named if reference.startswith("@")]
     shift = member.anchor.shift
-    return _Findings(
-        [problem._replace(start=problem.start - shift, end=problem.end - shift) for problem in problems], references
-    )
+    unbound = [(name, _moved(problem, -shift)) for name, problem in names.unbound]
+    return _Findings([_moved(problem, -shift) for problem in problems], references, unbound)
+
+
+def _moved(problem: Problem, shift: int) -> Problem:
+    return problem._replace(start=problem.start + shift, end=problem.end + shift)
 
 
 def _bare_word_problems(op: Op) -> list[Problem]:

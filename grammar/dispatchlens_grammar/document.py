@@ -168,7 +168,7 @@ class Chunk:
         for op in reversed(old):
             if op.kind == OP and not op.growth:
                 spare.setdefault((op.name, op.symbol), []).append(op)
-        kept = []
+        kept, changed = list[Op](), []
         for op in new:
             twins = spare.get((op.name, op.symbol))
             twin = twins.pop() if twins else None
@@ -176,7 +176,15 @@ class Chunk:
                 twin.anchor.chunk, twin.parent = self, op.parent
                 twin.anchor.shift += op.start - twin.start
                 op = twin
+            elif op.kind == OP:
+                changed.append(len(kept))
             kept.append(op)
+        # Otherwise each member that was ever edited would hold the whole text as it was then.
+        if changed and 4 * sum(kept[place].end - kept[place].start for place in changed) < len(
+            kept[changed[0]].scan.text
+        ):
+            for place in changed:
+                kept[place] = kept[place].detached()
         return kept
 
     def move(self, growth: int) -> None:

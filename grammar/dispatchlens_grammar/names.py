@@ -73,6 +73,7 @@ class Names:
     def __init__(self, member: Op) -> None:
         self.occurrences: list[Occurrence] = []
         self.problems: list[Problem] = []
+        self.unbound: list[tuple[str, Problem]] = []  # Problems, unless another member has a result of that name.
         self.scopes: dict[Region, Scope] = {}
         self._visit(member, [self._declare_results(member, {}, [], False)], False)
         self.occurrences.sort(key=itemgetter(0))
@@ -198,8 +199,9 @@ class Names:
         if definition is None and candidates:
             definition, problem = candidates[0], ("undefined-value", f"{name} is used before it is defined")
         elif definition is None:
-            if not any(name in member.results for member in op.anchor.chunk.members):
-                problem = ("undefined-value" if name[0] == "%" else "undefined-block", f"{name} is not defined")
+            if not lenient:
+                code = "undefined-value" if name[0] == "%" else "undefined-block"
+                self.unbound.append((name, Problem(*span, code, f"{name} is not defined")))
         elif result >= len(definition.types):
             problem = ("undefined-value", f"{name} has no result #{result}; its last is #{len(definition.types) - 1}")
         elif stated and (actual := definition.types[result]) and not same_type(stated, actual):

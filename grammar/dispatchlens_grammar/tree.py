@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
+from array import array
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -228,6 +229,21 @@ class Op:
         while op:
             yield op
             op = op.parent
+
+    def detached(self) -> Op:
+        """This op on a copy of its own text and nodes, which does not keep the rest of the scan in memory."""
+        nodes = self.scan.nodes[self.node : self.scan.nodes[self.node + AFTER]]
+        start, end = max(nodes[START] - 1, 0), nodes[END]
+        for column, origin in (
+            (START, start),
+            (NAME_START, start),
+            (NAME_END, start),
+            (END, start),
+            (AFTER, self.node),
+        ):
+            nodes[column::NODE_WIDTH] = array("i", [cell - origin for cell in nodes[column::NODE_WIDTH]])
+        anchor = Anchor(self.anchor.chunk, self.anchor.shift + start)
+        return Op(Scan(self.scan.text[start:end], nodes, []), 0, self.parent, anchor)
 
     def _children(self) -> Iterator[int]:
         return child_nodes(self.scan, self.node + NODE_WIDTH, self.scan.nodes[self.node + AFTER])

@@ -151,3 +151,15 @@ def test_no_grammar_uses_an_op_rule_as_a_field():
         assert not {syntax.rule for syntax in op_syntaxes().values() if syntax.dialect == path.stem} & set(
             re.findall(r"\b[a-z]\w*", bodies)
         ), path.name
+
+
+def test_an_edited_member_does_not_hold_the_whole_text_of_its_time():
+    functions = (f"  util.func @f{number}() {{\n    util.return\n  }}\n" for number in range(40))
+    document = Document(f"module {{\n{''.join(functions)}}}\n".encode())
+    for number in range(40):
+        at = document.chunks[0].symbols()[f"f{number}"].body[0].start
+        document.edit(at, at, b"(")
+        document.edit(at, at + 1, b" ")
+    members = document.chunks[0].members
+    assert [each.source for each in members] == [each.source for each in Document(document.text).chunks[0].members]
+    assert sum({id(each.scan): len(each.scan.text) for each in members}.values()) < 3 * len(document.text)

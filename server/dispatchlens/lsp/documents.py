@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import gc
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -26,6 +27,7 @@ from dispatchlens_grammar.tree import Op
 
 Json = dict[str, Any]
 _COMPARED = 1 << 16
+_GARBAGE_BYTES = 64 << 20
 
 
 @dataclass(eq=False)
@@ -87,6 +89,7 @@ class OpenDocument:
         self.phase_file: Path | None = None
         self.checking: asyncio.Task[None] | None = None
         self._shapes: dict[tuple[str, ...], list[Shape] | None] = {}
+        self._discarded = 0  # Bytes of text in structures that wait for the collector.
 
     @property
     def name(self) -> str:
@@ -133,7 +136,10 @@ class OpenDocument:
             start = _common_length(old[:], new)
             tail = _common_length(old[start:][::-1], new[start:][::-1])
             end, new = len(old) - tail, new[start : len(new) - tail]
+        chunks = self.document.chunks
         self.document.edit(start, end, new)
+        if self.document.chunks is not chunks:
+            self._discard(len(old))
         self.compiled, self.verified, self.findings = None, [], []
         for mark in self.marks:
             if mark.offset is not None and mark.offset >= start:
@@ -161,6 +167,13 @@ class OpenDocument:
 
     def forget_inputs(self) -> None:
         self._shapes.clear()
+
+    def _discard(self, size: int) -> None:
+        """A structure that was read anew leaves the old one in cycles, and Python's collector is blind to its size."""
+        self._discarded += size
+        if self._discarded > max(_GARBAGE_BYTES, 4 * size):
+            self._discarded = 0
+            gc.collect()
 
     def _outlines(self, specs: tuple[str, ...]) -> list[Shape] | None:
         if specs not in self._shapes:
