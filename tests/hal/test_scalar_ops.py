@@ -165,6 +165,16 @@ def test_f64_rounds_to_f16_once_and_f16_rounds_after_each_op():
     check_kernel("%square = arith.mulf %in0, %in0 : $i0\n%out0 = arith.subf %square, %in0 : $i0", [x], x * x - x)
 
 
+@pytest.mark.parametrize("bits", [2, 4])
+@pytest.mark.parametrize("length", [4, 64, 203])
+def test_runs_of_packed_integers_widen_in_order(bits, length):
+    data = np.random.default_rng(0).integers(0, 256, length, np.uint8)
+    wanted = (data[:, None] >> np.arange(0, 8, bits) & (1 << bits) - 1).reshape(-1).astype(np.float32)
+    narrow = f"tensor<{wanted.size}xi{bits}>"
+    body = f"%parts = iree_tensor_ext.bitcast %in0 : $i0 -> {narrow}\n%out0 = arith.uitofp %parts : {narrow} to $o0"
+    check_kernel(body, [data.view(np.int8)], wanted)
+
+
 @pytest.mark.parametrize("count", [5, 32, 75])
 def test_i4_is_packed_low_nibble_first(count):
     values = (np.arange(count) * 5 % 16 - 8).astype(np.int8)

@@ -97,10 +97,13 @@ def load_packed(code: Instructions, base: Value, position: Value, bits: int, mas
 def load_packed_run(
     code: Instructions, base: Value, position: Value, bits: int, width: int, mask: Value | None
 ) -> Value:
-    """The same for a run that starts on a byte."""
-    share = 8 // bits
+    """The same for a run that starts on a byte. Whole words are broadcast as they are loaded, and need no shuffle."""
+    unit = I32 if mask is None and width * bits % 32 == 0 else I8
+    share = unit.width // bits
     byte_mask = None if mask is None else code.shuffle(mask, mask, range(0, width, share))
-    data = code.resize(load_run(code, _packed_place(code, base, position, bits)[0], I8, width // share, byte_mask), I32)
+    data = code.resize(
+        load_run(code, _packed_place(code, base, position, bits)[0], unit, width // share, byte_mask), I32
+    )
     spread = code.shuffle(data, data, [lane // share for lane in range(width)])
     return code.resize(code.lshr(spread, code.numbers(I32, [lane % share * bits for lane in range(width)])), I8)
 
