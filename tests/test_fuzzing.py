@@ -123,6 +123,12 @@ def test_renaming_a_top_level_value_reaches_the_ops_that_use_it():
     assert [finding[1] for finding in structure(document)[1]] == ["undefined-value"] * 2
 
 
+def test_a_binding_that_is_no_number_leaves_the_cost_unknown():
+    text = compiled(SLICES, "executable-configurations").replace("binding(0)", "binding(first)")
+    assert not structure(Document(text.encode()))[1]
+    assert {each["flops"] for each in statistics(program(text))["dispatches"]} == {None}
+
+
 def test_renaming_an_alias_reaches_the_ops_that_use_it():
     document = Document(b"#one = 1 : i32\nmodule {\n  util.global private @x = #one\n}\n")
     assert not structure(document)[1]

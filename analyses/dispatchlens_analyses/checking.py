@@ -1,5 +1,6 @@
 """Everything that is wrong with a module before it runs: the grammar's errors, sites that do not fit, and lints."""
 
+import contextlib
 import functools
 from collections.abc import Collection, Iterable, Iterator
 from typing import TYPE_CHECKING
@@ -11,6 +12,7 @@ from dispatchlens_analyses.units import counted
 from dispatchlens_grammar.checks import MISSING_EXECUTABLE, NOT_UNDERSTOOD, chunk_problems
 from dispatchlens_grammar.document import Chunk
 from dispatchlens_grammar.tree import Op
+from dispatchlens_grammar.values.patterns import MalformedError
 from dispatchlens_grammar.values.types import is_scalar, shaped_type, signless
 
 if TYPE_CHECKING:
@@ -66,12 +68,13 @@ def lint_findings(
 
 
 def _site_errors(program: Program, function: Op) -> list[Finding]:
-    return [
-        Finding(site.op, "error", "site-mismatch", message, [(export.function, "the kernel")])
-        for site in sites_in(function).values()
-        for export in program.exports_at(site)
-        if export.function and (message := _mismatch(site, export, export.function))
-    ]
+    found = []
+    for site in sites_in(function).values():
+        for export in program.exports_at(site):
+            with contextlib.suppress(MalformedError):  # Its cost is then unknown, for that reason.
+                if export.function and (message := _mismatch(site, export, export.function)):
+                    found.append(Finding(site.op, "error", "site-mismatch", message, [(export.function, "the kernel")]))
+    return found
 
 
 def _mismatch(site: Site, export: Export, kernel: Op) -> str | None:

@@ -163,3 +163,13 @@ def test_an_edited_member_does_not_hold_the_whole_text_of_its_time():
     members = document.chunks[0].members
     assert [each.source for each in members] == [each.source for each in Document(document.text).chunks[0].members]
     assert sum({id(each.scan): len(each.scan.text) for each in members}.values()) < 3 * len(document.text)
+
+
+def test_two_keywords_without_a_space_are_not_read_as_two():
+    text = """util.func @main(%size: index) {
+  %r, %t = stream.resource.alloca uninitialized on(#hal.device.affinity<@device>)
+    : !stream.resource<transient>{%size} => !stream.timepoint
+  util.return
+}"""
+    assert problems(text) == []
+    assert problems(text.replace("d on", "don")) == [("not-understood", "uninitializedon")]

@@ -1,6 +1,7 @@
 """Reads the custom form. lark parses each shape once, into a plan of which tokens make which field."""
 
 import functools
+import itertools
 import json
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -132,7 +133,12 @@ def _parse(dialect: str, rule: str, text: str, place_at: dict[int, int]) -> Any:
 
     parser = dialect_parser(dialect)
     try:
-        return parser.parse(text, start=rule)
+        tree = parser.parse(text, start=rule)
+        # The lexer needs no space between keywords, and would read two of them in one word.
+        for before, token in itertools.pairwise(parser.parse_interactive(text, start=rule).exhaust_lexer()):
+            if token.start_pos not in place_at:
+                raise UnreadableOpError(f"expected a space after '{before}'", place_at[before.start_pos])
+        return tree
     except UnexpectedToken as error:
         wanted, at = error.accepts or error.expected, None if error.token.type == "$END" else error.token.start_pos
     except UnexpectedCharacters as error:
