@@ -47,6 +47,14 @@ class Workbench:
         with self.source.placing_errors():
             return self.program.entry_point(self.settings.function)
 
+    def aim_at(self, chosen: frozenset[int]) -> None:
+        """Chooses a function that reaches the sites. Any function reaches those that run at load time."""
+        program, usual = self.program, self.settings.function or "main"
+        sites = (site for site in program.sites if site.op.start in chosen)
+        names = [root.symbol for site in sites for root in program.roots_reaching(site.function) if root.symbol]
+        if names := names or [each.symbol for each in program.entry_points if each.symbol]:
+            self.settings = self.settings._replace(function=usual if usual in names else names[0])
+
     def inputs(self) -> Sequence[Input] | None:
         if self._inputs is None and self.settings.inputs and self.program.entry_points:
             specs = self.settings.inputs.get(self.function().symbol or "")

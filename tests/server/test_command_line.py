@@ -214,3 +214,13 @@ def test_the_python_api_keeps_globals_between_calls(tmp_path):
         assert_close(module.call("main", x)[0], 1 + 2 * x)
         with pytest.raises(dispatchlens.Error, match="6xf32"):
             module.call("main", x[:5])
+
+
+def test_a_selection_chooses_the_function_that_reaches_it(tmp_path):
+    functions = (
+        f"func.func @{name}(%x: tensor<8xf32>) -> tensor<8xf32> {{\n%y = math.{op} %x : tensor<8xf32>\nreturn %y : tensor<8xf32>\n}}\n"
+        for name, op in (("main", "exp"), ("other", "tanh"))
+    )
+    (path := tmp_path / "two.mlir").write_text(text := compiled("".join(functions)))
+    report = lens_json("profile", path, f"--line={lines_with(text, 'stream.cmd.dispatch')[1]}")
+    assert report["function"] == "other" and [each["status"] for each in report["dispatches"]] == ["ok"]

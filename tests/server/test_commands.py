@@ -159,6 +159,12 @@ async def test_actions_that_write_a_file_show_it(client, edit, title, content):
     assert client.shown_documents[-1].uri == path.as_uri()
 
 
+async def test_the_timings_of_a_report_go_on_the_lines_too(edit):
+    buffer = edit(NAN)
+    await buffer.written("Open report", buffer.line(MAIN))
+    assert (await buffer.coded("timing", 3))[0].range.start == buffer.at(SITE)
+
+
 async def test_an_input_program_gets_timings_on_its_source_ops(client, edit):
     buffer = edit(LAYERS)
     await buffer.choose("Run function", buffer.line("func.func"))

@@ -62,7 +62,10 @@ def workbench(
 
 
 def selection(bench: Workbench, options: Namespace) -> Selection:
-    return bench.select(options.line or (), options.dispatch or ())
+    chosen = bench.select(options.line or (), options.dispatch or ())
+    if chosen and not bench.settings.function:
+        bench.aim_at(chosen)
+    return chosen
 
 
 @contextlib.contextmanager

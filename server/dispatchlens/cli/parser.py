@@ -48,7 +48,7 @@ READING = [
     flag("--timeout", "seconds after which whatever executes is stopped (default: 300)", "SECONDS", type=float),
 ]
 CALLING = [
-    flag("--function", "the function to call (default: the only public one, else main)", "NAME"),
+    flag("--function", "the function to call (default: one that reaches the selection, the only one, or main)", "NAME"),
     flag(
         "--input",
         "one argument: @x.npy, 4xf32=1,2,3,4, 4x8xf32=1, a number, or a bare shape for synthetic data",

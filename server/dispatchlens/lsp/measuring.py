@@ -36,6 +36,11 @@ def _kernel_ops(bench: Workbench) -> list[Op]:
     return [op for executable in bench.program.executables for op in executable.walk() if op.results]
 
 
+def _in_reach(bench: Workbench, chosen: Selection) -> set[int]:
+    reached = set(bench.program.reachable(bench.function())) if bench.program.sites else set()
+    return {site.op.start for site in bench.program.sites if site.function in reached or chosen is not None}
+
+
 def _show_timings(request: Request, pending: Pending, report: Json, saved: Json | None) -> None:
     """A timing is compared with that of the same site in the pinned or the last run, if that ran the same way."""
     reports = request.document.reports
@@ -77,11 +82,7 @@ async def profile(request: Request) -> Json:
             if name == "numba"
             else None
         )
-        function = bench.function() if bench.program.sites else None
-        reached = {each for root in ([function] if function else []) for each in bench.program.reachable(root)}
-        pending.in_reach = {
-            site.op.start for site in bench.program.sites if site.function in reached or chosen is not None
-        }
+        pending.in_reach = _in_reach(bench, chosen)
 
         def show_early(entry: Json) -> None:
             if backend:
@@ -196,8 +197,14 @@ async def report(request: Request) -> Json:
     runs = server.trust is not False
     bench, baseline = await request.workbench(needs_sizes=runs), request.document.reports.get("baseline")
 
-    def page() -> bytes:
-        return render(gather(bench, runs, baseline)).encode()
+    def page() -> tuple[bytes, Json | None, Json | None]:
+        contents = gather(bench, runs, baseline)
+        saved = contents.profile and profiles.saved_form(contents.profile, diffing.outline(bench))
+        return render(contents).encode(), contents.profile, saved
 
-    content = await (request.run("Making the report", page) if runs else request.in_thread(page))
+    with _pending(request, bench, None) as pending:
+        content, timed, saved = await (request.run("Making the report", page) if runs else request.in_thread(page))
+        if timed:
+            pending.in_reach = _in_reach(bench, None)
+            _show_timings(request, pending, timed, saved)
     return request.write({"report.html": content}, shows=not server.has_extension)

@@ -106,18 +106,7 @@ class Request:
         bench = Workbench(source, settings, server.worker, progress=self._note_from_thread())
         chosen, program = self.selection(bench), source.program
         if "function" not in self.arguments and chosen:
-            roots = (
-                root
-                for site in program.sites
-                if site.op.start in chosen
-                for root in program.roots_reaching(site.function)
-            )
-            default = next((each.symbol for each in program.entry_points if each.symbol == "main"), None) or next(
-                (each.symbol for each in program.entry_points), None
-            )
-            bench.settings = settings._replace(
-                function=next((root.symbol for root in roots if root.symbol), settings.function or default)
-            )
+            bench.aim_at(chosen)
         if "inputs" in self.arguments:
             self.remember(
                 bench.function(), checked({"inputs": {"": self.arguments["inputs"]}}, "command")["inputs"][""]
