@@ -38,7 +38,7 @@ def run(folder: Path) -> None:
             for place, text in enumerate(texts):
                 (source := folder / f"{place}.mlir").write_text(text)
                 rivals.append(partial(_ns_per_unit, to_stream(source), text))
-            friendly, awkward = best_of(*rivals)
+            friendly, awkward = best_of(*rivals, rounds=5)
             yield name, f"{awkward / friendly - 1:+.0%}"
 
     table(("Kernel", "Time beside the friendly size"), rows())

@@ -59,7 +59,7 @@ def _op_name(spelled: bytes) -> str:
     return SPELLINGS.get(name, name)
 
 
-@functools.lru_cache(maxsize=16384)
+@functools.lru_cache(maxsize=4096)
 def _read(name: str, is_generic: bool, text: str) -> View:
     syntax = syntax_of(name)
     if is_generic:
@@ -69,7 +69,7 @@ def _read(name: str, is_generic: bool, text: str) -> View:
     return read_custom(name, syntax, tokenize(text))
 
 
-@functools.lru_cache(maxsize=16384)
+@functools.lru_cache(maxsize=4096)
 def _result_names(text: bytes) -> tuple[str, ...]:
     names = []
     for name, count in _RESULT.findall(text):

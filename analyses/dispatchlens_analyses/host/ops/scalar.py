@@ -38,7 +38,7 @@ def declared_value(variable: Op) -> Any:
     return scalar_value("0", signless(kind)) if is_scalar(kind) else None
 
 
-@functools.lru_cache(maxsize=8192)
+@functools.lru_cache(maxsize=4096)
 def _scalar_constant(view: View) -> Any:
     kind = view.result_types[0]
     return scalar_value(view.require("value"), signless(kind)) if is_scalar(kind) else None
