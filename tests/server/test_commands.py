@@ -48,6 +48,7 @@ async def test_every_lens_is_an_action_on_its_line(client, edit):
 async def test_a_timing_says_whose_it_is_moves_with_its_site_and_goes_with_its_kernel(client, edit):
     buffer = edit(NAN)
     await buffer.choose("Run dispatch", buffer.line(SITE))
+    await buffer.diagnostics(lambda found: any("of @main" in each.message for each in found))  # Not the early one.
     (timing,) = await buffer.coded("timing", 1)
     assert timing.range.start == buffer.at(SITE) and timing.severity == types.DiagnosticSeverity.Information
     assert re.search(r"s ±.*(GFLOP|GB)/s.*of @main.*samples.*CPU HAL.*threads?, synthetic data", timing.message)

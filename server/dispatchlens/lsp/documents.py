@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import gc
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,6 +13,7 @@ from pygls.uris import to_fs_path
 
 from dispatchlens.errors import Error
 from dispatchlens.inputs import parse_input
+from dispatchlens.lsp.garbage import discarded
 from dispatchlens.settings import Settings
 from dispatchlens.sources import Source
 from dispatchlens_analyses.errors import InputError
@@ -27,7 +27,6 @@ from dispatchlens_grammar.tree import Op
 
 Json = dict[str, Any]
 _COMPARED = 1 << 16
-_GARBAGE_BYTES = 64 << 20
 
 
 @dataclass(eq=False)
@@ -89,7 +88,6 @@ class OpenDocument:
         self.phase_file: Path | None = None
         self.checking: asyncio.Task[None] | None = None
         self._shapes: dict[tuple[str, ...], list[Shape] | None] = {}
-        self._discarded = 0  # Bytes of text in structures that wait for the collector.
 
     @property
     def name(self) -> str:
@@ -138,8 +136,7 @@ class OpenDocument:
             end, new = len(old) - tail, new[start : len(new) - tail]
         chunks = self.document.chunks
         self.document.edit(start, end, new)
-        if self.document.chunks is not chunks:
-            self._discard(len(old))
+        discarded(0 if self.document.chunks is chunks else len(old), len(old))
         self.compiled, self.verified, self.findings = None, [], []
         for mark in self.marks:
             if mark.offset is not None and mark.offset >= start:
@@ -167,13 +164,6 @@ class OpenDocument:
 
     def forget_inputs(self) -> None:
         self._shapes.clear()
-
-    def _discard(self, size: int) -> None:
-        """A structure that was read anew leaves the old one in cycles, and Python's collector is blind to its size."""
-        self._discarded += size
-        if self._discarded > max(_GARBAGE_BYTES, 4 * size):
-            self._discarded = 0
-            gc.collect()
 
     def _outlines(self, specs: tuple[str, ...]) -> list[Shape] | None:
         if specs not in self._shapes:

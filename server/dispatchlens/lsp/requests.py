@@ -16,6 +16,7 @@ from lsprotocol import types
 from dispatchlens.errors import Error, UsageError
 from dispatchlens.files import write_beside
 from dispatchlens.lsp.documents import Json, OpenDocument
+from dispatchlens.lsp.garbage import discarded
 from dispatchlens.lsp.server import server
 from dispatchlens.settings import anchored_inputs, checked
 from dispatchlens.sources import Source
@@ -85,6 +86,7 @@ class Request:
     async def workbench(self, needs_sizes: bool = False, compiles: bool = True) -> Workbench:
         """On a copy of the text as it is now. Nothing may be awaited between this and taking fingerprints."""
         document, text = self.document, self.document.document.text
+        discarded(len(text), len(text))  # The copy of the command before.
         server.load_settings(document)
         settings = document.settings._replace(
             **checked({key: self.arguments.get(key) for key in ("function", "backend", "threads")}, "command")
