@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.measuring import EXAMPLES, IREE, LENS, best_of, call, peak_bytes, seconds, table
+from benchmarks.measuring import EXAMPLES, IREE, LENS, ROUNDS, best_of, call, peak_bytes, seconds, table
 from dispatchlens_analyses.units import byte_size, duration
 from tests.wire import SERVE, Wire, span
 
@@ -61,7 +61,7 @@ def _session(command: list[str], text: str, edits: int) -> list[float]:
         return [opening, *edited, psutil.Process(wire.process.pid).memory_info().rss]
 
 
-def _statistics(path: Path, rounds: int = 3) -> tuple[list[float], list[int]]:
+def _statistics(path: Path, rounds: int = ROUNDS) -> tuple[list[float], list[int]]:
     commands = (*LENS, "stats", path, "--format=csv"), (IREE.find("iree-opt"), _IREE_STATISTICS, path, "-o", os.devnull)
     times = best_of(*(partial(seconds, partial(call, *each)) for each in commands), rounds=rounds)
     return times, [peak_bytes(*each) for each in commands]
@@ -91,7 +91,7 @@ def run(folder: Path) -> None:
             theirs = _session([sys.executable, "-c", _IREE_SERVER, str(library)], text, 3)
             names = "open to first hover", "edit to hover", "edit to hints (IREE: hover)", "memory of the server"
             yield from (row(f"{size} MB: {name}", *pair) for name, *pair in zip(names, ours, theirs))
-            times, peaks = _statistics(path, 3 if size == 8 else 1)
+            times, peaks = _statistics(path, ROUNDS if size == 8 else 1)
             yield from (row(f"{size} MB: `stats`", *times), row(f"{size} MB: memory of `stats`", *peaks))
         path.write_text(_with_inline_weights(200))
         times, peaks = _statistics(path)

@@ -180,9 +180,8 @@ class Chunk:
                 changed.append(len(kept))
             kept.append(op)
         # Otherwise each member that was ever edited would hold the whole text as it was then.
-        if changed and 4 * sum(kept[place].end - kept[place].start for place in changed) < len(
-            kept[changed[0]].scan.text
-        ):
+        changed_bytes = sum(new[place].end - new[place].start for place in changed)
+        if changed and 4 * changed_bytes < len(new[0].scan.text):
             for place in changed:
                 kept[place] = kept[place].detached()
         return kept
