@@ -4,7 +4,7 @@ EXAMPLES := transformer hidden_nan dynamic
 EXAMPLE_FLAGS := --iree-hal-target-device=local --iree-hal-local-target-device-backends=llvm-cpu \
 	--iree-llvmcpu-target-triple=x86_64-unknown-linux-gnu --iree-llvmcpu-target-cpu=x86-64-v3 --compile-to=stream
 
-.PHONY: demo test lint format docs examples bench vsix test-extension test-editors
+.PHONY: demo test lint format snapshots docs examples bench vsix test-extension test-editors
 
 demo: .venv/.installed
 	$(BIN)/dispatchlens profile examples/transformer.stream.mlir
@@ -21,6 +21,9 @@ lint: .venv/.installed-dev
 format: .venv/.installed-dev
 	$(BIN)/ruff check --fix-only --quiet .
 	$(BIN)/ruff format .
+
+snapshots: .venv/.installed-dev
+	$(BIN)/pytest -q tests/test_snapshots.py --snapshot-update
 
 docs: .venv/.installed-dev
 	$(BIN)/python -m tests.reference_pages
