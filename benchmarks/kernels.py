@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 import dispatchlens
 from benchmarks import programs
 from benchmarks.measuring import IREE, best_of, compile_to, iree_ns, our_ns, table, to_stream
-from dispatchlens.inputs import parse_input
+from dispatchlens.workspace.inputs import parse_input
 from dispatchlens_analyses.units import duration
 from dispatchlens_grammar.values.constants import numpy_type
 from dispatchlens_hal.comparing import difference

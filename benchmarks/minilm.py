@@ -27,10 +27,10 @@ from benchmarks.measuring import (
     table,
     to_stream,
 )
-from dispatchlens.inputs import from_array
-from dispatchlens.settings import Settings
-from dispatchlens.sources import open_source
 from dispatchlens.workbench import Workbench
+from dispatchlens.workspace.inputs import from_array
+from dispatchlens.workspace.settings import Settings
+from dispatchlens.workspace.sources import open_source
 from dispatchlens_analyses.units import byte_size, duration
 from dispatchlens_hal.comparing import difference
 from dispatchlens_hal.worker.client import Worker

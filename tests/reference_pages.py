@@ -21,7 +21,7 @@ def _by_dialect(names):
 
 
 def ops_page():
-    for module in ("kernels.lowering", "host.survey"):
+    for module in ("kernels.lowering", "host.dry_runs"):
         importlib.import_module(f"dispatchlens_analyses.{module}")
     yield from ("# Supported ops", NOTICE, "")
     yield "Any other op is read, but its cost is unknown, and a run names it at its line. Older spellings count as today's."

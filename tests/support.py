@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dispatchlens.inputs import from_array
+from dispatchlens.workspace.inputs import from_array
 from dispatchlens_analyses.host.arguments import Shape
 from dispatchlens_analyses.model.program import program_of
 from dispatchlens_analyses.statistics.report import statistics

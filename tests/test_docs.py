@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks import PARTS
-from dispatchlens.settings import Settings, parse_file
+from dispatchlens.workspace.settings import Settings, parse_file
 from tests.reference_pages import pages
 from tests.support import EXAMPLES, ROOT
 

@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 
 from dispatchlens.diffing import compare
 from dispatchlens.errors import Error
-from dispatchlens.inputs import parse_input
 from dispatchlens.profiles import parse_saved
-from dispatchlens.settings import parse_file
 from dispatchlens.tables import diff_table
+from dispatchlens.workspace.inputs import parse_input
+from dispatchlens.workspace.settings import parse_file
 from dispatchlens_analyses.captures import read_capture, summarize
 from dispatchlens_analyses.checking import first_error, lint_findings, static_findings
 from dispatchlens_analyses.errors import InputError, ProgramError

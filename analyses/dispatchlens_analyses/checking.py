@@ -16,7 +16,7 @@ from dispatchlens_grammar.values.patterns import MalformedError
 from dispatchlens_grammar.values.types import is_scalar, shaped_type, signless
 
 if TYPE_CHECKING:
-    from dispatchlens_analyses.host.survey import Inputs
+    from dispatchlens_analyses.host.dry_runs import Inputs
 
 
 def static_findings(chunk: Chunk) -> Iterator[list[Finding]]:
@@ -44,7 +44,7 @@ def lint_findings(
     chunk: Chunk, inputs: "Inputs | None" = None, disabled: Collection[str] = ()
 ) -> Iterator[list[Finding]]:
     """A lint flags an op once, however many calls reach it."""
-    from dispatchlens_analyses.host.survey import survey
+    from dispatchlens_analyses.host.dry_runs import dry_run
     from dispatchlens_analyses.lints import LINTS
     from dispatchlens_analyses.lints.registry import Flag, Lint
 
@@ -60,7 +60,7 @@ def lint_findings(
     for lint in (each for each in lints if each.is_whole_program):
         yield list(new(lint, lint.check(program)))
     for function in (each for each in program.functions if lints and program.roots_reaching(each)[0] is each):
-        found = survey(program, function, inputs)
+        found = dry_run(program, function, inputs)
         for lint in (each for each in lints if not each.is_whole_program):
             if lint.name not in found.memo:
                 found.memo[lint.name] = list(lint.check(found))

@@ -4,7 +4,7 @@ import io
 import sys
 from typing import Any
 
-from dispatchlens_grammar.native.cache import digest, read_entry, write_entry
+from dispatchlens_native.cache import digest, read_entry, write_entry
 
 
 def load_parser(grammar: str, starts: list[str]) -> Any:

@@ -14,6 +14,7 @@ from dispatchlens_grammar.ops.registry import syntax_of
 from dispatchlens_grammar.ops.spellings import SPELLINGS
 from dispatchlens_grammar.ops.tokens import REGION_MARK, VALUE, tokenize, without_noise
 from dispatchlens_grammar.ops.view import View
+from dispatchlens_grammar.positions import Line
 from dispatchlens_grammar.scanning.driver import Scan
 from dispatchlens_grammar.scanning.scanner import (
     AFTER,
@@ -114,9 +115,8 @@ class Op:
         return nodes[self.node + NAME_START] + shift, nodes[self.node + NAME_END] + shift
 
     @property
-    def line(self) -> int:
-        """Counted from 1."""
-        return self.anchor.chunk.document.lines.line_of(self.start) + 1
+    def line(self) -> Line:
+        return Line(self.anchor.chunk.document.lines.line_of(self.start) + 1)
 
     @property
     def source(self) -> bytes:

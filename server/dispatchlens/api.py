@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any, Self
 
 from dispatchlens.errors import Error
-from dispatchlens.inputs import from_array, parse_input
-from dispatchlens.settings import Settings, checked
-from dispatchlens.sources import Source, open_source
 from dispatchlens.workbench import Workbench
+from dispatchlens.workspace.inputs import from_array, parse_input
+from dispatchlens.workspace.settings import Settings, checked
+from dispatchlens.workspace.sources import Source, open_source
 from dispatchlens_hal.worker.client import Worker
 
 _RECURSION = 10_000  # Regions may nest 500 deep.

@@ -4,17 +4,17 @@ import difflib
 import os
 from collections.abc import Sequence
 
-from dispatchlens.origins import origins_of
 from dispatchlens.workbench import Workbench
+from dispatchlens.workspace.origins import origins_of
 from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.kernels.ir import all_statements, expressions_of
 from dispatchlens_analyses.kernels.tensors import is_contraction
 from dispatchlens_analyses.lints.duplicate_executable import structure_of
 from dispatchlens_analyses.model.executables import Export
 from dispatchlens_analyses.symbolic.nodes import walk
-from dispatchlens_grammar.native.cache import digest
 from dispatchlens_grammar.tree import Op
 from dispatchlens_hal.jobs import Json
+from dispatchlens_native.cache import digest
 
 LEAST_NOISE = 0.05
 _PLUMBING = ("arith.", "util.", "stream.", "hal.", "flow.", "iree_tensor_ext.")

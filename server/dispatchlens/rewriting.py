@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from dispatchlens.sources import Source
+from dispatchlens.workspace.sources import Source
 from dispatchlens_analyses.rewrites.benchmarks import device_driver
 from dispatchlens_analyses.rewrites.edits import Edit, applied, line_break
 from dispatchlens_analyses.rewrites.instrumenting import RING

@@ -2,8 +2,8 @@
 
 import re
 
-from dispatchlens.settings import Settings
-from dispatchlens.sources import iree_tools
+from dispatchlens.workspace.settings import Settings
+from dispatchlens.workspace.sources import iree_tools
 from dispatchlens_analyses.findings import Finding
 from dispatchlens_grammar.document import Chunk
 from dispatchlens_grammar.ops.spellings import SPELLINGS
@@ -26,7 +26,7 @@ def _is_other_release(chunk: Chunk, offset: int, message: str) -> bool:
 
 def iree_findings(chunk: Chunk, settings: Settings) -> list[Finding]:
     """Raises `IreeError` if IREE is missing, crashes or hangs."""
-    from dispatchlens.origins import without_locations
+    from dispatchlens.workspace.origins import without_locations
 
     lines, text = chunk.document.lines, chunk.document.text
     given = b"\n" * lines.line_of(chunk.start) + without_locations(text[chunk.start : chunk.end])

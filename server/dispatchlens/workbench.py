@@ -9,14 +9,17 @@ from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from dispatchlens import profiles
 from dispatchlens.errors import Error, UsageError
-from dispatchlens.inputs import parse_input
-from dispatchlens.settings import Settings, split_scope
-from dispatchlens.sources import Source, iree_tools
-from dispatchlens_analyses.host.survey import Inputs, survey
+from dispatchlens.workspace.inputs import parse_input
+from dispatchlens.workspace.settings import Settings, split_scope
+from dispatchlens.workspace.sources import Source, iree_tools
+from dispatchlens_analyses.host.dry_runs import Inputs, dry_run
 from dispatchlens_analyses.model.backends import backends_matching, matches
 from dispatchlens_analyses.model.executables import exports_of
+from dispatchlens_analyses.records import encode_line
 from dispatchlens_analyses.rewrites.benchmarks import BenchmarkSet, plan_benchmarks
 from dispatchlens_analyses.statistics.lowering import lowering
 from dispatchlens_analyses.statistics.report import statistics
@@ -26,6 +29,10 @@ from dispatchlens_hal.jobs import Input, Job, Json, Progress, RunSettings
 from dispatchlens_hal.worker.client import RunCancelledError, RunError, Worker
 
 Selection = frozenset[int] | None  # The offsets of sites. None is all of them.
+
+
+def plain(result: object) -> Json:
+    return {"schema": 1, **msgspec.to_builtins(result, enc_hook=encode_line)}
 
 
 class Workbench:
@@ -70,7 +77,7 @@ class Workbench:
         shapes = {name: [each.outline for each in given] for name, given in inputs.items()}
         with self.source.placing_errors():
             for name in shapes:
-                survey(self.program, self.program.entry_point(name), shapes)
+                dry_run(self.program, self.program.entry_point(name), shapes)
         return shapes
 
     def subjects(self) -> list[tuple[Op, str]]:
@@ -117,12 +124,12 @@ class Workbench:
 
     def stats(self) -> Json:
         with self.source.placing_errors():
-            report: Json = self.source.with_own_lines(statistics(self.program, self.shapes()))
+            report: Json = self.source.with_own_lines(plain(statistics(self.program, self.shapes())))
         return report
 
     def lower(self) -> Json:
         with self.source.placing_errors():
-            report: Json = self.source.with_own_lines(lowering(self.program, self.function(), self.shapes()))
+            report: Json = self.source.with_own_lines(plain(lowering(self.program, self.function(), self.shapes())))
         return report
 
     def benchmarks(self, selection: Selection = None, target: str = "*", prefers_stream: bool = False) -> BenchmarkSet:

@@ -12,11 +12,11 @@ import pytest
 from safetensors.numpy import save_file
 
 from dispatchlens_analyses.errors import ProgramError
-from dispatchlens_grammar.native.cache import trim
 from dispatchlens_hal.compiler import compiling
 from dispatchlens_hal.measure.profiling import profile
 from dispatchlens_hal.worker.client import RunError, Worker
 from dispatchlens_hal.worker.main import _Server
+from dispatchlens_native.cache import trim
 from tests.programs import (
     FILL,
     LAYERS,

@@ -54,7 +54,7 @@ class Host:
         self.steps = 0
         self.commands: list[Command] = []  # Of the stream.cmd.execute that is open.
         self.symbols: dict[str, str] = {}  # What each dynamic size stands for.
-        self.gaps: list[ProgramError] = []  # The ops that a survey could not evaluate.
+        self.gaps: list[ProgramError] = []  # The ops that a dry run could not evaluate.
         self.first_turns: dict[Op, Dispatch] = {}  # What the sites of a summarised loop do the first time.
         self.op: Op
         self._frames: list[dict[str, Any]] = []

@@ -1,17 +1,17 @@
 from collections.abc import Iterator
 
-from dispatchlens_analyses.host.survey import Survey
+from dispatchlens_analyses.host.dry_runs import DryRun
 from dispatchlens_analyses.lints.registry import Flag, lint
 from dispatchlens_analyses.statistics.dependencies import races
 
 
 @lint("concurrent-overlap", "warning")
-def concurrent_overlap(survey: Survey) -> Iterator[Flag]:
+def concurrent_overlap(dry_run: DryRun) -> Iterator[Flag]:
     """Two commands of one concurrent region touch the same bytes, and at least one of them writes.
 
     The result depends on which runs first. Ranges come from what the kernels really touch, so bindings that span one
     slab are fine as long as the tensors in it are apart.
     """
-    for submission in survey.submissions:
+    for submission in dry_run.submissions:
         for race in races(submission.commands):
             yield Flag(race.second.op, race.description, [(race.first.op, "the other command")])

@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from dispatchlens_analyses.host.survey import Survey
+from dispatchlens_analyses.host.dry_runs import DryRun
 from dispatchlens_analyses.kernels.ir import Nest
 from dispatchlens_analyses.lints.registry import Flag, lint
 from dispatchlens_analyses.statistics.costs import cost_of
@@ -13,13 +13,13 @@ def _is_moved_in_order(place: Node, value: Node) -> bool:
 
 
 @lint("copy-only-dispatch", "hint")
-def copy_only_dispatch(survey: Survey) -> Iterator[Flag]:
+def copy_only_dispatch(dry_run: DryRun) -> Iterator[Flag]:
     """A dispatch only copies one contiguous range to another, or fills one with a constant.
 
     A copy or fill command does that without a kernel, and can often be removed. Transposes and strided copies need a
     kernel and are not flagged. An export is flagged at its first site only.
     """
-    firsts = {dispatches[0].export: dispatches[0] for dispatches in reversed(survey.dispatches.values())}
+    firsts = {dispatches[0].export: dispatches[0] for dispatches in reversed(dry_run.dispatches.values())}
     for export, dispatch in firsts.items():
         cost = cost_of(dispatch)
         if not export or cost.flops != 0 or not cost.accesses or not all(access.is_exact for access in cost.accesses):

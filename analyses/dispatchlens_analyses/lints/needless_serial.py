@@ -3,7 +3,7 @@ import itertools
 from collections.abc import Iterator
 
 from dispatchlens_analyses.findings import Fix
-from dispatchlens_analyses.host.survey import Survey
+from dispatchlens_analyses.host.dry_runs import DryRun
 from dispatchlens_analyses.lints.registry import Flag, lint
 from dispatchlens_analyses.rewrites.edits import Edit, indentation, line_break, text_of
 from dispatchlens_analyses.statistics.costs import cost_of
@@ -19,12 +19,12 @@ def _made_concurrent(first: Op, second: Op) -> list[Edit]:
 
 
 @lint("needless-serial", "hint")
-def needless_serial(survey: Survey) -> Iterator[Flag]:
+def needless_serial(dry_run: DryRun) -> Iterator[Flag]:
     """Two dispatches follow each other in a submission, though neither touches a byte that the other writes.
 
     They could share a `stream.cmd.concurrent` region, and the quick fix puts them in one. A submission is flagged once.
     """
-    for submission in {each.op: each for each in survey.submissions if each.op.name == "stream.cmd.execute"}.values():
+    for submission in {each.op: each for each in dry_run.submissions if each.op.name == "stream.cmd.execute"}.values():
         neighbours = set(itertools.pairwise(submission.op.body))
         pairs = [
             (first[0].op, second[0].op)
@@ -34,11 +34,11 @@ def needless_serial(survey: Survey) -> Iterator[Flag]:
             and not any(conflict(a, b) for a in cost_of(first[0]).accesses for b in cost_of(second[0]).accesses)
         ]
         # What holds on one turn of a loop need not hold on the next.
-        if pairs and len(survey.dispatches[pairs[0][0]]) == 1:
+        if pairs and len(dry_run.dispatches[pairs[0][0]]) == 1:
             more = f", and so could {counted(len(pairs) - 1, 'later pair')}" if len(pairs) > 1 else ""
             fix = (
                 Fix("Run the two concurrently", functools.partial(_made_concurrent, *pairs[0]))
-                if not survey.is_sized
+                if not dry_run.is_sized
                 else None
             )
             yield Flag(

@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from dispatchlens_analyses.host.survey import Survey
+from dispatchlens_analyses.host.dry_runs import DryRun
 from dispatchlens_analyses.host.values import Range
 from dispatchlens_analyses.lints.registry import Flag, lint
 from dispatchlens_analyses.statistics.costs import cost_of
@@ -21,12 +21,12 @@ def _bytes(inner: Range, outer: Range) -> str:
 
 
 @lint("range-outside-resource", "warning")
-def range_outside_resource(survey: Survey) -> Iterator[Flag]:
+def range_outside_resource(dry_run: DryRun) -> Iterator[Flag]:
     """A command names bytes beyond the end of a resource, or a kernel touches bytes beyond the end of its binding.
 
     Our device refuses to run such a command. On another device it reads or overwrites whatever lies there.
     """
-    for command in survey.commands:
+    for command in dry_run.commands:
         for bound in command.ranges:
             if _leaves(bound.range, bound.range.allocation.whole):
                 yield Flag(

@@ -21,7 +21,7 @@ class Lint(NamedTuple):
     severity: str
     explanation: str
     check: Callable[[Any], Iterator[Flag]]
-    is_whole_program: bool  # It takes a `Program`; the others take the `Survey` of one entry point or initializer.
+    is_whole_program: bool  # It takes a `Program`; the others take the `Dry run` of one entry point or initializer.
 
 
 LINTS: dict[str, Lint] = {}

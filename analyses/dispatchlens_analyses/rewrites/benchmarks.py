@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from dispatchlens_analyses.host.commands import Dispatch
-from dispatchlens_analyses.host.survey import Inputs, executions, survey
+from dispatchlens_analyses.host.dry_runs import Inputs, dry_run, executions
 from dispatchlens_analyses.model.backends import matches
 from dispatchlens_analyses.model.executables import EARLIER_PHASE, Export, target_names
 from dispatchlens_analyses.model.program import Program, Site
@@ -115,12 +115,12 @@ def plan_benchmarks(
         found, dispatches = executions(program, site, inputs)
         # Other entry points may dispatch it in other ways.
         for root in program.roots_reaching(site.function):
-            dispatches = dispatches + survey(program, root, inputs).dispatches.get(site.op, []) * (
+            dispatches = dispatches + dry_run(program, root, inputs).dispatches.get(site.op, []) * (
                 root is not found.function
             )
         is_first_only, reasons = any(first_unknown(_numbers(each)) for each in dispatches), []
         if is_first_only:
-            first = survey(program, found.function, inputs, is_first_call=True)
+            first = dry_run(program, found.function, inputs, is_first_call=True)
             dispatches = (
                 [first.first_turns[site.op]]
                 if site.op in first.first_turns

@@ -140,11 +140,11 @@ def whole_program(program: Program) -> Counts:
 def _add_planned(program: Program, whole: Counts) -> None:
     """Before scheduling there are no allocations to count, so we count those that our device would make."""
     from dispatchlens_analyses.host.commands import Allocated
-    from dispatchlens_analyses.host.survey import survey
+    from dispatchlens_analyses.host.dry_runs import dry_run
 
     submissions = set()
     for root in (function for function in program.functions if program.roots_reaching(function)[0] is function):
-        found = survey(program, root)
+        found = dry_run(program, root)
         sizes = [event.allocation.size for event in found.events if isinstance(event, Allocated)]
         whole.transient_size += sum(size for size in sizes if isinstance(size, int))
         whole.is_transient_minimum |= bool(found.gaps or found.failure) or not all(
@@ -203,7 +203,7 @@ def csv_report(program: Program) -> str:
 def _planned_tables(program: Program) -> dict[Op, list[str]]:
     """For the phases that have no stream.cmd.execute, the commands of each submission that a call makes."""
     from dispatchlens_analyses.host.commands import Dispatch
-    from dispatchlens_analyses.host.survey import survey
+    from dispatchlens_analyses.host.dry_runs import dry_run
     from dispatchlens_analyses.symbolic.nodes import product
 
     def cell(value: object) -> str:
@@ -211,7 +211,7 @@ def _planned_tables(program: Program) -> dict[Op, list[str]]:
 
     tables: dict[Op, list[str]] = {}
     for root in program.initializers + program.entry_points if program.sites else ():
-        for submission in survey(program, root).submissions:
+        for submission in dry_run(program, root).submissions:
             rows = tables[submission.op] = []
             for command in submission.commands:
                 if isinstance(command, Dispatch) and (site := program.site_of(command.op)):

@@ -1,7 +1,7 @@
 """The allocations and commands that a call records, as plain data."""
 
 from dispatchlens_analyses.host.commands import Allocated, Dispatch
-from dispatchlens_analyses.host.survey import Inputs, survey
+from dispatchlens_analyses.host.dry_runs import Inputs, dry_run
 from dispatchlens_analyses.host.values import Range
 from dispatchlens_analyses.host.workgroups import stated_grid
 from dispatchlens_analyses.lints.range_outside_resource import range_outside_resource
@@ -12,7 +12,7 @@ from dispatchlens_grammar.tree import Op
 
 
 def lowering(program: Program, function: Op, inputs: Inputs | None = None) -> Json:
-    found = survey(program, function, inputs)
+    found = dry_run(program, function, inputs)
     if found.failure:
         raise found.failure
     allocations = [event.allocation for event in found.events if isinstance(event, Allocated)]

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 
 from dispatchlens_analyses.host.commands import Allocated, Barrier, Command, Released, Submission
+from dispatchlens_analyses.host.dry_runs import DryRun
 from dispatchlens_analyses.host.planner import may_overlap
-from dispatchlens_analyses.host.survey import Survey
 from dispatchlens_analyses.host.values import Allocation, Range
 from dispatchlens_analyses.statistics.costs import cost_of
 from dispatchlens_analyses.symbolic.nodes import Index, bounds, first_unknown, maximum, total, unknown
@@ -37,33 +37,33 @@ class Memory:
         return [tensor for tensor in self.tensors if tensor.born <= self.steps[command] <= tensor.last_used]
 
 
-def memory_of(survey: Survey) -> Memory:
-    if "memory" not in survey.memo:
-        memory = survey.memo["memory"] = Memory()
-        _find_peaks(survey, memory)
-        _find_tensors(survey, memory)
-    found: Memory = survey.memo["memory"]
+def memory_of(dry_run: DryRun) -> Memory:
+    if "memory" not in dry_run.memo:
+        memory = dry_run.memo["memory"] = Memory()
+        _find_peaks(dry_run, memory)
+        _find_tensors(dry_run, memory)
+    found: Memory = dry_run.memo["memory"]
     return found
 
 
-def incompleteness(survey: Survey) -> Index:
-    """0, or the unknown that a total of this survey must become because part of the function was not followed."""
-    if survey.failure:
-        return unknown(survey.failure.message)
+def incompleteness(dry_run: DryRun) -> Index:
+    """0, or the unknown that a total of this dry run must become because part of the function was not followed."""
+    if dry_run.failure:
+        return unknown(dry_run.failure.message)
     hidden = (
         gap
-        for gap in survey.gaps
+        for gap in dry_run.gaps
         if gap.op and (gap.op.regions or any(word in gap.op.name for word in ("dispatch", "alloc", "call")))
     )
     return next((unknown(gap.message) for gap in hidden), 0)
 
 
-def _find_peaks(survey: Survey, memory: Memory) -> None:
+def _find_peaks(dry_run: DryRun, memory: Memory) -> None:
     held: set[Allocation] = set()
-    transient: Index = incompleteness(survey)
+    transient: Index = incompleteness(dry_run)
     everything: Index = transient
     memory.peak_transient = memory.peak = transient
-    for event in survey.events:
+    for event in dry_run.events:
         if isinstance(event, Allocated) or (isinstance(event, Released) and event.allocation in held):
             held ^= {event.allocation}
             change = event.allocation.size * (1 if isinstance(event, Allocated) else -1)
@@ -81,10 +81,10 @@ def _touches(first: Range, second: Range) -> bool:
     return (isinstance(distance, int) and may_overlap(first, second)) or bool(first_unknown([distance]))
 
 
-def _find_tensors(survey: Survey, memory: Memory) -> None:
+def _find_tensors(dry_run: DryRun, memory: Memory) -> None:
     active: dict[Allocation, list[LiveTensor]] = {}
     step = 0
-    for submission in (event for event in survey.events if isinstance(event, Submission)):
+    for submission in (event for event in dry_run.events if isinstance(event, Submission)):
         for command in submission.commands:
             if isinstance(command, Barrier):
                 step += 1

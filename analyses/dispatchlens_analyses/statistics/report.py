@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from dispatchlens_analyses.host.commands import Allocated, Readback, Submission, Wait
-from dispatchlens_analyses.host.survey import Inputs, Survey, survey, value_after_loading
+from dispatchlens_analyses.host.dry_runs import DryRun, Inputs, dry_run, value_after_loading
 from dispatchlens_analyses.host.values import Array, Range
 from dispatchlens_analyses.model.executables import Export, exports_of
 from dispatchlens_analyses.model.program import Program, Site, enclosing_function, function_kind, function_name
@@ -36,8 +36,8 @@ def figures(**values: Index) -> Json:
 
 def statistics(program: Program, inputs: Inputs | None = None) -> Json:
     whole = whole_program(program)
-    surveys = [survey(program, function, inputs) for function in program.functions if function.regions]
-    roots = [each for each in surveys if program.roots_reaching(each.function)[0] is each.function]
+    dry_runs = [dry_run(program, function, inputs) for function in program.functions if function.regions]
+    roots = [each for each in dry_runs if program.roots_reaching(each.function)[0] is each.function]
     sites = [_site(program, site, inputs) for site in program.sites]
     return {
         "schema": 1,
@@ -45,7 +45,7 @@ def statistics(program: Program, inputs: Inputs | None = None) -> Json:
         "stream-aggregate": aggregate_json(whole),
         "transient_size_is_minimum": whole.is_transient_minimum,
         "collectives": whole.ops["collective"],
-        "functions": [_function(each) for each in surveys],
+        "functions": [_function(each) for each in dry_runs],
         "dispatches": sites,
         "globals": [
             _global(program, variable, kind) for variable in program.globals if (kind := global_kind(variable))
@@ -66,7 +66,7 @@ def _is_stream(submission: Submission) -> bool:
     return not any(word in submission.op.name for word in (".read", ".parameter.", "resource.store"))
 
 
-def _function(found: Survey) -> Json:
+def _function(found: DryRun) -> Json:
     memory, totals = memory_of(found), call_totals(found)
     results = [value.range.length for value in found.results if isinstance(value, Array)]
     fullest = memory.fullest
@@ -143,7 +143,7 @@ def _source(program: Program, variable: Op, place: object) -> str | None:
         return None
     parts, allocation = list(place.allocation.contents), place.placed.allocation
     for initializer in () if parts else program.initializers_of(variable):
-        for command in survey(program, initializer).commands:
+        for command in dry_run(program, initializer).commands:
             if any(each.access != "ro" and each.range.placed.allocation is allocation for each in command.ranges):
                 if command.kind != "copy":
                     return "computed at load"
@@ -159,7 +159,7 @@ def _source(program: Program, variable: Op, place: object) -> str | None:
     )
 
 
-def _synchronization(roots: Sequence[Survey]) -> Json:
+def _synchronization(roots: Sequence[DryRun]) -> Json:
     awaits: dict[Op, Json] = {}
     readbacks: dict[Op, Json] = {}
     staging: dict[Op | None, Index] = {}
@@ -185,7 +185,7 @@ def _synchronization(roots: Sequence[Survey]) -> Json:
     }
 
 
-def _submission(root: Survey, submission: Submission) -> Json:
+def _submission(root: DryRun, submission: Submission) -> Json:
     graph, stretches, view = graph_of(submission), waves(submission.commands), submission.op.view_or_none
     commands = list(graph.predecessors)
     resources = dict.fromkeys(bound.range.placed.allocation for command in commands for bound in command.ranges)

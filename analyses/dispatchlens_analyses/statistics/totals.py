@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from dispatchlens_analyses.host.commands import Command, Dispatch
-from dispatchlens_analyses.host.survey import Inputs, Survey, executions
+from dispatchlens_analyses.host.dry_runs import DryRun, Inputs, executions
 from dispatchlens_analyses.model.program import Program, Site
 from dispatchlens_analyses.statistics.costs import Cost, cost_of
 from dispatchlens_analyses.statistics.memory import incompleteness
@@ -23,7 +23,7 @@ class Totals(NamedTuple):
 class SiteCost(NamedTuple):
     """`cost` is that of the site's first execution, and `varies` says whether a later one costs something else."""
 
-    survey: Survey
+    dry_run: DryRun
     dispatch: Dispatch | None
     cost: Cost
     calls: Index
@@ -39,20 +39,20 @@ def totals_of(commands: Iterable[Command], start: Index = 0) -> Totals:
     return Totals(*map(total, columns))
 
 
-def call_totals(survey: Survey) -> Totals:
-    if "totals" not in survey.memo:
-        survey.memo["totals"] = totals_of(survey.commands, incompleteness(survey))
-    found: Totals = survey.memo["totals"]
+def call_totals(dry_run: DryRun) -> Totals:
+    if "totals" not in dry_run.memo:
+        dry_run.memo["totals"] = totals_of(dry_run.commands, incompleteness(dry_run))
+    found: Totals = dry_run.memo["totals"]
     return found
 
 
 def site_cost(program: Program, site: Site, inputs: Inputs | None = None) -> SiteCost:
-    survey, dispatches = executions(program, site, inputs)
+    dry_run, dispatches = executions(program, site, inputs)
     if not dispatches:
-        calls = incompleteness(survey)
+        calls = incompleteness(dry_run)
         missing = calls or unknown(NOT_REACHED)
-        return SiteCost(survey, None, Cost(missing, missing, missing, ()), calls, False)
+        return SiteCost(dry_run, None, Cost(missing, missing, missing, ()), calls, False)
     first = dispatches[0]
     others = {tuple(each.constants): each for each in dispatches if each.constants != first.constants}
     varies = any(cost_of(each)[:3] != cost_of(first)[:3] for each in others.values())
-    return SiteCost(survey, first, cost_of(first), total(each.times for each in dispatches), varies)
+    return SiteCost(dry_run, first, cost_of(first), total(each.times for each in dispatches), varies)

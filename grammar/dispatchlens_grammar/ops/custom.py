@@ -6,11 +6,11 @@ import json
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dispatchlens_grammar.native.cache import cached, digest
 from dispatchlens_grammar.ops.registry import OpSyntax, dialect_parser
 from dispatchlens_grammar.ops.tokens import DICTIONARY, IGNORED, PROPERTIES, shape_of
 from dispatchlens_grammar.ops.view import View
 from dispatchlens_grammar.values.patterns import MalformedError
+from dispatchlens_native.cache import cached, digest
 
 _TERMINAL_NAMES = {
     "VALUE": "a value",

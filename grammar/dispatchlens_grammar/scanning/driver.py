@@ -42,7 +42,7 @@ def load_compiled_scanner() -> Callable[..., int]:
     global _compiled
     with _compiling:
         if _compiled is None:
-            from dispatchlens_grammar.native.objects import load_numba_function
+            from dispatchlens_native.objects import load_numba_function
 
             def signature(types: Any) -> Any:
                 number, table = types.int64, types.CPointer(types.int32)
@@ -61,7 +61,7 @@ def load_compiled_scanner() -> Callable[..., int]:
 
 
 def _is_in_cache() -> bool:
-    from dispatchlens_grammar.native.objects import is_compiled
+    from dispatchlens_native.objects import is_compiled
 
     return is_compiled("scan", (lexing, scanner))
 

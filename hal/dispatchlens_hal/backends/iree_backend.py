@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from dispatchlens_analyses.errors import InputError
-from dispatchlens_analyses.host.survey import Survey, survey
+from dispatchlens_analyses.host.dry_runs import DryRun, dry_run
 from dispatchlens_analyses.host.values import array_type_text
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.rewrites.benchmarks import BenchmarkFile, device_driver, plan_benchmarks
@@ -20,13 +20,13 @@ from dispatchlens_analyses.rewrites.standalone import compile_flags
 from dispatchlens_analyses.statistics.costs import cost_of
 from dispatchlens_analyses.symbolic.nodes import bounds, total
 from dispatchlens_analyses.symbolic.sizes import number_or_none
-from dispatchlens_grammar.native.cache import cache_folder, digest
 from dispatchlens_hal.backends.iree_tools import IreeError, IreeTools
 from dispatchlens_hal.device.instance import complete_inputs
 from dispatchlens_hal.jobs import Input, Job, Json, Progress
 from dispatchlens_hal.measure.profiling import add_shares, describe, new_entry
 from dispatchlens_hal.measure.sites import place_of, selected
 from dispatchlens_hal.measure.timing import no_timing, summary
+from dispatchlens_native.cache import cache_folder, digest
 
 _NANOSECONDS = {"s": 1e9, "ms": 1e6, "us": 1e3, "ns": 1}
 _REPEATED = (
@@ -106,13 +106,13 @@ def profile(program: Program, job: Job, progress: Progress) -> Json:
     function, subjects = program.entry_point(job.function), selected(program, job)
     inputs = complete_inputs(program, function, job.inputs)
     shapes = {function.symbol or "": [each.outline for each in inputs]}
-    surveys = [*(survey(program, each) for each in program.initializers), survey(program, function, shapes)]
+    dry_runs = [*(dry_run(program, each) for each in program.initializers), dry_run(program, function, shapes)]
     entries = {each.op: new_entry(each, f"a call of @{function.symbol} does not reach it") for each in subjects}
-    for found in surveys:
+    for found in dry_runs:
         for op, dispatches in ((op, each) for op, each in found.dispatches.items() if op in entries):
             describe(entries[op], dispatches[0])
             entries[op].update(
-                calls=number_or_none(total(each.times for each in dispatches)), at_load=found is not surveys[-1]
+                calls=number_or_none(total(each.times for each in dispatches)), at_load=found is not dry_runs[-1]
             )
     planned = plan_benchmarks(
         program,
@@ -177,17 +177,17 @@ def profile(program: Program, job: Job, progress: Progress) -> Json:
         },
         "data": "synthetic",
         "synthetic": ["inputs", "weights"],
-        "total": _whole_call(program, job, inputs, surveys, folder, device),
+        "total": _whole_call(program, job, inputs, dry_runs, folder, device),
         "dispatches": list(entries.values()),
     }
 
 
 def _whole_call(
-    program: Program, job: Job, inputs: Sequence[Input], surveys: Sequence[Survey], folder: Path, device: Sequence[str]
+    program: Program, job: Job, inputs: Sequence[Input], dry_runs: Sequence[DryRun], folder: Path, device: Sequence[str]
 ) -> Json:
     parts = [
         part
-        for found in surveys
+        for found in dry_runs
         for command in found.commands
         for bound in command.ranges
         for part in bound.range.allocation.contents
@@ -212,7 +212,7 @@ def _whole_call(
             value = 1 if given.values is None else given.values.item()
             specs.append(
                 f"--input={value}"
-                if surveys[-1].parameters[place].is_scalar
+                if dry_runs[-1].parameters[place].is_scalar
                 else f"--input={array_type_text(given.shape, given.element)}={value}"
             )
     built = _compiled(
@@ -222,7 +222,7 @@ def _whole_call(
         f"--module={folder / 'whole.vmfb'}",
         *device,
         "--device_allocator=caching",
-        f"--function={surveys[-1].function.symbol}",
+        f"--function={dry_runs[-1].function.symbol}",
         *specs,
         *_REPEATED,
     ]

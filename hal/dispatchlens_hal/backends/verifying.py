@@ -9,7 +9,6 @@ import numpy as np
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.rewrites.reproducers import reproducer_function
 from dispatchlens_analyses.rewrites.standalone import compile_flags, spelling_of, standalone_module
-from dispatchlens_grammar.native.cache import digest
 from dispatchlens_grammar.tree import Op
 from dispatchlens_hal.backends.iree_backend import device_flags
 from dispatchlens_hal.backends.iree_tools import IreeError, IreeTools
@@ -18,6 +17,7 @@ from dispatchlens_hal.device.instance import array_from
 from dispatchlens_hal.jobs import Job, Json, Progress
 from dispatchlens_hal.measure.operands import Observation, Observer, reproducer
 from dispatchlens_hal.measure.sites import place_of, selected
+from dispatchlens_native.cache import digest
 
 
 def verify(program: Program, job: Job, progress: Progress) -> Json:

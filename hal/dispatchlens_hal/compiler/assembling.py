@@ -10,8 +10,8 @@ import threading
 import time
 from typing import Any, Self
 
-from dispatchlens_grammar.native.objects import compile_object, target_machine
 from dispatchlens_hal.compiler.target import Target
+from dispatchlens_native.objects import compile_object, target_machine
 
 _machine = functools.cache(target_machine)
 

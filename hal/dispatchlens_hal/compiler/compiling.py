@@ -16,12 +16,12 @@ from dispatchlens_analyses.kernels.builder import Probes
 from dispatchlens_analyses.kernels.ir import Kernel
 from dispatchlens_analyses.kernels.lowering import lower_kernel
 from dispatchlens_analyses.model.executables import Export
-from dispatchlens_grammar.native.cache import digest, read_entry, trim, write_entry
-from dispatchlens_grammar.native.objects import LoadedObject
 from dispatchlens_hal.compiler.assembling import Assembler, assemble
 from dispatchlens_hal.compiler.printing import kernel_text
 from dispatchlens_hal.compiler.schedule import Schedule, schedule
 from dispatchlens_hal.compiler.target import Instruments, Target
+from dispatchlens_native.cache import digest, read_entry, trim, write_entry
+from dispatchlens_native.objects import LoadedObject
 
 _GROUP = "kernels"
 _PARALLEL_FROM = 4  # Kernels to compile, from which other processes repay their start.

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from dispatchlens_analyses.kernels.ir import Branch, Buffer, Effect, Kernel, Loop, Nest, Statement, expressions_of
 from dispatchlens_analyses.symbolic.nodes import Index, Node, walk
-from dispatchlens_grammar.native.cache import digest
+from dispatchlens_native.cache import digest
 
 
 class _Printer:

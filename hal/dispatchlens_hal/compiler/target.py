@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from dispatchlens_grammar.native.objects import host_cpu
+from dispatchlens_native.objects import host_cpu
 
 
 @dataclass(frozen=True)

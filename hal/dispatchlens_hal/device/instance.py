@@ -8,9 +8,9 @@ import numpy as np
 
 from dispatchlens_analyses.errors import InputError, ProgramError
 from dispatchlens_analyses.host.arguments import given_arguments, is_benchmark
+from dispatchlens_analyses.host.dry_runs import dry_run
 from dispatchlens_analyses.host.evaluator import Host
 from dispatchlens_analyses.host.ops.scalar import declared_value
-from dispatchlens_analyses.host.survey import survey
 from dispatchlens_analyses.host.values import Array, Range, byte_length
 from dispatchlens_analyses.model.program import Program, sites_in
 from dispatchlens_analyses.statistics.memory import memory_of
@@ -26,7 +26,7 @@ from dispatchlens_hal.jobs import Input
 
 def complete_inputs(program: Program, function: Op, inputs: Sequence[Input] | None) -> list[Input]:
     """Without inputs, static arguments get synthetic data. Scalars take the type that the function wants."""
-    parameters = survey(program, function).parameters
+    parameters = dry_run(program, function).parameters
     if inputs is None and is_benchmark(function):
         return [Input((), "i32", np.int32(1))]
     if inputs is None:
@@ -61,7 +61,7 @@ class Instance:
 
     def prepare(self, function: Op, inputs: Sequence[Input]) -> None:
         """Checks the inputs and the memory that the call needs, and compiles, before anything is allocated."""
-        found = survey(self.program, function, {function.symbol or "": [each.outline for each in inputs]})
+        found = dry_run(self.program, function, {function.symbol or "": [each.outline for each in inputs]})
         given = sum(bounds(byte_length(each.shape, each.element))[0] for each in inputs)
         self.device.allocator.check(given + max(bounds(memory_of(found).peak)[0], 0), function)
         roots = [*(() if self.is_loaded else self.program.initializers), function]
@@ -79,7 +79,7 @@ class Instance:
         """Gives the host's values; `results` turns them into arrays."""
         self.load()
         outlines = [each.outline._replace(value=1) if each.values is None else each.outline for each in inputs]
-        arguments = given_arguments(function, survey(self.program, function).parameters, outlines)
+        arguments = given_arguments(function, dry_run(self.program, function).parameters, outlines)
         arrays = {value.argument: value for value in arguments if isinstance(value, Array)}
         for position, given in enumerate(inputs):
             if position in arrays:

@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dispatchlens_grammar.native.objects import load_numba_function
 from dispatchlens_hal.device import processor_intrinsics, processor_loop
 from dispatchlens_hal.device import processor_loop as layout
 from dispatchlens_hal.device.launches import Launch
 from dispatchlens_hal.device.storage import aligned_bytes
+from dispatchlens_native.objects import load_numba_function
 
 Words = NDArray[np.int64]
 

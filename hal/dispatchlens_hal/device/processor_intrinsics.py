@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from dispatchlens_grammar.native.objects import host_cpu
+from dispatchlens_native.objects import host_cpu
 
 
 def intrinsics() -> dict[str, Any]:

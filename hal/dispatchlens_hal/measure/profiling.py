@@ -6,7 +6,7 @@ from functools import partial
 
 from dispatchlens_analyses.errors import InputError, ProgramError
 from dispatchlens_analyses.host.commands import Command, Dispatch
-from dispatchlens_analyses.host.survey import Survey, survey
+from dispatchlens_analyses.host.dry_runs import DryRun, dry_run
 from dispatchlens_analyses.model.backends import BACKENDS
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.statistics.costs import cost_of
@@ -220,7 +220,7 @@ def add_shares(entries: Sequence[Json], whole: float | None) -> None:
 
 def _profile_call(program: Program, function: Op, job: Job, device: _Profiler) -> None:
     inputs = complete_inputs(program, function, job.inputs)
-    found = survey(program, function, {function.symbol or "": [each.outline for each in inputs]})
+    found = dry_run(program, function, {function.symbol or "": [each.outline for each in inputs]})
     instance = Instance(program, device)
     if job.selection is not None and bounds(call_totals(found).flops)[0] > _LONG_CALL_FLOPS:
         why = "the call is too long to run for a selection"
@@ -234,8 +234,8 @@ def _profile_call(program: Program, function: Op, job: Job, device: _Profiler) -
         except ProgramError as error:
             why = f"the call stops: {error.with_line()}"
     device.replay.give_up(why)
-    surveys: list[Survey] = [*(survey(program, each) for each in program.initializers), found]
-    for each in surveys:
+    dry_runs: list[DryRun] = [*(dry_run(program, each) for each in program.initializers), found]
+    for each in dry_runs:
         for op, dispatches in each.dispatches.items():
             if op in device.entries and device.entries[op]["calls"] is None:
                 calls = number_or_none(sum((dispatch.times for dispatch in dispatches), 0))

@@ -16,7 +16,6 @@ from dispatchlens_analyses.kernels.ir import (
 )
 from dispatchlens_analyses.symbolic.building import build, fold
 from dispatchlens_analyses.symbolic.nodes import constant, node, variable, walk
-from dispatchlens_grammar.native.cache import digest, read_entry, write_entry
 from dispatchlens_hal.compiler.compiling import compile_kernel
 from dispatchlens_hal.compiler.schedule import Schedule
 from dispatchlens_hal.compiler.target import Target, host_target
@@ -25,6 +24,7 @@ from dispatchlens_hal.device.launches import Launch
 from dispatchlens_hal.device.processor import CommandBuffer
 from dispatchlens_hal.device.storage import Storage, aligned_bytes
 from dispatchlens_hal.jobs import Json
+from dispatchlens_native.cache import digest, read_entry, write_entry
 
 _WORKING_SETS = (32 << 10, 512 << 10, 4 << 20, 16 << 20, 128 << 20)
 _CHAINS, _STEPS = 12, 200_000

@@ -45,7 +45,7 @@ def _made_up(size: int, op: Op) -> Allocation:
 
 
 def on_synthetic_bindings(dispatch: Dispatch, meanings: dict[str, str]) -> Dispatch:
-    """A dispatch from a survey, on buffers of its own."""
+    """A dispatch from a dry run, on buffers of its own."""
     places = [bound.range.placed for bound in dispatch.bindings]
     numbers = [*(each.value for each in dispatch.constants), *(part for place in places for part in place[1:])]
     if reason := why_not_known(numbers, meanings):

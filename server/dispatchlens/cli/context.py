@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dispatchlens.errors import printable
-from dispatchlens.settings import Settings, checked, from_file_above
-from dispatchlens.sources import Source, open_source
+from dispatchlens.workspace.settings import Settings, checked, from_file_above
+from dispatchlens.workspace.sources import Source, open_source
 
 if TYPE_CHECKING:
     from dispatchlens.workbench import Selection, Workbench
@@ -50,8 +50,8 @@ def workbench(
     try:
         if executes:
             worker.start()  # It imports while we read.
-        from dispatchlens.inputs import parse_input
         from dispatchlens.workbench import Workbench
+        from dispatchlens.workspace.inputs import parse_input
 
         source, settings = opened or source_for(options)
         inputs = options.input and list(map(parse_input, options.input))
@@ -98,7 +98,7 @@ def show(lines: Iterable[str]) -> None:
 
 
 def show_report(options: Namespace, report: Any, as_text: Callable[[Any], Iterable[str]]) -> None:
-    from dispatchlens.files import json_bytes
+    from dispatchlens.workspace.files import json_bytes
 
     if options.format == "json":
         sys.stdout.write(json_bytes(report).decode())
@@ -112,6 +112,6 @@ def deliver(path: str | None, content: bytes) -> None:
         sys.stdout.flush()
         sys.stdout.buffer.write(content)
     else:
-        from dispatchlens.files import write_atomically
+        from dispatchlens.workspace.files import write_atomically
 
         write_atomically(Path(str(path)), content)

@@ -9,8 +9,8 @@ from urllib.parse import quote
 from dispatchlens import __version__
 from dispatchlens.cli.context import deliver, show_report
 from dispatchlens.errors import Place
-from dispatchlens.files import json_bytes
-from dispatchlens.sources import Source
+from dispatchlens.workspace.files import json_bytes
+from dispatchlens.workspace.sources import Source
 from dispatchlens_analyses.findings import Finding
 from dispatchlens_analyses.units import counted
 

@@ -10,8 +10,8 @@ from dispatchlens_analyses.statistics.aggregate import csv_report
 
 def check(options: Namespace) -> int:
     from dispatchlens.cli.findings import as_json, places_in, show_findings
-    from dispatchlens.sources import Source, read_text
     from dispatchlens.verifier import iree_findings
+    from dispatchlens.workspace.sources import Source, read_text
     from dispatchlens_analyses.checking import lint_findings, static_findings
     from dispatchlens_grammar.document import Document
 
@@ -52,7 +52,7 @@ def stats(options: Namespace) -> int:
         return 0
 
     from dispatchlens.budgets import parse_budget
-    from dispatchlens.files import json_bytes
+    from dispatchlens.workspace.files import json_bytes
     from dispatchlens_analyses.statistics.pretty import pretty_report
 
     budgets = [parse_budget(text) for text in options.fail_if or ()]

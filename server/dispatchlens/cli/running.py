@@ -9,7 +9,7 @@ from typing import Any
 
 from dispatchlens.cli.context import deliver, note, selection, show_report, source_for, workbench
 from dispatchlens.errors import Error, UsageError
-from dispatchlens.files import as_bytes, json_bytes, write_atomically, write_folder
+from dispatchlens.workspace.files import as_bytes, json_bytes, write_atomically, write_folder
 from dispatchlens_analyses.units import counted
 
 Json = dict[str, Any]
@@ -21,7 +21,7 @@ def run(options: Namespace) -> int:
         if spec not in ("", "-") and not spec.startswith("@"):
             raise UsageError(f"--output takes @PATH.npy, - or nothing, not '{spec}'")
     with workbench(options, executes=True) as bench:
-        from dispatchlens.inputs import from_array, parse_input
+        from dispatchlens.workspace.inputs import from_array, parse_input
 
         expected = [None if spec in ("", "(ignored)") else parse_input(spec) for spec in options.expected_output or ()]
         answer = bench.execute("run", is_scalar=bool(options.scalar))
@@ -86,7 +86,7 @@ def run(options: Namespace) -> int:
 def _mismatch(result: Any, expected: Any, options: Namespace) -> str | None:
     import numpy as np
 
-    from dispatchlens.inputs import from_array
+    from dispatchlens.workspace.inputs import from_array
     from dispatchlens_analyses.host.arguments import fits
     from dispatchlens_analyses.host.values import array_type_text
     from dispatchlens_hal.comparing import difference

@@ -7,10 +7,10 @@ from typing import Any
 
 from dispatchlens.cli.context import deliver, note, selection, settings_for, show_report, source_for, workbench
 from dispatchlens.errors import UsageError
-from dispatchlens.files import write_folder
 from dispatchlens.rewriting import rewritten
-from dispatchlens.settings import byte_count
-from dispatchlens.sources import Source, open_source
+from dispatchlens.workspace.files import write_folder
+from dispatchlens.workspace.settings import byte_count
+from dispatchlens.workspace.sources import Source, open_source
 from dispatchlens_analyses.rewrites.edits import Edit, applied
 from dispatchlens_analyses.units import byte_size, counted
 

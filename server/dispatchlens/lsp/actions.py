@@ -8,8 +8,8 @@ from dispatchlens.lsp import results
 from dispatchlens.lsp.diagnostics import as_diagnostic
 from dispatchlens.lsp.documents import OpenDocument, program_at
 from dispatchlens.lsp.server import server
-from dispatchlens.sources import PHASES, Source
-from dispatchlens_analyses.host.survey import survey
+from dispatchlens.workspace.sources import PHASES, Source
+from dispatchlens_analyses.host.dry_runs import dry_run
 from dispatchlens_analyses.model.executables import EXECUTABLES, exports_of
 from dispatchlens_analyses.model.program import Program, enclosing_function, function_kind, program_of, sites_in
 from dispatchlens_analyses.statistics.memory import memory_of
@@ -61,7 +61,7 @@ def _totals(document: OpenDocument, op: Op) -> str:
         )
         return f"{counted(len(names), 'export')} · {counted(len(costs), 'site')}{work * bool(costs)}"
     function = enclosing_function(op) or op
-    found = survey(program, function if op is function else program.roots_reaching(function)[0], shapes)
+    found = dry_run(program, function if op is function else program.roots_reaching(function)[0], shapes)
     submission = next((each for each in found.submissions if each.op is op), None)
     inside = (each for each in found.commands if op in each.op.ancestors())
     totals = call_totals(found) if op is function else totals_of(submission.commands if submission else inside)
@@ -185,7 +185,7 @@ def _commands(document: OpenDocument, span: types.Range) -> Iterator[types.Comma
     if (
         root
         and root.symbol
-        and any(isinstance(size, Node) for each in survey(program, root).parameters for size in each.shape or ())
+        and any(isinstance(size, Node) for each in dry_run(program, root).parameters for size in each.shape or ())
     ):
         yield command(document, "Set dynamic sizes", "setInputs", here, **named)
     if program.sites or is_input:

@@ -16,9 +16,9 @@ from dispatchlens.lsp.documents import Json
 from dispatchlens.lsp.requests import Request
 from dispatchlens.lsp.server import INVALID_PARAMS, REQUEST_FAILED, server
 from dispatchlens.rewriting import rewritten
-from dispatchlens.sources import PHASES
 from dispatchlens.tables import export_name, lowering_table
 from dispatchlens.workbench import Workbench
+from dispatchlens.workspace.sources import PHASES
 from dispatchlens_analyses.model.program import default_chunk, program_of
 from dispatchlens_analyses.rewrites import eliding, instrumenting, linking
 from dispatchlens_analyses.rewrites.edits import applied

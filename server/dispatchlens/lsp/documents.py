@@ -12,14 +12,14 @@ from lsprotocol import types
 from pygls.uris import to_fs_path
 
 from dispatchlens.errors import Error
-from dispatchlens.inputs import parse_input
 from dispatchlens.lsp.garbage import discarded
-from dispatchlens.settings import Settings
-from dispatchlens.sources import Source
+from dispatchlens.workspace.inputs import parse_input
+from dispatchlens.workspace.settings import Settings
+from dispatchlens.workspace.sources import Source
 from dispatchlens_analyses.errors import InputError
 from dispatchlens_analyses.findings import Finding
 from dispatchlens_analyses.host.arguments import Shape
-from dispatchlens_analyses.host.survey import Inputs, survey
+from dispatchlens_analyses.host.dry_runs import Inputs, dry_run
 from dispatchlens_analyses.model.program import Program, program_of
 from dispatchlens_grammar.document import Document
 from dispatchlens_grammar.text import with_line_feeds
@@ -156,7 +156,7 @@ class OpenDocument:
             function = program.chunk.symbols().get(name)
             if function in program.functions and function and (outlines := self._outlines(tuple(specs))) is not None:
                 try:
-                    survey(program, function, {name: outlines})
+                    dry_run(program, function, {name: outlines})
                 except InputError:
                     continue
                 shapes[name] = outlines

@@ -8,7 +8,7 @@ from dispatchlens.lsp.documents import OpenDocument, program_at
 from dispatchlens.lsp.results import results_at
 from dispatchlens.lsp.server import server
 from dispatchlens_analyses.host.commands import Allocated
-from dispatchlens_analyses.host.survey import Inputs, survey
+from dispatchlens_analyses.host.dry_runs import Inputs, dry_run
 from dispatchlens_analyses.model.program import SITES, Program, Site, enclosing_function
 from dispatchlens_analyses.statistics.memory import memory_of
 from dispatchlens_analyses.statistics.totals import site_cost
@@ -39,7 +39,7 @@ def cost_label(program: Program, site: Site, shapes: Inputs, wanted: tuple[str, 
 
 def _allocation_size(program: Program, op: Op, shapes: Inputs) -> str | None:
     function = enclosing_function(op)
-    events = survey(program, program.roots_reaching(function)[0], shapes).events if function else []
+    events = dry_run(program, program.roots_reaching(function)[0], shapes).events if function else []
     return next(
         (
             byte_size(each.allocation.size)

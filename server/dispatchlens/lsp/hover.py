@@ -11,7 +11,7 @@ from dispatchlens.lsp.hints import compiled_sites
 from dispatchlens.lsp.results import OUTPUTS, results_at
 from dispatchlens.lsp.server import server
 from dispatchlens.lsp.targets import Target, result_at, target_at
-from dispatchlens_analyses.host.survey import survey
+from dispatchlens_analyses.host.dry_runs import dry_run
 from dispatchlens_analyses.host.values import byte_length
 from dispatchlens_analyses.model.program import SITES, Program, Site, enclosing_function
 from dispatchlens_analyses.statistics.memory import memory_of
@@ -90,7 +90,7 @@ def _site(document: OpenDocument, program: Program, site: Site) -> Iterator[str]
 
 def _function(document: OpenDocument, function: Op) -> Iterator[str]:
     program = program_at(function)
-    found = survey(program, function, document.shapes(program))
+    found = dry_run(program, function, document.shapes(program))
     totals, memory = call_totals(found), memory_of(found)
     title = f"@{function.symbol}" if function.symbol else "Initializer"
     yield f"**{plain(title)}**({plain(', '.join(map(str, found.parameters)))})"

@@ -14,8 +14,8 @@ from dispatchlens.errors import Error
 from dispatchlens.lsp.diagnostics import check_soon
 from dispatchlens.lsp.documents import OpenDocument
 from dispatchlens.lsp.server import server
-from dispatchlens.settings import FILE_NAME, checked
 from dispatchlens.verifier import iree_findings
+from dispatchlens.workspace.settings import FILE_NAME, checked
 from dispatchlens_grammar.document import Document
 from dispatchlens_grammar.ops.registry import dialect_parser, op_syntaxes
 from dispatchlens_grammar.scanning.driver import load_compiled_scanner

@@ -10,7 +10,7 @@ from dispatchlens.lsp.documents import OpenDocument, program_at
 from dispatchlens.lsp.hints import compiled_sites
 from dispatchlens.lsp.server import REQUEST_FAILED, server
 from dispatchlens.lsp.targets import Span, Target, export_of, member_of, target_at, uses_of
-from dispatchlens.origins import origins_in
+from dispatchlens.workspace.origins import origins_in
 from dispatchlens_grammar.names import Definition, names_of
 from dispatchlens_grammar.scanning.scanner import ALIAS
 from dispatchlens_grammar.tree import Op

@@ -14,14 +14,14 @@ from typing import Any, TypeVar
 from lsprotocol import types
 
 from dispatchlens.errors import Error, UsageError
-from dispatchlens.files import write_beside
 from dispatchlens.lsp.documents import Json, OpenDocument
 from dispatchlens.lsp.garbage import discarded
 from dispatchlens.lsp.server import server
-from dispatchlens.settings import anchored_inputs, checked
-from dispatchlens.sources import Source
 from dispatchlens.workbench import Selection, Workbench
-from dispatchlens_analyses.host.survey import survey
+from dispatchlens.workspace.files import write_beside
+from dispatchlens.workspace.settings import anchored_inputs, checked
+from dispatchlens.workspace.sources import Source
+from dispatchlens_analyses.host.dry_runs import dry_run
 from dispatchlens_analyses.host.values import array_type_text
 from dispatchlens_analyses.model.executables import EXECUTABLES
 from dispatchlens_analyses.model.program import default_chunk
@@ -164,7 +164,7 @@ class Request:
     async def ask_for_inputs(self, bench: Workbench, always: bool = False) -> None:
         """Our extension asks for each input. Other editors can only offer choices, so they get some sizes."""
         function = bench.function()
-        found = survey(bench.program, function)
+        found = dry_run(bench.program, function)
         if all(parameter.is_static for parameter in found.parameters) and not always:
             return
         if server.has_extension:

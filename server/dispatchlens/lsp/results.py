@@ -4,8 +4,8 @@ import hashlib
 from collections.abc import Iterable, Iterator
 
 from dispatchlens.lsp.documents import Json, Mark, OpenDocument, Result, program_at
-from dispatchlens.sources import Source
-from dispatchlens_analyses.host.survey import executions
+from dispatchlens.workspace.sources import Source
+from dispatchlens_analyses.host.dry_runs import executions
 from dispatchlens_analyses.lints.duplicate_executable import structure_of
 from dispatchlens_analyses.model.executables import EXECUTABLES
 from dispatchlens_grammar.tree import Op

@@ -17,7 +17,7 @@ from pygls.protocol import LanguageServerProtocol
 from dispatchlens import __version__
 from dispatchlens.errors import Error
 from dispatchlens.lsp.documents import Json, OpenDocument
-from dispatchlens.settings import Settings, anchored, from_file_above
+from dispatchlens.workspace.settings import Settings, anchored, from_file_above
 from dispatchlens_hal.worker.client import Worker
 
 _Handler = TypeVar("_Handler", bound=Callable[..., Any])

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dispatchlens.errors import Error, Place, UsageError
-from dispatchlens.settings import Settings
+from dispatchlens.workspace.settings import Settings
 from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.model.program import Program, default_chunk, program_of
 from dispatchlens_grammar.document import Document
@@ -121,7 +121,7 @@ class Source:
 
     def compiled_text(self, phase: str, settings: Settings) -> bytes:
         """This module at a later phase, with locations that name its lines."""
-        from dispatchlens.origins import without_locations
+        from dispatchlens.workspace.origins import without_locations
         from dispatchlens_analyses.rewrites.standalone import compile_flags
         from dispatchlens_hal.backends.iree_tools import HOST_CPU, IreeError
 
@@ -159,7 +159,7 @@ class Source:
         """The same place in the text that the user has."""
         if self.original is None:
             return offset
-        from dispatchlens.origins import origins_of
+        from dispatchlens.workspace.origins import origins_of
 
         op, name = self.program.chunk.op_at(offset), os.path.abspath(self.name)
         origins = (origin for each in ([op, *op.ancestors()] if op else []) for origin in origins_of(each))

@@ -13,7 +13,7 @@ from typing import Any
 import llvmlite
 import llvmlite.binding as llvm
 
-from dispatchlens_grammar.native.cache import cached, digest, read_entry
+from dispatchlens_native.cache import cached, digest, read_entry
 
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()

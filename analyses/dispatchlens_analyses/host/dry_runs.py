@@ -22,7 +22,7 @@ Inputs = Mapping[str, Sequence[Shape]]  # By the name of the entry point.
 
 
 @dataclass(eq=False)
-class Survey:
+class DryRun:
     function: Op
     events: list[Event]
     parameters: Sequence[Parameter]
@@ -31,7 +31,7 @@ class Survey:
     symbols: dict[str, str]
     stored: dict[Op, Any]
     gaps: Sequence[ProgramError]
-    failure: ProgramError | None  # Why the survey stopped before the function's end.
+    failure: ProgramError | None  # Why the dry run stopped before the function's end.
     is_sized: bool  # Whether it holds only for the inputs that were given.
     first_turns: dict[Op, Dispatch]
     memo: dict[str, Any] = field(default_factory=dict)
@@ -53,35 +53,35 @@ class Survey:
         return found
 
 
-def survey(program: Program, function: Op, inputs: Inputs | None = None, is_first_call: bool = False) -> Survey:
+def dry_run(program: Program, function: Op, inputs: Inputs | None = None, is_first_call: bool = False) -> DryRun:
     """Without inputs for the function, its dynamic sizes stay symbols. Only a first call knows mutable scalars."""
     shapes = (inputs or {}).get(function.symbol or "")
-    key = ("survey", is_first_call, None if shapes is None else tuple(shapes))
-    return program.remember(function, key, lambda: _survey(program, function, shapes, is_first_call))
+    key = ("dry_run", is_first_call, None if shapes is None else tuple(shapes))
+    return program.remember(function, key, lambda: _dry_run(program, function, shapes, is_first_call))
 
 
-def executions(program: Program, site: Site, inputs: Inputs | None = None) -> tuple[Survey, list[Dispatch]]:
+def executions(program: Program, site: Site, inputs: Inputs | None = None) -> tuple[DryRun, list[Dispatch]]:
     """The dispatches of a site in the first entry point that reaches it. Those with inputs come first."""
     roots = sorted(program.roots_reaching(site.function), key=lambda root: root.symbol not in (inputs or ()))
     if site.op.name.startswith("hal.") and roots[0].name == "util.initializer":
         roots += program.entry_points  # They submit the command buffers that initializers record.
     for root in roots:
-        found = survey(program, root, inputs)
+        found = dry_run(program, root, inputs)
         if site.op in found.dispatches:
             return found, found.dispatches[site.op]
-    return survey(program, roots[0], inputs), []
+    return dry_run(program, roots[0], inputs), []
 
 
 def value_after_loading(program: Program, variable: Op, before: Op | None = None) -> Any:
     for initializer in reversed(program.initializers_of(variable)):
         if before is None or initializer.start < before.start:
-            stored = survey(program, initializer).stored
+            stored = dry_run(program, initializer).stored
             if variable in stored:
                 return stored[variable]
     return ops.scalar.declared_value(variable)
 
 
-def _survey(program: Program, function: Op, shapes: Sequence[Shape] | None, is_first_call: bool) -> Survey:
+def _dry_run(program: Program, function: Op, shapes: Sequence[Shape] | None, is_first_call: bool) -> DryRun:
     is_initializer = function.name == "util.initializer"
 
     def initial_value(host: Host, variable: Op) -> Any:
@@ -95,7 +95,7 @@ def _survey(program: Program, function: Op, shapes: Sequence[Shape] | None, is_f
         return value
 
     host = Host(program, Machine(), initial_value)
-    known = None if shapes is None else survey(program, function).parameters
+    known = None if shapes is None else dry_run(program, function).parameters
     arguments: list[Any] = []
     results, failure = [], None
     try:
@@ -111,7 +111,7 @@ def _survey(program: Program, function: Op, shapes: Sequence[Shape] | None, is_f
         failure = error if isinstance(error, ProgramError) else ProgramError(str(error), function)
     parameters = parameters_of(function, arguments) if known is None else known
     inputs = [value.range.allocation for value in arguments if isinstance(value, Array)]
-    return Survey(
+    return DryRun(
         function,
         host.machine.events,
         parameters,

@@ -1,1 +1,0 @@
-"""Machine code that loads without numba, and the folder that keeps it."""

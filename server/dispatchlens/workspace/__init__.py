@@ -1,0 +1,1 @@
+"""What an operation reads and writes: sources, settings, inputs and files. Nothing here knows a command."""
