@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.model.executables import exports_of
-from dispatchlens_hal.compiler import compiling
+from dispatchlens_hal.compiler import library
 from dispatchlens_hal.compiler.target import Instruments, Target
 from tests.support import program
 
@@ -29,8 +29,8 @@ def emitted_llvm(text, build):
     for executable in program(text).executables:
         for export in exports_of(executable):
             try:
-                kernel = compiling.kernel_for(export, instruments)
-                modules[export.reference] = compiling._source(kernel, target, instruments)[1]
+                kernel = library.kernel_for(export, instruments)
+                modules[export.reference] = library._source(kernel, target, instruments)[1]
             except ProgramError as error:
                 modules[export.reference] = f"; {error.message}"
     return modules
