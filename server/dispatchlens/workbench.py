@@ -17,14 +17,15 @@ from dispatchlens.workspace.inputs import parse_input
 from dispatchlens.workspace.settings import Settings, split_scope
 from dispatchlens.workspace.sources import Source, iree_tools
 from dispatchlens_analyses.host.dry_runs import Inputs, dry_run
-from dispatchlens_analyses.model.backends import backends_matching, matches
 from dispatchlens_analyses.model.executables import exports_of
+from dispatchlens_analyses.model.globs import matches
 from dispatchlens_analyses.records import encode_line
 from dispatchlens_analyses.rewrites.benchmarks import BenchmarkSet, plan_benchmarks
 from dispatchlens_analyses.statistics.lowering import lowering
 from dispatchlens_analyses.statistics.report import statistics
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.patterns import symbol_path
+from dispatchlens_hal.backends.registry import backends_matching
 from dispatchlens_hal.jobs import Input, Job, Json, Progress, RunSettings
 from dispatchlens_hal.worker.client import RunCancelledError, RunError, Worker
 

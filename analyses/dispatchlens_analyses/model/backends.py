@@ -1,44 +1,20 @@
-"""The backends that can time a dispatch, and what each can hold."""
+"""The old home of `globs`, `buffer_constraints` and `dispatchlens_hal.backends.registry`."""
 
-import re
-from dataclasses import dataclass
+# TRANSITIONAL: the whole module.
+from typing import NamedTuple
 
-from dispatchlens_analyses.errors import InputError
+from dispatchlens_analyses.model.buffer_constraints import IREE_CONSTRAINTS, BufferConstraints
+from dispatchlens_analyses.model.globs import matches
 
-
-@dataclass(frozen=True)
-class BufferConstraints:
-    max_allocation: int | None = 1 << 30
-    max_range: int | None = 1 << 30
-    alignment: int = 16  # Of offsets and ranges.
+__all__ = ["BACKENDS", "matches"]
 
 
-@dataclass(frozen=True)
-class BackendInfo:
-    name: str
-    label: str  # Says whose time it is, beside every timing.
+class BackendInfo(NamedTuple):
+    label: str
     constraints: BufferConstraints
 
 
 BACKENDS = {
-    backend.name: backend
-    for backend in (
-        BackendInfo("numba", "Dispatch Lens CPU HAL", BufferConstraints(None, None, 1)),
-        BackendInfo("iree", "IREE", BufferConstraints()),
-    )
+    "numba": BackendInfo("Dispatch Lens CPU HAL", BufferConstraints(None, None, 1)),
+    "iree": BackendInfo("IREE", IREE_CONSTRAINTS),
 }
-
-
-def matches(glob: str, name: str) -> bool:
-    """`*` is any run of characters and `?` any one. Nothing else is special."""
-    # An atomic group for each star keeps the match linear.
-    head, *rest = (re.escape(part).replace(r"\?", ".") for part in glob.split("*"))
-    pattern = head + "".join(f"(?>.*?{part})" for part in rest[:-1]) + "".join(f".*{part}" for part in rest[-1:])
-    return re.fullmatch(pattern, name, re.DOTALL) is not None
-
-
-def backends_matching(glob: str) -> list[BackendInfo]:
-    found = [backend for name, backend in BACKENDS.items() if matches(glob, name)]
-    if not found:
-        raise InputError(f"no backend matches '{glob}'; there are {' and '.join(BACKENDS)}")
-    return found

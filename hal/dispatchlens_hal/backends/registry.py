@@ -1,0 +1,72 @@
+"""The backends that can time a dispatch. Everything that depends on which backend is meant is a field here.
+
+This module is light: a backend's own file is imported only by the worker, when it is used.
+"""
+
+from typing import NamedTuple
+
+from dispatchlens_analyses.errors import InputError
+from dispatchlens_analyses.model.buffer_constraints import IREE_CONSTRAINTS, BufferConstraints
+from dispatchlens_analyses.model.globs import matches
+from dispatchlens_hal.protocol.common import BackendDescription
+
+
+class BackendInfo(NamedTuple):
+    """What can be known of a backend without loading it."""
+
+    name: str
+    """What `--backend` takes."""
+    module: str
+    """The module that implements `backends.interface.Backend`."""
+    label: str
+    """Whose time it is. Results carry it."""
+    title: str
+    """How the backend is shown beside a timing."""
+    constraints: BufferConstraints
+    is_our_device: bool = False
+    """Whether it runs the whole call on real operands, so that its early results are shown and it can be traced."""
+    is_baseline: bool = False
+    """Whether it is what the user ships, so that headroom is measured against it."""
+
+
+_REGISTERED = (
+    BackendInfo(
+        name="numba",
+        module="dispatchlens_hal.backends.numba_backend",
+        label="Dispatch Lens CPU HAL",
+        title="Dispatch Lens CPU HAL (numba)",
+        constraints=BufferConstraints(max_allocation=None, max_range=None, alignment=1),
+        is_our_device=True,
+    ),
+    BackendInfo(
+        name="iree",
+        module="dispatchlens_hal.backends.iree_backend",
+        label="IREE",
+        title="IREE",
+        constraints=IREE_CONSTRAINTS,
+        is_baseline=True,
+    ),
+)
+BACKENDS = {backend.name: backend for backend in _REGISTERED}
+OUR_DEVICE = next(backend for backend in _REGISTERED if backend.is_our_device)
+BASELINE = next(backend for backend in _REGISTERED if backend.is_baseline)
+
+
+def backends_matching(glob: str) -> list[BackendInfo]:
+    """Returns the backends whose names match a glob. Raises `InputError` if there is none."""
+    backends = [backend for backend in _REGISTERED if matches(glob, backend.name)]
+    if not backends:
+        raise InputError(f"no backend matches '{glob}'; there are {' and '.join(BACKENDS)}")
+    return backends
+
+
+def backend_of(description: BackendDescription) -> BackendInfo | None:
+    """Returns the backend that made a measurement, or None if it is none of ours, as in an imported profile."""
+    return BACKENDS.get(description.name)
+
+
+def title_of(description: BackendDescription) -> str:
+    """Returns how the maker of a measurement is shown beside it."""
+    if backend := backend_of(description):
+        return backend.title
+    return description.label if isinstance(description.label, str) else description.name

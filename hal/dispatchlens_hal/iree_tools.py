@@ -1,0 +1,120 @@
+"""Finds and runs the command-line tools of the user's IREE. They are started without a shell."""
+
+import importlib.util
+import os
+import re
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from dispatchlens_analyses.errors import ProgramError
+
+HOW_TO_GET = (
+    "install it with `pip install iree-base-compiler iree-base-runtime` (our `iree` extra), "
+    "or name the folder of your own build's tools with --iree-path"
+)
+HOST_CPU = (
+    "--iree-hal-target-device=local",
+    "--iree-hal-local-target-device-backends=llvm-cpu",
+    "--iree-llvmcpu-target-cpu=host",
+)
+_DIAGNOSTIC = re.compile(r"^.*?:(\d+):(\d+): (error|warning): (.*)$", re.MULTILINE)
+_FOLDERS_IN_WHEELS = ("compiler/_mlir_libs", "_runtime_libs")
+_OUTPUT_BYTES_READ = 1_000_000
+_MESSAGE_LENGTH = 600
+_LINES_QUOTED = 3
+
+
+class IreeDiagnostic(NamedTuple):
+    """A message of a tool that has a place in the tool's input."""
+
+    line: int
+    byte_column: int
+    severity: str
+    message: str
+
+
+class IreeError(ProgramError):
+    """A tool is missing, or it failed."""
+
+    def __init__(self, message: str, diagnostics: Sequence[IreeDiagnostic] = ()) -> None:
+        super().__init__(message)
+        self.diagnostics = diagnostics
+
+
+class IreeTools(msgspec.Struct, frozen=True):
+    """Where the user's IREE is, and the flags that the user wants it to get."""
+
+    folder: str | None = None
+    compile_flags: Sequence[str] = ()
+    run_flags: Sequence[str] = ()
+    device: str | None = None
+
+    def find(self, tool: str) -> str:
+        """Returns the path of a tool. Raises `IreeError` if it is missing."""
+        if self.folder:
+            folders = [os.path.abspath(os.path.join(self.folder, inner)) for inner in ("", "tools", "bin")]
+            complaint = f"{tool} is not in {self.folder}"
+        else:
+            folders = _installed_folders()
+            complaint = f"this needs IREE, and {tool} was not found; {HOW_TO_GET}"
+        path = shutil.which(tool, path=os.pathsep.join(folders))
+        if path is None:
+            raise IreeError(complaint)
+        return path
+
+    def run(
+        self,
+        tool: str,
+        *arguments: str,
+        stdin: bytes | None = None,
+        timeout: float | None = None,
+        given: bytes | None = None,  # TRANSITIONAL: `stdin`.
+    ) -> bytes:
+        """Runs a tool and returns what it prints. Raises `IreeError`, which quotes the command, if it fails."""
+        command = [self.find(tool), *arguments]
+        quote = f"The command was: {shlex.join([tool, *arguments])}"
+        try:
+            process = subprocess.run(
+                command, input=stdin or given or b"", capture_output=True, timeout=timeout, check=False
+            )
+        except subprocess.TimeoutExpired:
+            raise IreeError(f"{tool} was stopped at the time limit of {timeout:g} s. {quote}") from None
+        except OSError as error:
+            raise IreeError(f"{tool} could not be started: {error.strerror}. {quote}") from None
+        if process.returncode != 0:
+            raise _failure(tool, process, quote)
+        return process.stdout
+
+
+def _installed_folders() -> list[str]:
+    """Returns the folders to search for a tool. The wheels' binaries come first: they start faster than scripts."""
+    package = importlib.util.find_spec("iree")
+    roots = package.submodule_search_locations if package else None
+    folders = [os.path.join(root, inner) for root in roots or () for inner in _FOLDERS_IN_WHEELS]
+    if folders and os.path.isdir(folders[0]):
+        folders.append(os.path.dirname(sys.executable))
+    folders += os.get_exec_path()
+    # A relative entry of PATH would run a tool out of the workspace, which may not be trusted.
+    return [folder for folder in folders if os.path.isabs(folder)]
+
+
+def _failure(tool: str, process: subprocess.CompletedProcess[bytes], quote: str) -> IreeError:
+    """Returns the error for a tool that ended badly, with its first error or else the first lines that it printed."""
+    output = (process.stderr or process.stdout)[:_OUTPUT_BYTES_READ].decode("utf-8", "replace")
+    diagnostics = [
+        IreeDiagnostic(int(line), int(column), severity, message[:_MESSAGE_LENGTH])
+        for line, column, severity, message in _DIAGNOSTIC.findall(output)
+    ]
+    first_error = next((diagnostic.message for diagnostic in diagnostics if diagnostic.severity == "error"), None)
+    first_lines = " ".join(output.strip().splitlines()[:_LINES_QUOTED])[:_MESSAGE_LENGTH]
+    outcome = f"crashed ({signal.strsignal(-process.returncode)})" if process.returncode < 0 else "failed"
+    if cause := first_error or first_lines:
+        outcome += f": {cause}"
+    return IreeError(f"{tool} {outcome}. {quote}", diagnostics)

@@ -1,0 +1,85 @@
+"""What every request says: which program to run, on which inputs, and within which limits."""
+
+import os
+
+import msgspec
+
+from dispatchlens_analyses.host.arguments import Shape
+from dispatchlens_hal.protocol.arrays import NumpyArray
+
+
+class Input(msgspec.Struct, frozen=True):
+    """One argument of a call."""
+
+    shape: tuple[int, ...]
+    element: str
+    values: NumpyArray | None = None
+    """All elements, or one to repeat. Without them the data is synthetic."""
+
+    @property
+    def outline(self) -> Shape:
+        """Returns what a static analysis needs of the argument: its type and, for a real scalar, its value."""
+        if self.shape or self.values is None or self.element.startswith("complex"):
+            return Shape(self.shape, self.element, None)
+        return Shape(self.shape, self.element, self.values.item())
+
+
+class ParameterFile(msgspec.Struct, frozen=True):
+    """An .irpa or .safetensors file of weights."""
+
+    scope: str
+    """The scope that the file serves. A file with an empty scope serves every scope."""
+    path: str
+
+
+class RunSettings(msgspec.Struct, frozen=True):
+    """How the device is set up."""
+
+    threads: int | None = None
+    memory_limit: int | None = None
+    parameters: tuple[ParameterFile, ...] = ()
+    is_scalar: bool = False
+    """Whether kernels get the plain scalar schedule in place of the vector one."""
+
+    @property
+    def thread_count(self) -> int:
+        """Returns the number of threads, which by default is that of the cores this process may use."""
+        if self.threads:
+            return self.threads
+        if hasattr(os, "sched_getaffinity"):
+            return len(os.sched_getaffinity(0))
+        return os.cpu_count() or 1
+
+    @property
+    def memory_bytes(self) -> int:
+        """Returns the memory limit, which by default is half of the machine's memory."""
+        if self.memory_limit:
+            return self.memory_limit
+        import psutil
+
+        return psutil.virtual_memory().total // 2
+
+
+class LargeFile(msgspec.Struct, frozen=True):
+    """A file that the worker maps into memory itself, so that its text need not be sent."""
+
+    path: str
+
+
+class Job(msgspec.Struct, frozen=True, kw_only=True):
+    """A call of one function of one module."""
+
+    text: bytes | LargeFile
+    chunk: int = 0
+    """Which module is meant, in a text that holds several."""
+    function: str | None = None
+    """The function to call, or None for the program's usual entry point."""
+    inputs: tuple[Input, ...] | None = None
+    """The arguments, or None for synthetic ones."""
+    settings: RunSettings = RunSettings()
+    selection: frozenset[int] | None = None
+    """The offsets of the sites to measure, or None for all of them."""
+
+    def selects(self, offset: int) -> bool:
+        """Returns whether the site at an offset is to be measured."""
+        return self.selection is None or offset in self.selection

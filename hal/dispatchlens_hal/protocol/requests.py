@@ -1,0 +1,104 @@
+"""What the worker can be asked. `worker/session.py` has the function that answers each request."""
+
+from typing import Generic, TypeVar
+
+import msgspec
+
+from dispatchlens_hal.iree_tools import IreeTools
+from dispatchlens_hal.protocol.findings import Check, SanitizeResult, VerifyResult
+from dispatchlens_hal.protocol.jobs import Job
+from dispatchlens_hal.protocol.profiles import Profile
+from dispatchlens_hal.protocol.runs import Reproducer, RunResult
+from dispatchlens_hal.protocol.traces import TraceResult
+
+ResultT = TypeVar("ResultT")
+DEFAULT_RING_BYTES = 16 << 20
+
+
+class Request(msgspec.Struct, Generic[ResultT], frozen=True, kw_only=True, tag=True):
+    """A job, and what to learn by running it."""
+
+    job: Job
+
+    def result_type(self) -> type[ResultT]:
+        raise NotImplementedError
+
+
+class RunRequest(Request[RunResult], frozen=True, kw_only=True):
+    """Calls the function."""
+
+    keeps_globals: bool = False
+    """Whether the module stays loaded, so that the next such request finds its globals as this one left them."""
+
+    def result_type(self) -> type[RunResult]:
+        return RunResult
+
+
+class CrashedSite(msgspec.Struct, frozen=True):
+    """A command that ended an earlier worker."""
+
+    offset: int
+    message: str
+
+
+class ProfileRequest(Request[Profile], frozen=True, kw_only=True):
+    """Times the selected sites and the whole call on one backend."""
+
+    backend: str
+    """A name in `backends/registry.py`."""
+    tools: IreeTools = IreeTools()
+    crashed: tuple[CrashedSite, ...] = ()
+    """The commands to leave out. `Worker` adds to them when it repeats a request after a crash."""
+
+    def result_type(self) -> type[Profile]:
+        return Profile
+
+
+class TraceRequest(Request[TraceResult], frozen=True, kw_only=True):
+    """Records what the workgroups of the selected sites do."""
+
+    ring_bytes: int = DEFAULT_RING_BYTES
+    records_memory: bool = False
+    """Whether every load and store is recorded."""
+    watched_offset: int | None = None
+    """The offset of an op in a kernel whose values are to be summarised."""
+    wants_capture: bool = False
+    wants_timeline: bool = False
+
+    def result_type(self) -> type[TraceResult]:
+        return TraceResult
+
+
+class SanitizeRequest(Request[SanitizeResult], frozen=True, kw_only=True):
+    """Looks for faults at the selected sites."""
+
+    checks: frozenset[Check] = frozenset(Check)
+
+    def result_type(self) -> type[SanitizeResult]:
+        return SanitizeResult
+
+
+class OperandsRequest(Request[Reproducer], frozen=True, kw_only=True):
+    """Makes the reproducer of the first selected site that the call reaches."""
+
+    origin: str = "the program"
+    """What the reproducer's heading calls the file that it came from."""
+
+    def result_type(self) -> type[Reproducer]:
+        return Reproducer
+
+
+class VerifyRequest(Request[VerifyResult], frozen=True, kw_only=True):
+    """Compares IREE's results for the selected sites with ours."""
+
+    tools: IreeTools = IreeTools()
+    rtol: float | None = None
+    atol: float | None = None
+    origin: str = "the program"
+    """What a reproducer's heading calls the file that it came from."""
+
+    def result_type(self) -> type[VerifyResult]:
+        return VerifyResult
+
+
+AnyRequest = RunRequest | ProfileRequest | TraceRequest | SanitizeRequest | OperandsRequest | VerifyRequest
