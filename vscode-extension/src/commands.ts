@@ -1,112 +1,114 @@
-// The commands of the palette and the menus. Each gathers an argument for one of the server's.
+// The commands of the palette and the menus. Most gather the argument for one of the server's.
 
-import { mkdtemp } from "node:fs/promises";
-import { tmpdir } from "node:os";
-import { join, parse } from "node:path";
 import * as vscode from "vscode";
+import { Range } from "vscode-languageclient/node";
 import { DispatchesView } from "./dispatches";
-import { execute } from "./locating";
-import { showReport } from "./report";
-import { Server, showError, withCancel } from "./server";
+import { showError } from "./notifications";
+import { CommandArguments, CommandOptions } from "./protocol";
+import { Server } from "./server";
+import { canBeSent, ELIDE, FileCommand, REPORT, runOnCommandLine } from "./unsent";
 
-const LARGEST_SENT = 50 << 20; // VS Code sends no larger file to an extension.
 const PHASES = ["flow", "stream", "executable-sources", "executable-configurations", "hal"];
-const WHOLE = { all: true };
-
-const ON_SERVER: Record<string, [string, object?]> = {
-  runSelection: ["profile"],
-  runFunction: ["profile", WHOLE],
-  compareWithIree: ["profile", { ...WHOLE, backend: "*" }],
-  benchmarkSelection: ["generateBenchmark"],
-  benchmarkAll: ["generateBenchmark", WHOLE],
-  extractDispatch: ["extract"],
-  traceFunction: ["trace", WHOLE],
-  traceMemory: ["trace", { memory: true }],
-  watchValue: ["watch"],
-  sanitizeFunction: ["sanitize", WHOLE],
-  verifyFunction: ["verify", WHOLE],
-  showStatistics: ["statistics"],
-  showLowering: ["lower", WHOLE],
-  chooseInputs: ["setInputs", WHOLE],
-  writeInstrumented: ["instrument"],
-  linkExecutables: ["link"],
-  pinTimings: ["pinBaseline"],
-  clear: ["clearResults"],
-};
+const NO_DOCUMENT = "open a file of IR first.";
 
 export function registerCommands(
   context: vscode.ExtensionContext,
   server: Server,
   view: DispatchesView,
 ): vscode.Disposable[] {
-  async function send(name: string, extra: object = {}, document = view.document): Promise<void> {
-    if (!document) return showError("open a file of IR first.");
-    if (!(await server.ready())) return;
-    const { start, end } = vscode.window.visibleTextEditors.find((each) => each.document === document)?.selection ?? {};
-    const range = start &&
-      end && {
-        start: { line: start.line, character: start.character },
-        end: { line: end.line, character: end.character },
-      };
-    await vscode.commands.executeCommand(`dispatchlens.${name}`, { uri: document.uri.toString(), range, ...extra });
-  }
-
-  /** A file that the server cannot be sent goes through the command line. */
-  async function onFile(name: "report" | "elide", given: unknown): Promise<void> {
-    const tab = vscode.window.tabGroups.activeTabGroup.activeTab?.input;
-    const uri = given instanceof vscode.Uri ? given : tab instanceof vscode.TabInputText ? tab.uri : view.document?.uri;
-    if (!uri) return showError("open a file of IR first.");
-    const isSent =
-      uri.scheme !== "file" ||
-      (!uri.path.endsWith(".mlirbc") && (await vscode.workspace.fs.stat(uri)).size < LARGEST_SENT);
-    if (isSent) return send(name, WHOLE, await vscode.workspace.openTextDocument(uri));
-    if (!(await server.ready()) || !server.found) return;
-    const { command, args } = server.found;
-    const output = join(
-      await mkdtemp(join(tmpdir(), "dispatchlens-")),
-      parse(uri.fsPath).name + (name === "report" ? ".html" : ".elided.mlir"),
-    );
-    const flags = vscode.workspace.isTrusted ? ["--trust"] : name === "report" ? ["--static"] : [];
-    try {
-      await withCancel(`Reading ${parse(uri.fsPath).base}`, (signal) =>
-        execute(command, [...args, name, uri.fsPath, "--output", output, ...flags], 0, signal),
-      );
-    } catch (error) {
-      return showError((error as Error).message);
-    }
-    await (name === "report"
-      ? showReport(vscode.Uri.file(output), uri)
-      : vscode.window.showTextDocument(vscode.Uri.file(output)));
-  }
-
-  const commands: Record<string, (given?: unknown) => unknown> = {
-    ...Object.fromEntries(
-      Object.entries(ON_SERVER).map(([name, [target, extra]]) => [name, () => send(target, extra)]),
-    ),
-    showReport: (given) => onFile("report", given),
-    writeElided: (given) => onFile("elide", given),
-    choosePhase: async () => {
-      const phase = await vscode.window.showQuickPick(PHASES, { title: "Compile with IREE to the phase" });
-      if (phase) await send("openPhase", { ...WHOLE, phase });
-    },
-    chooseProfile: async () => {
-      const [file] =
-        (await vscode.window.showOpenDialog({ filters: { "IREE profiles": ["ireeprof", "jsonl"] } })) ?? [];
-      if (file) await send("importProfile", { path: file.fsPath });
-    },
-    openExample: async () => {
-      const example = await vscode.workspace.fs.readFile(
-        vscode.Uri.joinPath(context.extensionUri, "bundled", "transformer.stream.mlir"),
-      );
-      await vscode.window.showTextDocument(
-        await vscode.workspace.openTextDocument({ language: "mlir", content: Buffer.from(example).toString() }),
-      );
-    },
-    rankBy: () => view.rankBy(),
+  const sender = new CommandSender(server, view);
+  // A menu passes the file that it was opened on.
+  const handlers: Record<string, (menuTarget?: unknown) => unknown> = {
+    runSelection: () => sender.send("profile"),
+    runFunction: () => sender.send("profile", { all: true }),
+    compareWithIree: () => sender.send("profile", { all: true, backend: "*" }),
+    benchmarkSelection: () => sender.send("generateBenchmark"),
+    benchmarkAll: () => sender.send("generateBenchmark", { all: true }),
+    extractDispatch: () => sender.send("extract"),
+    traceFunction: () => sender.send("trace", { all: true }),
+    traceMemory: () => sender.send("trace", { memory: true }),
+    watchValue: () => sender.send("watch"),
+    sanitizeFunction: () => sender.send("sanitize", { all: true }),
+    verifyFunction: () => sender.send("verify", { all: true }),
+    showStatistics: () => sender.send("statistics"),
+    showLowering: () => sender.send("lower", { all: true }),
+    chooseInputs: () => sender.send("setInputs", { all: true }),
+    writeInstrumented: () => sender.send("instrument"),
+    linkExecutables: () => sender.send("link"),
+    pinTimings: () => sender.send("pinBaseline"),
+    clear: () => sender.send("clearResults"),
+    showReport: (menuTarget) => sender.runOnFile(REPORT, menuTarget),
+    writeElided: (menuTarget) => sender.runOnFile(ELIDE, menuTarget),
+    choosePhase: () => choosePhase(sender),
+    chooseProfile: () => chooseProfile(sender),
+    openExample: () => openExample(context),
+    rankBy: () => view.chooseMeasure(),
     restart: () => server.restart(),
     showLog: () => server.log.show(),
   };
-  return Object.entries(commands).map(([name, action]) =>
-    vscode.commands.registerCommand(`dispatchlens.${name}`, action),
+  return Object.entries(handlers).map(([name, handler]) =>
+    vscode.commands.registerCommand(`dispatchlens.${name}`, handler),
   );
+}
+
+/** Sends the server's commands, about the file and the selection that the user is looking at. */
+class CommandSender {
+  constructor(
+    private readonly server: Server,
+    private readonly view: DispatchesView,
+  ) {}
+
+  async send(name: string, options: CommandOptions = {}, document = this.view.document): Promise<void> {
+    if (!document) return showError(NO_DOCUMENT);
+    if (!(await this.server.ensureRunning())) return;
+    const argument: CommandArguments = { uri: document.uri.toString(), range: selectionIn(document), ...options };
+    await vscode.commands.executeCommand(`dispatchlens.${name}`, argument);
+  }
+
+  /** Runs a command on a whole file, which need not be open, nor be one that VS Code can send to the server. */
+  async runOnFile(command: FileCommand, menuTarget: unknown): Promise<void> {
+    const uri = this.fileMeant(menuTarget);
+    if (!uri) return showError(NO_DOCUMENT);
+    if (await canBeSent(uri)) {
+      const document = await vscode.workspace.openTextDocument(uri);
+      return this.send(command.name, { all: true }, document);
+    }
+    const isRunning = await this.server.ensureRunning();
+    if (isRunning && this.server.executable) await runOnCommandLine(this.server.executable, command, uri);
+  }
+
+  private fileMeant(menuTarget: unknown): vscode.Uri | undefined {
+    if (menuTarget instanceof vscode.Uri) return menuTarget;
+    // A file that is too large for extensions has a tab, but no document.
+    const tab = vscode.window.tabGroups.activeTabGroup.activeTab?.input;
+    if (tab instanceof vscode.TabInputText) return tab.uri;
+    return this.view.document?.uri;
+  }
+}
+
+/** Returns the selection in a document as an LSP range, if the document is on the screen. */
+function selectionIn(document: vscode.TextDocument): Range | undefined {
+  const editor = vscode.window.visibleTextEditors.find((visible) => visible.document === document);
+  if (!editor) return undefined;
+  const { start, end } = editor.selection;
+  return Range.create(start.line, start.character, end.line, end.character);
+}
+
+async function choosePhase(sender: CommandSender): Promise<void> {
+  const phase = await vscode.window.showQuickPick(PHASES, { title: "Compile with IREE to the phase" });
+  if (phase) await sender.send("openPhase", { all: true, phase });
+}
+
+async function chooseProfile(sender: CommandSender): Promise<void> {
+  const files = await vscode.window.showOpenDialog({ filters: { "IREE profiles": ["ireeprof", "jsonl"] } });
+  const file = files?.[0];
+  if (file) await sender.send("importProfile", { path: file.fsPath });
+}
+
+/** Opens a copy of the bundled example, so that nothing is ever written into the extension's folder. */
+async function openExample(context: vscode.ExtensionContext): Promise<void> {
+  const example = vscode.Uri.joinPath(context.extensionUri, "bundled", "transformer.stream.mlir");
+  const content = Buffer.from(await vscode.workspace.fs.readFile(example)).toString();
+  const document = await vscode.workspace.openTextDocument({ language: "mlir", content });
+  await vscode.window.showTextDocument(document);
 }

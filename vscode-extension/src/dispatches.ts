@@ -1,109 +1,94 @@
-// The Dispatches view, and the heat marks beside slow sites.
+// The Dispatches view: the sites of the current file, ranked by time, FLOPs or bytes.
 
 import * as vscode from "vscode";
+import { HeatMarks, startOfLine } from "./heat";
+import { Measure, Site } from "./protocol";
 import { Server } from "./server";
+import { wantsHeatMarks } from "./settings";
 
-type Measure = "time" | "flops" | "bytes";
-
-interface Site {
-  line: number;
-  name: string;
-  figures: Record<Measure, number | null>;
-  texts: Record<Measure, string | null>;
-  detail: string | null;
-}
-
-const MEASURES: Record<string, Measure> = { Time: "time", FLOPs: "flops", Bytes: "bytes" };
-// Each level starts at this share of the slowest site's time.
-const HEAT = [
-  { from: 0.6, colour: "#e5484d" },
-  { from: 0.25, colour: "#f5932f" },
-  { from: 0.08, colour: "#d9c04a" },
-];
-
-function heatMark(colour: string): vscode.TextEditorDecorationType {
-  const bar = `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 16 16"><rect x="5" y="1" width="6" height="14" rx="2" fill="${colour}"/></svg>`;
-  return vscode.window.createTextEditorDecorationType({
-    gutterIconPath: vscode.Uri.parse(`data:image/svg+xml;base64,${Buffer.from(bar).toString("base64")}`),
-    gutterIconSize: "contain",
-    overviewRulerColor: colour,
-    overviewRulerLane: vscode.OverviewRulerLane.Left,
-  });
-}
+const LABELS: Record<Measure, string> = { time: "Time", flops: "FLOPs", bytes: "Bytes" };
+const MEASURES: Measure[] = ["time", "flops", "bytes"];
+const GENERATED_PREFIX = /^.*?dispatch_\d+_/; // IREE starts the name of every export with this.
+const UNKNOWN_FIGURE = -1; // Ranks below every figure that is known.
 
 export class DispatchesView implements vscode.TreeDataProvider<Site>, vscode.Disposable {
+  /** The file of IR that last had the focus. It stays while the focus is on a report or on another kind of file. */
   document?: vscode.TextDocument;
-  private readonly changed = new vscode.EventEmitter<void>();
-  readonly onDidChangeTreeData = this.changed.event;
+  private readonly treeChanged = new vscode.EventEmitter<void>();
+  readonly onDidChangeTreeData = this.treeChanged.event;
+
   private readonly view = vscode.window.createTreeView("dispatchlens.dispatches", { treeDataProvider: this });
-  private readonly marks = HEAT.map(({ colour }) => heatMark(colour));
+  private readonly heatMarks = new HeatMarks();
   private sites: Site[] = [];
-  private chosen?: Measure;
-  private requests = 0;
+  private chosenMeasure?: Measure;
+  private latestRefresh = 0;
 
   constructor(private readonly server: Server) {}
 
-  /** Stays with the last file of IR while the focus is on a report or another file. */
+  /** Asks the server for the sites again. An answer that a later refresh has overtaken is dropped. */
   async refresh(): Promise<void> {
-    const active = vscode.window.activeTextEditor?.document;
-    if (active?.languageId === "mlir") this.document = active;
-    if (this.document?.isClosed) this.document = undefined;
-    const request = ++this.requests;
-    const client = this.server.client;
-    const uri = this.document?.uri.toString();
-    const sites =
-      uri && client?.isRunning() ? await client.sendRequest<Site[]>("dispatchlens/sites", { uri }).catch(() => []) : [];
-    if (request !== this.requests) return;
+    this.followFocus();
+    this.latestRefresh++;
+    const thisRefresh = this.latestRefresh;
+    const sites = this.document ? await this.server.sitesOf(this.document) : [];
+    if (thisRefresh !== this.latestRefresh) return;
     this.sites = sites;
-    this.changed.fire();
-    this.paint();
+    this.treeChanged.fire();
+    this.paintHeatMarks();
   }
 
-  async rankBy(): Promise<void> {
-    const label = await vscode.window.showQuickPick(Object.keys(MEASURES), { title: "Rank dispatches by" });
-    if (label) this.chosen = MEASURES[label];
-    this.changed.fire();
+  /** Asks the user what to rank the sites by. */
+  async chooseMeasure(): Promise<void> {
+    const items = MEASURES.map((measure) => ({ label: LABELS[measure], measure }));
+    const item = await vscode.window.showQuickPick(items, { title: "Rank dispatches by" });
+    if (item) this.chosenMeasure = item.measure;
+    this.treeChanged.fire();
   }
 
   getChildren(): Site[] {
     const measure = this.measure;
-    this.view.description = this.sites.length
-      ? `by ${Object.keys(MEASURES).find((label) => MEASURES[label] === measure)}`
-      : "";
-    return [...this.sites].sort((a, b) => (b.figures[measure] ?? -1) - (a.figures[measure] ?? -1));
+    this.view.description = this.sites.length > 0 ? `by ${LABELS[measure]}` : "";
+    const figureOf = (site: Site) => site.figures[measure] ?? UNKNOWN_FIGURE;
+    return [...this.sites].sort((first, second) => figureOf(second) - figureOf(first));
   }
 
   getTreeItem(site: Site): vscode.TreeItem {
-    const selection = new vscode.Range(site.line, 0, site.line, 0);
+    const tooltipLines = [`${site.name}, line ${site.line + 1}`, `${site.texts.flops} · ${site.texts.bytes}`];
+    if (site.detail) tooltipLines.push(site.detail);
     return {
       label: site.texts[this.measure] ?? "not timed",
-      description: site.name.replace(/^.*?dispatch_\d+_/, ""),
-      tooltip:
-        `${site.name}, line ${site.line + 1}\n${site.texts.flops} · ${site.texts.bytes}\n${site.detail ?? ""}`.trim(),
-      command: { command: "vscode.open", title: "Go to the line", arguments: [this.document?.uri, { selection }] },
+      description: site.name.replace(GENERATED_PREFIX, ""),
+      tooltip: tooltipLines.join("\n"),
+      command: {
+        command: "vscode.open",
+        title: "Go to the line",
+        arguments: [this.document?.uri, { selection: startOfLine(site) }],
+      },
     };
   }
 
   dispose(): void {
-    [this.view, ...this.marks].forEach((each) => each.dispose());
+    this.view.dispose();
+    this.heatMarks.dispose();
   }
 
+  /** What the sites are ranked by: the user's choice, or else time once something has been timed. */
   private get measure(): Measure {
-    return this.chosen ?? (this.sites.some((site) => site.figures.time) ? "time" : "flops");
+    if (this.chosenMeasure) return this.chosenMeasure;
+    const hasTimings = this.sites.some((site) => site.figures.time);
+    return hasTimings ? "time" : "flops";
   }
 
-  private paint(): void {
-    const isWanted = vscode.workspace.getConfiguration("dispatchlens").get("heatMarks", true);
-    const slowest = this.sites.reduce((most, site) => Math.max(most, site.figures.time ?? 0), 0);
-    const levelOf = (site: Site) => HEAT.findIndex(({ from }) => (site.figures.time ?? 0) / slowest >= from);
-    for (const editor of vscode.window.visibleTextEditors.filter((each) => each.document === this.document)) {
-      this.marks.forEach((mark, level) => {
-        const sites = isWanted ? this.sites.filter((site) => levelOf(site) === level) : [];
-        editor.setDecorations(
-          mark,
-          sites.map(({ line }) => new vscode.Range(line, 0, line, 0)),
-        );
-      });
+  private followFocus(): void {
+    const focused = vscode.window.activeTextEditor?.document;
+    if (focused?.languageId === "mlir") this.document = focused;
+    if (this.document?.isClosed) this.document = undefined;
+  }
+
+  private paintHeatMarks(): void {
+    const sites = wantsHeatMarks() ? this.sites : [];
+    for (const editor of vscode.window.visibleTextEditors) {
+      if (editor.document === this.document) this.heatMarks.paint(editor, sites);
     }
   }
 }

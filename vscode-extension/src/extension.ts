@@ -3,31 +3,37 @@
 import * as vscode from "vscode";
 import { registerCommands } from "./commands";
 import { DispatchesView } from "./dispatches";
-import { showReport } from "./report";
 import { Server } from "./server";
 
-let server: Server | undefined;
+// VS Code passes `deactivate` nothing, and waits only for what that returns.
+let activeServer: Server | undefined;
 
 export function activate(context: vscode.ExtensionContext): void {
-  const running = (server = new Server(context, showReport));
-  const view = new DispatchesView(running);
+  const server = new Server(context);
+  activeServer = server;
+  const view = new DispatchesView(server);
   context.subscriptions.push(
     view,
-    ...registerCommands(context, running, view),
-    running.resultsChanged.event(() => view.refresh()),
+    ...registerCommands(context, server, view),
+    server.onDidChangeResults(() => view.refresh()),
     vscode.window.onDidChangeActiveTextEditor(() => view.refresh()),
     vscode.workspace.onDidCloseTextDocument(() => view.refresh()),
-    vscode.workspace.onDidGrantWorkspaceTrust(() => running.restart()),
-    vscode.workspace.onDidChangeConfiguration((change) => {
-      if (change.affectsConfiguration("dispatchlens.serverPath")) void running.restart();
-      else if (change.affectsConfiguration("dispatchlens")) running.sendSettings();
-    }),
+    vscode.workspace.onDidGrantWorkspaceTrust(() => server.restart()),
+    vscode.workspace.onDidChangeConfiguration((change) => followSettings(server, change)),
   );
   void vscode.commands.executeCommand("setContext", "dispatchlens.isActive", true);
   void view.refresh();
-  void running.restart();
+  void server.restart();
 }
 
 export function deactivate(): Promise<void> | undefined {
-  return server?.dispose();
+  return activeServer?.dispose();
+}
+
+function followSettings(server: Server, change: vscode.ConfigurationChangeEvent): void {
+  if (change.affectsConfiguration("dispatchlens.serverPath")) {
+    void server.restart();
+  } else if (change.affectsConfiguration("dispatchlens")) {
+    server.sendSettings();
+  }
 }

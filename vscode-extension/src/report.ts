@@ -2,20 +2,28 @@
 
 import * as vscode from "vscode";
 
+/** Shows a page that the server has written. A click on a site in it goes to that line of `source`. */
 export async function showReport(page: vscode.Uri, source: vscode.Uri): Promise<void> {
-  const title = `Report: ${source.path.split("/").pop()}`;
-  const options = { enableScripts: true, enableFindWidget: true, localResourceRoots: [] };
-  const panel = vscode.window.createWebviewPanel("dispatchlens.report", title, vscode.ViewColumn.Beside, options);
-  panel.webview.html = Buffer.from(await vscode.workspace.fs.readFile(page)).toString();
+  const fileName = source.path.split("/").pop();
+  const panel = vscode.window.createWebviewPanel(
+    "dispatchlens.report",
+    `Report: ${fileName}`,
+    vscode.ViewColumn.Beside,
+    { enableScripts: true, enableFindWidget: true, localResourceRoots: [] },
+  );
+  const html = await vscode.workspace.fs.readFile(page);
+  panel.webview.html = Buffer.from(html).toString();
   panel.webview.onDidReceiveMessage(({ line }) => {
-    if (!Number.isInteger(line) || line < 1) return;
-    const viewColumn = vscode.window.visibleTextEditors.find(
-      (each) => each.document.uri.toString() === source.toString(),
-    )?.viewColumn;
-    const selection = new vscode.Range(line - 1, 0, line - 1, 0);
-    void vscode.commands.executeCommand("vscode.open", source, {
-      selection,
-      viewColumn: viewColumn ?? vscode.ViewColumn.One,
-    });
+    if (Number.isInteger(line) && line >= 1) goToLine(source, line);
+  });
+}
+
+/** Opens a file at a line that counts from 1, in the column where the file is already shown. */
+function goToLine(source: vscode.Uri, line: number): void {
+  const editors = vscode.window.visibleTextEditors;
+  const showingSource = editors.find((editor) => editor.document.uri.toString() === source.toString());
+  void vscode.commands.executeCommand("vscode.open", source, {
+    selection: new vscode.Range(line - 1, 0, line - 1, 0),
+    viewColumn: showingSource?.viewColumn ?? vscode.ViewColumn.One,
   });
 }

@@ -6,199 +6,200 @@ import {
   CloseAction,
   ErrorAction,
   LanguageClient,
+  LanguageClientOptions,
+  LSPErrorCodes,
   RevealOutputChannelOn,
+  ServerOptions,
   TransportKind,
 } from "vscode-languageclient/node";
 import { askInputs } from "./inputs";
 import { Candidate, candidates, install, search } from "./locating";
+import { showError, withCancelButton } from "./notifications";
+import { ASK_INPUTS, CommandAnswer, CommandArguments, RESULTS_CHANGED, Site, SITES } from "./protocol";
+import { showReport } from "./report";
+import { explicitSettings, selectedPython, serverPath } from "./settings";
+import { StatusItem } from "./status";
 
-const CANCELLED = -32800;
-
-/** Only what the user has set, so that our defaults do not hide a dispatchlens.toml. */
-function explicitSettings(context: vscode.ExtensionContext): Record<string, unknown> {
-  const section = vscode.workspace.getConfiguration("dispatchlens");
-  const names = Object.keys(context.extension.packageJSON.contributes.configuration.properties);
-  const settings: Record<string, unknown> = { trusted: vscode.workspace.isTrusted, extension: true };
-  for (const name of names.map((each) => each.slice("dispatchlens.".length)).filter((each) => !each.includes("."))) {
-    const stated = section.inspect(name);
-    if ((stated?.workspaceValue ?? stated?.globalValue) !== undefined) settings[name] = section.get(name);
-  }
-  return settings;
-}
-
-async function selectedPython(): Promise<string | undefined> {
-  const extension = vscode.extensions.getExtension("ms-python.python");
-  if (!extension || !vscode.workspace.isTrusted) return undefined;
-  try {
-    const { environments } = await extension.activate();
-    return (await environments.resolveEnvironment(environments.getActiveEnvironmentPath()))?.executable.uri?.fsPath;
-  } catch {
-    return undefined;
-  }
-}
+/** The buttons on the notification of a failure. */
+type Remedy = "Restart" | "Install" | "Open Settings" | "Show Log";
 
 export class Server implements vscode.Disposable {
-  client?: LanguageClient;
-  found?: Candidate;
+  /** How the server was started. That is also how to call the command line. */
+  executable?: Candidate;
   readonly log = vscode.window.createOutputChannel("Dispatch Lens", { log: true });
-  readonly resultsChanged = new vscode.EventEmitter<void>();
-  private readonly status = vscode.window.createStatusBarItem("dispatchlens.status", vscode.StatusBarAlignment.Right);
+  private readonly resultsChanged = new vscode.EventEmitter<void>();
+  readonly onDidChangeResults = this.resultsChanged.event;
+
+  private client?: LanguageClient;
+  private readonly status = new StatusItem();
   private latestStart: Promise<void> = Promise.resolve();
-  private runs = 0;
+  private commandsUnderWay = 0;
 
-  constructor(
-    private readonly context: vscode.ExtensionContext,
-    private readonly showReport: (page: vscode.Uri, source: vscode.Uri) => Promise<void>,
-  ) {
-    this.status.name = "Dispatch Lens";
-  }
+  constructor(private readonly context: vscode.ExtensionContext) {}
 
-  /** Restarts follow one another, so that two servers never run. */
+  /** Starts the server anew. Restarts follow one another, so that two servers never run. */
   restart(): Promise<void> {
-    return (this.latestStart = this.latestStart
+    this.latestStart = this.latestStart
       .then(() => this.start())
-      .catch((error) => this.fail(`did not start: ${error.message}`)));
+      .catch((error) => this.reportFailure(`did not start: ${error.message}`, "Restart"));
+    return this.latestStart;
   }
 
-  async ready(): Promise<boolean> {
+  /** Starts the server if it is not running, and returns whether it then is. */
+  async ensureRunning(): Promise<boolean> {
     await this.latestStart;
-    if (!this.client?.isRunning()) await this.restart();
-    return this.client?.isRunning() ?? false;
+    if (!this.runningClient) await this.restart();
+    return this.runningClient !== undefined;
   }
 
   sendSettings(): void {
     const settings = { dispatchlens: explicitSettings(this.context) };
-    if (this.client?.isRunning()) void this.client.sendNotification("workspace/didChangeConfiguration", { settings });
+    void this.runningClient?.sendNotification("workspace/didChangeConfiguration", { settings });
+  }
+
+  /** Returns the dispatch sites of a document, or none if the server cannot answer. */
+  async sitesOf(document: vscode.TextDocument): Promise<Site[]> {
+    const client = this.runningClient;
+    if (!client) return [];
+    return client.sendRequest(SITES, { uri: document.uri.toString() }).catch(() => []);
   }
 
   async dispose(): Promise<void> {
     const client = this.client;
     this.client = undefined;
+    // Stopping fails if the server has died already, which is just as good.
     await client?.dispose().catch(() => undefined);
   }
 
-  private get environment(): string {
-    return vscode.Uri.joinPath(this.context.globalStorageUri, `server-${this.context.extension.packageJSON.version}`)
-      .fsPath;
+  private get runningClient(): LanguageClient | undefined {
+    return this.client?.isRunning() ? this.client : undefined;
   }
 
-  private show(icon: string, tooltip: string, command = "dispatchlens.showLog"): void {
-    Object.assign(this.status, { text: `$(${icon}) Dispatch Lens`, tooltip, command });
-    this.status.show();
-  }
-
-  private showState(): void {
-    if (!this.client?.isRunning()) return;
-    if (this.runs) this.show("sync~spin", "Running");
-    else if (vscode.workspace.isTrusted) this.show("dashboard", `The server from ${this.found?.origin} is ready`);
-    else this.show("shield", "Nothing executes in a workspace that is not trusted", "workbench.trust.manage");
+  /** The virtual environment that the bundled server is installed in. Each release has its own. */
+  private get privateEnvironment(): string {
+    const version = this.context.extension.packageJSON.version;
+    return vscode.Uri.joinPath(this.context.globalStorageUri, `server-${version}`).fsPath;
   }
 
   private async start(): Promise<void> {
     await this.dispose();
-    this.show("loading~spin", "Starting");
-    const setting = vscode.workspace.getConfiguration("dispatchlens").get("serverPath", "");
-    const { found, tried } = await search(candidates(setting, await selectedPython(), this.environment));
-    tried.forEach((each) => this.log.info(`No server in ${each}`));
-    this.found = found;
-    if (!found) {
-      this.fail(`was not found. Tried ${tried.join("; ")}.`, setting ? "Open Settings" : "Install");
-      return;
-    }
-    this.log.info(`Starting ${found.command}, from ${found.origin}`);
-    const client = new LanguageClient(
-      "dispatchlens",
-      "Dispatch Lens",
-      {
-        command: found.command,
-        args: [...found.args, "serve"],
-        transport: TransportKind.stdio,
-        options: { cwd: tmpdir() },
-      },
-      {
-        documentSelector: ["file", "untitled"].map((scheme) => ({ scheme, language: "mlir" })),
-        outputChannel: this.log,
-        revealOutputChannelOn: RevealOutputChannelOn.Never,
-        initializationOptions: explicitSettings(this.context),
-        synchronize: { fileEvents: vscode.workspace.createFileSystemWatcher("**/dispatchlens.toml") },
-        middleware: { executeCommand: (command, args) => this.execute(command, args) },
-        errorHandler: {
-          error: () => ({ action: ErrorAction.Continue, handled: true }),
-          closed: () => {
-            if (this.client === client) this.fail("has stopped unexpectedly.", "Restart");
-            return { action: CloseAction.DoNotRestart, handled: true };
-          },
-        },
-      },
-    );
-    client.onRequest("dispatchlens/askInputs", askInputs);
-    client.onNotification("dispatchlens/resultsChanged", () => this.resultsChanged.fire());
+    this.status.showStarting();
+    this.executable = await this.locate();
+    if (!this.executable) return;
+    this.log.info(`Starting ${this.executable.command}, from ${this.executable.origin}`);
+    const client = this.createClient(this.executable);
     await client.start();
     this.client = client;
-    this.showState();
+    this.updateStatus();
     this.resultsChanged.fire();
   }
 
-  /** The client library would only log a command's failure. */
-  private async execute(command: string, args: { uri: string }[]): Promise<unknown> {
-    this.runs++;
-    this.showState();
+  /** Returns a server that starts. If there is none, it tells the user what was tried. */
+  private async locate(): Promise<Candidate | undefined> {
+    const setting = serverPath();
+    const python = await selectedPython();
+    const { found, tried } = await search(candidates(setting, python, this.privateEnvironment));
+    for (const attempt of tried) this.log.info(`No server in ${attempt}`);
+    if (!found) this.reportFailure(`was not found. Tried ${tried.join("; ")}.`, setting ? "Open Settings" : "Install");
+    return found;
+  }
+
+  private createClient(executable: Candidate): LanguageClient {
+    const serverOptions: ServerOptions = {
+      command: executable.command,
+      args: [...executable.args, "serve"],
+      transport: TransportKind.stdio,
+      options: { cwd: tmpdir() },
+    };
+    const clientOptions: LanguageClientOptions = {
+      documentSelector: [
+        { scheme: "file", language: "mlir" },
+        { scheme: "untitled", language: "mlir" },
+      ],
+      outputChannel: this.log,
+      revealOutputChannelOn: RevealOutputChannelOn.Never,
+      initializationOptions: explicitSettings(this.context),
+      synchronize: { fileEvents: vscode.workspace.createFileSystemWatcher("**/dispatchlens.toml") },
+      middleware: { executeCommand: (command, args) => this.executeCommand(command, args) },
+      errorHandler: {
+        error: () => ({ action: ErrorAction.Continue, handled: true }),
+        closed: () => {
+          const isUnexpected = this.client === client;
+          if (isUnexpected) this.reportFailure("has stopped unexpectedly.", "Restart");
+          return { action: CloseAction.DoNotRestart, handled: true };
+        },
+      },
+    };
+    const client = new LanguageClient("dispatchlens", "Dispatch Lens", serverOptions, clientOptions);
+    client.onRequest(ASK_INPUTS, askInputs);
+    client.onNotification(RESULTS_CHANGED, () => this.resultsChanged.fire());
+    return client;
+  }
+
+  /** Sends a command to the server and shows its failure, which the client library would only log. */
+  private async executeCommand(command: string, args: CommandArguments[]): Promise<CommandAnswer | undefined> {
+    this.commandsUnderWay++;
+    this.updateStatus();
     try {
-      const answer = await this.client?.sendRequest<{ files: string[] }>("workspace/executeCommand", {
-        command,
-        arguments: args,
-      });
-      if (command === "dispatchlens.report" && answer?.files[0] && args[0]) {
-        await this.showReport(vscode.Uri.parse(answer.files[0]), vscode.Uri.parse(args[0].uri));
+      const params = { command, arguments: args };
+      const answer = await this.client?.sendRequest<CommandAnswer>("workspace/executeCommand", params);
+      const page = answer?.files?.[0];
+      const source = args[0]?.uri;
+      if (command === "dispatchlens.report" && page && source) {
+        await showReport(vscode.Uri.parse(page), vscode.Uri.parse(source));
       }
       return answer;
     } catch (error) {
       const { code, message } = error as { code?: number; message: string };
-      if (code !== CANCELLED && this.client?.isRunning()) showError(message);
+      // The death of the server has a notification of its own.
+      if (code !== LSPErrorCodes.RequestCancelled && this.runningClient) showError(message);
       return undefined;
     } finally {
-      this.runs--;
-      this.showState();
+      this.commandsUnderWay--;
+      this.updateStatus();
     }
   }
 
-  private fail(what: string, remedy = "Restart"): void {
-    this.show("error", `The server ${what}`, "dispatchlens.restart");
-    this.resultsChanged.fire();
-    void vscode.window.showErrorMessage(`The Dispatch Lens server ${what}`, remedy, "Show Log").then((choice) => {
-      if (choice === "Install") void this.install();
-      if (choice === "Restart") void this.restart();
-      if (choice === "Show Log") this.log.show();
-      if (choice === "Open Settings")
-        void vscode.commands.executeCommand("workbench.action.openSettings", "dispatchlens.serverPath");
-    });
+  private updateStatus(): void {
+    if (!this.runningClient || !this.executable) return;
+    if (this.commandsUnderWay > 0) {
+      this.status.showBusy();
+    } else {
+      this.status.showReady(this.executable.origin);
+    }
   }
 
-  private async install(): Promise<void> {
+  /** Tells the user that the server is not running. `predicate` ends a sentence that starts "The server". */
+  private reportFailure(predicate: string, remedy: Remedy): void {
+    this.status.showFailure(`The server ${predicate}`);
+    this.resultsChanged.fire();
+    const choice = vscode.window.showErrorMessage<Remedy>(`The Dispatch Lens server ${predicate}`, remedy, "Show Log");
+    void choice.then((chosen) => this.applyRemedy(chosen));
+  }
+
+  private async applyRemedy(remedy: Remedy | undefined): Promise<void> {
+    switch (remedy) {
+      case "Restart":
+        return this.restart();
+      case "Install":
+        return this.installBundledServer();
+      case "Open Settings":
+        return vscode.commands.executeCommand("workbench.action.openSettings", "dispatchlens.serverPath");
+      case "Show Log":
+        return this.log.show();
+    }
+  }
+
+  private async installBundledServer(): Promise<void> {
     try {
       const python = await selectedPython();
-      await withCancel("Installing the Dispatch Lens server", (signal) =>
-        install(python, this.context.asAbsolutePath("bundled"), this.environment, signal),
+      const bundledFolder = this.context.asAbsolutePath("bundled");
+      await withCancelButton("Installing the Dispatch Lens server", (signal) =>
+        install(python, bundledFolder, this.privateEnvironment, signal),
       );
       await this.restart();
     } catch (error) {
-      this.fail(`could not be installed: ${(error as Error).message}`, "Install");
+      this.reportFailure(`could not be installed: ${(error as Error).message}`, "Install");
     }
   }
-}
-
-/** A notification makes links of `[text](target)`, and a message may hold names from the IR. */
-export function showError(message: string): void {
-  void vscode.window.showErrorMessage(`Dispatch Lens: ${message.replaceAll("](", "] (")}`);
-}
-
-export function withCancel<T>(title: string, work: (signal: AbortSignal) => Promise<T>): Thenable<T> {
-  return vscode.window.withProgress(
-    { location: vscode.ProgressLocation.Notification, title, cancellable: true },
-    (_, token) => {
-      const controller = new AbortController();
-      token.onCancellationRequested(() => controller.abort());
-      return work(controller.signal);
-    },
-  );
 }

@@ -1,0 +1,19 @@
+// Errors and progress, as notifications.
+
+import * as vscode from "vscode";
+
+/** Shows an error. A message may hold names from the IR, so nothing in it is left that VS Code would make a link of. */
+export function showError(message: string): void {
+  const withoutLinks = message.replaceAll("](", "] (");
+  void vscode.window.showErrorMessage(`Dispatch Lens: ${withoutLinks}`);
+}
+
+/** Shows a notification while some work goes on. Its button aborts the signal that the work is given. */
+export function withCancelButton<T>(title: string, work: (signal: AbortSignal) => Promise<T>): Thenable<T> {
+  const options = { location: vscode.ProgressLocation.Notification, title, cancellable: true };
+  return vscode.window.withProgress(options, (_progress, token) => {
+    const controller = new AbortController();
+    token.onCancellationRequested(() => controller.abort());
+    return work(controller.signal);
+  });
+}

@@ -1,0 +1,48 @@
+// What the server adds to LSP. Its side of these types is in `server/dispatchlens/lsp/messages.py`.
+
+import { NotificationType, Range, RequestType } from "vscode-languageclient/node";
+
+/** The part of a command's argument that the user's choice decides. */
+export interface CommandOptions {
+  all?: boolean;
+  backend?: string;
+  memory?: boolean;
+  phase?: string;
+  path?: string;
+}
+
+/** The one object that every command of the server takes. */
+export interface CommandArguments extends CommandOptions {
+  uri: string;
+  range?: Range;
+}
+
+/** The part of a command's answer that the extension reads. */
+export interface CommandAnswer {
+  files?: string[];
+}
+
+export type Measure = "time" | "flops" | "bytes";
+
+/** A dispatch site. Its line counts from 0, and a figure that is not known is null. */
+export interface Site {
+  line: number;
+  name: string;
+  figures: Record<Measure, number | null>;
+  texts: Record<Measure, string | null>;
+  detail: string | null;
+}
+
+export interface AskInputsParams {
+  function: string;
+  /** The type of each parameter, with a symbol for each dynamic size, as in `n×64×f32`. */
+  parameters: string[];
+  /** What each of those symbols stands for. */
+  symbols: Record<string, string>;
+  /** The inputs that the function has so far. */
+  current?: string[] | null;
+}
+
+export const SITES = new RequestType<{ uri: string }, Site[], void>("dispatchlens/sites");
+export const ASK_INPUTS = new RequestType<AskInputsParams, string[] | null, void>("dispatchlens/askInputs");
+export const RESULTS_CHANGED = new NotificationType<{ uri: string }>("dispatchlens/resultsChanged");
