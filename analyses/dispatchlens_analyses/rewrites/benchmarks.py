@@ -4,11 +4,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import msgspec
+
 from dispatchlens_analyses.host.commands import Dispatch
 from dispatchlens_analyses.host.dry_runs import Inputs, dry_run, executions
 from dispatchlens_analyses.model.backends import matches
 from dispatchlens_analyses.model.executables import EARLIER_PHASE, Export, target_names
 from dispatchlens_analyses.model.program import Program, Site
+from dispatchlens_analyses.records import encode_line
 from dispatchlens_analyses.rewrites.benchmark_forms import flow_form, hal_form, stream_form
 from dispatchlens_analyses.rewrites.site_text import slots_of
 from dispatchlens_analyses.rewrites.standalone import (
@@ -24,7 +27,47 @@ from dispatchlens_analyses.rewrites.standalone import (
 from dispatchlens_analyses.statistics.totals import NOT_REACHED
 from dispatchlens_analyses.symbolic.nodes import first_unknown
 from dispatchlens_analyses.symbolic.sizes import why_not_known
+from dispatchlens_grammar.positions import Line
 from dispatchlens_grammar.tree import Op
+
+
+class BenchmarkEntry(msgspec.Struct, frozen=True, kw_only=True):
+    """A benchmark function that was written."""
+
+    file: str
+    """The file that holds it, relative to the output folder."""
+    function: str
+    """The function's name."""
+    symbol: str
+    """The reference to the export, as the first of its sites writes it."""
+    lines: list[Line]
+    """The lines of the sites that dispatch the export in this way."""
+    workload: list[int]
+    """The workload operands."""
+    constants: list[int | None]
+    """The push constants, as 32-bit words."""
+    buffer_bytes: int
+    """The size of the buffer that holds all of its bindings."""
+
+
+class SkippedSite(msgspec.Struct, frozen=True, kw_only=True):
+    """A site that got no benchmark."""
+
+    line: Line
+    """The line on which the site starts."""
+    symbol: str
+    """The reference to the export, as the site writes it."""
+    reason: str
+    """Why it got none."""
+
+
+class BenchmarkListing(msgspec.Struct, frozen=True, kw_only=True):
+    """The benchmarks that were written for a program."""
+
+    benchmarks: list[BenchmarkEntry]
+    """Each benchmark function."""
+    skipped: list[SkippedSite]
+    """The sites that got no benchmark."""
 
 
 @dataclass
@@ -47,27 +90,27 @@ class BenchmarkSet:
     files: list[BenchmarkFile]
     skipped: list[tuple[Site, str]]
 
-    def report(self) -> dict[str, Any]:
-        entries = [
-            {
-                "file": file.name,
-                "function": each.function,
-                "symbol": next(iter(each.sites)).symbol,
-                "lines": [site.op.line for site in each.sites],
-                "workload": list(each.dispatch.workload),
-                "constants": each.dispatch.push_constants,
-                "buffer_bytes": slots_of(each.dispatch).size,
-            }
-            for file in self.files
-            for each in file.benchmarks
-        ]
-        return {
-            "schema": 1,
-            "benchmarks": entries,
-            "skipped": [
-                {"line": site.op.line, "symbol": site.symbol, "reason": reason} for site, reason in self.skipped
-            ],
-        }
+    def listing(self) -> BenchmarkListing:
+        """Returns what the files hold and which sites were left out, as a result."""
+        entries = [_listed(file, benchmark) for file in self.files for benchmark in file.benchmarks]
+        skipped = [SkippedSite(line=site.op.line, symbol=site.symbol, reason=reason) for site, reason in self.skipped]
+        return BenchmarkListing(benchmarks=entries, skipped=skipped)
+
+    def report(self) -> dict[str, Any]:  # TRANSITIONAL
+        return {"schema": 1, **msgspec.to_builtins(self.listing(), enc_hook=encode_line)}
+
+
+def _listed(file: BenchmarkFile, benchmark: Benchmark) -> BenchmarkEntry:
+    sites = list(benchmark.sites)
+    return BenchmarkEntry(
+        file=file.name,
+        function=benchmark.function,
+        symbol=sites[0].symbol,
+        lines=[site.op.line for site in sites],
+        workload=[size for size in benchmark.dispatch.workload if isinstance(size, int)],
+        constants=benchmark.dispatch.push_constants,
+        buffer_bytes=slots_of(benchmark.dispatch).size,
+    )
 
 
 def why_not_standalone(op: Op, exports: Sequence[Export]) -> str | None:

@@ -1,60 +1,179 @@
-"""The allocations and commands that a call records, as plain data."""
+"""The allocations and commands that a call of a function records."""
 
-from dispatchlens_analyses.host.commands import Allocated, Dispatch
-from dispatchlens_analyses.host.dry_runs import Inputs, dry_run
-from dispatchlens_analyses.host.values import Range
+from typing import Literal
+
+from msgspec import UNSET, Struct, UnsetType, structs
+
+from dispatchlens_analyses.host.commands import Allocated, BoundRange, Command, Dispatch
+from dispatchlens_analyses.host.dry_runs import DryRun, Inputs, dry_run
+from dispatchlens_analyses.host.values import Allocation
 from dispatchlens_analyses.host.workgroups import stated_grid
 from dispatchlens_analyses.lints.range_outside_resource import range_outside_resource
 from dispatchlens_analyses.model.program import Program, function_name
-from dispatchlens_analyses.statistics.report import Json, figures
+from dispatchlens_analyses.statistics.figures import FigureOf, TextByKey, explain
+from dispatchlens_analyses.statistics.functions import distinct_messages
 from dispatchlens_analyses.symbolic.sizes import number_or_none
+from dispatchlens_grammar.positions import Line
 from dispatchlens_grammar.tree import Op
 
 
-def lowering(program: Program, function: Op, inputs: Inputs | None = None) -> Json:
-    found = dry_run(program, function, inputs)
-    if found.failure:
-        raise found.failure
-    allocations = [event.allocation for event in found.events if isinstance(event, Allocated)]
-    names = {allocation: f"buffer {number}" for number, allocation in enumerate(allocations)}
-    names |= {each: f"input {number}" for number, each in enumerate(found.inputs)}
+class LoweredAllocation(Struct, frozen=True, kw_only=True):
+    """A buffer that the call allocates."""
 
-    def described(place: Range) -> Json:
-        place = place.placed
-        name = names.setdefault(place.allocation, f"{place.allocation.kind} {len(names)}")
-        return {"buffer": name, **figures(offset=place.offset, bytes=place.length)}
+    name: str
+    """The name by which the commands refer to it, such as `buffer 0`."""
+    kind: Literal["output", "transient"]
+    """Whether it outlives the call."""
+    bytes: int | None
+    """Its size."""
+    expressions: TextByKey = UNSET
+    """The formula of each figure here that depends on a dynamic size."""
+    unknown: TextByKey = UNSET
+    """The reason for each figure here that is neither a number nor a formula."""
 
-    commands = []
-    for number, submission in enumerate(found.submissions):
-        for command in submission.commands:
-            entry = {
-                "kind": command.kind,
-                "line": command.op.line,
-                "submission": number,
-                **figures(times=command.times),
-            }
-            entry["ranges"] = [{"access": bound.access, **described(bound.range)} for bound in command.ranges]
-            if isinstance(command, Dispatch):
-                site, grid = program.site_of(command.op), stated_grid(command)
-                entry["symbol"] = site and site.symbol
-                entry["constants"] = command.push_constants
-                entry["workgroups"] = grid and [number_or_none(count) for count in grid]
-            commands.append(entry)
-    return {
-        "schema": 1,
-        "function": function_name(function),
-        "symbols": found.symbols,
-        "allocations": [
-            {
-                "name": names[each],
-                "kind": "transient" if each.kind in ("transient", "staging") else "output",
-                **figures(bytes=each.size),
-            }
-            for each in allocations
-        ],
-        "commands": commands,
-        "warnings": list(
-            dict.fromkeys(f"{flag.message} (line {flag.op.line})" for flag in range_outside_resource(found))
-        ),
-        "not_evaluated": list(dict.fromkeys(gap.with_line() for gap in found.gaps)),
-    }
+    bytes_figure = FigureOf("bytes")
+
+
+class LoweredRange(Struct, frozen=True, kw_only=True):
+    """The part of a buffer that a command is given."""
+
+    access: str
+    """Whether the command reads it (`ro`), writes it (`wo`) or does both (`rw`)."""
+    buffer: str
+    """The name of an allocation, of an input, or of a buffer that was there before the call."""
+    offset: int | None
+    """Where the range starts in the buffer, in bytes."""
+    bytes: int | None
+    """Its length."""
+    expressions: TextByKey = UNSET
+    """The formula of each figure here that depends on a dynamic size."""
+    unknown: TextByKey = UNSET
+    """The reason for each figure here that is neither a number nor a formula."""
+
+    offset_figure = FigureOf("offset")
+    bytes_figure = FigureOf("bytes")
+
+
+class LoweredCommand(Struct, frozen=True, kw_only=True):
+    """A command that the call records."""
+
+    kind: str
+    """Whether it is a `dispatch`, a `copy`, a `fill` or a `barrier`."""
+    line: Line
+    """The line of the op that records it."""
+    submission: int
+    """Which of the call's submissions holds it, counted from 0."""
+    times: int | None
+    """How often it runs. This is more than 1 in a loop that is listed once."""
+    expressions: TextByKey = UNSET
+    """The formula of each figure here that depends on a dynamic size."""
+    unknown: TextByKey = UNSET
+    """The reason for each figure here that is neither a number nor a formula."""
+    ranges: list[LoweredRange]
+    """The bindings of a dispatch, the source and target of a copy, or the target of a fill."""
+    symbol: str | UnsetType | None = UNSET
+    """For a dispatch, the reference to the export, as the site writes it."""
+    constants: list[int | None] | UnsetType = UNSET
+    """For a dispatch, the push constants as 32-bit words."""
+    workgroups: list[int | None] | UnsetType | None = UNSET
+    """For a dispatch, the workgroup count, unless the program leaves it to the code generator."""
+
+    times_figure = FigureOf("times")
+
+
+class Lowering(Struct, frozen=True, kw_only=True):
+    """The allocations and commands that one call of a function records."""
+
+    function: str
+    """The function that is called."""
+    symbols: dict[str, str]
+    """What each letter in the formulas stands for."""
+    allocations: list[LoweredAllocation]
+    """The buffers that the call allocates, in order."""
+    commands: list[LoweredCommand]
+    """The commands that it records, in order."""
+    warnings: list[str]
+    """The ranges that lie outside their buffers, each with its line."""
+    not_evaluated: list[str]
+    """The parts of the function that could not be followed, each with the reason and its line."""
+
+
+class _BufferNames:
+    """Names the buffers that a call allocates, its inputs, and any other buffer when a command first uses it."""
+
+    def __init__(self, allocations: list[Allocation], run: DryRun) -> None:
+        self._names = {allocation: f"buffer {number}" for number, allocation in enumerate(allocations)}
+        self._names |= {allocation: f"input {number}" for number, allocation in enumerate(run.inputs)}
+
+    def name_of(self, allocation: Allocation) -> str:
+        return self._names.setdefault(allocation, f"{allocation.kind} {len(self._names)}")
+
+
+def lowering(program: Program, function: Op, inputs: Inputs | None = None) -> Lowering:
+    """Returns what a call of the function records. Raises `ProgramError` if it cannot be followed to its end."""
+    run = dry_run(program, function, inputs)
+    if run.failure:
+        raise run.failure
+    allocations = [event.allocation for event in run.events if isinstance(event, Allocated)]
+    names = _BufferNames(allocations, run)
+    commands = [
+        _lowered_command(program, command, number, names)
+        for number, submission in enumerate(run.submissions)
+        for command in submission.commands
+    ]
+    warnings = (f"{flag.message} (line {flag.op.line})" for flag in range_outside_resource(run))
+    return Lowering(
+        function=function_name(function),
+        symbols=run.symbols,
+        allocations=[_lowered_allocation(allocation, names) for allocation in allocations],
+        commands=commands,
+        warnings=list(dict.fromkeys(warnings)),
+        not_evaluated=distinct_messages(run.gaps),
+    )
+
+
+def _lowered_allocation(allocation: Allocation, names: _BufferNames) -> LoweredAllocation:
+    explanations = explain(bytes=allocation.size)
+    return LoweredAllocation(
+        name=names.name_of(allocation),
+        kind="transient" if allocation.kind in ("transient", "staging") else "output",
+        bytes=number_or_none(allocation.size),
+        expressions=explanations.expressions,
+        unknown=explanations.unknown,
+    )
+
+
+def _lowered_command(program: Program, command: Command, submission: int, names: _BufferNames) -> LoweredCommand:
+    explanations = explain(times=command.times)
+    lowered = LoweredCommand(
+        kind=command.kind,
+        line=command.op.line,
+        submission=submission,
+        times=number_or_none(command.times),
+        expressions=explanations.expressions,
+        unknown=explanations.unknown,
+        ranges=[_lowered_range(bound, names) for bound in command.ranges],
+    )
+    if not isinstance(command, Dispatch):
+        return lowered
+    site = program.site_of(command.op)
+    grid = stated_grid(command)
+    return structs.replace(
+        lowered,
+        symbol=site.symbol if site else None,
+        constants=command.push_constants,
+        workgroups=None if grid is None else [number_or_none(count) for count in grid],
+    )
+
+
+def _lowered_range(bound: BoundRange, names: _BufferNames) -> LoweredRange:
+    placed = bound.range.placed
+    explanations = explain(offset=placed.offset, bytes=placed.length)
+    return LoweredRange(
+        access=bound.access,
+        buffer=names.name_of(placed.allocation),
+        offset=number_or_none(placed.offset),
+        bytes=number_or_none(placed.length),
+        expressions=explanations.expressions,
+        unknown=explanations.unknown,
+    )

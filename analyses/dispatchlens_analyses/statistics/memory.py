@@ -33,6 +33,9 @@ class Memory:
         """The command at which most transient bytes are needed."""
         return max(self.steps, key=lambda command: bounds(self.live[self.steps[command]])[1], default=None)
 
+    def live_bytes_at(self, command: Command) -> Index:
+        return self.live[self.steps[command]]
+
     def live_at(self, command: Command) -> list[LiveTensor]:
         return [tensor for tensor in self.tensors if tensor.born <= self.steps[command] <= tensor.last_used]
 

@@ -1,0 +1,79 @@
+"""The statistics of each export: its interface, and the sites that dispatch it."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from dispatchlens_analyses.model.executables import Export, exports_of
+from dispatchlens_analyses.model.program import Program
+from dispatchlens_analyses.statistics.alignments import argument_types, binding_alignments
+from dispatchlens_analyses.statistics.costs import root_op
+from dispatchlens_analyses.statistics.sites import SiteStatistics
+from dispatchlens_grammar.positions import Line
+from dispatchlens_grammar.tree import Op
+from dispatchlens_grammar.values.types import is_scalar
+
+
+class ExportStatistics(Struct, frozen=True, kw_only=True):
+    """An entry point of an executable."""
+
+    symbol: str
+    """The full reference to the export, with its variant."""
+    line: Line
+    """The line that declares it."""
+    operands: int | None
+    """How many scalars the kernel takes. This is not known for an export without a body."""
+    binding_alignments: list[int | None] | None
+    """The alignment in bytes that the kernel states for each binding."""
+    sites: list[Line]
+    """The lines of the sites that dispatch it."""
+    workloads: list[list[int | None]]
+    """The distinct workloads of those sites."""
+    root_op: str | None
+    """The op of the kernel that does most of the work."""
+
+
+def export_statistics(program: Program, site_entries: Sequence[SiteStatistics]) -> list[ExportStatistics]:
+    """Returns an entry for each export. `site_entries` has one entry for each of `program.sites`, in that order."""
+    callers: dict[Export, list[SiteStatistics]] = {}
+    for site, site_entry in zip(program.sites, site_entries):
+        for export in program.exports_at(site):
+            callers.setdefault(export, []).append(site_entry)
+    return [
+        _entry(export, callers.get(export, []))
+        for executable in program.executables
+        for export in exports_of(executable)
+    ]
+
+
+def _entry(export: Export, callers: Sequence[SiteStatistics]) -> ExportStatistics:
+    function = export.function
+    return ExportStatistics(
+        symbol=export.reference,
+        line=(export.op or export.executable).line,
+        operands=_operand_count(function) if function else None,
+        binding_alignments=binding_alignments(export) if function else None,
+        sites=[caller.line for caller in callers],
+        workloads=_distinct_workloads(callers),
+        root_op=_root_op_name(export, callers),
+    )
+
+
+def _operand_count(function: Op) -> int:
+    """Returns the number of scalars, which are arguments in the stream phase and loads of push constants after it."""
+    scalar_arguments = sum(is_scalar(argument_type) for argument_type in argument_types(function))
+    return scalar_arguments + len(function.find("hal.interface.constant.load"))
+
+
+def _distinct_workloads(callers: Sequence[SiteStatistics]) -> list[list[int | None]]:
+    distinct = {tuple(caller.workload) for caller in callers if caller.workload}
+    # They are sorted as text because a size may be None.
+    return sorted((list(workload) for workload in distinct), key=str)
+
+
+def _root_op_name(export: Export, callers: Sequence[SiteStatistics]) -> str | None:
+    """Returns the root op of the first site, which knows the sizes, or else a guess from the kernel alone."""
+    if callers:
+        return callers[0].root_op
+    root = root_op(export)
+    return root.name if root else None

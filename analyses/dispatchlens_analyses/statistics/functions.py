@@ -1,0 +1,164 @@
+"""The statistics of each function: what one call of it costs, and how much memory it needs."""
+
+from collections.abc import Iterable
+
+from msgspec import UNSET, Struct
+
+from dispatchlens_analyses.errors import ProgramError
+from dispatchlens_analyses.host.dry_runs import DryRun
+from dispatchlens_analyses.host.values import Array
+from dispatchlens_analyses.model.program import function_kind, function_name
+from dispatchlens_analyses.statistics.figures import FigureOf, TextByKey, explain
+from dispatchlens_analyses.statistics.memory import LiveTensor, Memory, memory_of
+from dispatchlens_analyses.statistics.totals import call_totals
+from dispatchlens_analyses.symbolic.nodes import total
+from dispatchlens_analyses.symbolic.sizes import number_or_none
+from dispatchlens_grammar.positions import Line
+
+
+class TensorStatistics(Struct, frozen=True, kw_only=True):
+    """A tensor that occupies transient memory."""
+
+    producer: Line
+    """The line of the command that wrote it."""
+    type: str | None
+    """Its shape and element type, such as `4x8xf32`, if a kernel says them."""
+    offset: int | None
+    """Where it starts in its allocation, in bytes."""
+    bytes: int | None
+    """Its size."""
+    expressions: TextByKey = UNSET
+    """The formula of each figure here that depends on a dynamic size."""
+    unknown: TextByKey = UNSET
+    """The reason for each figure here that is neither a number nor a formula."""
+
+    offset_figure = FigureOf("offset")
+    bytes_figure = FigureOf("bytes")
+
+
+class FullestPoint(Struct, frozen=True, kw_only=True):
+    """The command of a call at which most transient bytes are live."""
+
+    line: Line
+    """The line of the command."""
+    live_bytes: int | None
+    """The transient bytes that it or a later command still needs."""
+    expressions: TextByKey = UNSET
+    """The formula of each figure here that depends on a dynamic size."""
+    unknown: TextByKey = UNSET
+    """The reason for each figure here that is neither a number nor a formula."""
+    tensors: list[TensorStatistics]
+    """The tensors that are live there."""
+
+    live_bytes_figure = FigureOf("live_bytes")
+
+
+class FunctionStatistics(Struct, frozen=True, kw_only=True):
+    """What one call of a function does, with the functions that it calls."""
+
+    name: str
+    """The function's symbol, or `initializer:LINE`."""
+    kind: str
+    """Whether it is `public`, `private` or an `initializer`."""
+    line: Line
+    """The line on which it starts."""
+    arguments: list[str]
+    """The shape and type of each argument."""
+    symbols: dict[str, str]
+    """What each letter in the formulas stands for."""
+    dispatches: int | None
+    """How many dispatches a call executes."""
+    flops: int | None
+    """The arithmetic of all of them. A multiply-add counts as 2."""
+    bytes_read: int | None
+    """The distinct bytes that each dispatch reads, added up."""
+    bytes_written: int | None
+    """The distinct bytes that each dispatch writes, added up."""
+    peak_transient_bytes: int | None
+    """The most transient memory that is allocated at once."""
+    peak_bytes: int | None
+    """The most memory of any kind that the call has allocated at once, with its results."""
+    result_bytes: int | None
+    """The size of the results."""
+    expressions: TextByKey = UNSET
+    """The formula of each figure here that depends on a dynamic size."""
+    unknown: TextByKey = UNSET
+    """The reason for each figure here that is neither a number nor a formula."""
+    fullest: FullestPoint | None
+    """Where most transient bytes are live. A function that records no command has no such place."""
+    not_evaluated: list[str]
+    """The parts of the function that could not be followed, each with the reason and its line."""
+
+    dispatches_figure = FigureOf("dispatches")
+    flops_figure = FigureOf("flops")
+    bytes_read_figure = FigureOf("bytes_read")
+    bytes_written_figure = FigureOf("bytes_written")
+    peak_transient_bytes_figure = FigureOf("peak_transient_bytes")
+    peak_bytes_figure = FigureOf("peak_bytes")
+    result_bytes_figure = FigureOf("result_bytes")
+
+
+def function_statistics(run: DryRun) -> FunctionStatistics:
+    """Returns the statistics of the function that a dry run called."""
+    memory = memory_of(run)
+    totals = call_totals(run)
+    result_bytes = total(result.range.length for result in run.results if isinstance(result, Array))
+    explanations = explain(
+        dispatches=totals.dispatches,
+        flops=totals.flops,
+        bytes_read=totals.bytes_read,
+        bytes_written=totals.bytes_written,
+        peak_transient_bytes=memory.peak_transient,
+        peak_bytes=memory.peak,
+        result_bytes=result_bytes,
+    )
+    return FunctionStatistics(
+        name=function_name(run.function),
+        kind=function_kind(run.function),
+        line=run.function.line,
+        arguments=[str(parameter) for parameter in run.parameters],
+        symbols=run.symbols,
+        dispatches=number_or_none(totals.dispatches),
+        flops=number_or_none(totals.flops),
+        bytes_read=number_or_none(totals.bytes_read),
+        bytes_written=number_or_none(totals.bytes_written),
+        peak_transient_bytes=number_or_none(memory.peak_transient),
+        peak_bytes=number_or_none(memory.peak),
+        result_bytes=number_or_none(result_bytes),
+        expressions=explanations.expressions,
+        unknown=explanations.unknown,
+        fullest=_fullest_point(memory),
+        not_evaluated=distinct_messages([*run.gaps, run.failure]),
+    )
+
+
+def distinct_messages(errors: Iterable[ProgramError | None]) -> list[str]:
+    """Returns the message and line of each error once, although a loop may have met it many times."""
+    return list(dict.fromkeys(error.with_line() for error in errors if error is not None))
+
+
+def _fullest_point(memory: Memory) -> FullestPoint | None:
+    command = memory.fullest
+    if command is None:
+        return None
+    live_bytes = memory.live_bytes_at(command)
+    explanations = explain(live_bytes=live_bytes)
+    return FullestPoint(
+        line=command.op.line,
+        live_bytes=number_or_none(live_bytes),
+        expressions=explanations.expressions,
+        unknown=explanations.unknown,
+        tensors=[_tensor_statistics(tensor) for tensor in memory.live_at(command)],
+    )
+
+
+def _tensor_statistics(tensor: LiveTensor) -> TensorStatistics:
+    explanations = explain(offset=tensor.range.offset, bytes=tensor.range.length)
+    return TensorStatistics(
+        producer=tensor.producer.line,
+        type=tensor.type,
+        offset=number_or_none(tensor.range.offset),
+        bytes=number_or_none(tensor.range.length),
+        expressions=explanations.expressions,
+        unknown=explanations.unknown,
+    )

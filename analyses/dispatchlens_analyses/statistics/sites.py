@@ -1,0 +1,117 @@
+"""The statistics of each dispatch site."""
+
+from msgspec import UNSET, Struct
+
+from dispatchlens_analyses.host.commands import Dispatch
+from dispatchlens_analyses.host.dry_runs import Inputs
+from dispatchlens_analyses.model.program import Program, Site, function_kind, function_name
+from dispatchlens_analyses.statistics.figures import FigureOf, TextByKey, explain
+from dispatchlens_analyses.statistics.memory import memory_of
+from dispatchlens_analyses.statistics.totals import SiteCost, site_cost
+from dispatchlens_analyses.symbolic.nodes import Index
+from dispatchlens_analyses.symbolic.sizes import number_or_none
+from dispatchlens_grammar.positions import Line
+
+
+class SiteStatistics(Struct, frozen=True, kw_only=True):
+    """What one execution of a dispatch site costs."""
+
+    line: Line
+    """The line on which the site starts."""
+    function: str
+    """The function that holds the site."""
+    entry_point: str
+    """The public function or initializer whose call these figures describe."""
+    symbol: str
+    """The reference to the export, as the site writes it."""
+    export: str | None
+    """The full reference to the export that runs, with its variant."""
+    flops: int | None
+    """The arithmetic, compare and math ops on data. A multiply-add counts as 2."""
+    bytes_read: int | None
+    """The distinct bytes of its bindings that the kernel reads."""
+    bytes_written: int | None
+    """The distinct bytes of its bindings that the kernel writes."""
+    calls: int | None
+    """How often one call of the entry point reaches the site."""
+    live_bytes: int | None
+    """The transient bytes that are live while the site runs."""
+    expressions: TextByKey = UNSET
+    """The formula of each figure here that depends on a dynamic size."""
+    unknown: TextByKey = UNSET
+    """The reason for each figure here that is neither a number nor a formula."""
+    intensity: float | None
+    """FLOPs for each byte that is read or written."""
+    varies: bool
+    """Whether a later execution costs something else than the first, which the figures describe."""
+    at_load: bool
+    """Whether the site runs in an initializer, and so not in any call."""
+    root_op: str | None
+    """The op of the kernel that does most of the work."""
+    workload: list[int | None] | None
+    """The workload operands. A site that no call reaches has none."""
+    reads: list[str]
+    """The type of each tensor that the kernel reads."""
+    writes: list[str]
+    """The type of each tensor that the kernel writes."""
+
+    flops_figure = FigureOf("flops")
+    bytes_read_figure = FigureOf("bytes_read")
+    bytes_written_figure = FigureOf("bytes_written")
+    calls_figure = FigureOf("calls")
+    live_bytes_figure = FigureOf("live_bytes")
+
+
+def site_statistics(program: Program, site: Site, inputs: Inputs | None) -> SiteStatistics:
+    """Returns the statistics of a site's first execution, in the first entry point that reaches it."""
+    execution = site_cost(program, site, inputs)
+    cost = execution.cost
+    entry_point = execution.dry_run.function
+    live_bytes = _live_bytes(execution)
+    explanations = explain(
+        flops=cost.flops,
+        bytes_read=cost.bytes_read,
+        bytes_written=cost.bytes_written,
+        calls=execution.calls,
+        live_bytes=live_bytes,
+    )
+    return SiteStatistics(
+        line=site.op.line,
+        function=function_name(site.function),
+        entry_point=function_name(entry_point),
+        symbol=site.symbol,
+        export=_export_reference(execution.dispatch),
+        flops=number_or_none(cost.flops),
+        bytes_read=number_or_none(cost.bytes_read),
+        bytes_written=number_or_none(cost.bytes_written),
+        calls=number_or_none(execution.calls),
+        live_bytes=number_or_none(live_bytes),
+        expressions=explanations.expressions,
+        unknown=explanations.unknown,
+        intensity=cost.intensity,
+        varies=execution.varies,
+        at_load=function_kind(entry_point) == "initializer",
+        root_op=cost.root.name if cost.root else None,
+        workload=_workload(execution.dispatch),
+        reads=[access.type for access in cost.accesses if access.type and not access.is_write],
+        writes=[access.type for access in cost.accesses if access.type and access.is_write],
+    )
+
+
+def _live_bytes(execution: SiteCost) -> Index:
+    if execution.dispatch is None:
+        # The site is not reached, so this is an unknown that carries the reason.
+        return execution.cost.flops
+    return memory_of(execution.dry_run).live_bytes_at(execution.dispatch)
+
+
+def _export_reference(dispatch: Dispatch | None) -> str | None:
+    if dispatch is None or dispatch.export is None:
+        return None
+    return dispatch.export.reference
+
+
+def _workload(dispatch: Dispatch | None) -> list[int | None] | None:
+    if dispatch is None:
+        return None
+    return [number_or_none(size) for size in dispatch.workload]
