@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from dispatchlens_grammar.document import Chunk
+from dispatchlens_grammar.errors import UnreadableOpError
 from dispatchlens_grammar.names import Names, global_references
-from dispatchlens_grammar.ops.custom import UnreadableOpError
 from dispatchlens_grammar.ops.registry import op_syntaxes, syntax_of
 from dispatchlens_grammar.ops.tokens import REGION_MARK, tokenize, without_noise
 from dispatchlens_grammar.scanning.driver import Problem

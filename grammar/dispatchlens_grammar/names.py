@@ -9,11 +9,10 @@ from dataclasses import dataclass, field
 from operator import itemgetter
 from typing import NamedTuple
 
-from dispatchlens_grammar.ops.tokens import VALUE
 from dispatchlens_grammar.scanning.driver import Problem
 from dispatchlens_grammar.scanning.scanner import OP
 from dispatchlens_grammar.tree import Op, Region
-from dispatchlens_grammar.values.patterns import NAME, STRING, SYMBOL
+from dispatchlens_grammar.values.patterns import NAME, STRING, SYMBOL, VALUE
 from dispatchlens_grammar.values.types import resource_lifetime, shaped_type
 
 _LOCAL = re.compile(rf"({VALUE}|\^{NAME})(?:#(\d{{1,9}}))?|{STRING}|//[^\n]*".encode())

@@ -1,20 +1,36 @@
 """Builds lark's LALR parsers, and keeps their tables in the disk cache."""
 
+from __future__ import annotations
+
 import io
 import sys
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from dispatchlens_native.cache import digest, read_entry, write_entry
+from dispatchlens_native.versions import installed_version
+
+if TYPE_CHECKING:
+    from lark import Lark  # Importing lark takes longer than reading a usual model.
+
+_CACHE_GROUP = "grammars"
 
 
-def load_parser(grammar: str, starts: list[str]) -> Any:
-    import lark
+def parser_version() -> str:
+    """Returns a digest of all that decides a parser besides its grammar: lark, Python, and the options below."""
+    return digest(installed_version("lark"), sys.version, Path(__file__).read_bytes())
 
-    key = digest(grammar, lark.__version__, sys.version)
-    if stored := read_entry("grammars", key):
-        return lark.Lark.load(io.BytesIO(stored))
-    parser = lark.Lark(grammar, parser="lalr", lexer="contextual", start=starts, maybe_placeholders=False)
+
+def load_parser(grammar: str, start_rules: list[str]) -> Lark:
+    """Returns a parser for a grammar in lark's notation, which can start at any of the given rules."""
+    from lark import Lark
+
+    key = digest(parser_version(), grammar, *start_rules)
+    stored_tables = read_entry(_CACHE_GROUP, key)
+    if stored_tables:
+        return Lark.load(io.BytesIO(stored_tables))
+    parser = Lark(grammar, parser="lalr", lexer="contextual", start=start_rules, maybe_placeholders=False)
     tables = io.BytesIO()
     parser.save(tables)
-    write_entry("grammars", key, tables.getvalue())
+    write_entry(_CACHE_GROUP, key, tables.getvalue())
     return parser

@@ -1,4 +1,6 @@
-"""Positions that results carry."""
+"""Positions in a text."""
+
+from typing import NamedTuple
 
 
 class Line(int):
@@ -9,3 +11,10 @@ class Line(int):
     """
 
     __slots__ = ()
+
+
+class Span(NamedTuple):
+    """The bytes from the offset `start` up to, but not including, the offset `end`."""
+
+    start: int
+    end: int

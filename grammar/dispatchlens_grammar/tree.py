@@ -5,14 +5,14 @@ from __future__ import annotations
 import functools
 import re
 from array import array
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from dispatchlens_grammar.ops.custom import read_custom
 from dispatchlens_grammar.ops.generic import read_generic
 from dispatchlens_grammar.ops.registry import syntax_of
 from dispatchlens_grammar.ops.spellings import SPELLINGS
-from dispatchlens_grammar.ops.tokens import REGION_MARK, VALUE, tokenize, without_noise
+from dispatchlens_grammar.ops.tokens import REGION_MARK, tokenize, without_noise
 from dispatchlens_grammar.ops.view import View
 from dispatchlens_grammar.positions import Line
 from dispatchlens_grammar.scanning.driver import Scan
@@ -28,8 +28,8 @@ from dispatchlens_grammar.scanning.scanner import (
     OP,
     START,
 )
-from dispatchlens_grammar.values.constants import blob_mark
-from dispatchlens_grammar.values.patterns import STRING, SYMBOL_PART, MalformedError, split_list, unquote
+from dispatchlens_grammar.values.marks import blob_mark, read_blob_mark
+from dispatchlens_grammar.values.patterns import STRING, SYMBOL_PART, VALUE, MalformedError, split_list, unquote
 
 if TYPE_CHECKING:
     from dispatchlens_grammar.document import Chunk
@@ -194,6 +194,22 @@ class Op:
             yield at + self.anchor.shift, text[at : nodes[child + START]]
             at = nodes[child + END]
         yield at + self.anchor.shift + self.growth, text[at : nodes[self.node + END]]
+
+    def string_content(self, string: str) -> bytes:
+        """Returns what stands between the quotes of a string in this op's text, or of the blob that it marks."""
+        blob = read_blob_mark(string)
+        if blob is None:
+            return string[1:-1].encode("latin-1")
+        holder = self.anchor.chunk.aliases.get(blob.alias, self)
+        return holder.scan.text[blob.start + 1 : blob.end - 1]
+
+    def resource_reader(self, key: str) -> Callable[[], bytes] | None:
+        """Returns a function that gives the string content of a resource, or None if the text does not hold it."""
+        resource = self.anchor.chunk.resources.get(key)
+        if resource is None:
+            return None
+        string, section = resource
+        return functools.partial(section.string_content, string)
 
     def blob_spans(self) -> list[tuple[int, int]]:
         """The long constants in this op and all inside it."""

@@ -1,63 +1,39 @@
-"""Turns LLVM IR into object code and loads it.
+"""Turns LLVM IR into object code, and loads that into this process.
 
 Importing numba takes a second and llvmlite a twentieth of that, so what numba compiles is kept as object code.
 """
 
 import functools
 import threading
-import types
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import Any, NamedTuple
 
 import llvmlite
 import llvmlite.binding as llvm
 
 from dispatchlens_native.cache import cached, digest, read_entry
+from dispatchlens_native.numba_sources import Intrinsics, NumbaSource, Signature
 
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
-# Kernels arrive vectorized and hoisted, and the full pipeline would only double the time that they take to compile.
-_KERNEL_PASSES = ("sroa", "instruction_combine", "simplify_cfg", "aggressive_dce")
+
+# llvmlite has no type annotations.
+TargetMachine = Any
+LlvmModule = Any
+
+_CACHE_GROUP = "native"
+_OPTIMIZATION_LEVEL = 2
 _loading = threading.Lock()
 
 
-@functools.cache
-def host_cpu() -> tuple[str, str, str]:
-    """The triple, CPU name and features of this machine."""
-    try:
-        features = llvm.get_host_cpu_features().flatten()
-    except RuntimeError:
-        features = ""
-    return llvm.get_process_triple(), llvm.get_host_cpu_name(), features
+class Cpu(NamedTuple):
+    """A processor, in LLVM's words."""
 
-
-def target_machine(triple: str, cpu: str, features: str) -> Any:
-    if triple != host_cpu()[0]:
-        llvm.initialize_all_targets()
-        llvm.initialize_all_asmprinters()
-    relocation = "static" if triple.startswith("x86") else "default"
-    target = llvm.Target.from_triple(triple)
-    return target.create_target_machine(cpu, features, opt=2, reloc=relocation, codemodel="jitdefault", jit=True)
-
-
-def compile_object(source: str, machine: Any, entry: str | None = None) -> bytes:
-    """Emits a kernel; or with `entry`, a module of numba's, in which all else is internal and goes if it is unused."""
-    module = llvm.parse_assembly(source, llvm.create_context())
-    module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    if entry:
-        for symbol in (*module.functions, *module.global_variables):
-            if not symbol.is_declaration and symbol.name != entry and not symbol.name.startswith("llvm."):
-                symbol.linkage = "internal"
-    module.verify()
-    options = llvm.create_pipeline_tuning_options(speed_level=2)
-    options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
-    passes = llvm.create_pass_builder(machine, options)
-    manager = passes.getModulePassManager() if entry else llvm.create_new_module_pass_manager()
-    for name in () if entry else _KERNEL_PASSES:
-        getattr(manager, f"add_{name}_pass")()
-    manager.run(module, passes)
-    return bytes(machine.emit_object(module))
+    triple: str
+    name: str
+    features: str
 
 
 class LoadedObject:
@@ -70,46 +46,108 @@ class LoadedObject:
             self._engine.finalize_object()
 
     def address(self, name: str) -> int:
+        """Returns the address of a function."""
         return int(self._engine.get_function_address(name))
 
 
-def _key(name: str, modules: Iterable[types.ModuleType]) -> str:
-    sources = (Path(str(module.__file__)).read_bytes() for module in modules)
-    return digest(name, *sources, *host_cpu(), llvmlite.__version__)
+class LoadedFunction(NamedTuple):
+    """The address of a function, and the code that must be kept for as long as it may be called."""
+
+    code: LoadedObject
+    address: int
 
 
-def is_compiled(name: str, modules: Iterable[types.ModuleType]) -> bool:
-    return read_entry("native", _key(name, modules)) is not None
+@functools.cache
+def host_cpu() -> Cpu:
+    """Returns the processor of this machine."""
+    try:
+        features = llvm.get_host_cpu_features().flatten()
+    except RuntimeError:  # LLVM cannot list them on every system.
+        features = ""
+    return Cpu(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+
+
+def target_machine(triple: str, cpu: str, features: str) -> TargetMachine:
+    """Returns LLVM's code generator for a processor, set up for code that `LoadedObject` can load."""
+    if triple != host_cpu().triple:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
+    relocation = "static" if triple.startswith("x86") else "default"
+    return llvm.Target.from_triple(triple).create_target_machine(
+        cpu, features, opt=_OPTIMIZATION_LEVEL, reloc=relocation, codemodel="jitdefault", jit=True
+    )
+
+
+def compile_object(source: str, machine: TargetMachine, entry: str | None = None) -> bytes:
+    """Compiles a kernel's LLVM IR to object code.
+
+    With `entry`, the source is a module of numba's instead. It gets LLVM's full pipeline, and keeps only that function
+    and what it uses.
+    """
+    module = llvm.parse_assembly(source, llvm.create_context())
+    module.triple = machine.triple
+    module.data_layout = str(machine.target_data)
+    if entry:
+        _internalize(module, entry)
+    module.verify()
+    builder = _pass_builder(machine)
+    passes = builder.getModulePassManager() if entry else _kernel_passes()
+    passes.run(module, builder)
+    return bytes(machine.emit_object(module))
+
+
+def _internalize(module: LlvmModule, entry: str) -> None:
+    """Hides every definition but `entry`, so that the unused ones, which call into Python, are dropped."""
+    for symbol in (*module.functions, *module.global_variables):
+        if not symbol.is_declaration and symbol.name != entry and not symbol.name.startswith("llvm."):
+            symbol.linkage = "internal"
+
+
+def _pass_builder(machine: TargetMachine) -> Any:
+    options = llvm.create_pipeline_tuning_options(speed_level=_OPTIMIZATION_LEVEL)
+    options.loop_unrolling = False
+    options.loop_vectorization = False
+    options.slp_vectorization = False
+    return llvm.create_pass_builder(machine, options)
+
+
+def _kernel_passes() -> Any:
+    """Returns a short pipeline. Kernels arrive vectorized and hoisted, so the full one would only double the time."""
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_instruction_combine_pass()
+    passes.add_simplify_cfg_pass()
+    passes.add_aggressive_dce_pass()
+    return passes
+
+
+@functools.cache
+def code_generator_version() -> str:
+    """Returns a digest of what decides object code besides the IR and the target: llvmlite, LLVM and this file."""
+    return digest(llvmlite.__version__, str(llvm.llvm_version_info), Path(__file__).read_bytes())
+
+
+def is_compiled(name: str, modules: Iterable[ModuleType], signature: Signature, extras: Intrinsics = dict) -> bool:
+    """Returns whether `load_numba_function` would find its object code in the cache."""
+    source = NumbaSource(name, modules, signature, extras)
+    return read_entry(_CACHE_GROUP, _cache_key(source)) is not None
 
 
 def load_numba_function(
-    name: str,
-    modules: Iterable[types.ModuleType],
-    signature: Callable[[Any], Any],
-    extras: Callable[[], dict[str, Any]] = dict,
-) -> tuple[LoadedObject, int]:
-    """Compiles the function `name` and its helpers, all plain Python in `modules`, and gives its address.
+    name: str, modules: Iterable[ModuleType], signature: Signature, extras: Intrinsics = dict
+) -> LoadedFunction:
+    """Compiles the function `name` and its helpers, which are all plain Python in `modules`, and loads it.
 
-    `signature` gets `numba.types`; `extras` supplies the intrinsics that stand in for names in those modules.
+    `signature` gets `numba.types`. `extras` supplies the intrinsics that stand in for names in those modules.
     """
-    modules = list(modules)
+    source = NumbaSource(name, modules, signature, extras)
 
     def build() -> bytes:
-        import numba
+        return compile_object(source.to_llvm(), target_machine(*host_cpu()), entry=name)
 
-        scope: dict[str, Any] = {}
-        for module in modules:
-            scope.update(vars(module))
-        plain = {
-            word: types.FunctionType(value.__code__, scope, word)
-            for word, value in scope.items()
-            if isinstance(value, types.FunctionType)
-        }
-        scope.update({word: numba.njit(function, error_model="numpy", _nrt=False) for word, function in plain.items()})
-        scope.update(extras())
-        compiled = numba.cfunc(signature(numba.types), error_model="numpy", _nrt=False)(plain[name])
-        source = compiled.inspect_llvm().replace(compiled.native_name, name)
-        return compile_object(source, target_machine(*host_cpu()), entry=name)
+    code = LoadedObject(cached(_CACHE_GROUP, _cache_key(source), build))
+    return LoadedFunction(code, code.address(name))
 
-    loaded = LoadedObject(cached("native", _key(name, modules), build))
-    return loaded, loaded.address(name)
+
+def _cache_key(source: NumbaSource) -> str:
+    return digest(source.version(), code_generator_version(), *host_cpu())

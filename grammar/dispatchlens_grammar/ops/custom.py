@@ -1,148 +1,63 @@
-"""Reads the custom form. lark parses each shape once, into a plan of which tokens make which field."""
+"""Reads the custom form of an op, by filling the layout of its shape with its tokens."""
 
-import functools
-import itertools
-import json
-from pathlib import Path
-from typing import Any, NamedTuple
-
-from dispatchlens_grammar.ops.registry import OpSyntax, dialect_parser
-from dispatchlens_grammar.ops.tokens import DICTIONARY, IGNORED, PROPERTIES, shape_of
-from dispatchlens_grammar.ops.view import View
-from dispatchlens_grammar.values.patterns import MalformedError
-from dispatchlens_native.cache import cached, digest
-
-_TERMINAL_NAMES = {
-    "VALUE": "a value",
-    "SYMBOL": "a symbol",
-    "LABEL": "a block",
-    "TYPE": "a type",
-    "ENCODING": "a type and 'in'",
-    "ATTRIBUTE": "an attribute",
-    "NUMBER": "a number",
-    "STRING": "a string",
-    "WORD": "a keyword",
-    "$END": "the end of the op",
-}
-
-
-class UnreadableOpError(MalformedError):
-    """`token` is the position of the token that does not fit, or None if the op ends too early."""
-
-    def __init__(self, message: str, token: int | None) -> None:
-        super().__init__(message)
-        self.token = token
-
-
-class _Plan(NamedTuple):
-    fields: dict[str, list[int]]
-    phrases: list[tuple[str, int, int]]  # Fields and options of several tokens: name, first and past last.
-    dictionaries: list[int]
+from dispatchlens_grammar.ops.layouts import Layout, layout_of
+from dispatchlens_grammar.ops.registry import OpSyntax
+from dispatchlens_grammar.ops.tokens import shape_of
+from dispatchlens_grammar.ops.view import Fields, View
 
 
 def read_custom(name: str, syntax: OpSyntax, tokens: list[str]) -> View:
-    plan = _plan(syntax.dialect, syntax.rule, shape_of(tokens))
-    fields = {field: [tokens[place] for place in places] for field, places in plan.fields.items()}
-    dictionaries = [tokens[place] for place in plan.dictionaries]
-    for field, first, last in plan.phrases:
-        if field == "option":
-            content = tokens[first + 2 : last - (tokens[first + 1] == "(")]
-            dictionaries.append(f"{{{tokens[first]} = {''.join(content)}}}")
-        elif field == "argument_attributes":
-            fields.setdefault(field, ["{}"] * len(fields["argument_type"]))[last] = tokens[first]
+    """Returns the view of an op in the custom form, given its tokens after the name."""
+    layout = layout_of(syntax.dialect, syntax.rule, shape_of(tokens))
+    fields = {field: [tokens[position] for position in positions] for field, positions in layout.fields.items()}
+    dictionaries = [tokens[position] for position in layout.dictionaries]
+    for phrase in layout.phrases:
+        phrase_tokens = tokens[phrase.start : phrase.end]
+        if phrase.field == "option":
+            dictionaries.append(_option_as_dictionary(phrase_tokens))
         else:
-            fields.setdefault(field, []).append("".join(tokens[first:last]))
+            fields.setdefault(phrase.field, []).append("".join(phrase_tokens))
+    if layout.argument_dictionaries:
+        fields["argument_attributes"] = _argument_attributes(layout, tokens)
     if "tied" in fields and "operand" in fields:
-        _align_ties(fields, plan.fields, tokens)
+        _align_ties(fields, layout, tokens)
     return View(name, syntax, fields, dictionaries)
 
 
-def _align_ties(fields: dict[str, list[str]], places: dict[str, list[int]], tokens: list[str]) -> None:
-    """Gives every result one entry in `tied` (empty if it is not) and one in `result_type`."""
+def _option_as_dictionary(tokens: list[str]) -> str:
+    """Returns `{name = value}` for the tokens of `name(value)` or `name = value`."""
+    name, separator, *value = tokens
+    if separator == "(":
+        value.pop()
+    return f"{{{name} = {''.join(value)}}}"
+
+
+def _argument_attributes(layout: Layout, tokens: list[str]) -> list[str]:
+    """Returns a dictionary for each argument of a function, which is empty if the text gives it none."""
+    dictionaries = ["{}"] * len(layout.fields["argument_type"])
+    for argument, position in layout.argument_dictionaries.items():
+        dictionaries[argument] = tokens[position]
+    return dictionaries
+
+
+def _align_ties(fields: Fields, layout: Layout, tokens: list[str]) -> None:
+    """Gives every result one item in `result_type`, and one in `tied`, which is empty if it is not tied.
+
+    The text writes a result as `type`, as `%operand` if it is tied, or as `%operand as type` if its type changes too.
+    """
     operand_types = dict(zip(fields["operand"], fields.get("operand_type", ())))
-    tied, types = [], []
-    for place in sorted(places["tied"] + places.get("result_type", [])):
-        if place in places["tied"]:
-            tied.append(tokens[place])
-            types.append(operand_types.get(tokens[place], ""))
-        elif tokens[place - 1] == "as":
-            types[-1] = tokens[place]
+    tied_positions = layout.fields["tied"]
+    tied_operands: list[str] = []
+    result_types: list[str] = []
+    for position in sorted(tied_positions + layout.fields.get("result_type", [])):
+        token = tokens[position]
+        if position in tied_positions:
+            tied_operands.append(token)
+            result_types.append(operand_types.get(token, ""))
+        elif tokens[position - 1] == "as":
+            result_types[-1] = token
         else:
-            tied.append("")
-            types.append(tokens[place])
-    fields["tied"], fields["result_type"] = tied, types
-
-
-@functools.cache
-def _grammar_version() -> str:
-    folder = Path(__file__).parent
-    return digest(*(path.read_bytes() for path in sorted([*folder.glob("*.py"), *folder.glob("*/*.lark")])))
-
-
-@functools.lru_cache(maxsize=8192)
-def _plan(dialect: str, rule: str, shape: tuple[str, ...]) -> _Plan:
-    """Plans are kept on disk, since starting lark takes longer than reading a usual model."""
-    key = digest(_grammar_version(), dialect, rule, " ".join(shape))
-    stored = cached("plans", key, lambda: json.dumps(_new_plan(dialect, rule, shape)).encode())
-    return _Plan(*json.loads(stored))
-
-
-def _new_plan(dialect: str, rule: str, shape: tuple[str, ...]) -> _Plan:
-    words, place_at, dictionaries, inner_dictionaries = [], {}, list[int](), list[int]()
-    depth = length = 0
-    for place, kind in enumerate(shape):
-        following = shape[place + 1 : place + 3]
-        introduces = kind == "attributes" or (kind == "attrs" and following == ("=", DICTIONARY))
-        if kind == IGNORED or introduces or (kind == "=" and shape[place - 1] == "attrs"):
-            continue
-        is_option_value = kind == PROPERTIES and (depth > 0 or shape[place - 1 : place] == ("=",))
-        if kind in (DICTIONARY, PROPERTIES) and not is_option_value:
-            (inner_dictionaries if depth else dictionaries).append(place)
-            continue
-        depth += (kind in ("(", "[", "{")) - (kind in (")", "]", "}"))
-        words.append("#" if is_option_value else "&" if kind == "!" and _is_encoding(shape, place) else kind)
-        place_at[length] = place
-        length += len(words[-1]) + 1
-
-    fields: dict[str, list[int]] = {}
-    phrases = []
-    for node in _parse(dialect, rule, " ".join(words), place_at).children:
-        if isinstance(node, str):
-            continue
-        first, last = (place_at[node.children[end].start_pos] for end in (0, -1))
-        if first == last:
-            fields.setdefault(str(node.data), []).append(first)
-        else:
-            phrases.append((str(node.data), first, last + 1))
-    arguments = {place: position for position, place in enumerate(fields.get("argument_type", ()))}
-    phrases += [("argument_attributes", at, arguments[at - 1]) for at in inner_dictionaries if at - 1 in arguments]
-    return _Plan(fields, phrases, dictionaries)
-
-
-def _is_encoding(shape: tuple[str, ...], place: int) -> bool:
-    """Whether `in` follows this type and its dimensions, which is further than an LALR parser looks."""
-    place += 1
-    if shape[place : place + 1] == ("{",):
-        while place < len(shape) and shape[place - 1] != "}":
-            place += 1
-    return shape[place : place + 1] == ("in",)
-
-
-def _parse(dialect: str, rule: str, text: str, place_at: dict[int, int]) -> Any:
-    from lark import UnexpectedCharacters, UnexpectedToken
-
-    parser = dialect_parser(dialect)
-    try:
-        tree = parser.parse(text, start=rule)
-        # The lexer needs no space between keywords, and would read two of them in one word.
-        for before, token in itertools.pairwise(parser.parse_interactive(text, start=rule).exhaust_lexer()):
-            if token.start_pos not in place_at:
-                raise UnreadableOpError(f"expected a space after '{before}'", place_at[before.start_pos])
-        return tree
-    except UnexpectedToken as error:
-        wanted, at = error.accepts or error.expected, None if error.token.type == "$END" else error.token.start_pos
-    except UnexpectedCharacters as error:
-        wanted, at = error.allowed or set(), error.pos_in_stream
-    spelled = {terminal.name: f"'{terminal.pattern.value}'" for terminal in parser.terminals} | _TERMINAL_NAMES
-    choices = " or ".join(sorted({spelled.get(name, name) for name in wanted})[:5])
-    raise UnreadableOpError(f"expected {choices}", None if at is None else place_at.get(at, 0))
+            tied_operands.append("")
+            result_types.append(token)
+    fields["tied"] = tied_operands
+    fields["result_type"] = result_types

@@ -2,57 +2,93 @@
 
 from collections.abc import Sequence
 
-from dispatchlens_grammar.ops.custom import UnreadableOpError
+from dispatchlens_grammar.errors import MalformedError, UnreadableOpError
 from dispatchlens_grammar.ops.registry import OpSyntax
 from dispatchlens_grammar.ops.spellings import STATIC_ATTRIBUTES
-from dispatchlens_grammar.ops.tokens import DICTIONARY, PROPERTIES, shape_of
+from dispatchlens_grammar.ops.tokens import Kind, shape_of
 from dispatchlens_grammar.ops.view import View
 from dispatchlens_grammar.values.attributes import DYNAMIC
-from dispatchlens_grammar.values.patterns import MalformedError
 from dispatchlens_grammar.values.types import split_function_type
+
+# What a `//@` line may put before an operand's field.
+_ANY_NUMBER = "*"
+_OPTIONAL = "?"
+_ONE_FOR_EACH_RESULT = "+"
+_MULTIPLICITIES = _ANY_NUMBER + _OPTIONAL + _ONE_FOR_EACH_RESULT
+_OPERANDS_OF_AN_UNKNOWN_OP = ("*operand",)
 
 
 def read_generic(name: str, syntax: OpSyntax | None, tokens: list[str]) -> View:
+    """Returns the view of an op in the generic form, given its tokens after the name."""
     shape = shape_of(tokens)
     if ":" not in shape or "->" not in shape:
         raise UnreadableOpError("expected ':' and a function type", None)
     colon = shape.index(":")
-    head = list(zip(shape[:colon], tokens))
-    operands = [token for kind, token in head if kind == "%"]
-    operand_types, result_types = split_function_type("".join(tokens[colon + 1 :]))
-    if len(operand_types) != len(operands):
+
+    def tokens_of_kind(*kinds: str) -> list[str]:
+        return [token for kind, token in zip(shape[:colon], tokens) if kind in kinds]
+
+    operands = tokens_of_kind(Kind.VALUE)
+    types = split_function_type("".join(tokens[colon + 1 :]))
+    if len(types.inputs) != len(operands):
         raise UnreadableOpError(f"expected {len(operands)} operand types", colon + 1)
-    fields = {"result_type": result_types, "successor": [token for kind, token in head if kind == "^"]}
-    view = View(name, syntax, fields, [token for kind, token in head if kind in (DICTIONARY, PROPERTIES)], True)
-    declared = syntax.operands if syntax else ("*operand",)
-    at = 0
-    for field, count in zip(declared, _segments(view, declared, len(operands))):
-        field = field.lstrip("*?+")
-        fields.setdefault(field, []).extend(operands[at : at + count])
-        if field.startswith("static_"):
-            fields[field] = _with_numbers(fields[field], view.integers(STATIC_ATTRIBUTES.get(field, field)))
-        else:
-            fields.setdefault(field + "_type", []).extend(operand_types[at : at + count])
-        at += count
+    fields = {"result_type": list(types.results), "successor": tokens_of_kind(Kind.LABEL)}
+    view = View(name, syntax, fields, tokens_of_kind(Kind.DICTIONARY, Kind.PROPERTIES), is_generic=True)
+    _add_operand_fields(view, operands, types.inputs)
     return view
 
 
-def _segments(view: View, declared: Sequence[str], total: int) -> list[int]:
+def _add_operand_fields(view: View, operands: list[str], types: Sequence[str]) -> None:
+    """Shares the operands and their types out among the fields that the op's syntax declares."""
+    declarations = view.syntax.operands if view.syntax else _OPERANDS_OF_AN_UNKNOWN_OP
+    fields = view.fields
+    start = 0
+    for declaration, size in zip(declarations, _segment_sizes(view, declarations, len(operands))):
+        field = declaration.lstrip(_MULTIPLICITIES)
+        end = start + size
+        fields.setdefault(field, []).extend(operands[start:end])
+        if field.startswith("static_"):
+            static_values = view.integers(STATIC_ATTRIBUTES.get(field, field))
+            fields[field] = _mixed_values(static_values, fields[field])
+        else:
+            fields.setdefault(field + "_type", []).extend(types[start:end])
+        start = end
+
+
+def _segment_sizes(view: View, declarations: Sequence[str], operand_count: int) -> list[int]:
+    """Returns how many of the operands each declared field takes."""
     stated = view.integers("operandSegmentSizes") or view.integers("operand_segment_sizes")
-    if sum(stated) == total and len(stated) >= len(declared) and not any(stated[len(declared) :]):
-        return stated
-    counts = [max(1, len(view.result_types)) if field[0] == "+" else int(field[0] not in "*?") for field in declared]
-    open_ended = [index for index, field in enumerate(declared) if field[0] in "*?"]
-    spare = total - sum(counts)
-    if spare < 0 or (spare and (not open_ended or spare % len(open_ended))):
-        raise MalformedError(f"{view.name} does not take {total} operands")
-    for index in open_ended:
-        counts[index] = spare // len(open_ended)
-    return counts
+    declared_sizes = stated[: len(declarations)]
+    covers_every_field = len(declared_sizes) == len(declarations)
+    covers_every_operand = sum(declared_sizes) == sum(stated) == operand_count
+    if covers_every_field and covers_every_operand and min(stated, default=0) >= 0:
+        return declared_sizes
+    return _inferred_segment_sizes(view, declarations, operand_count)
 
 
-def _with_numbers(values: list[str], numbers: list[int]) -> list[str]:
-    if numbers.count(DYNAMIC) != len(values):
-        return values
-    remaining = iter(values)
-    return [next(remaining) if number == DYNAMIC else str(number) for number in numbers]
+def _inferred_segment_sizes(view: View, declarations: Sequence[str], operand_count: int) -> list[int]:
+    """Gives each field the operands that it must have, and shares the rest equally among the variadic fields."""
+    sizes = []
+    variadic = []
+    for position, declaration in enumerate(declarations):
+        if declaration.startswith((_ANY_NUMBER, _OPTIONAL)):
+            sizes.append(0)
+            variadic.append(position)
+        elif declaration.startswith(_ONE_FOR_EACH_RESULT):
+            sizes.append(max(1, len(view.result_types)))
+        else:
+            sizes.append(1)
+    spare = operand_count - sum(sizes)
+    for position in variadic:
+        sizes[position] = spare // len(variadic)
+    if spare < 0 or sum(sizes) != operand_count:
+        raise MalformedError(f"{view.name} does not take {operand_count} operands")
+    return sizes
+
+
+def _mixed_values(static_values: list[int], operands: list[str]) -> list[str]:
+    """Returns numbers and operands in one list, as the custom form writes them: `[0, %offset, 4]`."""
+    if static_values.count(DYNAMIC) != len(operands):
+        return operands
+    remaining = iter(operands)
+    return [next(remaining) if number == DYNAMIC else str(number) for number in static_values]

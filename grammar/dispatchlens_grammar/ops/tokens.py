@@ -1,70 +1,119 @@
-"""Splits an op's text into tokens, where a whole type, attribute or dictionary is one token."""
+"""Splits an op's text into tokens, where a whole type, attribute or dictionary is one token.
+
+The shape of an op is the kind of each of its tokens. Keywords and punctuation are their own kinds. A large model has
+many thousands of ops but few shapes, and only shapes are given to lark.
+"""
 
 import re
 
-from dispatchlens_grammar.values.patterns import ANGLES, BRACES, LOCATION, STRING, SYMBOL
+from dispatchlens_grammar.values.marks import REGION_MARK as REGION_MARK  # TRANSITIONAL
+from dispatchlens_grammar.values.patterns import ANGLES, BRACES, COMMENT, LOCATION, STRING, SYMBOL, VALUE
 
-REGION_MARK = "\x01"
-VALUE = r"%(?:\d++|[\w$.]++(?:-(?!>)[\w$.]*+)*+)"
-_TOKEN = re.compile(
-    rf"({VALUE}(?:#[1-9]\d*)?|(?:tensor|memref|vector|dense) +{ANGLES}|[!#]?[A-Za-z_][\w$.]*+(?:{ANGLES})?"
-    r"|[-=]>|::|-?(?:0x[0-9A-Fa-f]+|\d+(?:\.\d*)?(?:[eE][-+]?\d+)?)"
-    rf"|{SYMBOL}|\^[\w$.-]+|{STRING}|{BRACES}|{ANGLES}|\S)(?:#0\b)?",
-    re.ASCII,
+Shape = tuple[str, ...]
+
+
+class Kind:
+    """The kinds of token. They are plain strings, since a shape mixes them with keywords and punctuation."""
+
+    # These are the terminals of `dialects/common.lark`.
+    VALUE = "%"
+    SYMBOL = "@"
+    LABEL = "^"
+    TYPE = "!"
+    ENCODING = "&"
+    ATTRIBUTE = "#"
+    NUMBER = "0"
+    STRING = "$"
+    # No grammar takes a sigil with nothing after it.
+    LONE_SIGIL = "?"
+    # The grammars never see these.
+    DICTIONARY = "{}"
+    PROPERTIES = "<>"
+    IGNORED = "_"
+
+
+_TOKEN_PATTERNS = (
+    rf"{VALUE}(?:#[1-9]\d*)?",
+    rf"(?:tensor|memref|vector|dense) +{ANGLES}",
+    rf"[!#]?[A-Za-z_][\w$.]*+(?:{ANGLES})?",  # A keyword, a type or an attribute.
+    r"[-=]>|::",
+    r"-?(?:0x[0-9A-Fa-f]+|\d+(?:\.\d*)?(?:[eE][-+]?\d+)?)",
+    SYMBOL,
+    r"\^[\w$.-]+",
+    STRING,
+    BRACES,
+    ANGLES,
+    r"\S",
 )
-_NOISE = re.compile(rf"({STRING})|//[^\n]*|{LOCATION}", re.ASCII)
+# `%name#0` is `%name`, so the suffix stays out of the token.
+_TOKEN = re.compile(rf"({'|'.join(_TOKEN_PATTERNS)})(?:#0\b)?", re.ASCII)
+_NOISE = re.compile(rf"(?P<string>{STRING})|{COMMENT}|{LOCATION}", re.ASCII)
 _TYPE = re.compile(
     r"!.+|(?:tensor|memref|vector|complex|tuple) *<.*|(?:[su]?i\d+|b?f\d+(?:E\w+)?|tf32|index|none)", re.DOTALL
 )
 _PROPERTIES = re.compile(r"<\s*(?:\{|[\w.]+\s*=)")
-_FLAGS = ("fastmath<", "overflow<", "denormal<")
-
-# Kinds of token that the grammars never see.
-DICTIONARY, PROPERTIES, IGNORED = "{}", "<>", "_"
+_ARITHMETIC_FLAGS = ("fastmath<", "overflow<", "denormal<")
+_SIGILS = '%@^!#$"'
+_KIND_BY_FIRST_CHARACTER = {"%": Kind.VALUE, "@": Kind.SYMBOL, "^": Kind.LABEL, '"': Kind.STRING, "{": Kind.DICTIONARY}
 
 
 def without_noise(text: str) -> str:
-    """Drops comments and locations."""
-    return _NOISE.sub(lambda found: found[1] or " ", text) if "//" in text or "loc(" in text else text
+    """Returns a text with a space in place of each comment and location."""
+    if "//" not in text and "loc(" not in text:
+        return text
+    return _NOISE.sub(lambda match: match["string"] or " ", text)
 
 
 def tokenize(text: str) -> list[str]:
+    """Returns the tokens of a text that has no comments or locations."""
     return _TOKEN.findall(text)
+
+
+def shape_of(tokens: list[str]) -> Shape:
+    """Returns the kind of each token."""
+    return tuple(map(_kind_of, tokens))
 
 
 def _classify(token: str) -> str:
     first = token[0]
     if len(token) == 1 and not token.isalnum():
-        return IGNORED if token == REGION_MARK else "?" if token in '%@^!#$"' else token
-    if first in "%@^":
-        return first
-    if first == '"':
-        return "$"
-    if first == "{":
-        return DICTIONARY
+        return _classify_punctuation(token)
+    if first in _KIND_BY_FIRST_CHARACTER:
+        return _KIND_BY_FIRST_CHARACTER[first]
     if first.isdigit() or (first == "-" and token != "->"):
-        return "0"
+        return Kind.NUMBER
     if _TYPE.fullmatch(token):
-        return "!"
-    if token.startswith(_FLAGS):
-        return IGNORED
+        return Kind.TYPE
+    if token.startswith(_ARITHMETIC_FLAGS):
+        return Kind.IGNORED
     if _PROPERTIES.match(token):
-        return PROPERTIES
-    return "#" if first == "#" or "<" in token else token
+        return Kind.PROPERTIES
+    if first == "#" or "<" in token:
+        return Kind.ATTRIBUTE
+    return token
 
 
-class _Kinds(dict[str, str]):
+def _classify_punctuation(character: str) -> str:
+    if character == REGION_MARK:
+        return Kind.IGNORED
+    if character in _SIGILS:
+        return Kind.LONE_SIGIL
+    return character
+
+
+class _KindCache(dict[str, str]):
+    """Remembers the kinds of short tokens. Unlike `functools.lru_cache`, it does not keep long constants alive."""
+
+    _MOST_TOKENS = 50_000
+    _LONGEST_TOKEN = 400
+
     def __missing__(self, token: str) -> str:
-        if len(self) > 50_000:
+        if len(self) > self._MOST_TOKENS:
             self.clear()
         kind = _classify(token)
-        if len(token) < 400:
+        if len(token) < self._LONGEST_TOKEN:
             self[token] = kind
         return kind
 
 
-_kind_of = _Kinds().__getitem__
-
-
-def shape_of(tokens: list[str]) -> tuple[str, ...]:
-    return tuple(map(_kind_of, tokens))
+_kind_of = _KindCache().__getitem__

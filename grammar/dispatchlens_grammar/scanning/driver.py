@@ -38,17 +38,18 @@ class Scan(NamedTuple):
     problems: list[Problem]
 
 
+def _signature(types: Any) -> Any:
+    number, table = types.int64, types.CPointer(types.int32)
+    return number(types.CPointer(types.uint8), number, number, table, table, number, table, table, number)
+
+
 def load_compiled_scanner() -> Callable[..., int]:
     global _compiled
     with _compiling:
         if _compiled is None:
             from dispatchlens_native.objects import load_numba_function
 
-            def signature(types: Any) -> Any:
-                number, table = types.int64, types.CPointer(types.int32)
-                return number(types.CPointer(types.uint8), number, number, table, table, number, table, table, number)
-
-            code, address = load_numba_function("scan", (lexing, scanner), signature)
+            code, address = load_numba_function("scan", (lexing, scanner), _signature)
             number, pointer = ctypes.c_int64, ctypes.c_void_p
             kinds = (pointer, number, number, pointer, pointer, number, pointer, pointer, number)
             function = ctypes.CFUNCTYPE(number, *kinds)(address)
@@ -63,7 +64,7 @@ def load_compiled_scanner() -> Callable[..., int]:
 def _is_in_cache() -> bool:
     from dispatchlens_native.objects import is_compiled
 
-    return is_compiled("scan", (lexing, scanner))
+    return is_compiled("scan", (lexing, scanner), _signature)
 
 
 def _as_argument(value: Any) -> Any:

@@ -1,50 +1,93 @@
-"""Types, read from their text."""
+"""Reads types from their text."""
 
 import functools
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from dispatchlens_grammar.values.patterns import MalformedError, split_list
+from dispatchlens_grammar.errors import MalformedError
+from dispatchlens_grammar.values.patterns import split_list
 
-_SHAPED = re.compile(r"(tensor|memref|vector)\s*<\s*((?:(?:\d+|\?|\*|\[\d+\])\s*x\s*)*)(.*)>", re.DOTALL)
-_DISPATCH_TENSOR = re.compile(r"!(?:flow|iree_tensor_ext)\.dispatch\.tensor<\s*(\w+)\s*:\s*(.*)>", re.DOTALL)
-_WIDTH = re.compile(r"(?:[sup]?i|b?f)(\d+)(?:E\w+)?")
-PACKED_BIT = "pi1"  # Our name for the i1 of a tensor that keeps eight of them in a byte.
+PACKED_BIT = "pi1"
+"""Our name for the i1 of a tensor that keeps eight of them in a byte."""
+
+_SHAPED = re.compile(
+    r"(?P<kind>tensor|memref|vector)\s*<\s*(?P<sizes>(?:(?:\d+|\?|\*|\[\d+\])\s*x\s*)*)(?P<rest>.*)>", re.DOTALL
+)
+_DISPATCH_TENSOR = re.compile(
+    r"!(?:flow|iree_tensor_ext)\.dispatch\.tensor<\s*(?P<access>\w+)\s*:\s*(?P<bound>.*)>", re.DOTALL
+)
+_INTEGER_OR_FLOAT = re.compile(r"(?:[sup]?i|b?f)(?P<width>\d{1,9})(?:E\w+)?")
+_RESOURCE_PREFIX = "!stream.resource<"
+_INDEX_WIDTH = 64
+_WIDEST_ELEMENT = 1 << 16
+_PACKED_WIDTHS = (2, 4)
+_MOST_DIGITS_OF_A_SIZE = 19  # As many as a 64-bit integer has.
 
 
 class Shaped(NamedTuple):
-    """A tensor, memref, vector or dispatch tensor. A dynamic dimension is None."""
+    """The type of a tensor, memref, vector or dispatch tensor."""
 
     kind: str
+    """`tensor`, `memref`, `vector` or `dispatch`."""
     shape: tuple[int | None, ...]
+    """The size of each dimension, or None where it is dynamic."""
     element: str
-    attributes: tuple[str, ...] = ()  # The encoding of a tensor; the layout and memory space of a memref.
-    access: str = ""  # Dispatch tensors only: readonly, writeonly or readwrite.
+    attributes: tuple[str, ...] = ()
+    """The encoding of a tensor, or the layout and memory space of a memref."""
+    access: str = ""
+    """For a dispatch tensor, `readonly`, `writeonly` or `readwrite`."""
 
     @property
     def dynamic_count(self) -> int:
         return self.shape.count(None)
 
     def __str__(self) -> str:
-        return "".join(f"{'?' if size is None else size}x" for size in self.shape) + self.element
+        sizes = ["?" if size is None else str(size) for size in self.shape]
+        return "x".join([*sizes, self.element])
+
+
+class FunctionType(NamedTuple):
+    """The types that a function or an op takes and gives."""
+
+    inputs: Sequence[str]
+    results: Sequence[str]
 
 
 @functools.lru_cache(maxsize=8192)
 def shaped_type(text: str) -> Shaped | None:
-    if found := _DISPATCH_TENSOR.fullmatch(text):
-        bound = shaped_type(found[2]) or shaped_type(f"tensor<{found[2]}>")
-        return bound and bound._replace(kind="dispatch", access=found[1])
-    found = _SHAPED.fullmatch(text)
-    parts = split_list(found[3]) if found and "*" not in found[2] else []
-    if not found or not parts:
+    """Returns the shaped type that a text spells, or None if it spells another type or an unranked one."""
+    if dispatch_tensor := _DISPATCH_TENSOR.fullmatch(text):
+        return _dispatch_tensor_type(dispatch_tensor["access"], dispatch_tensor["bound"])
+    match = _SHAPED.fullmatch(text)
+    if match is None or "*" in match["sizes"]:
         return None
-    sizes = [size.strip() for size in found[2].split("x")[:-1]]
-    shape = tuple(int(size) if size.isdigit() and len(size) < 20 else None for size in sizes)
-    element = PACKED_BIT if parts[0] == "i1" and "packed_storage" in found[3] else parts[0].replace(" ", "")
-    return Shaped(found[1], shape, element, tuple(parts[1:]))
+    parameters = split_list(match["rest"])
+    if not parameters:
+        return None
+    element = parameters[0].replace(" ", "")
+    if element == "i1" and "packed_storage" in match["rest"]:
+        element = PACKED_BIT
+    shape = tuple(_static_size(size.strip()) for size in match["sizes"].split("x")[:-1])
+    return Shaped(match["kind"], shape, element, tuple(parameters[1:]))
+
+
+def _dispatch_tensor_type(access: str, bound_type: str) -> Shaped | None:
+    # The first releases write `4xf32` where later ones write `tensor<4xf32>`.
+    bound = shaped_type(bound_type) or shaped_type(f"tensor<{bound_type}>")
+    if bound is None:
+        return None
+    return bound._replace(kind="dispatch", access=access)
+
+
+def _static_size(size: str) -> int | None:
+    if size.isdigit() and len(size) <= _MOST_DIGITS_OF_A_SIZE:
+        return int(size)
+    return None
 
 
 def require_shaped(text: str | None) -> Shaped:
+    """Returns the shaped type that a text spells. Raises `MalformedError` if it spells none."""
     shaped = shaped_type(text) if text else None
     if shaped is None:
         raise MalformedError(f"expected a ranked tensor or memref type, not {text}")
@@ -53,20 +96,29 @@ def require_shaped(text: str | None) -> Shaped:
 
 @functools.lru_cache(maxsize=256)
 def bit_width(element: str) -> int:
+    """Returns how many bits a scalar type has. Raises `MalformedError` for any other type."""
     if element == "index":
-        return 64
+        return _INDEX_WIDTH
     if element.startswith("complex<"):
-        return 2 * bit_width(element[8:-1])
-    found = _WIDTH.fullmatch(element)
-    if not found or not 0 < int(found[1]) <= 1 << 16:
+        return 2 * bit_width(part_type(element))
+    match = _INTEGER_OR_FLOAT.fullmatch(element)
+    if match is None or not 0 < int(match["width"]) <= _WIDEST_ELEMENT:
         raise MalformedError(f"the size of {element} is not known")
-    return int(found[1])
+    return int(match["width"])
 
 
 def storage_bits(element: str) -> int:
-    """Bits of an element in memory: i2 and i4 are packed, and i1 takes a byte."""
+    """Returns how many bits an element takes in memory: i2 and i4 are packed, and i1 takes a byte."""
     bits = bit_width(element)
-    return bits if bits in (2, 4) or element == PACKED_BIT else max(8, 1 << (bits - 1).bit_length())
+    if bits in _PACKED_WIDTHS or element == PACKED_BIT:
+        return bits
+    next_power_of_two = 1 << (bits - 1).bit_length()
+    return max(8, next_power_of_two)
+
+
+def part_type(element: str) -> str:
+    """Returns `f32` for `complex<f32>`, and any other element type as it is."""
+    return element.removeprefix("complex<").removesuffix(">")
 
 
 def is_float(element: str) -> bool:
@@ -74,24 +126,78 @@ def is_float(element: str) -> bool:
 
 
 def is_scalar(text: str) -> bool:
-    return text == "index" or text.startswith("complex<") or _WIDTH.fullmatch(text) is not None
+    """Returns whether a type is an index, an integer, a float or a complex number."""
+    return text == "index" or text.startswith("complex<") or _INTEGER_OR_FLOAT.fullmatch(text) is not None
 
 
 def signless(element: str) -> str:
+    """Returns `i8` for `si8` and `ui8`, `i1` for a packed bit, and any other type as it is."""
     return element[1:] if element.startswith(("si", "ui", "pi")) else element
 
 
 def resource_lifetime(text: str | None) -> str | None:
-    """`transient` for `!stream.resource<transient>`, and None for any other kind of type."""
-    return text[17:-1].strip() if text and text.startswith("!stream.resource<") else None
+    """Returns `transient` for `!stream.resource<transient>`, and None for any other kind of type."""
+    if text is None or not text.startswith(_RESOURCE_PREFIX):
+        return None
+    return text[len(_RESOURCE_PREFIX) : -1].strip()
 
 
-def split_function_type(text: str) -> tuple[list[str], list[str]]:
+def same_type(first: str, second: str) -> bool:
+    """Returns whether two types may be the same.
+
+    It is False only if they surely differ, because the attributes inside types have many spellings.
+    """
+    if first == second:
+        return True
+    first_shaped = shaped_type(first)
+    second_shaped = shaped_type(second)
+    if first_shaped and second_shaped:
+        return _same_shaped_type(first_shaped, second_shaped)
+    if resource_lifetime(first) and resource_lifetime(second):
+        return resource_lifetime(first) == resource_lifetime(second)
+    if _is_alias(first) or _is_alias(second):
+        return True
+    has_parameters = "<" in first or "<" in second
+    return has_parameters and _type_name(first) == _type_name(second)
+
+
+def _same_shaped_type(first: Shaped, second: Shaped) -> bool:
+    return (
+        first.kind == second.kind
+        and first.shape == second.shape
+        and first.access == second.access
+        and same_type(first.element, second.element)
+    )
+
+
+def _is_alias(text: str) -> bool:
+    return text.startswith("!") and "." not in text
+
+
+def _type_name(text: str) -> str:
+    return text.partition("<")[0].strip()
+
+
+def split_function_type(text: str) -> FunctionType:
+    """Reads `(inputs) -> results`. Raises `MalformedError` if the parentheses of the inputs are not closed."""
+    inputs_end = _first_closing_parenthesis(text)
+    if inputs_end is None:
+        raise MalformedError(f"expected a function type, not {text[:60]}")
+    inputs = text[text.index("(") + 1 : inputs_end]
+    results = text[inputs_end + 1 :].strip().removeprefix("->").strip()
+    if results.startswith("(") and results.endswith(")"):
+        results = results[1:-1]
+    return FunctionType(split_list(inputs), split_list(results))
+
+
+def _first_closing_parenthesis(text: str) -> int | None:
+    """Returns the offset at which the first outermost pair of parentheses closes."""
     depth = 0
-    for place, char in enumerate(text):
-        depth += (char == "(") - (char == ")")
-        if depth == 0 and char == ")":
-            results = text[place + 1 :].strip().removeprefix("->").strip()
-            is_list = results.startswith("(") and results.endswith(")")
-            return split_list(text[text.index("(") + 1 : place]), split_list(results[1:-1] if is_list else results)
-    raise MalformedError(f"expected a function type, not {text[:60]}")
+    for offset, character in enumerate(text):
+        if character == "(":
+            depth += 1
+        elif character == ")":
+            depth -= 1
+            if depth == 0:
+                return offset
+    return None
