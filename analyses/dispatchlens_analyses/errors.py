@@ -1,4 +1,4 @@
-"""The error for a program that cannot be analysed, rewritten or run."""
+"""The errors for a program that cannot be analysed, rewritten or run."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,10 @@ from dispatchlens_grammar.tree import Op
 
 
 class ProgramError(Exception):
-    """`op` is the place of the cause, and `related` are other places that take part in it."""
+    """Says what is wrong with a program, or what in it we do not support.
+
+    `op` is the place of the cause, and `related` are other places that take part in it.
+    """
 
     def __init__(self, message: str, op: Op | None = None, related: Sequence[Op] = ()) -> None:
         super().__init__(message)
@@ -15,8 +18,11 @@ class ProgramError(Exception):
         self.related = related
 
     def with_line(self) -> str:
-        return f"{self.message} (line {self.op.line})" if self.op else self.message
+        """Returns the message, followed by the line of its op if it has one."""
+        if self.op is None:
+            return self.message
+        return f"{self.message} (line {self.op.line})"
 
 
 class InputError(ProgramError):
-    """The inputs, parameters or options that the user gave do not fit the program."""
+    """Says that the inputs, parameters or options that the user gave do not fit the program."""

@@ -1,37 +1,63 @@
-"""Figures as people read them."""
+"""Writes figures as people read them. A figure that is not known is `?`."""
 
 from dispatchlens_analyses.symbolic.nodes import Index, Node
-from dispatchlens_analyses.symbolic.sizes import expression_text
+from dispatchlens_analyses.symbolic.printing import expression_text
+
+_BYTE_UNITS = ("B", "KiB", "MiB", "GiB", "TiB", "PiB")
+_FLOP_UNITS = ("FLOP", "kFLOP", "MFLOP", "GFLOP", "TFLOP", "PFLOP")
+_TIME_UNITS = ("ns", "µs", "ms", "s")
+# With three significant digits, these are the least values that round to 1000 and to 100.
+_ROUNDS_TO_FOUR_DIGITS = 999.5
+_ROUNDS_TO_THREE_DIGITS = 99.95
+
+
+def byte_size(size: Index | None) -> str:
+    """Returns a text such as `3.1 MiB` or `4·n B`."""
+    if size is None:
+        return "? B"
+    if isinstance(size, Node):
+        return _symbolic(size, "B")
+    return _scaled(size, 1024, _BYTE_UNITS)
+
+
+def flop_count(count: Index | float | None) -> str:
+    """Returns a text such as `151 MFLOP` or `(2·n + 1) FLOP`."""
+    if count is None:
+        return "? FLOP"
+    if isinstance(count, Node):
+        return _symbolic(count, "FLOP")
+    return _scaled(count, 1000, _FLOP_UNITS)
+
+
+def duration(nanoseconds: float | None) -> str:
+    """Returns a text such as `12.5 µs`."""
+    if nanoseconds is None:
+        return "?"
+    return _scaled(nanoseconds, 1000, _TIME_UNITS)
+
+
+def counted(count: Index, noun: str, plural: str | None = None) -> str:
+    """Returns a text such as `1 dispatch` or `3 dispatches`. `plural` is for a noun that has an irregular one."""
+    if count == 1:
+        return f"{count} {noun}"
+    ending = "es" if noun.endswith("ch") else "s"
+    return f"{expression_text(count)} {plural or noun + ending}"
 
 
 def _scaled(value: float, base: int, units: tuple[str, ...]) -> str:
-    place = 0
-    while value >= 999.5 and place < len(units) - 1:
-        value, place = value / base, place + 1
-    return f"{value:.0f} {units[place]}" if value >= 99.95 or value == int(value) else f"{value:.3g} {units[place]}"
+    """Returns a value to three significant digits, in the first unit that needs no more."""
+    unit = units[0]
+    for larger_unit in units[1:]:
+        if value < _ROUNDS_TO_FOUR_DIGITS:
+            break
+        value /= base
+        unit = larger_unit
+    if value >= _ROUNDS_TO_THREE_DIGITS or value == int(value):
+        return f"{value:.0f} {unit}"
+    return f"{value:.3g} {unit}"
 
 
 def _symbolic(value: Node, unit: str) -> str:
     text = expression_text(value)
-    return f"({text}) {unit}" if value.op == "sum" and len(value.detail) > 1 else f"{text} {unit}"
-
-
-def byte_size(size: Index | None) -> str:
-    if not isinstance(size, int):
-        return "? B" if size is None else _symbolic(size, "B")
-    return _scaled(size, 1024, ("B", "KiB", "MiB", "GiB", "TiB", "PiB"))
-
-
-def flop_count(count: Index | float | None) -> str:
-    if not isinstance(count, int | float):
-        return "? FLOP" if count is None else _symbolic(count, "FLOP")
-    return _scaled(count, 1000, ("FLOP", "kFLOP", "MFLOP", "GFLOP", "TFLOP", "PFLOP"))
-
-
-def duration(nanoseconds: float | None) -> str:
-    return "?" if nanoseconds is None else _scaled(nanoseconds, 1000, ("ns", "µs", "ms", "s"))
-
-
-def counted(count: Index, noun: str, plural: str | None = None) -> str:
-    many = plural or noun + ("es" if noun.endswith("ch") else "s")
-    return f"{expression_text(count)} {noun if count == 1 else many}"
+    has_several_terms = value.op == "sum" and len(value.detail) > 1
+    return f"({text}) {unit}" if has_several_terms else f"{text} {unit}"

@@ -3,11 +3,13 @@
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
 
-from dispatchlens_grammar.values.constants import Number, scalar_bytes, scalar_from_bytes, wrap
+from dispatchlens_grammar.errors import MalformedError
+from dispatchlens_grammar.values.attributes import without_type
+from dispatchlens_grammar.values.scalars import Number, scalar_bytes, scalar_from_bytes, wrap
 from dispatchlens_grammar.values.types import bit_width, is_float
 
+# In the order in which the generic form numbers them.
 INTEGER_PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")
 FLOAT_PREDICATES = (
     *("false", "oeq", "ogt", "oge", "olt", "ole", "one", "ord"),
@@ -15,104 +17,257 @@ FLOAT_PREDICATES = (
 )
 INTEGER_CASTS = ("extsi", "extui", "trunci", "index_cast", "index_castui")
 CASTS = (*INTEGER_CASTS, "extf", "truncf", "convertf", "fptosi", "fptoui", "sitofp", "uitofp", "bitcast")
+
 _READ_UNSIGNED = ("divui", "remui", "ceildivui", "shrui", "minui", "maxui", "extui", "index_castui", "uitofp", "ctpop")
+# By the last two letters of a predicate.
+_RELATIONS: dict[str, Callable[[Number, Number], bool]] = {
+    "eq": operator.eq,
+    "ne": operator.ne,
+    "lt": operator.lt,
+    "le": operator.le,
+    "gt": operator.gt,
+    "ge": operator.ge,
+}
+# A shift by the width or more is poison, so any result will do, but a huge count must not fill the memory.
+_SHIFT_MODULUS = 128
+
+_Operations = dict[str, Callable[..., Number]]
 
 
-def _toward_zero(left: int, right: int) -> int:
-    return abs(left) // abs(right) * (1 if (left < 0) == (right < 0) else -1)
+def _divide_toward_zero(left: int, right: int) -> int:
+    magnitude = abs(left) // abs(right)
+    return magnitude if (left < 0) == (right < 0) else -magnitude
 
 
-def _divide(left: float, right: float) -> float:
-    return left / right if right else math.copysign(math.inf, right) * left if left else math.nan
+def _signed_remainder(left: int, right: int) -> int:
+    return left - right * _divide_toward_zero(left, right)
 
 
-def _extreme(pick: Callable[..., float], prefers_nan: bool) -> Callable[[float, float], float]:
-    def choose(left: float, right: float) -> float:
-        if math.isnan(left) or math.isnan(right):
-            return left if math.isnan(left) == prefers_nan else right
-        return pick(left, right, key=lambda value: (value, math.copysign(1, value)))
+def _divide_upward(left: int, right: int) -> int:
+    return -(-left // right)
 
-    return choose
+
+def _shift_left(value: int, count: int) -> int:
+    return value << (count % _SHIFT_MODULUS)
+
+
+def _shift_right(value: int, count: int) -> int:
+    return value >> (count % _SHIFT_MODULUS)
+
+
+def _divide_floats(left: float, right: float) -> float:
+    if right != 0:
+        return left / right
+    if left == 0:
+        return math.nan
+    return math.copysign(math.inf, right) * left
+
+
+def _float_remainder(left: float, right: float) -> float:
+    if right == 0 or not math.isfinite(left):
+        return math.nan
+    return math.fmod(left, right)
+
+
+def _negative_zero_first(value: float) -> tuple[float, float]:
+    """Is a sort key under which -0.0 is less than 0.0."""
+    return value, math.copysign(1, value)
+
+
+def _float_extreme(pick: Callable[..., float], propagates_nan: bool) -> Callable[[float, float], float]:
+    """Returns a minimum or maximum that gives NaN if either operand is, or else only if both are."""
+
+    def extreme(left: float, right: float) -> float:
+        if math.isnan(left):
+            return left if propagates_nan else right
+        if math.isnan(right):
+            return right if propagates_nan else left
+        return pick(left, right, key=_negative_zero_first)
+
+    return extreme
 
 
 def _rounding(to_integer: Callable[[float], float]) -> Callable[[float], float]:
-    return lambda value: math.copysign(to_integer(value), value) if math.isfinite(value) else value
+    """Returns a rounding that keeps infinities, NaN and the sign of zero."""
+
+    def rounded(value: float) -> float:
+        if not math.isfinite(value):
+            return value
+        return math.copysign(to_integer(value), value)
+
+    return rounded
 
 
-_OPERATIONS: dict[str, Callable[..., Any]] = {
-    **dict.fromkeys(("addi", "addf"), operator.add),
-    **dict.fromkeys(("subi", "subf"), operator.sub),
-    **dict.fromkeys(("muli", "mulf"), operator.mul),
-    **dict.fromkeys(("divui", "floordivsi"), operator.floordiv),
-    **dict.fromkeys(("ceildivsi", "ceildivui"), lambda left, right: -(-left // right)),
-    **dict.fromkeys(("shrsi", "shrui"), lambda value, count: value >> (count % 128)),
-    **dict.fromkeys(("minsi", "minui"), min),
-    **dict.fromkeys(("maxsi", "maxui"), max),
-    **dict.fromkeys(("absi", "absf"), abs),
-    **dict.fromkeys((*INTEGER_CASTS, "fptosi", "fptoui"), int),
-    **dict.fromkeys(("extf", "truncf", "convertf", "sitofp", "uitofp"), float),
-    "divsi": _toward_zero,
-    "remsi": lambda left, right: left - right * _toward_zero(left, right),
+def _magnitude_with_halves_up(value: float) -> float:
+    whole, fraction = divmod(abs(value), 1)
+    return whole + 1 if fraction >= 0.5 else whole
+
+
+_UNARY_INTEGER_OPS: _Operations = {
+    **dict.fromkeys(INTEGER_CASTS, int),
+    "sitofp": float,
+    "uitofp": float,
+    "absi": abs,
+    "ctpop": int.bit_count,
+}
+_BINARY_INTEGER_OPS: _Operations = {
+    "addi": operator.add,
+    "subi": operator.sub,
+    "muli": operator.mul,
+    "divsi": _divide_toward_zero,
+    "divui": operator.floordiv,
+    "floordivsi": operator.floordiv,
+    "ceildivsi": _divide_upward,
+    "ceildivui": _divide_upward,
+    "remsi": _signed_remainder,
     "remui": operator.mod,
+    "minsi": min,
+    "minui": min,
+    "maxsi": max,
+    "maxui": max,
     "andi": operator.and_,
     "ori": operator.or_,
     "xori": operator.xor,
-    "shli": lambda value, count: value << (count % 128),
-    "ctpop": int.bit_count,
-    "divf": _divide,
-    "remf": lambda left, right: math.fmod(left, right) if right and math.isfinite(left) else math.nan,
+    "shli": _shift_left,
+    "shrsi": _shift_right,
+    "shrui": _shift_right,
+}
+_UNARY_FLOAT_OPS: _Operations = {
+    "extf": float,
+    "truncf": float,
+    "convertf": float,
+    "fptosi": int,
+    "fptoui": int,
+    "absf": abs,
     "negf": operator.neg,
-    "maximumf": _extreme(max, True),
-    "minimumf": _extreme(min, True),
-    "maxnumf": _extreme(max, False),
-    "minnumf": _extreme(min, False),
     "floor": _rounding(math.floor),
     "ceil": _rounding(math.ceil),
     "trunc": _rounding(math.trunc),
     "roundeven": _rounding(round),
-    "round": _rounding(lambda value: math.floor(abs(value)) + (abs(value) % 1 >= 0.5)),
-    "fma": lambda left, right, addend: left * right + addend,
+    "round": _rounding(_magnitude_with_halves_up),
+    "sqrt": math.sqrt,
+    "rsqrt": lambda value: _divide_floats(1.0, math.sqrt(value)),
+    "exp": math.exp,
+    "exp2": math.exp2,
+    "expm1": math.expm1,
+    "log": math.log,
+    "log2": math.log2,
+    "log10": math.log10,
+    "log1p": math.log1p,
+    "sin": math.sin,
+    "cos": math.cos,
+    "tan": math.tan,
+    "atan": math.atan,
+    "tanh": math.tanh,
+    "erf": math.erf,
+}
+_BINARY_FLOAT_OPS: _Operations = {
+    "addf": operator.add,
+    "subf": operator.sub,
+    "mulf": operator.mul,
+    "divf": _divide_floats,
+    "remf": _float_remainder,
+    "maximumf": _float_extreme(max, propagates_nan=True),
+    "minimumf": _float_extreme(min, propagates_nan=True),
+    "maxnumf": _float_extreme(max, propagates_nan=False),
+    "minnumf": _float_extreme(min, propagates_nan=False),
     "powf": math.pow,
-    "rsqrt": lambda value: _divide(1.0, math.sqrt(value)),
-    **{name: getattr(math, name) for name in ("sqrt", "exp", "exp2", "log", "log2", "log10", "copysign", "atan2")},
-    **{name: getattr(math, name) for name in ("sin", "cos", "tan", "atan", "tanh", "erf", "expm1", "log1p")},
+    "copysign": math.copysign,
+    "atan2": math.atan2,
+}
+_INTEGER_OPS = _UNARY_INTEGER_OPS | _BINARY_INTEGER_OPS
+_OPERATIONS: _Operations = {
+    **_INTEGER_OPS,
+    **_UNARY_FLOAT_OPS,
+    **_BINARY_FLOAT_OPS,
+    "fma": lambda left, right, addend: left * right + addend,
+}
+_OPERAND_COUNTS = {
+    **dict.fromkeys((*_UNARY_INTEGER_OPS, *_UNARY_FLOAT_OPS, "bitcast"), 1),
+    **dict.fromkeys((*_BINARY_INTEGER_OPS, *_BINARY_FLOAT_OPS, "cmpi", "cmpf", "floordiv", "mod"), 2),
+    **dict.fromkeys(("fma", "select"), 3),
 }
 
 
-def calculate(op: str, kind: str, operand_kind: str, operands: Sequence[Any], predicate: str = "") -> Number | None:
-    """None where the op is not one of ours, or its result is undefined."""
+def check_operand_count(op: str, count: int) -> None:
+    """Raises `MalformedError` if an op is known to take another number of operands."""
+    expected = _OPERAND_COUNTS.get(op, count)
+    if count != expected:
+        raise MalformedError(f"{op} does not take {count} operands, but {expected}")
+
+
+def calculate(op: str, kind: str, operand_kind: str, operands: Sequence[Number], predicate: str = "") -> Number | None:
+    """Returns the result of a scalar op, whose type is `kind`, on operands of the type `operand_kind`.
+
+    It is None where the op is not one of ours, or its result is undefined. Raises `MalformedError` if the operands or
+    the types do not fit the op.
+    """
+    check_operand_count(op, len(operands))
     if op == "select":
-        return operands[1] if operands[0] else operands[2]  # type: ignore[no-any-return]
+        condition, if_true, if_false = operands
+        return if_true if condition else if_false
     if op == "bitcast":
         return scalar_from_bytes(scalar_bytes(operands[0], operand_kind), kind)
     if op == "cmpf":
-        return int(_compare_floats(predicate, *operands))
-    if op in _READ_UNSIGNED or predicate.startswith("u"):
-        operands = [value % (1 << bit_width(operand_kind)) for value in operands]
-    elif operand_kind == "i1":
-        operands = [-value for value in operands]
+        return int(_compare_floats(predicate_name(op, predicate), *operands))
     if op == "cmpi":
-        return int(getattr(operator, predicate[-2:])(*operands))
+        return int(_compare_integers(predicate_name(op, predicate), operands, operand_kind))
+    if op not in _OPERATIONS:
+        return None
+    if op in _INTEGER_OPS:
+        operands = _read_integers(op, operands, operand_kind, is_unsigned=op in _READ_UNSIGNED)
     try:
         result = _OPERATIONS[op](*operands)
-    except (KeyError, ArithmeticError, ValueError):
+    except (ArithmeticError, ValueError):  # How Python says that a result is undefined, as for `log(-1)`.
         return None
-    return scalar_from_bytes(scalar_bytes(result, kind), kind) if is_float(kind) else wrap(result, bit_width(kind))
+    return _as_type(op, result, kind)
 
 
 def predicate_name(op: str, spelled: str) -> str:
-    """The generic form numbers the predicates."""
+    """Returns the predicate of a `cmpi` or `cmpf` by name, though the generic form gives its number."""
     names = INTEGER_PREDICATES if op == "cmpi" else FLOAT_PREDICATES
-    number = spelled.partition(":")[0].strip()
-    name = names[int(number)] if number.isdigit() and int(number) < len(names) else spelled
-    if name not in names:
-        raise ValueError(f"'{spelled}' is not a predicate of arith.{op}")
+    if spelled in names:
+        return spelled
+    names_by_number = {str(number): name for number, name in enumerate(names)}
+    name = names_by_number.get(without_type(spelled))
+    if name is None:
+        raise MalformedError(f"'{spelled}' is not a predicate of arith.{op}")
     return name
+
+
+def _read_integers(op: str, operands: Sequence[Number], operand_kind: str, is_unsigned: bool) -> Sequence[Number]:
+    """Returns the numbers that an op takes the bits of its operands for."""
+    for operand in operands:
+        if isinstance(operand, float):
+            raise MalformedError(f"{op} takes integers, not {operand}")
+    if is_unsigned:
+        modulus = 1 << bit_width(operand_kind)
+        return [operand % modulus for operand in operands]
+    if operand_kind == "i1":
+        return [-operand for operand in operands]  # The only bit is the sign.
+    return operands
+
+
+def _as_type(op: str, result: Number, kind: str) -> Number:
+    """Rounds or wraps an exact result to its type."""
+    if is_float(kind):
+        return scalar_from_bytes(scalar_bytes(result, kind), kind)
+    bits = bit_width(kind)
+    if isinstance(result, float):
+        raise MalformedError(f"{op} gives a float, not {kind}")
+    return wrap(result, bits)
+
+
+def _compare_integers(predicate: str, operands: Sequence[Number], operand_kind: str) -> bool:
+    left, right = _read_integers("cmpi", operands, operand_kind, is_unsigned=predicate.startswith("u"))
+    return _RELATIONS[predicate[-2:]](left, right)
 
 
 def _compare_floats(predicate: str, left: float, right: float) -> bool:
     if predicate in ("true", "false"):
         return predicate == "true"
     if math.isnan(left) or math.isnan(right):
-        return predicate[0] == "u"
-    return predicate == "ord" or (predicate != "uno" and bool(getattr(operator, predicate[1:])(left, right)))
+        return predicate.startswith("u")  # The unordered predicates hold for NaN.
+    if predicate in ("ord", "uno"):
+        return predicate == "ord"
+    return _RELATIONS[predicate[-2:]](left, right)

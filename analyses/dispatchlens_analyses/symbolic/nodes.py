@@ -1,48 +1,76 @@
-"""Expression nodes. Equal expressions are one object, and index arithmetic is kept as a polynomial."""
+"""Expression nodes, and the arithmetic of indices behind their operators.
+
+Equal expressions are one object, so `is` compares them. Index arithmetic is kept as a polynomial, in which like terms
+are collected, and a division is simplified wherever the bounds of its operands allow.
+"""
 
 from __future__ import annotations
 
 import itertools
 import math
 import weakref
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable, Iterator
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
+
+from dispatchlens_analyses.symbolic.intervals import UNBOUNDED as UNBOUNDED  # TRANSITIONAL
+from dispatchlens_analyses.symbolic.intervals import Interval, indices_below, range_of_type
+from dispatchlens_grammar.errors import MalformedError
+from dispatchlens_grammar.values.types import is_float
 
 INDEX = "index"
-UNBOUNDED = 1 << 63
+_LARGEST_SIZE = (1 << 32) - 1
+_BOUNDS_DEPTH = 12  # How far down `bounds` looks. Expressions share parts, so a full walk could take exponential time.
+_WRAPPING_RANGES = {"addi": Interval.plus, "subi": Interval.minus, "muli": Interval.times}
+_EXACT_RANGES = {"floordiv": Interval.floor_divided, "minsi": Interval.minimum, "maxsi": Interval.maximum}
+_BELOW_SECOND_ARGUMENT = ("mod", "checked")
+_WIDENING_CASTS = ("extsi", "extui", "index_cast", "index_castui")
+
 _serials = itertools.count()
-_interned: weakref.WeakValueDictionary[tuple[Any, ...], Node] = weakref.WeakValueDictionary()
+_interned: weakref.WeakValueDictionary[Hashable, Node] = weakref.WeakValueDictionary()
 _by_serial = attrgetter("serial")
 
 
 class Node:
-    """`op` is an MLIR scalar op without its dialect, or one of these:
+    """An expression. Make one with `node`, or with the functions of `building`, which also simplify it.
 
-    - `constant`, `variable`, `parameter` (a push constant), `symbol` (a dynamic size) and `unknown` are leaves.
-    - `sum` is a polynomial, whose `detail` lists (factors, coefficient). `floordiv` and `mod` round down.
-    - `load` reads the buffer in `detail`. `checked` is an index that must lie below its second argument.
-    - `fold` is a loop with accumulators, and `result` is the final value of one of them.
+    `op` is an MLIR scalar op without its dialect, or one of the following. It decides what `detail` is.
+
+    - `constant` holds a number, `variable` a `Variable`, `parameter` the ordinal of a push constant, `symbol` a
+      `DynamicSize`, and `unknown` the reason. These are the leaves.
+    - `sum` is a polynomial, which holds pairs of factors and their coefficient. `floordiv` and `mod` round down.
+    - `load` reads the buffer that it holds. `checked` is an index that must lie below its second argument.
+    - `fold` is a loop with accumulators, which holds a `Fold`. `result` is the final value of the accumulator whose
+      position it holds.
+
+    `free` has the variables that the value depends on, and `is_data` says whether it depends on what a buffer holds.
+    `serial` orders nodes by age, which gives the terms of a polynomial one order.
     """
 
     __slots__ = ("__weakref__", "args", "detail", "free", "is_data", "op", "serial", "type")
 
     def __init__(self, op: str, kind: str, args: tuple[Node, ...], detail: Any) -> None:
-        self.op, self.type, self.args, self.detail = op, kind, args, detail
+        self.op = op
+        self.type = kind
+        self.args = args
+        self.detail = detail
         # Parameters outlive kernels, so their order must not depend on which kernel came first.
         self.serial: int = detail - UNBOUNDED if op == "parameter" else next(_serials)
         self.free: frozenset[Node] = frozenset((self,)) if op == "variable" else frozenset()
         self.is_data: bool = op == "load" or (op == "variable" and kind != INDEX)
         for arg in args:
             self.is_data |= arg.is_data
-            if not arg.free <= self.free:
-                self.free = self.free | arg.free if self.free else arg.free
+            if not self.free:
+                self.free = arg.free  # Shares the set, where a union would copy it.
+            elif not arg.free <= self.free:
+                self.free |= arg.free
         if op == "fold":
             self.free = self.free.difference(detail.variables, detail.accumulators)
 
     def __repr__(self) -> str:
-        return f"{self.op}{self.args or f'[{self.detail}]'}"
+        if self.args:
+            return f"{self.op}{self.args}"
+        return f"{self.op}[{self.detail}]"
 
     def __add__(self, other: Index) -> Index:
         return total((self, other))
@@ -54,89 +82,131 @@ class Node:
         return total((other, self * -1))
 
     def __mul__(self, other: Index) -> Index:
-        if isinstance(other, int) and other in (0, 1):
-            return self if other else 0
-        if missing := first_unknown((self, other)):
-            return missing
-        product: Terms = {}
-        for (left, a), (right, b) in itertools.product(terms_of(self).items(), terms_of(other).items()):
-            factors = tuple(sorted(left + right, key=_by_serial))
-            product[factors] = product.get(factors, 0) + a * b
-        return from_terms(product)
+        return _multiply(self, other)
 
     def __floordiv__(self, other: Index) -> Index:
-        return divide(self, other)[0]
+        return divide(self, other).quotient
 
     def __rfloordiv__(self, other: Index) -> Index:
-        return divide(other, self)[0]
+        return divide(other, self).quotient
 
     def __mod__(self, other: Index) -> Index:
-        return divide(self, other)[1]
+        return divide(self, other).remainder
 
     def __rmod__(self, other: Index) -> Index:
-        return divide(other, self)[1]
+        return divide(other, self).remainder
 
-    __radd__, __rmul__ = __add__, __mul__
+    __radd__ = __add__
+    __rmul__ = __mul__
 
 
 Index = int | Node
-Terms = dict[tuple[Node, ...], int]
+Factors = tuple[Node, ...]
+Terms = dict[Factors, int]
+"""A polynomial, as the coefficient of each product of factors. The constant term has no factors."""
 
 
-@dataclass(eq=False, frozen=True)
 class Variable:
-    """A loop counter runs from 0 up to `extent`, where that is the same throughout the kernel."""
+    """A loop counter or an accumulator. Each one is distinct from all others."""
 
-    extent: Index | None
+    __slots__ = ("extent",)
+
+    def __init__(self, extent: Index | None) -> None:
+        self.extent = extent
+        """What a counter stays below, where that is the same throughout the kernel."""
+
+    def __repr__(self) -> str:
+        return f"Variable(extent={self.extent!r})"
 
 
-@dataclass(frozen=True)
-class Fold:
-    """The arguments of a fold are the extents, then the initial values, then the next values."""
+class DynamicSize(NamedTuple):
+    """A size that only the inputs of a call give."""
+
+    name: str
+    least: int
+
+
+class FoldArguments(NamedTuple):
+    """The arguments of a `fold` node, by their role."""
+
+    extents: list[Index]
+    initial: tuple[Node, ...]
+    """The value of each accumulator before the loop."""
+    following: tuple[Node, ...]
+    """The value of each accumulator after one more turn."""
+
+
+class Fold(NamedTuple):
+    """The counters and the accumulators of a loop nest."""
 
     variables: tuple[Node, ...]
     accumulators: tuple[Node, ...]
 
-    def split(self, args: tuple[Node, ...]) -> tuple[list[Index], tuple[Node, ...], tuple[Node, ...]]:
-        loops, count = len(self.variables), len(self.accumulators)
-        return [plain(extent) for extent in args[:loops]], args[loops : loops + count], args[loops + count :]
+    def split(self, args: tuple[Node, ...]) -> FoldArguments:
+        """Sorts the arguments of the loop's node by their role."""
+        initial_start = len(self.variables)
+        following_start = initial_start + len(self.accumulators)
+        extents = [plain(extent) for extent in args[:initial_start]]
+        return FoldArguments(extents, args[initial_start:following_start], args[following_start:])
 
 
-def node(op: str, kind: str, args: tuple[Node, ...] = (), detail: Any = None) -> Node:
+class Division(NamedTuple):
+    """A quotient that is rounded down, and its remainder."""
+
+    quotient: Index
+    remainder: Index
+
+
+# Making nodes.
+
+
+def node(op: str, kind: str, args: tuple[Node, ...] = (), detail: object = None) -> Node:
+    """Returns the one node with these parts, without simplifying it."""
     key = (op, kind, _identity(detail), *map(id, args))
-    found = _interned.get(key)
-    if found is None:
-        found = _interned.setdefault(key, Node(op, kind, args, detail))
-    return found
+    existing = _interned.get(key)
+    if existing is not None:
+        return existing
+    return _interned.setdefault(key, Node(op, kind, args, detail))
 
 
-def _identity(detail: Any) -> Any:
-    """A key must hold no object: a buffer leads back to its kernel's nodes, which the table would then keep alive."""
+def _identity(detail: object) -> Hashable:
+    """Returns what stands for a detail in the table of nodes.
+
+    It must hold no object: a buffer leads back to its kernel's nodes, which the table would then keep alive.
+    """
     if detail is None or isinstance(detail, (int, str)):
         return detail
     if isinstance(detail, tuple):
         return tuple(map(_identity, detail))
-    if isinstance(detail, Fold):
-        return _identity((detail.variables, detail.accumulators))
-    return repr(detail) if isinstance(detail, float) else id(detail)
+    if isinstance(detail, float):
+        return repr(detail)  # Tells -0.0 from 0.0, and makes NaN equal itself.
+    return id(detail)
 
 
 def constant(value: int | float, kind: str = INDEX) -> Node:
-    return node("constant", kind, (), float(value) if kind[0] in "fb" else int(value))
+    """Returns a constant of a scalar type."""
+    try:
+        number = float(value) if is_float(kind) else int(value)
+    except (OverflowError, ValueError):
+        raise MalformedError(f"a constant is out of the range of {kind}") from None
+    return node("constant", kind, (), number)
 
 
 def variable(extent: Index | None = None, kind: str = INDEX) -> Node:
+    """Returns a fresh variable. A loop counter runs from 0 up to `extent`."""
     if isinstance(extent, Node) and extent.free:
-        limit = bounds(extent)[1]
-        extent = limit if limit < UNBOUNDED else None
+        greatest_extent = bounds(extent).high
+        extent = greatest_extent if greatest_extent < UNBOUNDED else None
     return node("variable", kind, (), Variable(extent))
 
 
 def symbol(name: str, least: int = 1) -> Node:
-    return node("symbol", INDEX, (), (name, least))
+    """Returns the dynamic size of this name, which is at least `least`."""
+    return node("symbol", INDEX, (), DynamicSize(name, least))
 
 
 def unknown(reason: str) -> Node:
+    """Returns a value that is not known. Whatever is computed from it is unknown for the same reason."""
     return node("unknown", INDEX, (), reason)
 
 
@@ -145,36 +215,63 @@ def is_unknown(value: object) -> bool:
 
 
 def first_unknown(values: Iterable[object]) -> Node | None:
-    return next((value for value in values if isinstance(value, Node) and value.op == "unknown"), None)
+    """Returns the first of the values that is unknown, if any is."""
+    for value in values:
+        if isinstance(value, Node) and value.op == "unknown":
+            return value
+    return None
 
 
 def lift(value: Index) -> Node:
+    """Returns a constant node for an int, and a node as it is."""
     return value if isinstance(value, Node) else constant(value)
 
 
 def plain(value: Index) -> Index:
-    """An int for a constant."""
-    return int(value.detail) if isinstance(value, Node) and value.op == "constant" else value
+    """Returns an int for a constant node, and anything else as it is."""
+    if not isinstance(value, Node) or value.op != "constant":
+        return value
+    if isinstance(value.detail, float) and not math.isfinite(value.detail):
+        raise MalformedError(f"expected an index, not {value.detail}")
+    return int(value.detail)
+
+
+# Polynomials.
 
 
 def terms_of(value: Index) -> Terms:
+    """Returns an index as a polynomial, which the caller may change."""
     value = plain(value)
     if isinstance(value, int):
         return {(): value} if value else {}
-    return dict(value.detail) if value.op == "sum" else {(value,): 1}
+    if value.op == "sum":
+        return dict(value.detail)
+    return {(value,): 1}
 
 
 def from_terms(terms: Terms) -> Index:
-    kept = [(factors, coefficient) for factors, coefficient in terms.items() if coefficient]
-    if not kept:
+    """Returns the simplest expression for a polynomial."""
+    nonzero_terms = [(factors, coefficient) for factors, coefficient in terms.items() if coefficient]
+    if not nonzero_terms:
         return 0
-    if len(kept) == 1 and (not kept[0][0] or (len(kept[0][0]), kept[0][1]) == (1, 1)):
-        return kept[0][0][0] if kept[0][0] else kept[0][1]
-    kept.sort(key=lambda term: [factor.serial for factor in term[0]])
-    return node("sum", INDEX, tuple(dict.fromkeys(factor for factors, _ in kept for factor in factors)), tuple(kept))
+    if len(nonzero_terms) == 1:
+        factors, coefficient = nonzero_terms[0]
+        if not factors:
+            return coefficient
+        if len(factors) == 1 and coefficient == 1:
+            return factors[0]
+    nonzero_terms.sort(key=_term_order)
+    distinct_factors = dict.fromkeys(factor for factors, _ in nonzero_terms for factor in factors)
+    return node("sum", INDEX, tuple(distinct_factors), tuple(nonzero_terms))
+
+
+def _term_order(term: tuple[Factors, int]) -> list[int]:
+    factors, _ = term
+    return [factor.serial for factor in factors]
 
 
 def total(values: Iterable[Index]) -> Index:
+    """Returns the sum of indices."""
     terms: Terms = {(): 0}
     for value in values:
         if isinstance(value, int):
@@ -188,113 +285,214 @@ def total(values: Iterable[Index]) -> Index:
 
 
 def product(values: Iterable[Index]) -> Index:
+    """Returns the product of indices."""
     result: Index = 1
     for value in values:
         result = result * value
     return result
 
 
-def divide(dividend: Index, divisor: Index) -> tuple[Index, Index]:
-    """The quotient, rounded down, and the remainder."""
-    dividend, divisor = plain(dividend), plain(divisor)
-    if missing := first_unknown((dividend, divisor)) or (divisor == 0 and unknown("a division by zero")):
-        return missing, missing
+def _multiply(left: Node, right: Index) -> Index:
+    if isinstance(right, int) and right in (0, 1):
+        return left if right else 0
+    if missing := first_unknown((left, right)):
+        return missing
+    right_terms = terms_of(right).items()
+    terms: Terms = {}
+    for left_factors, left_coefficient in terms_of(left).items():
+        for right_factors, right_coefficient in right_terms:
+            factors = tuple(sorted(left_factors + right_factors, key=_by_serial))
+            terms[factors] = terms.get(factors, 0) + left_coefficient * right_coefficient
+    return from_terms(terms)
+
+
+def divide(dividend: Index, divisor: Index) -> Division:
+    """Returns the quotient, rounded down, and the remainder. Both are unknown if the divisor is zero."""
+    dividend = plain(dividend)
+    divisor = plain(divisor)
+    if missing := first_unknown((dividend, divisor)):
+        return Division(missing, missing)
+    if divisor == 0:
+        undefined = unknown("a division by zero")
+        return Division(undefined, undefined)
     if isinstance(dividend, int) and isinstance(divisor, int):
-        return divmod(dividend, divisor)
+        return Division(dividend // divisor, dividend % divisor)
     if dividend is divisor:
-        return 1, 0
+        return Division(1, 0)
     # (d * q + r) // d == q + r // d
-    whole, rest = {}, terms_of(dividend)
-    if len(by := terms_of(divisor)) == 1:
-        ((needed, scale),) = by.items()
-        for factors in list(rest):
-            left = _without(factors, needed)
-            if left is not None and rest[factors] % scale == 0:
-                whole[left] = rest.pop(factors) // scale
-    quotient, remainder = from_terms(whole), from_terms(rest)
-    if remainder == 0 or is_below(remainder, divisor):
-        return quotient, remainder
-    if isinstance(divisor, int):
-        # (g * a + b) // (g * d) == a // d when 0 <= b < g
-        for group in sorted({math.gcd(divisor, coefficient) for coefficient in rest.values()} - {1, divisor}):
-            small = from_terms({factors: value for factors, value in rest.items() if value % group})
-            if is_below(small, group):
-                high, low = divide((remainder - small) // group, divisor // group)
-                return quotient + high, low * group + small
-    args = (lift(remainder), lift(divisor))
-    return quotient + node("floordiv", INDEX, args), node("mod", INDEX, args)
+    quotient, rest = _divide_terms(dividend, divisor)
+    if rest == 0 or is_below(rest, divisor):
+        return Division(quotient, rest)
+    if isinstance(divisor, int) and (reduced := _divide_by_common_factor(rest, divisor)):
+        return Division(quotient + reduced.quotient, reduced.remainder)
+    args = (lift(rest), lift(divisor))
+    return Division(quotient + node("floordiv", INDEX, args), node("mod", INDEX, args))
+
+
+def _divide_terms(dividend: Index, divisor: Index) -> Division:
+    """Divides the terms that are multiples of the divisor, and leaves all others as the remainder."""
+    divisor_terms = terms_of(divisor)
+    if len(divisor_terms) != 1:
+        return Division(0, dividend)
+    ((divisor_factors, divisor_coefficient),) = divisor_terms.items()
+    quotient: Terms = {}
+    rest: Terms = {}
+    for factors, coefficient in terms_of(dividend).items():
+        other_factors = _cancel(factors, divisor_factors)
+        if other_factors is not None and coefficient % divisor_coefficient == 0:
+            quotient[other_factors] = coefficient // divisor_coefficient
+        else:
+            rest[factors] = coefficient
+    return Division(from_terms(quotient), from_terms(rest))
+
+
+def _cancel(factors: Factors, divisor_factors: Factors) -> Factors | None:
+    """Returns the factors without those of a divisor, or None if one of those is not among them."""
+    remaining = list(factors)
+    for factor in divisor_factors:
+        if factor not in remaining:
+            return None
+        remaining.remove(factor)
+    return tuple(remaining)
+
+
+def _divide_by_common_factor(dividend: Index, divisor: int) -> Division | None:
+    """Applies (g * a + b) // (g * d) == a // d, which holds when 0 <= b < g. Returns None if no `g` allows it."""
+    terms = terms_of(dividend)
+    common_factors = {math.gcd(divisor, coefficient) for coefficient in terms.values()} - {1, divisor}
+    for common in sorted(common_factors):
+        small_terms = {factors: coefficient for factors, coefficient in terms.items() if coefficient % common}
+        small_part = from_terms(small_terms)
+        if is_below(small_part, common):
+            quotient, remainder = divide((dividend - small_part) // common, divisor // common)
+            return Division(quotient, remainder * common + small_part)
+    return None
 
 
 def ceil_div(dividend: Index, divisor: Index) -> Index:
+    """Returns the quotient, rounded up, for a positive divisor."""
+    if divisor == 0:
+        return divide(dividend, divisor).quotient
     return (dividend + divisor - 1) // divisor
 
 
+def stride_along(value: Index, counter: Node) -> Index | None:
+    """Returns how much `value` grows with each step of `counter`, or None if that varies."""
+    stride: Terms = {}
+    for factors, coefficient in terms_of(value).items():
+        moving_factors = [factor for factor in factors if counter in factor.free]
+        if not moving_factors:
+            continue
+        if moving_factors != [counter]:
+            return None
+        fixed_factors = tuple(factor for factor in factors if factor is not counter)
+        stride[fixed_factors] = coefficient
+    return from_terms(stride)
+
+
+# Bounds.
+
+
 def minimum(left: Index, right: Index) -> Index:
-    return _extreme("minsi", left, right)
+    """Returns the lesser of two indices."""
+    if missing := first_unknown((left, right)):
+        return missing
+    if ordered := _in_order(left, right):
+        return ordered[0]
+    return node("minsi", INDEX, (lift(left), lift(right)))
 
 
 def maximum(left: Index, right: Index) -> Index:
-    return _extreme("maxsi", left, right)
+    """Returns the greater of two indices."""
+    if missing := first_unknown((left, right)):
+        return missing
+    if ordered := _in_order(left, right):
+        return ordered[-1]
+    return node("maxsi", INDEX, (lift(left), lift(right)))
+
+
+def _in_order(left: Index, right: Index) -> list[Index] | None:
+    """Returns two indices with the lesser first, or None if their bounds do not settle which that is."""
+    difference = bounds(left - right)
+    left_bounds = bounds(left)
+    right_bounds = bounds(right)
+    if difference.high <= 0 or left_bounds.high <= right_bounds.low:
+        return [left, right]
+    if difference.low >= 0 or left_bounds.low >= right_bounds.high:
+        return [right, left]
+    return None
 
 
 def is_below(value: Index, limit: Index) -> bool:
-    """Whether 0 <= value < limit is certain."""
-    if isinstance(value, Node) and value.op == "variable" and value.detail.extent is limit:
-        return True
-    if isinstance(value, Node) and value.op in ("mod", "checked") and value.args[1] is limit:
-        return True
+    """Returns whether 0 <= value < limit is certain."""
+    if isinstance(value, Node):
+        if value.op == "variable" and value.detail.extent is limit:
+            return True
+        if value.op in _BELOW_SECOND_ARGUMENT and value.args[1] is limit:
+            return True
     low, high = bounds(value)
-    return low >= 0 and high < bounds(limit)[0]
+    return low >= 0 and high < bounds(limit).low
 
 
-def bounds(value: Index, depth: int = 12) -> tuple[int, int]:
-    """The least and the greatest value that an integer can have, as far as its form shows."""
+def bounds(value: Index, depth: int = _BOUNDS_DEPTH) -> Interval:
+    """Returns the least and the greatest value that an integer can have, as far as its form shows."""
     if isinstance(value, int):
-        return value, value
-    op, args = value.op, value.args
+        return Interval(value, value)
+    op = value.op
     if op == "constant":
-        return value.detail, value.detail
+        return Interval(value.detail, value.detail)
     if op == "symbol":
-        return value.detail[1], (1 << 32) - 1
+        return Interval(value.detail.least, _LARGEST_SIZE)
     if op == "variable" and value.type == INDEX and value.detail.extent is not None:
-        return 0, max(bounds(value.detail.extent)[1] - 1, 0)
-    if depth and op == "sum":
-        low = high = 0
-        for factors, coefficient in value.detail:
-            span = (coefficient, coefficient)
-            for factor in factors:
-                span = _times(span, bounds(factor, depth - 1))
-            low, high = low + span[0], high + span[1]
-        return low, high
-    if depth and op in ("floordiv", "mod", "checked", "minsi", "maxsi", "addi", "subi", "muli"):
-        (low, high), (least, most) = bounds(args[0], depth - 1), bounds(args[1], depth - 1)
-        if op in ("mod", "checked"):
-            return 0, max(most - 1, 0)
-        if op in ("minsi", "maxsi"):
-            pick = min if op == "minsi" else max
-            return pick(low, least), pick(high, most)
-        if op == "floordiv":
-            return (low // most if low >= 0 else low, max(high, 0) // least) if least > 0 else _limits(INDEX)
-        exact = {"addi": (low + least, high + most), "subi": (low - most, high - least)}.get(op)
-        low, high = exact or _times((low, high), (least, most))
-        if _limits(value.type)[0] <= low and high <= _limits(value.type)[1]:
-            return low, high
-    if depth and op in ("extsi", "extui", "index_cast", "index_castui"):
-        low, high = bounds(args[0], depth - 1)
-        if op.endswith("ui") and low < 0:
-            low, high = 0, 2 * _limits(args[0].type)[1] + 1
-        if args[0].type != "i1" and _limits(value.type)[0] <= low and high <= _limits(value.type)[1]:
-            return low, high
-    return _limits(value.type)
+        return indices_below(bounds(value.detail.extent))
+    if depth == 0:
+        return range_of_type(value.type)
+    if op == "sum":
+        return _polynomial_bounds(value, depth - 1)
+    return _operation_bounds(value, depth - 1)
+
+
+def _polynomial_bounds(polynomial: Node, depth: int) -> Interval:
+    low = 0
+    high = 0
+    for factors, coefficient in polynomial.detail:
+        term = Interval(coefficient, coefficient)
+        for factor in factors:
+            term = term.times(bounds(factor, depth))
+        low += term.low
+        high += term.high
+    return Interval(low, high)
+
+
+def _operation_bounds(value: Node, depth: int) -> Interval:
+    op = value.op
+    args = value.args
+    if op in _BELOW_SECOND_ARGUMENT:
+        return indices_below(bounds(args[1], depth))
+    if op in _EXACT_RANGES:
+        return _EXACT_RANGES[op](bounds(args[0], depth), bounds(args[1], depth))
+    type_range = range_of_type(value.type)
+    if op in _WRAPPING_RANGES:
+        unwrapped = _WRAPPING_RANGES[op](bounds(args[0], depth), bounds(args[1], depth))
+    elif op in _WIDENING_CASTS and args[0].type != "i1":
+        unwrapped = bounds(args[0], depth)
+        if op.endswith("ui") and unwrapped.low < 0:
+            unwrapped = Interval(0, 2 * range_of_type(args[0].type).high + 1)
+    else:
+        return type_range
+    return unwrapped if type_range.contains(unwrapped) else type_range
+
+
+# Looking inside expressions.
 
 
 def walk(roots: Iterable[Index]) -> Iterator[Node]:
-    """Every node under the roots once, arguments first."""
+    """Yields every node under the roots once, each after its arguments."""
     seen: set[Node] = set()
     pending = [(root, False) for root in reversed(list(roots)) if isinstance(root, Node)]
     while pending:
-        current, is_done = pending.pop()
-        if is_done:
+        current, are_arguments_done = pending.pop()
+        if are_arguments_done:
             yield current
         elif current not in seen:
             seen.add(current)
@@ -303,48 +501,5 @@ def walk(roots: Iterable[Index]) -> Iterator[Node]:
 
 
 def free_in(*values: Index) -> frozenset[Node]:
+    """Returns the variables that any of the values depends on."""
     return frozenset[Node]().union(*(value.free for value in values if isinstance(value, Node)))
-
-
-def stride_along(value: Index, counter: Node) -> Index | None:
-    """How much `value` grows with each step of `counter`, or None if that varies."""
-    slope: Terms = {}
-    for factors, coefficient in terms_of(value).items():
-        moving = [factor for factor in factors if counter in factor.free]
-        if moving and moving != [counter]:
-            return None
-        if moving:
-            slope[tuple(factor for factor in factors if factor is not counter)] = coefficient
-    return from_terms(slope)
-
-
-def _extreme(op: str, left: Index, right: Index) -> Index:
-    if missing := first_unknown((left, right)):
-        return missing
-    (low, high), first, second = bounds(left - right), bounds(left), bounds(right)
-    if high <= 0 or first[1] <= second[0]:
-        return left if op == "minsi" else right
-    if low >= 0 or first[0] >= second[1]:
-        return right if op == "minsi" else left
-    return node(op, INDEX, (lift(left), lift(right)))
-
-
-def _without(factors: tuple[Node, ...], removed: tuple[Node, ...]) -> tuple[Node, ...] | None:
-    left = list(factors)
-    for factor in removed:
-        if factor not in left:
-            return None
-        left.remove(factor)
-    return tuple(left)
-
-
-def _times(left: tuple[int, int], right: tuple[int, int]) -> tuple[int, int]:
-    corners = [a * b for a in left for b in right]
-    return min(corners), max(corners)
-
-
-def _limits(kind: str) -> tuple[int, int]:
-    if kind == "i1":
-        return 0, 1
-    half = 1 << (int(kind[1:]) - 1) if kind[1:].isdigit() else UNBOUNDED
-    return -half, half - (half < UNBOUNDED)

@@ -8,132 +8,173 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from dispatchlens_analyses.symbolic.arithmetic import INTEGER_CASTS, calculate
+from dispatchlens_analyses.symbolic.arithmetic import INTEGER_CASTS, calculate, check_operand_count
 from dispatchlens_analyses.symbolic.building import NATURAL_INDEX_OPS, SIGNED_INDEX_OPS, decide
-from dispatchlens_analyses.symbolic.nodes import Index, Node, first_unknown, product, terms_of, total, unknown, walk
+from dispatchlens_analyses.symbolic.nodes import Index, Node, first_unknown, product, total, unknown, walk
+from dispatchlens_analyses.symbolic.printing import expression_text as expression_text  # TRANSITIONAL
+from dispatchlens_grammar.errors import MalformedError
 
 Scalar = int | float | Node
+
 _SIZE_OPS = SIGNED_INDEX_OPS | NATURAL_INDEX_OPS
+_SIZE_BITS = 32
+_INDEX_BITS = 64
+_TYPES_THAT_HOLD_A_SIZE = ("index", "i64", "i32")
+_SHIFTS = ("shli", "shrui", "shrsi")
+# These are not ops of MLIR, so `calculate` does not know them.
+_INDEX_ONLY_OPS = ("floordiv", "mod")
+# These give their first argument, and check or record it on the way.
+_PASSING_OPS = ("checked", "probe", "watch")
 _TURN_LIMIT = 20_000
-_TURNS_LEFT = unknown("the key under which nested loops share their budget")
-_SUPERSCRIPTS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
-_FUNCTIONS = {"floordiv": "⌊{} / {}⌋", "mod": "({} mod {})", "minsi": "min({}, {})", "maxsi": "max({}, {})"}
+_TURN_BUDGET_KEY = unknown("the key under which nested loops share their budget")
+
+
+class _TurnBudget:
+    """Counts down the turns of loops that may still be evaluated, so that a long loop cannot stall an analysis."""
+
+    def __init__(self) -> None:
+        self._turns_left = _TURN_LIMIT
+
+    def take(self, turns: int) -> bool:
+        """Spends turns, or returns False if there are not that many."""
+        if turns > self._turns_left:
+            return False
+        self._turns_left -= turns
+        return True
 
 
 def compute(op: str, kind: str, operand_kind: str, operands: Sequence[Any], predicate: str = "") -> Any:
-    if op == "select" and (isinstance(operands[0], int) or operands[1] == operands[2]):
-        return operands[1] if operands[0] else operands[2]
+    """Returns the result of a scalar op as a `Scalar`, or for `select` the chosen operand, whatever that is.
+
+    Raises `MalformedError` if the operands or the types do not fit the op.
+    """
+    check_operand_count(op, len(operands))
+    if op == "select":
+        condition, if_true, if_false = operands
+        if isinstance(condition, int) or if_true == if_false:
+            return if_true if condition else if_false
     if all(isinstance(operand, int | float) for operand in operands):
-        result = calculate(op, kind, operand_kind, operands, predicate)
-        if result is not None:
-            return result
-        if op not in ("floordiv", "mod"):
+        number = calculate(op, kind, operand_kind, operands, predicate)
+        if number is not None:
+            return number
+        if op not in _INDEX_ONLY_OPS:
             return unknown(f"{op} of {', '.join(map(str, operands))} has no defined result")
     if missing := first_unknown(operands):
         return missing
     if all(isinstance(operand, int | Node) for operand in operands):
-        size = _on_sizes(op, kind, operands, predicate)
+        size = _compute_size(op, kind, operands, predicate)
         if size is not None:
             return size
     return unknown("it depends on a dynamic size")
 
 
-def _on_sizes(op: str, kind: str, operands: Sequence[Index], predicate: str) -> Index | None:
+def _compute_size(op: str, kind: str, operands: Sequence[Index], predicate: str) -> Index | None:
+    """Returns the result of an op on sizes, or None if that is not a size or a settled comparison."""
     if op in _SIZE_OPS:
         return _SIZE_OPS[op](*operands)
-    if op in INTEGER_CASTS and kind in ("index", "i64", "i32"):
+    if op in INTEGER_CASTS and kind in _TYPES_THAT_HOLD_A_SIZE:
         return operands[0]
     if op == "cmpi":
-        decided = decide(predicate, *operands)
-        return None if decided is None else int(decided)
-    if op in ("shli", "shrui", "shrsi") and isinstance(count := operands[1], int) and 0 <= count < 64:
-        return operands[0] * (1 << count) if op == "shli" else 0 if count >= 32 else operands[0] // (1 << count)
+        outcome = decide(predicate, *operands)
+        return None if outcome is None else int(outcome)
+    if op in _SHIFTS:
+        return _shifted_size(op, *operands)
     if op == "ori" and 0 in operands:
-        return operands[0] + operands[1]
+        return total(operands)
     return None
 
 
+def _shifted_size(op: str, size: Index, count: Index) -> Index | None:
+    if not isinstance(count, int) or not 0 <= count < _INDEX_BITS:
+        return None
+    if op == "shli":
+        return size * (1 << count)
+    if count >= _SIZE_BITS:
+        return 0
+    return size // (1 << count)
+
+
 def evaluate(value: Index, known: dict[Node, Any]) -> Any:
-    """The value of a kernel's expression. `known` gives its parameters, and keeps what is worked out on the way."""
+    """Returns the value of a kernel's expression as a `Scalar`, which is unknown where it cannot be worked out.
+
+    `known` gives the kernel's parameters, and keeps what is worked out on the way.
+    """
     if isinstance(value, int):
         return value
     if value not in known:
-        known[value] = _evaluate(value, known)
+        try:
+            known[value] = _evaluate_node(value, known)
+        except MalformedError as error:  # A dispatch may pass a float where its kernel takes an integer.
+            known[value] = unknown(str(error))
     return known[value]
 
 
-def _evaluate(value: Node, known: dict[Node, Any]) -> Any:
+def _evaluate_node(value: Node, known: dict[Node, Any]) -> Any:
     op = value.op
     if op == "constant":
         return value.detail
     if op in ("symbol", "unknown"):
         return value
     if op == "sum":
-        return total(product(evaluate(factor, known) for factor in factors) * scale for factors, scale in value.detail)
+        return total(_evaluate_term(factors, coefficient, known) for factors, coefficient in value.detail)
     if op == "parameter":
         return unknown(f"push constant {value.detail} is not given")
     if op == "result" and not value.is_data:
-        return _folded(value.args[0], known)[value.detail]
+        return _run_loop(value.args[0], known)[value.detail]
     if op in ("load", "result", "variable"):
         return unknown("it depends on the data")
-    if op in ("checked", "probe", "watch"):
+    if op in _PASSING_OPS:
         return evaluate(value.args[0], known)
     operands = [evaluate(arg, known) for arg in value.args]
     return compute(op, value.type, value.args[0].type, operands, value.detail or "")
 
 
-def _folded(loop: Node, known: dict[Node, Any]) -> list[Any]:
-    extents, initial, following = loop.detail.split(loop.args)
-    lengths, state = [evaluate(extent, known) for extent in extents], [evaluate(value, known) for value in initial]
-    budget = known.setdefault(_TURNS_LEFT, [_TURN_LIMIT])
-    if not all(isinstance(length, int) for length in lengths) or math.prod(lengths) > budget[0]:
-        return [unknown("the length of a loop in the kernel varies")] * len(state)
-    budget[0] -= math.prod(lengths)
-    for point in itertools.product(*map(range, lengths)):
-        inner = known | dict(zip((*loop.detail.variables, *loop.detail.accumulators), (*point, *state)))
-        state = [evaluate(value, inner) for value in following]
-    return state
+def _evaluate_term(factors: Sequence[Node], coefficient: int, known: dict[Node, Any]) -> Index:
+    return product(_evaluate_index(factor, known) for factor in factors) * coefficient
+
+
+def _evaluate_index(value: Node, known: dict[Node, Any]) -> Index:
+    index = evaluate(value, known)
+    if not isinstance(index, int | Node):
+        raise MalformedError("an index is computed from a value that is not an integer")
+    return index
+
+
+def _run_loop(loop: Node, known: dict[Node, Any]) -> list[Scalar]:
+    """Returns the final value of each accumulator of a `fold`, by running it."""
+    arguments = loop.detail.split(loop.args)
+    extents = [evaluate(extent, known) for extent in arguments.extents]
+    accumulated = [evaluate(value, known) for value in arguments.initial]
+    budget = known.setdefault(_TURN_BUDGET_KEY, _TurnBudget())
+    are_extents_numbers = all(isinstance(extent, int) for extent in extents)
+    if are_extents_numbers and any(extent <= 0 for extent in extents):
+        return accumulated
+    if not are_extents_numbers or not budget.take(math.prod(extents)):
+        return [unknown("the length of a loop in the kernel varies")] * len(accumulated)
+    for counters in itertools.product(*map(range, extents)):
+        known_in_turn = known.copy()
+        known_in_turn.update(zip(loop.detail.variables, counters))
+        known_in_turn.update(zip(loop.detail.accumulators, accumulated))
+        accumulated = [evaluate(value, known_in_turn) for value in arguments.following]
+    return accumulated
 
 
 def number_or_none(value: object) -> int | None:
+    """Returns a value if it is an integer, and None if it is an expression or anything else."""
     return value if isinstance(value, int) else None
 
 
 def symbols_in(values: Sequence[object]) -> list[str]:
+    """Returns the names of the dynamic sizes that the values depend on, in order."""
     roots = (value for value in values if isinstance(value, Node))
-    return sorted(found.detail[0] for found in walk(roots) if found.op == "symbol")
+    return sorted(part.detail.name for part in walk(roots) if part.op == "symbol")
 
 
 def why_not_known(values: Sequence[object], meanings: Mapping[str, str]) -> str | None:
-    """None if all are numbers."""
+    """Returns why some of the values are not numbers, or None if all are. `meanings` explain the dynamic sizes."""
     if missing := first_unknown(values):
         return f"its sizes are not known: {missing.detail}"
     names = [f"{name} ({meanings[name]})" if name in meanings else name for name in symbols_in(values)]
-    return f"it needs the size {' and '.join(names)}; give the inputs' shapes" if names else None
-
-
-def expression_text(value: Scalar) -> str:
-    """Such as `4·n² + 64`. An unknown is `?`."""
-    if not isinstance(value, Node):
-        return str(value)
-    if value.op == "symbol":
-        return str(value.detail[0])
-    if value.op == "constant":
-        return str(value.detail)
-    if value.op in _FUNCTIONS:
-        texts = [expression_text(arg) for arg in value.args]
-        is_bare = value.op in ("minsi", "maxsi")
-        return _FUNCTIONS[value.op].format(*(text if is_bare or " " not in text else f"({text})" for text in texts))
-    if value.op != "sum":
-        return "?"
-    terms = []
-    for factors, scale in terms_of(value).items():
-        powers = {expression_text(factor): factors.count(factor) for factor in factors}
-        parts = sorted(name + (str(power).translate(_SUPERSCRIPTS) * (power > 1)) for name, power in powers.items())
-        terms.append((-len(factors), parts, scale))
-    text = ""
-    for _, parts, scale in sorted(terms):
-        text += f" {'-' if scale < 0 else '+'} " + "·".join(
-            ([str(abs(scale))] if abs(scale) != 1 or not parts else []) + parts
-        )
-    return text[3:] if text[1] == "+" else "-" + text[3:]
+    if not names:
+        return None
+    return f"it needs the size {' and '.join(names)}; give the inputs' shapes"
