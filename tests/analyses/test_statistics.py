@@ -120,8 +120,8 @@ def test_globals_say_where_they_come_from():
 def test_lowering_updates_a_dead_tensor_in_place_and_adds_only_needed_barriers():
     flow = program(compiled(SLICES, "flow"))
     plan = lowering(flow, flow.entry_point(None))
-    assert [command["kind"] for command in plan["commands"]] == ["dispatch", "barrier", "copy", "barrier", "dispatch"]
-    assert sorted((each["kind"], each["bytes"]) for each in plan["allocations"]) == [("output", 48), ("output", 96)]
+    assert [command.kind for command in plan.commands] == ["dispatch", "barrier", "copy", "barrier", "dispatch"]
+    assert sorted((each.kind, each.bytes) for each in plan.allocations) == [("output", 48), ("output", 96)]
 
 
 def test_an_update_outside_its_target_is_a_warning_and_still_follows_the_copy():
@@ -131,8 +131,8 @@ def test_an_update_outside_its_target_is_a_warning_and_still_follows_the_copy():
       util.return %new, %whole : tensor<6xf32>, tensor<6xf32>
     }""")
     plan = lowering(flow, flow.entry_point(None))
-    assert [command["kind"] for command in plan["commands"]] == ["copy", "barrier", "copy"]
-    assert "bytes 28 to 36 of 24" in plan["warnings"][0]
+    assert [command.kind for command in plan.commands] == ["copy", "barrier", "copy"]
+    assert "bytes 28 to 36 of 24" in plan.warnings[0]
 
 
 def test_an_edit_to_a_kernel_reaches_the_cost_of_its_site():
