@@ -4,226 +4,320 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from operator import itemgetter
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
 
-from dispatchlens_grammar.scanning.driver import Problem
-from dispatchlens_grammar.scanning.scanner import OP
-from dispatchlens_grammar.tree import Op, Region
-from dispatchlens_grammar.values.patterns import NAME, STRING, SYMBOL, VALUE
-from dispatchlens_grammar.values.types import resource_lifetime, shaped_type
+import msgspec
 
-_LOCAL = re.compile(rf"({VALUE}|\^{NAME})(?:#(\d{{1,9}}))?|{STRING}|//[^\n]*".encode())
-_GLOBAL = re.compile(rf"({SYMBOL}|[#!][A-Za-z_][\w$-]*+(?![.<]))|{STRING}|//[^\n]*".encode())
-# In these ops values must be defined before they are used, and an inner region shares the names of the outer one.
-_ORDERED = ("func.func", "util.func", "util.initializer", "scf.", "linalg.generic")
-_TRANSPARENT = ("scf.", "linalg.generic")
+from dispatchlens_grammar.ops.view import View
+from dispatchlens_grammar.scanning.scans import Problem
+from dispatchlens_grammar.scanning.tables import OP
+from dispatchlens_grammar.tree import Block, Op, Region, Segment, start_of
+from dispatchlens_grammar.values.patterns import ALIAS_USE, COMMENT, NAME, STRING, SYMBOL, VALUE
+from dispatchlens_grammar.values.types import same_type
+
+# Strings and comments are matched so that what is in them is skipped.
+_LOCAL_NAME = re.compile(rf"(?P<name>{VALUE}|\^{NAME})(?:#(?P<result>\d{{1,9}}))?|{STRING}|{COMMENT}".encode())
+_GLOBAL_NAME = re.compile(rf"(?P<name>{SYMBOL}|{ALIAS_USE})|{STRING}|{COMMENT}".encode())
+# In the regions of these ops, a value must be defined before it is used.
+_ORDERED_OPS = ("func.func", "util.func", "util.initializer", "scf.", "linalg.generic")
+# The regions of these ops see the values around them, and may not define those names again.
+_OPS_THAT_SHARE_NAMES = ("scf.", "linalg.generic")
+_LONGEST_TYPE_IN_A_MESSAGE = 80
 
 
-@dataclass(eq=False)
-class Definition:
-    """A value, a group of results (`%0:2`) or a block. Spans are in the document, as of when they were resolved."""
+class Definition(msgspec.Struct, eq=False):
+    """A value, a group of results such as `%0:2`, or a block."""
 
     name: str
     span: tuple[int, int]
-    op: Op  # The op that gives the results, or owns the block.
+    """Where the name is in the document, as of when it was resolved."""
+    op: Op
+    """The op that gives the results, or owns the block."""
     types: list[str | None]
+    """The type of each value of the group, where the text states it."""
     is_result: bool = False
-    uses: list[tuple[int, int]] = field(default_factory=list)
+    uses: list[tuple[int, int]] = []
 
 
-class Occurrence(NamedTuple):
+class Occurrence(msgspec.Struct, frozen=True):
+    """A place that defines or uses a name."""
+
     start: int
     end: int
     definition: Definition
     result: int
+    """Which value of the definition's group is meant."""
+
+
+class UnboundName(msgspec.Struct, frozen=True):
+    """A use that has no definition in its member. It is a problem unless another member has such a result."""
+
+    name: str
+    problem: Problem
 
 
 Scope = dict[str, Definition]
 
 
-def global_references(op: Op) -> Iterator[tuple[int, str]]:
-    """The symbol references and alias uses in an op's own text and its block labels, with their offsets."""
-    labels = (block.label_segment() for region in op.regions for block in region.blocks)
-    for offset, segment in (*op.own_segments(), *filter(None, labels)):
-        for found in _GLOBAL.finditer(segment):
-            if found[1]:
-                yield offset + found.start(), found[1].decode("latin-1")
+class _Mention(msgspec.Struct, frozen=True):
+    """The name of a value or block in the text, before it is known whether that defines or uses it."""
+
+    name: str
+    span: tuple[int, int]
+    result: int
+    is_captured: bool
+    """Whether `as` follows, as in `%outer as %inner`."""
 
 
-def same_type(first: str, second: str) -> bool:
-    """False only if the two surely differ: attributes inside types have many spellings."""
-    if first == second:
-        return True
-    one, other = shaped_type(first), shaped_type(second)
-    if one and other:
-        return one[:2] == other[:2] and one.access == other.access and same_type(one.element, other.element)
-    if resource_lifetime(first) and resource_lifetime(second):
-        return resource_lifetime(first) == resource_lifetime(second)
-    is_alias = any(text.startswith("!") and "." not in text for text in (first, second))
-    return is_alias or ("<" in first + second and first.partition("<")[0].strip() == second.partition("<")[0].strip())
+class _Context(msgspec.Struct, frozen=True):
+    """What holds inside a region."""
+
+    scopes: list[Scope]
+    """From the outermost to the innermost."""
+    is_lenient: bool
+    """Whether no name draws an error, because this is under an op that we cannot read."""
 
 
 class Names:
-    """The values and blocks of `member`. Under an op that we cannot read, no name draws an error."""
+    """The values and blocks of one member."""
 
     def __init__(self, member: Op) -> None:
         self.occurrences: list[Occurrence] = []
         self.problems: list[Problem] = []
-        self.unbound: list[tuple[str, Problem]] = []  # Problems, unless another member has a result of that name.
+        self.unbound: list[UnboundName] = []
         self.scopes: dict[Region, Scope] = {}
-        self._visit(member, [self._declare_results(member, {}, [], False)], False)
-        self.occurrences.sort(key=itemgetter(0))
+        context = _Context([{}], is_lenient=False)
+        self._define_results(member, context)
+        self._visit_op(member, context)
+        self.occurrences.sort(key=start_of)
 
     def at(self, offset: int) -> Occurrence | None:
-        index = bisect_right(self.occurrences, offset, key=itemgetter(0))
-        return self.occurrences[index - 1] if index and offset <= self.occurrences[index - 1].end else None
+        """Returns the occurrence that holds an offset, or ends there."""
+        index = bisect_right(self.occurrences, offset, key=start_of) - 1
+        if index < 0 or self.occurrences[index].end < offset:
+            return None
+        return self.occurrences[index]
 
-    def _declare(self, definition: Definition, scope: Scope, outer: list[Scope], lenient: bool) -> None:
-        earlier = scope.get(definition.name)
-        if earlier is None and definition.name[0] == "%":
-            for shared, owner in zip(reversed(outer), definition.op.ancestors()):
-                if not definition.is_result or not owner.name.startswith(_TRANSPARENT):
-                    break
-                found = shared.get(definition.name)
-                earlier = found if found and found.span[0] < owner.start and found.op.end < owner.start else earlier
-        if earlier and not lenient:
-            kind = "value" if definition.name[0] == "%" else "block"
-            self.problems.append(
-                Problem(*definition.span, f"redefined-{kind}", f"{definition.name} is already defined")
-            )
-        scope.setdefault(definition.name, definition)
-        self.occurrences.append(Occurrence(*definition.span, definition, 0))
-
-    def _declare_results(self, op: Op, scope: Scope, outer: list[Scope], lenient: bool) -> Scope:
-        results = op.results
-        if not results:
-            return scope
-        view = op.view_or_none
-        stated = view.result_types if view and len(view.result_types) == len(results) else [None] * len(results)
-        types: dict[str, list[str | None]] = {}
-        for name, kind in zip(results, stated):
-            types.setdefault(name.partition("#")[0], []).append(kind or None)
-        start = op.start
-        for found in _LOCAL.finditer(op.anchor.chunk.document.text[start : op.name_span[0]]):
-            if found[1] and (name := found[1].decode()) in types:
-                span = (start + found.start(), start + found.end(1))
-                self._declare(Definition(name, span, op, types[name], True), scope, outer, lenient)
-        return scope
-
-    def _visit(self, op: Op, scopes: list[Scope], lenient: bool) -> None:
+    def _visit_op(self, op: Op, context: _Context) -> None:
         if op.kind != OP:
             return
         view = op.view_or_none
-        lenient = lenient or view is None
-        arguments = [*view.all("argument"), *view.all("later_argument")] if view else []
-        stated = dict(view.typed_operands()) if view else {}
-        declared: list[tuple[str, tuple[int, int]]] = []
-        for offset, segment in op.own_segments():
-            for found in _LOCAL.finditer(segment):
-                if not found[1]:
-                    continue
-                name, span = found[1].decode(), (offset + found.start(), offset + found.end(1))
-                is_own = any(name == other for other, _ in declared)
-                if view:
-                    is_argument = name in arguments and segment[found.end() : found.end() + 4] != b" as "
-                else:
-                    is_argument = bool(op.regions) and name[0] == "%" and not any(name in scope for scope in scopes)
-                if is_argument and (view or not is_own):
-                    declared.append((name, span))
-                    if view:
-                        arguments.remove(name)
-                elif not is_own or (view and "returned_tie" not in view.fields):
-                    result = int(found[2] or 0)
-                    # IREE does not look at the name of the one operand that an op can be tied to.
-                    is_ignored = view is not None and name in view.all("tied") and name not in view.all("target")
-                    self._use(
-                        name,
-                        span,
-                        result,
-                        stated.get(f"{name}#{result}" if result else name),
-                        op,
-                        scopes,
-                        lenient or is_ignored,
-                    )
-        later = len(view.all("later_argument")) if view else 0
+        if view is None:
+            context = _Context(context.scopes, is_lenient=True)
+            arguments = self._bind_operands_of_unknown_op(op, context)
+        else:
+            arguments = self._bind_operands(op, view, context)
         for region in op.regions:
-            is_later = later and (region.index == 1 or len(op.regions) == 1)
-            mine = (
-                declared[-later:]
-                if is_later
-                else declared[: len(declared) - later]
-                if region.index == 0 or not view
-                else []
-            )
-            self._visit_region(region, mine, scopes, lenient)
+            self._visit_region(region, _arguments_of_region(region, view, arguments), context)
 
-    def _visit_region(
-        self, region: Region, declared: list[tuple[str, tuple[int, int]]], outer: list[Scope], lenient: bool
-    ) -> None:
-        scope = self.scopes[region] = {}
-        owner = region.owner
+    def _bind_operands(self, op: Op, view: View, context: _Context) -> list[_Mention]:
+        """Binds the names that an op uses, and returns those that it defines for its regions."""
+        undefined_arguments = [*view.all("argument"), *view.all("later_argument")]
+        stated_types = dict(view.typed_operands())
+        # A function names an argument again to tie a result to it, outside the region that defines it.
+        ties_results_to_arguments = "returned_tie" in view.fields
+        arguments: list[_Mention] = []
+        for mention in _mentions(op.own_segments()):
+            name = mention.name
+            if name in undefined_arguments and not mention.is_captured:
+                undefined_arguments.remove(name)
+                arguments.append(mention)
+            elif ties_results_to_arguments and any(name == argument.name for argument in arguments):
+                continue
+            elif name in view.all("tied") and name not in view.all("target"):
+                # IREE does not look at the name of the one operand that an op can be tied to.
+                self._use(mention, op, None, _Context(context.scopes, is_lenient=True))
+            else:
+                spelled = f"{name}#{mention.result}" if mention.result else name
+                self._use(mention, op, stated_types.get(spelled), context)
+        return arguments
+
+    def _bind_operands_of_unknown_op(self, op: Op, context: _Context) -> list[_Mention]:
+        """Binds the names that are in scope, and returns the other values, which the op may define for its regions."""
+        arguments: dict[str, _Mention] = {}
+        for mention in _mentions(op.own_segments()):
+            is_in_scope = any(mention.name in scope for scope in context.scopes)
+            if op.regions and _is_value(mention.name) and not is_in_scope:
+                arguments.setdefault(mention.name, mention)
+            else:
+                self._use(mention, op, None, context)
+        return list(arguments.values())
+
+    def _visit_region(self, region: Region, arguments: list[_Mention], outer: _Context) -> None:
+        """Defines all the names of a region before it binds any, since a use may come before its definition."""
+        self.scopes[region] = {}
+        context = _Context([*outer.scopes, self.scopes[region]], outer.is_lenient)
         for block in region.blocks:
-            types = dict(block.arguments)
-            spans = list(declared) if block is region.blocks[0] else []
-            if segment := block.label_segment():
-                labelled = (found for found in _LOCAL.finditer(segment[1]) if found[1])
-                spans += [
-                    (found[1].decode(), (segment[0] + found.start(), segment[0] + found.end())) for found in labelled
-                ]
-            for name, span in spans:
-                self._declare(Definition(name, span, owner, [types.get(name)]), scope, outer, lenient)
+            is_entry = block is region.blocks[0]
+            self._define_block(block, arguments if is_entry else [], context)
             for op in block.ops:
-                self._declare_results(op, scope, outer, lenient)
-        scopes = [*outer, scope]
+                self._define_results(op, context)
         for block in region.blocks:
             for op in block.ops:
-                self._visit(op, scopes, lenient)
+                self._visit_op(op, context)
 
-    def _use(
-        self,
-        name: str,
-        span: tuple[int, int],
-        result: int,
-        stated: str | None,
-        op: Op,
-        scopes: list[Scope],
-        lenient: bool,
-    ) -> None:
-        candidates = [scope[name] for scope in reversed(scopes if name[0] == "%" else scopes[-1:]) if name in scope]
-        definition = next((each for each in candidates if not _is_too_late(each, op)), None)
-        problem = None
-        if definition is None and candidates:
-            definition, problem = candidates[0], ("undefined-value", f"{name} is used before it is defined")
-        elif definition is None:
-            if not lenient:
-                code = "undefined-value" if name[0] == "%" else "undefined-block"
-                self.unbound.append((name, Problem(*span, code, f"{name} is not defined")))
-        elif result >= len(definition.types):
-            problem = ("undefined-value", f"{name} has no result #{result}; its last is #{len(definition.types) - 1}")
-        elif stated and (actual := definition.types[result]) and not same_type(stated, actual):
-            problem = ("wrong-type", f"{name} is used as {stated[:80]}, but its type is {actual[:80]}")
-        if definition:
-            definition.uses.append(span)
-            self.occurrences.append(Occurrence(*span, definition, result))
-        if problem and not lenient:
-            self.problems.append(Problem(*span, *problem))
+    def _define_block(self, block: Block, arguments_in_owner: list[_Mention], context: _Context) -> None:
+        """Defines the name and the arguments of a block."""
+        label = block.label_segment()
+        mentions_in_label = _mentions([label]) if label else []
+        types = dict(block.arguments)
+        for mention in arguments_in_owner + mentions_in_label:
+            definition = Definition(mention.name, mention.span, block.region.owner, [types.get(mention.name)])
+            self._define(definition, context)
 
+    def _define_results(self, op: Op, context: _Context) -> None:
+        types_by_group = _result_types_by_group(op)
+        if not types_by_group:
+            return
+        start = op.start
+        text_before_name = op.anchor.chunk.document.text[start : op.name_span.start]
+        for mention in _mentions([Segment(start, text_before_name)]):
+            if mention.name in types_by_group:
+                definition = Definition(mention.name, mention.span, op, types_by_group[mention.name], is_result=True)
+                self._define(definition, context)
 
-def _is_too_late(definition: Definition, user: Op) -> bool:
-    source, parent = definition.op, definition.op.parent
-    if not definition.is_result or source.end <= user.start or parent is None or not parent.name.startswith(_ORDERED):
-        return False
-    blocks = (block for region in parent.regions for block in region.blocks if source in block.ops)
-    return any(block.ops[0].start <= user.start for block in blocks)
+    def _define(self, definition: Definition, context: _Context) -> None:
+        name = definition.name
+        scope = context.scopes[-1]
+        if not context.is_lenient and (name in scope or _shadows_shared_name(definition, context)):
+            code = "redefined-value" if _is_value(name) else "redefined-block"
+            self.problems.append(Problem(*definition.span, code, f"{name} is already defined"))
+        scope.setdefault(name, definition)
+        self.occurrences.append(Occurrence(*definition.span, definition, 0))
+
+    def _use(self, mention: _Mention, user: Op, stated_type: str | None, context: _Context) -> None:
+        definition = _look_up(mention.name, user, context)
+        if definition is None:
+            if not context.is_lenient:
+                code = "undefined-value" if _is_value(mention.name) else "undefined-block"
+                problem = Problem(*mention.span, code, f"{mention.name} is not defined")
+                self.unbound.append(UnboundName(mention.name, problem))
+            return
+        definition.uses.append(mention.span)
+        self.occurrences.append(Occurrence(*mention.span, definition, mention.result))
+        if not context.is_lenient and (misuse := _misuse(mention, user, stated_type, definition)):
+            self.problems.append(misuse)
 
 
 def names_of(member: Op) -> Names:
-    """Kept until the member moves or changes."""
+    """Returns the names of a member, which are kept until the next edit moves or changes it."""
     cache = member.anchor.chunk.cache
-    found = cache.get(("names", member))
-    if not isinstance(found, Names):
-        found = cache["names", member] = Names(member)
-    return found
+    names = cache.get(("names", member))
+    if not isinstance(names, Names):
+        names = Names(member)
+        cache["names", member] = names
+    return names
+
+
+def global_references(op: Op) -> Iterator[tuple[int, str]]:
+    """Yields the offset and the text of each symbol and alias in an op's own text and in the labels of its blocks."""
+    segments = op.own_segments()
+    for region in op.regions:
+        for block in region.blocks:
+            if label := block.label_segment():
+                segments.append(label)
+    for offset, text in segments:
+        for match in _GLOBAL_NAME.finditer(text):
+            if match["name"]:
+                yield offset + match.start(), match["name"].decode("latin-1")
+
+
+def _is_value(name: str) -> bool:
+    return name[0] == "%"
+
+
+def _mentions(segments: Sequence[Segment]) -> list[_Mention]:
+    mentions = []
+    for offset, text in segments:
+        for match in _LOCAL_NAME.finditer(text):
+            name, result = match.groups()
+            if name:
+                start = offset + match.start()
+                is_captured = text.startswith(b" as ", match.end())
+                mentions.append(_Mention(name.decode(), (start, start + len(name)), int(result or 0), is_captured))
+    return mentions
+
+
+def _arguments_of_region(region: Region, view: View | None, arguments: list[_Mention]) -> list[_Mention]:
+    """Returns which of the arguments that an op names are those of one of its regions."""
+    if view is None:
+        return arguments
+    later_count = len(view.all("later_argument"))
+    if later_count and (region.index == 1 or len(region.owner.regions) == 1):
+        return arguments[-later_count:]
+    if region.index == 0:
+        return arguments[: len(arguments) - later_count]
+    return []
+
+
+def _result_types_by_group(op: Op) -> dict[str, list[str | None]]:
+    """Returns the types of an op's results, where its text states them, by the name of their group."""
+    results = op.results
+    if not results:
+        return {}
+    view = op.view_or_none
+    stated_types = view.result_types if view else ()
+    if len(stated_types) != len(results):
+        stated_types = [""] * len(results)
+    types: dict[str, list[str | None]] = {}
+    for result, stated_type in zip(results, stated_types):
+        group, _, _ = result.partition("#")
+        types.setdefault(group, []).append(stated_type or None)
+    return types
+
+
+def _shadows_shared_name(definition: Definition, context: _Context) -> bool:
+    """Returns whether a result has the name of an earlier value that its region sees from the regions around it."""
+    if not definition.is_result:
+        return False
+    for scope, owner in zip(reversed(context.scopes[:-1]), definition.op.ancestors()):
+        if not owner.name.startswith(_OPS_THAT_SHARE_NAMES):
+            break
+        namesake = scope.get(definition.name)
+        if namesake and namesake.op.end < owner.start:
+            return True
+    return False
+
+
+def _look_up(name: str, user: Op, context: _Context) -> Definition | None:
+    """Returns the innermost definition that comes in time for a use, or else the innermost that comes too late."""
+    scopes = context.scopes if _is_value(name) else context.scopes[-1:]
+    late_definition = None
+    for scope in reversed(scopes):
+        definition = scope.get(name)
+        if definition is None:
+            continue
+        if not _comes_too_late(definition, user):
+            return definition
+        late_definition = late_definition or definition
+    return late_definition
+
+
+def _comes_too_late(definition: Definition, user: Op) -> bool:
+    """Returns whether a result is defined after its use, in the same block or one before, where the order matters."""
+    producer = definition.op
+    if not definition.is_result or producer.end <= user.start:
+        return False
+    if producer.parent is None or not producer.parent.name.startswith(_ORDERED_OPS):
+        return False
+    for region in producer.parent.regions:
+        for block in region.blocks:
+            if producer in block.ops:
+                return block.ops[0].start <= user.start
+    return False
+
+
+def _misuse(mention: _Mention, user: Op, stated_type: str | None, definition: Definition) -> Problem | None:
+    """Returns what is wrong with a use of a name that is defined, if anything is."""
+    name = mention.name
+    if _comes_too_late(definition, user):
+        return Problem(*mention.span, "undefined-value", f"{name} is used before it is defined")
+    if mention.result >= len(definition.types):
+        message = f"{name} has no result #{mention.result}; its last is #{len(definition.types) - 1}"
+        return Problem(*mention.span, "undefined-value", message)
+    actual_type = definition.types[mention.result]
+    if stated_type and actual_type and not same_type(stated_type, actual_type):
+        stated = stated_type[:_LONGEST_TYPE_IN_A_MESSAGE]
+        actual = actual_type[:_LONGEST_TYPE_IN_A_MESSAGE]
+        return Problem(*mention.span, "wrong-type", f"{name} is used as {stated}, but its type is {actual}")
+    return None

@@ -1,105 +1,98 @@
-"""Ops, regions and blocks, made from the scanner's table when they are first asked for."""
+"""Chunks, ops, regions and blocks, made from the scanner's table when they are first asked for.
+
+Each of them leads to all the others, as in MLIR, so they share a module.
+"""
 
 from __future__ import annotations
 
 import functools
 import re
-from array import array
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Sequence
+from operator import attrgetter
+from typing import Any, NamedTuple
 
-from dispatchlens_grammar.ops.custom import read_custom
-from dispatchlens_grammar.ops.generic import read_generic
-from dispatchlens_grammar.ops.registry import syntax_of
-from dispatchlens_grammar.ops.spellings import SPELLINGS
-from dispatchlens_grammar.ops.tokens import REGION_MARK, tokenize, without_noise
+from dispatchlens_grammar.aliases import AliasExpander
+from dispatchlens_grammar.errors import MalformedError
+from dispatchlens_grammar.lines import IndexedText
+from dispatchlens_grammar.ops.reading import read_label, read_view
+from dispatchlens_grammar.ops.tokens import without_noise
 from dispatchlens_grammar.ops.view import View
-from dispatchlens_grammar.positions import Line
-from dispatchlens_grammar.scanning.driver import Scan
-from dispatchlens_grammar.scanning.scanner import (
-    AFTER,
+from dispatchlens_grammar.positions import Line, Span
+from dispatchlens_grammar.scanned_ops import ScannedOp
+from dispatchlens_grammar.scanning.driver import scan_range
+from dispatchlens_grammar.scanning.scans import Problem, Scan
+from dispatchlens_grammar.scanning.splitting import ChunkRange
+from dispatchlens_grammar.scanning.tables import (
+    ALIAS,
     BLOB,
     END,
     KIND,
     LABEL,
     NAME_END,
     NAME_START,
-    NODE_WIDTH,
     OP,
+    RESOURCES,
     START,
 )
-from dispatchlens_grammar.values.marks import blob_mark, read_blob_mark
-from dispatchlens_grammar.values.patterns import STRING, SYMBOL_PART, VALUE, MalformedError, split_list, unquote
+from dispatchlens_grammar.values.marks import read_blob_mark
+from dispatchlens_grammar.values.patterns import DICTIONARY_KEY, STRING, unquote
 
-if TYPE_CHECKING:
-    from dispatchlens_grammar.document import Chunk
+start_of = attrgetter("start")
+"""Is the key for searching ops or chunks by their offset."""
 
-_RESULT = re.compile(rf"({VALUE})(?:\s*:(\d{{1,5}}))?".encode())
-_DEFINED_SYMBOL = re.compile(
-    rb'\s*(?:"?(public|private|nested|internal|external)"?\s+)?(?:(?:mutable|constant|\w+_addr|hidden)\s+)*'
-    + rf"({SYMBOL_PART})(?!::|[\w$.])(?:\s*as\(({STRING})\))?".encode()
-)
-_NAMED_SYMBOL = re.compile(rf"\bsym_name\s*=\s*({STRING})".encode())
-_SYMBOL_USERS = re.compile(r"call|dispatch|\.(?:load|store|address|lookup|ordinal)\b|^vm\.export|\.include$")
+_RESOURCE_ENTRY = re.compile(rf"({DICTIONARY_KEY})\s*:\s*({STRING})")
+
+
+class Segment(NamedTuple):
+    """A run of text, and its offset in the document."""
+
+    offset: int
+    text: bytes
+
+
+class BlockArgument(NamedTuple):
+    """An argument of a block. Its type is None where the text leaves that to be inferred."""
+
+    name: str
+    type: str | None
+
+
+class Resource(NamedTuple):
+    """An entry of a `{-# ... #-}` section: its string or the mark for it, and the section."""
+
+    string: str
+    section: Op
 
 
 class Anchor:
-    """Places a top-level op in its document. An edit above it changes only `shift`."""
+    """Places a member or a top-level op, and all inside it, in the document. An edit above changes only `shift`."""
 
     __slots__ = ("cache", "chunk", "shift")
 
     def __init__(self, chunk: Chunk, shift: int) -> None:
         self.chunk = chunk
         self.shift = shift
-        self.cache: dict[Any, Any] = {}  # What analyses know about this op and all inside it.
+        """What to add to an offset in the op's scan to get the offset in the document."""
+        self.cache: dict[Any, Any] = {}
+        """What analyses know about this op and all inside it."""
 
 
-@functools.lru_cache(maxsize=4096)
-def _op_name(spelled: bytes) -> str:
-    name = spelled.decode("latin-1").strip('"')
-    return SPELLINGS.get(name, name)
+class Op(ScannedOp):
+    """An operation in a document, or at the top level also an alias or a resources section (see `kind`)."""
 
-
-@functools.lru_cache(maxsize=4096)
-def _read(name: str, is_generic: bool, text: str) -> View:
-    syntax = syntax_of(name)
-    if is_generic:
-        return read_generic(name, syntax, tokenize(text))
-    if syntax is None:
-        raise MalformedError(f"{name or 'this op'} is not known")
-    return read_custom(name, syntax, tokenize(text))
-
-
-@functools.lru_cache(maxsize=4096)
-def _result_names(text: bytes) -> tuple[str, ...]:
-    names = []
-    for name, count in _RESULT.findall(text):
-        names += [name.decode(), *(f"{name.decode()}#{index}" for index in range(1, int(count or 1)))]
-    return tuple(names)
-
-
-class Op:
-    """An operation, or at the top level an alias or the resources section (see `kind`)."""
-
-    __slots__ = ("_regions", "_symbol", "_view", "anchor", "growth", "name", "node", "parent", "scan")
+    __slots__ = ("_regions", "_view", "anchor", "growth", "parent")
 
     def __init__(self, scan: Scan, node: int, parent: Op | None, anchor: Anchor) -> None:
-        self.scan = scan
-        self.node = node
+        ScannedOp.__init__(self, scan, node)
         self.parent = parent
         self.anchor = anchor
-        self.name = _op_name(scan.text[scan.nodes[node + NAME_START] : scan.nodes[node + NAME_END]])
-        self.growth = 0  # Bytes that edits have added inside, which happens to the outer module only.
+        self.growth = 0  # The bytes that edits have added inside, which happens only to the outer module.
         self._regions: list[Region] | None = None
         self._view: View | None = None
-        self._symbol: tuple[str, int, int] | bool | None = False
 
     def __repr__(self) -> str:
         return f"<{self.name} at {self.start}>"
-
-    @property
-    def kind(self) -> int:
-        return self.scan.nodes[self.node + KIND]
 
     @property
     def start(self) -> int:
@@ -110,9 +103,18 @@ class Op:
         return self.scan.nodes[self.node + END] + self.anchor.shift + self.growth
 
     @property
-    def name_span(self) -> tuple[int, int]:
-        nodes, shift = self.scan.nodes, self.anchor.shift
-        return nodes[self.node + NAME_START] + shift, nodes[self.node + NAME_END] + shift
+    def name_span(self) -> Span:
+        nodes = self.scan.nodes
+        shift = self.anchor.shift
+        return Span(nodes[self.node + NAME_START] + shift, nodes[self.node + NAME_END] + shift)
+
+    @property
+    def symbol_span(self) -> Span:
+        """Where the op spells the symbol that it defines, or else where its name is."""
+        defined = self._defined_symbol()
+        if defined is None:
+            return self.name_span
+        return Span(defined.start + self.anchor.shift, defined.end + self.anchor.shift)
 
     @property
     def line(self) -> Line:
@@ -120,24 +122,14 @@ class Op:
 
     @property
     def source(self) -> bytes:
+        """The whole text of the op, regions included."""
         return self.anchor.chunk.document.text[self.start : self.end]
-
-    @property
-    def is_generic(self) -> bool:
-        return self.scan.text[self.scan.nodes[self.node + NAME_END] - 1] == ord('"')
-
-    @property
-    def results(self) -> tuple[str, ...]:
-        """Names as uses spell them: `%0:2` gives `%0` and `%0#1`."""
-        nodes = self.scan.nodes
-        return _result_names(self.scan.text[nodes[self.node + START] : nodes[self.node + NAME_START]])
 
     @property
     def regions(self) -> list[Region]:
         if self._regions is None:
-            nodes = self.scan.nodes
-            found = [node for node in self._children() if nodes[node + KIND] != BLOB]
-            self._regions = [Region(self, node, index) for index, node in enumerate(found)]
+            nodes = [node for node in self.scan.children(self.node) if self.scan.nodes[node + KIND] != BLOB]
+            self._regions = [Region(self, node, index) for index, node in enumerate(nodes)]
         return self._regions
 
     @property
@@ -147,9 +139,10 @@ class Op:
 
     @property
     def view(self) -> View:
-        """Raises `MalformedError` for an op that is unknown, or in a spelling that we cannot read."""
+        """The op's fields. Raises `MalformedError` for an op that is unknown, or in a spelling that we cannot read."""
         if self._view is None:
-            self._view = _read(self.name, self.is_generic, self.anchor.chunk.expand(without_noise(self.own_text())))
+            text = self.anchor.chunk.expand(without_noise(self.own_text()))
+            self._view = read_view(self.name, self.is_generic, text)
         return self._view
 
     @property
@@ -160,40 +153,28 @@ class Op:
             return None
 
     @property
-    def symbol(self) -> str | None:
-        found = self._defined_symbol()
-        return found[0] if found else None
-
-    @property
-    def symbol_span(self) -> tuple[int, int]:
-        found, shift = self._defined_symbol(), self.anchor.shift
-        return (found[1] + shift, found[2] + shift) if found else self.name_span
-
-    @property
     def is_public(self) -> bool:
+        """Whether the op's symbol may be used from outside its module. An op that we cannot read counts as public."""
         view = self.view_or_none
         return view is None or view.word("sym_visibility") in (None, "public")
 
-    def own_text(self, alias: str = "") -> str:
-        """The text after the name, with a mark for each region and long constant, a character for each byte."""
-        text, nodes = self.scan.text, self.scan.nodes
-        at, pieces = nodes[self.node + NAME_END], []
-        if nodes[self.node + AFTER] > self.node + NODE_WIDTH:
-            for child in self._children():
-                start, end = nodes[child + START], nodes[child + END]
-                pieces.append(text[at:start].decode("latin-1"))
-                pieces.append(blob_mark(alias, start, end) if nodes[child + KIND] == BLOB else REGION_MARK)
-                at = end
-        return "".join(pieces) + text[at : nodes[self.node + END]].decode("latin-1")
+    def own_segments(self) -> list[Segment]:
+        """Returns the runs of text after the name that are outside the op's regions and blobs."""
+        text = self.scan.text
+        shift = self.anchor.shift
+        segments = []
+        for start, end in self._own_ranges():
+            segments.append(Segment(start + shift, text[start:end]))
+        if self.growth:
+            last = segments.pop()
+            segments.append(Segment(last.offset + self.growth, last.text))
+        return segments
 
-    def own_segments(self) -> Iterator[tuple[int, bytes]]:
-        """The text after the name and between regions and long constants, each piece with its offset."""
-        text, nodes = self.scan.text, self.scan.nodes
-        at = nodes[self.node + NAME_END]
-        for child in self._children():
-            yield at + self.anchor.shift, text[at : nodes[child + START]]
-            at = nodes[child + END]
-        yield at + self.anchor.shift + self.growth, text[at : nodes[self.node + END]]
+    def blob_spans(self) -> list[Span]:
+        """Returns the blobs in this op and in all inside it."""
+        shift = self.anchor.shift
+        rows = zip(*(self.scan.column(self.node, column) for column in (KIND, START, END)))
+        return [Span(start + shift, end + shift) for kind, start, end in rows if kind == BLOB]
 
     def string_content(self, string: str) -> bytes:
         """Returns what stands between the quotes of a string in this op's text, or of the blob that it marks."""
@@ -208,127 +189,38 @@ class Op:
         resource = self.anchor.chunk.resources.get(key)
         if resource is None:
             return None
-        string, section = resource
-        return functools.partial(section.string_content, string)
-
-    def blob_spans(self) -> list[tuple[int, int]]:
-        """The long constants in this op and all inside it."""
-        nodes, shift = self.scan.nodes, self.anchor.shift
-        rows = range(self.node, nodes[self.node + AFTER], NODE_WIDTH)
-        return [(nodes[row + START] + shift, nodes[row + END] + shift) for row in rows if nodes[row + KIND] == BLOB]
+        return functools.partial(resource.section.string_content, resource.string)
 
     def children(self) -> list[Op]:
+        """Returns the ops directly inside this one, from every block of every region."""
         return [op for region in self.regions for block in region.blocks for op in block.ops]
 
     def walk(self) -> Iterator[Op]:
-        """This op and all inside it, in the order of the text."""
+        """Yields this op and all inside it, in the order of the text."""
         pending = [self]
         while pending:
             op = pending.pop()
             yield op
-            if op.scan.nodes[op.node + AFTER] > op.node + NODE_WIDTH:
+            if not op.is_leaf:
                 pending += reversed(op.children())
 
     def find(self, *names: str) -> list[Op]:
-        """The ops of these names inside this one. Finding none makes no objects."""
-        text, nodes = self.scan.text, self.scan.nodes
-        rows = slice(self.node, nodes[self.node + AFTER])
-        spans = zip(nodes[rows][NAME_START::NODE_WIDTH], nodes[rows][NAME_END::NODE_WIDTH])
-        if not any(
-            _op_name(spelled) in names for spelled in {text[start:end] for start, end in spans if end - start < 99}
-        ):
+        """Returns the ops of these names among this one and all inside it."""
+        if not self.holds_any(names):
             return []
         return [op for op in self.walk() if op.name in names]
 
     def ancestors(self) -> Iterator[Op]:
+        """Yields the ops that hold this one, from the inside out."""
         op = self.parent
         while op:
             yield op
             op = op.parent
 
-    def detached(self) -> Op:
-        """This op on a copy of its own text and nodes, which does not keep the rest of the scan in memory."""
-        nodes = self.scan.nodes[self.node : self.scan.nodes[self.node + AFTER]]
-        start, end = max(nodes[START] - 1, 0), nodes[END]
-        for column, origin in (
-            (START, start),
-            (NAME_START, start),
-            (NAME_END, start),
-            (END, start),
-            (AFTER, self.node),
-        ):
-            nodes[column::NODE_WIDTH] = array("i", [cell - origin for cell in nodes[column::NODE_WIDTH]])
-        anchor = Anchor(self.anchor.chunk, self.anchor.shift + start)
-        return Op(Scan(self.scan.text[start:end], nodes, []), 0, self.parent, anchor)
-
-    def _children(self) -> Iterator[int]:
-        return child_nodes(self.scan, self.node + NODE_WIDTH, self.scan.nodes[self.node + AFTER])
-
-    def _defined_symbol(self) -> tuple[str, int, int] | None:
-        if isinstance(self._symbol, bool):
-            self._symbol = self._find_symbol()
-        return self._symbol
-
-    def _find_symbol(self) -> tuple[str, int, int] | None:
-        text, nodes = self.scan.text, self.scan.nodes
-        if nodes[self.node + KIND] != OP or nodes[self.node + START] != nodes[self.node + NAME_START]:
-            return None
-        if self.is_generic:
-            for offset, segment in self.own_segments():
-                if named := _NAMED_SYMBOL.search(segment):
-                    offset -= self.anchor.shift
-                    return unquote(named[1].decode("latin-1")), offset + named.start(1), offset + named.end(1)
-            return None
-        found = _DEFINED_SYMBOL.match(text, nodes[self.node + NAME_END], nodes[self.node + END])
-        if not found or (_SYMBOL_USERS.search(self.name) and not found[1]):
-            return None
-        return unquote((found[3] or found[2][1:]).decode("latin-1")), *found.span(3 if found[3] else 2)
-
-
-class Block:
-    __slots__ = ("_label", "ops", "region")
-
-    def __init__(self, region: Region, label: int | None) -> None:
-        self.region = region
-        self._label = label
-        self.ops: list[Op] = []
-
-    def label_segment(self) -> tuple[int, bytes] | None:
-        """The offset and text of `^name(arguments):`."""
-        if self._label is None:
-            return None
-        owner = self.region.owner
-        start, end = owner.scan.nodes[self._label + START], owner.scan.nodes[self._label + END]
-        return start + owner.anchor.shift, owner.scan.text[start:end]
-
-    @property
-    def label(self) -> str | None:
-        segment = self.label_segment()
-        return _read_label(segment[1])[0] if segment else None
-
-    @property
-    def arguments(self) -> list[tuple[str, str | None]]:
-        """Names and types, whether the label states them or the op that owns the region does."""
-        owner, segment = self.region.owner, self.label_segment()
-        if segment and (stated := _read_label(segment[1])[1]):
-            return [(name, owner.anchor.chunk.expand(kind)) for name, kind in stated]
-        view = owner.view_or_none
-        if view is None or self is not self.region.blocks[0] or self.region.index > 1:
-            return []
-        is_later = self.region.index == 1 or ("later_argument" in view.fields and len(owner.regions) == 1)
-        names = view.all("later_argument" if is_later else "argument")
-        types = view.all("later_argument_type") if is_later else view.argument_types
-        return list(zip(names, types if len(types) == len(names) else [None] * len(names)))
-
-
-@functools.lru_cache(maxsize=4096)
-def _read_label(text: bytes) -> tuple[str, list[tuple[str, str]]]:
-    name, _, listing = without_noise(text.decode("latin-1"))[:-1].strip().partition("(")
-    parts = (item.partition(":") for item in split_list(listing[:-1]))
-    return name.strip(), [(value.strip(), kind.strip()) for value, _, kind in parts]
-
 
 class Region:
+    """What stands between the braces of an op's body."""
+
     __slots__ = ("_blocks", "index", "node", "owner")
 
     def __init__(self, owner: Op, node: int, index: int) -> None:
@@ -347,22 +239,240 @@ class Region:
 
     @property
     def blocks(self) -> list[Block]:
-        """Never empty."""
+        """The blocks, of which there is always at least one."""
         if self._blocks is None:
-            owner, blocks = self.owner, list[Block]()
-            scan = owner.scan
-            for node in child_nodes(scan, self.node + NODE_WIDTH, scan.nodes[self.node + AFTER]):
-                is_label = scan.nodes[node + KIND] == LABEL
-                if is_label or not blocks:
-                    blocks.append(Block(self, node if is_label else None))
-                if not is_label:
-                    blocks[-1].ops.append(Op(scan, node, owner, owner.anchor))
-            self._blocks = blocks or [Block(self, None)]
+            self._blocks = self._make_blocks() or [Block(self, None)]
         return self._blocks
 
+    def _make_blocks(self) -> list[Block]:
+        owner = self.owner
+        scan = owner.scan
+        blocks = []
+        for node in scan.children(self.node):
+            if scan.nodes[node + KIND] == LABEL:
+                blocks.append(Block(self, node))
+                continue
+            if not blocks:
+                blocks.append(Block(self, None))
+            blocks[-1].ops.append(Op(scan, node, owner, owner.anchor))
+        return blocks
 
-def child_nodes(scan: Scan, first: int, after: int) -> Iterator[int]:
-    nodes = scan.nodes
-    while first < after:
-        yield first
-        first = nodes[first + AFTER]
+
+class Block:
+    """A list of ops. The first block of a region may have no label."""
+
+    __slots__ = ("_label_node", "ops", "region")
+
+    def __init__(self, region: Region, label_node: int | None) -> None:
+        self.region = region
+        self.ops: list[Op] = []
+        self._label_node = label_node
+
+    def label_segment(self) -> Segment | None:
+        """Returns the text of `^name(arguments):`, if the block has a label."""
+        if self._label_node is None:
+            return None
+        owner = self.region.owner
+        offset = owner.scan.nodes[self._label_node + START] + owner.anchor.shift
+        return Segment(offset, owner.scan.text_of(self._label_node))
+
+    @property
+    def label(self) -> str | None:
+        """The name of the block, with its `^`."""
+        segment = self.label_segment()
+        return read_label(segment.text).name if segment else None
+
+    @property
+    def arguments(self) -> list[BlockArgument]:
+        """The arguments, whether the label states them or the op that owns the region does."""
+        return self._arguments_in_label() or self._arguments_in_owner()
+
+    def _arguments_in_label(self) -> list[BlockArgument]:
+        segment = self.label_segment()
+        if segment is None:
+            return []
+        chunk = self.region.owner.anchor.chunk
+        return [BlockArgument(name, chunk.expand(stated)) for name, stated in read_label(segment.text).arguments]
+
+    def _arguments_in_owner(self) -> list[BlockArgument]:
+        """Returns the op's field `argument` for its first region, and `later_argument` for its second or only one."""
+        region = self.region
+        view = region.owner.view_or_none
+        if view is None or self is not region.blocks[0] or region.index > 1:
+            return []
+        if region.index == 1 or ("later_argument" in view.fields and len(region.owner.regions) == 1):
+            names = view.all("later_argument")
+            types = view.all("later_argument_type")
+        else:
+            names = view.all("argument")
+            types = view.argument_types
+        if len(types) != len(names):
+            return [BlockArgument(name, None) for name in names]
+        return list(map(BlockArgument, names, types))
+
+
+class _TopLevel(NamedTuple):
+    ops: list[Op]
+    module: Op | None
+    problems: list[Problem]
+
+
+class Chunk:
+    """One module: a whole file, a part of a split file, or a dump in a pass log. It is scanned when it is first used.
+
+    Its members are the ops of the module, whether or not the text spells the module out. Each member has its own
+    anchor, and stays the same object for as long as its text does.
+    """
+
+    def __init__(self, document: IndexedText, extent: ChunkRange, blobs: Sequence[Span]) -> None:
+        self.document = document
+        self.start = extent.start
+        self.end = extent.end
+        self.title = extent.title
+        self.cache: dict[object, object] = {}
+        """What analyses know about the chunk. Every edit empties it."""
+        self._blobs = blobs
+        self._member_symbols: dict[str, Op] | None = None
+
+    @functools.cached_property
+    def _top_level(self) -> _TopLevel:
+        scan = scan_range(self.document.text, self.start, self.end, self._blobs)
+        ops = [Op(scan, node, None, Anchor(self, 0)) for node in scan.top_level()]
+        module = _outer_module(ops)
+        if module:
+            for member in module.body:
+                member.anchor = Anchor(self, 0)
+        return _TopLevel(ops, module, scan.problems)
+
+    @property
+    def is_scanned(self) -> bool:
+        return "_top_level" in vars(self)
+
+    @property
+    def ops(self) -> list[Op]:
+        """The top level: ops, aliases and resources sections."""
+        return self._top_level.ops
+
+    @property
+    def module(self) -> Op | None:
+        """The one `builtin.module` around all the ops, if the text spells it out."""
+        return self._top_level.module
+
+    @property
+    def problems(self) -> list[Problem]:
+        """What the scanner found wrong."""
+        return self._top_level.problems
+
+    @property
+    def members(self) -> list[Op]:
+        return self.module.body if self.module else self.ops
+
+    @functools.cached_property
+    def aliases(self) -> dict[str, Op]:
+        """The definition of each alias, by its name with the `#` or `!`. The first one counts."""
+        return {op.name: op for op in reversed(self.ops) if op.kind == ALIAS}
+
+    @functools.cached_property
+    def resources(self) -> dict[str, Resource]:
+        """The entries of the `{-# ... #-}` sections, by key."""
+        resources = {}
+        for section in self.ops:
+            if section.kind == RESOURCES:
+                for key, string in _RESOURCE_ENTRY.findall(section.own_text()):
+                    resources[unquote(key)] = Resource(string, section)
+        return resources
+
+    @functools.cached_property
+    def _alias_expander(self) -> AliasExpander:
+        return AliasExpander(self.aliases)
+
+    def expand(self, text: str) -> str:
+        """Returns a text with its aliases replaced by what they stand for."""
+        return self._alias_expander.expand(text)
+
+    def symbols(self, table: Op | None = None) -> dict[str, Op]:
+        """Returns the ops that define symbols directly inside an op, or by default inside the module."""
+        if table is None or table is self.module:
+            if self._member_symbols is None:
+                self._member_symbols = _by_symbol(self.members)
+            return self._member_symbols
+        tables: dict[Op, dict[str, Op]] = table.anchor.cache.setdefault("symbols", {})
+        if table not in tables:
+            tables[table] = _by_symbol(table.children())
+        return tables[table]
+
+    def resolve(self, path: Sequence[str], user: Op) -> list[Op]:
+        """Returns the op for each name of a reference, as far as they are defined.
+
+        The first name is looked up in the ops around `user`, from the inside out.
+        """
+        for table in (*user.ancestors(), None):
+            if path[0] in self.symbols(table):
+                return self._follow(path, table)
+        return []
+
+    def _follow(self, path: Sequence[str], table: Op | None) -> list[Op]:
+        definitions = []
+        for name in path:
+            table = self.symbols(table).get(name)
+            if table is None:
+                break
+            definitions.append(table)
+        return definitions
+
+    def walk(self) -> Iterator[Op]:
+        """Yields every op of the chunk, in the order of the text."""
+        for op in self.ops:
+            yield from op.walk()
+
+    def members_in(self, start: int, end: int) -> list[Op]:
+        """Returns the members that touch the text from `start` to `end`."""
+        members = self.members
+        first = max(bisect_right(members, start, key=start_of) - 1, 0)
+        after_last = bisect_right(members, end, key=start_of)
+        return [member for member in members[first:after_last] if member.end >= start]
+
+    def op_at(self, offset: int) -> Op | None:
+        """Returns the innermost op whose text holds an offset, or ends there."""
+        innermost = None
+        candidates = self.ops
+        while True:
+            index = bisect_right(candidates, offset, key=start_of) - 1
+            if index < 0 or candidates[index].end < offset:
+                return innermost
+            innermost = candidates[index]
+            candidates = innermost.children()
+
+    def members_changed(self, growth: int) -> None:
+        """Follows an edit that replaced some members, and made the chunk `growth` bytes longer."""
+        self.end += growth
+        self._member_symbols = None
+        self.cache.clear()
+
+    def move(self, distance: int) -> None:
+        """Follows an edit before the chunk."""
+        self.start += distance
+        self.end += distance
+        if not self.is_scanned:
+            self._blobs = [Span(blob.start + distance, blob.end + distance) for blob in self._blobs]
+            return
+        anchored_ops = self.ops + self.members if self.module else self.ops
+        for op in anchored_ops:
+            op.anchor.shift += distance
+        self.problems[:] = [problem.moved(distance) for problem in self.problems]
+        self.cache.clear()
+
+
+def _outer_module(top_level: list[Op]) -> Op | None:
+    """Returns the only op of a top level, if it is a module with one block."""
+    ops = [op for op in top_level if op.kind == OP]
+    if len(ops) != 1 or ops[0].name != "builtin.module":
+        return None
+    regions = ops[0].regions
+    has_one_block = len(regions) == 1 and len(regions[0].blocks) == 1
+    return ops[0] if has_one_block else None
+
+
+def _by_symbol(ops: list[Op]) -> dict[str, Op]:
+    """Returns the first definition of each symbol."""
+    return {symbol: op for op in reversed(ops) if (symbol := op.symbol) is not None}

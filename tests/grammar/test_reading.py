@@ -5,11 +5,12 @@ import pytest
 
 import dispatchlens_grammar
 from dispatchlens_analyses.checking import static_findings
+from dispatchlens_grammar.decoding import to_utf8
 from dispatchlens_grammar.document import Document
+from dispatchlens_grammar.lines import LineIndex
 from dispatchlens_grammar.ops.registry import op_syntaxes
+from dispatchlens_grammar.scanning.blobs import find_blobs
 from dispatchlens_grammar.scanning.driver import scan_range
-from dispatchlens_grammar.scanning.survey import find_blobs
-from dispatchlens_grammar.text import LineIndex, to_utf8
 from tests.programs import LAYERS, UNTIL_SMALL
 from tests.support import compiled, program, reprinted, stats
 

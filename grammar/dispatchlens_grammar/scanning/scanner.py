@@ -1,14 +1,21 @@
-"""The scanner: one source that runs interpreted, or compiled by numba.
+"""The scanner's loop over the tokens of a text, which writes the tree that `tables` describes."""
 
-It writes a tree of nodes in preorder into a flat table of 32-bit integers. With `recover` set, indentation decides
-where a bracket that does not balance was meant to end.
-"""
-
-from typing import Any
-
+from dispatchlens_grammar.scanning.brackets import (
+    FRAME_WIDTH,
+    INDENT,
+    IS_INDENTED,
+    MAX_DEPTH,
+    OPENED_AT,
+    REGION_NODE,
+    TOP_LEVEL,
+    close_bracket,
+    close_by_indentation,
+    is_stray_closer,
+    open_bracket,
+    report_unclosed,
+)
 from dispatchlens_grammar.scanning.lexing import (
-    AT,
-    ATTRIBUTES,
+    AT_SIGN,
     BANG,
     BAR,
     CARET,
@@ -20,10 +27,11 @@ from dispatchlens_grammar.scanning.lexing import (
     EQUALS,
     GREATER,
     HASH,
+    IS_IN_WORD,
     LESS,
     MINUS,
     NEWLINE,
-    NO_HEAD,
+    NO_CHAR,
     OPEN_BRACE,
     OPEN_PAREN,
     OPEN_SQUARE,
@@ -31,276 +39,210 @@ from dispatchlens_grammar.scanning.lexing import (
     QUOTE,
     SLASH,
     SPACE,
-    STRONG_HEAD,
-    Bytes,
-    head_strength,
-    label_end,
+    TILDE,
+    char_at,
+    keyword,
     line_end,
     name_end,
     next_char,
-    op_name_end,
-    opens_region,
-    results_end,
-    skip_blank,
-    starts_op,
     string_end,
     word_end,
     word_key,
-)  # fmt: skip
+)
+from dispatchlens_grammar.scanning.lookahead import NOT_A_LABEL, label_end, opens_region, starts_op
+from dispatchlens_grammar.scanning.statements import NO_STATEMENT, begin, start_statement
+from dispatchlens_grammar.scanning.tables import ALIAS as ALIAS  # TRANSITIONAL
+from dispatchlens_grammar.scanning.tables import (
+    BLOB,
+    CURRENT,
+    DEPTH,
+    EXPECTED_OP,
+    NEXT_BLOB,
+    NO_NODE,
+    NODE_WIDTH,
+    NODES_USED,
+    OPEN_STRING,
+    STRAY_CHARACTER,
+    TOO_DEEP,
+    UNEXPECTED_CLOSER,
+    Table,
+    add_node,
+    finish_current,
+    is_current_kind,
+    report,
+)
+from dispatchlens_grammar.scanning.tables import OP as OP  # TRANSITIONAL
+from dispatchlens_grammar.scanning.tables import RESOURCES as RESOURCES  # TRANSITIONAL
+from dispatchlens_grammar.text import Text
 
-Table = Any  # Indexable integers when interpreted, a raw pointer when compiled.
-
-# Columns of a node. AFTER is the row that follows its subtree. Rows are addressed by their first cell.
-KIND, START, NAME_START, NAME_END, END, AFTER, NODE_WIDTH = range(7)
-OP, REGION, LABEL, ALIAS, RESOURCES, BLOB = range(6)
-
-# Columns of an open bracket.
-OPENER, OPENED_AT, OWNER, REGION_NODE, INDENT, INDENTED, FRAME_WIDTH = range(7)
-MAX_DEPTH = 500
-
-# Cells of `state`, followed by pairs of (problem, place).
-NODES_USED, DEPTH, CURRENT, PROBLEM_COUNT, FIRST_PROBLEM = range(5)
-UNCLOSED, UNEXPECTED_CLOSER, OPEN_STRING, EXPECTED_OP, EXPECTED_NAME, TOO_DEEP, STRAY_CHARACTER = range(7)
-MAX_PROBLEMS = 100
-
-
-def report(state: Table, problem: int, place: int) -> None:
-    count = state[PROBLEM_COUNT]
-    if count < MAX_PROBLEMS:
-        state[FIRST_PROBLEM + 2 * count] = problem
-        state[FIRST_PROBLEM + 2 * count + 1] = place
-    state[PROBLEM_COUNT] = count + 1
-
-
-def add_node(nodes: Table, state: Table, kind: int, start: int, name_start: int, stop: int) -> int:
-    node: int = state[NODES_USED]
-    nodes[node + KIND] = kind
-    nodes[node + START] = start
-    nodes[node + NAME_START] = name_start
-    nodes[node + NAME_END] = stop
-    nodes[node + END] = stop
-    nodes[node + AFTER] = node + NODE_WIDTH
-    state[NODES_USED] = node + NODE_WIDTH
-    return node
-
-
-def finish_current(nodes: Table, state: Table, stop: int) -> None:
-    node = state[CURRENT]
-    if node >= 0:
-        nodes[node + END] = stop
-        nodes[node + AFTER] = state[NODES_USED]
-        state[CURRENT] = -1
-
-
-def in_resources(nodes: Table, state: Table) -> bool:
-    return bool(state[CURRENT] >= 0 and nodes[state[CURRENT] + KIND] == RESOURCES)
-
-
-def close_bracket(nodes: Table, state: Table, stack: Table, last_end: int, stop: int) -> None:
-    frame = state[DEPTH] * FRAME_WIDTH
-    region = stack[frame + REGION_NODE]
-    if region >= 0:
-        finish_current(nodes, state, last_end)
-        nodes[region + END] = stop
-        nodes[region + AFTER] = state[NODES_USED]
-        state[CURRENT] = stack[frame + OWNER]
-    state[DEPTH] -= 1
-
-
-def close_by_indentation(nodes: Table, state: Table, stack: Table, char: int, indent: int, last_end: int) -> None:
-    """Before a line that starts with an op, a label or `}`, closes what that line cannot be inside."""
-    reported = False
-    while state[DEPTH] > 0:
-        frame = state[DEPTH] * FRAME_WIDTH
-        opened = stack[frame + INDENT]
-        if stack[frame + REGION_NODE] >= 0:
-            inside = indent >= opened if char in (CARET, CLOSE_BRACE) else indent > opened
-            if inside or not stack[frame + INDENTED]:
-                break
-        elif char == CLOSE_BRACE and stack[frame + OPENER] == OPEN_BRACE and indent >= opened:
-            break
-        if not reported:
-            report(state, UNCLOSED, stack[frame + OPENED_AT])
-            reported = True
-        close_bracket(nodes, state, stack, last_end, last_end)
-
-
-def is_stray_closer(state: Table, stack: Table, char: int, indent: int, by_indentation: bool) -> bool:
-    frame = state[DEPTH] * FRAME_WIDTH
-    if stack[frame + OPENER] != (OPEN_PAREN if char == CLOSE_PAREN else char - 2):
-        return True
-    is_indented_region = stack[frame + REGION_NODE] >= 0 and stack[frame + INDENTED] != 0
-    return bool(by_indentation and is_indented_region and indent > stack[frame + INDENT])
-
-
-def start_statement(
-    text: Bytes, at: int, end: int, nodes: Table, state: Table, last_end: int, first: bool, continues: bool
-) -> int:
-    """If an op, label or alias starts here, adds it and gives the place to go on from. Otherwise gives 0, or minus
-    a place before which no list of results can start."""
-    char = text[at]
-    is_free = state[CURRENT] < 0
-    kind, name_start, stop = OP, at, at
-    if char == PERCENT:
-        after = results_end(text, at, end)
-        if after < 0:
-            return after
-        name_start = skip_blank(text, after, end)
-        stop = op_name_end(text, name_start, end)
-        strength = head_strength(text, name_start, stop, end)
-        if stop == name_start:
-            if not (is_free or (first and not continues)):
-                return 0
-            report(state, EXPECTED_NAME, after - 1)
-            name_start = stop = after
-        elif not (first or is_free or strength == STRONG_HEAD):
-            return 0
-    elif char == CARET:
-        kind, stop = LABEL, label_end(text, at, end)
-        if stop == 0 or not (is_free or (first and not continues) or starts_op(text, skip_blank(text, stop, end), end)):
-            return 0
-    elif char in (HASH, BANG):
-        kind, stop = ALIAS, name_end(text, at + 1, end)
-        after = skip_blank(text, stop, end)
-        if state[DEPTH] > 0 or after + 1 >= end or text[after] != EQUALS or text[after + 1] == GREATER:
-            return 0
-        if not (first or is_free or (not continues and nodes[state[CURRENT] + KIND] == ALIAS)):
-            return 0
-    else:
-        stop = op_name_end(text, at, end)
-        strength = head_strength(text, at, stop, end)
-        starts = strength != NO_HEAD if first else strength == STRONG_HEAD and not continues
-        if stop == at or not (starts or is_free):
-            return 0
-    finish_current(nodes, state, last_end)
-    node = add_node(nodes, state, kind, at, name_start, stop)
-    if kind != LABEL:
-        state[CURRENT] = node
-    return stop
+NO_MORE_BLOBS = -1
+MOST_CELLS_FOR_A_TOKEN = 3 * NODE_WIDTH
+RESOURCES_OPENER_LENGTH = len("{-#")
+ATTRIBUTES = keyword(b"attributes")
+ATTRIBUTES_LENGTH = len("attributes")
 
 
 def scan(
-    text: Bytes, at: int, end: int, blobs: Table, nodes: Table, room: int, state: Table, stack: Table, recover: int
+    text: Text, at: int, end: int, blobs: Table, nodes: Table, capacity: int, state: Table, stack: Table, recover: int
 ) -> int:
-    """Scans [at, end), jumping over `blobs`: pairs of start and end, ended by -1. Gives 0 if `nodes` is too small."""
-    state[CURRENT] = -1
-    last_end = line_start = no_results_before = at
-    previous = indent = angles = blob = 0
-    first, after_attributes, after_region = True, False, False
+    """Scans the text from `at` to `end`. Returns 1, or 0 if the `capacity` of `nodes` is too small.
+
+    `blobs` has the start and end of each long string to jump over, and then `NO_MORE_BLOBS`. With `recover` set,
+    indentation decides where a bracket that does not balance was meant to end.
+
+    This is one long function because what it knows about the tokens behind it is fastest in local variables.
+    """
+    state[CURRENT] = NO_NODE
+    line_start = at
+    indent = 0
+    starts_line = True
+    open_angles = 0  # On this line. `<` is also an operator, so angle brackets are only counted.
+    last_end = at  # The end of the token before.
+    previous = NO_CHAR  # The first character of the token before, unless that was a statement's name.
+    follows_attributes = False  # Whether the token before was the keyword `attributes`.
+    follows_region = False  # Whether only commas have come since a region closed.
+    no_results_before = at  # Saves looking through a long list of operands again from each one of them.
     while at < end:
+        # Skip white space and comments.
         char = text[at]
         if char <= SPACE:
             at += 1
             if char == NEWLINE:
-                first, line_start, angles = True, at, 0
+                line_start = at
+                starts_line = True
+                open_angles = 0
             continue
-        if char == SLASH and at + 1 < end and text[at + 1] == SLASH:
+        if char == SLASH and char_at(text, at + 1, end) == SLASH:
             at = line_end(text, at, end)
             continue
-        if state[NODES_USED] + 3 * NODE_WIDTH > room:
+        if state[NODES_USED] + MOST_CELLS_FOR_A_TOKEN > capacity:
             return 0
-        if first:
+        if starts_line:
             indent = at - line_start
-            if recover and not in_resources(nodes, state):
-                is_label = char == CARET and label_end(text, at, end) > 0
-                if char == CLOSE_BRACE or is_label or starts_op(text, at, end):
-                    close_by_indentation(nodes, state, stack, char, indent, last_end)
-        frame = state[DEPTH] * FRAME_WIDTH
-        at_statement = frame == 0 or stack[frame + REGION_NODE] >= 0
-        if first and indent > stack[frame + INDENT]:
-            stack[frame + INDENTED] = 1
-        opens_resources = char == OPEN_BRACE and at + 2 < end and text[at + 1] == MINUS and text[at + 2] == HASH
-        if opens_resources and frame == 0:
-            finish_current(nodes, state, last_end)
-            state[CURRENT] = add_node(nodes, state, RESOURCES, at, at, at + 3)
-        elif at_statement and char != CLOSE_BRACE:
-            stop = 0
-            if char != PERCENT or at >= no_results_before:
-                continues = angles > 0 or previous in (COMMA, COLON, EQUALS, BAR, MINUS)
-                continues = continues or (previous == 0 and char == QUOTE)
-                stop = start_statement(text, at, end, nodes, state, last_end, first, continues)
-            if stop > 0:
-                at = last_end = stop
-                previous, first, after_attributes = 0, False, False
-                continue
-            if stop < 0:
-                no_results_before = -stop
-            if state[CURRENT] < 0:
-                report(state, EXPECTED_OP, at)
-                state[CURRENT] = add_node(nodes, state, OP, at, at, at)
+            note_indentation(text, at, end, nodes, state, stack, indent, last_end, recover)
 
-        stop = word_end(text, at, end)
-        is_attributes = stop - at == 10 and word_key(text, at, stop) == ATTRIBUTES
-        if stop > at:
-            pass
+        # See whether the token starts a statement.
+        frame = state[DEPTH] * FRAME_WIDTH
+        holds_statements = frame == TOP_LEVEL or stack[frame + REGION_NODE] != NO_NODE
+        if frame == TOP_LEVEL and opens_resources(text, at, end):
+            begin(nodes, state, RESOURCES, last_end, at, at, at + RESOURCES_OPENER_LENGTH)
+        elif holds_statements and char != CLOSE_BRACE:
+            if char != PERCENT or at >= no_results_before:
+                continues = open_angles > 0 or previous in (COMMA, COLON, EQUALS, BAR, MINUS)
+                is_string_after_name = char == QUOTE and previous == NO_CHAR
+                name_stop = start_statement(
+                    text, at, end, nodes, state, last_end, starts_line, continues or is_string_after_name
+                )
+                if name_stop > NO_STATEMENT:
+                    at = name_stop
+                    last_end = name_stop
+                    previous = NO_CHAR
+                    starts_line = False
+                    follows_attributes = False
+                    continue
+                if name_stop < NO_STATEMENT:
+                    no_results_before = -name_stop
+            if state[CURRENT] == NO_NODE:
+                report(state, EXPECTED_OP, at)
+                begin(nodes, state, OP, last_end, at, at, at)
+
+        # Otherwise it belongs to the current statement. Find its end, and follow the brackets.
+        token_end = at + 1
+        if IS_IN_WORD[char] or char in (HASH, BANG, AT_SIGN):
+            token_end = word_end(text, at + 1, end)
         elif char in (PERCENT, CARET):
-            stop = name_end(text, at + 1, end)
-        elif char in (HASH, BANG, AT):
-            stop = word_end(text, at + 1, end)
+            token_end = name_end(text, at + 1, end)
         elif char == QUOTE:
-            while 0 <= blobs[blob] < at:
-                blob += 2
-            if blobs[blob] == at:
-                stop = blobs[blob + 1]
-                add_node(nodes, state, BLOB, at, at, stop)
-            else:
-                stop = string_end(text, at, end)
-                if stop < 0:
-                    report(state, OPEN_STRING, at)
-                    stop = -stop
+            token_end = scan_string(text, at, end, blobs, nodes, state)
         elif char in (OPEN_BRACE, OPEN_PAREN, OPEN_SQUARE):
-            stop = at + 1
             if state[DEPTH] >= MAX_DEPTH:
                 report(state, TOO_DEEP, at)
                 break
-            may_be_bare = (
-                (at_statement and angles == 0) or previous == OPEN_PAREN or (previous == COMMA and after_region)
-            )
-            is_region = (
-                char == OPEN_BRACE
-                and not in_resources(nodes, state)
-                and opens_region(text, at, end, may_be_bare, after_attributes or previous == EQUALS)
-            )
-            inner = frame + FRAME_WIDTH
-            stack[inner + OPENER] = char
-            stack[inner + OPENED_AT] = at
-            stack[inner + OWNER] = state[CURRENT]
-            stack[inner + INDENT] = indent
-            stack[inner + INDENTED] = stack[frame + INDENTED] if frame > 0 else 0
-            stack[inner + REGION_NODE] = -1
+            is_region = False
+            if char == OPEN_BRACE and not is_current_kind(nodes, state, RESOURCES):
+                is_in_list_of_regions = previous == OPEN_PAREN or (previous == COMMA and follows_region)
+                region_may_follow = is_in_list_of_regions or (holds_statements and open_angles == 0)
+                is_region = opens_region(text, at, end, region_may_follow, follows_attributes or previous == EQUALS)
+            open_bracket(nodes, state, stack, char, at, indent, is_region)
             if is_region:
-                stack[inner + REGION_NODE] = add_node(nodes, state, REGION, at, at, stop)
-                state[CURRENT] = -1
-                angles = 0
-            state[DEPTH] += 1
+                open_angles = 0
         elif char in (CLOSE_BRACE, CLOSE_PAREN, CLOSE_SQUARE):
-            stop = at + 1
-            on_later_line = stack[frame + OPENED_AT] < line_start
-            if is_stray_closer(state, stack, char, indent, recover != 0 and on_later_line):
+            by_indentation = recover != 0 and stack[frame + OPENED_AT] < line_start
+            if is_stray_closer(stack, frame, char, indent, by_indentation):
                 report(state, UNEXPECTED_CLOSER, at)
-                at, first = stop, False
+                at = token_end
+                starts_line = False
                 continue
-            after_region = stack[frame + REGION_NODE] >= 0
-            close_bracket(nodes, state, stack, last_end, stop)
-        else:
-            stop = at + 1
-            if char == LESS:
-                angles += 1
-            elif char == GREATER and previous in (MINUS, EQUALS) and last_end == at:
-                char = MINUS  # An arrow: what follows continues the op.
-            elif char == GREATER and angles > 0 and next_char(text, stop, end) != EQUALS:
-                angles -= 1
-            elif char > 126:
-                report(state, STRAY_CHARACTER, at)
-                while stop < end and text[stop] > 126:
-                    stop += 1
-        at = last_end = stop
-        after_region = after_region and char in (CLOSE_BRACE, COMMA)
-        previous, first, after_attributes = char, False, is_attributes
+            follows_region = stack[frame + REGION_NODE] != NO_NODE
+            close_bracket(nodes, state, stack, last_end, token_end)
+        elif char == LESS:
+            open_angles += 1
+        elif char == GREATER:
+            if previous in (MINUS, EQUALS) and last_end == at:
+                char = MINUS  # This ends an arrow, so what follows continues the op.
+            elif open_angles > 0 and next_char(text, token_end, end) != EQUALS:
+                open_angles -= 1
+        elif char > TILDE:
+            token_end = scan_stray_characters(text, at, end, state)
 
-    if state[DEPTH] > 0 and at >= end:
-        report(state, UNCLOSED, stack[state[DEPTH] * FRAME_WIDTH + OPENED_AT])
+        follows_attributes = token_end - at == ATTRIBUTES_LENGTH and word_key(text, at, token_end) == ATTRIBUTES
+        follows_region = follows_region and char in (CLOSE_BRACE, COMMA)
+        previous = char
+        starts_line = False
+        last_end = token_end
+        at = token_end
+
+    finish_all(nodes, state, stack, last_end, at >= end)
+    return 1
+
+
+def note_indentation(
+    text: Text, at: int, end: int, nodes: Table, state: Table, stack: Table, indent: int, last_end: int, recover: int
+) -> None:
+    """Notes that the open bracket has indented content. When recovering, first closes those that the line has left."""
+    if recover and not is_current_kind(nodes, state, RESOURCES):
+        char = text[at]
+        is_label = char == CARET and label_end(text, at, end) != NOT_A_LABEL
+        if char == CLOSE_BRACE or is_label or starts_op(text, at, end):
+            close_by_indentation(nodes, state, stack, char, indent, last_end)
+    frame = state[DEPTH] * FRAME_WIDTH
+    if indent > stack[frame + INDENT]:
+        stack[frame + IS_INDENTED] = 1
+
+
+def opens_resources(text: Text, at: int, end: int) -> bool:
+    """Returns whether `{-#` stands here."""
+    return text[at] == OPEN_BRACE and char_at(text, at + 1, end) == MINUS and char_at(text, at + 2, end) == HASH
+
+
+def scan_string(text: Text, at: int, end: int, blobs: Table, nodes: Table, state: Table) -> int:
+    """Returns the end of a string. A blob gets a node, and is not read."""
+    blob = state[NEXT_BLOB]
+    while blobs[blob] != NO_MORE_BLOBS and blobs[blob] < at:
+        blob += 2
+    state[NEXT_BLOB] = blob
+    if blobs[blob] == at:
+        blob_end = blobs[blob + 1]
+        add_node(nodes, state, BLOB, at, at, blob_end)
+        return blob_end
+    stop = string_end(text, at, end)
+    if stop < 0:
+        report(state, OPEN_STRING, at)
+    return abs(stop)
+
+
+def scan_stray_characters(text: Text, at: int, end: int, state: Table) -> int:
+    """Reports a run of characters outside ASCII as one problem, and returns its end."""
+    report(state, STRAY_CHARACTER, at)
+    while at < end and text[at] > TILDE:
+        at += 1
+    return at
+
+
+def finish_all(nodes: Table, state: Table, stack: Table, last_end: int, has_reached_end: bool) -> None:
+    """Ends all that is still open after the last token."""
+    if state[DEPTH] > 0 and has_reached_end:
+        report_unclosed(state, stack)
     while state[DEPTH] > 0:
         close_bracket(nodes, state, stack, last_end, last_end)
     finish_current(nodes, state, last_end)
-    return 1
