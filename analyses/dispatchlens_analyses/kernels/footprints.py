@@ -29,96 +29,162 @@ from dispatchlens_analyses.symbolic.nodes import (
     walk,
 )
 
+_Extents = dict[Node, Index]
+"""The length of the loop of each counter."""
+
 
 class Footprint(NamedTuple):
-    """Accesses to one span. They lie in the bytes [start, end) of the binding, and `size` of those are touched."""
+    """The reads, or the writes, of one span. They lie in the bytes `[start, end)` of the binding."""
 
     span: Buffer
     is_write: bool
     start: Index
     end: Index
     size: Index
-    is_exact: bool  # Whether every byte of the range is touched.
+    """How many bytes of the range are touched."""
+    is_exact: bool
+    """Whether it is certain that every byte of the range is touched."""
+
+
+class _Access(NamedTuple):
+    """One load or store in the IR, with the loops around it."""
+
+    place: Node
+    is_write: bool
+    extents: _Extents
+
+
+class _Interval(NamedTuple):
+    """The least and the greatest value of an index."""
+
+    first: Index
+    last: Index
 
 
 class _Box(NamedTuple):
+    """The corners of the box that an access stays in, and how many of its elements the access touches."""
+
     first: tuple[Index, ...]
     last: tuple[Index, ...]
-    elements: Index
+    element_count: Index
 
 
 def footprints(kernel: Kernel) -> list[Footprint]:
-    boxes: dict[tuple[Buffer, bool], dict[_Box, None]] = {}
-    for place, is_write, extents in _accesses(kernel.statements, {}):
-        if place.detail.binding is not None and place.detail is not kernel.ring:
-            boxes.setdefault((place.detail, is_write), {})[_box(place, extents)] = None
-    return [_footprint(span, is_write, list(found)) for (span, is_write), found in boxes.items()]
+    """Returns a footprint for each span that the kernel reads, and one for each that it writes."""
+    boxes: dict[tuple[Buffer, bool], list[_Box]] = {}
+    for access in _accesses(kernel.statements, {}):
+        buffer = access.place.detail
+        if buffer.binding is not None and buffer is not kernel.ring:
+            boxes.setdefault((buffer, access.is_write), []).append(_box_of(access))
+    return [_footprint(span, is_write, span_boxes) for (span, is_write), span_boxes in boxes.items()]
 
 
-def _accesses(
-    statements: Sequence[Statement], outer: dict[Node, Index]
-) -> Iterator[tuple[Node, bool, dict[Node, Index]]]:
+def _accesses(statements: Sequence[Statement], outer_extents: _Extents) -> Iterator[_Access]:
     for statement in statements:
-        extents = dict(outer)
-        for found in walk(expressions_of(statement)):
-            if found.op == "fold":
-                extents.update(zip(found.detail.variables, found.detail.split(found.args)[0]))
+        extents = outer_extents | _extents_within(statement)
         if isinstance(statement, Nest):
-            extents.update(zip(statement.variables, statement.extents))
-            yield from ((store.place, True, extents) for store in statement.stores)
-        yield from ((load, False, extents) for load in reads_of(statement))
+            for store in statement.stores:
+                yield _Access(store.place, is_write=True, extents=extents)
+        for load in reads_of(statement):
+            yield _Access(load, is_write=False, extents=extents)
         if isinstance(statement, Loop):
-            yield from _accesses(statement.body, outer | {statement.counter: statement.extent})
-        elif isinstance(statement, Branch | Repeat):
-            yield from _accesses(statement.body + getattr(statement, "otherwise", []), outer)
+            yield from _accesses(statement.body, outer_extents | {statement.counter: statement.extent})
+        elif isinstance(statement, Branch):
+            yield from _accesses(statement.body + statement.otherwise, outer_extents)
+        elif isinstance(statement, Repeat):
+            yield from _accesses(statement.body, outer_extents)
 
 
-def _points(counters: frozenset[Node], extents: dict[Node, Index]) -> Index | None:
-    """How many values the counters take together, or None if that varies."""
-    sizes = [extents.get(counter) for counter in counters]
-    known = [size for size in sizes if size is not None and not free_in(size) and not lift(size).is_data]
-    return product(known) if len(known) == len(sizes) else None
+def _extents_within(statement: Statement) -> _Extents:
+    """Returns the loops that a statement's own expressions are in: its folds, and those of a nest."""
+    extents: _Extents = {}
+    for expression in walk(expressions_of(statement)):
+        if expression.op == "fold":
+            fold_extents, _, _ = expression.detail.split(expression.args)
+            extents.update(zip(expression.detail.variables, fold_extents))
+    if isinstance(statement, Nest):
+        extents.update(zip(statement.variables, statement.extents))
+    return extents
 
 
-def _box(place: Node, extents: dict[Node, Index]) -> _Box:
-    first, last, counts = [], [], []
+def _point_count(counters: frozenset[Node], extents: _Extents) -> Index | None:
+    """Returns how many values the counters take together, or None if that varies while the kernel runs."""
+    sizes = []
+    for counter in counters:
+        size = extents.get(counter)
+        if size is None or free_in(size) or lift(size).is_data:
+            return None
+        sizes.append(size)
+    return product(sizes)
+
+
+def _at_most(count: Index, limit: Index | None) -> Index:
+    return count if limit is None else minimum(count, limit)
+
+
+def _box_of(access: _Access) -> _Box:
+    place = access.place
+    intervals = []
+    counts = []
     for index, size in zip(place.args, place.detail.shape):
-        points = _points(index.free, extents)
-        strides = [stride_along(index, counter) for counter in index.free]
-        if points is None or index.is_data or any(stride is None or free_in(stride) for stride in strides):
-            low: Index = 0
-            high = size - 1
-        else:
-            is_rising = [bounds(stride or 0)[1] > 0 for stride in strides]
-            ends = [
-                {each: (extents[each] - 1) * (rises == is_last) for each, rises in zip(index.free, is_rising)}
-                for is_last in (False, True)
-            ]
-            low, high = (plain(substitute([index], end)[0]) for end in ends)
-        first.append(low)
-        last.append(high)
-        counts.append(high - low + 1 if points is None else minimum(high - low + 1, points))
-    points = _points(place.free, extents)
-    return _Box(tuple(first), tuple(last), product(counts) if points is None else minimum(product(counts), points))
-
-
-def _footprint(span: Buffer, is_write: bool, boxes: list[_Box]) -> Footprint:
-    whole = product(span.shape)
-    count = minimum(total(box.elements for box in boxes), whole)
-    starts, ends = [span.position(box.first) for box in boxes], [span.position(box.last) + 1 for box in boxes]
-    start, end = starts[0], ends[0]
-    if len(boxes) > 1:
-        if all(isinstance(value, int) for value in starts + ends):
-            start, end = min(bounds(each)[0] for each in starts), max(bounds(each)[0] for each in ends)
-        else:
-            start, end = 0, whole
-        count = minimum(count, end - start)
-    is_exact = len(boxes) == 1 and end - start == count
-    return Footprint(
-        span,
-        is_write,
-        span.offset + span.bytes_of(start),
-        span.offset + span.bytes_of(end),
-        span.bytes_of(count),
-        is_exact,
+        point_count = _point_count(index.free, access.extents)
+        interval = None if point_count is None else _affine_interval(index, access.extents)
+        if interval is None:
+            interval = _Interval(0, size - 1)
+        intervals.append(interval)
+        counts.append(_at_most(interval.last - interval.first + 1, point_count))
+    return _Box(
+        first=tuple(interval.first for interval in intervals),
+        last=tuple(interval.last for interval in intervals),
+        element_count=_at_most(product(counts), _point_count(place.free, access.extents)),
     )
+
+
+def _affine_interval(index: Node, extents: _Extents) -> _Interval | None:
+    """Returns the values of an index that moves by a fixed stride with each counter, and None for any other index."""
+    if index.is_data:
+        return None
+    counters_at_first: dict[Node, Index] = {}
+    counters_at_last: dict[Node, Index] = {}
+    for counter in index.free:
+        stride = stride_along(index, counter)
+        if stride is None or free_in(stride):
+            return None
+        final_step = extents[counter] - 1
+        _, greatest_stride = bounds(stride)
+        is_rising = greatest_stride > 0
+        counters_at_first[counter] = 0 if is_rising else final_step
+        counters_at_last[counter] = final_step if is_rising else 0
+    (first,) = substitute([index], counters_at_first)
+    (last,) = substitute([index], counters_at_last)
+    return _Interval(plain(first), plain(last))
+
+
+def _footprint(span: Buffer, is_write: bool, boxes: Sequence[_Box]) -> Footprint:
+    distinct_boxes = list(dict.fromkeys(boxes))
+    touched = minimum(total(box.element_count for box in distinct_boxes), product(span.shape))
+    start, end = _enclosing_range(span, distinct_boxes)
+    if len(distinct_boxes) > 1:
+        # The boxes may overlap.
+        touched = minimum(touched, end - start)
+    return Footprint(
+        span=span,
+        is_write=is_write,
+        start=span.offset + span.bytes_of(start),
+        end=span.offset + span.bytes_of(end),
+        size=span.bytes_of(touched),
+        is_exact=len(distinct_boxes) == 1 and end - start == touched,
+    )
+
+
+def _enclosing_range(span: Buffer, boxes: Sequence[_Box]) -> tuple[Index, Index]:
+    """Returns the start and the end, in elements, of a range of the span that holds all the boxes."""
+    starts = [span.position(box.first) for box in boxes]
+    ends = [span.position(box.last) + 1 for box in boxes]
+    if len(boxes) == 1:
+        return starts[0], ends[0]
+    static_starts = [start for start in starts if isinstance(start, int)]
+    static_ends = [end for end in ends if isinstance(end, int)]
+    if len(static_starts) == len(static_ends) == len(boxes):
+        return min(static_starts), max(static_ends)
+    return 0, product(span.shape)

@@ -1,17 +1,22 @@
-"""The kernel IR: buffers, and statements that write expressions to them."""
+"""The kernel IR: buffers, and statements that write expressions to them.
+
+The expressions are the nodes of `symbolic.nodes`. A `load` node stands both for the value of a buffer's element and
+for its place in memory. The interpreter in `tests/reference/` defines what each node and statement means.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple
 
 from dispatchlens_analyses.symbolic.building import substitute
 from dispatchlens_analyses.symbolic.nodes import Index, Node, lift, node, plain, product, total, variable, walk
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.types import storage_bits
 
-GRID_SLOTS = 3  # The workgroup count comes before the push constants among a kernel's parameters.
+GRID_SLOTS = 3
+"""How many of a kernel's parameters hold the workgroup count. The push constants come after them."""
 
 
 @dataclass(eq=False)
@@ -21,43 +26,67 @@ class Buffer:
     element: str
     shape: tuple[Index, ...]
     binding: int | None = None
-    offset: Index = 0  # Bytes into the binding.
+    """The ordinal of the binding that holds the array."""
+    offset: Index = 0
+    """Where the array starts in its binding, in bytes."""
     data: Callable[[], bytes] | None = None
+    """Decodes the bytes of a constant."""
     stated_strides: tuple[Index, ...] | None = None
+    """The strides of a layout that is not row-major, in elements."""
     op: Op | None = None
+    """The op that names the part of the binding, or that holds the constant."""
 
     @property
     def strides(self) -> tuple[Index, ...]:
-        return self.stated_strides or tuple(product(self.shape[place + 1 :]) for place in range(len(self.shape)))
+        """Returns the distance between neighbours along each dimension, in elements."""
+        if self.stated_strides:
+            return self.stated_strides
+        return tuple(product(self.shape[axis + 1 :]) for axis in range(len(self.shape)))
 
     @property
     def is_temporary(self) -> bool:
         return self.binding is None and self.data is None
 
     @property
-    def storage(self) -> object:
-        """Equal for buffers that are the same memory."""
-        return self if self.binding is None else (self.binding, self.offset)
+    def storage(self) -> Storage:
+        """Returns a key that is equal for buffers that are the same memory."""
+        if self.binding is None:
+            return self
+        return self.binding, self.offset
 
     @property
     def byte_length(self) -> Index:
-        if self.stated_strides:
-            return self.bytes_of(total((size - 1) * stride for size, stride in zip(self.shape, self.strides)) + 1)
-        return self.bytes_of(product(self.shape))
+        """Returns the bytes from the start of the first element to the end of the last."""
+        if not self.stated_strides:
+            return self.bytes_of(product(self.shape))
+        last_position = total((size - 1) * stride for size, stride in zip(self.shape, self.strides))
+        return self.bytes_of(last_position + 1)
 
     def bytes_of(self, count: Index) -> Index:
+        """Returns the bytes that `count` elements take. Packed elements are rounded up to a whole byte."""
         bits = storage_bits(self.element)
-        return count * (bits // 8) if bits >= 8 else (count * bits + 7) // 8
+        if bits >= 8:
+            return count * (bits // 8)
+        return (count * bits + 7) // 8
 
     def load(self, indices: Sequence[Index]) -> Node:
+        """Returns the node that reads one element."""
         return node("load", self.element, tuple(map(lift, indices)), self)
 
     def position(self, indices: Sequence[Index]) -> Index:
+        """Returns how many elements from the start of the buffer an element lies."""
         return total(plain(index) * stride for index, stride in zip(indices, self.strides))
 
 
+Storage = Buffer | tuple[int, Index]
+"""Identifies memory: a temporary or a constant by its buffer, and part of a binding by its ordinal and offset."""
+
+
 class Store(NamedTuple):
-    place: Node  # The load that would read the value back.
+    """Writes a value to one element of a buffer."""
+
+    place: Node
+    """The load that would read the value back."""
     value: Node
 
 
@@ -68,21 +97,29 @@ class Nest:
     variables: Sequence[Node]
     extents: Sequence[Index]
     stores: list[Store]
-    origin: int = 0  # The op that stores, as a position in `Kernel.origins`.
+    origin: int = 0
+    """The op that stores, as a position in `Kernel.origins`."""
 
     @property
     def roots(self) -> list[Node]:
-        return [part for store in self.stores for part in store]
+        """Returns the place and then the value of each store."""
+        return [root for store in self.stores for root in (store.place, store.value)]
 
     def with_roots(self, roots: Sequence[Node]) -> Nest:
-        return replace(self, stores=[Store(*pair) for pair in zip(roots[::2], roots[1::2])])
+        """Returns a copy with other places and values, which are given in the order of `roots`."""
+        places = roots[::2]
+        values = roots[1::2]
+        return replace(self, stores=[Store(place, value) for place, value in zip(places, values)])
 
     def substituted(self, replacements: dict[Node, Index]) -> Nest:
+        """Returns a copy whose stores have some free variables replaced."""
         return self.with_roots(substitute(self.roots, replacements))
 
 
 @dataclass
 class Loop:
+    """Runs the body with the counter at 0, 1 and so on below the extent: in that order, unless it is parallel."""
+
     counter: Node
     extent: Index
     body: list[Statement]
@@ -91,6 +128,8 @@ class Loop:
 
 @dataclass
 class Branch:
+    """Runs the body if the condition holds, and the other statements if it does not."""
+
     condition: Node
     body: list[Statement]
     otherwise: list[Statement] = field(default_factory=list)
@@ -106,11 +145,16 @@ class Repeat:
 
 @dataclass
 class Effect:
-    """Something other than a store, such as an instrumentation record. The compiler knows each `name`."""
+    """Writes the record of a `hal.instrument` op.
 
-    name: str
+    - `value` records its operand, under the ordinal in `detail`.
+    - `print` records its operands, formatted by the text in `detail`.
+    - `load` and `store` record the address of their operand, which is a place.
+    """
+
+    name: Literal["value", "print", "load", "store"]
     operands: Sequence[Node]
-    detail: Any = None
+    detail: int | str | None = None
 
 
 Statement = Nest | Loop | Branch | Repeat | Effect
@@ -126,27 +170,41 @@ class Requirement(NamedTuple):
 
 @dataclass(eq=False)
 class Kernel:
+    """The statements of one export, and what the analyses and the device need to know about them."""
+
     statements: list[Statement] = field(default_factory=list)
     parameters: dict[int, Node] = field(default_factory=dict)
-    spans: list[Buffer] = field(default_factory=list)  # The parts of bindings that it names.
+    """The workgroup count and the push constants, by their slots."""
+    spans: list[Buffer] = field(default_factory=list)
+    """The parts of bindings that the kernel names."""
     requirements: list[Requirement] = field(default_factory=list)
     origins: list[Op] = field(default_factory=list)
-    work: dict[Op, Index] = field(default_factory=dict)  # FLOPs by the op that does them.
-    elided: list[Op] = field(default_factory=list)  # Constants whose data the text does not hold.
+    """The ops that statements and checks refer to by position. The first is the kernel's function."""
+    work: dict[Op, Index] = field(default_factory=dict)
+    """The FLOPs, by the op that does them."""
+    elided: list[Op] = field(default_factory=list)
+    """The constants whose data the text does not hold."""
     uses_grid: bool = False
-    ring: Buffer | None = None  # Where an instrumented kernel writes its records, and the site that they name.
+    """Whether the kernel asks for its workgroup's id or for the workgroup count."""
+    ring: Buffer | None = None
+    """Where an instrumented kernel writes its records."""
     site_id: Node | None = None
+    """The dispatch site that those records name."""
 
 
 def expressions_of(statement: Statement) -> list[Index]:
+    """Returns the expressions of a statement itself, without those of the statements inside it."""
     if isinstance(statement, Nest):
         return [*statement.extents, *statement.roots]
     if isinstance(statement, Effect):
         return list(statement.operands)
-    return [statement.extent if isinstance(statement, Loop) else statement.condition]
+    if isinstance(statement, Loop):
+        return [statement.extent]
+    return [statement.condition]
 
 
 def all_statements(statements: Sequence[Statement]) -> Iterator[Statement]:
+    """Yields each statement, and after it all that are inside it."""
     for statement in statements:
         yield statement
         if isinstance(statement, Loop | Branch | Repeat):
@@ -156,6 +214,7 @@ def all_statements(statements: Sequence[Statement]) -> Iterator[Statement]:
 
 
 def map_nests(statements: Sequence[Statement], change: Callable[[Nest], Sequence[Statement]]) -> list[Statement]:
+    """Returns a copy of the statements in which each nest, at any depth, is replaced by `change(nest)`."""
     changed: list[Statement] = []
     for statement in statements:
         if isinstance(statement, Nest):
@@ -163,38 +222,51 @@ def map_nests(statements: Sequence[Statement], change: Callable[[Nest], Sequence
         elif isinstance(statement, Effect):
             changed.append(statement)
         elif isinstance(statement, Branch):
-            bodies = map_nests(statement.body, change), map_nests(statement.otherwise, change)
-            changed.append(Branch(statement.condition, *bodies))
+            body = map_nests(statement.body, change)
+            otherwise = map_nests(statement.otherwise, change)
+            changed.append(Branch(statement.condition, body, otherwise))
         else:
             changed.append(replace(statement, body=map_nests(statement.body, change)))
     return changed
 
 
 def loads_in(roots: Sequence[Index]) -> list[Node]:
-    return [found for found in walk(roots) if found.op == "load"]
+    """Returns every load under the roots, once."""
+    return [expression for expression in walk(roots) if expression.op == "load"]
 
 
 def reads_of(statement: Statement) -> list[Node]:
-    """Its loads, without the places that it only stores to."""
+    """Returns the loads of a statement, without the places that it only stores to."""
     if not isinstance(statement, Nest):
         return loads_in(expressions_of(statement))
     indices = [index for store in statement.stores for index in store.place.args]
-    return loads_in([*statement.extents, *indices, *(store.value for store in statement.stores)])
+    values = [store.value for store in statement.stores]
+    return loads_in([*statement.extents, *indices, *values])
 
 
 def counters_for(extents: Sequence[Index]) -> list[Node]:
+    """Returns a fresh loop counter for each extent."""
     return [variable(extent) for extent in extents]
 
 
 def delinearize(position: Index, shape: Sequence[Index]) -> list[Index]:
-    indices: list[Index] = []
+    """Returns the indices of the element at a row-major position. The first size is not needed, and is ignored."""
+    if not shape:
+        return []
+    inner_indices: list[Index] = []
     for size in reversed(shape[1:]):
-        indices.append(position % size if size != 0 else 0)
-        position = position // size if size != 0 else 0
-    return [position, *reversed(indices)] if shape else []
+        if size == 0:
+            # An empty shape has no element, so any indices will do.
+            inner_indices.append(0)
+            position = 0
+        else:
+            inner_indices.append(position % size)
+            position = position // size
+    return [position, *reversed(inner_indices)]
 
 
 def linearize(indices: Sequence[Index], shape: Sequence[Index]) -> Index:
+    """Returns the row-major position of the element at the indices."""
     position: Index = 0
     for index, size in zip(indices, shape):
         position = position * size + plain(index)

@@ -1,158 +1,147 @@
-"""Values inside a kernel. A tensor is an expression of its indices, so using one fuses its producer."""
+"""The values inside a kernel: scalars, tensors, memrefs and bindings.
+
+A tensor is an expression of its indices, so using one fuses its producer. A tensor whose expression is a bare load is
+called the *places* of some memory: it gives each element's value, and also where to store it.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
+from dispatchlens_analyses.kernels.elements import BOOLEAN, complex_of, part_type, parts_of
+from dispatchlens_analyses.kernels.folds import is_contraction as is_contraction  # TRANSITIONAL
+from dispatchlens_analyses.kernels.folds import product_operands as product_operands  # TRANSITIONAL
 from dispatchlens_analyses.kernels.ir import Buffer, Store, counters_for, delinearize, linearize
-from dispatchlens_analyses.symbolic.building import fold, substitute
-from dispatchlens_analyses.symbolic.nodes import Index, Node, constant, free_in, node, variable, walk
-from dispatchlens_grammar.values.types import PACKED_BIT, signless
+from dispatchlens_analyses.symbolic.building import substitute
+from dispatchlens_analyses.symbolic.nodes import Index, Node, node
+from dispatchlens_grammar.values.patterns import MalformedError
+from dispatchlens_grammar.values.types import PACKED_BIT
 
 IndexMap = Callable[[Sequence[Index]], Sequence[Index]]
 
 
-@dataclass(eq=False)
 class Tensor:
-    shape: tuple[Index, ...]
-    variables: Sequence[Node]
-    value: Node
-    is_undefined: bool = False
-    fused_ops: int = 0  # The longest chain of ops in `value`.
+    """A tensor whose element at the indices in `variables` is `value`."""
+
+    __slots__ = ("fused_ops", "is_undefined", "shape", "value", "variables")
+
+    def __init__(self, shape: tuple[Index, ...], variables: Sequence[Node], value: Node) -> None:
+        self.shape = shape
+        self.variables = variables
+        self.value = value
+        self.is_undefined = False
+        """Whether it comes from `tensor.empty`, so that storing it may be left out."""
+        self.fused_ops = 0
+        """The length of the longest chain of ops in `value`."""
 
     @property
     def element(self) -> str:
         return self.value.type
 
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def static_shape(self) -> list[int | None]:
+        """Returns the shape as a type states it, with None for a dynamic size."""
+        return [size if isinstance(size, int) else None for size in self.shape]
+
     def at(self, indices: Sequence[Index]) -> Node:
+        """Returns the expression of one element."""
         if len(indices) != len(self.shape):
-            raise ValueError(f"{len(indices)} indices for a tensor of rank {len(self.shape)}")
+            raise MalformedError(f"{len(indices)} indices for a tensor of rank {self.rank}")
         return substitute([self.value], dict(zip(self.variables, indices)))[0]
 
     def viewed(self, shape: Sequence[Index], source_indices: IndexMap) -> Tensor:
+        """Returns a tensor whose element at some indices is this one's at `source_indices(indices)`."""
         view = tensor_of(shape, lambda indices: self.at(source_indices(indices)))
         view.is_undefined = self.is_undefined
         return view
 
     def reshaped(self, shape: Sequence[Index]) -> Tensor:
+        """Returns the same elements, in row-major order, in another shape."""
         return self.viewed(shape, lambda indices: delinearize(linearize(indices, shape), self.shape))
 
 
-@dataclass(eq=False)
-class Memory:
-    """A memref or dispatch tensor: `places` holds the load of each element, which is also where to store it."""
+class Memory(NamedTuple):
+    """A memref or a dispatch tensor."""
 
     places: Tensor
 
 
-@dataclass(frozen=True)
-class Binding:
-    """A binding whose shape is not complete yet."""
+class Binding(NamedTuple):
+    """A binding whose type or dynamic sizes are still to come."""
 
     ordinal: int
     offset: Index = 0
     type: str | None = None
 
 
-def tensor_of(shape: Sequence[Index], element_at: Callable[[Sequence[Index]], Node]) -> Tensor:
+Value = Node | Tensor | Memory | Binding
+"""What an SSA name in a kernel stands for. A scalar is its expression."""
+
+Data = Node | Tensor
+"""A value that is computed with, and that no store changes."""
+
+
+def shape_of(value: Value) -> tuple[Index, ...]:
+    """Returns the shape of a tensor or a memref. Any other value has no dimensions."""
+    if isinstance(value, Memory):
+        return value.places.shape
+    if isinstance(value, Tensor):
+        return value.shape
+    return ()
+
+
+def element_at(value: Data, indices: Sequence[Index]) -> Node:
+    """Returns an element of a tensor. A scalar is its own element at any indices."""
+    return value.at(indices) if isinstance(value, Tensor) else value
+
+
+def boxed(value: Data) -> Tensor:
+    """Returns a tensor as it is, and a scalar as a tensor of rank 0."""
+    return value if isinstance(value, Tensor) else Tensor((), (), value)
+
+
+def indices_from(counters: Sequence[Node], extents: Sequence[Index]) -> list[Index]:
+    """Returns the counters, with 0 in place of each one whose loop has a single step."""
+    return [0 if extent == 1 else counter for counter, extent in zip(counters, extents)]
+
+
+def tensor_of(shape: Sequence[Index], element: Callable[[Sequence[Index]], Node]) -> Tensor:
+    """Returns the tensor that has `element(indices)` at any indices. It calls the function once, with variables."""
     variables = counters_for(shape)
-    return Tensor(tuple(shape), variables, element_at([0 if size == 1 else at for size, at in zip(shape, variables)]))
-
-
-def part_type(element: str) -> str | None:
-    return element[8:-1] if element.startswith("complex<") else None
-
-
-def parts_of(values: Sequence[Node]) -> list[Node]:
-    """Complex numbers exist only as pairs, which loops and stores take apart."""
-    return [part for value in values for part in (value.args if value.op == "complex" else (value,))]
-
-
-def from_parts(kinds: Sequence[str], parts: Sequence[Node]) -> list[Node]:
-    left = iter(parts)
-    return [node("complex", kind, (next(left), next(left))) if part_type(kind) else next(left) for kind in kinds]
-
-
-def zero_of(element: str) -> Node:
-    return from_parts([element], [constant(0, part_type(element) or signless(element))] * 2)[0]
-
-
-def accumulator_of(element: str) -> Node:
-    return from_parts([element], [variable(kind=part_type(element) or element) for _ in range(2)])[0]
-
-
-def fold_values(
-    variables: Sequence[Node],
-    extents: Sequence[Index],
-    accumulators: Sequence[Node],
-    initial: Sequence[Node],
-    following: Sequence[Node],
-) -> list[Node]:
-    parts = fold(variables, extents, parts_of(accumulators), parts_of(initial), parts_of(following))
-    return from_parts([accumulator.type for accumulator in accumulators], parts)
+    return Tensor(tuple(shape), variables, element(indices_from(variables, shape)))
 
 
 def buffer_for(element: str, shape: Sequence[Index]) -> Buffer:
+    """Returns a temporary buffer. The two parts of complex numbers lie along an added last dimension."""
     part = part_type(element)
-    return Buffer(part, (*shape, 2)) if part else Buffer(signless(element), tuple(shape))
+    if part is None:
+        return Buffer(element, tuple(shape))
+    return Buffer(part, (*shape, 2))
 
 
 def places_in(buffer: Buffer, element: str) -> Tensor:
-    if not part_type(element):
+    """Returns the places of a buffer that `buffer_for` made for this element type."""
+    if part_type(element) is None:
         return tensor_of(buffer.shape, buffer.load)
-    return tensor_of(
-        buffer.shape[:-1], lambda at: node("complex", element, tuple(buffer.load([*at, n]) for n in (0, 1)))
-    )
+
+    def complex_place(indices: Sequence[Index]) -> Node:
+        return complex_of(buffer.load([*indices, 0]), buffer.load([*indices, 1]))
+
+    return tensor_of(buffer.shape[:-1], complex_place)
 
 
 def stores_of(place: Node, value: Node) -> list[Store]:
-    if (place.type, value.type) == (PACKED_BIT, "i1"):
+    """Returns the stores that write a value to a place: two for a complex number, and otherwise one."""
+    if place.type == PACKED_BIT and value.type == BOOLEAN:
         value = node("extui", PACKED_BIT, (value,))
     if place.type != value.type:
-        raise ValueError(f"a value of type {value.type} is stored as {place.type}")
-    return [Store(*pair) for pair in zip(parts_of([place]), parts_of([value]))]
-
-
-def slice_of(
-    tensor: Tensor,
-    offsets: Sequence[Index],
-    sizes: Sequence[Index],
-    strides: Sequence[Index],
-    stated: Sequence[int | None],
-) -> Tensor:
-    """`stated` is the shape in the slice's type, which may leave out dimensions of size 1."""
-    kept: list[int] = []
-    for place, size in enumerate(sizes):
-        may_drop = size == 1 and len(sizes) - place > len(stated) - len(kept)
-        if not may_drop or (len(kept) < len(stated) and stated[len(kept)] == 1):
-            kept.append(place)
-    if len(kept) != len(stated):
-        raise ValueError("the sizes of a slice do not fit its type")
-
-    def source_indices(indices: Sequence[Index]) -> list[Index]:
-        steps = dict(zip(kept, indices))
-        return [offset + steps.get(place, 0) * strides[place] for place, offset in enumerate(offsets)]
-
-    return tensor.viewed([sizes[place] for place in kept], source_indices)
-
-
-def product_operands(loop: Node) -> tuple[Node, Node] | None:
-    """The two factors of a fold that sums products."""
-    accumulators, (following, *_) = loop.detail.accumulators, loop.detail.split(loop.args)[2]
-    if len(accumulators) != 1 or following.op not in ("addf", "addi") or accumulators[0] not in following.args:
-        return None
-    term = following.args[following.args[0] is accumulators[0]]
-    term = term.args[0] if term.op == "extf" else term
-    is_product = term.op in ("mulf", "muli") and accumulators[0] not in term.free
-    return (term.args[0], term.args[1]) if is_product else None
-
-
-def is_contraction(loop: Node) -> bool:
-    """Whether a sum of products reuses one factor for several results, as a matmul does."""
-    factors = product_operands(loop)
-    return factors is not None and bool((free_in(factors[0]) ^ free_in(factors[1])) & loop.free)
-
-
-def folds_in(value: Node) -> list[Node]:
-    return [found for found in walk([value]) if found.op == "fold"]
+        raise MalformedError(f"a value of type {value.type} is stored as {place.type}")
+    places = parts_of([place])
+    if any(part.op != "load" or part.detail.data is not None for part in places):
+        raise MalformedError("its target cannot be written to")
+    return [Store(part, part_value) for part, part_value in zip(places, parts_of([value]))]

@@ -1,27 +1,22 @@
-"""What each op in a kernel means. Importing a module registers its ops."""
+"""What each op in a kernel means. Importing this package registers the lowerings of all of them."""
 
-from dispatchlens_analyses.kernels.ops import (
+from dispatchlens_analyses.kernels.ops import (  # noqa: F401
+    affine,
     attention,
     complex_numbers,
+    constants,
+    contractions,
     control,
+    fft,
     index_maps,
+    instruments,
     linalg,
     linalg_ext,
     memory,
     named_linalg,
+    reshapes,
     scalar,
+    softmax,
+    sorting,
     tensor,
 )
-
-__all__ = [
-    "attention",
-    "complex_numbers",
-    "control",
-    "index_maps",
-    "linalg",
-    "linalg_ext",
-    "memory",
-    "named_linalg",
-    "scalar",
-    "tensor",
-]

@@ -1,164 +1,292 @@
-"""Attention, a block of query rows at a time, so that the scores stay in the cache."""
+"""Attention, `softmax(scale * Q Kᵀ + mask) V`, a block of query rows at a time so that the scores stay in the cache.
 
+The online form goes through only some of the keys. It leaves the result undivided, and also updates each row's running
+maximum and sum.
+"""
+
+import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import NamedTuple
 
 from dispatchlens_analyses.kernels.builder import KernelBuilder, lowers
-from dispatchlens_analyses.kernels.ir import counters_for, delinearize
-from dispatchlens_analyses.kernels.ops.linalg import loop_extents, stated_maps
-from dispatchlens_analyses.kernels.ops.scalar import cast
-from dispatchlens_analyses.kernels.tensors import Tensor, accumulator_of, fold_values
+from dispatchlens_analyses.kernels.checks import expect_count, expect_count_between
+from dispatchlens_analyses.kernels.elements import BOOLEAN, accumulation_type, cast, element_type, is_integer
+from dispatchlens_analyses.kernels.folds import reduction
+from dispatchlens_analyses.kernels.ir import Store, counters_for, delinearize
+from dispatchlens_analyses.kernels.operands import OpReader
+from dispatchlens_analyses.kernels.ops.linalg import IndexedOperand, indexed_operands, loop_extents, stated_maps
+from dispatchlens_analyses.kernels.tensors import Tensor
 from dispatchlens_analyses.symbolic.building import build, compare, select
 from dispatchlens_analyses.symbolic.nodes import Index, Node, ceil_div, constant, minimum, product
-from dispatchlens_grammar.tree import Op
 
-_ROWS = 96
+_ROWS_PER_BLOCK = 96
 _SCORES_IN_CACHE = 32 << 10
-Point = dict[int, Index]
+_SOFTMAX_FLOPS_PER_SCORE = 6  # The scaling, and the five of `linalg.softmax`.
+_LOWEST_F32 = -3.4028234663852886e38
+
+_Indices = dict[int, Index]
+"""An index for some of the op's loops."""
+
+
+class _Loops(NamedTuple):
+    """The op's loops, by the part that they play."""
+
+    batch: list[int]
+    rows: list[int]
+    """The innermost loop over the queries, if there is one. It is split into blocks, and any others count as batch."""
+    depth: list[int]
+    """What the products of queries and keys are summed over."""
+    keys: list[int]
+    columns: list[int]
+    """The loops along a row of the values, and of the result."""
+
+
+def _classify_loops(operands: Sequence[IndexedOperand]) -> _Loops:
+    """Returns the loops by their parts, given the query, the key, the value and the result."""
+    query, key, value, result = (
+        [loop for loop in operand.map.plain_dimensions if loop is not None] for operand in operands
+    )
+    rows = [loop for loop in result if loop not in key and loop not in value][-1:]
+    columns = [loop for loop in result if loop not in query and loop not in key]
+    return _Loops(
+        batch=[loop for loop in result if loop not in columns + rows],
+        rows=rows,
+        depth=[loop for loop in query if loop not in result],
+        keys=[loop for loop in key if loop not in query and loop not in result],
+        columns=columns,
+    )
 
 
 class _Attention:
-    def __init__(self, builder: KernelBuilder, op: Op) -> None:
-        self.builder, self.op = builder, op
-        self.maps, self.inputs, self.outputs = stated_maps(op), builder.fields("input"), builder.fields("output")
-        self.extents = loop_extents(self.maps, self.inputs + self.outputs)
-        query, key, value, result = (
-            [each for each in self.maps[place].plain_dimensions if each is not None]
-            for place in (0, 1, 2, len(self.inputs))
+    """The operands and loops of one attention op, and the arithmetic on them."""
+
+    def __init__(self, builder: KernelBuilder, op: OpReader) -> None:
+        self.builder = builder
+        self.op = op
+        self.is_online = op.name == "iree_linalg_ext.online_attention"
+        inputs = op.data("input")
+        self.output_tensors = op.tensors("output")
+        expect_count_between(inputs, 4, 5, "inputs")
+        expect_count(self.output_tensors, 3 if self.is_online else 1, "outputs")
+        operands = indexed_operands([*inputs, *self.output_tensors], stated_maps(op))
+        self.query, self.key, self.value, self.scale = operands[:4]
+        self.mask = operands[4] if len(inputs) == 5 else None
+        self.outputs = operands[len(inputs) :]
+        self.extents = loop_extents(operands)
+        self.loops = _classify_loops([self.query, self.key, self.value, self.outputs[0]])
+        self.wide_type = accumulation_type(self.output_tensors[0].element)
+
+    def extents_of(self, loops: Sequence[int]) -> list[Index]:
+        return [self.extents[loop] for loop in loops]
+
+    def size(self, loops: Sequence[int]) -> Index:
+        return product(self.extents_of(loops))
+
+    def point(self, indices: _Indices) -> list[Index]:
+        """Returns an index for every loop, with 0 for those that are not given."""
+        return [indices.get(loop, 0) for loop in range(len(self.extents))]
+
+    def element(self, operand: IndexedOperand, indices: _Indices) -> Node:
+        return operand.at(self.point(indices))
+
+    def number(self, value: float) -> Node:
+        return constant(value, self.wide_type)
+
+    def compute(self, name: str, *operands: Node) -> Node:
+        """Returns a float op in the wide type. Its work is not counted, since `flops` states the whole op's."""
+        return build(name, self.wide_type, *(cast(operand, self.wide_type) for operand in operands))
+
+    def reduce(self, combiner: str, start: Node, loops: Sequence[int], term: Callable[[_Indices], Node]) -> Node:
+        """Returns `start` combined with a term for all indices of some loops."""
+        return reduction(
+            combiner,
+            cast(start, self.wide_type),
+            self.extents_of(loops),
+            lambda counters: term(dict(zip(loops, counters))),
         )
-        self.depth = [each for each in query if each not in result]
-        self.keys = [each for each in key if each not in query and each not in result]
-        self.columns = [each for each in result if each not in query and each not in key]
-        self.rows = [each for each in result if each not in key and each not in value][-1:]
-        self.outer = [each for each in result if each not in self.columns + self.rows]
-        self.wide = "f64" if self.outputs[0].element == "f64" else "f32"
 
-    def size(self, dimensions: Sequence[int]) -> Index:
-        return product(self.extents[each] for each in dimensions)
+    def flops(self) -> Index:
+        loops = self.loops
+        score_count = self.size(loops.batch + loops.rows + loops.keys)
+        flops_per_score = 2 * self.size(loops.depth) + 2 * self.size(loops.columns) + _SOFTMAX_FLOPS_PER_SCORE
+        return score_count * flops_per_score
 
-    def element(self, place: int, point: Point, tensors: Sequence[Any] = ()) -> Node:
-        operand = [*self.inputs, *(tensors or self.outputs)][place]
-        at = self.maps[place].apply([point.get(each, 0) for each in range(len(self.extents))])
-        return operand.at(at) if isinstance(operand, Tensor) else operand
+    def score(self, indices: _Indices) -> Node:
+        """Returns the scaled and masked product of one query and one key."""
 
-    def real(self, name: str, *operands: Node) -> Node:
-        return build(name, self.wide, *(cast(operand, self.wide) for operand in operands))
-
-    def over(self, dimensions: Sequence[int], name: str, start: Node, term: Callable[[Point], Node]) -> Node:
-        extents = [self.extents[each] for each in dimensions]
-        counters, accumulator = counters_for(extents), accumulator_of(self.wide)
-        following = self.real(name, accumulator, term(dict(zip(dimensions, counters))))
-        return fold_values(counters, extents, [accumulator], [cast(start, self.wide)], [following])[0]
-
-    def score(self, point: Point) -> Node:
-        dot = self.over(
-            self.depth,
-            "addf",
-            constant(0, self.wide),
-            lambda k: self.real("mulf", *(self.element(n, point | k) for n in (0, 1))),
-        )
-        score = self.real("mulf", dot, self.element(3, point))
-        if self.op.body:
-            block = self.op.regions[0].blocks[0]
-            self.builder.loop_indices = [point.get(each, 0) for each in range(len(self.extents))]
-            score = self.builder.run_pure(block, [cast(score, block.arguments[0][1] or self.wide)], 0)[0]
-        if len(self.inputs) < 5:
-            return cast(score, self.wide)
-        mask = self.element(4, point)
-        if mask.type[0] != "i":
-            return self.real("addf", score, mask)
-        return select(cast(mask, "i1"), cast(score, self.wide), constant(float("-inf"), self.wide))
-
-    def lower(self) -> list[Tensor]:
-        builder, all_rows = self.builder, self.size(self.rows)
-        scores = self.size(self.outer + self.rows + self.keys)
-        builder.count_work(scores * (2 * self.size(self.depth) + 2 * self.size(self.columns) + 6))
-        results = [builder.temporary(output.element, output.shape) for output in self.outputs]
-        held = all_rows * self.size(self.keys)
-        block = all_rows if all_rows == 1 or (isinstance(held, int) and held <= _SCORES_IN_CACHE) else _ROWS
-        grid = [*(self.extents[each] for each in self.outer), ceil_div(all_rows, block) if block != 0 else 0]
-        with builder.loop(product(grid), is_parallel=True) as workgroup:
-            *outer, tile = delinearize(workgroup, grid)
-            self.lower_block(
-                dict(zip(self.outer, outer)), tile * block, minimum(block, all_rows - tile * block), results
-            )
-        return results
-
-    def lower_block(self, outer: Point, first_row: Index, count: Index, results: list[Tensor]) -> None:
-        is_online, first_output = len(results) > 1, len(self.inputs)
-
-        def fill(dimensions: Sequence[int], place_and_value: Callable[[Node, Point], tuple[Node, Node]]) -> None:
-            extents = [count, *(self.extents[each] for each in dimensions)]
-            row, *rest = counters = counters_for(extents)
-            point = outer | dict.fromkeys(self.rows, first_row + row) | dict(zip(dimensions, rest))
-            self.builder.store_now([place_and_value(row, point)], counters, extents)
-
-        def table(dimensions: Sequence[int], value: Callable[[Node, Point], Node]) -> Callable[[Node, Point], Node]:
-            places = self.builder.temporary(self.wide, [count, *(self.extents[each] for each in dimensions)])
-
-            def read(row: Node, point: Point) -> Node:
-                return places.at([row, *(point[each] for each in dimensions)])
-
-            fill(dimensions, lambda row, point: (read(row, point), value(row, point)))
-            return read
-
-        def carried(place: int, row: Node, point: Point) -> Node:
-            """What earlier blocks of keys left, scaled to the new maximum."""
-            if not is_online:
-                return zero
-            change = self.real("exp", self.real("subf", self.element(first_output + 1, point), greatest(row, point)))
-            return self.real("mulf", self.element(first_output + place, point), change)
-
-        def result(row: Node, point: Point) -> Node:
-            value = self.over(
-                self.keys, "addf", zero, lambda k: self.real("mulf", weights(row, k), self.element(2, point | k))
-            )
-            return (
-                self.real("addf", value, carried(0, row, point))
-                if is_online
-                else self.real("mulf", value, shares(row, point))
+        def term(depth: _Indices) -> Node:
+            return self.compute(
+                "mulf", self.element(self.query, indices | depth), self.element(self.key, indices | depth)
             )
 
-        def store(place: int, dimensions: Sequence[int], value: Callable[[Node, Point], Node]) -> None:
-            kind = results[place].element
-            fill(
-                dimensions,
-                lambda row, point: (self.element(first_output + place, point, results), cast(value(row, point), kind)),
-            )
+        dot_product = self.reduce("addf", self.number(0), self.loops.depth, term)
+        score = self.compute("mulf", dot_product, self.element(self.scale, indices))
+        if self.op.source_op.body:
+            score = self._modified(score, indices)
+        return self._masked(cast(score, self.wide_type), indices)
 
-        def share(row: Node, point: Point) -> Node:
-            # A row that is masked out entirely gives zeros.
-            return select(
-                compare("oeq", sums(row, point), zero),
-                zero,
-                self.real("divf", constant(1, self.wide), sums(row, point)),
-            )
+    def _modified(self, score: Node, indices: _Indices) -> Node:
+        """Returns what the op's region makes of a score."""
+        block = self.op.block()
+        expect_count(block.arguments, 1, "block arguments")
+        _, stated_type = block.arguments[0]
+        argument = cast(score, element_type(stated_type or self.wide_type))
+        with self.builder.context.scalar_body(repeats=0, loop_indices=self.point(indices)):
+            yielded = self.builder.lower_scalar_block(block, [argument])
+        expect_count(yielded, 1, "yielded values")
+        return yielded[0]
 
-        zero, lowest = constant(0, self.wide), constant(-3.4028234663852886e38, self.wide)
-        scores = table(self.keys, lambda _, point: self.score(point))
-        greatest = table(
-            (),
-            lambda row, point: self.over(
-                self.keys,
-                "maxnumf",
-                self.element(first_output + 1, point) if is_online else lowest,
-                lambda k: scores(row, k),
-            ),
-        )
-        weights = table(
-            self.keys, lambda row, point: self.real("exp", self.real("subf", scores(row, point), greatest(row, point)))
-        )
-        sums = table(
-            (), lambda row, point: self.over(self.keys, "addf", carried(2, row, point), lambda k: weights(row, k))
-        )
-        if is_online:
-            store(1, (), greatest)
-            store(2, (), sums)
-        else:
-            shares = table((), share)
-        store(0, self.columns, result)
+    def _masked(self, score: Node, indices: _Indices) -> Node:
+        """Returns a score with a float mask added to it. An integer mask says whether the key takes part."""
+        if self.mask is None:
+            return score
+        mask = self.element(self.mask, indices)
+        if is_integer(mask.type):
+            return select(cast(mask, BOOLEAN), score, self.number(-math.inf))
+        return self.compute("addf", score, mask)
+
+
+class _Position(NamedTuple):
+    """Where in a block a value is computed."""
+
+    row: Node
+    """The row's number within the block."""
+    indices: _Indices
+
+    def moved(self, indices: _Indices) -> "_Position":
+        return _Position(self.row, self.indices | indices)
+
+
+_Formula = Callable[[_Position], Node]
+
+
+class _RowBlock:
+    """Computes one block of rows. Each step of the softmax fills a table, which the later steps read."""
+
+    def __init__(self, attention: _Attention, batch: _Indices, first_row: Index, row_count: Index) -> None:
+        self._attention = attention
+        self._batch = batch
+        self._first_row = first_row
+        self._row_count = row_count
+        keys = attention.loops.keys
+        self._scores = self._table(keys, lambda position: attention.score(position.indices))
+        self._maxima = self._table([], self._row_maximum)
+        self._weights = self._table(keys, self._weight)
+        self._sums = self._table([], self._row_sum)
+
+    def store(self, results: Sequence[Tensor]) -> None:
+        """Stores the block's rows of the result, and for the online form those of the maximum and the sum."""
+        attention = self._attention
+        targets = [IndexedOperand(result, output.map) for result, output in zip(results, attention.outputs)]
+        if attention.is_online:
+            self._store(targets[1], [], self._maxima)
+            self._store(targets[2], [], self._sums)
+            self._store(targets[0], attention.loops.columns, self._updated_result)
+            return
+        reciprocals = self._table([], self._reciprocal_of_sum)
+
+        def normalized_result(position: _Position) -> Node:
+            return attention.compute("mulf", self._weighted_values(position), reciprocals(position))
+
+        self._store(targets[0], attention.loops.columns, normalized_result)
+
+    def _row_maximum(self, position: _Position) -> Node:
+        attention = self._attention
+        start = self._earlier_maximum(position) if attention.is_online else attention.number(_LOWEST_F32)
+        return self._over_keys("maxnumf", start, self._scores, position)
+
+    def _weight(self, position: _Position) -> Node:
+        return self._exp_below_maximum(self._scores(position), position)
+
+    def _row_sum(self, position: _Position) -> Node:
+        attention = self._attention
+        start = self._rescaled(attention.outputs[2], position) if attention.is_online else attention.number(0)
+        return self._over_keys("addf", start, self._weights, position)
+
+    def _reciprocal_of_sum(self, position: _Position) -> Node:
+        attention = self._attention
+        row_sum = self._sums(position)
+        zero = attention.number(0)
+        # A row that is masked out entirely gives zeros.
+        is_masked_out = compare("oeq", row_sum, zero)
+        return select(is_masked_out, zero, attention.compute("divf", attention.number(1), row_sum))
+
+    def _weighted_values(self, position: _Position) -> Node:
+        attention = self._attention
+
+        def term(at_key: _Position) -> Node:
+            return attention.compute("mulf", self._weights(at_key), attention.element(attention.value, at_key.indices))
+
+        return self._over_keys("addf", attention.number(0), term, position)
+
+    def _updated_result(self, position: _Position) -> Node:
+        attention = self._attention
+        addition = self._weighted_values(position)
+        return attention.compute("addf", addition, self._rescaled(attention.outputs[0], position))
+
+    def _earlier_maximum(self, position: _Position) -> Node:
+        return self._attention.element(self._attention.outputs[1], position.indices)
+
+    def _rescaled(self, output: IndexedOperand, position: _Position) -> Node:
+        """Returns what earlier keys left in an output of the online form, scaled to the new maximum."""
+        factor = self._exp_below_maximum(self._earlier_maximum(position), position)
+        return self._attention.compute("mulf", self._attention.element(output, position.indices), factor)
+
+    def _exp_below_maximum(self, value: Node, position: _Position) -> Node:
+        difference = self._attention.compute("subf", value, self._maxima(position))
+        return self._attention.compute("exp", difference)
+
+    def _over_keys(self, combiner: str, start: Node, term: _Formula, position: _Position) -> Node:
+        keys = self._attention.loops.keys
+        return self._attention.reduce(combiner, start, keys, lambda key: term(position.moved(key)))
+
+    def _table(self, loops: Sequence[int], formula: _Formula) -> _Formula:
+        """Computes a formula for each row and each index of some loops. Returns the formula that reads it back."""
+        attention = self._attention
+        shape = [self._row_count, *attention.extents_of(loops)]
+        places = attention.builder.statements.temporary(attention.wide_type, shape)
+
+        def place(position: _Position) -> Node:
+            return places.at([position.row, *(position.indices[loop] for loop in loops)])
+
+        self._fill(loops, place, formula)
+        return place
+
+    def _store(self, target: IndexedOperand, loops: Sequence[int], formula: _Formula) -> None:
+        self._fill(loops, lambda position: self._attention.element(target, position.indices), formula)
+
+    def _fill(self, loops: Sequence[int], place_at: _Formula, formula: _Formula) -> None:
+        attention = self._attention
+        extents = [self._row_count, *attention.extents_of(loops)]
+        counters = counters_for(extents)
+        row, *loop_counters = counters
+        row_indices = dict.fromkeys(attention.loops.rows, self._first_row + row)
+        position = _Position(row, self._batch | row_indices | dict(zip(loops, loop_counters)))
+        place = place_at(position)
+        value = cast(formula(position), place.type)
+        attention.builder.statements.store_now([Store(place, value)], counters, extents)
+
+
+def _rows_per_block(row_count: Index, key_count: Index) -> Index:
+    """Returns all the rows if their scores are known to fit the cache, and otherwise a fixed number."""
+    score_count = row_count * key_count
+    fits_cache = isinstance(score_count, int) and score_count <= _SCORES_IN_CACHE
+    return row_count if row_count == 1 or fits_cache else _ROWS_PER_BLOCK
 
 
 @lowers("iree_linalg_ext.attention", "iree_linalg_ext.online_attention")
-def attention(builder: KernelBuilder, op: Op) -> Any:
-    return _Attention(builder, op).lower()
+def blocked_attention(builder: KernelBuilder, op: OpReader) -> list[Tensor]:
+    attention = _Attention(builder, op)
+    loops = attention.loops
+    builder.context.count_work(attention.flops())
+    results = [builder.statements.temporary(output.element, output.shape) for output in attention.output_tensors]
+    row_count = attention.size(loops.rows)
+    block_rows = _rows_per_block(row_count, attention.size(loops.keys))
+    block_count = 0 if block_rows == 0 else ceil_div(row_count, block_rows)
+    grid = [*attention.extents_of(loops.batch), block_count]
+    with builder.statements.loop(product(grid), is_parallel=True) as position:
+        *batch, block_number = delinearize(position, grid)
+        first_row = block_number * block_rows
+        rows_in_block = minimum(block_rows, row_count - first_row)
+        _RowBlock(attention, dict(zip(loops.batch, batch)), first_row, rows_in_block).store(results)
+    return results

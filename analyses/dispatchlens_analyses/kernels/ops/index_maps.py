@@ -1,38 +1,53 @@
 """The ops whose region maps the indices of one tensor to those of another, as IREE's relayouts do."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from dispatchlens_analyses.kernels.builder import KernelBuilder, lowers
-from dispatchlens_analyses.kernels.ir import delinearize
-from dispatchlens_analyses.kernels.ops.memory import contents
-from dispatchlens_analyses.kernels.ops.tensor import padded
-from dispatchlens_analyses.kernels.tensors import Memory, tensor_of
-from dispatchlens_analyses.symbolic.nodes import Index, Node, lift, plain, product
-from dispatchlens_grammar.tree import Op
+from dispatchlens_analyses.kernels.elements import BOOLEAN
+from dispatchlens_analyses.kernels.ir import Store, delinearize
+from dispatchlens_analyses.kernels.operands import OpReader, as_tensor
+from dispatchlens_analyses.kernels.ops.indexing import checked_element, padded_element
+from dispatchlens_analyses.kernels.tensors import Memory, Tensor, tensor_of
+from dispatchlens_analyses.symbolic.nodes import INDEX, Index, Node, lift, plain, product
 
 
-def _mapped(builder: KernelBuilder, op: Op, at: Sequence[Index]) -> tuple[list[Index], Node]:
-    """The other tensor's indices, and the padding or mask that the region gives after them."""
-    *indices, last = builder.run_pure(op.regions[0].blocks[0], list(map(lift, at)), 0)
-    return list(map(plain, indices)), last
+def _mapped(
+    builder: KernelBuilder, op: OpReader, indices: Sequence[Index], other_rank: int, last_type: str
+) -> tuple[list[Index], Node]:
+    """Returns the other tensor's indices, and the padding or the mask that the region yields after them."""
+    arguments = [lift(index) for index in indices]
+    yields = [INDEX] * other_rank + [last_type]
+    *other_indices, last = builder.lower_scalar_body(op.block(), arguments, yields, repeats=0)
+    return [plain(index) for index in other_indices], last
 
 
 @lowers("iree_linalg_ext.map_load")
-def map_load(builder: KernelBuilder, op: Op) -> Any:
-    source, target = contents(builder, builder.field("source")), builder.field("target")
-    shape = target.places.shape if isinstance(target, Memory) else target.shape
-    result = tensor_of(shape, lambda at: padded(source, *_mapped(builder, op, at)))
-    return builder.store(target.places, result) if isinstance(target, Memory) else result
+def map_load(builder: KernelBuilder, op: OpReader) -> Tensor | None:
+    source = as_tensor(builder.statements.contents(op.value("source")), "source")
+    target = op.value("target")
+
+    def element(indices: Sequence[Index]) -> Node:
+        source_indices, padding = _mapped(builder, op, indices, source.rank, source.element)
+        return padded_element(source, source_indices, padding)
+
+    if not isinstance(target, Memory):
+        return tensor_of(as_tensor(target, "target").shape, element)
+    builder.statements.store(target.places, tensor_of(target.places.shape, element))
+    return None
 
 
 @lowers("iree_linalg_ext.map_store")
-def map_store(builder: KernelBuilder, op: Op) -> Any:
-    source, target = contents(builder, builder.field("source")), builder.field("target")
-    builder.materialize(source)  # The stores go one by one, and whatever computes them should not.
-    places = target.places if isinstance(target, Memory) else builder.destination(target)
-    with builder.loop(product(source.shape)) as position:
-        indices, is_stored = _mapped(builder, op, at := delinearize(position, source.shape))
-        with builder.when(is_stored):
-            builder.store_now([(places.at(list(map(builder.checked, indices, places.shape))), source.at(at))])
+def map_store(builder: KernelBuilder, op: OpReader) -> Tensor:
+    statements = builder.statements
+    source = as_tensor(statements.contents(op.value("source")), "source")
+    target = op.value("target")
+    # The stores go one by one, and whatever computes their values should not.
+    statements.materialize(source)
+    places = target.places if isinstance(target, Memory) else builder.destination(as_tensor(target, "target"))
+    with statements.loop(product(source.shape)) as position:
+        source_indices = delinearize(position, source.shape)
+        target_indices, is_stored = _mapped(builder, op, source_indices, places.rank, BOOLEAN)
+        with statements.when(is_stored):
+            place = checked_element(builder, places, target_indices)
+            statements.store_now([Store(place, source.at(source_indices))])
     return places

@@ -2,174 +2,191 @@
 
 import contextlib
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import NamedTuple
 
 from dispatchlens_analyses.kernels.builder import KernelBuilder, lowers
-from dispatchlens_analyses.kernels.ir import counters_for
-from dispatchlens_analyses.kernels.ops.memory import contents
-from dispatchlens_analyses.kernels.ops.scalar import apply, cast
-from dispatchlens_analyses.kernels.tensors import (
-    Memory,
-    Tensor,
-    accumulator_of,
-    fold_values,
-    folds_in,
-    is_contraction,
-    tensor_of,
-)
-from dispatchlens_analyses.symbolic.building import build, substitute
-from dispatchlens_analyses.symbolic.nodes import Index, Node, constant, product
-from dispatchlens_grammar.tree import Op
+from dispatchlens_analyses.kernels.checks import expect_count, expect_some, expect_types
+from dispatchlens_analyses.kernels.folds import accumulator_of, fold_values, folds_in, is_contraction
+from dispatchlens_analyses.kernels.ir import Store, counters_for
+from dispatchlens_analyses.kernels.operands import OpReader, as_data, as_memory, as_tensor
+from dispatchlens_analyses.kernels.ops.indexing import apply_map
+from dispatchlens_analyses.kernels.tensors import Data, Memory, Tensor, element_at, indices_from, shape_of, tensor_of
+from dispatchlens_analyses.symbolic.building import substitute
+from dispatchlens_analyses.symbolic.nodes import Index, Node, lift, product
 from dispatchlens_grammar.values.affine import AffineMap, affine_map
+from dispatchlens_grammar.values.patterns import MalformedError
 
 Body = Callable[[list[Node]], Sequence[Node]]
+"""Takes an element of each input and then of each output, and gives the new element of each output."""
 
 
-def stated_maps(op: Op) -> list[AffineMap]:
+class IndexedOperand(NamedTuple):
+    """An operand of a structured op, and the map from the op's loops to its indices."""
+
+    data: Data
+    map: AffineMap
+
+    def at(self, point: Sequence[Index]) -> Node:
+        """Returns the element that one point of the iteration space uses."""
+        return element_at(self.data, apply_map(self.map, point))
+
+
+def stated_maps(op: OpReader) -> list[AffineMap]:
     return [affine_map(text) for text in op.view.listed("indexing_maps")]
 
 
-def loop_extents(maps: Sequence[AffineMap], operands: Sequence[Any]) -> list[Index]:
+def indexed_operands(operands: Sequence[Data], maps: Sequence[AffineMap]) -> list[IndexedOperand]:
+    """Pairs each operand with its map. Raises `MalformedError` unless all maps fit, and are over the same loops."""
+    expect_count(maps, len(operands), "indexing maps")
+    for operand, indexing_map in zip(operands, maps):
+        if indexing_map.symbol_count or indexing_map.dimension_count != maps[0].dimension_count:
+            raise MalformedError("its indexing maps are not all over the same loops")
+        expect_count(indexing_map.results, len(shape_of(operand)), "results of an indexing map")
+    return list(map(IndexedOperand, operands, maps))
+
+
+def loop_extents(operands: Sequence[IndexedOperand]) -> list[Index]:
+    """Returns the length of each loop: the first static size that it indexes, or else the first dynamic one."""
     extents: dict[int, Index] = {}
-    for indexing, operand in zip(maps, operands, strict=True):
-        for dimension, size in zip(indexing.plain_dimensions, getattr(operand, "shape", ())):
-            if dimension is not None and not isinstance(extents.get(dimension), int):
-                extents[dimension] = size if isinstance(size, int) else extents.get(dimension, size)
-    if len(extents) != maps[0].dimension_count:
-        raise ValueError("no operand gives the length of one of its loops")
-    return [extents[dimension] for dimension in range(len(extents))]
+    for operand in operands:
+        for loop, size in zip(operand.map.plain_dimensions, shape_of(operand.data)):
+            if loop is None:
+                continue
+            if loop not in extents or (isinstance(size, int) and not isinstance(extents[loop], int)):
+                extents[loop] = size
+    if len(extents) != operands[0].map.dimension_count:
+        raise MalformedError("no operand gives the length of one of its loops")
+    return [extents[loop] for loop in range(len(extents))]
 
 
-def region_body(builder: KernelBuilder, op: Op) -> Body:
-    block = op.regions[0].blocks[0]
-    return lambda arguments: builder.run(block, arguments[: len(block.arguments)])
+def region_body(builder: KernelBuilder, op: OpReader) -> Body:
+    """Returns the body that an op's region spells out. That of an older `linalg.map` takes no output."""
+    block = op.block()
+    return lambda arguments: builder.lower_scalar_block(block, arguments[: len(block.arguments)])
 
 
-def structured(builder: KernelBuilder, maps: Sequence[AffineMap], body: Body) -> list[Tensor] | None:
-    """Lowers the current op, whose `input` and `output` fields the maps belong to."""
-    targets = builder.fields("output")
-    inputs, outputs = ([contents(builder, each) for each in group] for group in (builder.fields("input"), targets))
-    extents = loop_extents(maps, inputs + outputs)
-    for indexing, operand in zip(maps, inputs + outputs):
-        for last, size in zip(indexing.apply([extent - 1 for extent in extents]), getattr(operand, "shape", ())):
-            builder.require(last + 1, size)
-    kept = [indexing.plain_dimensions for indexing in maps[len(inputs) :]]
-    used = [
-        [each for each, size in zip(dimensions, output.shape) if each is not None or size != 1]
-        for dimensions, output in zip(kept, outputs)
-    ]
-    if all(
-        None not in dimensions and len(set(dimensions)) == len(dimensions) and set(dimensions) == set(used[0])
-        for dimensions in used
-    ):
-        results = _as_expressions(builder, maps, inputs, outputs, extents, body)
-    else:
-        results = _as_loops(builder, maps, inputs, outputs, extents, body)
+def structured(builder: KernelBuilder, op: OpReader, maps: Sequence[AffineMap], body: Body) -> list[Tensor]:
+    """Lowers an op with `input` and `output` operands, and a map for each. An op on memrefs has no results."""
+    targets = op.values("output")
+    expect_some(targets, "outputs")
+    inputs = [as_data(builder.statements.contents(value), "input") for value in op.values("input")]
+    outputs = [as_tensor(builder.statements.contents(value), "output") for value in targets]
+    results = _StructuredOp(builder, inputs, outputs, maps, body).results()
     if not isinstance(targets[0], Memory):
         return results
     for target, result in zip(targets, results):
-        builder.store(target.places, result)
-    return None
+        builder.statements.store(as_memory(target, "output").places, result)
+    return []
 
 
-def _run_body(
-    builder: KernelBuilder, body: Body, arguments: list[Node], at: Sequence[Index], repeats: Index
-) -> Sequence[Node]:
-    before = builder.is_pure, builder.loop_indices
-    builder.is_pure, builder.loop_indices = True, at
-    with builder.repeated(repeats):
-        results = body(arguments)
-    builder.is_pure, builder.loop_indices = before
-    return results
+class _StructuredOp:
+    """Computes the outputs of one structured op."""
+
+    def __init__(
+        self, builder: KernelBuilder, inputs: list[Data], outputs: list[Tensor], maps: Sequence[AffineMap], body: Body
+    ) -> None:
+        self._builder = builder
+        self._body = body
+        self._operands = indexed_operands([*inputs, *outputs], maps)
+        self._inputs = self._operands[: len(inputs)]
+        self._outputs = outputs
+        self._output_maps = maps[len(inputs) :]
+        self._extents = loop_extents(self._operands)
+
+    def results(self) -> list[Tensor]:
+        self._require_operands_cover_loops()
+        if self._has_regular_outputs():
+            return self._as_expressions()
+        return self._as_loops()
+
+    def _require_operands_cover_loops(self) -> None:
+        last_point = [extent - 1 for extent in self._extents]
+        for operand in self._operands:
+            for last_index, size in zip(apply_map(operand.map, last_point), shape_of(operand.data)):
+                self._builder.context.require(last_index + 1, size)
+
+    def _has_regular_outputs(self) -> bool:
+        """Returns whether every output is indexed by the same loops, each one used once and as it is."""
+        loop_sets = []
+        for output, output_map in zip(self._outputs, self._output_maps):
+            # However a dimension of size 1 is indexed, it selects the same element.
+            indexing = zip(output_map.plain_dimensions, output.shape)
+            loops = [loop for loop, size in indexing if loop is not None or size != 1]
+            if None in loops or len(set(loops)) != len(loops):
+                return False
+            loop_sets.append(set(loops))
+        return all(loops == loop_sets[0] for loops in loop_sets)
+
+    def _as_expressions(self) -> list[Tensor]:
+        """Returns each output as an expression of its indices. The loops that index no output become a fold."""
+        counters = counters_for(self._extents)
+        point = indices_from(counters, self._extents)
+        parallel_loops = self._output_maps[0].plain_dimensions
+        reductions = [loop for loop, extent in enumerate(self._extents) if loop not in parallel_loops and extent != 1]
+        if reductions:
+            values = self._reduced(point, [counters[loop] for loop in reductions], reductions)
+        else:
+            values = self._body_at(point, self._elements(self._outputs, point), product(self._extents))
+        return [
+            _output_tensor(output.shape, output_map, counters, value)
+            for output, output_map, value in zip(self._outputs, self._output_maps, values)
+        ]
+
+    def _reduced(self, point: Sequence[Index], counters: Sequence[Node], loops: Sequence[int]) -> list[Node]:
+        """Returns the elements of the outputs after the reduction loops, whose counters are given."""
+        self._materialize_contractions()
+        initial = self._elements(self._outputs, point)
+        accumulators = [accumulator_of(output.element) for output in self._outputs]
+        following = self._body_at(point, accumulators, product(self._extents))
+        extents = [self._extents[loop] for loop in loops]
+        return fold_values(counters, extents, accumulators, initial, following)
+
+    def _materialize_contractions(self) -> None:
+        """Computes an input that is a matmul or the like beforehand, since it cannot be tiled inside a reduction."""
+        for operand in self._inputs:
+            if isinstance(operand.data, Tensor) and any(map(is_contraction, folds_in(operand.data.value))):
+                self._builder.statements.materialize(operand.data)
+
+    def _as_loops(self) -> list[Tensor]:
+        """Updates copies of the outputs point by point. That serves maps of any form, such as `(d0 + d1)`."""
+        statements = self._builder.statements
+        results = [statements.copy_of(output) for output in self._outputs]
+        with contextlib.ExitStack() as loops:
+            point = [loops.enter_context(statements.loop(extent)) for extent in self._extents]
+            places = self._elements(results, point)
+            values = self._body_at(point, places, repeats=1)
+            statements.store_now(list(map(Store, places, values)))
+        return results
+
+    def _elements(self, outputs: Sequence[Tensor], point: Sequence[Index]) -> list[Node]:
+        return [output.at(apply_map(output_map, point)) for output, output_map in zip(outputs, self._output_maps)]
+
+    def _body_at(self, point: Sequence[Index], current: Sequence[Node], repeats: Index) -> list[Node]:
+        """Returns what the body yields at one point, given the `current` element of each output."""
+        arguments = [*(operand.at(point) for operand in self._inputs), *current]
+        with self._builder.context.scalar_body(repeats, point):
+            values = list(self._body(arguments))
+        expect_types(values, [output.element for output in self._outputs], "the values that its body yields")
+        return values
 
 
-def _elements(maps: Sequence[AffineMap], operands: Sequence[Any], at: Sequence[Index]) -> list[Node]:
-    return [each.at(indexing.apply(at)) if isinstance(each, Tensor) else each for indexing, each in zip(maps, operands)]
+def _output_tensor(shape: Sequence[Index], output_map: AffineMap, counters: Sequence[Node], value: Node) -> Tensor:
+    """Turns an expression of the loop counters into a tensor, by inverting the output's map."""
 
+    def element(indices: Sequence[Index]) -> Node:
+        indexing = zip(output_map.plain_dimensions, indices)
+        replacements = {counters[loop]: index for loop, index in indexing if loop is not None}
+        return substitute([value], replacements)[0]
 
-def _as_expressions(
-    builder: KernelBuilder,
-    maps: Sequence[AffineMap],
-    inputs: list[Any],
-    outputs: list[Tensor],
-    extents: list[Index],
-    body: Body,
-) -> list[Tensor]:
-    output_maps, counters = maps[len(inputs) :], counters_for(extents)
-    at = [0 if extent == 1 else counter for extent, counter in zip(extents, counters)]
-    reduced = [
-        place for place, extent in enumerate(extents) if place not in output_maps[0].plain_dimensions and extent != 1
-    ]
-    for operand in inputs if reduced else ():
-        if isinstance(operand, Tensor) and any(map(is_contraction, folds_in(operand.value))):
-            builder.materialize(operand)
-    initial = _elements(output_maps, outputs, at)
-    current = [accumulator_of(output.element) for output in outputs] if reduced else initial
-    values = _run_body(builder, body, _elements(maps, inputs, at) + current, at, product(extents))
-    if [value.type for value in values] != [output.element for output in outputs]:
-        raise ValueError("its body does not yield the element types of its outputs")
-    if reduced:
-        values = fold_values([counters[n] for n in reduced], [extents[n] for n in reduced], current, initial, values)
-
-    def result(indexing: AffineMap, output: Tensor, value: Node) -> Tensor:
-        pairs = list(enumerate(indexing.plain_dimensions))
-        return tensor_of(
-            output.shape,
-            lambda indices: substitute([value], {counters[d]: indices[n] for n, d in pairs if d is not None})[0],
-        )
-
-    return [result(*each) for each in zip(output_maps, outputs, values)]
-
-
-def _as_loops(
-    builder: KernelBuilder,
-    maps: Sequence[AffineMap],
-    inputs: list[Any],
-    outputs: list[Tensor],
-    extents: list[Index],
-    body: Body,
-) -> list[Tensor]:
-    """For outputs that several points write in no regular pattern, such as `(d0 + d1)`."""
-    results = [builder.copy_of(output) for output in outputs]
-    with contextlib.ExitStack() as loops:
-        at = [loops.enter_context(builder.loop(extent)) for extent in extents]
-        elements = _elements(maps, inputs + results, at)
-        builder.store_now(list(zip(elements[len(inputs) :], _run_body(builder, body, elements, at, 1))))
-    return results
+    return tensor_of(shape, element)
 
 
 @lowers("linalg.generic")
-def generic(builder: KernelBuilder, op: Op) -> Any:
-    return structured(builder, stated_maps(op), region_body(builder, op))
+def generic(builder: KernelBuilder, op: OpReader) -> list[Tensor]:
+    return structured(builder, op, stated_maps(op), region_body(builder, op))
 
 
 @lowers("linalg.index")
-def index(builder: KernelBuilder, op: Op) -> Any:
-    return builder.loop_indices[op.view.integer("dim")]
-
-
-@lowers("linalg.softmax")
-def softmax(builder: KernelBuilder, op: Op) -> Any:
-    source, axis = builder.field("input"), op.view.integer("dimension")
-    if folds_in(source.value):
-        builder.materialize(source)
-    wide = "f64" if source.element == "f64" else "f32"
-
-    def along_row(name: str, start: float, indices: Sequence[Index], term: Callable[[Node], Node]) -> Node:
-        (counter,), accumulator = counters_for([source.shape[axis]]), accumulator_of(wide)
-        element = cast(source.at([*indices[:axis], counter, *indices[axis + 1 :]]), wide)
-        following = build(name, wide, accumulator, term(element))
-        return fold_values([counter], [source.shape[axis]], [accumulator], [constant(start, wide)], [following])[0]
-
-    def element_at(indices: Sequence[Index]) -> Node:
-        greatest = along_row("maxnumf", float("-inf"), indices, lambda element: element)
-
-        def weight(element: Node) -> Node:
-            return apply(builder, "exp", apply(builder, "subf", element, greatest))
-
-        share = apply(builder, "divf", constant(1, wide), along_row("addf", 0, indices, weight))
-        return cast(apply(builder, "mulf", weight(cast(source.at(indices), wide)), share), source.element)
-
-    builder.count_work(5 * product(source.shape))  # A maximum, a difference, an exponential, a sum and a quotient.
-    with builder.repeated(0):
-        return tensor_of(source.shape, element_at)
+def loop_index(builder: KernelBuilder, op: OpReader) -> Node:
+    point = builder.context.loop_indices
+    return lift(point[op.dimension("dim", len(point))])

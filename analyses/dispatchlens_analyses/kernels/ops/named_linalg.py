@@ -1,219 +1,159 @@
-"""The named linalg ops, as the maps and bodies that they stand for."""
+"""The named linalg ops that work element by element, move data or reduce it, as the maps and bodies they stand for."""
 
-import functools
-import re
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 from dispatchlens_analyses.kernels.builder import KernelBuilder, lowers
-from dispatchlens_analyses.kernels.ops.complex_numbers import ComplexArithmetic
+from dispatchlens_analyses.kernels.checks import expect_count, expect_dimensions, expect_permutation, expect_some
+from dispatchlens_analyses.kernels.elements import cast
+from dispatchlens_analyses.kernels.operands import OpReader
 from dispatchlens_analyses.kernels.ops.linalg import Body, region_body, stated_maps, structured
-from dispatchlens_analyses.kernels.ops.scalar import apply, cast
-from dispatchlens_analyses.kernels.tensors import Memory
-from dispatchlens_analyses.symbolic.building import select
+from dispatchlens_analyses.kernels.ops.linalg_functions import apply_function
+from dispatchlens_analyses.kernels.tensors import Tensor, shape_of
 from dispatchlens_analyses.symbolic.nodes import Node, constant, lift
-from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.affine import AffineMap, map_of
-from dispatchlens_grammar.values.types import is_float
 
-# A letter for each dimension of each operand. A dash is a scalar zero point.
-_CONTRACTIONS = {
-    "dot": "k k -",
-    "matvec": "mk k m",
-    "vecmat": "k kn n",
-    "matmul": "mk kn mn",
-    "matmul_unsigned": "mk kn mn",
-    "matmul_transpose_a": "km kn mn",
-    "matmul_transpose_b": "mk nk mn",
-    "quantized_matmul": "mk kn - - mn",
-    "mmt4d": "mkac nkbc mnab",
-    "batch_matvec": "zmk zk zm",
-    "batch_vecmat": "zk zkn zn",
-    "batch_matmul": "zmk zkn zmn",
-    "batch_matmul_transpose_a": "zkm zkn zmn",
-    "batch_matmul_transpose_b": "zmk znk zmn",
-    "batch_reduce_matmul": "zmk zkn mn",
-    "quantized_batch_matmul": "zmk zkn - - zmn",
-    "batch_mmt4d": "zmkac znkbc zmnab",
-    "contract": "",
-}
-_CONVOLUTIONS = (
-    *("conv_1d", "conv_2d", "conv_3d", "conv_1d_nwc_wcf", "conv_1d_ncw_fcw", "conv_3d_ncdhw_fcdhw"),
-    *("conv_2d_ngchw_fgchw", "depthwise_conv_1d_nwc_wc", "depthwise_conv_1d_ncw_cw", "depthwise_conv_1d_nwc_wcm"),
-    *("depthwise_conv_2d_nchw_chw", "depthwise_conv_3d_ndhwc_dhwc", "depthwise_conv_3d_ncdhw_cdhw"),
-    "depthwise_conv_3d_ndhwc_dhwcm",
-    *(
-        name + suffix
-        for name in (
-            *(
-                "conv_2d_nhwc_hwcf",
-                "conv_2d_nhwc_fhwc",
-                "conv_2d_nchw_fchw",
-                "conv_2d_ngchw_gfchw",
-                "conv_2d_nhwgc_gfhwc",
-            ),
-            *("conv_3d_ndhwc_dhwcf", "depthwise_conv_2d_nhwc_hwc", "depthwise_conv_2d_nhwc_hwcm"),
-        )
-        for suffix in ("", "_q")
-    ),
+_ELEMENTWISE = (
+    *("exp", "log", "abs", "ceil", "floor", "negf", "reciprocal", "round", "sqrt", "rsqrt", "square", "tanh", "erf"),
+    *("add", "sub", "mul", "div", "div_unsigned", "max", "min", "powf", "select"),
 )
-_POOLINGS = (
-    *(f"pooling_{layout}_{kind}" for layout in ("nwc", "nhwc", "ndhwc") for kind in ("sum", "max", "min")),
-    *(f"pooling_{layout}_{kind}" for layout in ("ncw", "nchw") for kind in ("sum", "max")),
-    *(f"pooling_{layout}_{kind}_unsigned" for layout in ("nwc", "nhwc") for kind in ("max", "min")),
-)
-# The op for floats, for signed integers and for booleans.
-_BINARY = {
-    "add": ("addf", "addi", "ori"),
-    "sub": ("subf", "subi", "xori"),
-    "mul": ("mulf", "muli", "andi"),
-    "div": ("divf", "divsi", "divsi"),
-    "div_unsigned": ("divf", "divui", "divui"),
-    "max": ("maximumf", "maxsi", "maxsi"),
-    "min": ("minimumf", "minsi", "minsi"),
-    "max_unsigned": ("maximumf", "maxui", "maxui"),
-    "min_unsigned": ("minimumf", "minui", "minui"),
-    "powf": ("powf", "ipowi", "ipowi"),
-}
-_UNARY = ("exp", "log", "abs", "ceil", "floor", "negf", "reciprocal", "round", "sqrt", "rsqrt", "square", "tanh", "erf")
+
+# The linear congruential generator of `linalg.fill_rng_2d`, with the constants of its definition in MLIR.
+_RANDOM_MULTIPLIER = 1103515245
+_RANDOM_INCREMENT = 12345
+_RANDOM_OFFSET = 2.0**31 - 1
+_RANDOM_SCALE = 2.3283064e-10
 
 
-def arithmetic(builder: KernelBuilder, name: str, *operands: Node) -> Node:
-    """A function of linalg's, on whatever type the operands have."""
-    name, kind = name.removesuffix("_signed"), operands[0].type
-    if name == "select":
-        return select(*operands)
-    if name in ("square", "reciprocal"):
-        first = operands[0] if name == "square" else constant(1, kind)
-        return arithmetic(builder, "mul" if name == "square" else "div", first, operands[0])
-    if operands[0].op == "complex":
-        result: Node = getattr(ComplexArithmetic(builder), name)(*operands)
-        return result
-    if name in _BINARY:
-        name = _BINARY[name][0 if is_float(kind) else 2 if kind == "i1" else 1]
-    return apply(builder, "absf" if name == "abs" else name, *operands)
+def named(builder: KernelBuilder, op: OpReader, maps: Sequence[AffineMap], body: Body) -> list[Tensor]:
+    """Lowers a named op. The maps and the body that its text spells out, if any, replace those that it implies."""
+    if op.source_op.is_generic and op.source_op.body:
+        body = region_body(builder, op)
+    return structured(builder, op, stated_maps(op) or maps, body)
 
 
-def _lower(builder: KernelBuilder, op: Op, maps: Sequence[AffineMap], body: Body) -> Any:
-    """The generic form spells the body out."""
-    return structured(builder, stated_maps(op) or maps, region_body(builder, op) if op.is_generic and op.body else body)
+def promoted(op: OpReader, value: Node, element: str) -> Node:
+    """Converts an input's element to the type of the output. The op's name or `cast` says whether it is signed."""
+    is_unsigned = "unsigned" in op.name or op.view.word("cast") == "cast_unsigned"
+    return cast(value, element, is_signed=not is_unsigned)
 
 
-def _is_signed(op: Op) -> bool:
-    return "unsigned" not in op.name and op.view.word("cast") != "cast_unsigned"
+def expect_operand_counts(op: OpReader, input_count: int) -> None:
+    """Checks that an op has so many inputs, and one output."""
+    expect_count(op.view.all("input"), input_count, "inputs")
+    expect_count(op.view.all("output"), 1, "outputs")
 
 
-def _ranks(builder: KernelBuilder) -> list[int]:
-    operands = builder.fields("input") + builder.fields("output")
-    return [len(getattr(each.places if isinstance(each, Memory) else each, "shape", ())) for each in operands]
+def _operand_ranks(op: OpReader) -> list[int]:
+    """Returns the rank of each input, and then of each output."""
+    expect_some(op.view.all("output"), "outputs")
+    return [len(shape_of(operand)) for operand in op.values("input") + op.values("output")]
 
 
-def _selection(rank: int, dimensions: Sequence[int]) -> AffineMap:
-    return map_of(" ".join(f"d{n}" for n in range(rank)), ", ".join(f"d{n}" for n in dimensions))
+def _projection(loop_count: int, loops: Iterable[int]) -> AffineMap:
+    """Returns the map that picks some of the loops."""
+    dimensions = " ".join(f"d{loop}" for loop in range(loop_count))
+    return map_of(dimensions, ", ".join(f"d{loop}" for loop in loops))
 
 
-def _same_maps(builder: KernelBuilder) -> list[AffineMap]:
-    ranks = _ranks(builder)
-    return [_selection(ranks[-1], range(rank)) for rank in ranks]
+def _identity(loop_count: int) -> AffineMap:
+    return _projection(loop_count, range(loop_count))
 
 
-def _multiply_add(builder: KernelBuilder, op: Op, arguments: list[Node]) -> list[Node]:
-    left, right, *zero_points, accumulator = (cast(each, arguments[-1].type, _is_signed(op)) for each in arguments)
-    if zero_points:
-        left, right = (arithmetic(builder, "sub", *pair) for pair in zip((left, right), zero_points))
-    return [arithmetic(builder, "add", accumulator, arithmetic(builder, "mul", left, right))]
+def _without(loop_count: int, left_out: Sequence[int]) -> AffineMap:
+    """Returns the map that picks all loops but some."""
+    expect_dimensions(left_out, loop_count)
+    return _projection(loop_count, [loop for loop in range(loop_count) if loop not in left_out])
 
 
-@lowers(*(f"linalg.{name}" for name in _CONTRACTIONS))
-def contraction(builder: KernelBuilder, op: Op) -> Any:
-    operands = [letters.strip("-") for letters in _CONTRACTIONS[op.name.removeprefix("linalg.")].split()]
-    dimensions = " ".join(dict.fromkeys("".join(operands[-1:] + operands)))
-    maps = [map_of(dimensions, ", ".join(letters)) for letters in operands]
-    return _lower(builder, op, maps, functools.partial(_multiply_add, builder, op))
-
-
-def _window_maps(op: Op, image: str, window: str, result: str) -> list[AffineMap]:
-    """`d`, `h` and `w` are places in the result, and in the window they are offsets from there."""
-    spatial = [letter for letter in image if letter in "dhw"]
-    strides, dilations = (op.view.integers(name) or [1] * len(spatial) for name in ("strides", "dilations"))
-    moved = {
-        each: f"{each} * {step} + k{each} * {gap}" for each, step, gap in zip(spatial, strides, dilations, strict=True)
-    }
-    offsets = [f"k{letter}" if letter in spatial else letter for letter in window]
-    dimensions = " ".join(dict.fromkeys([*result, *offsets]))
-    zero_points = [""] * 2 * op.name.endswith("_q")
-    listings = [
-        ", ".join(moved.get(letter, letter) for letter in image),
-        ", ".join(offsets),
-        *zero_points,
-        ", ".join(result),
-    ]
-    return [map_of(dimensions, listing) for listing in listings]
-
-
-@lowers(*(f"linalg.{name}" for name in _CONVOLUTIONS))
-def convolution(builder: KernelBuilder, op: Op) -> Any:
-    rank, image, window = re.findall(r"(\d)d(?:_([a-z]+)_([a-z]+))?", op.name)[0]
-    image, window = (layout or "dhw"[-int(rank) :] for layout in (image, window))
-    result = image + ("m" if "m" in window else "") if "depthwise" in op.name else image.replace("c", "f")
-    return _lower(builder, op, _window_maps(op, image, window, result), functools.partial(_multiply_add, builder, op))
-
-
-@lowers(*(f"linalg.{name}" for name in _POOLINGS))
-def pooling(builder: KernelBuilder, op: Op) -> Any:
-    _, image, kind = op.name.split("_", 2)
-    maps, name = _window_maps(op, image, image.strip("nc"), image), "add" if kind == "sum" else kind
-    return _lower(
-        builder, op, maps, lambda at: [arithmetic(builder, name, at[2], cast(at[0], at[2].type, _is_signed(op)))]
-    )
+def _elementwise_maps(op: OpReader) -> list[AffineMap]:
+    """Returns the identity for each tensor operand, and a map without results for each scalar."""
+    ranks = _operand_ranks(op)
+    return [_projection(ranks[-1], range(rank)) for rank in ranks]
 
 
 @lowers("linalg.fill", "linalg.copy")
-def copy(builder: KernelBuilder, op: Op) -> Any:
-    return _lower(builder, op, _same_maps(builder), lambda at: [cast(at[0], at[1].type, _is_signed(op))])
+def copy(builder: KernelBuilder, op: OpReader) -> list[Tensor]:
+    def body(arguments: list[Node]) -> list[Node]:
+        value, output = arguments
+        return [promoted(op, value, output.type)]
+
+    expect_operand_counts(op, 1)
+    return named(builder, op, _elementwise_maps(op), body)
 
 
-@lowers(
-    "linalg.elementwise",
-    "linalg.select",
-    *(f"linalg.{name}" for name in (*_UNARY, *_BINARY) if name[:4] not in ("max_", "min_")),
-)
-def elementwise(builder: KernelBuilder, op: Op) -> Any:
-    name = op.view.word("kind") or op.name.removeprefix("linalg.")
-    return _lower(builder, op, _same_maps(builder), lambda at: [arithmetic(builder, name, *at[:-1])])
+@lowers("linalg.elementwise", *(f"linalg.{name}" for name in _ELEMENTWISE))
+def elementwise(builder: KernelBuilder, op: OpReader) -> list[Tensor]:
+    function = op.view.word("kind") or op.mnemonic
+
+    def body(arguments: list[Node]) -> list[Node]:
+        return [apply_function(builder, function, *arguments[:-1])]
+
+    return named(builder, op, _elementwise_maps(op), body)
 
 
 @lowers("linalg.fill_rng_2d")
-def random_fill(builder: KernelBuilder, op: Op) -> Any:
-    """A linear congruential generator takes a step for each index."""
+def random_fill(builder: KernelBuilder, op: OpReader) -> list[Tensor]:
+    def body(arguments: list[Node]) -> list[Node]:
+        low, high, state, output = arguments
+        for index in builder.context.loop_indices:
+            state = builder.apply("addi", cast(lift(index), "i32"), state)
+            state = builder.apply("muli", state, constant(_RANDOM_MULTIPLIER, "i32"))
+            state = builder.apply("addi", state, constant(_RANDOM_INCREMENT, "i32"))
+        width = builder.apply("subf", high, low)
+        step = builder.apply("mulf", width, constant(_RANDOM_SCALE, low.type))
+        step_count = builder.apply("addf", constant(_RANDOM_OFFSET, low.type), cast(state, low.type))
+        drawn = builder.apply("addf", builder.apply("mulf", step_count, step), low)
+        return [cast(drawn, output.type)]
 
-    def drawn(at: Sequence[Node]) -> list[Node]:
-        low, high, state, result = at
-        for index in builder.loop_indices:
-            state = apply(builder, "addi", cast(lift(index), "i32"), state)
-            state = apply(builder, "muli", state, constant(1103515245, "i32"))
-            state = apply(builder, "addi", state, constant(12345, "i32"))
-        step = apply(builder, "mulf", apply(builder, "subf", high, low), constant(2.3283064e-10, low.type))
-        steps = apply(builder, "addf", constant(2.0**31 - 1, low.type), cast(state, low.type))
-        return [cast(apply(builder, "addf", apply(builder, "mulf", steps, step), low), result.type)]
-
-    return structured(builder, [*[_selection(2, [])] * 3, _selection(2, range(2))], drawn)
+    expect_operand_counts(op, 3)
+    scalar_map = _projection(2, [])
+    return structured(builder, op, [scalar_map, scalar_map, scalar_map, _identity(2)], body)
 
 
-@lowers("linalg.transpose", "linalg.broadcast")
-def rearrangement(builder: KernelBuilder, op: Op) -> Any:
-    rank, order, added = _ranks(builder)[-1], op.view.integers("permutation"), op.view.integers("dimensions")
-    source = [order.index(n) for n in range(rank)] if order else [n for n in range(rank) if n not in added]
-    return structured(builder, [_selection(rank, source), _selection(rank, range(rank))], lambda at: at[:1])
+def _first_argument(arguments: list[Node]) -> list[Node]:
+    return arguments[:1]
+
+
+@lowers("linalg.transpose")
+def transpose(builder: KernelBuilder, op: OpReader) -> list[Tensor]:
+    rank = _operand_ranks(op)[-1]
+    permutation = op.view.integers("permutation")
+    expect_permutation(permutation, rank)
+    inverse = [permutation.index(axis) for axis in range(rank)]
+    return structured(builder, op, [_projection(rank, inverse), _identity(rank)], _first_argument)
+
+
+@lowers("linalg.broadcast")
+def broadcast(builder: KernelBuilder, op: OpReader) -> list[Tensor]:
+    rank = _operand_ranks(op)[-1]
+    maps = [_without(rank, op.view.integers("dimensions")), _identity(rank)]
+    return structured(builder, op, maps, _first_argument)
 
 
 @lowers("linalg.map", "linalg.reduce")
-def map_or_reduce(builder: KernelBuilder, op: Op) -> Any:
-    rank, removed = _ranks(builder)[0], op.view.integers("dimensions")
-    maps = [_selection(rank, range(rank))] * len(op.view.all("input"))
-    maps += [_selection(rank, [n for n in range(rank) if n not in removed])] * len(op.view.all("output"))
-    if any(each.name == "linalg.yield" for each in op.body):
-        return structured(builder, maps, region_body(builder, op))
-    # The short form, `{ arith.addf }`. Without the spaces it looks like a dictionary.
-    name = [*(each.name for each in op.body), *op.view.attributes][0].partition(".")[2]
-    return structured(builder, maps, lambda at: [apply(builder, name, *(at[::-1] if removed else at[:-1]))])
+def map_or_reduce(builder: KernelBuilder, op: OpReader) -> list[Tensor]:
+    rank = _operand_ranks(op)[0]
+    reduced_loops = op.view.integers("dimensions")
+    input_maps = [_identity(rank)] * len(op.view.all("input"))
+    output_maps = [_without(rank, reduced_loops)] * len(op.view.all("output"))
+    if any(inner.name == "linalg.yield" for inner in op.source_op.body):
+        body = region_body(builder, op)
+    else:
+        body = _short_form_body(builder, op, is_reduction=bool(reduced_loops))
+    return structured(builder, op, input_maps + output_maps, body)
+
+
+def _short_form_body(builder: KernelBuilder, op: OpReader, is_reduction: bool) -> Body:
+    """Returns the body that `{ arith.addf }` stands for. Without the spaces, that is read as a dictionary."""
+    names = [*(inner.name for inner in op.source_op.body), *op.view.attributes]
+    expect_some(names, "body")
+    _, _, name = names[0].partition(".")
+
+    def body(arguments: list[Node]) -> list[Node]:
+        # A reduction's op takes the accumulator first, and a map's op does not take the output at all.
+        operands = arguments[::-1] if is_reduction else arguments[:-1]
+        if name == "select":
+            return [apply_function(builder, name, *operands)]
+        return [builder.apply(name, *operands)]
+
+    return body

@@ -1,0 +1,67 @@
+"""How the part of a binding that a type describes lies in memory: row-major, strided or tiled."""
+
+import re
+from collections.abc import Sequence
+
+from dispatchlens_analyses.kernels.checks import expect_count, expect_dimensions, expect_nonzero, expect_permutation
+from dispatchlens_analyses.kernels.context import Context
+from dispatchlens_analyses.kernels.elements import element_type
+from dispatchlens_analyses.kernels.ir import Buffer, Kernel
+from dispatchlens_analyses.kernels.tensors import Binding, Memory, buffer_for, places_in
+from dispatchlens_analyses.model.encodings import Tiling, tiling_of
+from dispatchlens_analyses.symbolic.nodes import Index
+from dispatchlens_grammar.values.attributes import as_int, as_list
+from dispatchlens_grammar.values.types import PACKED_BIT, Shaped
+
+_STRIDED_LAYOUT = re.compile(r"strided<(\[.*?\])")
+
+
+def bound_memory(context: Context, binding: Binding, shaped: Shaped, shape: Sequence[Index]) -> Memory:
+    """Returns the memory that a binding holds as this type, and adds it to the kernel's spans."""
+    element = PACKED_BIT if shaped.element == PACKED_BIT else element_type(shaped.element)
+    tiling = tiling_of(shaped)
+    if tiling is not None:
+        check_tiling(tiling, len(shape))
+    buffer = buffer_for(element, shape if tiling is None else tiling.packed_shape(shape))
+    buffer.binding = binding.ordinal
+    buffer.offset = binding.offset
+    buffer.op = context.op
+    # Tiles and the parts of complex numbers add dimensions, which stated strides do not describe.
+    if len(buffer.shape) == len(shape):
+        buffer.stated_strides = _stated_strides(shaped, buffer)
+    places = places_in(_span_like(buffer, context.kernel), element)
+    if tiling is None:
+        return Memory(places)
+    return Memory(places.viewed(shape, tiling.packed_indices))
+
+
+def check_tiling(tiling: Tiling, rank: int) -> None:
+    """Raises `MalformedError` unless a tensor of this rank can be tiled so."""
+    expect_dimensions(tiling.dimensions, rank)
+    expect_count(tiling.tiles, len(tiling.dimensions), "tile sizes")
+    for size in tiling.tiles:
+        expect_nonzero(size, "a tile size")
+    if tiling.outer_order:
+        expect_permutation(tiling.outer_order, rank)
+
+
+def _stated_strides(shaped: Shaped, buffer: Buffer) -> tuple[Index, ...] | None:
+    """Returns the strides in a memref's layout, or None if it is row-major. A dynamic stride counts as row-major."""
+    layout = _STRIDED_LAYOUT.search("".join(shaped.attributes))
+    if layout is None:
+        return None
+    texts = as_list(layout[1])
+    row_major = buffer.strides
+    expect_count(texts, len(row_major), "strides")
+    strides = tuple(default if text == "?" else as_int(text) for text, default in zip(texts, row_major))
+    return None if strides == row_major else strides
+
+
+def _span_like(buffer: Buffer, kernel: Kernel) -> Buffer:
+    """Returns the kernel's span with the memory and layout of a buffer. If there is none, the buffer becomes it."""
+    for span in kernel.spans:
+        has_same_type = span.element == buffer.element and span.shape == buffer.shape
+        if has_same_type and span.storage == buffer.storage and span.strides == buffer.strides:
+            return span
+    kernel.spans.append(buffer)
+    return buffer

@@ -1,0 +1,56 @@
+"""The hal.instrument ops, with which a kernel writes records to a ring buffer."""
+
+from dispatchlens_analyses.kernels.builder import KernelBuilder, lowers
+from dispatchlens_analyses.kernels.elements import cast, parts_of
+from dispatchlens_analyses.kernels.ir import Effect
+from dispatchlens_analyses.kernels.operands import OpReader
+from dispatchlens_analyses.kernels.ops.memory import memory_operand
+from dispatchlens_analyses.symbolic.nodes import INDEX, Node, free_in, lift, node
+from dispatchlens_grammar.values.patterns import MalformedError, unquote
+
+
+def _with_effect(builder: KernelBuilder, value: Node, effect: Effect) -> Node:
+    """Returns the value. Inside a scalar body, the effect happens wherever that value is computed."""
+    if any(operand.op == "complex" for operand in (value, *effect.operands)):
+        raise MalformedError("only real numbers can be recorded")
+    if not builder.context.is_in_scalar_body:
+        builder.statements.emit(effect)
+        return value
+    # The indices keep it from being computed once for several points.
+    arguments = (value, *effect.operands, *map(lift, builder.context.loop_indices))
+    return node("effect", value.type, arguments, (effect.name, effect.detail))
+
+
+@lowers("hal.instrument.workgroup")
+def record_workgroup(builder: KernelBuilder, op: OpReader) -> Node:
+    """Notes the ring and the site for the compiler, which writes the record. Nothing reads the resulting key."""
+    ring = memory_operand(builder, op, "ring")
+    site_id = cast(op.scalar("site"), INDEX, is_signed=False)
+    if site_id.free or site_id.is_data:
+        raise MalformedError("its site must be a constant or a push constant")
+    builder.kernel.ring = ring.places.value.detail
+    builder.kernel.site_id = site_id
+    return lift(0)
+
+
+@lowers("hal.instrument.value")
+def record_value(builder: KernelBuilder, op: OpReader) -> Node:
+    value = op.scalar("operand")
+    return _with_effect(builder, value, Effect("value", [value], op.view.integer("ordinal")))
+
+
+@lowers("hal.instrument.print")
+def record_text(builder: KernelBuilder, op: OpReader) -> None:
+    """Prints in a statement of its own, so inside a scalar body it cannot show what differs between the elements."""
+    values = parts_of(op.scalars("operand"))
+    known_counters = {builder.workgroup, *(loop.counter for loop in builder.context.loops)}
+    if not free_in(*values) <= known_counters:
+        raise MalformedError("an element cannot be printed inside the body of another op")
+    builder.statements.emit(Effect("print", values, unquote(op.view.require("format"))))
+
+
+@lowers("hal.instrument.memory.load", "hal.instrument.memory.store")
+def record_access(builder: KernelBuilder, op: OpReader) -> Node:
+    place = memory_operand(builder, op, "target").places.at(op.indices("place"))
+    effect = Effect("load" if op.name == "hal.instrument.memory.load" else "store", [place])
+    return _with_effect(builder, op.scalar("operand"), effect)
