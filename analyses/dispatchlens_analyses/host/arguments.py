@@ -1,22 +1,32 @@
-"""The arguments of entry points: learning what a function expects, and checking what it is given."""
+"""The arguments of entry points: learning what a function expects, and checking what it is given.
+
+The type `!hal.buffer_view` does not say what it holds. So a function is first evaluated on open arguments, which take
+on the shapes that its code asserts or imports them as.
+"""
 
 import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from dispatchlens_analyses.errors import InputError
-from dispatchlens_analyses.host.evaluator import Host
+from dispatchlens_analyses.host.ssa_values import Value
+from dispatchlens_analyses.host.state import HostState
 from dispatchlens_analyses.host.values import Allocation, Array, Handle, array_type_text, byte_length
+from dispatchlens_analyses.model.functions import argument_types_of
 from dispatchlens_analyses.symbolic.nodes import Index, is_unknown, symbol, unknown
 from dispatchlens_analyses.units import counted
 from dispatchlens_grammar.tree import Op
+from dispatchlens_grammar.values.patterns import MalformedError
 from dispatchlens_grammar.values.types import is_float, is_scalar, shaped_type, signless
 
-_LETTERS = "nmkpqrstuvw"
+_SYMBOL_LETTERS = "nmkpqrstuvw"
+_BENCHMARK_MARK = re.compile(r'iree\.benchmark\s*=\s*"dispatch"')
+_STORED_AS = {"i1": "i8", "index": "i64"}
+_AN_ARGUMENT = "it is an argument"
 
 
 class Shape(NamedTuple):
-    """What statistics need of an input: its sizes and element type, or for a scalar its value."""
+    """What a dry run needs of an input: its sizes and element type, and for a scalar its value."""
 
     sizes: tuple[int, ...]
     element: str
@@ -24,7 +34,7 @@ class Shape(NamedTuple):
 
 
 class Parameter(NamedTuple):
-    """What a function expects. `shape` is None for a buffer view that it says nothing about."""
+    """What a function expects of one input. `shape` is None for a buffer view that it says nothing about."""
 
     shape: Sequence[Index] | None
     element: str | None
@@ -32,133 +42,172 @@ class Parameter(NamedTuple):
 
     @property
     def is_static(self) -> bool:
-        return self.shape is not None and self.element is not None and all(isinstance(size, int) for size in self.shape)
+        """Returns whether the element type and every size are known."""
+        if self.shape is None or self.element is None:
+            return False
+        return all(isinstance(size, int) for size in self.shape)
+
+    def accepts(self, input_shape: Shape) -> bool:
+        """Returns whether an input fits. A scalar of any type fits a scalar parameter, and is converted."""
+        if self.shape is None or (self.is_scalar and not input_shape.sizes):
+            return True
+        return fits(input_shape.sizes, input_shape.element, self.shape, self.element)
 
     def __str__(self) -> str:
-        return "any buffer view" if self.shape is None else array_type_text(self.shape, self.element)
-
-
-def takes_input(kind: str | None) -> bool:
-    return bool(kind) and (
-        kind in ("!hal.buffer_view", "!hal.buffer") or is_scalar(kind or "") or bool(shaped_type(kind or ""))
-    )
-
-
-def argument_types(function: Op) -> list[str | None]:
-    return [kind for _, kind in function.regions[0].blocks[0].arguments] if function.regions else []
+        if self.shape is None:
+            return "any buffer view"
+        return array_type_text(self.shape, self.element)
 
 
 def is_benchmark(function: Op) -> bool:
+    """Returns whether a function is one of IREE's dispatch benchmarks, whose argument is a number of repeats."""
     view = function.view_or_none
-    return bool(view and re.search(r'iree\.benchmark\s*=\s*"dispatch"', view.attribute("iree.reflection") or ""))
+    if view is None:
+        return False
+    return _BENCHMARK_MARK.search(view.attribute("iree.reflection") or "") is not None
 
 
-def new_symbol(host: Host, meaning: str, least: int = 1) -> Index:
-    count = len(host.symbols)
-    name = _LETTERS[count] if count < len(_LETTERS) else f"n{count}"
-    host.symbols[name] = meaning
-    return symbol(name, least)
+def fits(shape: Sequence[Index], element: str | None, wanted_shape: Sequence[Index], wanted: str | None) -> bool:
+    """Returns whether an array can have the wanted shape and element type. What is not known fits anything."""
+    if len(shape) != len(wanted_shape):
+        return False
+    for size, wanted_size in zip(shape, wanted_shape):
+        if isinstance(size, int) and isinstance(wanted_size, int) and size != wanted_size:
+            return False
+    if not element or not wanted:
+        return True
+    return _storage_type(element) == _storage_type(wanted)
 
 
-def dimension_of(host: Host, array: Array, axis: int) -> Index:
-    if array.shape is not None:
-        if axis >= len(array.shape):
-            raise InputError(
-                f"input {array.argument} has rank {len(array.shape)}, and needs a dimension {axis}", host.op
-            )
-        return array.shape[axis]
-    if axis not in array.dimensions:
-        array.dimensions[axis] = new_symbol(host, f"dimension {axis} of input {array.argument}")
-    return array.dimensions[axis]
-
-
-def expect(host: Host, array: Array, shape: Sequence[Index], element: str | None) -> None:
+def dimension_of(state: HostState, array: Array, axis: int) -> Index:
+    """Returns one size of an array. For an open argument it is a symbol, the same one each time."""
+    if axis < 0:
+        raise MalformedError(f"there is no dimension {axis}")
     if array.shape is None:
-        array.shape, array.element = shape, element
+        if axis not in array.dimensions:
+            array.dimensions[axis] = _new_symbol(state, f"dimension {axis} of input {array.argument}", least=1)
+        return array.dimensions[axis]
+    if axis >= len(array.shape):
+        raise InputError(f"{_array_name(array)} has rank {len(array.shape)}, and needs a dimension {axis}", state.op)
+    return array.shape[axis]
+
+
+def expect_shape(state: HostState, array: Array, shape: Sequence[Index], element: str | None) -> None:
+    """Gives an open argument this shape and element type. Raises `InputError` if any other array does not fit them."""
+    if array.shape is None:
+        array.shape = shape
+        array.element = element
         if element and is_unknown(array.range.length):
             array.range.allocation.size = byte_length(shape, element)
             array.range = array.range.allocation.whole
     elif not fits(array.shape, array.element, shape, element):
-        name = "a buffer view" if array.argument is None else f"input {array.argument}"
-        given, wanted = array_type_text(array.shape, array.element), array_type_text(shape, element)
-        raise InputError(f"{name} is {given}, but the program expects {wanted}", host.op)
+        actual = array_type_text(array.shape, array.element)
+        wanted = array_type_text(shape, element)
+        raise InputError(f"{_array_name(array)} is {actual}, but the program expects {wanted}", state.op)
 
 
-def fits(shape: Sequence[Index], element: str | None, wanted_shape: Sequence[Index], wanted: str | None) -> bool:
-    def storage(kind: str) -> str:
-        return {"i1": "i8", "index": "i64"}.get(kind, signless(kind))
-
-    clashes = (isinstance(a, int) and isinstance(b, int) and a != b for a, b in zip(shape, wanted_shape))
-    return (
-        len(shape) == len(wanted_shape)
-        and not any(clashes)
-        and not (element and wanted and storage(element) != storage(wanted))
-    )
-
-
-def open_arguments(host: Host, function: Op) -> list[Any]:
-    """Arguments of any size that the function accepts."""
-    arguments: list[Any] = []
+def open_arguments(state: HostState, function: Op) -> list[Value]:
+    """Returns arguments that stand for any that a function accepts."""
+    arguments: list[Value] = []
     position = 0
-    for kind in argument_types(function):
-        if not kind or not takes_input(kind):
-            arguments.append(Handle("!hal.fence") if kind == "!hal.fence" else unknown("it is an argument"))
-            continue
-        if is_benchmark(function) or is_scalar(kind):
-            is_number = is_float(kind) or kind == "i1"
-            arguments.append(
-                1
-                if is_benchmark(function)
-                else unknown("it is an argument")
-                if is_number
-                else new_symbol(host, f"input {position}", 0)
-            )
+    for argument_type in argument_types_of(function):
+        if _takes_input(argument_type):
+            arguments.append(_open_input(state, function, argument_type, position))
+            position += 1
+        elif argument_type == "!hal.fence":
+            arguments.append(Handle(argument_type))
         else:
-            array = Array(
-                Allocation(unknown("the size of an input is not stated"), "input", function).whole,
-                None,
-                None,
-                argument=position,
-            )
-            if shaped := shaped_type(kind):
-                shape = [
-                    dimension_of(host, array, axis) if size is None else size for axis, size in enumerate(shaped.shape)
-                ]
-                expect(host, array, shape, shaped.element)
-            arguments.append(array)
-        position += 1
+            arguments.append(unknown(_AN_ARGUMENT))
     return arguments
 
 
-def parameters_of(function: Op, arguments: Sequence[Any]) -> list[Parameter]:
-    """Read from open arguments, once the function has been evaluated on them."""
-    pairs = ((kind, value) for kind, value in zip(argument_types(function), arguments) if takes_input(kind))
-    return [
-        Parameter(value.shape, value.element) if isinstance(value, Array) else Parameter((), kind, True)
-        for kind, value in pairs
-    ]
+def parameters_of(function: Op, arguments: Sequence[Value]) -> list[Parameter]:
+    """Returns what a function expects, read from the open arguments that it has been evaluated on."""
+    parameters = []
+    for argument_type, argument in zip(argument_types_of(function), arguments):
+        if isinstance(argument, Array):
+            parameters.append(Parameter(argument.shape, argument.element))
+        elif _takes_input(argument_type):
+            parameters.append(Parameter((), argument_type, is_scalar=True))
+    return parameters
 
 
-def given_arguments(function: Op, parameters: Sequence[Parameter], inputs: Sequence[Shape]) -> list[Any]:
-    for position, (parameter, given) in enumerate(zip(parameters, inputs)):
-        is_loose = parameter.is_scalar and not given.sizes
-        if (
-            not is_loose
-            and parameter.shape is not None
-            and not fits(given.sizes, given.element, parameter.shape, parameter.element)
-        ):
-            found = array_type_text(given.sizes, given.element)
-            raise InputError(f"input {position} is {found}, but @{function.symbol} expects {parameter}", function)
-    if len(inputs) != len(parameters):
-        wanted = ", ".join(map(str, parameters)) or "none"
-        raise InputError(
-            f"@{function.symbol} takes {counted(len(parameters), 'input')} ({wanted}), but got {len(inputs)}", function
-        )
-    values: list[Any] = []
-    for position, (parameter, given) in enumerate(zip(parameters, inputs)):
-        if parameter.is_scalar:
-            values.append(unknown("it is an argument") if given.value is None else given.value)
+def given_arguments(function: Op, parameters: Sequence[Parameter], inputs: Sequence[Shape]) -> list[Value]:
+    """Returns the arguments for a call with these inputs. Raises `InputError` if they do not fit the parameters."""
+    _check_inputs(function, parameters, inputs)
+    arguments: list[Value] = []
+    position = 0
+    for argument_type in argument_types_of(function):
+        if _takes_input(argument_type) and position < len(inputs):
+            arguments.append(_given_input(function, parameters[position], inputs[position], position))
+            position += 1
         else:
-            place = Allocation(byte_length(given.sizes, given.element), "input", function).whole
-            values.append(Array(place, given.sizes, given.element, argument=position))
-    return [values.pop(0) if takes_input(kind) else Handle(kind or "") for kind in argument_types(function)]
+            arguments.append(Handle(argument_type))
+    return arguments
+
+
+def _takes_input(argument_type: str) -> bool:
+    """Returns whether the user gives an argument of this type, unlike a fence or a device."""
+    if argument_type in ("!hal.buffer_view", "!hal.buffer"):
+        return True
+    return is_scalar(argument_type) or shaped_type(argument_type) is not None
+
+
+def _storage_type(element: str) -> str:
+    return _STORED_AS.get(element, signless(element))
+
+
+def _array_name(array: Array) -> str:
+    return "a buffer view" if array.argument is None else f"input {array.argument}"
+
+
+def _new_symbol(state: HostState, meaning: str, least: int) -> Index:
+    count = len(state.symbols)
+    name = _SYMBOL_LETTERS[count] if count < len(_SYMBOL_LETTERS) else f"n{count}"
+    state.symbols[name] = meaning
+    return symbol(name, least)
+
+
+def _open_input(state: HostState, function: Op, argument_type: str, position: int) -> Value:
+    if is_benchmark(function):
+        return 1
+    if not is_scalar(argument_type):
+        return _open_array(state, function, argument_type, position)
+    if is_float(argument_type) or argument_type == "i1":
+        return unknown(_AN_ARGUMENT)
+    return _new_symbol(state, f"input {position}", least=0)
+
+
+def _open_array(state: HostState, function: Op, argument_type: str, position: int) -> Array:
+    allocation = Allocation(unknown("the size of an input is not stated"), "input", function)
+    array = Array(allocation.whole, shape=None, element=None, argument=position)
+    shaped = shaped_type(argument_type)
+    if shaped is not None:
+        shape = [dimension_of(state, array, axis) if size is None else size for axis, size in enumerate(shaped.shape)]
+        expect_shape(state, array, shape, shaped.element)
+    return array
+
+
+def _check_inputs(function: Op, parameters: Sequence[Parameter], inputs: Sequence[Shape]) -> None:
+    for position, (parameter, input_shape) in enumerate(zip(parameters, inputs)):
+        if not parameter.accepts(input_shape):
+            actual = array_type_text(input_shape.sizes, input_shape.element)
+            raise InputError(f"input {position} is {actual}, but @{function.symbol} expects {parameter}", function)
+    if len(inputs) != len(parameters):
+        count = counted(len(parameters), "input")
+        wanted = ", ".join(map(str, parameters)) or "none"
+        raise InputError(f"@{function.symbol} takes {count} ({wanted}), but got {len(inputs)}", function)
+
+
+def _given_input(function: Op, parameter: Parameter, input_shape: Shape, position: int) -> Value:
+    sizes, element, value = input_shape
+    if not parameter.is_scalar:
+        allocation = Allocation(byte_length(sizes, element), "input", function)
+        return Array(allocation.whole, sizes, element, argument=position)
+    if value is None:
+        return unknown(_AN_ARGUMENT)
+    if isinstance(value, int) or is_float(parameter.element or ""):
+        return value
+    if not value.is_integer():
+        raise InputError(f"input {position} is {value}, but @{function.symbol} expects {parameter}", function)
+    return int(value)

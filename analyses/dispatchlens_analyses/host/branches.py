@@ -1,192 +1,103 @@
-"""Regions of several blocks. They are followed while the conditions are known, and otherwise summarised."""
+"""Runs regions of several blocks. They are followed while their conditions are known, and otherwise summarised."""
 
-import itertools
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
 
-from dispatchlens_analyses.errors import ProgramError
-from dispatchlens_analyses.host.evaluator import TURN_LIMIT, Host, as_size
-from dispatchlens_analyses.host.values import merged
-from dispatchlens_analyses.symbolic.nodes import Index, ceil_div, maximum, product, unknown
-from dispatchlens_grammar.ops.view import View
+from dispatchlens_analyses.host.edges import Edge, RegionEdges
+from dispatchlens_analyses.host.flow_graph import Arrival, FlowGraph
+from dispatchlens_analyses.host.loops import PASS_LIMIT, turns_to_follow
+from dispatchlens_analyses.host.ssa_values import Value, merged_lists
+from dispatchlens_analyses.host.state import HostState
+from dispatchlens_analyses.symbolic.nodes import Index
 from dispatchlens_grammar.tree import Block, Op, Region
 
-PASS_LIMIT = 6
-BY_A_BRANCH = "it depends on a branch that only a run decides"
-BY_A_LOOP = "it is in a loop whose length only a run decides"
+# Evaluates the ops of a block with these arguments, and returns the terminator at which it stopped.
+BlockRunner = Callable[[Block, Sequence[Value]], Op | None]
 
 
-class _Edge(NamedTuple):
-    target: Block
-    operands: Sequence[str]
-
-
-def trip_count(lower: Any, upper: Any, step: Any) -> Index:
-    return maximum(ceil_div(as_size(upper) - as_size(lower), as_size(step)), 0)
-
-
-def run_blocks(host: Host, region: Region, arguments: Sequence[Any]) -> list[Any]:
-    labelled = {block.label: block for block in region.blocks}
-    restore = None if host.machine.is_exact else host.checkpoint()
-    block, passed, turns = region.blocks[0], arguments, 0
-    while True:
-        terminator = host.run_block(block, passed)
-        edges = _edges(host, terminator, labelled)
-        if not edges:
-            return host.yielded(terminator)
-        turns += 1
-        if restore and (
-            len(edges) > 1 or turns > (TURN_LIMIT * len(labelled) if host.may_follow_loops else len(labelled))
-        ):
-            restore()
-            return _Summary(host, region, labelled).run(arguments)
-        block, passed = edges[0].target, [host.get(name) for name in edges[0].operands]
-
-
-def _edges(host: Host, terminator: Op | None, labelled: dict[str | None, Block]) -> list[_Edge]:
-    """Those that can be taken."""
-    view = terminator and terminator.view_or_none
-    if not view or not view.all("successor"):
+def yielded_values(state: HostState, terminator: Op | None) -> list[Value]:
+    """Returns what the op that ends a region hands to its owner. The condition of `scf.condition` comes first."""
+    if terminator is None:
         return []
-    if not all(label in labelled for label in view.all("successor")):
-        raise ProgramError("this branch leads to a block that does not exist", terminator)
-    targets = [labelled[label] for label in view.all("successor")]
-    if len(targets) == 1:
-        return [_Edge(targets[0], view.all("operand"))]
-    if view.name == "cf.switch":
-        return _switch_edges(host, view, targets)
-    edges = [_Edge(targets[0], view.all("if_true")), _Edge(targets[1], view.all("if_false"))]
-    condition = host.get(view.one("condition"))
-    return [edges[not condition]] if isinstance(condition, int) else edges
+    view = terminator.view if state.machine.is_exact else terminator.view_or_none
+    if view is None:
+        return []
+    return [state.value_named(name) for name in (*view.all("condition"), *view.all("operand"))]
 
 
-def _switch_edges(host: Host, view: View, targets: Sequence[Block]) -> list[_Edge]:
-    operands, selector = iter(view.all("operand")), host.get(view.one("selector"))
-    edges = [_Edge(target, list(itertools.islice(operands, len(target.arguments)))) for target in targets]
-    cases = dict(zip(view.integers("case_values"), edges[1:]))
-    return [cases.get(selector, edges[0])] if isinstance(selector, int) else edges
+def run_blocks(state: HostState, run_block: BlockRunner, region: Region, arguments: Sequence[Value]) -> list[Value]:
+    """Runs a region from its first block, and returns the values that it yields."""
+    edges = RegionEdges(region)
+    start = None if state.machine.is_exact else state.checkpoint()
+    terminator = run_block(edges.entry, arguments)
+    branches_taken = 0
+    while possible := edges.possible(terminator, state):
+        branches_taken += 1
+        is_undecided = len(possible) > 1
+        if start is not None and (is_undecided or branches_taken > turns_to_follow(state) * edges.block_count):
+            state.roll_back(start)
+            return _Summary(state, run_block, edges, arguments).run()
+        terminator = run_block(possible[0].target, _passed_values(state, possible[0]))
+    return yielded_values(state, terminator)
+
+
+def _passed_values(state: HostState, edge: Edge) -> list[Value]:
+    return [state.value_named(name) for name in edge.operands]
 
 
 class _Summary:
-    """Finds values that hold on every path, then records each block once, with how often it runs."""
+    """Finds values that hold on every path through a region, then records each block once, with how often it runs."""
 
-    def __init__(self, host: Host, region: Region, labelled: dict[str | None, Block]) -> None:
-        self.host, self.labelled = host, labelled
-        self.order = self._reverse_postorder(region.blocks[0])
-        self.incoming: dict[Block, dict[tuple[Block, int], tuple[Sequence[str], list[Any]]]] = {}
-        self.exits: dict[Block, list[Any]] = {}
-        self.at_headers: dict[Block, list[Any]] = {}
+    def __init__(
+        self, state: HostState, run_block: BlockRunner, edges: RegionEdges, arguments: Sequence[Value]
+    ) -> None:
+        self._state = state
+        self._run_block = run_block
+        self._edges = edges
+        self._region_arguments = arguments
+        self._graph = FlowGraph(edges)
+        self._header_arguments: dict[Block, list[Value]] = {}  # Merged over all the passes so far.
 
-    def run(self, arguments: Sequence[Any]) -> list[Any]:
+    def run(self) -> list[Value]:
+        """Records the region, and returns values that stand for whatever it yields."""
         for _ in range(PASS_LIMIT):
-            restore, before = self.host.checkpoint(), (dict(self.at_headers), sum(map(len, self.incoming.values())))
-            self._pass(arguments, {})
-            restore()
-            if before == (self.at_headers, sum(map(len, self.incoming.values()))):
+            if not self._trial_pass():
                 break
-        self._pass(arguments, self._frequencies())
-        results = list(self.exits.values())
-        return _merged_lists(results) if results else []
+        self._visit_blocks(self._graph.frequencies(self._state))
+        if not self._graph.exits:
+            return []
+        return merged_lists(*self._graph.exits.values())
 
-    def _pass(self, arguments: Sequence[Any], frequencies: dict[Block, Index]) -> None:
-        for block in self.order:
-            lists = [values for _, values in self.incoming.get(block, {}).values()]
-            if block is not self.order[0] and not lists:
+    def _trial_pass(self) -> bool:
+        """Visits the blocks without recording them, and returns whether that found a new edge or widened a value."""
+        checkpoint = self._state.checkpoint()
+        header_arguments = dict(self._header_arguments)
+        edge_count = self._graph.edge_count
+        self._visit_blocks({})
+        self._state.roll_back(checkpoint)
+        return self._header_arguments != header_arguments or self._graph.edge_count != edge_count
+
+    def _visit_blocks(self, frequencies: Mapping[Block, Index]) -> None:
+        """Runs each block that can be reached once, and notes where it leads."""
+        for block in self._graph.order:
+            if block is not self._edges.entry and not self._graph.arrivals_at(block):
                 continue
-            if self._latches(block):
-                lists = [self.at_headers[block], *lists] if block in self.at_headers else lists
-                self.at_headers[block] = _merged_lists(lists)
-            with self.host.repeated(frequencies.get(block, 1)):
-                terminator = self.host.run_block(
-                    block, self.at_headers.get(block) or (_merged_lists(lists) if lists else arguments)
-                )
-            edges = _edges(self.host, terminator, self.labelled)
-            for place, edge in enumerate(edges):
-                passed = [self.host.get(name) for name in edge.operands]
-                self.incoming.setdefault(edge.target, {})[block, place] = edge.operands, passed
-            if not edges:
-                self.exits[block] = self.host.yielded(terminator)
+            with self._state.repeated(frequencies.get(block, 1)):
+                terminator = self._run_block(block, self._widened_arguments(block))
+            possible = self._edges.possible(terminator, self._state)
+            for number, edge in enumerate(possible):
+                arrival = Arrival(block, edge.operands, _passed_values(self._state, edge))
+                self._graph.add_arrival(edge.target, number, arrival)
+            if not possible:
+                self._graph.exits[block] = yielded_values(self._state, terminator)
 
-    def _latches(self, block: Block) -> list[Block]:
-        return [
-            source for source, _ in self.incoming.get(block, ()) if self.order.index(source) >= self.order.index(block)
-        ]
-
-    def _frequencies(self) -> dict[Block, Index]:
-        sources = {block: {source for source, _ in self.incoming.get(block, ())} for block in self.order}
-        dominators: dict[Block, set[Block]] = {}
-        for block in self.order:
-            earlier = [dominators[source] for source in sources[block] if source in dominators]
-            dominators[block] = {block} | (set.intersection(*earlier) if earlier else set())
-        loops: dict[Block, set[Block]] = {}
-        for header in filter(self._latches, self.order):
-            loops[header], pending = {header}, self._latches(header)
-            while pending:
-                if (block := pending.pop()) not in loops[header]:
-                    loops[header].add(block)
-                    pending += sources[block]
-
-        def frequency(block: Block) -> Index:
-            around = [header for header, body in loops.items() if block in body]
-            # It must run on every turn of each loop around it, and the outermost of them on every call.
-            levels = zip([self.exits, *map(self._latches, around)], [*around, block])
-            if any(inner not in dominators[end] for ends, inner in levels for end in ends):
-                return unknown(BY_A_BRANCH)
-            return product(self._turns(header, loops[header]) + (header is block) for header in around)
-
-        return {block: frequency(block) for block in self.order}
-
-    def _turns(self, header: Block, body: set[Block]) -> Index:
-        """Known for a header that compares a counter with a limit, in a loop that adds a step to it."""
-        defined = {name: op for block in body for op in block.ops for name in op.results}
-        names, entering = [name for name, _ in header.arguments], self.incoming[header]
-        leaving = {
-            source for target, edges in self.incoming.items() if target not in body for source, _ in edges
-        } & body
-        view = header.ops[-1].view_or_none if header.ops else None
-        test = defined.get(view.optional("condition") or "") if view else None
-        if not view or not test or test.name != "arith.cmpi" or len(entering) != 2 or leaving != {header}:
-            return unknown(BY_A_LOOP)
-        counter, limit = test.view.all("operand")
-        stays = self.labelled.get(view.all("successor")[0]) in body
-        if (
-            counter not in names
-            or not stays
-            or (test.view.word("predicate") or "").split()[0] not in ("slt", "ult", "2", "6")
-        ):
-            return unknown(BY_A_LOOP)
-        by_side = {source in body: edge for (source, _), edge in entering.items()}
-        addition = defined.get(by_side[True][0][names.index(counter)])
-        if (
-            not addition
-            or addition.name != "arith.addi"
-            or addition.view.all("operand")[0] != counter
-            or False not in by_side
-        ):
-            return unknown(BY_A_LOOP)
-        step = self.host.get(addition.view.all("operand")[1])
-        return trip_count(by_side[False][1][names.index(counter)], self.host.get(limit), step)
-
-    def _reverse_postorder(self, entry: Block) -> list[Block]:
-        order: list[Block] = []
-        seen, pending = set(), [(entry, False)]
-        while pending:
-            block, is_done = pending.pop()
-            if is_done:
-                order.append(block)
-            elif block not in seen:
-                seen.add(block)
-                view = block.ops[-1].view_or_none if block.ops else None
-                labels = view.all("successor") if view else ()
-                pending += [
-                    (block, True),
-                    *((self.labelled[label], False) for label in labels if label in self.labelled),
-                ]
-        return order[::-1]
-
-
-def _merged_lists(lists: Sequence[Sequence[Any]]) -> list[Any]:
-    values = list(lists[0])
-    for other in lists[1:]:
-        values = list(map(merged, values, other))
-    return values
+    def _widened_arguments(self, block: Block) -> Sequence[Value]:
+        """Returns arguments that stand for all that a block was given. A loop's header keeps them between passes."""
+        passed = [arrival.values for arrival in self._graph.arrivals_at(block)]
+        if not passed:
+            return self._region_arguments
+        if block in self._header_arguments:
+            passed.insert(0, self._header_arguments[block])
+        arguments = merged_lists(*passed)
+        if self._graph.latches_of(block):
+            self._header_arguments[block] = arguments
+        return arguments

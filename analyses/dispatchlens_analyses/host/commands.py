@@ -2,51 +2,75 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple
 
+from dispatchlens_analyses.host.memoizing import Memoizing
 from dispatchlens_analyses.host.values import Allocation, Range
 from dispatchlens_analyses.model.executables import Export
-from dispatchlens_analyses.symbolic.nodes import Index, unknown
+from dispatchlens_analyses.symbolic.nodes import Index, Node, unknown
 from dispatchlens_analyses.symbolic.sizes import Scalar
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.constants import scalar_bytes
 from dispatchlens_grammar.values.types import bit_width, is_scalar
 
+AccessMode = Literal["ro", "wo", "rw"]
+_WORD_BYTES = 4
+_WORD_BITS = 32
+
 
 class BoundRange(NamedTuple):
+    """A range that a command names, and whether the command says that it reads it, writes it, or both."""
+
     range: Range
-    access: str  # ro, wo or rw.
+    access: AccessMode
 
 
 class Constant(NamedTuple):
+    """A scalar operand of a command, with its type: a push constant, or the pattern of a fill."""
+
     value: Scalar
     type: str
 
+    @property
+    def words(self) -> Sequence[int | None]:
+        """Returns the value as 32-bit words, the lowest first. They are None if the value is not a known number."""
+        count = (bit_width(self.type) + _WORD_BITS - 1) // _WORD_BITS if is_scalar(self.type) else 1
+        if isinstance(self.value, Node):
+            return [None] * count
+        data = scalar_bytes(self.value, self.type)
+        starts = range(0, count * _WORD_BYTES, _WORD_BYTES)
+        return [int.from_bytes(data[start : start + _WORD_BYTES], "little") for start in starts]
+
 
 @dataclass(eq=False)
-class Command:
+class Command(Memoizing):
+    """One entry of a command buffer, and the op that recorded it."""
+
     op: Op
-    times: Index  # More than 1 inside a loop that was summarised instead of followed.
+    times: Index  # How often it runs. This is 1, except in a loop or branch that was summarised instead of followed.
 
     @property
     def kind(self) -> str:
+        """Returns `dispatch`, `fill`, `copy` or `barrier`."""
         return type(self).__name__.lower()
 
     @property
     def ranges(self) -> Sequence[BoundRange]:
+        """Returns the ranges that the command names. A kernel may touch less than that."""
         return ()
 
 
 @dataclass(eq=False)
 class Dispatch(Command):
+    """Runs a kernel. `export` is None if its executable is not in the file."""
+
     export: Export | None
     workload: Sequence[Index]
     constants: Sequence[Constant]
     bindings: Sequence[BoundRange]
-    grid: Sequence[Index] | None = None  # Where the host code states the workgroup count.
+    grid: Sequence[Index] | None = None  # The workgroup count, where the host code states it.
     dimensions: Sequence[Index] = ()  # The dynamic sizes of a flow dispatch's operands, then of its results.
 
     @property
@@ -55,23 +79,14 @@ class Dispatch(Command):
 
     @property
     def push_constants(self) -> list[int | None]:
-        """As 32-bit words, the low one of a 64-bit value first."""
-        words: list[int | None] = []
-        for value, kind in self.constants:
-            count = (bit_width(kind) + 31) // 32 if is_scalar(kind) else 1
-            data = scalar_bytes(value, kind) if isinstance(value, int | float) else None
-            words += (
-                int.from_bytes(data[4 * place : 4 * place + 4], "little") if data else None for place in range(count)
-            )
-        return words
-
-    @functools.cached_property
-    def memo(self) -> dict[str, Any]:
-        return {}
+        """Returns the constants as the 32-bit words that a device would get."""
+        return [word for constant in self.constants for word in constant.words]
 
 
 @dataclass(eq=False)
 class Fill(Command):
+    """Repeats a pattern over a range."""
+
     target: Range
     pattern: Constant
 
@@ -82,6 +97,8 @@ class Fill(Command):
 
 @dataclass(eq=False)
 class Copy(Command):
+    """Copies one range to another."""
+
     source: Range
     target: Range
 
@@ -91,31 +108,41 @@ class Copy(Command):
 
 
 class Barrier(Command):
-    """Commands between two barriers may run at the same time."""
+    """Waits for the commands before it. Commands between two barriers may run at the same time."""
 
 
 @dataclass(eq=False)
 class Submission:
+    """The host hands commands to the device, to start once the `awaited` submissions are done."""
+
     op: Op
     commands: Sequence[Command]
     awaited: frozenset[Submission] = frozenset()
 
 
 class Allocated(NamedTuple):
+    """The host allocates memory."""
+
     allocation: Allocation
 
 
 class Released(NamedTuple):
+    """The host gives memory back."""
+
     allocation: Allocation
 
 
 class Wait(NamedTuple):
+    """The host blocks until submissions are done."""
+
     op: Op
     awaited: frozenset[Submission]
     times: Index
 
 
 class Readback(NamedTuple):
+    """The host reads one element from the device's memory."""
+
     op: Op
     source: Range
     times: Index
@@ -125,7 +152,7 @@ Event = Submission | Allocated | Released | Wait | Readback
 
 
 class Machine:
-    """Records what a call does and runs nothing. The device extends it."""
+    """Records what a call does, and runs nothing. The device extends it to run each event as it comes."""
 
     is_exact = False  # An exact machine knows every value, so what cannot be evaluated is an error.
 
@@ -133,7 +160,9 @@ class Machine:
         self.events: list[Event] = []
 
     def record(self, event: Event) -> None:
+        """Takes the next thing that the host code does."""
         self.events.append(event)
 
-    def read(self, source: Range, element: str, op: Op) -> Any:
+    def read(self, source: Range, element: str, op: Op) -> Scalar:
+        """Returns the element that a range holds, which only a machine that runs commands can know."""
         return unknown("it is read back from the device")

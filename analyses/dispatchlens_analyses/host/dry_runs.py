@@ -1,40 +1,46 @@
-"""What a call of a function does, found without running anything."""
+"""What a call of a function does, found by evaluating its host code without running any kernel."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
 
 from dispatchlens_analyses.errors import InputError, ProgramError
-from dispatchlens_analyses.host import ops
+from dispatchlens_analyses.host import ops  # noqa: F401 - Importing the ops registers their handlers.
 from dispatchlens_analyses.host.arguments import Parameter, Shape, given_arguments, open_arguments, parameters_of
 from dispatchlens_analyses.host.commands import Command, Dispatch, Event, Machine, Submission
+from dispatchlens_analyses.host.constants import declared_value
 from dispatchlens_analyses.host.evaluator import Host
+from dispatchlens_analyses.host.memoizing import Memoizing
+from dispatchlens_analyses.host.ssa_values import Value
 from dispatchlens_analyses.host.values import Allocation, Array
-from dispatchlens_analyses.model.program import Program, Site
+from dispatchlens_analyses.model.functions import is_initializer
+from dispatchlens_analyses.model.program import Program
+from dispatchlens_analyses.model.sites import Site
 from dispatchlens_analyses.symbolic.nodes import unknown
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.patterns import MalformedError
 
-Inputs = Mapping[str, Sequence[Shape]]  # By the name of the entry point.
+# The shapes of the inputs that the user gave, by the name of the entry point.
+Inputs = Mapping[str, Sequence[Shape]]
 
 
-@dataclass(eq=False)
-class DryRun:
+@dataclass(eq=False, kw_only=True)
+class DryRun(Memoizing):
+    """The record of one call. Its sizes are numbers, expressions of the dynamic sizes, or unknowns."""
+
     function: Op
     events: list[Event]
     parameters: Sequence[Parameter]
-    inputs: Sequence[Allocation]
-    results: Sequence[Any]
-    symbols: dict[str, str]
-    stored: dict[Op, Any]
-    gaps: Sequence[ProgramError]
+    inputs: Sequence[Allocation]  # The memory of the arguments that are arrays.
+    results: Sequence[Value]
+    symbols: dict[str, str]  # What each dynamic size stands for, by its letter.
+    stored: dict[Op, Value]  # What the globals that the call used hold at its end.
+    gaps: Sequence[ProgramError]  # Why each op failed that the dry run went on without.
     failure: ProgramError | None  # Why the dry run stopped before the function's end.
     is_sized: bool  # Whether it holds only for the inputs that were given.
-    first_turns: dict[Op, Dispatch]
-    memo: dict[str, Any] = field(default_factory=dict)
+    first_turns: dict[Op, Dispatch]  # What each site of a summarised loop does the first time.
 
     @property
     def submissions(self) -> list[Submission]:
@@ -46,81 +52,88 @@ class DryRun:
 
     @functools.cached_property
     def dispatches(self) -> dict[Op, list[Dispatch]]:
-        found: dict[Op, list[Dispatch]] = {}
+        """Returns the dispatches of each site that the call reaches. A loop that was followed makes several."""
+        by_site: dict[Op, list[Dispatch]] = {}
         for command in self.commands:
             if isinstance(command, Dispatch):
-                found.setdefault(command.op, []).append(command)
-        return found
+                by_site.setdefault(command.op, []).append(command)
+        return by_site
 
 
 def dry_run(program: Program, function: Op, inputs: Inputs | None = None, is_first_call: bool = False) -> DryRun:
-    """Without inputs for the function, its dynamic sizes stay symbols. Only a first call knows mutable scalars."""
-    shapes = (inputs or {}).get(function.symbol or "")
+    """Returns what a call of a function does. Raises `InputError` if the inputs for it do not fit.
+
+    Without inputs for the function, its dynamic sizes stay symbols. A mutable scalar global is unknown, unless this is
+    the first call after the module is loaded.
+    """
+    shapes = inputs.get(function.symbol or "") if inputs else None
     key = ("dry_run", is_first_call, None if shapes is None else tuple(shapes))
-    return program.remember(function, key, lambda: _dry_run(program, function, shapes, is_first_call))
+    return program.remember(function, key, lambda: _evaluate_call(program, function, shapes, is_first_call))
 
 
 def executions(program: Program, site: Site, inputs: Inputs | None = None) -> tuple[DryRun, list[Dispatch]]:
-    """The dispatches of a site in the first entry point that reaches it. Those with inputs come first."""
-    roots = sorted(program.roots_reaching(site.function), key=lambda root: root.symbol not in (inputs or ()))
-    if site.op.name.startswith("hal.") and roots[0].name == "util.initializer":
+    """Returns the dry run of the first entry point that reaches a site, and the dispatches of the site in it.
+
+    Entry points that have inputs are tried first. There are no dispatches if no call reaches the site.
+    """
+    names_with_inputs = inputs or ()
+    roots = sorted(program.roots_reaching(site.function), key=lambda root: root.symbol not in names_with_inputs)
+    if site.op.name.startswith("hal.") and is_initializer(roots[0]):
         roots += program.entry_points  # They submit the command buffers that initializers record.
     for root in roots:
-        found = dry_run(program, root, inputs)
-        if site.op in found.dispatches:
-            return found, found.dispatches[site.op]
+        call = dry_run(program, root, inputs)
+        if site.op in call.dispatches:
+            return call, call.dispatches[site.op]
     return dry_run(program, roots[0], inputs), []
 
 
-def value_after_loading(program: Program, variable: Op, before: Op | None = None) -> Any:
+def value_after_loading(program: Program, variable: Op, before: Op | None = None) -> Value:
+    """Returns what a global holds once the initializers have run, or only those above the initializer `before`."""
     for initializer in reversed(program.initializers_of(variable)):
         if before is None or initializer.start < before.start:
             stored = dry_run(program, initializer).stored
             if variable in stored:
                 return stored[variable]
-    return ops.scalar.declared_value(variable)
+    return declared_value(variable)
 
 
-def _dry_run(program: Program, function: Op, shapes: Sequence[Shape] | None, is_first_call: bool) -> DryRun:
-    is_initializer = function.name == "util.initializer"
+def _value_at_entry(function: Op, is_first_call: bool, host: Host, variable: Op) -> Value:
+    """Returns what a global holds when a function is called."""
+    if is_initializer(function):
+        return value_after_loading(host.program, variable, before=function)
+    value = value_after_loading(host.program, variable)
+    if isinstance(value, int | float) and not is_first_call and variable.view.attribute("is_mutable") is not None:
+        return unknown(f"it depends on the mutable global @{variable.symbol}")
+    return value
 
-    def initial_value(host: Host, variable: Op) -> Any:
-        value = value_after_loading(program, variable, function if is_initializer else None)
-        if (
-            isinstance(value, int | float)
-            and not (is_initializer or is_first_call)
-            and variable.view.attribute("is_mutable") is not None
-        ):
-            return unknown(f"it depends on the mutable global @{variable.symbol}")
-        return value
 
-    host = Host(program, Machine(), initial_value)
-    known = None if shapes is None else dry_run(program, function).parameters
-    arguments: list[Any] = []
-    results, failure = [], None
+def _evaluate_call(program: Program, function: Op, shapes: Sequence[Shape] | None, is_first_call: bool) -> DryRun:
+    host = Host(program, Machine(), functools.partial(_value_at_entry, function, is_first_call))
+    # Inputs are checked against what a dry run without them has learned.
+    parameters = () if shapes is None else dry_run(program, function).parameters
+    arguments: list[Value] = []
+    results: list[Value] = []
+    failure = None
     try:
-        arguments = (
-            open_arguments(host, function)
-            if known is None or shapes is None
-            else given_arguments(function, known, shapes)
-        )
-        results = host.enter(function, arguments) if function.regions else []
-    except (ProgramError, MalformedError) as error:
+        arguments = open_arguments(host, function) if shapes is None else given_arguments(function, parameters, shapes)
+        if function.regions:
+            results = host.enter(function, arguments)
+    except MalformedError as error:
+        failure = ProgramError(str(error), function)
+    except ProgramError as error:
         if isinstance(error, InputError) and shapes is not None:
             raise
-        failure = error if isinstance(error, ProgramError) else ProgramError(str(error), function)
-    parameters = parameters_of(function, arguments) if known is None else known
-    inputs = [value.range.allocation for value in arguments if isinstance(value, Array)]
+        failure = error
     return DryRun(
-        function,
-        host.machine.events,
-        parameters,
-        inputs,
-        results,
-        host.symbols,
-        host.globals,
-        host.gaps,
-        failure,
-        shapes is not None,
-        host.first_turns,
+        function=function,
+        events=host.machine.events,
+        parameters=parameters_of(function, arguments) if shapes is None else parameters,
+        inputs=[argument.range.allocation for argument in arguments if isinstance(argument, Array)],
+        results=results,
+        symbols=host.symbols,
+        stored=host.globals,
+        gaps=host.gaps,
+        failure=failure,
+        is_sized=shapes is not None,
+        first_turns=host.first_turns,
     )

@@ -1,4 +1,8 @@
-"""Gives tensor values their places in memory, and their commands the barriers that they need."""
+"""Gives tensor values their places in memory, and their commands the barriers that they need.
+
+Before IREE schedules a program, its tensors are values: an op never changes one, but makes another. The evaluator
+queues the commands on such values, and the planner turns the queue into what scheduled IR would state.
+"""
 
 from collections.abc import Collection, Sequence
 
@@ -12,99 +16,133 @@ from dispatchlens_analyses.host.commands import (
     Released,
     Submission,
 )
+from dispatchlens_analyses.host.packing import LiveInterval, pack
 from dispatchlens_analyses.host.values import Allocation, Range
-from dispatchlens_analyses.symbolic.nodes import Index, bounds, ceil_div, is_unknown
-
-ALIGNMENT = 64
+from dispatchlens_analyses.symbolic.nodes import bounds
 
 
 def may_overlap(first: Range, second: Range) -> bool:
+    """Returns whether two ranges can share a byte, for some value of the dynamic sizes."""
     if first.allocation is not second.allocation or first.length == 0 or second.length == 0:
         return False
-    gaps = second.offset - (first.offset + first.length), first.offset - (second.offset + second.length)
-    return all(bounds(gap)[0] < 0 for gap in gaps)
+    gap_after_first = second.offset - (first.offset + first.length)
+    gap_after_second = first.offset - (second.offset + second.length)
+    return bounds(gap_after_first)[0] < 0 and bounds(gap_after_second)[0] < 0
 
 
-def is_hazard(first: BoundRange, second: BoundRange) -> bool:
-    return (first.access != "ro" or second.access != "ro") and may_overlap(first.range.placed, second.range.placed)
+class TensorQueue:
+    """The commands on tensor values that are not submitted yet, and the tensors that they make."""
+
+    def __init__(self, outputs: Sequence[Allocation] = ()) -> None:
+        self.commands: list[Command] = []
+        self.tensors: list[Allocation] = []
+        self.outputs = list(outputs)  # The tensors of earlier submissions that are still allocated.
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.commands and not self.tensors
+
+    def submit(self, live: Collection[Allocation]) -> list[Event]:
+        """Empties the queue, and returns the events that run it. `live` are the allocations needed afterwards."""
+        commands = _without_needless_clones(self.commands, live)
+        kept = _homes(live)
+        outputs = [tensor for tensor in self.tensors if tensor in kept]
+        for output in outputs:
+            output.kind = "output"
+        intervals = _live_intervals(commands)
+        transients = {
+            tensor: intervals[tensor] for tensor in self.tensors if tensor in intervals and tensor not in kept
+        }
+        slabs = [pack(transients)] if transients else []
+
+        events: list[Event] = [Allocated(allocation) for allocation in outputs + slabs]
+        if commands:
+            events.append(Submission(commands[0].op, _with_barriers(commands)))
+        events += [Released(slab) for slab in slabs]
+        self.outputs += outputs
+        self.commands = []
+        self.tensors = []
+        return events
+
+    def release_outputs(self, live: Collection[Allocation]) -> list[Released]:
+        """Returns the events that free the outputs which are no longer needed, and so prove to be transient."""
+        kept = _homes(live)
+        dead = [output for output in self.outputs if output not in kept]
+        for output in dead:
+            output.kind = "transient"
+        self.outputs = [output for output in self.outputs if output in kept]
+        return [Released(output) for output in dead]
 
 
-def plan(commands: Sequence[Command], fresh: Sequence[Allocation], live: Collection[Allocation]) -> list[Event]:
-    """`fresh` are the tensors that the commands make, and `live` all that are needed afterwards."""
-    commands = _without_needless_clones(commands, live)
-    kept = {each.whole.placed.allocation for each in live}
-    lifetimes: dict[Allocation, list[int]] = {}
+def _homes(allocations: Collection[Allocation]) -> set[Allocation]:
+    """Returns the allocations that really hold the bytes of these."""
+    return {allocation.whole.placed.allocation for allocation in allocations}
+
+
+def _live_intervals(commands: Sequence[Command]) -> dict[Allocation, LiveInterval]:
+    first_uses: dict[Allocation, int] = {}
+    last_uses: dict[Allocation, int] = {}
     for position, command in enumerate(commands):
         for bound in command.ranges:
-            lifetimes.setdefault(bound.range.placed.allocation, [position, position])[1] = position
-    outputs = [each for each in fresh if each in kept]
-    transients = {each: lifetimes[each] for each in fresh if each not in kept and each in lifetimes}
-    for output in outputs:
-        output.kind = "output"
-    slabs = [_packed(transients)] if transients else []
-    submissions = [Submission(commands[0].op, _with_barriers(commands))] if commands else []
-    return [*map(Allocated, outputs + slabs), *submissions, *map(Released, slabs)]
+            allocation = bound.range.placed.allocation
+            first_uses.setdefault(allocation, position)
+            last_uses[allocation] = position
+    return {allocation: LiveInterval(first, last_uses[allocation]) for allocation, first in first_uses.items()}
 
 
 def _without_needless_clones(commands: Sequence[Command], live: Collection[Allocation]) -> list[Command]:
-    """A copy of a whole tensor that nothing reads later takes that tensor's place instead."""
-    last_use = {bound.range.allocation: command for command in commands for bound in command.ranges}
-    kept, written = [], set()
+    """Drops each clone of a tensor that nothing reads later. The clone takes that tensor's place instead."""
+    last_users = {bound.range.allocation: command for command in commands for bound in command.ranges}
+    used: set[Allocation] = set()
+    needed: list[Command] = []
     for command in commands:
-        if isinstance(command, Copy):
-            source, target = command.source.allocation, command.target.allocation
-            is_whole = command.source == source.whole and command.target == target.whole and target not in written
-            is_dead = source.kind == target.kind == "tensor" and last_use[source] is command and source not in live
-            if is_whole and is_dead and command.times == 1:
+        if isinstance(command, Copy) and _is_clone(command):
+            source = command.source.allocation
+            target = command.target.allocation
+            is_source_dead = last_users[source] is command and source not in live
+            if is_source_dead and target not in used:
                 target.home = command.source
-                written.add(target)
+                used.add(target)
                 continue
-        written.update(bound.range.allocation for bound in command.ranges)
-        kept.append(command)
-    return kept
+        used.update(bound.range.allocation for bound in command.ranges)
+        needed.append(command)
+    return needed
 
 
-def _packed(lifetimes: dict[Allocation, list[int]]) -> Allocation:
-    """Static sizes go first, largest first, at the lowest free offset. Dynamic ones share slots of equal size."""
-    slab = Allocation(0, "transient", next(iter(lifetimes)).op)
-    sizes = {each: ceil_div(each.size, ALIGNMENT) * ALIGNMENT for each in lifetimes}
-    static = {each: size for each, size in sizes.items() if isinstance(size, int)}
-    placed: list[tuple[int, int, int, int]] = []
-    for tensor in sorted(static, key=lambda each: -static[each]):
-        (first, last), offset = lifetimes[tensor], 0
-        for start, end in sorted((start, end) for start, end, born, died in placed if born <= last and first <= died):
-            if offset + static[tensor] <= start:
-                break
-            offset = max(offset, end)
-        placed.append((offset, offset + static[tensor], first, last))
-        tensor.home = Range(slab, offset, tensor.size)
-    slab.size = max((end for _, end, _, _ in placed), default=0)
-    slots: dict[tuple[Index, Index], int] = {}
-    for tensor in sorted((each for each in sizes if each not in static), key=lambda each: lifetimes[each]):
-        size, (first, last) = sizes[tensor], lifetimes[tensor]
-        free = (slot for slot, died in slots.items() if slot[1] is size and died < first and not is_unknown(size))
-        slot = next(free, None)
-        if slot is None:
-            slot, slab.size = (slab.size, size), slab.size + size
-        slots[slot], tensor.home = last, Range(slab, slot[0], tensor.size)
-    return slab
-
-
-def _touched(bound: BoundRange) -> BoundRange:
-    """A range that leaves its tensor is a fault. It is ordered as the whole tensor, which holds once it is mended."""
-    place = bound.range
-    is_outside = bounds(place.offset + place.length - place.allocation.size)[0] > 0
-    return BoundRange(place.allocation.whole, bound.access) if is_outside else bound
+def _is_clone(copy: Copy) -> bool:
+    """Returns whether a copy runs once, from the whole of one tensor value to the whole of another."""
+    source = copy.source.allocation
+    target = copy.target.allocation
+    if source is target or source.kind != "tensor" or target.kind != "tensor":
+        return False
+    return copy.times == 1 and copy.source == source.whole and copy.target == target.whole
 
 
 def _with_barriers(commands: Sequence[Command]) -> list[Command]:
+    """Returns the commands in their order, with a barrier before each one that must wait for an earlier one."""
     ordered: list[Command] = []
     since_barrier: list[BoundRange] = []
     for command in commands:
-        touched = list(map(_touched, command.ranges))
-        if any(is_hazard(earlier, bound) for bound in touched for earlier in since_barrier):
+        touched = [_range_to_order(bound) for bound in command.ranges]
+        if any(_is_hazard(earlier, bound) for bound in touched for earlier in since_barrier):
             ordered.append(Barrier(command.op, command.times))
             since_barrier = []
         since_barrier += touched
         ordered.append(command)
     return ordered
+
+
+def _range_to_order(bound: BoundRange) -> BoundRange:
+    """Returns the bytes, as placed, by which a bound range is ordered against others.
+
+    A range that leaves its tensor is a fault. It is ordered as the whole tensor, which holds once it is mended.
+    """
+    allocation, offset, length = bound.range
+    is_outside = bounds(offset + length - allocation.size)[0] > 0
+    touched = allocation.whole if is_outside else bound.range
+    return BoundRange(touched.placed, bound.access)
+
+
+def _is_hazard(first: BoundRange, second: BoundRange) -> bool:
+    is_written = first.access != "ro" or second.access != "ro"
+    return is_written and may_overlap(first.range, second.range)

@@ -1,35 +1,57 @@
 """How many workgroups a dispatch has, where the program decides that."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from dispatchlens_analyses.host.commands import Dispatch, Machine
-from dispatchlens_analyses.host.evaluator import Host, as_size
+from dispatchlens_analyses.host.evaluator import Host
+from dispatchlens_analyses.host.ssa_values import Value, as_size
 from dispatchlens_analyses.host.values import Handle
 from dispatchlens_analyses.model.program import program_of
 from dispatchlens_analyses.symbolic.nodes import Index, ceil_div, product
+from dispatchlens_grammar.tree import Region
 
-_OPEN_COUNTS = tuple(f"iree_tensor_ext.dispatch.workgroup_count_from_{kind}" for kind in ("slice", "dag_root"))
+_GRID_RANK = 3
 
 
 def stated_grid(dispatch: Dispatch) -> Sequence[Index] | None:
-    """None where the count region leaves the choice to the code generator."""
+    """Returns the workgroup count along x, y and z, or None where the program leaves it to the code generator."""
     export = dispatch.export
     if dispatch.grid is not None or export is None or export.op is None:
         return dispatch.grid
-    regions = export.op.regions[export.op is export.executable :]
-    if not regions:
-        sizes = [*export.workgroup_size, *[1] * len(dispatch.workload)]
-        counts = [*map(ceil_div, dispatch.workload, sizes), 1, 1]
-        # The dimensions beyond the third multiply into it, so that each workgroup still runs once.
-        return [*counts[:2], product(counts[2:])]
-    block = regions[0].blocks[0]
-    if any(op.name in _OPEN_COUNTS or "workgroup_count" in op.name for op in block.ops):
+    count_region = export.count_region
+    if count_region is None:
+        return _covering_grid(dispatch.workload, export.workgroup_size)
+    # Ops such as `iree_tensor_ext.dispatch.workgroup_count_from_slice` stand for a count that is still open.
+    if any("workgroup_count" in op.name for op in count_region.blocks[0].ops):
         return None
-    workload: list[Any] = [*dispatch.workload, 1, 1, 1]
-    arguments = [
-        Handle(kind) if kind == "!hal.device" else workload.pop(0) if workload else 1 for _, kind in block.arguments
-    ]
-    host = Host(program_of(export.op.anchor.chunk), Machine(), lambda *_: None)
-    host.op = export.op
-    return [*map(as_size, host.run(regions[0], arguments)), 1, 1, 1][:3]
+    return _computed_grid(count_region, dispatch.workload)
+
+
+def _padded(counts: Sequence[Index], rank: int) -> list[Index]:
+    """Returns at least `rank` counts. The missing ones are 1."""
+    return [*counts, *[1] * (rank - len(counts))]
+
+
+def _covering_grid(workload: Sequence[Index], workgroup_size: Sequence[int]) -> list[Index]:
+    """Returns the fewest workgroups of that size that cover the workload."""
+    counts = list(map(ceil_div, workload, _padded(workgroup_size, len(workload))))
+    x, y, *others = _padded(counts, _GRID_RANK)
+    # The dimensions beyond the third multiply into it, so that each workgroup still runs once.
+    return [x, y, product(others)]
+
+
+def _computed_grid(count_region: Region, workload: Sequence[Index]) -> list[Index]:
+    """Returns what the count region of an export makes of the workload."""
+    remaining_workload = iter(workload)
+    arguments: list[Value] = []
+    for _, argument_type in count_region.blocks[0].arguments:
+        if argument_type == "!hal.device":
+            arguments.append(Handle(argument_type))
+        else:
+            arguments.append(next(remaining_workload, 1))
+
+    export_op = count_region.owner
+    host = Host(program_of(export_op.anchor.chunk), Machine(), initial_value=lambda host, variable: None)
+    host.op = export_op
+    counts = [as_size(count) for count in host.run(count_region, arguments)]
+    return _padded(counts, _GRID_RANK)[:_GRID_RANK]

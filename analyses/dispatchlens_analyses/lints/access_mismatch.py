@@ -1,20 +1,19 @@
+"""Flags a binding whose access mode is not what its kernel does."""
+
 import functools
 import re
 from collections.abc import Iterator
 
 from dispatchlens_analyses.findings import Fix
+from dispatchlens_analyses.host.commands import Dispatch
 from dispatchlens_analyses.host.dry_runs import DryRun
 from dispatchlens_analyses.lints.registry import Flag, lint
 from dispatchlens_analyses.rewrites.edits import Edit
 from dispatchlens_analyses.statistics.costs import cost_of
 from dispatchlens_grammar.tree import Op
 
-_MODE = re.compile(rb"//[^\n]*|\b(ro|wo|rw)(?=\s+%)")
-
-
-def _made_read_write(op: Op, binding: int) -> list[Edit]:
-    found = [each for each in _MODE.finditer(op.source) if each[1]][binding]
-    return [Edit(op.start + found.start(), op.start + found.end(), b"rw")]
+# Comments are matched too, so that a mode inside one is skipped.
+_COMMENT_OR_MODE = re.compile(rb"//[^\n]*|\b(?P<mode>ro|wo|rw)(?=(?:\s|//[^\n]*+)*+%)")
 
 
 @lint("access-mismatch", "warning")
@@ -23,13 +22,30 @@ def access_mismatch(dry_run: DryRun) -> Iterator[Flag]:
 
     IREE orders and overlaps commands by these modes, so a wrong one can become a race. The quick fix makes it `rw`.
     """
-    for op, (dispatch, *_) in dry_run.dispatches.items():
-        for access in cost_of(dispatch).accesses if op.name == "stream.cmd.dispatch" else ():
-            mode, verb = ("ro", "writes") if access.is_write else ("wo", "reads")
-            if access.binding is not None and dispatch.bindings[access.binding].access == mode:
-                fix = (
-                    None
-                    if op.is_generic
-                    else Fix("Bind it as rw", functools.partial(_made_read_write, op, access.binding))
-                )
-                yield Flag(op, f"binding {access.binding} is {mode}, but the kernel {verb} it", fix=fix)
+    for op, dispatches in dry_run.dispatches.items():
+        if op.name == "stream.cmd.dispatch":
+            yield from _mismatches(dispatches[0])
+
+
+def _mismatches(dispatch: Dispatch) -> Iterator[Flag]:
+    for access in cost_of(dispatch).accesses:
+        if access.binding is None:
+            continue
+        mode = dispatch.bindings[access.binding].access
+        forbidding_mode = "ro" if access.is_write else "wo"
+        if mode == forbidding_mode:
+            verb = "writes" if access.is_write else "reads"
+            message = f"binding {access.binding} is {mode}, but the kernel {verb} it"
+            yield Flag(dispatch.op, message, fix=_fix(dispatch.op, access.binding))
+
+
+def _fix(op: Op, binding: int) -> Fix | None:
+    if op.is_generic:
+        return None
+    return Fix("Bind it as rw", functools.partial(_make_read_write, op, binding))
+
+
+def _make_read_write(op: Op, binding: int) -> list[Edit]:
+    modes = [match for match in _COMMENT_OR_MODE.finditer(op.source) if match["mode"]]
+    start, end = modes[binding].span()
+    return [Edit(op.start + start, op.start + end, b"rw")]

@@ -1,10 +1,13 @@
+"""Flags buffers that are larger than IREE allows."""
+
 from collections.abc import Iterator
 
 from dispatchlens_analyses.host.commands import Allocated
 from dispatchlens_analyses.host.dry_runs import DryRun
+from dispatchlens_analyses.host.values import Allocation
 from dispatchlens_analyses.lints.registry import Flag, lint
-from dispatchlens_analyses.model.backends import BACKENDS
-from dispatchlens_analyses.symbolic.nodes import bounds
+from dispatchlens_analyses.model.buffer_constraints import IREE_CONSTRAINTS
+from dispatchlens_analyses.symbolic.nodes import Index, bounds
 from dispatchlens_analyses.units import byte_size
 
 
@@ -14,28 +17,24 @@ def buffer_over_limit(dry_run: DryRun) -> Iterator[Flag]:
 
     Our own device is limited only by memory.
     """
-    limits, reported = BACKENDS["iree"].constraints, set()
-    for allocation in (event.allocation for event in dry_run.events if isinstance(event, Allocated)):
-        if allocation.op and limits.max_allocation and bounds(allocation.size)[0] > limits.max_allocation:
-            reported.add(allocation)
-            yield Flag(
-                allocation.op,
-                (
-                    f"{byte_size(allocation.size)} is over the limit of {byte_size(limits.max_allocation)} for "
-                    "one allocation"
-                ),
-            )
-    for op, (dispatch, *_) in dry_run.dispatches.items():
-        for position, (place, _) in enumerate(dispatch.bindings):
-            if (
-                limits.max_range
-                and bounds(place.length)[0] > limits.max_range
-                and place.placed.allocation not in reported
-            ):
-                yield Flag(
-                    op,
-                    (
-                        f"binding {position} is {byte_size(place.length)}, "
-                        f"over the limit of {byte_size(limits.max_range)} for one range"
-                    ),
-                )
+    allocation_limit = IREE_CONSTRAINTS.max_allocation
+    allocations = [event.allocation for event in dry_run.events if isinstance(event, Allocated)]
+    flagged: set[Allocation] = set()
+    for allocation in allocations:
+        if allocation.op is not None and _surely_exceeds(allocation.size, allocation_limit):
+            flagged.add(allocation)
+            size = byte_size(allocation.size)
+            yield Flag(allocation.op, f"{size} is over the limit of {byte_size(allocation_limit)} for one allocation")
+
+    range_limit = IREE_CONSTRAINTS.max_range
+    for op, dispatches in dry_run.dispatches.items():
+        for binding, bound in enumerate(dispatches[0].bindings):
+            if _surely_exceeds(bound.range.length, range_limit) and bound.range.placed.allocation not in flagged:
+                size = byte_size(bound.range.length)
+                yield Flag(op, f"binding {binding} is {size}, over the limit of {byte_size(range_limit)} for one range")
+
+
+def _surely_exceeds(size: Index, limit: int | None) -> bool:
+    """Returns whether a size is over a limit for every value of the dynamic sizes."""
+    least, _ = bounds(size)
+    return limit is not None and least > limit

@@ -1,3 +1,5 @@
+"""Flags commands that race."""
+
 from collections.abc import Iterator
 
 from dispatchlens_analyses.host.dry_runs import DryRun
@@ -14,4 +16,4 @@ def concurrent_overlap(dry_run: DryRun) -> Iterator[Flag]:
     """
     for submission in dry_run.submissions:
         for race in races(submission.commands):
-            yield Flag(race.second.op, race.description, [(race.first.op, "the other command")])
+            yield Flag(race.second.op, race.description, related=[(race.first.op, "the other command")])

@@ -1,15 +1,13 @@
+"""Flags a dispatch that a copy or fill command could replace."""
+
 from collections.abc import Iterator
 
 from dispatchlens_analyses.host.dry_runs import DryRun
-from dispatchlens_analyses.kernels.ir import Nest
+from dispatchlens_analyses.kernels.ir import Kernel, Nest, Store
 from dispatchlens_analyses.lints.registry import Flag, lint
-from dispatchlens_analyses.statistics.costs import cost_of
-from dispatchlens_analyses.symbolic.nodes import Node, free_in
+from dispatchlens_analyses.statistics.costs import Cost, cost_of
+from dispatchlens_analyses.symbolic.nodes import free_in
 from dispatchlens_analyses.units import byte_size
-
-
-def _is_moved_in_order(place: Node, value: Node) -> bool:
-    return value.op == "load" and not free_in(place.detail.position(place.args) - value.detail.position(value.args))
 
 
 @lint("copy-only-dispatch", "hint")
@@ -19,15 +17,35 @@ def copy_only_dispatch(dry_run: DryRun) -> Iterator[Flag]:
     A copy or fill command does that without a kernel, and can often be removed. Transposes and strided copies need a
     kernel and are not flagged. An export is flagged at its first site only.
     """
-    firsts = {dispatches[0].export: dispatches[0] for dispatches in reversed(dry_run.dispatches.values())}
-    for export, dispatch in firsts.items():
+    # Going backwards, the first site of an export replaces its later ones.
+    first_dispatches = {dispatches[0].export: dispatches[0] for dispatches in reversed(dry_run.dispatches.values())}
+    for export, dispatch in first_dispatches.items():
         cost = cost_of(dispatch)
-        if not export or cost.flops != 0 or not cost.accesses or not all(access.is_exact for access in cost.accesses):
-            continue
-        nests = [statement for statement in export.kernel.statements if isinstance(statement, Nest)]
-        stores = (
-            [store for nest in nests for store in nest.stores] if len(nests) == len(export.kernel.statements) else []
-        )
-        if stores and all(value.op == "constant" or _is_moved_in_order(place, value) for place, value in stores):
+        if export is not None and _only_moves_whole_ranges(cost) and _only_copies_or_fills(export.kernel):
             verb = "fills" if cost.bytes_read == 0 else "copies"
             yield Flag(dispatch.op, f"this dispatch only {verb} {byte_size(cost.bytes_written)}")
+
+
+def _only_moves_whole_ranges(cost: Cost) -> bool:
+    """Returns whether a dispatch does no arithmetic, and touches ranges without gaps."""
+    if cost.flops != 0 or not cost.accesses:
+        return False
+    return all(access.is_exact for access in cost.accesses)
+
+
+def _only_copies_or_fills(kernel: Kernel) -> bool:
+    stores: list[Store] = []
+    for statement in kernel.statements:
+        if not isinstance(statement, Nest):
+            return False
+        stores += statement.stores
+    return bool(stores) and all(store.value.op == "constant" or _copies_in_order(store) for store in stores)
+
+
+def _copies_in_order(store: Store) -> bool:
+    """Returns whether a store writes a loaded element, at a distance from it that is the same on every turn."""
+    if store.value.op != "load":
+        return False
+    written = store.place.detail.position(store.place.args)
+    read = store.value.detail.position(store.value.args)
+    return not free_in(written - read)

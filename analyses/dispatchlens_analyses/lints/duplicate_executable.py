@@ -1,40 +1,25 @@
-import hashlib
-import re
+"""Flags an executable that repeats another."""
+
 from collections.abc import Iterator
 
-from dispatchlens_analyses.lints.registry import Flag, lint
+from dispatchlens_analyses.lints.registry import Flag, program_lint
 from dispatchlens_analyses.model.executables import exports_of
-from dispatchlens_analyses.model.program import Program, own_cache
-from dispatchlens_grammar.ops.tokens import without_noise
+from dispatchlens_analyses.model.program import Program
+from dispatchlens_analyses.model.structure import structure_of
 from dispatchlens_grammar.tree import Op
-from dispatchlens_grammar.values.patterns import STRING, SYMBOL_PART, symbol_text
+from dispatchlens_grammar.values.patterns import symbol_text
 
-_NAMES = re.compile(rf"%[\w$.-]+|\^[\w$.-]+|{SYMBOL_PART}|sym_name = {STRING}|({STRING})|\s+")
-
-
-def structure_of(op: Op) -> str:
-    """Equal for ops that differ only in names, comments, locations and layout."""
-
-    def digest() -> str:
-        numbers: dict[str, str] = {}
-        text = without_noise(op.source.decode("latin-1"))
-        text = _NAMES.sub(
-            lambda found: found[1] or ("" if found[0].isspace() else numbers.setdefault(found[0], f"%{len(numbers)};")),
-            text,
-        )
-        return hashlib.blake2b(op.anchor.chunk.expand(text).encode("latin-1"), digest_size=16).hexdigest()
-
-    return own_cache(op, "structure", digest)
+__all__ = ["structure_of"]  # TRANSITIONAL: import it from `model.structure`.
 
 
-@lint("duplicate-executable", "hint", is_whole_program=True)
+@program_lint("duplicate-executable", "hint")
 def duplicate_executable(program: Program) -> Iterator[Flag]:
     """Two executables differ only in their names, so the same kernel is compiled and shipped twice."""
-    firsts: dict[str, Op] = {}
+    first_by_structure: dict[str, Op] = {}
     for executable in program.executables:
-        if any(export.function for export in exports_of(executable)):
-            first = firsts.setdefault(structure_of(executable), executable)
-            if first is not executable:
-                yield Flag(
-                    executable, f"this is the same as {symbol_text(first.symbol or '')}", [(first, "the first one")]
-                )
+        if all(export.function is None for export in exports_of(executable)):
+            continue  # Declarations look alike, whatever kernels they stand for.
+        first = first_by_structure.setdefault(structure_of(executable), executable)
+        if first is not executable:
+            message = f"this is the same as {symbol_text(first.symbol or '')}"
+            yield Flag(executable, message, related=[(first, "the first one")])

@@ -1,9 +1,12 @@
-from collections.abc import Iterator
+"""Flags a binding that starts at an offset which its kernel does not expect."""
 
+from collections.abc import Iterator, Mapping
+
+from dispatchlens_analyses.host.commands import Dispatch
 from dispatchlens_analyses.host.dry_runs import DryRun
 from dispatchlens_analyses.lints.registry import Flag, lint
-from dispatchlens_analyses.model.backends import BACKENDS
-from dispatchlens_analyses.statistics.report import binding_alignments
+from dispatchlens_analyses.model.buffer_constraints import IREE_CONSTRAINTS
+from dispatchlens_analyses.model.interfaces import binding_alignments
 
 
 @lint("misaligned-binding", "warning")
@@ -15,9 +18,17 @@ def misaligned_binding(dry_run: DryRun) -> Iterator[Flag]:
     """
     for op, dispatches in dry_run.dispatches.items():
         export = dispatches[0].export
-        declared = dict(enumerate(binding_alignments(export))) if export and op.name == "stream.cmd.dispatch" else None
-        for dispatch in dispatches if declared is not None else ():
-            for position, bound in enumerate(dispatch.bindings):
-                wanted = (declared or {}).get(position) or BACKENDS["iree"].constraints.alignment
-                if isinstance(offset := bound.range.offset, int) and offset % wanted:
-                    yield Flag(op, f"binding {position} starts at byte {offset}, which is not a multiple of {wanted}")
+        if export is None or op.name != "stream.cmd.dispatch":
+            continue
+        declared = dict(enumerate(binding_alignments(export)))
+        for dispatch in dispatches:
+            yield from _misaligned(dispatch, declared)
+
+
+def _misaligned(dispatch: Dispatch, declared: Mapping[int, int | None]) -> Iterator[Flag]:
+    for binding, bound in enumerate(dispatch.bindings):
+        alignment = declared.get(binding) or IREE_CONSTRAINTS.alignment
+        offset = bound.range.offset
+        if isinstance(offset, int) and offset % alignment != 0:
+            message = f"binding {binding} starts at byte {offset}, which is not a multiple of {alignment}"
+            yield Flag(dispatch.op, message)

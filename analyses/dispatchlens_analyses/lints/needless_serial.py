@@ -1,8 +1,11 @@
+"""Flags dispatches that wait for each other without need."""
+
 import functools
 import itertools
 from collections.abc import Iterator
 
 from dispatchlens_analyses.findings import Fix
+from dispatchlens_analyses.host.commands import Command, Dispatch, Submission
 from dispatchlens_analyses.host.dry_runs import DryRun
 from dispatchlens_analyses.lints.registry import Flag, lint
 from dispatchlens_analyses.rewrites.edits import Edit, indentation, line_break, text_of
@@ -11,11 +14,7 @@ from dispatchlens_analyses.statistics.dependencies import conflict, waves
 from dispatchlens_analyses.units import counted
 from dispatchlens_grammar.tree import Op
 
-
-def _made_concurrent(first: Op, second: Op) -> list[Edit]:
-    outer = line_break(first) + indentation(first)
-    inner = text_of(first)[first.start : second.end].replace(b"\n", b"\n  ")
-    return [Edit(first.start, second.end, b"stream.cmd.concurrent {" + outer + b"  " + inner + outer + b"}")]
+_INDENT = b"  "
 
 
 @lint("needless-serial", "hint")
@@ -24,26 +23,42 @@ def needless_serial(dry_run: DryRun) -> Iterator[Flag]:
 
     They could share a `stream.cmd.concurrent` region, and the quick fix puts them in one. A submission is flagged once.
     """
-    for submission in {each.op: each for each in dry_run.submissions if each.op.name == "stream.cmd.execute"}.values():
-        neighbours = set(itertools.pairwise(submission.op.body))
-        pairs = [
-            (first[0].op, second[0].op)
-            for first, second in itertools.pairwise(waves(submission.commands))
-            if (first[0].op, second[0].op) in neighbours
-            and first[0].kind == second[0].kind == "dispatch"
-            and not any(conflict(a, b) for a in cost_of(first[0]).accesses for b in cost_of(second[0]).accesses)
-        ]
-        # What holds on one turn of a loop need not hold on the next.
-        if pairs and len(dry_run.dispatches[pairs[0][0]]) == 1:
-            more = f", and so could {counted(len(pairs) - 1, 'later pair')}" if len(pairs) > 1 else ""
-            fix = (
-                Fix("Run the two concurrently", functools.partial(_made_concurrent, *pairs[0]))
-                if not dry_run.is_sized
-                else None
-            )
-            yield Flag(
-                pairs[0][1],
-                f"this dispatch could run beside the one before it{more}",
-                [(pairs[0][0], "the one before")],
-                fix,
-            )
+    submissions_by_op = {submission.op: submission for submission in dry_run.submissions}
+    for op, submission in submissions_by_op.items():
+        if op.name != "stream.cmd.execute":
+            continue
+        pairs = list(_independent_neighbours(submission))
+        if not pairs:
+            continue
+        first, second = pairs[0]
+        if len(dry_run.dispatches[first]) > 1:
+            continue  # What holds on one turn of a loop need not hold on the next.
+        message = "this dispatch could run beside the one before it"
+        if len(pairs) > 1:
+            message += f", and so could {counted(len(pairs) - 1, 'later pair')}"
+        fix = None
+        if not dry_run.is_sized:  # With other inputs, the two might overlap.
+            fix = Fix("Run the two concurrently", functools.partial(_make_concurrent, first, second))
+        yield Flag(second, message, related=[(first, "the one before")], fix=fix)
+
+
+def _independent_neighbours(submission: Submission) -> Iterator[tuple[Op, Op]]:
+    """Yields the pairs of dispatch ops that follow each other directly in the text, and could run at once."""
+    neighbours = set(itertools.pairwise(submission.op.body))
+    wave_starts = [wave[0] for wave in waves(submission.commands)]
+    for first, second in itertools.pairwise(wave_starts):
+        are_dispatches = isinstance(first, Dispatch) and isinstance(second, Dispatch)
+        if are_dispatches and (first.op, second.op) in neighbours and not _must_be_ordered(first, second):
+            yield first.op, second.op
+
+
+def _must_be_ordered(first: Command, second: Command) -> bool:
+    access_pairs = itertools.product(cost_of(first).accesses, cost_of(second).accesses)
+    return any(conflict(earlier, later) for earlier, later in access_pairs)
+
+
+def _make_concurrent(first: Op, second: Op) -> list[Edit]:
+    new_line = line_break(first) + indentation(first)
+    body = text_of(first)[first.start : second.end].replace(b"\n", b"\n" + _INDENT)
+    region = b"stream.cmd.concurrent {" + new_line + _INDENT + body + new_line + b"}"
+    return [Edit(first.start, second.end, region)]

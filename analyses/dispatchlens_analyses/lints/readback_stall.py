@@ -1,9 +1,11 @@
+"""Flags a readback that leaves the device idle."""
+
 from collections import Counter
 from collections.abc import Iterator
 
-from dispatchlens_analyses.host.branches import BY_A_BRANCH
 from dispatchlens_analyses.host.commands import Readback, Submission
 from dispatchlens_analyses.host.dry_runs import DryRun
+from dispatchlens_analyses.host.loops import BY_A_BRANCH
 from dispatchlens_analyses.lints.registry import Flag, lint
 from dispatchlens_analyses.symbolic.nodes import unknown
 
@@ -14,11 +16,16 @@ def readback_stall(dry_run: DryRun) -> Iterator[Flag]:
 
     Inside a loop this happens on every turn, and the lint is a warning. A readback at the end of a call is not flagged.
     """
-    last = max((place for place, event in enumerate(dry_run.events) if isinstance(event, Submission)), default=-1)
-    readbacks = [(place, event) for place, event in enumerate(dry_run.events) if isinstance(event, Readback)]
-    counts = Counter(event.op for _, event in readbacks)
-    for place, event in readbacks:
-        if last >= 0 and (counts[event.op] > 1 or event.times not in (1, unknown(BY_A_BRANCH))):
+    submission_positions = [position for position, event in enumerate(dry_run.events) if isinstance(event, Submission)]
+    if not submission_positions:
+        return
+    counts = Counter(event.op for event in dry_run.events if isinstance(event, Readback))
+    for position, event in enumerate(dry_run.events):
+        if not isinstance(event, Readback):
+            continue
+        is_in_followed_loop = counts[event.op] > 1
+        is_in_summarised_loop = event.times not in (1, unknown(BY_A_BRANCH))
+        if is_in_followed_loop or is_in_summarised_loop:
             yield Flag(event.op, "the device idles for this readback on every turn of a loop", severity="warning")
-        elif place < last:
+        elif position < submission_positions[-1]:
             yield Flag(event.op, "the device idles while the host reads this value back")

@@ -6,40 +6,73 @@ from typing import NamedTuple
 
 from dispatchlens_analyses.symbolic.nodes import Index, ceil_div
 from dispatchlens_grammar.values.attributes import as_int, as_list
+from dispatchlens_grammar.values.patterns import MalformedError
 from dispatchlens_grammar.values.types import Shaped
-
-_LISTS = re.compile(r"(innerDimsPos|innerTileSizes|outerDimsPerm)\s*=\s*(\[.*?\])")
 
 
 class Tiling(NamedTuple):
-    dimensions: Sequence[int]
-    tiles: Sequence[Index]
-    outer_order: Sequence[int]
+    """A layout that cuts some dimensions into tiles.
+
+    The packed tensor has an outer dimension for each plain one, which counts tiles, and then the dimensions of a tile.
+    """
+
+    dimensions: Sequence[int]  # The plain dimensions that are cut, in the order that they have inside a tile.
+    tiles: Sequence[Index]  # The size of a tile along each of those.
+    outer_order: Sequence[int]  # The order of the outer dimensions. It is empty if they keep theirs.
+
+    def check(self, rank: int) -> None:
+        """Raises `MalformedError` unless a tensor of that rank can have this layout."""
+        if len(self.tiles) != len(self.dimensions):
+            raise MalformedError("a tiled layout needs one tile size for each dimension that it cuts")
+        if len(set(self.dimensions) & set(range(rank))) != len(self.dimensions):
+            raise MalformedError(f"a tensor of rank {rank} cannot be cut along the dimensions {list(self.dimensions)}")
+        if sorted(self._outer_dimensions(rank)) != list(range(rank)):
+            raise MalformedError(f"{list(self.outer_order)} is no order of the dimensions of a tensor of rank {rank}")
+        if any(isinstance(tile, int) and tile <= 0 for tile in self.tiles):
+            raise MalformedError("a tile size is not a positive number")
 
     def packed_shape(self, shape: Sequence[Index]) -> list[Index]:
-        tiles = dict(zip(self.dimensions, self.tiles))
-        return [*(ceil_div(shape[place], tiles.get(place, 1)) for place in self._order(len(shape))), *self.tiles]
+        """Returns the shape of the packed tensor. The last tile along a dimension is padded."""
+        tiles = self._tiles_by_dimension()
+        outer = [ceil_div(shape[axis], tiles.get(axis, 1)) for axis in self._outer_dimensions(len(shape))]
+        return [*outer, *self.tiles]
 
     def packed_indices(self, indices: Sequence[Index]) -> list[Index]:
-        tiles = dict(zip(self.dimensions, self.tiles))
-        outer = (indices[place] // tiles.get(place, 1) for place in self._order(len(indices)))
-        return [*outer, *(indices[place] % tile for place, tile in tiles.items())]
+        """Returns where an element of the plain tensor lies in the packed one."""
+        tiles = self._tiles_by_dimension()
+        outer = [indices[axis] // tiles.get(axis, 1) for axis in self._outer_dimensions(len(indices))]
+        inner = [indices[axis] % tile for axis, tile in tiles.items()]
+        return outer + inner
 
     def plain_indices(self, packed: Sequence[Index]) -> list[Index]:
+        """Returns where an element of the packed tensor lies in the plain one."""
         rank = len(packed) - len(self.tiles)
-        indices = dict(zip(self._order(rank), packed))
-        for place, tile, inner in zip(self.dimensions, self.tiles, packed[rank:]):
-            indices[place] = indices[place] * tile + inner
-        return [indices[place] for place in range(rank)]
+        indices = dict(zip(self._outer_dimensions(rank), packed))
+        for axis, tile, inner in zip(self.dimensions, self.tiles, packed[rank:]):
+            indices[axis] = indices[axis] * tile + inner
+        return [indices[axis] for axis in range(rank)]
 
-    def _order(self, rank: int) -> Sequence[int]:
+    def _tiles_by_dimension(self) -> dict[int, Index]:
+        return dict(zip(self.dimensions, self.tiles))
+
+    def _outer_dimensions(self, rank: int) -> Sequence[int]:
         return self.outer_order or range(rank)
 
 
 def tiling_of(shaped: Shaped) -> Tiling | None:
-    """None for a tensor whose encoding is still open, which we keep row by row."""
+    """Returns the layout that a tensor's encoding states. A tensor whose encoding is still open is kept row by row."""
     encoding = "".join(shaped.attributes)
-    lists = {name: [as_int(item) for item in as_list(text)] for name, text in reversed(_LISTS.findall(encoding))}
-    if not lists.get("innerDimsPos"):
+    dimensions = _integer_list(encoding, "innerDimsPos")
+    if not dimensions:
         return None
-    return Tiling(lists["innerDimsPos"], lists["innerTileSizes"], lists.get("outerDimsPerm", ()))
+    tiling = Tiling(dimensions, _integer_list(encoding, "innerTileSizes"), _integer_list(encoding, "outerDimsPerm"))
+    tiling.check(len(shaped.shape))
+    return tiling
+
+
+def _integer_list(encoding: str, name: str) -> list[int]:
+    """Returns the first list of that name in an encoding, which has one for each device that it was resolved for."""
+    entry = re.search(rf"{name}\s*=\s*(\[.*?\])", encoding)
+    if entry is None:
+        return []
+    return [as_int(item) for item in as_list(entry[1])]

@@ -1,16 +1,19 @@
-"""Exports, and the kernels behind them."""
+"""Executables, their exports, and the kernels behind them."""
 
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from dispatchlens_analyses.errors import ProgramError
-from dispatchlens_grammar.tree import Op
+from dispatchlens_analyses.model.caching import own_cache
+from dispatchlens_grammar.tree import Op, Region
 from dispatchlens_grammar.values.attributes import body_of
 from dispatchlens_grammar.values.patterns import MalformedError, split_list, symbol_text, unquote
 
+# The kernels package is imported when a kernel is first asked for. It takes a while, and many commands need none.
 if TYPE_CHECKING:
     from dispatchlens_analyses.kernels.footprints import Footprint
     from dispatchlens_analyses.kernels.ir import Kernel
@@ -23,50 +26,81 @@ EARLIER_PHASE = "dump the stream or executable-sources phase instead (iree-compi
 
 @dataclass(eq=False)
 class Export:
-    """`op` is None where only a binary is left. An inline dispatch region is its own export and executable."""
+    """An entry point of an executable. The region of a `flow.dispatch.workgroups` is its own export and executable."""
 
     executable: Op
-    op: Op | None
+    op: Op | None  # None where only a binary is left.
     name: str
 
     @property
+    def is_inline(self) -> bool:
+        return self.op is self.executable
+
+    @property
     def variant(self) -> Op | None:
-        return self.op.parent if self.op and self.op.parent and self.op.parent.name == VARIANT else None
+        """Returns the `hal.executable.variant` that holds the export, if one does."""
+        parent = None if self.op is None else self.op.parent
+        if parent is None or parent.name != VARIANT:
+            return None
+        return parent
 
     @property
     def path(self) -> list[str]:
-        return [*(op.symbol for op in (self.executable, self.variant) if op and op.symbol), self.name]
+        """Returns the names of the executable, the variant if there is one, and the export."""
+        holders = [op for op in (self.executable, self.variant) if op is not None]
+        return [*(holder.symbol for holder in holders if holder.symbol), self.name]
 
     @property
     def reference(self) -> str:
+        """Returns the text by which a site refers to the export, such as `@executable::@export`."""
         return symbol_text(*self.path)
 
     @functools.cached_property
     def function(self) -> Op | None:
-        if self.op is None or self.op is self.executable:
+        """Returns the op whose region is the kernel, or None if the file does not hold it."""
+        if self.op is None or self.is_inline:
             return self.op
-        view = self.op.view_or_none
-        name = view and (view.attribute("function_ref") or view.optional("sym_name"))
-        for module in (op for op in (self.variant or self.executable).body if op.name == "builtin.module"):
-            found = module.anchor.chunk.symbols(module).get(unquote(name[1:]) if name else self.name)
-            if found and found.regions:
-                return found
+        name = self._function_name(self.op)
+        holder = self.variant or self.executable
+        for module in holder.body:
+            if module.name != "builtin.module":
+                continue
+            function = module.anchor.chunk.symbols(module).get(name)
+            if function is not None and function.regions:
+                return function
         return None
 
     @property
+    def count_region(self) -> Region | None:
+        """Returns the region that computes the workgroup count from the workload, if there is one."""
+        if self.op is None:
+            return None
+        regions = self.op.regions[1:] if self.is_inline else self.op.regions
+        return regions[0] if regions else None
+
+    @property
     def workgroup_size(self) -> list[int]:
-        view = self.op and self.op.view_or_none
-        return view.integers("workgroup_size") if view else []
+        """Returns the workgroup size that the export states, or an empty list. Raises `ProgramError` for a bad one."""
+        if self.op is None or self.op.view_or_none is None:
+            return []
+        try:
+            sizes = self.op.view.integers("workgroup_size")
+        except MalformedError as error:
+            raise ProgramError(f"the workgroup size of {self.reference} is not understood: {error}", self.op) from None
+        if any(size <= 0 for size in sizes):
+            raise ProgramError(f"the workgroup size of {self.reference} is not positive", self.op)
+        return sizes
 
     @property
     def kernel(self) -> Kernel:
-        lowered = self._lowered
-        if isinstance(lowered, ProgramError):
-            raise lowered
-        return lowered
+        """Returns the kernel IR. Raises `ProgramError` if it cannot be made, which is tried only once."""
+        if isinstance(self._kernel_or_error, ProgramError):
+            raise self._kernel_or_error
+        return self._kernel_or_error
 
     @functools.cached_property
     def footprints(self) -> list[Footprint]:
+        """Returns the bytes of its bindings that the kernel touches. Raises `ProgramError` as `kernel` does."""
         from dispatchlens_analyses.kernels.footprints import footprints
 
         try:
@@ -75,34 +109,69 @@ class Export:
             raise ProgramError(f"{self.reference} is not understood: {error}", self.function) from None
 
     @functools.cached_property
-    def _lowered(self) -> Kernel | ProgramError:
+    def _kernel_or_error(self) -> Kernel | ProgramError:
         from dispatchlens_analyses.kernels.lowering import lower_kernel
 
-        if self.op is None or (self.function and self.function.name.startswith(("llvm.", "spirv."))):
-            form = "a binary" if self.op is None else "lowered to LLVM or SPIR-V"
-            return ProgramError(f"{self.reference} is already {form}; {EARLIER_PHASE}", self.op or self.executable)
+        if self.op is None:
+            return ProgramError(f"{self.reference} is already a binary; {EARLIER_PHASE}", self.executable)
         if self.function is None:
             return ProgramError(f"{self.reference} has no body in this file", self.op)
+        if is_target_code(self.function):
+            return ProgramError(f"{self.reference} is already lowered to LLVM or SPIR-V; {EARLIER_PHASE}", self.op)
         try:
             return lower_kernel(self.function, self.workgroup_size)
         except ProgramError as error:
             return error
 
+    def _function_name(self, export_op: Op) -> str:
+        """Returns the name of the kernel's function. It differs from the export's in `@function as("export")`."""
+        view = export_op.view_or_none
+        if view is None:
+            return self.name
+        reference = view.attribute("function_ref") or view.optional("sym_name")
+        return unquote(reference[1:]) if reference else self.name
+
+
+def is_target_code(function: Op) -> bool:
+    """Returns whether a kernel's function is already in the dialect of its target, which we do not read."""
+    return function.name.startswith(("llvm.", "spirv."))
+
 
 def exports_of(executable: Op) -> list[Export]:
-    known: dict[Op, list[Export]] = executable.anchor.cache.setdefault("exports", {})
-    if executable not in known:
-        if executable.name not in EXECUTABLES:
-            known[executable] = [Export(executable, executable, "inline")]
-        else:
-            inside = (op for holder in executable.body for op in (holder.body if holder.name == VARIANT else [holder]))
-            known[executable] = [Export(executable, op, op.symbol) for op in inside if op.name in EXPORTS and op.symbol]
-    return known[executable]
+    """Returns the exports of all the variants of an executable, or the one export of an inline dispatch region."""
+    return own_cache(executable, "exports", lambda: list(_find_exports(executable)))
+
+
+def exports_named(executable: Op, name: str) -> list[Export]:
+    """Returns the exports of that name, of which each variant may have one."""
+
+    def by_name() -> dict[str, list[Export]]:
+        exports: dict[str, list[Export]] = {}
+        for export in exports_of(executable):
+            exports.setdefault(export.name, []).append(export)
+        return exports
+
+    return own_cache(executable, "exports by name", by_name).get(name, [])
 
 
 def target_names(variant: Op) -> list[str]:
-    """What a glob can choose a variant by: its symbol, backend and format."""
+    """Returns what a glob can choose a variant by: its symbol, and the backend and format of its target."""
+    names = [variant.symbol or ""]
     view = variant.view_or_none
-    target = view and (view.attribute("target") or view.attribute("filter"))
-    stated = [] if not target else split_list(body_of(target))[:2] if "<" in target else [target]
-    return [variant.symbol or "", *(unquote(item) for item in stated if item.startswith('"'))]
+    if view is None:
+        return names
+    # A target is `#hal.executable.target<"backend", "format", {...}>`. The first releases have a string, the filter.
+    target = view.attribute("target") or view.attribute("filter") or ""
+    items = split_list(body_of(target))[:2] if "<" in target else [target]
+    return names + [unquote(item) for item in items if item.startswith('"')]
+
+
+def _find_exports(executable: Op) -> Iterator[Export]:
+    if executable.name not in EXECUTABLES:
+        yield Export(executable, executable, "inline")
+        return
+    for child in executable.body:
+        candidates = child.body if child.name == VARIANT else [child]
+        for op in candidates:
+            if op.name in EXPORTS and op.symbol:
+                yield Export(executable, op, op.symbol)

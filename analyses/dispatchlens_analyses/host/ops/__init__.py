@@ -1,5 +1,27 @@
-"""What each op in host code means. Importing a module registers its ops."""
+"""What each op in host code means. Importing a module registers its handlers."""
 
-from dispatchlens_analyses.host.ops import control, flow, hal, scalar, stream, stream_async
+from dispatchlens_analyses.host.ops import (
+    control,
+    flow,
+    hal,
+    hal_commands,
+    parameters,
+    scalar,
+    stream,
+    stream_async,
+    stream_commands,
+    util,
+)
 
-__all__ = ["control", "flow", "hal", "scalar", "stream", "stream_async"]
+__all__ = [
+    "control",
+    "flow",
+    "hal",
+    "hal_commands",
+    "parameters",
+    "scalar",
+    "stream",
+    "stream_async",
+    "stream_commands",
+    "util",
+]

@@ -1,91 +1,131 @@
-"""Calls, and structured control flow."""
+"""Calls, and the structured control flow of the scf dialect."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from dispatchlens_analyses.errors import ProgramError
-from dispatchlens_analyses.host.branches import BY_A_BRANCH, BY_A_LOOP, PASS_LIMIT, trip_count
-from dispatchlens_analyses.host.evaluator import TURN_LIMIT, Host, evaluates
-from dispatchlens_analyses.host.values import merged
+from dispatchlens_analyses.host.evaluator import Host, evaluates
+from dispatchlens_analyses.host.loops import (
+    BY_A_BRANCH,
+    BY_A_LOOP,
+    PASS_LIMIT,
+    may_follow_loops,
+    trip_count,
+    turns_to_follow,
+)
+from dispatchlens_analyses.host.operands import region_of, require_count
+from dispatchlens_analyses.host.ssa_values import Value, merged_lists
 from dispatchlens_analyses.symbolic.nodes import Index, is_unknown, unknown
 from dispatchlens_grammar.tree import Op, Region
+from dispatchlens_grammar.values.patterns import MalformedError
+
+# Runs one turn of a loop on the values that the loop carries, and returns them for the next turn.
+_Turn = Callable[[list[Value]], list[Value]]
 
 
 @evaluates("util.call", "func.call")
-def call(host: Host, op: Op) -> Any:
-    callee = host.program.lookup(op.view.require("callee"), op)
-    if callee is None:
-        raise ProgramError(f"{op.view.require('callee')} is not defined", op)
-    return host.call(callee, host.fields("operand"))
+def call(host: Host, op: Op) -> list[Value]:
+    return host.call(host.definition_of("callee"), host.operands("operand"))
 
 
 @evaluates("scf.execute_region", "flow.ex.stream.fragment", "stream.async.concurrent")
-def inline_region(host: Host, op: Op) -> Any:
-    return host.run(op.regions[0], host.fields("operand"))
-
-
-def _any_of(host: Host, regions: Sequence[Region]) -> list[Any]:
-    with host.repeated(unknown(BY_A_BRANCH)):
-        results = host.run(regions[0], [])
-        for region in regions[1:]:
-            results = list(map(merged, results, host.run(region, [])))
-    return results
+def inline_region(host: Host, op: Op) -> list[Value]:
+    return host.run(region_of(op), host.operands("operand"))
 
 
 @evaluates("scf.if")
-def conditional(host: Host, op: Op) -> Any:
-    condition = host.field("condition")
+def conditional(host: Host, op: Op) -> list[Value]:
+    condition = host.operand("condition")
+    then_region = region_of(op)
     if not isinstance(condition, int):
-        return _any_of(host, op.regions)
-    return host.run(op.regions[not condition], []) if condition or len(op.regions) > 1 else []
+        return _run_any_of(host, op.regions)
+    if condition:
+        return host.run(then_region, [])
+    has_else = len(op.regions) > 1
+    return host.run(op.regions[1], []) if has_else else []
 
 
 @evaluates("scf.index_switch")
-def switch(host: Host, op: Op) -> Any:
-    selector, cases = host.field("selector"), op.view.integers("cases")
-    regions = op.regions[1:] + op.regions[:1] if op.is_generic else op.regions
+def switch(host: Host, op: Op) -> list[Value]:
+    selector = host.operand("selector")
+    cases = op.view.integers("cases")
+    require_count(op.regions, len(cases) + 1, "region")
+    if op.is_generic:
+        default_region, *case_regions = op.regions
+    else:
+        *case_regions, default_region = op.regions
     if not isinstance(selector, int):
-        return _any_of(host, regions)
-    return host.run(regions[cases.index(selector) if selector in cases else -1], [])
-
-
-def _summarised(host: Host, state: list[Any], times: Index, turn: Callable[[list[Any]], list[Any]]) -> list[Any]:
-    """Finds values that hold in every turn, then records one turn."""
-    for _ in range(PASS_LIMIT):
-        restore = host.checkpoint()
-        before, state = state, list(map(merged, state, turn(state)))
-        restore()
-        if state == before:
-            break
-    with host.repeated(unknown(BY_A_LOOP) if is_unknown(times) else times):
-        return list(map(merged, state, turn(state)))
+        return _run_any_of(host, [*case_regions, default_region])
+    if selector in cases:
+        return host.run(case_regions[cases.index(selector)], [])
+    return host.run(default_region, [])
 
 
 @evaluates("scf.for")
-def counted_loop(host: Host, op: Op) -> Any:
-    lower, step, state = host.field("lower"), host.field("step"), host.fields("initial")
-    trips = trip_count(lower, host.field("upper"), step)
-    if isinstance(trips, int) and (host.machine.is_exact or trips <= (TURN_LIMIT if host.may_follow_loops else 1)):
+def for_loop(host: Host, op: Op) -> list[Value]:
+    body = region_of(op)
+    lower = host.size("lower")
+    step = host.size("step")
+    carried = host.operands("initial")
+    trips = trip_count(lower, host.size("upper"), step)
+    if isinstance(trips, int) and (host.machine.is_exact or trips <= turns_to_follow(host)):
         for turn in range(trips):
-            state = host.run(op.regions[0], [lower + turn * step, *state])
-        return state
+            carried = host.run(body, [lower + turn * step, *carried])
+        return carried
     if host.machine.is_exact:
-        raise ProgramError("the step of this loop is zero", op)
-    counter = unknown("it changes from turn to turn of a loop")
-    return _summarised(host, [lower, *state], trips, lambda values: [counter, *host.run(op.regions[0], values)])[1:]
+        cause = "the step of this loop is zero" if step == 0 else "the bounds of this loop are not numbers"
+        raise ProgramError(cause, op)
+
+    def run_turn(arguments: list[Value]) -> list[Value]:
+        return [unknown("it changes from turn to turn of a loop"), *host.run(body, arguments)]
+
+    _counter, *results = _summarise_loop(host, [lower, *carried], trips, run_turn)
+    return results
 
 
 @evaluates("scf.while")
-def conditional_loop(host: Host, op: Op) -> Any:
-    state, turns = host.fields("initial"), 0
-    while True:
-        condition, *passed = host.run(op.regions[0], state)
-        if condition == 0:
-            return passed
+def while_loop(host: Host, op: Op) -> list[Value]:
+    body = region_of(op, 1)
+
+    def run_turn(arguments: list[Value]) -> list[Value]:
+        _condition, forwarded = _run_test(host, op, host.run(body, arguments))
+        return forwarded
+
+    condition, carried = _run_test(host, op, host.operands("initial"))
+    turns = 0
+    while condition != 0:
         turns += 1
-        if not host.machine.is_exact and (condition != 1 or turns > TURN_LIMIT or not host.may_follow_loops):
+        if host.machine.is_exact:
+            if not isinstance(condition, int):
+                raise MalformedError("its condition is not a number")
+        elif condition != 1 or not may_follow_loops(host) or turns > turns_to_follow(host):
+            return _summarise_loop(host, carried, unknown(BY_A_LOOP), run_turn)
+        condition, carried = _run_test(host, op, host.run(body, carried))
+    return carried
+
+
+def _run_test(host: Host, loop: Op, arguments: Sequence[Value]) -> tuple[Value, list[Value]]:
+    """Runs the first region of an `scf.while`, and returns its condition and the values that it forwards."""
+    yielded = host.run(region_of(loop), arguments)
+    if not yielded:
+        raise MalformedError("its first region does not end in scf.condition")
+    return yielded[0], yielded[1:]
+
+
+def _run_any_of(host: Host, regions: Sequence[Region]) -> list[Value]:
+    """Records all the regions between which only a run decides, and returns results that stand for any of them."""
+    with host.repeated(unknown(BY_A_BRANCH)):
+        results = [host.run(region, []) for region in regions]
+    return merged_lists(*results)
+
+
+def _summarise_loop(host: Host, carried: list[Value], trips: Index, run_turn: _Turn) -> list[Value]:
+    """Widens the carried values until they hold in every turn, then records one turn as running `trips` times."""
+    for _ in range(PASS_LIMIT):
+        checkpoint = host.checkpoint()
+        widened = merged_lists(carried, run_turn(carried))
+        host.roll_back(checkpoint)
+        if widened == carried:
             break
-        state = host.run(op.regions[1], passed)
-    return _summarised(
-        host, passed, unknown(BY_A_LOOP), lambda values: host.run(op.regions[0], host.run(op.regions[1], values))[1:]
-    )
+        carried = widened
+    with host.repeated(unknown(BY_A_LOOP) if is_unknown(trips) else trips):
+        return merged_lists(carried, run_turn(carried))

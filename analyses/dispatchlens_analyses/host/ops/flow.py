@@ -1,64 +1,50 @@
 """The flow dialect, whose tensors are values. The planner gives them places when their commands are submitted."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator
 
 from dispatchlens_analyses.errors import ProgramError
-from dispatchlens_analyses.host.arguments import dimension_of, expect
-from dispatchlens_analyses.host.commands import BoundRange, Constant, Copy, Dispatch, Fill
+from dispatchlens_analyses.host.arguments import dimension_of, expect_shape
+from dispatchlens_analyses.host.commands import Copy, Fill
 from dispatchlens_analyses.host.evaluator import Host, evaluates
-from dispatchlens_analyses.host.ops.stream import export_at, read_back
-from dispatchlens_analyses.host.values import Allocation, Array, Range, byte_length
-from dispatchlens_analyses.kernels.ir import linearize
+from dispatchlens_analyses.host.operands import result_type, take_shape
+from dispatchlens_analyses.host.ssa_values import RankedShape, Value
+from dispatchlens_analyses.host.tensors import (
+    TensorOperand,
+    dispatch_on_values,
+    encoded_tensor,
+    indexed_offset,
+    operand_types,
+    put_slice,
+    take_slice,
+)
+from dispatchlens_analyses.host.values import Array, Range, byte_length, opaque_range
 from dispatchlens_analyses.symbolic.nodes import Index, is_unknown
 from dispatchlens_grammar.tree import Op
-from dispatchlens_grammar.values.types import require_shaped, shaped_type, signless
-
-
-def tensor(host: Host, field: str) -> Array:
-    """A tensor that we know nothing of gets the shape that this op states."""
-    value, view = host.field(field), host.op.view
-    if isinstance(value, Array) and value.shape is not None:
-        return value
-    shaped = require_shaped(view.optional(f"{field}_type") or view.result_types[0])
-    shape = host.shape(shaped, host.sizes(f"{field}_dim") or host.sizes("result_dim"))
-    return Array(host.range(field).part(0, byte_length(shape, shaped.element)), shape, shaped.element)
-
-
-def new_array(host: Host, kind: str, dynamic: list[Index]) -> Array:
-    shaped = require_shaped(kind)
-    shape = host.shape(shaped, dynamic)
-    return Array(host.new_tensor(byte_length(shape, shaped.element)), shape, shaped.element)
-
-
-def element_offset(array: Array, indices: Sequence[Index]) -> Index:
-    return byte_length([linearize(indices, array.shape or ())], array.element or "i8")
+from dispatchlens_grammar.values.patterns import MalformedError
+from dispatchlens_grammar.values.types import Shaped, require_shaped, shaped_type, signless
 
 
 @evaluates("hal.tensor.import")
-def import_tensor(host: Host, op: Op) -> Any:
-    source, shaped = host.field("source"), require_shaped(op.view.result_types[0])
-    outer = require_shaped(op.view.attribute("target_encoding"))
+def import_tensor(host: Host, op: Op) -> Value:
+    source = host.operand("source")
+    shape, element = _result_shape(host)
+    # The caller's view of the tensor may differ from the function's, as in being unsigned.
+    external = require_shaped(op.view.attribute("target_encoding"))
     if isinstance(source, Array) and not op.view.all("source_offset"):
-        expect(host, source, host.shape(outer, host.sizes("result_dim")), outer.element)
-    shape = host.shape(shaped, host.sizes("result_dim"))
-    return Array(
-        host.range("source").part(sum(host.sizes("source_offset")), byte_length(shape, shaped.element)),
-        shape,
-        shaped.element,
-    )
+        expect_shape(host, source, host.shape(external, "result_dim"), external.element)
+    imported = host.resource("source").part(host.size_or_zero("source_offset"), byte_length(shape, element))
+    return Array(imported, shape, element)
 
 
-@evaluates("hal.tensor.export")
-def export_tensor(host: Host, op: Op) -> Any:
-    shaped = require_shaped(op.view.attribute("source_encoding"))
-    return Array(host.range("source"), host.shape(shaped, host.sizes("source_dim")), shaped.element)
+@evaluates("hal.tensor.export", "stream.tensor.export")
+def export_tensor(host: Host, op: Op) -> Value:
+    return encoded_tensor(host, "source")
 
 
 @evaluates("hal.tensor.alias")
-def alias(host: Host, op: Op) -> Any:
-    source = tensor(host, "source")
-    target = host.range("target").part(0, source.range.length)
+def alias(host: Host, op: Op) -> Value:
+    source = _tensor(host, "source")
+    target = host.resource("target").part(0, source.range.length)
     host.enqueue(Copy(op, host.times, source.range, target))
     return Array(target, source.shape, source.element)
 
@@ -71,132 +57,131 @@ def alias(host: Host, op: Op) -> Any:
     "flow.tensor.bitcast",
     "flow.tensor.encode",
 )
-def rename(host: Host, op: Op) -> Any:
-    shaped = require_shaped(op.view.result_types[0])
-    return Array(tensor(host, "source").range, host.shape(shaped, host.sizes("result_dim")), shaped.element)
+def reinterpret(host: Host, op: Op) -> Value:
+    """Gives the same bytes the type of the result."""
+    shape, element = _result_shape(host)
+    return Array(_tensor(host, "source").range, shape, element)
 
 
 @evaluates("flow.tensor.clone")
-def clone(host: Host, op: Op) -> Any:
-    source = tensor(host, "source")
+def clone(host: Host, op: Op) -> Value:
+    source = _tensor(host, "source")
     return Array(host.clone(source.range), source.shape, source.element)
 
 
 @evaluates("tensor.cast")
-def cast(host: Host, op: Op) -> Any:
-    return tensor(host, "source")
+def cast(host: Host, op: Op) -> Value:
+    return _tensor(host, "source")
 
 
 @evaluates("tensor.dim")
-def dimension(host: Host, op: Op) -> Any:
-    return dimension_of(host, tensor(host, "source"), host.field("index"))
+def dimension(host: Host, op: Op) -> Value:
+    axis = host.operand("index")
+    if not isinstance(axis, int):
+        raise ProgramError("only a run decides which dimension this is", op)
+    return dimension_of(host, _tensor(host, "source"), axis)
 
 
 @evaluates("shapex.make_ranked_shape")
-def make_shape(host: Host, op: Op) -> Any:
-    return tuple(host.sizes("result_dim"))
+def make_ranked_shape(host: Host, op: Op) -> Value:
+    return RankedShape(tuple(host.sizes("result_dim")))
 
 
 @evaluates("shapex.tie_shape")
-def tie_shape(host: Host, op: Op) -> Any:
-    """The first releases state the size of a result only after the dispatch that makes it."""
-    source, shaped = tensor(host, "source"), require_shaped(op.view.one("source_type"))
+def tie_shape(host: Host, op: Op) -> Value:
+    """Gives a tensor its size. IREE's first releases state it only after the dispatch that makes the tensor."""
+    source = _tensor(host, "source")
     if not is_unknown(source.range.length):
         return source
-    shape = host.shape(shaped, list(host.field("shape")))
-    source.range.allocation.size = byte_length(shape, shaped.element)
-    return Array(source.range.allocation.whole, shape, shaped.element)
+    ranked_shape = host.operand("shape")
+    if not isinstance(ranked_shape, RankedShape):
+        raise MalformedError("its shape does not come from shapex.make_ranked_shape")
+    shaped = require_shaped(op.view.one("source_type"))
+    shape = take_shape(shaped, iter(ranked_shape.dynamic_sizes))
+    allocation = source.range.allocation
+    allocation.size = byte_length(shape, shaped.element)
+    return Array(allocation.whole, shape, shaped.element)
 
 
 @evaluates("flow.tensor.empty", "flow.tensor.alloca", "flow.tensor.splat", "tensor.empty")
-def create(host: Host, op: Op) -> Any:
-    result = new_array(host, op.view.result_types[0], host.sizes("result_dim"))
-    for value in host.fields("scalar"):
-        host.enqueue(Fill(op, host.times, result.range, Constant(value, signless(result.element or ""))))
-    return result
+def create(host: Host, op: Op) -> Value:
+    shape, element = _result_shape(host)
+    result = host.new_tensor(byte_length(shape, element))
+    if scalar := op.view.optional("scalar"):
+        host.enqueue(Fill(op, host.times, result, host.constant_named(scalar, element)))
+    return Array(result, shape, element)
 
 
 @evaluates("flow.tensor.load", "tensor.extract")
-def load(host: Host, op: Op) -> Any:
-    source = tensor(host, "source")
-    return read_back(host, source.range, element_offset(source, host.sizes("index")), source.element or "")
+def load(host: Host, op: Op) -> Value:
+    source = _tensor(host, "source")
+    return host.read_back(source.range, indexed_offset(host, source), source.element or "")
 
 
 @evaluates("flow.tensor.store")
-def store(host: Host, op: Op) -> Any:
-    target = tensor(host, "target")
-    result, kind = host.clone(target.range), signless(target.element or "")
-    place = result.part(element_offset(target, host.sizes("index")), byte_length([1], kind))
-    host.enqueue(Fill(op, host.times, place, Constant(host.field("scalar"), kind)))
+def store(host: Host, op: Op) -> Value:
+    target = _tensor(host, "target")
+    element = signless(target.element or "")
+    result = host.clone(target.range)
+    stored = result.part(indexed_offset(host, target), byte_length([1], element))
+    host.enqueue(Fill(op, host.times, stored, host.constant_named(op.view.one("scalar"), element)))
     return Array(result, target.shape, target.element)
 
 
-def take_slice(host: Host, source: Array, length: Index) -> Range:
-    result = host.new_tensor(length)
-    host.enqueue(
-        Copy(host.op, host.times, source.range.part(element_offset(source, host.sizes("index")), length), result)
-    )
-    return result
-
-
-def put_slice(host: Host, source: Range, target: Array) -> Range:
-    result = host.clone(target.range)
-    host.enqueue(
-        Copy(host.op, host.times, source, result.part(element_offset(target, host.sizes("index")), source.length))
-    )
-    return result
-
-
 @evaluates("flow.tensor.slice")
-def slice_(host: Host, op: Op) -> Any:
-    shaped = require_shaped(op.view.result_types[0])
-    shape = host.shape(shaped, host.sizes("result_dim"))
-    return Array(take_slice(host, tensor(host, "source"), byte_length(shape, shaped.element)), shape, shaped.element)
+def slice_tensor(host: Host, op: Op) -> Value:
+    shape, element = _result_shape(host)
+    result = take_slice(host, _tensor(host, "source"), byte_length(shape, element))
+    return Array(result, shape, element)
 
 
 @evaluates("flow.tensor.update")
-def update(host: Host, op: Op) -> Any:
-    target = tensor(host, "target")
-    return Array(put_slice(host, tensor(host, "source").range, target), target.shape, target.element)
-
-
-def dispatch_values(
-    host: Host, op: Op, operands: dict[int, Range], sizes: Sequence[Index], windows: dict[int, tuple[Index, Index]]
-) -> list[Range]:
-    """Records a dispatch on values, and gives its results.
-
-    `operands` are those that are not scalars, by position; `windows` the offset and length bound of any of them.
-    """
-    view = op.view
-    ties = [*view.ties, *[None] * len(sizes)][: len(sizes)]
-    tied = {position: host.clone(operands[position]) for position in ties if position is not None}
-    results = [host.new_tensor(size) if position is None else tied[position] for position, size in zip(ties, sizes)]
-    bindings = [
-        BoundRange(place.part(*windows.get(position, (0, place.length))), "rw" if position in tied else "ro")
-        for position, place in (operands | tied).items()
-    ]
-    bindings += [BoundRange(result, "wo") for result, position in zip(results, ties) if position is None]
-    typed = enumerate(zip(host.fields("operand"), view.all("operand_type"), strict=True))
-    constants = [Constant(value, signless(kind)) for position, (value, kind) in typed if position not in operands]
-    dimensions = host.sizes("operand_dim") + host.sizes("result_dim")
-    host.enqueue(
-        Dispatch(op, host.times, export_at(host, op), host.sizes("workload"), constants, bindings, None, dimensions)
-    )
-    return results
+def update(host: Host, op: Op) -> Value:
+    target = _tensor(host, "target")
+    source = _tensor(host, "source")
+    return Array(put_slice(host, source.range, target), target.shape, target.element)
 
 
 @evaluates("flow.dispatch", "flow.dispatch.workgroups")
-def dispatch(host: Host, op: Op) -> Any:
-    operands, dynamic = {}, host.sizes("operand_dim")
-    for position, (name, kind) in enumerate(zip(op.view.all("operand"), op.view.all("operand_type"))):
-        if shaped := shaped_type(kind):
-            size, value = byte_length(host.shape(shaped, dynamic), shaped.element), host.get(name)
-            if not isinstance(value, Array) and host.machine.is_exact:
-                raise ProgramError(f"{name} is not a tensor", op)
-            operands[position] = value.range if isinstance(value, Array) else Allocation(size, "opaque", None).whole
-    dynamic, types = host.sizes("result_dim"), [require_shaped(kind) for kind in op.view.result_types]
-    shapes = [host.shape(shaped, dynamic) for shaped in types]
-    places = dispatch_values(
-        host, op, operands, [byte_length(shape, shaped.element) for shape, shaped in zip(shapes, types)], {}
-    )
-    return [Array(place, shape, shaped.element) for place, shape, shaped in zip(places, shapes, types)]
+def dispatch(host: Host, op: Op) -> list[Value]:
+    operand_dimensions = iter(host.sizes("operand_dim"))
+    tensors = {}
+    for position, (name, operand_type) in enumerate(zip(op.view.all("operand"), operand_types(host))):
+        if shaped := shaped_type(operand_type):
+            tensors[position] = TensorOperand.bound_whole(_dispatch_operand(host, name, shaped, operand_dimensions))
+
+    result_dimensions = iter(host.sizes("result_dim"))
+    result_types = [require_shaped(text) for text in op.view.result_types]
+    elements = [shaped.element for shaped in result_types]
+    shapes = [take_shape(shaped, result_dimensions) for shaped in result_types]
+    results = dispatch_on_values(host, tensors, list(map(byte_length, shapes, elements)))
+    return [Array(result, shape, element) for result, shape, element in zip(results, shapes, elements)]
+
+
+def _dispatch_operand(host: Host, name: str, shaped: Shaped, dynamic_sizes: Iterator[Index]) -> Range:
+    """Returns the bytes of a tensor that a dispatch takes, and uses up the dynamic sizes of its type."""
+    stated_size = byte_length(take_shape(shaped, dynamic_sizes), shaped.element)
+    value = host.value_named(name)
+    if isinstance(value, Array):
+        return value.range
+    if host.machine.is_exact:
+        raise ProgramError(f"{name} is not a tensor", host.op)
+    return opaque_range(stated_size)
+
+
+def _result_shape(host: Host) -> tuple[list[Index], str]:
+    """Returns the shape and the element type of the current op's result."""
+    shaped = require_shaped(result_type(host.op))
+    return host.shape(shaped, "result_dim"), shaped.element
+
+
+def _tensor(host: Host, field: str) -> Array:
+    """Returns an operand that is a tensor. One that we know nothing of gets the shape that the op states."""
+    value = host.operand(field)
+    if isinstance(value, Array) and value.shape is not None:
+        return value
+    # An op that keeps the type of its operand states it only once, as that of its result.
+    view = host.op.view
+    shaped = require_shaped(view.optional(f"{field}_type") or result_type(host.op))
+    shape = host.shape(shaped, f"{field}_dim" if view.all(f"{field}_dim") else "result_dim")
+    return Array(host.resource(field).part(0, byte_length(shape, shaped.element)), shape, shaped.element)

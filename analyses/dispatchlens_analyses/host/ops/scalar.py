@@ -1,127 +1,106 @@
-"""Numbers, globals and the other util ops."""
+"""Constants and arithmetic: the arith, math and affine dialects."""
 
 import functools
-from typing import Any
+from collections.abc import Sequence
+from typing import NamedTuple
 
-from dispatchlens_analyses.errors import InputError, ProgramError
+from dispatchlens_analyses.errors import ProgramError
+from dispatchlens_analyses.host.constants import constant_value, declared_value
 from dispatchlens_analyses.host.evaluator import Host, evaluates
-from dispatchlens_analyses.host.values import Allocation, Array, Handle, byte_length
+from dispatchlens_analyses.host.operands import require_count, result_type
+from dispatchlens_analyses.host.ssa_values import Value
+from dispatchlens_analyses.host.values import Array
 from dispatchlens_analyses.symbolic.arithmetic import predicate_name
-from dispatchlens_analyses.symbolic.nodes import Node, ceil_div, first_unknown, is_unknown, maximum, minimum
-from dispatchlens_analyses.symbolic.sizes import compute
+from dispatchlens_analyses.symbolic.nodes import Index, Node, first_unknown, maximum, minimum, unknown
+from dispatchlens_analyses.symbolic.sizes import Scalar, compute
 from dispatchlens_grammar.ops.view import View
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.affine import affine_map
-from dispatchlens_grammar.values.constants import constant_parts, scalar_value, split_constant, storage_size
-from dispatchlens_grammar.values.patterns import unquote
-from dispatchlens_grammar.values.types import is_scalar, shaped_type, signless
+from dispatchlens_grammar.values.constants import scalar_value
+from dispatchlens_grammar.values.patterns import MalformedError
+from dispatchlens_grammar.values.scalars import Number
+from dispatchlens_grammar.values.types import is_scalar, signless
+
+__all__ = ["declared_value"]  # TRANSITIONAL: import it from `host.constants`.
 
 
-def constant_value(text: str, kind: str, op: Op) -> Any:
-    """An attribute as a value of the given type."""
-    if is_scalar(kind) and not text.startswith("#"):
-        return scalar_value(text, signless(kind))
-    shaped = split_constant(text)[1]
-    if shaped is None:
-        return frozenset() if "timepoint" in kind else Handle(kind)
-    shape = [size or 0 for size in shaped.shape]
-    place = Allocation(byte_length(shape, shaped.element), "constant", op, constant_parts(text, op)).whole
-    return Array(place, shape, shaped.element) if shaped_type(kind) else place
+class _Arithmetic(NamedTuple):
+    """An op of the arith or math dialect. Its name is without the dialect."""
 
-
-def declared_value(variable: Op) -> Any:
-    """What a global holds before anything is stored to it."""
-    text, view = variable.view.attribute("initial_value"), variable.view
-    kind = view.attribute("type") or view.optional("initial_value_type") or (text or "").rpartition(": ")[2]
-    if text is not None:
-        return constant_value(text, "i1" if text in ("true", "false") else kind, variable)
-    return scalar_value("0", signless(kind)) if is_scalar(kind) else None
-
-
-@functools.lru_cache(maxsize=4096)
-def _scalar_constant(view: View) -> Any:
-    kind = view.result_types[0]
-    return scalar_value(view.require("value"), signless(kind)) if is_scalar(kind) else None
+    name: str
+    result_type: str
+    operand_type: str
+    predicate: str
 
 
 @evaluates("arith.constant", "util.unfoldable_constant", "flow.tensor.constant", "flow.tensor.dynamic_constant")
-def literal(host: Host, op: Op) -> Any:
+def constant(host: Host, op: Op) -> Value:
     number = _scalar_constant(op.view)
-    return constant_value(op.view.require("value"), op.view.result_types[0], op) if number is None else number
-
-
-@evaluates("util.buffer.constant")
-def buffer_constant(host: Host, op: Op) -> Any:
-    text = op.view.require("value")
-    return Allocation(storage_size(text), "constant", op, constant_parts(text, op)).whole
+    if number is not None:
+        return number
+    return constant_value(op.view.require("value"), result_type(op), op)
 
 
 @evaluates("arith.*", "math.*")
-def arithmetic(host: Host, op: Op) -> Any:
-    name, view = op.name.partition(".")[2], op.view
-    operands = host.fields("condition") + host.fields("operand")
-    if name != "select" and any(isinstance(operand, Array) for operand in operands):
-        raise ProgramError(f"{op.name} on tensors is not supported in host code; compile to the flow phase first", op)
-    predicate = predicate_name(name, view.word("predicate") or "") if name.startswith("cmp") else ""
-    result = compute(name, signless(view.result_types[0]), signless(view.all("operand_type")[0]), operands, predicate)
-    if host.machine.is_exact and is_unknown(result):
-        raise ProgramError(result.detail, op)
+def arithmetic(host: Host, op: Op) -> Value:
+    operands = host.operands("condition") + host.operands("operand")
+    result = _selected(operands) if op.name == "arith.select" else _computed(op, operands)
+    if host.machine.is_exact and (missing := first_unknown([result])):
+        raise ProgramError(missing.detail, op)
     return result
 
 
 @evaluates("affine.apply", "affine.min", "affine.max")
-def affine(host: Host, op: Op) -> Any:
-    results = affine_map(op.view.require("map")).apply(host.sizes("operand"))
+def affine(host: Host, op: Op) -> Value:
+    try:
+        results: list[Index] = affine_map(op.view.require("map")).apply(host.sizes("operand"))
+    except ZeroDivisionError:
+        raise ProgramError(f"{op.name} divides by zero", op) from None
+    if not results:
+        raise MalformedError("its map has no result")
     return functools.reduce(maximum if op.name == "affine.max" else minimum, results)
 
 
-@evaluates("util.align")
-def align(host: Host, op: Op) -> Any:
-    value, alignment = host.sizes("operand")
-    return ceil_div(value, alignment) * alignment
+@functools.lru_cache(maxsize=4096)
+def _scalar_constant(view: View) -> Number | None:
+    """Returns the number that a constant op gives, or None if it gives anything else. Equal ops share one view."""
+    if not view.result_types or not is_scalar(view.result_types[0]):
+        return None
+    return scalar_value(view.require("value"), signless(view.result_types[0]))
 
 
-@evaluates("util.assume.int", "util.optimization_barrier", "hal.tensor.barrier")
-def unchanged(host: Host, op: Op) -> Any:
-    return host.fields("operand")
+def _selected(operands: Sequence[Value]) -> Value:
+    """Returns the result of `arith.select`, which chooses between values of any type."""
+    require_count(operands, 3, "operand")
+    condition, if_true, if_false = operands
+    if isinstance(condition, int):
+        return if_true if condition else if_false
+    if if_true == if_false:
+        return if_true
+    return first_unknown(operands) or unknown("it depends on a dynamic size")
 
 
-@evaluates("util.null", "flow.tensor.trace", "stream.tensor.trace", "hal.buffer_view.trace")
-def nothing(host: Host, op: Op) -> None:
-    """Tracing prints tensors. `sanitize` gives their ranges instead."""
-    return
+def _computed(op: Op, operands: Sequence[Value]) -> Scalar:
+    """Returns the result of an op on numbers and sizes."""
+    scalars = [operand for operand in operands if isinstance(operand, (int, float, Node))]
+    if len(scalars) < len(operands) and any(isinstance(operand, Array) for operand in operands):
+        raise ProgramError(f"{op.name} on tensors is not supported in host code; compile to the flow phase first", op)
+    if missing := first_unknown(scalars):
+        return missing
+    if len(scalars) < len(operands):
+        return unknown("an operand is no number")
+
+    stated = _stated_arithmetic(op.view)
+    result: Scalar = compute(stated.name, stated.result_type, stated.operand_type, scalars, stated.predicate)
+    return result
 
 
-@evaluates("util.cmp.eq", "util.cmp.ne")
-def same_object(host: Host, op: Op) -> Any:
-    first, second = host.fields("operand")
-    return first_unknown((first, second)) or int((first == second) == op.name.endswith("eq"))
-
-
-@evaluates("cf.assert", "util.status.check_ok")
-def assertion(host: Host, op: Op) -> None:
-    is_status = op.name != "cf.assert"
-    value = host.field("status" if is_status else "condition")
-    if not isinstance(value, Node) and bool(value) == is_status and host.times == 1:
-        message = unquote(op.view.attribute("message" if is_status else "msg") or '"no message"')
-        raise (InputError if host.machine.is_exact else ProgramError)(f"the program's own check failed: {message}", op)
-
-
-def _variable(host: Host, op: Op) -> Op:
-    variable = host.program.lookup(op.view.require("global"), op)
-    if variable is None:
-        raise ProgramError(f"{op.view.require('global')} is not defined", op)
-    return variable
-
-
-@evaluates("util.global.load")
-def load(host: Host, op: Op) -> Any:
-    variable = _variable(host, op)
-    if variable not in host.globals:
-        host.globals[variable] = host.initial_value(host, variable)
-    return host.globals[variable]
-
-
-@evaluates("util.global.store")
-def store(host: Host, op: Op) -> None:
-    host.globals[_variable(host, op)] = host.field("source")
+@functools.lru_cache(maxsize=4096)
+def _stated_arithmetic(view: View) -> _Arithmetic:
+    """Returns what an op computes. Whether its operands and types fit that is for `compute` to check."""
+    name = view.name.partition(".")[2]
+    operand_types = view.all("operand_type")
+    if not operand_types or not view.result_types:
+        raise MalformedError("it does not state its types")
+    predicate = predicate_name(name, view.word("predicate") or "") if name.startswith("cmp") else ""
+    return _Arithmetic(name, signless(view.result_types[0]), signless(operand_types[0]), predicate)

@@ -1,0 +1,132 @@
+"""The command buffers of the hal dialect: recording commands, and submitting them."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from dispatchlens_analyses.errors import ProgramError
+from dispatchlens_analyses.host.commands import Barrier, BoundRange, Command, Copy, Dispatch, Fill
+from dispatchlens_analyses.host.evaluator import Host, evaluates
+from dispatchlens_analyses.host.ssa_values import CommandBuffer, DeferredCount, Value, as_size
+from dispatchlens_analyses.host.values import Allocation, Range
+from dispatchlens_analyses.symbolic.nodes import Index, unknown
+from dispatchlens_analyses.units import counted
+from dispatchlens_grammar.tree import Op
+from dispatchlens_grammar.values.patterns import MalformedError
+
+# What each slot of a command buffer is bound to in one submission.
+_BindingTable = Mapping[Allocation, Range]
+
+
+@evaluates("hal.command_buffer.create")
+def create_command_buffer(host: Host, op: Op) -> Value:
+    return CommandBuffer()
+
+
+@evaluates("hal.executable.calculate_workgroups")
+def calculate_workgroups(host: Host, op: Op) -> list[Value]:
+    count = DeferredCount(tuple(host.sizes("workload")))
+    return [count, count, count]
+
+
+@evaluates("hal.command_buffer.dispatch", "hal.command_buffer.dispatch.symbol")
+def dispatch(host: Host, op: Op) -> None:
+    counts = host.operands("workload")
+    if not counts:
+        raise MalformedError("it has no workgroup count")
+    command = Dispatch(
+        op,
+        host.times,
+        export=host.dispatched_export(),
+        workload=(),
+        constants=host.push_constants(),
+        # The hal dialect does not say how a binding is accessed.
+        bindings=[BoundRange(bound, "rw") for bound in _bindings(host)],
+    )
+    if isinstance(counts[0], DeferredCount):
+        command.workload = counts[0].workload
+    else:
+        command.grid = [as_size(count) for count in counts]
+    _command_buffer(host).commands.append(command)
+
+
+@evaluates("hal.command_buffer.execution_barrier")
+def execution_barrier(host: Host, op: Op) -> None:
+    _command_buffer(host).commands.append(Barrier(op, host.times))
+
+
+@evaluates("hal.command_buffer.fill_buffer")
+def fill(host: Host, op: Op) -> None:
+    command = Fill(op, host.times, _transfer_range(host, "target"), host.pattern())
+    _command_buffer(host).commands.append(command)
+
+
+@evaluates("hal.command_buffer.copy_buffer")
+def copy(host: Host, op: Op) -> None:
+    command = Copy(op, host.times, _transfer_range(host, "source"), _transfer_range(host, "target"))
+    _command_buffer(host).commands.append(command)
+
+
+@evaluates("hal.device.queue.execute", "hal.device.queue.execute.indirect")
+def execute(host: Host, op: Op) -> None:
+    for command_buffer in host.operands("commands"):
+        if not isinstance(command_buffer, CommandBuffer):
+            raise ProgramError("only a run decides which command buffer is submitted here", op)
+        table = _binding_table(host, command_buffer)
+        host.submit([_as_submitted(command, table, host.times) for command in command_buffer.commands])
+
+
+def _command_buffer(host: Host) -> CommandBuffer:
+    """Returns the command buffer that the op records into. What goes into one that is not known is dropped."""
+    subject = host.operand("subject")
+    return subject if isinstance(subject, CommandBuffer) else CommandBuffer()
+
+
+def _buffer_range(host: Host, name: str, offset: Index, length: Index) -> Range:
+    """Returns a part of a buffer. A number in the place of a buffer is a slot of the submission's binding table."""
+    slot = host.value_named(name)
+    if not isinstance(slot, int):
+        return host.resource_named(name).part(offset, length)
+    slots = _command_buffer(host).slots
+    if slot not in slots:
+        slots[slot] = Allocation(unknown("it is bound later"), "slot", host.op)
+    return Range(slots[slot], offset, length)
+
+
+def _transfer_range(host: Host, field: str) -> Range:
+    """Returns the source or the target of a fill or a copy."""
+    return _buffer_range(host, host.op.view.one(field), host.size(f"{field}_offset"), host.size("length"))
+
+
+def _bindings(host: Host) -> list[Range]:
+    names = host.op.view.all("resource")
+    windows = host.windows("resource", len(names))
+    return [_buffer_range(host, name, offset, length) for name, (offset, length) in zip(names, windows)]
+
+
+def _binding_table(host: Host, command_buffer: CommandBuffer) -> _BindingTable:
+    bindings = _bindings(host)
+    table = {}
+    for slot, placeholder in command_buffer.slots.items():
+        if not 0 <= slot < len(bindings):
+            raise MalformedError(f"its commands use slot {slot}, but it gives {counted(len(bindings), 'binding')}")
+        table[placeholder] = bindings[slot]
+    return table
+
+
+def _as_submitted(recorded: Command, table: _BindingTable, times: Index) -> Command:
+    """Returns a copy of a command that names the table's buffers in the place of slots."""
+    # A command buffer that is recorded in the loop that submits it has counted that loop already.
+    command = replace(recorded, times=times if recorded.times == 1 else recorded.times)
+    if isinstance(command, Dispatch):
+        command.bindings = [BoundRange(_resolved(bound.range, table), bound.access) for bound in command.bindings]
+    if isinstance(command, Copy):
+        command.source = _resolved(command.source, table)
+    if isinstance(command, Copy | Fill):
+        command.target = _resolved(command.target, table)
+    return command
+
+
+def _resolved(recorded: Range, table: _BindingTable) -> Range:
+    if recorded.allocation not in table:
+        return recorded
+    return table[recorded.allocation].part(recorded.offset, recorded.length)

@@ -1,0 +1,90 @@
+"""The util dialect, and the ops of other dialects that only pass values on, print them or check them."""
+
+from dispatchlens_analyses.errors import InputError, ProgramError
+from dispatchlens_analyses.host.evaluator import Host, evaluates
+from dispatchlens_analyses.host.operands import require_count
+from dispatchlens_analyses.host.ssa_values import Value
+from dispatchlens_analyses.host.values import Allocation
+from dispatchlens_analyses.symbolic.nodes import Node, ceil_div, first_unknown
+from dispatchlens_grammar.tree import Op
+from dispatchlens_grammar.values.constants import constant_parts, storage_size
+from dispatchlens_grammar.values.patterns import unquote
+
+
+@evaluates("util.global.load")
+def load_global(host: Host, op: Op) -> Value:
+    variable = host.definition_of("global")
+    if variable not in host.globals:
+        host.globals[variable] = host.initial_value(host, variable)
+    return host.globals[variable]
+
+
+@evaluates("util.global.store")
+def store_global(host: Host, op: Op) -> None:
+    host.globals[host.definition_of("global")] = host.operand("source")
+
+
+@evaluates("util.buffer.constant")
+def buffer_constant(host: Host, op: Op) -> Value:
+    attribute = op.view.require("value")
+    return Allocation(storage_size(attribute), "constant", op, constant_parts(attribute, op)).whole
+
+
+@evaluates("util.null")
+def null(host: Host, op: Op) -> None:
+    return None
+
+
+@evaluates("util.align")
+def align(host: Host, op: Op) -> Value:
+    operands = host.sizes("operand")
+    require_count(operands, 2, "operand")
+    size, alignment = operands
+    if alignment == 0:
+        raise ProgramError("nothing can be aligned to a multiple of zero", op)
+    return ceil_div(size, alignment) * alignment
+
+
+@evaluates("util.cmp.eq", "util.cmp.ne")
+def compare_references(host: Host, op: Op) -> Value:
+    operands = host.operands("operand")
+    require_count(operands, 2, "operand")
+    if missing := first_unknown(operands):
+        return missing
+    are_equal = operands[0] == operands[1]
+    return int(are_equal if op.name == "util.cmp.eq" else not are_equal)
+
+
+@evaluates("util.assume.int", "util.optimization_barrier", "hal.tensor.barrier")
+def pass_through(host: Host, op: Op) -> list[Value]:
+    return host.operands("operand")
+
+
+@evaluates("flow.tensor.trace", "stream.tensor.trace", "hal.buffer_view.trace")
+def trace(host: Host, op: Op) -> None:
+    """Does nothing. IREE prints the tensors here, and `sanitize` gives their ranges instead."""
+
+
+@evaluates("cf.assert")
+def assertion(host: Host, op: Op) -> None:
+    condition = host.operand("condition")
+    if not isinstance(condition, Node) and not condition:
+        _fail_check(host, op.view.attribute("msg"))
+
+
+@evaluates("util.status.check_ok")
+def check_status(host: Host, op: Op) -> None:
+    status = host.operand("status")
+    if not isinstance(status, Node) and status:
+        _fail_check(host, op.view.attribute("message"))
+
+
+def _fail_check(host: Host, quoted_message: str | None) -> None:
+    """Raises the error of a failed check, unless it is in summarised code, which may never run."""
+    if host.times != 1:
+        return
+    stated = unquote(quoted_message) if quoted_message else "no message"
+    message = f"the program's own check failed: {stated}"
+    if host.machine.is_exact:
+        raise InputError(message, host.op)
+    raise ProgramError(message, host.op)
