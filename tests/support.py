@@ -14,13 +14,19 @@ from dispatchlens_analyses.host.arguments import Shape
 from dispatchlens_analyses.model.program import program_of
 from dispatchlens_analyses.statistics.report import statistics
 from dispatchlens_grammar.document import Document
-from dispatchlens_hal.backends.iree_tools import HOST_CPU, IreeTools
-from dispatchlens_hal.jobs import Input, Job, RunSettings
-from dispatchlens_hal.measure.running import run
+from dispatchlens_hal.backends.registry import OUR_DEVICE
+from dispatchlens_hal.compiler.library import KernelLibrary
+from dispatchlens_hal.iree_tools import HOST_CPU, IreeTools
+from dispatchlens_hal.measure.context import RunContext
+from dispatchlens_hal.measure.roofline import Roofline
+from dispatchlens_hal.protocol.jobs import Input, Job, RunSettings
+from dispatchlens_hal.protocol.requests import ProfileRequest, RunRequest
+from dispatchlens_hal.worker import session
 
 ROOT = Path(__file__).parent.parent
 EXAMPLES = ROOT / "examples"
 IREE = IreeTools()
+ROOFLINE = Roofline()
 
 
 def as_bytes(text):
@@ -64,17 +70,32 @@ def stats(text, *shapes):
     return statistics(program(text), {"main": [Shape(each[:-1], each[-1]) for each in shapes]} if shapes else None)
 
 
-def job(inputs=None, function=None, options=None, selection=None, **settings):
-    given = None if inputs is None else [each if isinstance(each, Input) else from_array(each) for each in inputs]
-    return Job(b"", 0, function, given, RunSettings(**settings), selection, options or {})
+def job(text, inputs=None, function=None, selection=None, **settings):
+    """Returns a job. An input is an array or an `Input`, and the other keywords are fields of `RunSettings`."""
+    if inputs is not None:
+        inputs = tuple(given if isinstance(given, Input) else from_array(given) for given in inputs)
+    return Job(
+        text=as_bytes(text), function=function, inputs=inputs, settings=RunSettings(**settings), selection=selection
+    )
 
 
-def perform(operation, text, inputs=None, **keywords):
-    return operation(program(text), job(inputs, **keywords), lambda note: None)
+def perform(request, kernels=None):
+    """Returns the result of a request, computed in this process. A refusal is raised as `ProgramError`."""
+    kernels = KernelLibrary() if kernels is None else kernels
+    context = RunContext(program(request.job.text), kernels, ROOFLINE, progress=lambda note: None)
+    return session.perform(context, request)
+
+
+def our_run(text, inputs=None, **keywords):
+    return perform(RunRequest(job=job(text, inputs, **keywords)))
 
 
 def our_results(text, inputs, **keywords):
-    return perform(run, text, inputs, **keywords)["results"]
+    return our_run(text, inputs, **keywords).results
+
+
+def our_profile(text, inputs=None, kernels=None, **keywords):
+    return perform(ProfileRequest(job=job(text, inputs, **keywords), backend=OUR_DEVICE.name), kernels)
 
 
 def lens(*words, status=0, **keywords):

@@ -1,42 +1,73 @@
 """Says where, and by how much, two arrays differ."""
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-# Relative tolerances, by the bytes of a float. bf16 has three bits fewer than f16.
-_TOLERANCES = {8: 1e-9, 4: 1e-4, 2: 1e-2, 1: 0.25}
+from dispatchlens_hal.protocol.arrays import NumpyArray
+
+_TOLERANCE_BY_BYTES = {8: 1e-9, 4: 1e-4, 2: 1e-2, 1: 0.25}
+_BFLOAT16_TOLERANCE = 4e-2  # It has three bits fewer than f16.
+
+
+class _Comparison(NamedTuple):
+    differs: NumpyArray
+    error: NumpyArray
+    rule: str
+    """What was allowed, in words."""
 
 
 def difference(
-    got: Any,
-    wanted: Any,
+    actual: NumpyArray,
+    expected: NumpyArray,
     rtol: float | None = None,
     atol: float | None = None,
     names: tuple[str, str] = ("got", "expected"),
 ) -> str | None:
-    """None if they agree. Integers must be equal. By default the absolute tolerance scales with the largest element."""
-    if got.shape != wanted.shape:
-        return f"the shapes differ: {names[0]} {list(got.shape)}, {names[1]} {list(wanted.shape)}"
-    if wanted.dtype.kind in "iub":
-        is_off, error = got != wanted, np.abs(got.astype(np.float64) - wanted.astype(np.float64))
-        allowed = "integers must be equal"
+    """Returns a sentence on how two arrays differ, or None if they agree. `names` are what it calls them.
+
+    Integers must be equal. For floats, the default absolute tolerance scales with the largest expected element.
+    """
+    actual_name, expected_name = names
+    if actual.shape != expected.shape:
+        return f"the shapes differ: {actual_name} {list(actual.shape)}, {expected_name} {list(expected.shape)}"
+    if expected.dtype.kind in "iub":
+        differs, error, rule = _compare_integers(actual, expected)
     else:
-        size = wanted.dtype.itemsize // (2 if wanted.dtype.kind == "c" else 1)
-        usual = 4e-2 if wanted.dtype.name == "bfloat16" else _TOLERANCES[size]
-        left, right = (each.astype(np.complex128 if wanted.dtype.kind == "c" else np.float64) for each in (got, wanted))
-        rtol = usual if rtol is None else rtol
-        atol = usual * float(np.abs(right[np.isfinite(right)]).max(initial=0)) if atol is None else atol
-        with np.errstate(all="ignore"):
-            is_off, error = (
-                ~np.isclose(left, right, rtol, atol, equal_nan=True),
-                np.nan_to_num(np.abs(left - right), nan=np.inf),
-            )
-        allowed = f"rtol {rtol:g}, atol {atol:.3g}"
-    if not is_off.any():
+        differs, error, rule = _compare_floats(actual, expected, rtol, atol)
+    if not differs.any():
         return None
-    worst = np.unravel_index(int(np.argmax(np.where(is_off, error, -1))), got.shape)
-    values = f"{names[0]} {got[worst]}, {names[1]} {wanted[worst]}, off by {error[worst]:.3g}"
+    worst = np.unravel_index(int(np.argmax(np.where(differs, error, -1))), actual.shape)
     return (
-        f"{int(is_off.sum())} of {got.size} elements differ ({allowed}); the worst is {list(map(int, worst))}: {values}"
+        f"{int(differs.sum())} of {actual.size} elements differ ({rule}); the worst is {list(map(int, worst))}: "
+        f"{actual_name} {actual[worst]}, {expected_name} {expected[worst]}, off by {error[worst]:.3g}"
     )
+
+
+def _compare_integers(actual: NumpyArray, expected: NumpyArray) -> _Comparison:
+    error = np.abs(actual.astype(np.float64) - expected.astype(np.float64))
+    return _Comparison(actual != expected, error, "integers must be equal")
+
+
+def _compare_floats(actual: NumpyArray, expected: NumpyArray, rtol: float | None, atol: float | None) -> _Comparison:
+    tolerance = _usual_tolerance(expected)
+    wide_type = np.complex128 if expected.dtype.kind == "c" else np.float64
+    actual = actual.astype(wide_type)
+    expected = expected.astype(wide_type)
+    if rtol is None:
+        rtol = tolerance
+    if atol is None:
+        largest = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+        atol = tolerance * float(largest)
+    with np.errstate(all="ignore"):
+        differs = ~np.isclose(actual, expected, rtol, atol, equal_nan=True)
+        error = np.nan_to_num(np.abs(actual - expected), nan=np.inf)
+    return _Comparison(differs, error, f"rtol {rtol:g}, atol {atol:.3g}")
+
+
+def _usual_tolerance(array: NumpyArray) -> float:
+    """Returns the relative tolerance that suits an array's floating-point type."""
+    if array.dtype.name == "bfloat16":
+        return _BFLOAT16_TOLERANCE
+    floats_per_element = 2 if array.dtype.kind == "c" else 1
+    return _TOLERANCE_BY_BYTES[array.dtype.itemsize // floats_per_element]

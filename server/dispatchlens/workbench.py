@@ -25,15 +25,66 @@ from dispatchlens_analyses.statistics.lowering import lowering
 from dispatchlens_analyses.statistics.report import statistics
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.patterns import symbol_path
-from dispatchlens_hal.backends.registry import backends_matching
-from dispatchlens_hal.jobs import Input, Job, Json, Progress, RunSettings
+from dispatchlens_hal.backends.registry import OUR_DEVICE, backends_matching
+from dispatchlens_hal.jobs import Json
+from dispatchlens_hal.protocol import requests
+from dispatchlens_hal.protocol.findings import Check, VerifyResult
+from dispatchlens_hal.protocol.jobs import Input, Job, LargeFile, ParameterFile, RunSettings
+from dispatchlens_hal.protocol.progress import Activity, ProgressNote
+from dispatchlens_hal.protocol.runs import Reproducer, RunResult
+from dispatchlens_hal.protocol.traces import TraceResult
 from dispatchlens_hal.worker.client import RunCancelledError, RunError, Worker
 
 Selection = frozenset[int] | None  # The offsets of sites. None is all of them.
+Progress = Callable[[Json], None]
 
 
 def plain(result: object) -> Json:
     return {"schema": 1, **msgspec.to_builtins(result, enc_hook=encode_line)}
+
+
+def _typed_request(operation: str, job: Job, options: Json) -> requests.Request[Any]:
+    if operation == "run":
+        return requests.RunRequest(job=job, keeps_globals=bool(options.get("keep")))
+    if operation == "profile":
+        return requests.ProfileRequest(job=job, backend=options.get("backend", OUR_DEVICE.name), tools=options["tools"])
+    if operation == "trace":
+        return requests.TraceRequest(
+            job=job,
+            ring_bytes=options.get("buffer_size", requests.DEFAULT_RING_BYTES),
+            records_memory=bool(options.get("memory")),
+            watched_offset=options.get("watch"),
+            wants_capture=bool(options.get("capture")),
+            wants_timeline=bool(options.get("timeline")),
+        )
+    if operation == "sanitize":
+        return requests.SanitizeRequest(job=job, checks=frozenset(map(Check, options.get("checks", Check))))
+    if operation == "operands":
+        return requests.OperandsRequest(job=job, origin=options["origin"])
+    return requests.VerifyRequest(
+        job=job, tools=options["tools"], rtol=options.get("rtol"), atol=options.get("atol"), origin=options["origin"]
+    )
+
+
+def _untyped_result(result: object) -> Json:
+    if isinstance(result, RunResult):
+        return msgspec.structs.asdict(result)
+    if isinstance(result, Reproducer):
+        return {"export": result.export, "data": result.data.value, "files": result.files}
+    if isinstance(result, VerifyResult):
+        return plain(result.verification) | {"files": result.reproducer.files if result.reproducer else {}}
+    if isinstance(result, TraceResult):
+        extras = {"capture": result.capture, "timeline": msgspec.to_builtins(result.timeline, enc_hook=encode_line)}
+        return plain(result.trace) | {key: value for key, value in extras.items() if value}
+    return plain(result)
+
+
+def _untyped_note(note: ProgressNote) -> Json:
+    if isinstance(note, Activity):
+        fields = {"doing": note.doing, "done": note.done, "total": note.total}
+        place = {"line": int(note.place.line), "offset": note.place.offset} if note.place else {}
+        return {key: value for key, value in fields.items() if value is not None} | place
+    return {"result": msgspec.to_builtins(note.site, enc_hook=encode_line)}
 
 
 class Workbench:
@@ -156,15 +207,28 @@ class Workbench:
         self.worker.start()
         self.source.refuse_errors()
         settings, text = self.settings, self.source.document.text
-        parameters = [(scope, os.path.abspath(path)) for scope, path in map(split_scope, settings.parameters)]
+        parameters = tuple(
+            ParameterFile(scope, os.path.abspath(path)) for scope, path in map(split_scope, settings.parameters)
+        )
         run_settings = RunSettings(settings.threads, settings.memory_limit, parameters, options.pop("is_scalar", False))
         options |= {"tools": iree_tools(settings), "origin": os.path.basename(self.source.name)}
-        sent = os.path.abspath(self.source.name) if isinstance(text, mmap.mmap) else text
-        job = Job(sent, self.source.chunk, settings.function, self.inputs(), run_settings, selection, options)
+        sent = LargeFile(os.path.abspath(self.source.name)) if isinstance(text, mmap.mmap) else text
+        inputs, listener = self.inputs(), progress or self.progress
+        job = Job(
+            text=sent,
+            chunk=self.source.chunk,
+            function=settings.function,
+            inputs=None if inputs is None else tuple(inputs),
+            settings=run_settings,
+            selection=selection,
+        )
         try:
-            answer: Json = self.source.with_own_lines(
-                self.worker.request(operation, job, progress or self.progress, settings.timeout)
+            result = self.worker.request(
+                _typed_request(operation, job, options),
+                (lambda note: listener(_untyped_note(note))) if listener else None,
+                settings.timeout,
             )
+            answer: Json = self.source.with_own_lines(_untyped_result(result))
         except RunCancelledError:
             raise
         except RunError as error:

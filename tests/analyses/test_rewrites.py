@@ -12,9 +12,7 @@ from dispatchlens_analyses.rewrites.edits import applied
 from dispatchlens_analyses.rewrites.eliding import elide_constants
 from dispatchlens_analyses.rewrites.instrumenting import instrument
 from dispatchlens_analyses.rewrites.linking import link
-from dispatchlens_hal.backends.verifying import verify
-from dispatchlens_hal.measure.operands import operands
-from dispatchlens_hal.measure.profiling import profile
+from dispatchlens_hal.protocol.requests import OperandsRequest, VerifyRequest
 from tests.programs import LAYERS, N_TIMES, SLICES, commands, step
 from tests.support import (
     EXAMPLES,
@@ -22,7 +20,9 @@ from tests.support import (
     assert_close,
     compiled,
     iree_results,
+    job,
     kernel_program,
+    our_profile,
     our_results,
     perform,
     program,
@@ -63,8 +63,8 @@ def test_iree_and_our_device_run_a_benchmark(phase, tmp_path):
         "--benchmark_min_time=2x",
     )
     assert f"BM_{file.benchmarks[0].function}".encode() in printed
-    (timed,) = perform(profile, file.text, threads=1)["dispatches"]
-    assert (timed["status"], timed["calls"], timed["flops"]) == ("ok", 1, 2 * 20 * 20 * 64)
+    (timed,) = our_profile(file.text, threads=1).dispatches
+    assert (timed.status, timed.calls, timed.flops) == ("ok", 1, 2 * 20 * 20 * 64)
 
 
 @pytest.mark.parametrize("element", ["f32", "bf16", "i8"])
@@ -75,8 +75,8 @@ def test_iree_compiles_the_benchmark_of_an_elided_kernel(element):
     source = program(kernel_program([kind], [kind], body))
     (file,) = plan_benchmarks(source, source.sites).files
     assert b"hold synthetic values" in file.text and IREE.run("iree-compile", *file.flags, "-", given=file.text)
-    report = perform(verify, source.chunk.document.text)
-    assert not report["findings"] and "elided" in report["skipped"][0]["reason"]
+    report = perform(VerifyRequest(job=job(source.chunk.document.text))).verification
+    assert not report.findings and "elided" in report.skipped[0].reason
 
 
 def test_sites_share_a_benchmark_only_if_they_do_the_same():
@@ -104,7 +104,8 @@ def test_names_never_choose_a_path(name):
 @pytest.mark.parametrize("phase", ["flow", "stream"])
 def test_a_reproducer_gives_our_results_on_iree(phase):
     text = compiled(LAYERS, phase)
-    files = perform(operands, text, INPUTS, selection=frozenset([program(text).sites[1].op.start]))["files"]
+    second_site = frozenset([program(text).sites[1].op.start])
+    files = perform(OperandsRequest(job=job(text, INPUTS, selection=second_site))).files
     inputs = [array for name, array in files.items() if name.startswith("input")]
     assert any(np.array_equal(array, INPUTS[1]) for array in inputs)
     assert_close(
@@ -212,6 +213,6 @@ def test_eliding_keeps_statistics_and_timing():
     small = applied(text.encode(), elide_constants(program(text).chunk)).decode()
     assert len(small) < len(text) - 3000 and reprinted(small)
     assert stats(small)["stream-aggregate"] == stats(text)["stream-aggregate"]
-    assert perform(profile, small, INPUTS)["synthetic"] == ["weights"]
+    assert our_profile(small, INPUTS).synthetic == ["weights"]
     with pytest.raises(ProgramError, match="elided"):
         our_results(small, INPUTS)

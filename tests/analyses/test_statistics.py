@@ -8,9 +8,8 @@ from dispatchlens_analyses.statistics.aggregate import csv_report
 from dispatchlens_analyses.statistics.lowering import lowering
 from dispatchlens_analyses.statistics.report import statistics
 from dispatchlens_grammar.document import Document
-from dispatchlens_hal.measure.running import run
 from tests.programs import FILL, LAYERS, N_TIMES, SLICES, UNTIL_SMALL, commands, contraction, step
-from tests.support import EXAMPLES, IREE, compiled, kernel_program, perform, program, stats, tensor
+from tests.support import EXAMPLES, IREE, compiled, kernel_program, our_run, program, stats, tensor
 
 DYNAMIC = (EXAMPLES / "dynamic.stream.mlir").read_text()
 
@@ -95,10 +94,10 @@ def test_an_unknown_kernel_op_makes_its_cost_unknown():
 @pytest.mark.parametrize("text", [(EXAMPLES / "hidden_nan.stream.mlir").read_text(), None], ids=["stream", "flow"])
 def test_peak_memory_is_what_the_device_allocates(text):
     text = text or compiled(LAYERS, "flow")
-    assert main_of(stats(text))["peak_transient_bytes"] == perform(run, text)["peak_transient_bytes"] > 0
+    assert main_of(stats(text))["peak_transient_bytes"] == our_run(text).peak_transient_bytes > 0
     assert (
         main_of(stats(DYNAMIC, (9, 64, "f32")))["peak_transient_bytes"]
-        == perform(run, DYNAMIC, [np.ones((9, 64), np.float32)])["peak_transient_bytes"]
+        == our_run(DYNAMIC, [np.ones((9, 64), np.float32)]).peak_transient_bytes
     )
 
 

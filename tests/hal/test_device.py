@@ -1,10 +1,8 @@
-import io
+import gc
 import os
-import pickle
 import signal
 import threading
 import weakref
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +10,13 @@ import pytest
 from safetensors.numpy import save_file
 
 from dispatchlens_analyses.errors import ProgramError
-from dispatchlens_hal.compiler import compiling
-from dispatchlens_hal.measure.profiling import profile
+from dispatchlens_hal.backends.registry import OUR_DEVICE
+from dispatchlens_hal.compiler.library import KernelLibrary
+from dispatchlens_hal.protocol.jobs import ParameterFile
+from dispatchlens_hal.protocol.progress import Activity, Success
+from dispatchlens_hal.protocol.requests import ProfileRequest, RunRequest
 from dispatchlens_hal.worker.client import RunError, Worker
-from dispatchlens_hal.worker.main import _Server
+from dispatchlens_hal.worker.session import Session
 from dispatchlens_native.cache import trim
 from tests.programs import (
     FILL,
@@ -38,6 +39,7 @@ from tests.support import (
     compiled,
     iree_results,
     job,
+    our_profile,
     our_results,
     perform,
     program,
@@ -103,12 +105,15 @@ def test_data_tiling(phase):
 
 
 def test_one_compilation_serves_every_size():
+    kernels = KernelLibrary()
+    kernel_counts = []
     for rows in (3, 1, 0, 70, 333):
         x = small_integers((rows, 64)) / 8
         weights = np.exp(x @ x.T)
-        assert_close(our_results(DYNAMIC, [x], threads=2)[0], weights / weights.sum(1, keepdims=True) @ x, 1e-4, 1e-5)
-        loaded = len(compiling._loaded) if rows == 3 else loaded  # noqa: F821
-        assert len(compiling._loaded) == loaded
+        (result,) = perform(RunRequest(job=job(DYNAMIC, [x], threads=2)), kernels).results
+        assert_close(result, weights / weights.sum(1, keepdims=True) @ x, 1e-4, 1e-5)
+        kernel_counts.append(len(kernels))
+    assert kernel_counts[-1] == kernel_counts[0] > 0
 
 
 @pytest.mark.parametrize("suffix", ["irpa", "safetensors"])
@@ -116,10 +121,9 @@ def test_weights_from_files(suffix, tmp_path):
     weights = np.arange(8, dtype=np.float32)
     save_file({"scale": weights}, tmp_path / "w.safetensors")
     IREE.run("iree-convert-parameters", f"--parameters={tmp_path / 'w.safetensors'}", f"--output={tmp_path / 'w.irpa'}")
-    assert_close(
-        our_results(compiled(SCALED_BY_PARAMETER), [weights], parameters=[("model", str(tmp_path / f"w.{suffix}"))])[0],
-        weights**2,
-    )
+    file = ParameterFile("model", str(tmp_path / f"w.{suffix}"))
+    (result,) = our_results(compiled(SCALED_BY_PARAMETER), [weights], parameters=(file,))
+    assert_close(result, weights**2)
 
 
 @pytest.mark.parametrize(
@@ -148,49 +152,46 @@ def test_refusals_name_their_cause(text, inputs, settings, message):
 
 
 def test_a_profile_accounts_for_every_site():
-    report = perform(profile, compiled(UNTIL_SMALL), CASES["readbacks"][1], threads=1)
-    assert (report["data"], report["backend"]["threads"]) == ("given", 1)
-    assert [(each["status"], each["calls"]) for each in report["dispatches"]] == [("ok", 6)]
-    assert all(
-        0 < each["min_ns"] <= each["median_ns"] and each["samples"] >= 9
-        for each in (*report["dispatches"], report["total"])
-    )
-    (unreached,) = perform(profile, compiled(UNTIL_SMALL), [np.zeros(12, np.float32)])["dispatches"]
-    assert (unreached["status"], unreached["median_ns"], unreached["reason"]) == (
-        "skipped",
-        None,
-        "a call of @main does not reach it",
-    )
+    profile = our_profile(compiled(UNTIL_SMALL), CASES["readbacks"][1], threads=1)
+    (site,) = profile.dispatches
+    assert (profile.data, profile.backend.threads) == ("given", 1)
+    assert (site.status, site.calls) == ("ok", 6)
+    for timing in (site, profile.total):
+        assert 0 < timing.min_ns <= timing.median_ns
+        assert timing.samples >= 9
+
+
+def test_a_site_that_is_not_reached_has_a_reason_and_no_time():
+    (site,) = our_profile(compiled(UNTIL_SMALL), [np.zeros(12, np.float32)]).dispatches
+    assert (site.status, site.median_ns, site.reason) == ("skipped", None, "a call of @main does not reach it")
 
 
 def test_timing_an_update_in_place_does_not_change_what_follows():
     """The loop would end early, or never, if the samples of its dispatch were left to add up."""
     text = compiled(UNTIL_SMALL, "flow").replace("readonly", "readwrite")
-    assert perform(profile, text, CASES["readbacks"][1])["dispatches"][0]["calls"] == 6
+    assert our_profile(text, CASES["readbacks"][1]).dispatches[0].calls == 6
 
 
 def test_one_kernel_that_cannot_run_leaves_the_others_timed():
-    report = perform(profile, compiled(LAYERS).replace("math.tanh", "math.unheard_of"))
-    assert [each["status"] for each in report["dispatches"]] == ["failed", "ok", "ok"]
-    assert "math.unheard_of" in report["dispatches"][0]["reason"] and report["total"]["median_ns"] is None
+    profile = our_profile(compiled(LAYERS).replace("math.tanh", "math.unheard_of"))
+    assert [site.status for site in profile.dispatches] == ["failed", "ok", "ok"]
+    assert "math.unheard_of" in profile.dispatches[0].reason
+    assert profile.total.median_ns is None
 
 
 def test_an_executable_without_host_code_is_timed_at_its_export():
     text = commands(step(0, 64))
-    assert [
-        (each["line"], each["status"], each["data"])
-        for each in perform(profile, text[: text.index("util.func")])["dispatches"]
-    ] == [(2, "ok", "synthetic")]
+    (site,) = our_profile(text[: text.index("util.func")]).dispatches
+    assert (site.line, site.status, site.data) == (2, "ok", "synthetic")
 
 
 def test_the_cache_survives_corruption_and_keeps_its_limit(tmp_path, monkeypatch):
     text = commands(FILL + step(0, 64), kernel="%result = math.ceil %loaded : tensor<16xf32>")
 
     def compile_ns():
-        compiling.unload_kernels()
-        return perform(profile, text)["dispatches"][0]["compile_ns"]
+        return our_profile(text).dispatches[0].compile_ns
 
-    perform(profile, commands(FILL + step(0, 64)))
+    our_profile(commands(FILL + step(0, 64)))
     monkeypatch.setenv("DISPATCHLENS_CACHE_DIR", str(tmp_path))
     assert compile_ns() > 0 and compile_ns() == 0
     for entry in (tmp_path / "kernels").iterdir():
@@ -210,34 +211,39 @@ def worker():
 
 def test_a_hang_costs_one_run(worker):
     with pytest.raises(RunError, match="time limit of 2 s"):
-        worker.request("run", replace(job(), text=ENDLESS.encode()), timeout=2)
-    assert worker.request("run", replace(job(), text=commands(FILL).encode()))["results"] == []
+        worker.request(RunRequest(job=job(ENDLESS)), timeout=2)
+    assert worker.request(RunRequest(job=job(commands(FILL)))).results == []
 
 
 def test_a_crash_costs_one_site(worker):
-    text, struck = compiled(LAYERS), []
+    text = compiled(LAYERS)
+    doomed_offsets = {program(text).sites[1].op.start}
 
     def strike(note):
-        if note.get("doing") == "timing" and note["line"] == program(text).sites[1].op.line and not struck:
-            struck.append(os.kill(worker.pid, signal.SIGSEGV))
+        if isinstance(note, Activity) and note.doing == "timing" and note.place.offset in doomed_offsets:
+            doomed_offsets.clear()
+            os.kill(worker.pid, signal.SIGSEGV)
 
-    entries = worker.request("profile", replace(job(), text=text.encode()), strike)["dispatches"]
-    assert [each["status"] for each in entries] == ["ok", "failed", "ok"]
-    assert "segmentation fault" in entries[1]["reason"]
+    sites = worker.request(ProfileRequest(job=job(text), backend=OUR_DEVICE.name), strike).dispatches
+    assert [site.status for site in sites] == ["ok", "failed", "ok"]
+    assert "segmentation fault" in sites[1].reason
 
 
 def test_the_worker_ends_when_its_input_closes_in_mid_run(worker):
     process = worker.start()
     threading.Timer(1.5, process.stdin.close).start()
     with pytest.raises(RunError):
-        worker.request("run", replace(job(), text=ENDLESS.encode()), timeout=60)
+        worker.request(RunRequest(job=job(ENDLESS)), timeout=60)
     assert not Path(f"/proc/{process.pid}").exists() and worker.pid is None
 
 
 def test_the_worker_lets_go_of_the_document_before():
-    server, text = _Server(io.BytesIO()), (EXAMPLES / "hidden_nan.stream.mlir").read_bytes()
-    server.answer("run", replace(job(None), text=text))
-    earlier = weakref.ref(server.document)
-    server.answer("run", replace(job(None), text=text.replace(b"2.000000e+01", b"3.000000e+01")))
-    assert pickle.loads(server.answers.getvalue())[0] != "error"
+    replies = []
+    session = Session(replies.append)
+    text = (EXAMPLES / "hidden_nan.stream.mlir").read_bytes()
+    session.answer(RunRequest(job=job(text)))
+    earlier = weakref.ref(session.open_text.document)
+    session.answer(RunRequest(job=job(text.replace(b"2.000000e+01", b"3.000000e+01"))))
+    gc.collect()
+    assert isinstance(replies[-1], Success)
     assert earlier() is None

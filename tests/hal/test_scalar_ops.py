@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from dispatchlens_analyses.symbolic.arithmetic import calculate
-from dispatchlens_hal.jobs import Input
+from dispatchlens_hal.protocol.jobs import Input
 from tests.support import check_kernel, kernel_program, our_results, small_integers, type_of
 
 EDGES = np.array([0, 1, -1, 2, -2, 7, -7, 31, 100, -128, 2**31 - 1, -(2**31)], np.int32)

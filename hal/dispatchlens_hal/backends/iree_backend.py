@@ -1,4 +1,4 @@
-"""Times sites on the user's IREE: each benchmark module is compiled, and run by iree-benchmark-module."""
+"""The user's IREE as a backend: each site becomes a benchmark module, which iree-benchmark-module times."""
 
 import json
 import os
@@ -8,231 +8,255 @@ import tempfile
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Literal, NamedTuple
 
+import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from dispatchlens_analyses.errors import InputError
 from dispatchlens_analyses.host.dry_runs import DryRun, dry_run
 from dispatchlens_analyses.host.values import array_type_text
-from dispatchlens_analyses.model.program import Program
-from dispatchlens_analyses.rewrites.benchmarks import BenchmarkFile, device_driver, plan_benchmarks
+from dispatchlens_analyses.rewrites.benchmarks import BenchmarkFile, plan_benchmarks
 from dispatchlens_analyses.rewrites.standalone import compile_flags
 from dispatchlens_analyses.statistics.costs import cost_of
-from dispatchlens_analyses.symbolic.nodes import bounds, total
-from dispatchlens_analyses.symbolic.sizes import number_or_none
-from dispatchlens_hal.backends.iree_tools import IreeError, IreeTools
-from dispatchlens_hal.device.instance import complete_inputs
-from dispatchlens_hal.jobs import Input, Job, Json, Progress
-from dispatchlens_hal.measure.profiling import add_shares, describe, new_entry
-from dispatchlens_hal.measure.sites import place_of, selected
-from dispatchlens_hal.measure.timing import no_timing, summary
+from dispatchlens_analyses.symbolic.nodes import bounds
+from dispatchlens_grammar.tree import Op
+from dispatchlens_hal.backends.registry import BackendInfo
+from dispatchlens_hal.device.arguments import Call
+from dispatchlens_hal.iree_tools import IreeError, IreeTools
+from dispatchlens_hal.measure.context import RunContext
+from dispatchlens_hal.measure.iree_device import IreeDevice, choose_device
+from dispatchlens_hal.measure.site_profiles import calls_in, untimed_sites, with_shares, with_work
+from dispatchlens_hal.measure.timing import summarize_samples, with_timing
+from dispatchlens_hal.protocol.common import BackendDescription, Data, Place, StandIn
+from dispatchlens_hal.protocol.jobs import Input, Job, ParameterFile
+from dispatchlens_hal.protocol.profiles import CallTiming, Profile, SiteProfile, Status, Timing
+from dispatchlens_hal.protocol.progress import Activity, Progress, SiteTimed
+from dispatchlens_hal.protocol.requests import ProfileRequest
 from dispatchlens_native.cache import cache_folder, digest
 
-_NANOSECONDS = {"s": 1e9, "ms": 1e6, "us": 1e3, "ns": 1}
-_REPEATED = (
+_NANOSECONDS_PER_UNIT = {"s": 1e9, "ms": 1e6, "us": 1e3, "ns": 1.0}
+_SAMPLING_FLAGS = (
     "--benchmark_repetitions=7",
     "--benchmark_min_time=0.01s",
     "--benchmark_min_warmup_time=0.01",
     "--benchmark_format=json",
 )
+_WORK_PER_BATCH = 20_000_000  # FLOPs and bytes. It keeps the cost of a submission small beside that of its dispatches.
+_LARGEST_BATCH = 64
 _FOLDERS_KEPT = 8
+_FOLDER_NAME_LENGTH = 16
 
 
-def device_flags(program: Program, tools: IreeTools, threads: int) -> list[str]:
-    device = tools.device or device_driver(program)
-    if device == "local-sync" and threads > 1 and not tools.device:
-        device = "local-task"
-    return [
-        f"--device={device}",
-        *([f"--task_topology_group_count={threads}"] if device == "local-task" else []),
-        *tools.run_flags,
-    ]
+def profile(context: RunContext, request: ProfileRequest, backend: BackendInfo) -> Profile:
+    """Returns IREE's times for the selected sites, on synthetic operands, and for the whole call if it can run."""
+    program = context.program
+    job = request.job
+    request.tools.find("iree-compile")
+    if not program.sites:
+        raise InputError("IREE times dispatch sites, and this file has none")
+    call = Call(program, job)
+    load_runs = [dry_run(program, initializer) for initializer in program.initializers]
+    sites = untimed_sites(context.selected(job), call.why_unreached)
+    for run in load_runs:
+        _add_work(sites, run, at_load=True)
+    _add_work(sites, call.dry_run(), at_load=False)
+
+    reached = [site for site in program.sites if site.op in sites and sites[site.op].workload is not None]
+    plan = plan_benchmarks(program, reached, call.shapes)
+    for site, reason in plan.skipped:
+        sites[site.op] = replace(sites[site.op], reason=reason)
+    device = choose_device(program, request.tools, job.settings.thread_count)
+    folder = _work_folder(digest(*(file.text for file in plan.files), repr(request.tools)))
+    runner = _Runner(request.tools, device, folder)
+    _time_files(runner, plan.files, sites, context.progress)
+
+    entries = list(sites.values())
+    return Profile(
+        function=call.function.symbol,
+        backend=BackendDescription(name=backend.name, label=backend.label, threads=device.threads, device=device.name),
+        data=Data.SYNTHETIC,
+        synthetic=[StandIn.INPUTS, StandIn.WEIGHTS],
+        total=_time_whole_call(runner, job, call, load_runs),
+        dispatches=with_shares(entries) if job.selection is None else entries,
+    )
+
+
+class _Build(NamedTuple):
+    """The outcome of compiling one module."""
+
+    binary: Path
+    command: str
+    error: IreeError | None
+
+
+class _Measurement(NamedTuple):
+    """The outcome of benchmarking one module."""
+
+    timings: dict[str, Timing]
+    """By the name of the function."""
+    commands: list[str]
+
+
+class _Repetition(msgspec.Struct):
+    """A row of Google Benchmark's JSON."""
+
+    name: str
+    run_type: str
+    real_time: float
+    time_unit: Literal["s", "ms", "us", "ns"]
+
+
+class _BenchmarkOutput(msgspec.Struct):
+    benchmarks: list[_Repetition]
+
+
+class _Runner(NamedTuple):
+    """Compiles and benchmarks modules in one folder."""
+
+    tools: IreeTools
+    device: IreeDevice
+    folder: Path
+
+    def compile(self, name: str, text: bytes, flags: Sequence[str]) -> _Build:
+        source = self.folder / name
+        source.write_bytes(text)
+        binary = source.with_suffix(".vmfb")
+        command = ["iree-compile", *flags, *self.tools.compile_flags, str(source), "-o", str(binary)]
+        try:
+            self.tools.run(*command)
+        except IreeError as error:
+            return _Build(binary, shlex.join(command), error)
+        return _Build(binary, shlex.join(command), None)
+
+    def benchmark(self, build: _Build, flags: Sequence[str]) -> _Measurement:
+        """Times the functions of a module. Raises `IreeError` if it did not compile or does not run."""
+        if build.error:
+            raise build.error
+        command = ["iree-benchmark-module", f"--module={build.binary}", *self.device.flags, *flags, *_SAMPLING_FLAGS]
+        timings = _parse_timings(self.tools.run(*command))
+        if timings is None:
+            raise IreeError(f"iree-benchmark-module printed no timings. The command was: {shlex.join(command)}")
+        return _Measurement(timings, [build.command, shlex.join(command)])
+
+
+def _parse_timings(output: bytes) -> dict[str, Timing] | None:
+    """Returns the timing of each function in what iree-benchmark-module printed, or None if that holds no report."""
+    _, brace, rest = output.partition(b"{")
+    try:
+        # Google Benchmark may print NaN, which only the standard library's parser takes.
+        report = msgspec.convert(json.loads(brace + rest), _BenchmarkOutput)
+    except (json.JSONDecodeError, UnicodeDecodeError, msgspec.ValidationError):
+        return None
+    samples: dict[str, list[float]] = {}
+    for row in report.benchmarks:
+        if row.run_type == "iteration":
+            function = row.name.removeprefix("BM_").partition("/")[0]
+            samples.setdefault(function, []).append(row.real_time * _NANOSECONDS_PER_UNIT[row.time_unit])
+    return {function: summarize_samples(times) for function, times in samples.items()}
 
 
 def _work_folder(key: str) -> Path:
-    """It outlives the run, so that the commands that we print can be repeated. Only the latest few are kept."""
+    """Returns a folder that outlives the run, so that the printed commands can be repeated. The latest few stay."""
     try:
-        folder = cache_folder() / "iree" / key[:16]
+        folder = cache_folder() / "iree" / key[:_FOLDER_NAME_LENGTH]
         folder.mkdir(parents=True, exist_ok=True)
         folder.touch()
-        for old in sorted(folder.parent.iterdir(), key=os.path.getmtime)[:-_FOLDERS_KEPT]:
-            shutil.rmtree(old, ignore_errors=True)
+        oldest_first = sorted(folder.parent.iterdir(), key=os.path.getmtime)
+        for old_folder in oldest_first[:-_FOLDERS_KEPT]:
+            shutil.rmtree(old_folder, ignore_errors=True)
     except OSError:
         return Path(tempfile.mkdtemp(prefix="dispatchlens-"))
     return folder
 
 
-def _compiled(tools: IreeTools, path: Path, text: bytes, flags: Sequence[str]) -> list[str] | IreeError:
-    """Gives the arguments of the command."""
-    arguments = [*flags, *tools.compile_flags, str(path), "-o", str(path.with_suffix(".vmfb"))]
-    path.write_bytes(text)
-    try:
-        tools.run("iree-compile", *arguments)
-    except IreeError as error:
-        return error
-    return arguments
+def _add_work(sites: dict[Op, SiteProfile], run: DryRun, at_load: bool) -> None:
+    """Adds what a dry run says of the sites that it reaches."""
+    for op, dispatches in run.dispatches.items():
+        if op in sites:
+            sites[op] = replace(with_work(sites[op], dispatches[0]), calls=calls_in(run, op), at_load=at_load)
 
 
-def _timings(tools: IreeTools, arguments: Sequence[str]) -> dict[str, Json]:
-    printed, samples = tools.run("iree-benchmark-module", *arguments), dict[str, list[float]]()
-    try:
-        for run in json.loads(printed[printed.index(b"{") :])["benchmarks"]:
-            if run["run_type"] == "iteration":
-                samples.setdefault(run["name"].removeprefix("BM_").partition("/")[0], []).append(
-                    run["real_time"] * _NANOSECONDS[run["time_unit"]]
-                )
-    except (ValueError, KeyError, TypeError):
-        raise IreeError(
-            "iree-benchmark-module printed no timings. The command was: "
-            f"{shlex.join(['iree-benchmark-module', *arguments])}"
-        ) from None
-    return {name: summary(values) for name, values in samples.items()}
+def _time_files(
+    runner: _Runner, files: Sequence[BenchmarkFile], sites: dict[Op, SiteProfile], progress: Progress
+) -> None:
+    """Compiles all benchmark files at once, and then times them one by one."""
+    progress(Activity(doing="compiling with IREE"))
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        builds = list(pool.map(lambda file: runner.compile(file.name, file.text, file.flags), files))
+    for done, (file, build) in enumerate(zip(files, builds)):
+        first_site = next(iter(file.benchmarks[0].sites))
+        progress(Activity(doing="timing on IREE", place=Place.of(first_site.op), done=done, total=len(files)))
+        failure = "iree-benchmark-module did not run it"
+        try:
+            measurement = runner.benchmark(build, [f"--batch_size={_batch_size(file)}"])
+        except IreeError as error:
+            failure = error.message
+            measurement = _Measurement({}, [])
+        # A site that has several benchmarks keeps the time of its first.
+        for benchmark in reversed(file.benchmarks):
+            timing = measurement.timings.get(benchmark.function)
+            for site in benchmark.sites:
+                if timing:
+                    sites[site.op] = _timed(sites[site.op], timing, measurement.commands)
+                else:
+                    sites[site.op] = replace(sites[site.op], status=Status.FAILED, reason=failure)
+                progress(SiteTimed(site=sites[site.op]))
 
 
-def _commands(compiling: Sequence[str], running: Sequence[str]) -> list[str]:
-    return [shlex.join(["iree-compile", *compiling]), shlex.join(["iree-benchmark-module", *running])]
+def _timed(site: SiteProfile, timing: Timing, commands: list[str]) -> SiteProfile:
+    return replace(with_timing(site, timing), status=Status.OK, reason=None, data=Data.SYNTHETIC, commands=commands)
 
 
 def _batch_size(file: BenchmarkFile) -> int:
-    work = max(bounds(cost_of(each.dispatch).flops + cost_of(each.dispatch).bytes)[1] for each in file.benchmarks)
-    return min(max(20_000_000 // max(work, 1), 1), 64)
+    """Returns how many times each benchmark of a file repeats its dispatch in one submission."""
+    costs = [cost_of(benchmark.dispatch) for benchmark in file.benchmarks]
+    most_work = max(bounds(cost.flops + cost.bytes)[1] for cost in costs)
+    batch_size = _WORK_PER_BATCH // max(most_work, 1)
+    return min(max(batch_size, 1), _LARGEST_BATCH)
 
 
-def profile(program: Program, job: Job, progress: Progress) -> Json:
-    tools, threads = job.options.get("tools", IreeTools()), job.settings.thread_count
-    tools.find("iree-compile")
-    if not program.sites:
-        raise InputError("IREE times dispatch sites, and this file has none")
-    function, subjects = program.entry_point(job.function), selected(program, job)
-    inputs = complete_inputs(program, function, job.inputs)
-    shapes = {function.symbol or "": [each.outline for each in inputs]}
-    dry_runs = [*(dry_run(program, each) for each in program.initializers), dry_run(program, function, shapes)]
-    entries = {each.op: new_entry(each, f"a call of @{function.symbol} does not reach it") for each in subjects}
-    for found in dry_runs:
-        for op, dispatches in ((op, each) for op, each in found.dispatches.items() if op in entries):
-            describe(entries[op], dispatches[0])
-            entries[op].update(
-                calls=number_or_none(total(each.times for each in dispatches)), at_load=found is not dry_runs[-1]
-            )
-    planned = plan_benchmarks(
-        program,
-        [site for site in program.sites if site.op in entries and entries[site.op]["workload"] is not None],
-        shapes,
-    )
-    for site, reason in planned.skipped:
-        entries[site.op]["reason"] = reason
-    folder, device = (
-        _work_folder(digest(*(file.text for file in planned.files), repr(tools))),
-        device_flags(program, tools, threads),
-    )
-
-    progress({"doing": "compiling with IREE"})
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        builds = list(pool.map(lambda file: _compiled(tools, folder / file.name, file.text, file.flags), planned.files))
-    for number, (file, built) in enumerate(zip(planned.files, builds)):
-        progress(
-            {
-                "doing": "timing on IREE",
-                **place_of(next(iter(file.benchmarks[0].sites)).op),
-                "done": number,
-                "total": len(builds),
-            }
-        )
-        running = [
-            f"--module={(folder / file.name).with_suffix('.vmfb')}",
-            *device,
-            f"--batch_size={_batch_size(file)}",
-            *_REPEATED,
-        ]
-        try:
-            if isinstance(built, IreeError):
-                raise built
-            timings = _timings(tools, running)
-            results = {
-                name: {
-                    **timing,
-                    "status": "ok",
-                    "reason": None,
-                    "data": "synthetic",
-                    "commands": _commands(built, running),
-                }
-                for name, timing in timings.items()
-            }
-            failure = "iree-benchmark-module did not run it"
-        except IreeError as error:
-            results, failure = {}, error.message
-        for benchmark in reversed(file.benchmarks):
-            for site in benchmark.sites:
-                entries[site.op].update(results.get(benchmark.function, {"status": "failed", "reason": failure}))
-                progress({"result": entries[site.op]})
-    add_shares(list(entries.values()) if job.selection is None else [], None)
-    return {
-        "schema": 1,
-        "function": function.symbol,
-        "backend": {
-            "name": "iree",
-            "label": "IREE",
-            "threads": threads if "local-task" in device[0] else 1 if "local-sync" in device[0] else None,
-            "device": device[0].partition("=")[2],
-        },
-        "data": "synthetic",
-        "synthetic": ["inputs", "weights"],
-        "total": _whole_call(program, job, inputs, dry_runs, folder, device),
-        "dispatches": list(entries.values()),
-    }
-
-
-def _whole_call(
-    program: Program, job: Job, inputs: Sequence[Input], dry_runs: Sequence[DryRun], folder: Path, device: Sequence[str]
-) -> Json:
-    parts = [
-        part
-        for found in dry_runs
-        for command in found.commands
-        for bound in command.ranges
-        for part in bound.range.allocation.contents
-    ]
-    if job.selection is not None or any(
-        not part.decode and not (part.parameter and job.settings.parameters) for part in parts
-    ):
-        return no_timing() | {
-            "reason": "only a selection was timed"
-            if job.selection is not None
-            else "IREE cannot run the whole call without its weights"
-        }
-    tools, chunk = job.options.get("tools", IreeTools()), program.chunk
-    specs = [
-        f"--parameters={scope}={path}" if scope else f"--parameters={path}" for scope, path in job.settings.parameters
-    ]
-    for place, given in enumerate(inputs):
-        if given.values is not None and given.values.size > 1:
-            np.save(folder / f"input{place}.npy", given.values.reshape(given.shape))
-            specs.append(f"--input=@{folder / f'input{place}.npy'}")
-        else:
-            value = 1 if given.values is None else given.values.item()
-            specs.append(
-                f"--input={value}"
-                if dry_runs[-1].parameters[place].is_scalar
-                else f"--input={array_type_text(given.shape, given.element)}={value}"
-            )
-    built = _compiled(
-        tools, folder / "whole.mlir", chunk.document.text[chunk.start : chunk.end], compile_flags(program)
-    )
-    running = [
-        f"--module={folder / 'whole.vmfb'}",
-        *device,
-        "--device_allocator=caching",
-        f"--function={dry_runs[-1].function.symbol}",
-        *specs,
-        *_REPEATED,
-    ]
+def _time_whole_call(runner: _Runner, job: Job, call: Call, load_runs: Sequence[DryRun]) -> CallTiming:
+    if job.selection is not None:
+        return CallTiming(reason="only a selection was timed")
+    parameter_files = job.settings.parameters
+    if any(_lacks_weights(run, bool(parameter_files)) for run in (*load_runs, call.dry_run())):
+        return CallTiming(reason="IREE cannot run the whole call without its weights")
+    flags = ["--device_allocator=caching", f"--function={call.function.symbol}"]
+    flags += map(_parameters_flag, parameter_files)
+    for position, (parameter, argument) in enumerate(zip(call.parameters, call.inputs)):
+        flags.append(_input_flag(argument, parameter.is_scalar, runner.folder / f"input{position}.npy"))
+    chunk = call.program.chunk
+    build = runner.compile("whole.mlir", chunk.document.text[chunk.start : chunk.end], compile_flags(call.program))
     try:
-        if isinstance(built, IreeError):
-            raise built
-        return {
-            **next(iter(_timings(tools, running).values()), no_timing()),
-            "reason": None,
-            "commands": _commands(built, running),
-        }
+        measurement = runner.benchmark(build, flags)
     except IreeError as error:
-        return no_timing() | {"reason": error.message}
+        return CallTiming(reason=error.message)
+    timing = next(iter(measurement.timings.values()), Timing())
+    return with_timing(CallTiming(commands=measurement.commands), timing)
+
+
+def _lacks_weights(run: DryRun, has_parameter_files: bool) -> bool:
+    """Returns whether a dry run uses a constant that is neither in the text nor, presumably, in a parameter file."""
+    for command in run.commands:
+        for binding in command.ranges:
+            for part in binding.range.allocation.contents:
+                if not part.decode and not (part.parameter and has_parameter_files):
+                    return True
+    return False
+
+
+def _parameters_flag(file: ParameterFile) -> str:
+    return f"--parameters={file.scope}={file.path}" if file.scope else f"--parameters={file.path}"
+
+
+def _input_flag(argument: Input, is_scalar: bool, path: Path) -> str:
+    """Returns the flag that gives IREE an input. An array of several values is saved at `path` for it."""
+    if argument.values is not None and argument.values.size > 1:
+        np.save(path, argument.values.reshape(argument.shape))
+        return f"--input=@{path}"
+    value = 1 if argument.values is None else argument.values.item()
+    if is_scalar:
+        return f"--input={value}"
+    return f"--input={array_type_text(argument.shape, argument.element)}={value}"

@@ -1,89 +1,94 @@
-"""A command made ready to run: its code, addresses and workgroup counts."""
+"""A kernel made ready to run: its code, its arguments and its workgroup counts."""
 
-import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from dispatchlens_analyses.errors import ProgramError
-from dispatchlens_analyses.host.commands import Command, Constant
-from dispatchlens_analyses.kernels.ir import GRID_SLOTS, Buffer, Kernel, Nest, Store
-from dispatchlens_analyses.symbolic.building import build
-from dispatchlens_analyses.symbolic.nodes import Index, Node, node, plain, variable
+from dispatchlens_analyses.host.commands import Command
+from dispatchlens_analyses.kernels.ir import Kernel
+from dispatchlens_analyses.symbolic.nodes import Index, Node
 from dispatchlens_analyses.symbolic.sizes import evaluate
-from dispatchlens_grammar.values.constants import scalar_bytes, scalar_from_bytes
-from dispatchlens_grammar.values.types import storage_bits
-from dispatchlens_hal.compiler.compiling import CompiledKernel
-from dispatchlens_hal.device.storage import Bytes, Storage
+from dispatchlens_grammar.tree import Op
+from dispatchlens_grammar.values.constants import scalar_bytes
+from dispatchlens_hal.compiler.library import CompiledKernel
+from dispatchlens_hal.device.memory import Region
+from dispatchlens_hal.device.storage import Words
 
-Words = NDArray[np.int64]
+ParameterValues = dict[Node, int | float]
+_WORD_BYTES = 8
 
 
-@dataclass(eq=False)
-class Launch:
-    command: Command
+class LoadedKernel(NamedTuple):
+    """A kernel with its machine code."""
+
     kernel: Kernel
     compiled: CompiledKernel
-    known: dict[Node, Any]  # The values of the kernel's parameters, for `evaluate`.
-    buffers: Sequence[tuple[Storage, int]]  # Each binding's storage and offset.
-    is_heavy: bool  # Worth a thread of its own in a concurrent region.
-    probes: Words | None = None
 
-    def __post_init__(self) -> None:
+
+class StageLaunch(NamedTuple):
+    """One stage of a launch. It starts when the stage before it has ended."""
+
+    entry_point: int
+    workgroups: int
+
+
+class Launch:
+    """One execution of a kernel. It keeps alive all the memory whose addresses it holds."""
+
+    def __init__(
+        self,
+        loaded: LoadedKernel,
+        parameters: ParameterValues,
+        bindings: Sequence[Region],
+        *,
+        is_heavy: bool,
+        op: Op | None = None,
+    ) -> None:
+        self.kernel = loaded.kernel
+        self.compiled = loaded.compiled
+        self.parameters = parameters
+        self.bindings = bindings
+        self.is_heavy = is_heavy  # Whether it is worth a thread of its own in a concurrent region.
+        self.probes: Words | None = None  # What instrumented code reports through.
+
         schedule = self.compiled.schedule
         self.stages = [
-            (entry, max(self.number(stage.count), 0))
-            for entry, stage in zip(self.compiled.entry_points, schedule.stages)
+            StageLaunch(entry_point, max(self._number(stage.count, op), 0))
+            for entry_point, stage in zip(self.compiled.entry_points, schedule.stages)
         ]
-        self.private_bytes, self.shared_bytes = (self.number(schedule.sizes[arena]) for arena in ("private", "shared"))
-        words = [b"\0" * 8] * (max(self.kernel.parameters, default=0) + 1)
-        for slot, parameter in self.kernel.parameters.items():
-            words[slot] = scalar_bytes(self.known[parameter], parameter.type).ljust(8, b"\0")
-        self._parameters = np.frombuffer(b"".join(words), np.int64)
-        self._bindings = np.array([storage.address + offset for storage, offset in self.buffers], np.int64)
+        self.private_bytes = self._number(schedule.sizes["private"], op)
+        self.shared_bytes = self._number(schedule.sizes["shared"], op)
+        self.parameter_words = self._pack_parameters()
+        self.binding_addresses = np.array([region.storage.address + region.start for region in bindings], np.int64)
 
-    def addresses(self, shared: int) -> tuple[int, int, int, int]:
-        return (
-            self._bindings.ctypes.data,
-            self._parameters.ctypes.data,
-            shared,
-            0 if self.probes is None else self.probes.ctypes.data,
-        )
-
-    def number(self, expression: Index) -> int:
-        value = evaluate(expression, self.known)
+    def _number(self, expression: Index, op: Op | None) -> int:
+        value = evaluate(expression, self.parameters)
         if not isinstance(value, int):
-            raise ProgramError(f"a size in the kernel is not known before it runs: {value.detail}", self.command.op)
+            raise ProgramError(f"a size in the kernel is not known before it runs: {value.detail}", op)
         return value
 
-    def bytes_of(self, span: Buffer) -> Bytes:
-        """Empty if only the running kernel knows where the span lies."""
-        storage, offset = self.buffers[span.binding or 0]
-        start, length = evaluate(span.offset, self.known), evaluate(span.byte_length, self.known)
-        return (
-            storage.data[offset + start : offset + start + length]
-            if isinstance(start + length, int)
-            else storage.data[:0]
-        )
+    def _pack_parameters(self) -> Words:
+        """Returns the parameters as the kernel reads them: each in the low bytes of the word of its slot."""
+        slot_count = max(self.kernel.parameters, default=0) + 1
+        words = [bytes(_WORD_BYTES)] * slot_count
+        for slot, parameter in self.kernel.parameters.items():
+            words[slot] = scalar_bytes(self.parameters[parameter], parameter.type).ljust(_WORD_BYTES, b"\0")
+        return np.frombuffer(b"".join(words), np.int64)
 
 
-def as_parameter(constant: Constant, wanted: str) -> Any:
-    """A push constant as the kernel reads it, which need not be as the site typed it."""
-    value, kind = constant
-    if kind == wanted or not isinstance(value, int | float):
-        return value
-    size = max(storage_bits(wanted) // 8, 1)
-    return scalar_from_bytes(scalar_bytes(value, kind).ljust(size, b"\0")[:size], wanted)
+class CommandLaunch(Launch):
+    """The launch that carries out a command of the program."""
 
-
-@functools.cache
-def transfer_kernel(element: str, is_fill: bool) -> Kernel:
-    """Fills and copies are kernels too. Their push constants are the count of elements, and a fill's pattern."""
-    count, pattern = (node("parameter", kind, (), GRID_SLOTS + place) for place, kind in enumerate(("index", element)))
-    length = plain(build("maxsi", "index", count, 0))
-    target, source, position = Buffer(element, (length,), 0), Buffer(element, (length,), 1), variable(length)
-    nest = Nest([position], [length], [Store(target.load([position]), pattern if is_fill else source.load([position]))])
-    return Kernel([nest], {each.detail: each for each in (count, pattern)[: 1 + is_fill]})
+    def __init__(
+        self,
+        command: Command,
+        loaded: LoadedKernel,
+        parameters: ParameterValues,
+        bindings: Sequence[Region],
+        *,
+        is_heavy: bool,
+    ) -> None:
+        super().__init__(loaded, parameters, bindings, is_heavy=is_heavy, op=command.op)
+        self.command = command

@@ -1,98 +1,151 @@
 """Weights in .irpa and .safetensors files. They are mapped, so they take memory only as they are read."""
 
-import json
 import struct
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 
 from dispatchlens_analyses.errors import InputError
 from dispatchlens_hal.device.storage import Bytes
+from dispatchlens_hal.protocol.jobs import ParameterFile
 
-_IRPA_HEADER = struct.Struct("<4sHHQQQQ6Q")
-_IRPA_ENTRY = struct.Struct("<QIQQQQQQ")
-_SPLAT, _DATA = 1, 2
-# The length of a parameter, and a function that gives its bytes.
-Entry = tuple[int, Callable[[], Bytes]]
+_IRPA_MAGIC = b"IRPA"
+# The magic, the major version, the offset of the next header, the number of entries, and the offsets of the entries,
+# the names and the stored bytes. The fields that we do not need are skipped.
+_IRPA_HEADER = struct.Struct("<4sH 10x Q 8x Q Q8x Q8x Q8x")
+# The size of the entry, its type, and the offset and length of its name.
+_IRPA_ENTRY = struct.Struct("<QI 8x QQ 24x")
+_IRPA_ENTRY_ALIGNMENT = 16
+_IRPA_SPLAT_TYPE = 1
+_IRPA_SPLAT = struct.Struct("<Q16sB")  # The length, the pattern, and the length of the pattern.
+_IRPA_DATA_TYPE = 2
+_IRPA_DATA = struct.Struct("<QQ")  # The offset and length of the stored bytes.
+_SAFETENSORS_HEADER = struct.Struct("<Q")  # The length of the table.
+
+
+class DamagedArchiveError(ValueError):
+    """A file of parameters does not follow its format."""
+
+
+class StoredParameter(NamedTuple):
+    """A parameter in a file."""
+
+    length: int
+    read: Callable[[], Bytes]
 
 
 class Parameters:
-    def __init__(self, files: Sequence[tuple[str, str]]) -> None:
-        """Each file comes with its scope. One with no scope serves every scope."""
-        self.entries: dict[tuple[str, str], Entry] = {}
-        for scope, path in files:
-            self.entries.update({(scope, key): entry for key, entry in read_archive(Path(path)).items()})
+    """The parameters in a run's files, by scope and key."""
 
-    def find(self, scope: str, key: str) -> Entry | None:
-        return self.entries.get((scope, key)) or self.entries.get(("", key))
+    def __init__(self, files: Sequence[ParameterFile]) -> None:
+        self._by_scope: dict[str, dict[str, StoredParameter]] = {}
+        for file in files:
+            self._by_scope.setdefault(file.scope, {}).update(read_archive(Path(file.path)))
+
+    def find(self, scope: str, key: str) -> StoredParameter | None:
+        """Returns a parameter from the files of its scope, or else from those that have no scope."""
+        return self._by_scope.get(scope, {}).get(key) or self._by_scope.get("", {}).get(key)
 
 
-def read_archive(path: Path) -> dict[str, Entry]:
+def read_archive(path: Path) -> dict[str, StoredParameter]:
+    """Returns the parameters in a file, by key. Raises `InputError` if it cannot be read or is damaged."""
     try:
         data = np.asarray(np.memmap(path, np.uint8, "c"))
-    except (OSError, ValueError) as error:
-        raise InputError(f"cannot read the parameters in {path}: {getattr(error, 'strerror', None) or error}") from None
+    except OSError as error:
+        raise InputError(f"cannot read the parameters in {path}: {error.strerror or error}") from None
+    except ValueError as error:  # An empty file cannot be mapped.
+        raise InputError(f"cannot read the parameters in {path}: {error}") from None
     try:
         return parse_archive(data)
-    except ValueError as error:
+    except DamagedArchiveError as error:
         raise InputError(f"{path} is not a sound .irpa or .safetensors file: {error}") from None
 
 
-def parse_archive(data: Bytes) -> dict[str, Entry]:
-    return _irpa(data) if data[:4].tobytes() == b"IRPA" else _safetensors(data)
+def parse_archive(data: Bytes) -> dict[str, StoredParameter]:
+    """Returns the parameters in the bytes of a file of either format. Raises `DamagedArchiveError`."""
+    if data[: len(_IRPA_MAGIC)].tobytes() == _IRPA_MAGIC:
+        return _parse_irpa(data)
+    return _parse_safetensors(data)
 
 
-def _part(data: Bytes, start: int, length: int) -> Bytes:
+def _slice(data: Bytes, start: int, length: int) -> Bytes:
     if not 0 <= start <= start + length <= data.size:
-        raise ValueError(f"{length} bytes at offset {start} lie outside its {data.size} bytes")
+        raise DamagedArchiveError(f"{length} bytes at offset {start} lie outside its {data.size} bytes")
     return data[start : start + length]
 
 
-def _unpacked(layout: struct.Struct, data: Bytes, start: int) -> tuple[Any, ...]:
-    return layout.unpack(_part(data, start, layout.size).tobytes())
+def _unpack(layout: struct.Struct, data: Bytes, start: int) -> tuple[Any, ...]:
+    return layout.unpack(_slice(data, start, layout.size).tobytes())
 
 
-def _stored(data: Bytes) -> Entry:
-    return data.size, lambda: data
+def _stored(data: Bytes) -> StoredParameter:
+    return StoredParameter(data.size, lambda: data)
 
 
-def _repeated(pattern: bytes, length: int) -> Entry:
-    return length, lambda: np.tile(np.frombuffer(pattern, np.uint8), -(-length // len(pattern)))[:length]
+def _splat(pattern: bytes, length: int) -> StoredParameter:
+    def read() -> Bytes:
+        repeats = -(-length // len(pattern))
+        return np.tile(np.frombuffer(pattern, np.uint8), repeats)[:length]
+
+    return StoredParameter(length, read)
 
 
-def _irpa(data: Bytes) -> dict[str, Entry]:
-    entries: dict[str, Entry] = {}
-    base = 0
+def _parse_irpa(data: Bytes) -> dict[str, StoredParameter]:
+    """Reads a chain of headers, each with its entries. Offsets count from the header that gives them."""
+    parameters: dict[str, StoredParameter] = {}
+    header_start = 0
     while True:
-        magic, major, _, _, following, _, count, *segments = _unpacked(_IRPA_HEADER, data, base)
-        if magic != b"IRPA" or major != 0:
-            raise ValueError(f"the header at offset {base} is not one of version 0")
-        at, names, storage = (base + offset for offset in segments[::2])
-        for _ in range(count):
-            size, kind, _, name_start, name_length, *_ = _unpacked(_IRPA_ENTRY, data, at)
-            if size < _IRPA_ENTRY.size:
-                raise ValueError(f"the entry at offset {at} is too short")
-            name = _part(data, names + name_start, name_length).tobytes().decode("utf-8", "replace")
-            if kind == _DATA:
-                start, length = _unpacked(struct.Struct("<QQ"), data, at + _IRPA_ENTRY.size)
-                entries[name] = _stored(_part(data, storage + start, length))
-            elif kind == _SPLAT:
-                length, pattern, used = _unpacked(struct.Struct("<Q16sB"), data, at + _IRPA_ENTRY.size)
-                entries[name] = _repeated(pattern[: max(used, 1)], length)
-            at += size + -size % 16
-        if not following:
-            return entries
-        base += following
+        magic, version, next_header, count, entries, names, storage = _unpack(_IRPA_HEADER, data, header_start)
+        if magic != _IRPA_MAGIC or version != 0:
+            raise DamagedArchiveError(f"the header at offset {header_start} is not one of version 0")
+        parameters |= _irpa_entries(data, count, header_start + entries, header_start + names, header_start + storage)
+        if not next_header:
+            return parameters
+        header_start += next_header
 
 
-def _safetensors(data: Bytes) -> dict[str, Entry]:
-    """The safetensors package copies each tensor out, so we read the table ourselves."""
-    (length,) = _unpacked(struct.Struct("<Q"), data, 0)
+def _irpa_entries(
+    data: Bytes, count: int, entry_start: int, names_start: int, storage_start: int
+) -> dict[str, StoredParameter]:
+    parameters = {}
+    for _ in range(count):
+        entry_size, entry_type, name_offset, name_length = _unpack(_IRPA_ENTRY, data, entry_start)
+        if entry_size < _IRPA_ENTRY.size:
+            raise DamagedArchiveError(f"the entry at offset {entry_start} is too short")
+        name = _slice(data, names_start + name_offset, name_length).tobytes().decode("utf-8", "replace")
+        details_start = entry_start + _IRPA_ENTRY.size
+        if entry_type == _IRPA_DATA_TYPE:
+            offset, length = _unpack(_IRPA_DATA, data, details_start)
+            parameters[name] = _stored(_slice(data, storage_start + offset, length))
+        elif entry_type == _IRPA_SPLAT_TYPE:
+            length, pattern, pattern_length = _unpack(_IRPA_SPLAT, data, details_start)
+            parameters[name] = _splat(pattern[: max(pattern_length, 1)], length)
+        entry_start += entry_size + -entry_size % _IRPA_ENTRY_ALIGNMENT
+    return parameters
+
+
+class _Tensor(msgspec.Struct):
+    """An entry in the table of a .safetensors file."""
+
+    data_offsets: tuple[int, int]
+
+
+def _parse_safetensors(data: Bytes) -> dict[str, StoredParameter]:
+    """Reads the table ourselves, because the safetensors package copies each tensor out."""
+    (table_length,) = _unpack(_SAFETENSORS_HEADER, data, 0)
+    table_text = _slice(data, _SAFETENSORS_HEADER.size, table_length).tobytes()
     try:
-        table = json.loads(_part(data, 8, length).tobytes())
-        spans = {name: entry["data_offsets"] for name, entry in table.items() if name != "__metadata__"}
-        return {name: _stored(_part(data[8 + length :], start, end - start)) for name, (start, end) in spans.items()}
-    except (TypeError, KeyError, AttributeError, RecursionError):
-        raise ValueError("its table of tensors is malformed") from None
+        table = msgspec.json.decode(table_text, type=dict[str, object])
+        table.pop("__metadata__", None)
+        tensors = msgspec.convert(table, dict[str, _Tensor])
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        raise DamagedArchiveError("its table of tensors is malformed") from None
+    contents = data[_SAFETENSORS_HEADER.size + table_length :]
+    parameters = {}
+    for name, tensor in tensors.items():
+        start, end = tensor.data_offsets
+        parameters[name] = _stored(_slice(contents, start, end - start))
+    return parameters

@@ -1,80 +1,124 @@
-"""What the command processor needs and numba lacks: raw memory, atomics, indirect calls and the float mode."""
+"""What the command processor needs and numba lacks: raw memory, atomics, indirect calls and the float mode.
+
+numba and llvmlite are imported only when the loop is compiled, which the disk cache makes rare. Neither has types.
+"""
 
 import inspect
 from collections.abc import Callable
 from typing import Any
 
+from dispatchlens_hal.device import processor_loop
 from dispatchlens_native.objects import host_cpu
+
+_MXCSR_FLUSH_BITS = 0x8040  # Flush-to-zero and denormals-are-zero, on x86.
+_FPCR_FLUSH_BITS = 1 << 24  # Flush-to-zero, on Arm.
+_NANOSECONDS_PER_SECOND = 10**9
+
+
+class _Emitter:
+    """Writes the LLVM IR of the intrinsics. Each public method is named for the function of the loop that it is."""
+
+    def __init__(self, builder: Any) -> None:
+        from llvmlite import ir
+        from numba.core import cgutils
+
+        self._builder = builder
+        self._ir = ir
+        self._cgutils = cgutils
+        self._i32 = ir.IntType(32)
+        self._i64 = ir.IntType(64)
+        self._void = ir.VoidType()
+
+    def word(self, address: Any, position: Any) -> Any:
+        return self._builder.load_atomic(self._pointer(address, position), "acquire", processor_loop.WORD_BYTES)
+
+    def set_word(self, address: Any, position: Any, value: Any) -> None:
+        self._builder.store(value, self._pointer(address, position))
+
+    def fetch_and_increment(self, address: Any, position: Any) -> Any:
+        return self._builder.atomic_rmw("add", self._pointer(address, position), self._i64(1), "acq_rel")
+
+    def call_stage(self, function: Any, *arguments: Any) -> None:
+        self._call_address(function, *arguments)
+
+    def call_without_arguments(self, function: Any) -> None:
+        self._call_address(function)
+
+    def read_clock(self, function: Any, clock_id: Any) -> Any:
+        builder = self._builder
+        timespec = self._cgutils.alloca_once(builder, self._i64, size=2)
+        self._call_address(function, builder.trunc(clock_id, self._i32), timespec)
+        seconds = builder.load(timespec)
+        nanoseconds = builder.load(builder.gep(timespec, [self._i64(1)]))
+        return builder.add(builder.mul(seconds, self._i64(_NANOSECONDS_PER_SECOND)), nanoseconds)
+
+    def swap_float_mode(self, mode: Any) -> Any:
+        triple = host_cpu()[0]
+        if triple.startswith("x86_64"):
+            return self._swap_mxcsr(mode)
+        if triple.startswith(("aarch64", "arm64")):
+            return self._swap_fpcr(mode)
+        return mode
+
+    def _swap_mxcsr(self, mode: Any) -> Any:
+        builder = self._builder
+        slot = self._cgutils.alloca_once(builder, self._i32)
+        self._call_builtin("llvm.x86.sse.stmxcsr", self._void, slot)
+        old_mode = builder.zext(builder.load(slot), self._i64)
+        builder.store(builder.trunc(self._mode_to_set(mode, old_mode, _MXCSR_FLUSH_BITS), self._i32), slot)
+        self._call_builtin("llvm.x86.sse.ldmxcsr", self._void, slot)
+        return old_mode
+
+    def _swap_fpcr(self, mode: Any) -> Any:
+        old_mode = self._call_builtin("llvm.aarch64.get.fpcr", self._i64)
+        self._call_builtin("llvm.aarch64.set.fpcr", self._void, self._mode_to_set(mode, old_mode, _FPCR_FLUSH_BITS))
+        return old_mode
+
+    def _mode_to_set(self, mode: Any, old_mode: Any, flush_bits: int) -> Any:
+        builder = self._builder
+        asks_to_flush = builder.icmp_signed("==", mode, self._i64(processor_loop.FLUSH_DENORMALS))
+        return builder.select(asks_to_flush, builder.or_(old_mode, self._i64(flush_bits)), mode)
+
+    def _pointer(self, address: Any, position: Any) -> Any:
+        return self._builder.gep(self._builder.inttoptr(address, self._i64.as_pointer()), [position])
+
+    def _call_address(self, address: Any, *arguments: Any) -> None:
+        signature = self._ir.FunctionType(self._void, [argument.type for argument in arguments])
+        self._builder.call(self._builder.inttoptr(address, signature.as_pointer()), arguments)
+
+    def _call_builtin(self, name: str, result_type: Any, *arguments: Any) -> Any:
+        signature = self._ir.FunctionType(result_type, [argument.type for argument in arguments])
+        function = self._cgutils.get_or_insert_function(self._builder.module, signature, name)
+        return self._builder.call(function, arguments)
 
 
 def intrinsics() -> dict[str, Any]:
-    from llvmlite import ir
+    """Returns numba's intrinsic for each function that the loop only declares, by name."""
+    return {
+        name: _intrinsic(getattr(processor_loop, name), emit)
+        for name, emit in vars(_Emitter).items()
+        if not name.startswith("_")
+    }
+
+
+def _intrinsic(declaration: Callable[..., object], emit: Callable[..., Any]) -> Any:
+    """Returns an intrinsic with the signature of a declaration, in which every `int` is a 64-bit word."""
     from numba import types
-    from numba.core import cgutils
     from numba.extending import intrinsic
 
-    from dispatchlens_hal.device import processor_loop
+    declared = inspect.signature(declaration)
+    has_result = declared.return_annotation is not None
+    result_type = types.int64 if has_result else types.void
+    signature = result_type(*[types.int64] * len(declared.parameters))
 
-    i32, i64, void = ir.IntType(32), ir.IntType(64), ir.VoidType()
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        result = emit(_Emitter(builder), *arguments)
+        return result if has_result else context.get_dummy_value()
 
-    def place(code: Any, address: Any, position: Any) -> Any:
-        return code.gep(code.inttoptr(address, i64.as_pointer()), [position])
+    def resolve(_context: Any, *_operand_types: Any) -> Any:
+        return signature, generate
 
-    def call(code: Any, function: Any, *arguments: Any) -> None:
-        code.call(
-            code.inttoptr(function, ir.FunctionType(void, [each.type for each in arguments]).as_pointer()), arguments
-        )
-
-    def read_clock(code: Any, function: Any, clock: Any) -> Any:
-        time = cgutils.alloca_once(code, i64, size=2)
-        call(code, function, code.trunc(clock, i32), time)
-        return code.add(code.mul(code.load(time), i64(10**9)), code.load(code.gep(time, [i64(1)])))
-
-    def swap_float_mode(code: Any, mode: Any) -> Any:
-        def builtin(name: str, result: Any, *arguments: Any) -> Any:
-            kind = ir.FunctionType(result, [each.type for each in arguments])
-            return code.call(cgutils.get_or_insert_function(code.module, kind, name), arguments)
-
-        def chosen(old: Any, flush_bits: int) -> Any:
-            return code.select(code.icmp_signed("<", mode, i64(0)), code.or_(old, i64(flush_bits)), mode)
-
-        if host_cpu()[0].startswith("x86_64"):
-            slot = cgutils.alloca_once(code, i32)
-            builtin("llvm.x86.sse.stmxcsr", void, slot)
-            old = code.zext(code.load(slot), i64)
-            code.store(code.trunc(chosen(old, 0x8040), i32), slot)
-            builtin("llvm.x86.sse.ldmxcsr", void, slot)
-            return old
-        if host_cpu()[0].startswith(("aarch64", "arm64")):
-            old = builtin("llvm.aarch64.get.fpcr", i64)
-            builtin("llvm.aarch64.set.fpcr", void, chosen(old, 1 << 24))
-            return old
-        return mode
-
-    def declared(name: str, emit: Callable[..., Any]) -> Any:
-        stub = getattr(processor_loop, name)
-        count, has_result = len(inspect.signature(stub).parameters), stub.__annotations__["return"] is not None
-
-        def generate(context: Any, code: Any, signature: Any, arguments: Any) -> Any:
-            result = emit(code, *arguments)
-            return result if has_result else context.get_dummy_value()
-
-        def typing(context: Any, *operands: Any) -> Any:
-            return (types.int64 if has_result else types.void)(*[types.int64] * count), generate
-
-        parameters = [
-            inspect.Parameter(f"operand{n}", inspect.Parameter.POSITIONAL_OR_KEYWORD) for n in range(count + 1)
-        ]
-        typing.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        return intrinsic(typing)
-
-    emitters: dict[str, Callable[..., Any]] = {
-        "word": lambda code, *at: code.load_atomic(place(code, *at), "acquire", 8),
-        "set_word": lambda code, *at: code.store(at[2], place(code, *at[:2])),
-        "fetch_and_add": lambda code, *at: code.atomic_rmw("add", place(code, *at), i64(1), "acq_rel"),
-        "call_stage": call,
-        "call_plain": call,
-        "read_clock": read_clock,
-        "swap_float_mode": swap_float_mode,
-    }
-    return {name: declared(name, emit) for name, emit in emitters.items()}
+    # numba counts the operands by the signature of this function.
+    context_parameter = inspect.Parameter("context", inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    vars(resolve)["__signature__"] = inspect.Signature([context_parameter, *declared.parameters.values()])
+    return intrinsic(resolve)

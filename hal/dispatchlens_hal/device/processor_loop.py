@@ -1,17 +1,51 @@
-"""The command processor's loop, which numba compiles. Every thread runs it, and takes workgroups by ticket.
+"""The command processor's loop, which numba compiles.
 
-It works on raw addresses. The functions that raise here are replaced by intrinsics.
+Every thread runs the loop. Each workgroup of each stage has a ticket, and a thread takes the next ticket whenever it is
+free. The loop works on raw addresses of 64-bit words: a state, a table with a row for each stage, and a timeline.
 """
 
-# Words of the state. The two counters have a cache line each.
-NEXT, COMPLETED, TICKETS, REPEATS, IS_SHARED, TIMELINE, CLOCK, CLOCK_ID, YIELD, ELAPSED, STARTED = 0, 16, *range(32, 41)
+WORD_BYTES = 8
+
+# The words of the state. The two counters have a cache line each.
+NEXT_TICKET = 0
+COMPLETED = 16  # How many tickets have been run to their end.
+TICKETS = 32  # How many tickets one pass over the table has.
+REPEATS = 33
+IS_SHARED = 34  # Whether more than one thread runs the loop.
+TIMELINE = 35  # The address of the timeline, or 0.
+CLOCK = 36  # The address of `clock_gettime`.
+CLOCK_ID = 37
+YIELD = 38  # The address of `sched_yield`.
+ELAPSED = 39
+STARTED = 40
 STATE_WORDS = 41
-# Words of a row, which is one stage of one command. It starts once `WAIT` tickets are completed.
-FUNCTION, BINDINGS, PARAMETERS, SHARED, PROBES, FIRST, END, WAIT, ROW_WORDS = range(9)
+
+# The words of a row of the table.
+ENTRY_POINT = 0
+BINDINGS = 1
+PARAMETERS = 2
+SHARED_SCRATCH = 3
+PROBES = 4
+FIRST_TICKET = 5
+END_TICKET = 6
+AWAITED = 7  # The stage starts once this many tickets are completed.
+ROW_WORDS = 8
+
+# The words of the timeline, for each ticket.
+SPAN_START = 0
+SPAN_END = 1
+SPAN_THREAD = 2
+SPAN_WORDS = 3
+
 SPINS_BEFORE_YIELD = 20_000
+FLUSH_DENORMALS = -1
+
+
+# These functions only declare intrinsics. `processor_intrinsics.py` supplies their code.
 
 
 def word(address: int, position: int) -> int:
+    """Returns a word, and makes visible what was written before it."""
     raise NotImplementedError
 
 
@@ -19,75 +53,93 @@ def set_word(address: int, position: int, value: int) -> None:
     raise NotImplementedError
 
 
-def fetch_and_add(address: int, position: int) -> int:
+def fetch_and_increment(address: int, position: int) -> int:
+    """Adds one to a word atomically, and returns its old value."""
     raise NotImplementedError
 
 
 def call_stage(
     function: int, bindings: int, parameters: int, workgroup: int, private: int, shared: int, probes: int, thread: int
 ) -> None:
+    """Runs one workgroup."""
     raise NotImplementedError
 
 
-def read_clock(function: int, clock: int) -> int:
+def call_without_arguments(function: int) -> None:
     raise NotImplementedError
 
 
-def call_plain(function: int) -> None:
+def read_clock(function: int, clock_id: int) -> int:
+    """Returns the time in nanoseconds."""
     raise NotImplementedError
 
 
 def swap_float_mode(mode: int) -> int:
-    """Sets the mode and gives the old one. A negative mode is the present one with denormals flushed."""
+    """Sets this thread's floating-point mode and returns the old one. `FLUSH_DENORMALS` changes only that."""
     raise NotImplementedError
 
 
 def wait_for(state: int, completed: int) -> None:
+    """Spins until that many tickets are completed."""
     spins = 0
     while word(state, COMPLETED) < completed:
         spins += 1
         if spins > SPINS_BEFORE_YIELD:
-            call_plain(word(state, YIELD))
+            call_without_arguments(word(state, YIELD))
 
 
-def process(state: int, table: int, private: int, thread: int) -> None:
-    mode = swap_float_mode(-1)
-    tickets, is_shared, timeline = word(state, TICKETS), word(state, IS_SHARED), word(state, TIMELINE)
-    clock, clock_id, last = word(state, CLOCK), word(state, CLOCK_ID), tickets * word(state, REPEATS)
-    row, round_start, ticket = table, 0, -1
+def process(state: int, table: int, private_scratch: int, thread: int) -> None:
+    """Runs workgroups until no ticket is left. Thread 0 then waits for the others, and notes the time taken."""
+    old_float_mode = swap_float_mode(FLUSH_DENORMALS)
+    tickets_per_pass = word(state, TICKETS)
+    all_tickets = tickets_per_pass * word(state, REPEATS)
+    is_shared = word(state, IS_SHARED)
+    timeline = word(state, TIMELINE)
+    clock = word(state, CLOCK)
+    clock_id = word(state, CLOCK_ID)
+
+    row = table
+    pass_start = 0
+    ticket = -1
     while True:
-        ticket = fetch_and_add(state, NEXT) if is_shared else ticket + 1
-        if ticket >= last:
+        ticket = fetch_and_increment(state, NEXT_TICKET) if is_shared else ticket + 1
+        if ticket >= all_tickets:
             break
         if ticket == 0:
             set_word(state, STARTED, read_clock(clock, clock_id))
-        while ticket - round_start >= tickets:
-            row, round_start = table, round_start + tickets
-        place = ticket - round_start
-        while place >= word(row, END):
-            row += 8 * ROW_WORDS
+
+        # A thread's tickets only grow, so the search for the row goes on from the last one.
+        while ticket - pass_start >= tickets_per_pass:
+            row = table
+            pass_start += tickets_per_pass
+        ticket_in_pass = ticket - pass_start
+        while ticket_in_pass >= word(row, END_TICKET):
+            row += WORD_BYTES * ROW_WORDS
+
         if is_shared:
-            wait_for(state, round_start + word(row, WAIT))
+            wait_for(state, pass_start + word(row, AWAITED))
+        span = SPAN_WORDS * ticket_in_pass
         if timeline:
-            set_word(timeline, 3 * place, read_clock(clock, clock_id))
-        workgroup = place - word(row, FIRST)
+            set_word(timeline, span + SPAN_START, read_clock(clock, clock_id))
+        workgroup = ticket_in_pass - word(row, FIRST_TICKET)
         call_stage(
-            word(row, FUNCTION),
+            word(row, ENTRY_POINT),
             word(row, BINDINGS),
             word(row, PARAMETERS),
             workgroup,
-            private,
-            word(row, SHARED),
+            private_scratch,
+            word(row, SHARED_SCRATCH),
             word(row, PROBES),
             thread,
         )
         if timeline:
-            set_word(timeline, 3 * place + 1, read_clock(clock, clock_id))
-            set_word(timeline, 3 * place + 2, thread)
+            set_word(timeline, span + SPAN_END, read_clock(clock, clock_id))
+            set_word(timeline, span + SPAN_THREAD, thread)
         if is_shared:
-            fetch_and_add(state, COMPLETED)
-    if thread == 0 and last > 0:
+            fetch_and_increment(state, COMPLETED)
+
+    if thread == 0 and all_tickets > 0:
         if is_shared:
-            wait_for(state, last)
+            wait_for(state, all_tickets)
         set_word(state, ELAPSED, read_clock(clock, clock_id) - word(state, STARTED))
-    swap_float_mode(mode)
+    swap_float_mode(old_float_mode)

@@ -1,7 +1,7 @@
 """The bytes behind allocations, within a memory limit."""
 
 import weakref
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,65 +11,85 @@ from dispatchlens_analyses.units import byte_size
 from dispatchlens_grammar.tree import Op
 
 Bytes = NDArray[np.uint8]
+Words = NDArray[np.int64]
+LOAD_TIME = 0  # The number of the "call" in which a module's initializers run.
 _ALIGNMENT = 64
 
 
 def aligned_bytes(size: int) -> Bytes:
-    """Zeroed, and with room behind it for a load that was hoisted out of an empty loop."""
+    """Returns zeroed, aligned memory. There is room behind it for a load that was hoisted out of an empty loop."""
     block = np.zeros(size + 2 * _ALIGNMENT, np.uint8)
     start = -block.ctypes.data % _ALIGNMENT
     return block[start : start + size]
 
 
-@dataclass(eq=False)
+class Gap(NamedTuple):
+    """A run of bytes whose contents we do not have, such as elided weights."""
+
+    start: int
+    end: int
+
+
 class Storage:
-    data: Bytes
-    call: int  # The call during which it was made. One from an earlier call is state that a replay must restore.
-    missing: list[tuple[int, int]] = field(default_factory=list)  # The ranges of weights that we do not have.
-    why_missing: str = ""
+    """The memory of one allocation."""
 
-    def __post_init__(self) -> None:
-        self.address: int = self.data.ctypes.data
+    def __init__(self, data: Bytes, call: int = LOAD_TIME) -> None:
+        self.data = data
+        self.address: int = data.ctypes.data
+        self.call = call  # The call that made it. What an earlier call made is state that a replay must restore.
+        self.gaps: list[Gap] = []
+        self.why_missing = ""
 
-    def take_missing(self, start: int, end: int) -> list[tuple[int, int]]:
-        """The missing parts of a range, which the caller is about to fill."""
-        taken = [(max(low, start), min(high, end)) for low, high in self.missing if low < end and start < high]
+    def take_gaps(self, start: int, end: int) -> list[Gap]:
+        """Returns the gaps inside a range and forgets them, since the caller is about to fill them."""
+        taken = [
+            Gap(max(gap.start, start), min(gap.end, end)) for gap in self.gaps if gap.start < end and start < gap.end
+        ]
         if taken:
-            pieces = (piece for low, high in self.missing for piece in ((low, min(high, start)), (max(low, end), high)))
-            self.missing = [(low, high) for low, high in pieces if low < high]
+            remainders: list[Gap] = []
+            for gap in self.gaps:
+                remainders += Gap(gap.start, min(gap.end, start)), Gap(max(gap.start, end), gap.end)
+            self.gaps = [gap for gap in remainders if gap.start < gap.end]
         return taken
 
 
 class Allocator:
+    """Hands out memory up to a limit, and reuses the blocks that are given back."""
+
     def __init__(self, limit: int) -> None:
         self.limit = limit
         self.in_use = 0
-        self._spare: dict[int, list[Bytes]] = {}
+        self._spare_by_size: dict[int, list[Bytes]] = {}
 
     def check(self, size: int, op: Op | None) -> None:
+        """Raises `InputError`, at `op`, unless that many more bytes fit within the limit."""
         if size < 0:
             raise InputError(f"an allocation has the size {size}", op)
         if self.in_use + size > self.limit:
-            self._spare.clear()
+            self._spare_by_size.clear()  # Freeing them lowers `in_use`.
         if self.in_use + size > self.limit:
-            needed = f"{byte_size(self.in_use + size)} of memory"
+            needed = byte_size(self.in_use + size)
             raise InputError(
-                f"the run needs at least {needed}, and the limit is {byte_size(self.limit)} (--memory-limit)", op
+                f"the run needs at least {needed} of memory, and the limit is {byte_size(self.limit)} (--memory-limit)",
+                op,
             )
 
     def take(self, size: int, op: Op | None) -> Bytes:
-        if self._spare.get(size):
-            return self._spare[size].pop()
+        """Returns a block, which counts against the limit until nothing refers to it. A reused one is not zeroed."""
+        if spare_blocks := self._spare_by_size.get(size):
+            return spare_blocks.pop()
         self.check(size, op)
         data = aligned_bytes(size)
         self.in_use += size
-        weakref.finalize(data.base, Allocator._freed, weakref.ref(self), size).atexit = False
+        finalizer = weakref.finalize(data.base, _count_as_free, weakref.ref(self), size)
+        finalizer.atexit = False
         return data
 
     def give_back(self, data: Bytes) -> None:
-        self._spare.setdefault(data.size, []).append(data)
+        """Keeps a block for the next request of its size."""
+        self._spare_by_size.setdefault(data.size, []).append(data)
 
-    @staticmethod
-    def _freed(owner: "weakref.ref[Allocator]", size: int) -> None:
-        if allocator := owner():
-            allocator.in_use -= size
+
+def _count_as_free(owner: weakref.ref[Allocator], size: int) -> None:
+    if allocator := owner():
+        allocator.in_use -= size

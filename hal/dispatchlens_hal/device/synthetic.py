@@ -9,22 +9,37 @@ from dispatchlens_grammar.values.constants import numpy_type, pack_bits
 from dispatchlens_grammar.values.types import is_float, storage_bits
 from dispatchlens_hal.device.storage import Bytes
 
-_BLOCK = 65_536 + 72  # Elements that are drawn, and then repeated. No common row length divides it.
+_PATTERN_ELEMENTS = 65_536 + 72  # These are drawn, and then repeated. No common row length divides the number.
+_GREATEST_FAN_IN = 4096
 
 
 def fill_synthetic(target: Bytes, element: str, shape: Sequence[int], seed: int, is_weight: bool) -> None:
-    """Weights keep the scale of what they multiply, and vectors of them are positive, as variances must be."""
+    """Fills memory with random values of an element type."""
     element = element.removeprefix("complex<").removesuffix(">")
-    generator, bits = np.random.default_rng(seed), storage_bits(element)
-    count = min(_BLOCK, target.size * 8 // bits + 1)
+    bits = storage_bits(element)
+    count = min(_PATTERN_ELEMENTS, target.size * 8 // bits + 1)
+    generator = np.random.default_rng(seed)
     if is_float(element):
-        sizes = [size for size in shape if size > 1]
-        reach = math.sqrt(3 / min(math.prod(sizes[1:]), 4096)) if is_weight and len(sizes) > 1 else 1
-        low, high = (0.5, 1.0) if is_weight and len(sizes) < 2 else (-reach, reach)
-        block = generator.uniform(low, high, count).astype(numpy_type(element)).tobytes()
+        low, high = _weight_interval(shape) if is_weight else (-1.0, 1.0)
+        pattern = generator.uniform(low, high, count).astype(numpy_type(element)).tobytes()
     else:
-        block = generator.integers(0, 2, count).astype(f"i{max(bits // 8, 1)}").tobytes()
-    pattern = np.frombuffer(pack_bits(block, bits) if bits < 8 else block, np.uint8)
-    whole = target.size // pattern.size * pattern.size
-    target[:whole].reshape(-1, pattern.size)[:] = pattern
-    target[whole:] = pattern[: target.size - whole]
+        pattern = generator.integers(0, 2, count).astype(f"i{max(bits // 8, 1)}").tobytes()
+    if bits < 8:
+        pattern = pack_bits(pattern, bits)
+    _repeat_into(target, np.frombuffer(pattern, np.uint8))
+
+
+def _weight_interval(shape: Sequence[int]) -> tuple[float, float]:
+    """Returns the least and greatest value of a weight. A matrix keeps the scale of what it multiplies."""
+    sizes = [size for size in shape if size > 1]
+    if len(sizes) < 2:
+        return 0.5, 1.0  # A vector may be a variance, which must be positive.
+    fan_in = min(math.prod(sizes[1:]), _GREATEST_FAN_IN)
+    limit = math.sqrt(3 / fan_in)
+    return -limit, limit
+
+
+def _repeat_into(target: Bytes, pattern: Bytes) -> None:
+    whole_patterns_end = target.size // pattern.size * pattern.size
+    target[:whole_patterns_end].reshape(-1, pattern.size)[:] = pattern
+    target[whole_patterns_end:] = pattern[: target.size - whole_patterns_end]

@@ -1,132 +1,140 @@
-"""The real operands and results of dispatches, and the reproducer of one."""
+"""Observes the real operands and results of dispatches, and makes the reproducer of one."""
 
 import contextlib
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from dispatchlens_analyses.errors import InputError, ProgramError
 from dispatchlens_analyses.host.commands import Command, Dispatch
+from dispatchlens_analyses.model.executables import Export
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.rewrites.benchmarks import device_driver
 from dispatchlens_analyses.rewrites.reproducers import Piece, pieces_of, reproducer_function
 from dispatchlens_analyses.rewrites.standalone import command_line, compile_flags, spelling_of, standalone_module
 from dispatchlens_grammar.tree import Op
-from dispatchlens_hal.device.instance import Instance, array_from, complete_inputs
-from dispatchlens_hal.device.processor import CommandBuffer
-from dispatchlens_hal.jobs import Job, Json, Progress
-from dispatchlens_hal.measure.running import AnnouncingDevice
+from dispatchlens_hal.device.arguments import Call, array_from
+from dispatchlens_hal.device.launches import Launch
+from dispatchlens_hal.measure.context import AnnouncingDevice, RunContext
+from dispatchlens_hal.protocol.arrays import NumpyArray
+from dispatchlens_hal.protocol.common import Data
+from dispatchlens_hal.protocol.jobs import Job
+from dispatchlens_hal.protocol.requests import OperandsRequest
+from dispatchlens_hal.protocol.runs import REPRODUCER_NAME, Reproducer
+
+REPRODUCER_FUNCTION = "main"
+_REPRODUCER_BINARY = "reproducer.vmfb"
 
 
 class Observation(NamedTuple):
-    """Arrays are as they are saved; `pieces` has the true types of the outputs."""
+    """One execution of a site. The arrays are as a .npy file holds them, which for some types is as bytes."""
 
     dispatch: Dispatch
-    inputs: list[Any]
-    outputs: list[Any]
-    pieces: list[Piece]
+    export: Export
+    inputs: list[NumpyArray]
+    outputs: list[NumpyArray]
+    output_pieces: list[Piece]
+    """The bindings and the true types of the outputs."""
+    data: Data
 
 
-class _Finished(Exception):
-    pass
+class StopObserving(Exception):
+    """Ends a run that has shown what was wanted."""
 
 
 class Observer(AnnouncingDevice):
-    """Hands over the first execution of each selected site. When `observe` returns True, the run ends."""
+    """Hands the first execution of each selected site to a function, which may raise `StopObserving`."""
 
     allows_synthetic = True
 
-    def __init__(self, job: Job, progress: Progress, observe: Callable[[Observation], bool]) -> None:
-        super().__init__(job, progress)
-        self.job, self.observe = job, observe
-        self.seen: dict[Op, str | None] = {}  # With the reason, where a site could not be handed over.
+    def __init__(self, context: RunContext, job: Job, observe: Callable[[Observation], None]) -> None:
+        super().__init__(context, job.settings)
+        # The selected sites that have run, each with the reason if its operands cannot be told.
+        self.reached: dict[Op, str | None] = {}
+        self._context = context
+        self._job = job
+        self._observe = observe
 
-    def execute(self, stretches: Sequence[Sequence[Command]]) -> None:
-        for command in (each for wave in stretches for each in wave):
+    def run(self, call: Call) -> None:
+        instance = self._context.prepare(self, call)
+        with contextlib.suppress(StopObserving):
+            instance.call(call)
+
+    def run_wave(self, wave: Sequence[Command]) -> None:
+        for command in wave:
             self.announce(command)
-            buffer, selection = CommandBuffer([[self.launch(command)]]), self.job.selection
-            inputs, outputs = list[Piece](), list[Piece]()
-            if (
-                isinstance(command, Dispatch)
-                and command.op not in self.seen
-                and (selection is None or command.op.start in selection)
-            ):
-                try:
-                    (inputs, outputs), self.seen[command.op] = pieces_of(command), None
-                except ProgramError as error:
-                    self.seen[command.op] = error.message
-            given = self._arrays(command, inputs)
-            buffer.run(self.threads)
-            if (
-                outputs
-                and isinstance(command, Dispatch)
-                and self.observe(Observation(command, given, self._arrays(command, outputs), outputs))
-            ):
-                raise _Finished
+            launch = self.prepare(command)
+            if isinstance(command, Dispatch) and self._job.selects(command.op.start) and command.op not in self.reached:
+                self._run_observed(command, launch)
+            else:
+                self.run_together([launch])
 
-    def _arrays(self, command: Command, pieces: Sequence[Piece]) -> list[Any]:
-        ranges = [piece.range_in(command) for piece in pieces] if isinstance(command, Dispatch) else []
-        return [
-            array_from(self.bytes_of(place, command.op), piece.as_saved.element, piece.as_saved.shape).copy()
-            for place, piece in zip(ranges, pieces)
-        ]
+    def _run_observed(self, dispatch: Dispatch, launch: Launch) -> None:
+        assert dispatch.export, "a dispatch without an export cannot be prepared"
+        self.reached[dispatch.op] = None
+        try:
+            input_pieces, output_pieces = pieces_of(dispatch)
+        except ProgramError as error:
+            self.reached[dispatch.op] = error.message
+            self.run_together([launch])
+            return
+        inputs = [self._copy_of(dispatch, piece) for piece in input_pieces]
+        self.run_together([launch])
+        if output_pieces:
+            outputs = [self._copy_of(dispatch, piece) for piece in output_pieces]
+            self._observe(Observation(dispatch, dispatch.export, inputs, outputs, output_pieces, self.memory.data))
 
-    def run(self, program: Program) -> Op:
-        function = program.entry_point(self.job.function)
-        inputs, instance = complete_inputs(program, function, self.job.inputs), Instance(program, self)
-        self.progress({"doing": "compiling"})
-        instance.prepare(function, inputs)
-        with contextlib.suppress(_Finished):
-            instance.call(function, inputs)
-        return function
+    def _copy_of(self, dispatch: Dispatch, piece: Piece) -> NumpyArray:
+        data = self.memory.bytes_of(piece.range_in(dispatch), dispatch.op)
+        return array_from(data, piece.as_saved.element, piece.as_saved.shape).copy()
 
 
-def reproducer(program: Program, seen: Observation, origin: str, is_synthetic: bool) -> Json:
-    """The files to write, by name."""
-    assert seen.dispatch.export
-    arrays = {f"input{place}.npy": each for place, each in enumerate(seen.inputs)} | {
-        f"expected{place}.npy": each for place, each in enumerate(seen.outputs)
-    }
-    flags = [f"--{'input' if name.startswith('input') else 'expected_output'}=@{name}" for name in arrays]
+def operands(context: RunContext, request: OperandsRequest) -> Reproducer:
+    """Returns the reproducer of the first selected site that the call reaches and that can have one."""
+    observations: list[Observation] = []
+
+    def keep_first(observation: Observation) -> None:
+        observations.append(observation)
+        raise StopObserving
+
+    observer = Observer(context, request.job, keep_first)
+    call = Call(context.program, request.job)
+    observer.run(call)
+    if observations:
+        return reproducer_of(context.program, observations[0], request.origin)
+    if not observer.reached:
+        raise InputError(f"a call of @{call.function.symbol} reaches none of the selected sites", call.function)
+    first_site, refusal = next(iter(observer.reached.items()))
+    raise InputError(refusal or "this dispatch writes nothing", first_site)
+
+
+def module_of(program: Program, observation: Observation, heading: Sequence[str] = ()) -> bytes:
+    """Returns a module whose one function runs the observed dispatch on its arguments."""
+    function = reproducer_function(REPRODUCER_FUNCTION, observation.dispatch, spelling_of(program))
+    return standalone_module(program, heading, [observation.export], function)
+
+
+def reproducer_of(program: Program, observation: Observation, origin: str) -> Reproducer:
+    """Returns the files that repeat an observed dispatch. `origin` names the file that it came from."""
+    inputs = {f"input{position}.npy": array for position, array in enumerate(observation.inputs)}
+    outputs = {f"expected{position}.npy": array for position, array in enumerate(observation.outputs)}
+    data = "synthetic" if observation.data is Data.SYNTHETIC else "the given"
     heading = [
-        f"The dispatch of {seen.dispatch.export.reference} in {origin}, alone.",
-        (
-            f"Its inputs come from a run on {'synthetic' if is_synthetic else 'the given'} data. "
-            "The expected results are those of the Dispatch Lens CPU HAL."
-        ),
+        f"The dispatch of {observation.export.reference} in {origin}, alone.",
+        f"Its inputs come from a run on {data} data. The expected results are those of the Dispatch Lens CPU HAL.",
         "Compile and run:",
-        command_line("iree-compile", *compile_flags(program), "reproducer.mlir", "-o", "reproducer.vmfb"),
+        command_line("iree-compile", *compile_flags(program), REPRODUCER_NAME, "-o", _REPRODUCER_BINARY),
         command_line(
             "iree-run-module",
-            "--module=reproducer.vmfb",
+            f"--module={_REPRODUCER_BINARY}",
             f"--device={device_driver(program)}",
-            "--function=main",
-            *flags,
+            f"--function={REPRODUCER_FUNCTION}",
+            *(f"--input=@{name}" for name in inputs),
+            *(f"--expected_output=@{name}" for name in outputs),
         ),
     ]
-    text = standalone_module(
-        program, heading, [seen.dispatch.export], reproducer_function("main", seen.dispatch, spelling_of(program))
+    return Reproducer(
+        export=observation.export.name,
+        data=observation.data,
+        text=module_of(program, observation, heading),
+        arrays=inputs | outputs,
     )
-    return {"reproducer.mlir": text, **arrays}
-
-
-def operands(program: Program, job: Job, progress: Progress) -> Json:
-    """The reproducer of the first selected site that a call reaches."""
-    found: list[Observation] = []
-
-    def keep(seen: Observation) -> bool:
-        found.append(seen)
-        return True
-
-    device = Observer(job, progress, keep)
-    function = device.run(program)
-    if not found:
-        op, reason = next(
-            iter(device.seen.items()), (function, f"a call of @{function.symbol} reaches none of the selected sites")
-        )
-        raise InputError(reason or "this dispatch writes nothing", op)
-    files = reproducer(program, found[0], job.options.get("origin", "the program"), bool(device.synthetic))
-    return {
-        "export": found[0].dispatch.export and found[0].dispatch.export.name,
-        "data": "synthetic" if device.synthetic else "given",
-        "files": files,
-    }

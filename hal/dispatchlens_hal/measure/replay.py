@@ -1,74 +1,87 @@
-"""Running commands again, from the state that they first found."""
+"""Runs commands again, from the state that they first found."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 
 from dispatchlens_analyses.host.commands import Command
+from dispatchlens_analyses.host.values import Range
 from dispatchlens_analyses.statistics.costs import cost_of
 from dispatchlens_analyses.statistics.dependencies import conflict
-from dispatchlens_hal.device.device import Device
-from dispatchlens_hal.device.launches import Launch
+from dispatchlens_hal.device.launches import CommandLaunch
+from dispatchlens_hal.device.memory import DeviceMemory
 from dispatchlens_hal.device.storage import Bytes
 
-_LAUNCH_LIMIT = 200_000
+_MOST_WAVES = 200_000
 
 
-def restorer(pieces: Sequence[Bytes]) -> Callable[[], None] | None:
-    saved = [piece.copy() for piece in pieces]
+class Snapshot:
+    """Copies of pieces of memory, which can be put back."""
 
-    def restore() -> None:
-        for piece, copy in zip(pieces, saved):
+    def __init__(self, pieces: Iterable[Bytes] = ()) -> None:
+        self._copies = [(piece, piece.copy()) for piece in pieces]
+
+    def add(self, piece: Bytes) -> None:
+        self._copies.append((piece, piece.copy()))
+
+    def restore(self) -> None:
+        """Puts the copies back. Where pieces overlap, the oldest copy wins."""
+        for piece, copy in reversed(self._copies):
             piece[:] = copy
 
-    return restore if pieces else None
+    @property
+    def restorer(self) -> Callable[[], None] | None:
+        """Returns `restore`, or None if there is nothing to put back."""
+        return self.restore if self._copies else None
 
 
-def overwritten_inputs(device: Device, command: Command) -> list[Bytes]:
-    """What a command both reads and writes, and would find changed if it ran again."""
+def overwritten_inputs(memory: DeviceMemory, command: Command) -> list[Bytes]:
+    """Returns the memory that a command both reads and writes, and would find changed if it ran again."""
     accesses = cost_of(command).accesses
-    changed = (
-        each
-        for each in accesses
-        if each.is_write and any(not other.is_write and conflict(each, other) for other in accesses)
-    )
-    return [device.bytes_of(each.range, command.op) for each in changed]
+    reads = [access for access in accesses if not access.is_write]
+    writes = [access for access in accesses if access.is_write]
+    return [
+        memory.bytes_of(write.range, command.op) for write in writes if any(conflict(write, read) for read in reads)
+    ]
 
 
 class Replay:
-    """The launches of a call, and the inputs and globals that they overwrite."""
+    """Records the launches of a call, with a snapshot of the inputs and globals that they overwrite."""
 
-    def __init__(self) -> None:
-        self.waves: list[list[Launch]] = []
-        self.why_not: str | None = None
-        self._restores: list[Callable[[], None]] = []
-        self._saved: set[object] = set()
+    def __init__(self, memory: DeviceMemory) -> None:
+        self.waves: list[list[CommandLaunch]] = []
+        self.snapshot = Snapshot()
+        self.why_not: str | None = None  # Why the call cannot be replayed.
+        self._memory = memory
+        self._saved_ranges: set[Range] = set()
 
     @property
-    def restore(self) -> Callable[[], None] | None:
-        def restore() -> None:
-            for each in reversed(self._restores):
-                each()
-
-        return restore if self._restores else None
+    def launches(self) -> list[CommandLaunch]:
+        return [launch for wave in self.waves for launch in wave]
 
     def give_up(self, reason: str) -> None:
-        self.waves, self._restores, self.why_not = [], [], self.why_not or reason
+        """Drops what was recorded and records nothing more. The first reason is kept."""
+        self.waves = []
+        self.snapshot = Snapshot()
+        self.why_not = self.why_not or reason
 
-    def start_wave(self, device: Device) -> None:
-        if len(self.waves) > _LAUNCH_LIMIT:
-            self.give_up(f"the call makes more than {_LAUNCH_LIMIT:,} launches")
-        if device.call and not self.why_not:
+    def start_wave(self) -> None:
+        if len(self.waves) > _MOST_WAVES:
+            self.give_up(f"the call makes more than {_MOST_WAVES:,} launches")
+        if self._is_recording:
             self.waves.append([])
 
-    def add(self, device: Device, launch: Launch) -> None:
-        """Call this before the launch runs."""
-        if not device.call or self.why_not:
+    def add(self, launch: CommandLaunch) -> None:
+        """Adds a launch to the current wave. It must not have run yet."""
+        if not self._is_recording:
             return
         self.waves[-1].append(launch)
         for access in cost_of(launch.command).accesses:
-            if (
-                access.is_write
-                and access.range not in self._saved
-                and device.storage_of(access.range.allocation).call < device.call
-            ):
-                self._saved.add(access.range)
-                self._restores += filter(None, [restorer([device.bytes_of(access.range, launch.command.op)])])
+            if not access.is_write or access.range in self._saved_ranges:
+                continue
+            outlives_the_call = self._memory.storage_of(access.range.allocation).call < self._memory.call
+            if outlives_the_call:
+                self._saved_ranges.add(access.range)
+                self.snapshot.add(self._memory.bytes_of(access.range, launch.command.op))
+
+    @property
+    def _is_recording(self) -> bool:
+        return not self._memory.is_loading and self.why_not is None

@@ -1,51 +1,28 @@
-"""Calls a function and gives its results."""
+"""Calls a function and returns its results."""
 
-from collections.abc import Sequence
-
-from dispatchlens_analyses.host.commands import Command
-from dispatchlens_analyses.model.program import Program
-from dispatchlens_grammar.tree import Op
-from dispatchlens_hal.device.device import Device
-from dispatchlens_hal.device.instance import Instance, complete_inputs
-from dispatchlens_hal.jobs import Job, Json, Progress
-from dispatchlens_hal.measure.sites import place_of
+from dispatchlens_hal.device.arguments import Call
+from dispatchlens_hal.device.instance import Instance
+from dispatchlens_hal.measure.context import AnnouncingDevice, RunContext
+from dispatchlens_hal.protocol.progress import Activity
+from dispatchlens_hal.protocol.requests import RunRequest
+from dispatchlens_hal.protocol.runs import RunResult
 
 
-class AnnouncingDevice(Device):
-    """Says which command it is at, so that a crash or a hang has a place."""
-
-    def __init__(self, job: Job, progress: Progress) -> None:
-        super().__init__(job.settings)
-        self.progress = progress
-        self._announced: set[Op] = set()
-
-    def announce(self, command: Command) -> None:
-        if command.op not in self._announced:
-            self._announced.add(command.op)
-            self.progress({"doing": "running", **place_of(command.op)})
-
-    def execute(self, stretches: Sequence[Sequence[Command]]) -> None:
-        for wave in stretches:
-            self.announce(wave[0])
-            super().execute([wave])
-
-
-def run(program: Program, job: Job, progress: Progress) -> Json:
-    """With the option `keep`, the module stays loaded, and the next such call finds its globals."""
-    function = program.entry_point(job.function)
-    inputs = complete_inputs(program, function, job.inputs)
-    instance = program.chunk.cache.get("instance") if job.options.get("keep") else None
-    if not isinstance(instance, Instance):
-        instance = Instance(program, AnnouncingDevice(job, progress))
-    progress({"doing": "compiling"})
-    instance.prepare(function, inputs)
+def run(context: RunContext, request: RunRequest) -> RunResult:
+    """Returns the results of a call. It is refused if any weight that it reads is missing."""
+    call = Call(context.program, request.job)
+    instance = context.kept_instance if request.keeps_globals else None
+    if instance is None:
+        instance = Instance(context.program, AnnouncingDevice(context, request.job.settings))
+    context.progress(Activity(doing="compiling"))
+    instance.prepare(call)
     instance.load()
-    if job.options.get("keep"):
-        program.chunk.cache["instance"] = instance
-    results, device = instance.results(function, instance.call(function, inputs)), instance.device
-    return {
-        "function": function.symbol,
-        "results": results,
-        "synthetic": sorted(device.synthetic),
-        "peak_transient_bytes": device.peak_transient_bytes,
-    }
+    if request.keeps_globals:
+        context.kept_instance = instance
+    results = instance.download(call.function, instance.call(call))
+    return RunResult(
+        function=call.function.symbol,
+        results=results,
+        synthetic=sorted(instance.device.memory.stand_ins),
+        peak_transient_bytes=instance.device.peak_transient_bytes,
+    )

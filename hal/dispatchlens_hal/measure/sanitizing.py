@@ -1,286 +1,205 @@
 """A run that looks for the first NaN and Inf, accesses out of bounds, unwritten memory, races and divisions by zero."""
 
-import math
+import dataclasses
 from collections.abc import Sequence
-from dataclasses import replace
-
-import numpy as np
 
 from dispatchlens_analyses.captures import RING_PADDING, Capture
 from dispatchlens_analyses.errors import InputError, ProgramError
 from dispatchlens_analyses.host.commands import Allocated, Command, Dispatch, Event, Submission
-from dispatchlens_analyses.kernels.ir import all_statements, expressions_of
-from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.statistics.costs import Access, cost_of
 from dispatchlens_analyses.statistics.dependencies import races
-from dispatchlens_analyses.symbolic.nodes import walk
 from dispatchlens_grammar.tree import Op
-from dispatchlens_grammar.values.constants import numpy_type
 from dispatchlens_grammar.values.types import is_float
 from dispatchlens_hal.compiler import probes
 from dispatchlens_hal.compiler.target import Instruments
-from dispatchlens_hal.device.device import OutOfBoundsError
-from dispatchlens_hal.device.instance import Instance, complete_inputs
+from dispatchlens_hal.device.arguments import Call
 from dispatchlens_hal.device.launches import Launch
-from dispatchlens_hal.device.processor import CommandBuffer
+from dispatchlens_hal.device.memory import OutOfBoundsError
 from dispatchlens_hal.device.storage import Bytes, aligned_bytes
-from dispatchlens_hal.jobs import CHECKS, Job, Json, Progress
-from dispatchlens_hal.measure.replay import overwritten_inputs, restorer
-from dispatchlens_hal.measure.running import AnnouncingDevice
-from dispatchlens_hal.measure.scanning import Summary, summarize
-from dispatchlens_hal.measure.sites import place_of
-from dispatchlens_hal.measure.tracing import finite_or_text, new_probes
+from dispatchlens_hal.measure.context import AnnouncingDevice, RunContext
+from dispatchlens_hal.measure.probe_words import Fault, ProbeWords
+from dispatchlens_hal.measure.replay import Snapshot, overwritten_inputs
+from dispatchlens_hal.measure.sanitizer.finding_log import FindingLog, related_place
+from dispatchlens_hal.measure.sanitizer.non_finite import INF, NAN, Evidence, NonFinite, describe_first
+from dispatchlens_hal.measure.sanitizer.scanning import Scanner, Summary, element_of
+from dispatchlens_hal.measure.sanitizer.unwritten import describe_unwritten, mark_unwritten
+from dispatchlens_hal.measure.sanitizer.workgroup_races import describe_race
+from dispatchlens_hal.protocol.common import finite_or_text
+from dispatchlens_hal.protocol.findings import Check, FindingCode, OutputSummary, SanitizedSite, SanitizeResult
+from dispatchlens_hal.protocol.requests import SanitizeRequest
 
-# New memory holds this word. It is finite as any float, and as an integer it is no likely value.
-_UNWRITTEN = np.uint32(0x4DA531C7)
-_RACE_RING = 32 << 20
-_MASK_VALUE = -3e38  # Attention masks use the least finite f32, and two of them add up to -inf.
+_RACE_RING_BYTES = 32 << 20
+_ALWAYS_WRITTEN = ("input", "constant")  # Kinds of allocation.
 
 
-def _element(access: Access) -> str:
-    return (access.type or "i8").rpartition("x")[2] if not (access.type or "").endswith("index") else "index"
+def sanitize(context: RunContext, request: SanitizeRequest) -> SanitizeResult:
+    """Returns the faults of one call. If the call cannot go on, that is a finding too."""
+    call = Call(context.program, request.job)
+    sanitizer = _Sanitizer(context, request)
+    log = sanitizer.log
+    instance = context.prepare(sanitizer, call)
+    stopped = None
+    try:
+        instance.call(call)
+    except OutOfBoundsError as error:
+        stopped = error.message
+        related = [related_place(op, "in the kernel") for op in error.related]
+        log.report(FindingCode.OUT_OF_BOUNDS, error.op or call.function, f"{stopped}; the run stops here", related)
+    except ProgramError as error:
+        if isinstance(error, InputError) and not log.in_text_order():
+            raise
+        stopped = error.with_line()
+        log.report(FindingCode.RUN_FAILED, error.op or call.function, error.message)
+    return SanitizeResult(
+        function=call.function.symbol,
+        data=sanitizer.memory.data,
+        checks=sorted(request.checks),
+        stopped=stopped,
+        findings=log.in_text_order(),
+        sites=list(sanitizer.sites.values()),
+        device_ns=sanitizer.device_ns,
+    )
 
 
 class _Sanitizer(AnnouncingDevice):
+    """Runs one command at a time, and checks each execution of the selected sites."""
+
     allows_synthetic = True
 
-    def __init__(self, job: Job, progress: Progress) -> None:
-        super().__init__(job, progress)
-        self.checks, self.selection = set(job.options.get("checks", CHECKS)), job.selection
-        self.instruments = Instruments(checks=bool(self.checks & {"bounds", "division"}))
-        self.findings: dict[tuple[str, Op | None], Json] = {}
-        self.outputs: dict[Op, Json] = {}
-        self.device_ns = 0  # In kernels, and in the scans of their results.
+    def __init__(self, context: RunContext, request: SanitizeRequest) -> None:
+        super().__init__(context, request.job.settings)
+        self.instruments = Instruments(checks=Check.BOUNDS in request.checks or Check.DIVISION in request.checks)
+        self.log = FindingLog()
+        self.sites: dict[Op, SanitizedSite] = {}
+        self._job = request.job
+        self._checks = request.checks
+        self._scanner = Scanner(context.kernels)
+        self._kernel_ns = 0
 
-    def report(self, code: str, op: Op, message: str, related: Sequence[tuple[Op | None, str]] = ()) -> None:
-        """NaN and Inf are reported once in a run, and the others once for each site."""
-        is_first = code.startswith("first")
-        places = [{**place_of(place), "message": text} for place, text in related if place]
-        finding = {
-            **place_of(op),
-            "severity": "warning" if is_first else "error",
-            "code": code,
-            "message": message,
-            "related": places,
-        }
-        self.findings.setdefault((code, None if is_first else op), finding)
+    @property
+    def device_ns(self) -> int:
+        """Returns the time spent in kernels and in the scans of their results."""
+        return self._kernel_ns + self._scanner.nanoseconds
 
     def record(self, event: Event) -> None:
-        for race in races(event.commands) if isinstance(event, Submission) and "race" in self.checks else ():
-            self.report("race", race.second.op, race.description, [(race.first.op, "the other command")])
+        if isinstance(event, Submission) and Check.RACE in self._checks:
+            for race in races(event.commands):
+                other = related_place(race.first.op, "the other command")
+                self.log.report(FindingCode.RACE, race.second.op, race.description, [other])
         super().record(event)
-        if isinstance(event, Allocated) and "uninitialized" in self.checks:
-            data = self.storage_of(event.allocation).data
-            data[: data.size // 4 * 4].view(np.uint32).fill(_UNWRITTEN)
+        if isinstance(event, Allocated) and Check.UNINITIALIZED in self._checks:
+            mark_unwritten(self.memory.storage_of(event.allocation).data)
 
-    def execute(self, stretches: Sequence[Sequence[Command]]) -> None:
-        for command in (each for wave in stretches for each in wave):
+    def run_wave(self, wave: Sequence[Command]) -> None:
+        for command in wave:
             self.announce(command)
-            if isinstance(command, Dispatch) and (self.selection is None or command.op.start in self.selection):
-                self._check(command)
+            if isinstance(command, Dispatch) and self._job.selects(command.op.start):
+                self._run_checked(command)
             else:
-                self._run(self.launch(command), None)
+                self._run(self.prepare(command))
 
-    def _run(self, launch: Launch, ring: Bytes | None) -> Launch:
-        launch.probes = new_probes(ring, 0, len(launch.kernel.origins))
-        self.device_ns += CommandBuffer([[launch]]).run(self.threads)
-        return launch
+    def _run(self, launch: Launch, ring: Bytes | None = None) -> list[Fault]:
+        """Runs a launch, and returns the faults that its instruments report."""
+        words = ProbeWords(ring, origins=launch.kernel.origins)
+        launch.probes = words.words
+        self._kernel_ns += self.run_together([launch])
+        return words.faults()
 
-    def _summary(self, dispatch: Dispatch, access: Access) -> Summary:
-        found = summarize(dispatch, self.bytes_of(access.range, dispatch.op), _element(access))
-        self.device_ns += found.nanoseconds
-        return found
+    def _run_checked(self, dispatch: Dispatch) -> None:
+        op = dispatch.op
+        launch = self.prepare(dispatch)
+        if Check.UNINITIALIZED in self._checks:
+            self._check_inputs_are_written(dispatch)
 
-    def _check(self, dispatch: Dispatch) -> None:
-        launch, accesses = self.launch(dispatch), cost_of(dispatch).accesses
-        for access in (each for each in accesses if not each.is_write and "uninitialized" in self.checks):
-            self._check_written(dispatch, access)
-        written = [each for each in accesses if each.is_write and "nan" in self.checks]
+        outputs = [access for access in cost_of(dispatch).accesses if access.is_write and Check.NAN in self._checks]
         # Where only part of a range is written, what lay there before is not this site's doing.
-        before = [Summary() if each.is_exact else self._summary(dispatch, each) for each in written]
-        restore = restorer(overwritten_inputs(self, dispatch)) if written else None
-        if launch.kernel.uses_grid and "race" in self.checks:
-            ring = aligned_bytes(_RACE_RING + RING_PADDING)
-            launch = self._run(self.launch(dispatch, replace(self.instruments, workgroups=True, memory=True)), ring)
-            self._check_workgroups(dispatch, Capture([""], ring.tobytes()))
-        else:
-            self._run(launch, None)
-        for op, (faults, index, extent) in self._faults(launch):
-            if faults & probes.OUT_OF_BOUNDS and "bounds" in self.checks:
-                self.report(
-                    "out-of-bounds",
-                    dispatch.op,
-                    f"{op.name} uses the index {index} where the extent is {extent}",
-                    [(op, "the access")],
-                )
-            if faults & probes.DIVISION_BY_ZERO and "division" in self.checks:
-                self.report("division-by-zero", dispatch.op, f"{op.name} divides by zero", [(op, "the division")])
-        after = [self._summary(dispatch, each) for each in written]
-        self.outputs.setdefault(
-            dispatch.op, {**place_of(dispatch.op), "outputs": list(map(_described, written, after))}
-        )
-        for code, field in (("first-inf", "infinities"), ("first-nan", "nans")):
-            for access, old, new in zip(written, before, after):
-                if (count := getattr(new, field) - getattr(old, field)) <= 0:
+        before = [Summary() if output.is_exact else self._summarize(output, op) for output in outputs]
+        inputs = Snapshot(overwritten_inputs(self.memory, dispatch) if outputs else ())
+
+        has_workgroups_to_check = launch.kernel.uses_grid and Check.RACE in self._checks
+        faults = self._run_checking_workgroups(dispatch) if has_workgroups_to_check else self._run(launch)
+        self._report_faults(op, faults)
+
+        after = [self._summarize(output, op) for output in outputs]
+        if op not in self.sites:
+            summaries = list(map(_output_summary, outputs, after))
+            self.sites[op] = SanitizedSite(line=op.line, offset=op.start, outputs=summaries)
+        for kind in (INF, NAN):
+            for output, old, new in zip(outputs, before, after):
+                gained = kind.count_in(new) - kind.count_in(old)
+                if gained <= 0:
                     continue
-                if found := self.findings.get((code, None)):
-                    passers = found.setdefault("passed_on", [])
-                    passers += [dispatch.op.line] if dispatch.op.line not in (*passers, found["line"]) else []
+                if self.log.has_first(kind.code):
+                    self.log.add_passed_on(kind.code, op)
                 else:
-                    if restore:
-                        restore()
-                    self._explain(dispatch, code, access, count, new)
+                    inputs.restore()
+                    self._report_first(self._gather_evidence(dispatch, kind, new), dispatch, output, gained)
 
-    def _faults(self, launch: Launch) -> list[tuple[Op, list[int]]]:
-        assert launch.probes is not None
-        rows = launch.probes[probes.FAULTS :].reshape(-1, probes.FAULT_WORDS).tolist()
-        return sorted(
-            ((op, row) for op, row in zip(launch.kernel.origins, rows) if row[0]), key=lambda pair: pair[0].start
-        )
+    def _summarize(self, access: Access, op: Op) -> Summary:
+        return self._scanner.summarize(self.memory.bytes_of(access.range, op), element_of(access))
 
-    def _explain(self, dispatch: Dispatch, code: str, output: Access, count: int, written: Summary) -> None:
-        """Runs the site again with every float op checked, to tell a value that it makes from one it passes on."""
-        inputs = [
-            self._summary(dispatch, each)
-            for each in cost_of(dispatch).accesses
-            if not each.is_write and is_float(_element(each))
+    def _check_inputs_are_written(self, dispatch: Dispatch) -> None:
+        for access in cost_of(dispatch).accesses:
+            if access.is_write or access.range.allocation.kind in _ALWAYS_WRITTEN:
+                continue
+            if message := describe_unwritten(access, self.memory.bytes_of(access.range, dispatch.op)):
+                self.log.report(FindingCode.UNINITIALIZED_READ, dispatch.op, message)
+
+    def _run_checking_workgroups(self, dispatch: Dispatch) -> list[Fault]:
+        """Runs a tiled kernel with every access recorded, and reports a race between its workgroups."""
+        ring = aligned_bytes(_RACE_RING_BYTES + RING_PADDING)
+        instruments = dataclasses.replace(self.instruments, workgroups=True, memory=True)
+        faults = self._run(self.prepare(dispatch, instruments), ring)
+        if message := describe_race(Capture([""], ring.tobytes())):
+            self.log.report(FindingCode.RACE, dispatch.op, message)
+        return faults
+
+    def _report_faults(self, site: Op, faults: Sequence[Fault]) -> None:
+        for fault in faults:
+            if fault.kinds & probes.OUT_OF_BOUNDS and Check.BOUNDS in self._checks:
+                message = f"{fault.op.name} uses the index {fault.bad_index} where the extent is {fault.extent}"
+                self.log.report(FindingCode.OUT_OF_BOUNDS, site, message, [related_place(fault.op, "the access")])
+            if fault.kinds & probes.DIVISION_BY_ZERO and Check.DIVISION in self._checks:
+                message = f"{fault.op.name} divides by zero"
+                self.log.report(FindingCode.DIVISION_BY_ZERO, site, message, [related_place(fault.op, "the division")])
+
+    def _gather_evidence(self, dispatch: Dispatch, kind: NonFinite, output: Summary) -> Evidence:
+        """Runs a site again with every float op checked, to tell a value that it makes from one that it passes on."""
+        float_inputs = [
+            self._summarize(access, dispatch.op)
+            for access in cost_of(dispatch).accesses
+            if not access.is_write and is_float(element_of(access))
         ]
-        launch = self._run(self.launch(dispatch, Instruments(floats=True)), None)
-        is_nan, had_inf, had_nan = (
-            code == "first-nan",
-            any(each.infinities for each in inputs),
-            any(each.nans for each in inputs),
-        )
-        maker = next(
-            (op for op, row in self._faults(launch) if row[0] & (probes.MADE_NAN if is_nan else probes.MADE_INF)), None
-        )
-        if not is_nan:
-            roots = [
-                each for statement in all_statements(launch.kernel.statements) for each in expressions_of(statement)
-            ]
-            constants = [each.detail for each in walk(roots) if each.op == "constant" and is_float(each.type)]
-            is_masking = (
-                written.greatest < math.inf and min([0, *constants, *(each.least for each in inputs)]) < _MASK_VALUE
-            )
-            if (is_masking and (not maker or maker.name == "arith.addf")) or (
-                not maker and (had_inf or math.inf in constants or written.greatest < math.inf)
-            ):
-                return
-        values = self.bytes_of(output.range, dispatch.op).view(numpy_type(_element(output))).astype(np.float64)
-        first, name = int(np.argmax(np.isnan(values) if is_nan else np.isinf(values))), "NaN" if is_nan else "Inf"
-        shape = [int(size) for size in (output.type or "").split("x")[:-1]]
-        where = (
-            list(map(int, np.unravel_index(first, shape)))
-            if math.prod(shape) == values.size and len(shape) > 1
-            else first
-        )
-        if is_nan and had_nan and not maker:
-            cause = "it comes in with an input, and no dispatch made it"
-        else:
-            cause = (
-                f"{maker.name if maker else 'the kernel'} makes it from "
-                f"{'inputs that hold an Inf' if had_inf else 'finite inputs'}"
-            )
-        message = f"first {name}: {count} of {values.size} elements of {output.type}, first at element {where}; {cause}"
-        self.report(
-            code,
-            dispatch.op,
-            message,
-            [(maker or cost_of(dispatch).root, f"the {name} is made here" if maker else "the kernel's root op")],
-        )
+        launch = self.prepare(dispatch, Instruments(floats=True))
+        maker = next((fault.op for fault in self._run(launch) if fault.kinds & kind.fault_bit), None)
+        return Evidence(kind, launch.kernel, float_inputs, output, maker)
 
-    def _check_written(self, dispatch: Dispatch, access: Access) -> None:
-        if access.range.allocation.kind in ("input", "constant"):
+    def _report_first(self, evidence: Evidence, dispatch: Dispatch, output: Access, count: int) -> None:
+        if evidence.is_deliberate():
             return
-        data = self.bytes_of(access.range, dispatch.op)
-        skipped = -data.ctypes.data % 4
-        is_unwritten = data[skipped : skipped + max(data.size - skipped, 0) // 4 * 4].view(np.uint32) == _UNWRITTEN
-        # A kernel that reads only part of the range is at fault only if none of it was written.
-        if is_unwritten.size and (is_unwritten.any() if access.is_exact else is_unwritten.all()):
-            count, first = 4 * int(is_unwritten.sum()), skipped + 4 * int(is_unwritten.argmax())
-            self.report(
-                "uninitialized-read",
-                dispatch.op,
-                (
-                    f"{count} bytes of the {access.type} in binding {access.binding} were never written, "
-                    f"first at byte {first}"
-                ),
-            )
-
-    def _check_workgroups(self, dispatch: Dispatch, capture: Capture) -> None:
-        """Of the accesses so far, it is enough to remember those that reach furthest, in two different workgroups."""
-        ids, accesses = {}, []
-        for record in capture.records():
-            if record["kind"] == "workgroup":
-                ids[record["offset"]] = tuple(record["id"])
-            elif "address" in record and record["site"] is not None:
-                accesses.append(
-                    (
-                        record["address"],
-                        record["address"] + record["length"],
-                        record["kind"] == "store",
-                        ids[record["workgroup"]],
-                    )
-                )
-        furthest: dict[bool, dict[tuple[int, ...], int]] = {False: {}, True: {}}
-        for start, end, is_store, workgroup in sorted(accesses):
-            for stores in {True, not is_store}:
-                if other := next(
-                    (each for each, reach in furthest[stores].items() if each != workgroup and reach > start), None
-                ):
-                    verb = "both write" if is_store and stores else "write and read"
-                    self.report(
-                        "race", dispatch.op, f"the workgroups {list(other)} and {list(workgroup)} {verb} the same bytes"
-                    )
-                    return
-            reaches = furthest[is_store] | {workgroup: max(end, furthest[is_store].get(workgroup, 0))}
-            furthest[is_store] = dict(sorted(reaches.items(), key=lambda item: -item[1])[:2])
+        kind = evidence.kind
+        related = []
+        if evidence.maker:
+            related.append(related_place(evidence.maker, f"the {kind.name} is made here"))
+        elif root := cost_of(dispatch).root:
+            related.append(related_place(root, "the kernel's root op"))
+        description = describe_first(kind, count, output, self.memory.bytes_of(output.range, dispatch.op))
+        self.log.report(kind.code, dispatch.op, f"{description}; {evidence.cause()}", related)
 
 
-def _described(access: Access, found: Summary) -> Json:
-    """A tensor that is only partly written has no range of its own."""
-    valid = found.elements - found.nans
-    spread = (
-        map(finite_or_text, (found.least, found.greatest, found.total / valid))
-        if valid and access.is_exact
-        else [None] * 3
+def _output_summary(access: Access, summary: Summary) -> OutputSummary:
+    """Returns what a site wrote. A tensor that is only partly written has no figures of its own."""
+    if not access.is_exact:
+        return OutputSummary(binding=access.binding, type=access.type, count=summary.elements)
+    numbers = summary.elements - summary.nans
+    return OutputSummary(
+        binding=access.binding,
+        type=access.type,
+        count=summary.elements,
+        min=finite_or_text(summary.least) if numbers else None,
+        max=finite_or_text(summary.greatest) if numbers else None,
+        mean=finite_or_text(summary.total / numbers) if numbers else None,
+        nan=summary.nans,
+        inf=summary.infinities,
+        zero=summary.zeros,
     )
-    counts = (found.nans, found.infinities, found.zeros) if access.is_exact else [None] * 3
-    return {
-        "binding": access.binding,
-        "type": access.type,
-        "count": found.elements,
-        **dict(zip(("min", "max", "mean", "nan", "inf", "zero"), (*spread, *counts))),
-    }
-
-
-def sanitize(program: Program, job: Job, progress: Progress) -> Json:
-    function, device = program.entry_point(job.function), _Sanitizer(job, progress)
-    inputs, instance, stopped = complete_inputs(program, function, job.inputs), Instance(program, device), None
-    progress({"doing": "compiling"})
-    instance.prepare(function, inputs)
-    try:
-        instance.call(function, inputs)
-    except OutOfBoundsError as error:
-        stopped = error.message
-        device.report(
-            "out-of-bounds",
-            error.op or function,
-            error.message + "; the run stops here",
-            [(op, "in the kernel") for op in error.related],
-        )
-    except ProgramError as error:
-        if isinstance(error, InputError) and not device.findings:
-            raise
-        stopped = error.with_line()
-        device.report("run-failed", error.op or function, error.message)
-    return {
-        "schema": 1,
-        "function": function.symbol,
-        "data": "synthetic" if device.synthetic else "given",
-        "checks": sorted(device.checks),
-        "stopped": stopped,
-        "findings": sorted(device.findings.values(), key=lambda each: each["offset"]),
-        "sites": list(device.outputs.values()),
-        "device_ns": device.device_ns,
-    }

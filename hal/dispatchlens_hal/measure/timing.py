@@ -2,61 +2,100 @@
 
 import time
 from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
 
+import msgspec
 import numpy as np
 
-from dispatchlens_hal.jobs import Json
+from dispatchlens_hal.protocol.profiles import NOISY_SPREAD, Timing
 
-FEWEST_SAMPLES, USUAL_SAMPLES, MOST_SAMPLES = 3, 9, 400
-STABLE_SPREAD, NOISY_SPREAD = 0.015, 0.10
-_SLOW_NS = 1e9
+_FEWEST_SAMPLES = 3
+_USUAL_SAMPLES = 9
+_MOST_SAMPLES = 400
+_STABLE_SPREAD = 0.015
+_SAMPLES_BETWEEN_CHECKS = 4
+_SLOW_NS = 1e9  # Work that takes longer gets the fewest samples.
+_LARGEST_BATCH = 1 << 20
+_GREATEST_BATCH_GROWTH = 16
 
-
-def summary(samples: Sequence[float]) -> Json:
-    """The spread is the interquartile range as a share of the median."""
-    low, median, high = map(float, np.percentile(samples, (25, 50, 75)))
-    spread = (high - low) / median if median else 0.0
-    return {
-        "min_ns": round(min(samples), 1),
-        "median_ns": round(median, 1),
-        "samples": len(samples),
-        "spread": round(spread, 4),
-        "noisy": spread > NOISY_SPREAD,
-    }
+TimingT = TypeVar("TimingT", bound=Timing)
 
 
-def no_timing() -> Json:
-    return {"min_ns": None, "median_ns": None, "samples": None, "spread": None, "noisy": None}
+def summarize_samples(samples: Sequence[float]) -> Timing:
+    """Returns the summary of times in nanoseconds."""
+    first_quartile, median, third_quartile = map(float, np.percentile(samples, (25, 50, 75)))
+    spread = (third_quartile - first_quartile) / median if median else 0.0
+    return Timing(
+        min_ns=round(min(samples), 1),
+        median_ns=round(median, 1),
+        samples=len(samples),
+        spread=round(spread, 4),
+        noisy=spread > NOISY_SPREAD,
+    )
+
+
+def with_timing(result: TimingT, timing: Timing) -> TimingT:
+    """Returns a copy of a result that has the figures of a timing."""
+    return msgspec.structs.replace(result, **msgspec.structs.asdict(timing))
+
+
+class RoundLength(NamedTuple):
+    """How long a round of samples lasts. Between the two limits, it ends as soon as the samples are stable."""
+
+    least_seconds: float
+    most_seconds: float
 
 
 class Sampler:
-    """`run(n)` does the work n times and gives the nanoseconds. A sample lasts at least `batch_ns`."""
+    """Times one piece of work, in one or more rounds."""
 
     def __init__(self, run: Callable[[int], int], batch_ns: int) -> None:
-        self._run, self._batch_ns = run, batch_ns
-        self._batch = 1
-        self.samples: list[float] = []
+        """`run(n)` does the work n times and returns the nanoseconds. A sample is to last at least `batch_ns`."""
+        self._run = run
+        self._batch_ns = batch_ns
+        self._batch_size = 1
+        self._samples: list[float] = []
 
-    def take(self, least_seconds: float, most_seconds: float, restore: Callable[[], None] | None = None) -> Json:
-        """Adds a round of samples, and sums up all so far. Work that needs `restore` is not batched."""
+    def take_round(self, length: RoundLength, restore: Callable[[], None] | None = None) -> Timing:
+        """Adds a round of samples, and returns the summary of all so far.
 
-        def sample() -> float:
-            if restore:
-                restore()
-            return self._run(self._batch) / self._batch
+        `restore` undoes the work's changes to its inputs before each run. Work that needs it cannot be batched.
+        """
+        is_first_round = not self._samples
+        warm_up_ns = self._sample(restore)
+        if is_first_round and not restore:
+            warm_up_ns = self._grow_batch(warm_up_ns)
+        fewest = _USUAL_SAMPLES if is_first_round and warm_up_ns <= _SLOW_NS else _FEWEST_SAMPLES
 
-        taken = sample()
-        while not restore and not self.samples and taken * self._batch < self._batch_ns and self._batch < 1 << 20:
-            self._batch = min(self._batch * 16, int(self._batch_ns / max(taken, 1)) + 1 + self._batch)
-            taken = sample()
-        start, samples = time.perf_counter(), list[float]()
-        fewest = FEWEST_SAMPLES if self.samples or taken > _SLOW_NS else USUAL_SAMPLES
-        while len(samples) < MOST_SAMPLES:
-            samples.append(sample())
-            spent = time.perf_counter() - start
-            if len(samples) < fewest or spent < least_seconds:
-                continue
-            if spent > most_seconds or (len(samples) % 4 == 1 and summary(samples)["spread"] < STABLE_SPREAD):
+        start = time.perf_counter()
+        samples: list[float] = []
+        while len(samples) < _MOST_SAMPLES:
+            samples.append(self._sample(restore))
+            seconds = time.perf_counter() - start
+            may_end = len(samples) >= fewest and seconds >= length.least_seconds
+            if may_end and (seconds > length.most_seconds or _is_stable(samples)):
                 break
-        self.samples += samples
-        return summary(self.samples)
+        self._samples += samples
+        return summarize_samples(self._samples)
+
+    def _sample(self, restore: Callable[[], None] | None) -> float:
+        """Returns the nanoseconds of one run, as the mean over a batch."""
+        if restore:
+            restore()
+        return self._run(self._batch_size) / self._batch_size
+
+    def _grow_batch(self, run_ns: float) -> float:
+        """Enlarges the batch until it lasts long enough, and returns the last estimate of one run's time."""
+        while run_ns * self._batch_size < self._batch_ns and self._batch_size < _LARGEST_BATCH:
+            runs_needed = int(self._batch_ns / max(run_ns, 1)) + 1
+            self._batch_size = min(self._batch_size * _GREATEST_BATCH_GROWTH, self._batch_size + runs_needed)
+            run_ns = self._sample(None)
+        return run_ns
+
+
+def _is_stable(samples: Sequence[float]) -> bool:
+    """Returns whether the samples agree closely. It looks only now and then, since looking takes time."""
+    if len(samples) % _SAMPLES_BETWEEN_CHECKS != 1:
+        return False
+    spread = summarize_samples(samples).spread
+    return spread is not None and spread < _STABLE_SPREAD

@@ -1,6 +1,7 @@
 """What the worker says while it works, and how it ends a request."""
 
 from collections.abc import Callable
+from typing import Any
 
 import msgspec
 
@@ -31,7 +32,7 @@ Progress = Callable[[ProgressNote], None]
 class Success(msgspec.Struct, frozen=True, tag=True):
     """The request has been answered."""
 
-    result: object
+    result: Any
     """A value of the request's result type."""
 
 

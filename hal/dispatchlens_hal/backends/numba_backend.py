@@ -1,0 +1,265 @@
+"""Our own device as a backend: times sites on the operands that a real call gives them, and then the whole call."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from dispatchlens_analyses.errors import InputError, ProgramError
+from dispatchlens_analyses.host.commands import Command, Dispatch
+from dispatchlens_analyses.host.dry_runs import dry_run
+from dispatchlens_analyses.model.dispatchables import Dispatchable
+from dispatchlens_analyses.statistics.costs import cost_of
+from dispatchlens_analyses.statistics.totals import call_totals
+from dispatchlens_analyses.symbolic.nodes import bounds
+from dispatchlens_grammar.tree import Op
+from dispatchlens_hal.backends.registry import BackendInfo
+from dispatchlens_hal.device.arguments import Call
+from dispatchlens_hal.device.launches import CommandLaunch
+from dispatchlens_hal.device.processor import CommandBuffer
+from dispatchlens_hal.device.storage import Bytes, Gap
+from dispatchlens_hal.measure.context import AnnouncingDevice, RunContext
+from dispatchlens_hal.measure.replay import Replay, Snapshot, overwritten_inputs
+from dispatchlens_hal.measure.roofline import beats_its_roof, placed_under, products_per_lane
+from dispatchlens_hal.measure.site_profiles import calls_in, untimed_sites, with_shares, with_work
+from dispatchlens_hal.measure.stand_alone import on_synthetic_bindings, without_site
+from dispatchlens_hal.measure.timing import RoundLength, Sampler, with_timing
+from dispatchlens_hal.protocol.common import BackendDescription, Place, StandIn
+from dispatchlens_hal.protocol.profiles import CallTiming, Profile, SiteProfile, Status, Timing
+from dispatchlens_hal.protocol.progress import Activity, SiteTimed
+from dispatchlens_hal.protocol.requests import ProfileRequest
+
+_SITE_ROUND = RoundLength(least_seconds=0.004, most_seconds=0.02)
+_CALL_ROUND = RoundLength(least_seconds=0.05, most_seconds=0.2)
+_BATCH_NS = 300_000
+_THREADED_BATCH_NS = 1_000_000  # Waking the other threads must be a small part of a sample.
+_LATER_ROUNDS = 2
+_LATER_ROUNDS_BELOW_NS = 3e8  # A longer call gets only one round.
+_LONG_CALL_FLOPS = 100e9  # Beyond this, selected sites are timed without running the call up to them.
+
+
+def profile(context: RunContext, request: ProfileRequest, backend: BackendInfo) -> Profile:
+    """Returns the times of the selected sites and of the whole call."""
+    program = context.program
+    job = request.job
+    selected = context.selected(job)
+    has_only_executables = bool(program.executables) and not program.sites
+    if has_only_executables:
+        function = None
+        profiler = _Profiler(context, request, untimed_sites(selected, ""))
+        _time_exports(context, profiler, selected)
+    else:
+        call = Call(program, job)
+        function = call.function.symbol
+        profiler = _Profiler(context, request, untimed_sites(selected, call.why_unreached))
+        _time_sites(context, profiler, call, is_selection=job.selection is not None)
+    total = profiler.time_whole_call()
+    sites = profiler.final_sites()
+    return Profile(
+        function=function,
+        backend=BackendDescription(
+            name=backend.name, label=backend.label, threads=profiler.threads, cpu=profiler.target.cpu
+        ),
+        data=profiler.memory.data,
+        synthetic=sorted(profiler.memory.stand_ins),
+        roofs=context.roofline.roofs(profiler.threads),
+        total=total,
+        # The times of a selection do not add up to the call's.
+        dispatches=with_shares(sites, None if job.selection is None else total.median_ns),
+    )
+
+
+class _SiteSampler(NamedTuple):
+    """Times one launch, each time from the inputs that it finds at the start of a round."""
+
+    sampler: Sampler
+    overwritten_inputs: list[Bytes]
+
+    def take_round(self) -> Timing:
+        return self.sampler.take_round(_SITE_ROUND, Snapshot(self.overwritten_inputs).restorer)
+
+
+class _Profiler(AnnouncingDevice):
+    """Runs one command at a time, and times the first execution of each selected site."""
+
+    allows_synthetic = True
+
+    def __init__(self, context: RunContext, request: ProfileRequest, sites: dict[Op, SiteProfile]) -> None:
+        super().__init__(context, request.job.settings)
+        self.sites = sites
+        self.replay = Replay(self.memory)
+        self._roofline = context.roofline
+        self._crashes = {site.offset: site.message for site in request.crashed}
+        self._sites_reached = 0
+        self._products_per_lane: dict[Op, float] = {}  # What each timed site's element type does to the compute roof.
+        self._samplers: dict[CommandLaunch, _SiteSampler] = {}
+
+    def activity_at(self, command: Command) -> Activity:
+        doing = "timing" if self._is_selected(command) else "running"
+        return Activity(doing=doing, place=Place.of(command.op), done=self._sites_reached, total=len(self.sites))
+
+    def run_wave(self, wave: Sequence[Command]) -> None:
+        self.replay.start_wave()
+        for command in wave:
+            self._run_command(command)
+
+    def time_apart(self, op: Op, make_dispatch: Callable[[], Dispatch], calls: int | None, at_load: bool) -> None:
+        """Times a site outside any call. If its dispatch cannot be made or run, the site has failed."""
+        try:
+            self._run_command(make_dispatch())
+        except ProgramError as error:
+            self.sites[op] = _failed(self.sites[op], error)
+        self.sites[op] = replace(self.sites[op], calls=calls, at_load=at_load)
+
+    def time_whole_call(self) -> CallTiming:
+        """Replays the call's commands as one buffer, so that our host evaluator is not timed."""
+        if not self.replay.waves:
+            return CallTiming(reason=self.replay.why_not or "the call runs no command")
+        self.progress(Activity(doing="timing the whole call", done=self._sites_reached, total=len(self.sites)))
+        buffer = CommandBuffer(self.replay.waves)
+        sampler = Sampler(functools.partial(buffer.run, self.threads), _THREADED_BATCH_NS)
+        restore = self.replay.snapshot.restorer
+        timing = sampler.take_round(_CALL_ROUND, restore)
+        if timing.median_ns is not None and timing.median_ns < _LATER_ROUNDS_BELOW_NS:
+            # A machine is slow for moments at a time. Samples from other moments put that into the spread.
+            for _ in range(_LATER_ROUNDS):
+                self._time_sites_again()
+                timing = sampler.take_round(_CALL_ROUND, restore)
+        return with_timing(CallTiming(), timing)
+
+    def final_sites(self) -> list[SiteProfile]:
+        """Returns the entries, placed under the roofs by their final times."""
+        if any(map(beats_its_roof, self.sites.values())):
+            self._roofline.remeasure(self.threads)
+        for op in self._products_per_lane:
+            self._place_under_roofs(op)
+        return list(self.sites.values())
+
+    def _is_selected(self, command: Command) -> bool:
+        return isinstance(command, Dispatch) and command.op in self.sites
+
+    def _run_command(self, command: Command) -> None:
+        self.announce(command)
+        is_first_execution = False
+        if isinstance(command, Dispatch) and self._is_selected(command):
+            is_first_execution = self.sites[command.op].calls is None
+            self._count_execution(command)
+        if crash := self._crashes.get(command.op.start):
+            self._skip(command, ProgramError(crash))
+            return
+        try:
+            launch = self.prepare(command)
+        except InputError:
+            raise
+        except ProgramError as error:
+            self._skip(command, error)
+            return
+        self.replay.add(launch)
+        if is_first_execution:
+            self._time(launch)
+        else:
+            self.run_together([launch])
+
+    def _count_execution(self, dispatch: Dispatch) -> None:
+        site = self.sites[dispatch.op]
+        if site.calls is None:
+            self._sites_reached += 1
+            site = replace(with_work(site, dispatch), calls=1, at_load=self.memory.is_loading)
+        else:
+            site = replace(site, calls=site.calls + 1)
+        self.sites[dispatch.op] = site
+
+    def _time(self, launch: CommandLaunch) -> None:
+        """Takes the first round of a site's samples, which leaves memory as one execution would."""
+        op = launch.command.op
+        batch_ns = _BATCH_NS if self.threads == 1 else _THREADED_BATCH_NS
+        run = functools.partial(CommandBuffer([[launch]]).run, self.threads)
+        sampler = _SiteSampler(Sampler(run, batch_ns), overwritten_inputs(self.memory, launch.command))
+        self.sites[op] = replace(
+            with_timing(self.sites[op], sampler.take_round()),
+            status=Status.OK,
+            reason=None,
+            compile_ns=launch.compiled.compile_ns,
+            scalar_reason=launch.compiled.scalar_reason,
+            data=self.memory.data,
+        )
+        launch.compiled.compile_ns = 0  # Later sites that share the kernel get it for free.
+        if self.replay.waves:
+            self._samplers[launch] = sampler
+        self._products_per_lane[op] = products_per_lane(launch.compiled)
+        self._place_under_roofs(op)
+        self.progress(SiteTimed(site=self.sites[op]))
+
+    def _time_sites_again(self) -> None:
+        """Goes through the call once more, and adds a round of samples at each timed site."""
+        self.replay.snapshot.restore()
+        for launch in self.replay.launches:
+            if sampler := self._samplers.get(launch):
+                op = launch.command.op
+                self.sites[op] = with_timing(self.sites[op], sampler.take_round())
+            else:
+                self.run_together([launch])
+
+    def _place_under_roofs(self, op: Op) -> None:
+        self.sites[op] = placed_under(self._roofline.roofs(self.threads), self.sites[op], self._products_per_lane[op])
+
+    def _skip(self, command: Command, error: ProgramError) -> None:
+        """Leaves gaps where a command that cannot run would write, so that the later ones can still be timed."""
+        op = command.op
+        if self._is_selected(command):
+            self.sites[op] = _failed(with_timing(self.sites[op], Timing()), error)
+        self.replay.give_up(f"the command at line {op.line} cannot run: {error.with_line()}")
+        for access in cost_of(command).accesses:
+            if access.is_write:
+                # The range may itself be the reason that the command cannot run.
+                with contextlib.suppress(ProgramError):
+                    region = self.memory.region_of(access.range, op)
+                    region.storage.gaps.append(Gap(region.start, region.end))
+        self.memory.stand_ins.add(StandIn.RESULTS)
+
+
+def _failed(site: SiteProfile, error: ProgramError) -> SiteProfile:
+    cause = Place.of(error.op) if error.op else None
+    return replace(site, status=Status.FAILED, reason=error.with_line(), cause=cause)
+
+
+def _time_exports(context: RunContext, profiler: _Profiler, exports: Sequence[Dispatchable]) -> None:
+    """Times the exports of a file that has no host code."""
+    context.progress(Activity(doing="compiling"))
+    profiler.replay.give_up("the file has no host code")
+    for op, _, export in exports:
+        if export:
+            profiler.time_apart(op, functools.partial(without_site, export), calls=None, at_load=False)
+
+
+def _time_sites(context: RunContext, profiler: _Profiler, call: Call, is_selection: bool) -> None:
+    """Times the sites in a real call. If that is too long or stops, the sites that are left are timed apart."""
+    if is_selection and bounds(call_totals(call.dry_run()).flops)[0] > _LONG_CALL_FLOPS:
+        _time_remaining_sites(profiler, call, "the call is too long to run for a selection")
+        return
+    instance = context.prepare(profiler, call)
+    try:
+        instance.call(call)
+    except InputError:
+        raise
+    except ProgramError as error:
+        _time_remaining_sites(profiler, call, f"the call stops: {error.with_line()}")
+
+
+def _time_remaining_sites(profiler: _Profiler, call: Call, why_no_call: str) -> None:
+    """Times, on synthetic operands, each selected site that has not run but that a dry run reaches."""
+    profiler.replay.give_up(why_no_call)
+    call_run = call.dry_run()
+    load_runs = [dry_run(call.program, initializer) for initializer in call.program.initializers]
+    for run in (*load_runs, call_run):
+        for op, dispatches in run.dispatches.items():
+            if op in profiler.sites and profiler.sites[op].calls is None:
+                make_dispatch = functools.partial(on_synthetic_bindings, dispatches[0], run.symbols)
+                profiler.time_apart(op, make_dispatch, calls_in(run, op), at_load=run is not call_run)
+    if call_run.gaps or call_run.failure:
+        # The dry run is incomplete, so a site that it missed may well be reached.
+        for op, site in profiler.sites.items():
+            if site.status is Status.SKIPPED:
+                profiler.sites[op] = replace(site, reason=why_no_call)

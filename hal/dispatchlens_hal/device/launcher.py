@@ -1,0 +1,184 @@
+"""Turns commands into launches, once it is sure that they stay inside their buffers."""
+
+from collections.abc import Sequence
+
+from dispatchlens_analyses.errors import InputError, ProgramError
+from dispatchlens_analyses.host.commands import Command, Constant, Copy, Dispatch, Fill
+from dispatchlens_analyses.kernels.ir import GRID_SLOTS, Kernel
+from dispatchlens_analyses.model.executables import Export
+from dispatchlens_analyses.statistics.costs import cost_of, parameter_values
+from dispatchlens_analyses.symbolic.nodes import bounds
+from dispatchlens_analyses.symbolic.sizes import evaluate
+from dispatchlens_analyses.units import counted
+from dispatchlens_grammar.values.constants import scalar_bytes, scalar_from_bytes
+from dispatchlens_grammar.values.types import storage_bits
+from dispatchlens_hal.compiler.library import KernelLibrary, kernel_for
+from dispatchlens_hal.compiler.target import Instruments, Target
+from dispatchlens_hal.device.launches import CommandLaunch, LoadedKernel, ParameterValues
+from dispatchlens_hal.device.memory import ELIDED_CONSTANT, DeviceMemory, OutOfBoundsError, Region
+from dispatchlens_hal.device.storage import Gap
+from dispatchlens_hal.device.transfers import Transfer, plan_copy, plan_fill, transfer_kernel
+from dispatchlens_hal.protocol.common import StandIn
+
+_HEAVY_WORK = 50_000  # The FLOPs and bytes from which a command is worth a thread of its own.
+
+
+class Launcher:
+    """Prepares the commands of one device. It looks each kernel up in the library only once."""
+
+    def __init__(self, memory: DeviceMemory, kernels: KernelLibrary, target: Target) -> None:
+        self._memory = memory
+        self._kernels = kernels
+        self._target = target
+        self._export_kernels: dict[tuple[Export, Instruments], LoadedKernel] = {}
+        self._transfer_kernels: dict[tuple[str, bool], LoadedKernel] = {}
+
+    def prepare(self, command: Command, instruments: Instruments) -> CommandLaunch:
+        """Returns the launch of a command. The instruments are built into the kernel of a dispatch."""
+        regions = [self._memory.region_of(bound.range, command.op) for bound in command.ranges]
+        if isinstance(command, Dispatch):
+            return self._prepare_dispatch(command, regions, instruments)
+        if isinstance(command, Fill):
+            return self._prepare_fill(command, *regions)
+        assert isinstance(command, Copy)
+        return self._prepare_copy(command, *regions)
+
+    def _prepare_fill(self, fill: Fill, target: Region) -> CommandLaunch:
+        target.take_gaps()
+        return self._prepare_transfer(fill, plan_fill(fill, target.length), [target])
+
+    def _prepare_copy(self, copy: Copy, source: Region, target: Region) -> CommandLaunch:
+        target = target.part(0, source.length)
+        target.take_gaps()
+        if self._memory.is_loading:
+            _copy_gaps(source, target)
+        else:
+            self._memory.fill_gaps(source, "f32", (), copy.op)
+        return self._prepare_transfer(copy, plan_copy(source.length), [target, source])
+
+    def _prepare_transfer(self, command: Command, transfer: Transfer, bindings: Sequence[Region]) -> CommandLaunch:
+        loaded = self._load_transfer(transfer.element, isinstance(command, Fill))
+        parameters: ParameterValues = {
+            loaded.kernel.parameters[slot]: value for slot, value in transfer.values_by_slot.items()
+        }
+        return CommandLaunch(command, loaded, parameters, bindings, is_heavy=bindings[0].length > _HEAVY_WORK)
+
+    def _prepare_dispatch(
+        self, dispatch: Dispatch, bindings: Sequence[Region], instruments: Instruments
+    ) -> CommandLaunch:
+        if dispatch.export is None:
+            raise ProgramError("the executable of this dispatch is not in this file", dispatch.op)
+        loaded = self._load_export(dispatch.export, instruments)
+        kernel = loaded.kernel
+        if kernel.elided:
+            if not self._memory.allows_synthetic:
+                raise InputError(ELIDED_CONSTANT, kernel.elided[0])
+            self._memory.stand_ins.add(StandIn.WEIGHTS)
+        parameters = _parameters_of(dispatch, kernel)
+        _check_extents(dispatch, kernel, parameters)
+        cost = cost_of(dispatch)
+        _check_binding_count(dispatch, kernel)
+        self._prepare_bindings(dispatch, dispatch.export, bindings, parameters)
+        is_heavy = bounds(cost.flops + cost.bytes)[1] > _HEAVY_WORK
+        launch = CommandLaunch(dispatch, loaded, parameters, bindings, is_heavy=is_heavy)
+        scratch_bytes = launch.shared_bytes + launch.private_bytes * self._target.threads
+        self._memory.allocator.check(scratch_bytes, dispatch.op)
+        return launch
+
+    def _prepare_bindings(
+        self, dispatch: Dispatch, export: Export, bindings: Sequence[Region], parameters: ParameterValues
+    ) -> None:
+        """Checks that the kernel stays inside its bindings, and fills the gaps in what it reads."""
+        # Reads come first: a write to the same bytes would hide their gaps.
+        for footprint in sorted(export.footprints, key=lambda footprint: footprint.is_write):
+            span = footprint.span
+            binding = bindings[span.binding or 0]
+            start = evaluate(footprint.start, parameters)
+            end = evaluate(footprint.end, parameters)
+            if not (isinstance(start, int) and isinstance(end, int)):
+                # Only the running kernel knows which bytes it touches.
+                start = 0
+                end = binding.length
+            if (start < 0 or end > binding.length) and evaluate(footprint.size, parameters) != 0:
+                raise OutOfBoundsError(
+                    f"the kernel touches bytes {start} to {end} of binding {span.binding}, which has {binding.length}",
+                    dispatch.op,
+                    [span.op] if span.op else [],
+                )
+            if not binding.storage.gaps:
+                continue
+            touched = binding.part(start, end)
+            if footprint.is_write:
+                touched.take_gaps()
+            else:
+                shape = [bounds(evaluate(extent, parameters))[0] for extent in span.shape]
+                self._memory.fill_gaps(touched, span.element, shape, dispatch.op)
+
+    def _load_export(self, export: Export, instruments: Instruments) -> LoadedKernel:
+        key = (export, instruments)
+        if key not in self._export_kernels:
+            kernel = kernel_for(export, instruments)
+            self._export_kernels[key] = LoadedKernel(kernel, self._kernels.compile(kernel, self._target, instruments))
+        return self._export_kernels[key]
+
+    def _load_transfer(self, element: str, is_fill: bool) -> LoadedKernel:
+        key = (element, is_fill)
+        if key not in self._transfer_kernels:
+            kernel = transfer_kernel(element, is_fill)
+            self._transfer_kernels[key] = LoadedKernel(kernel, self._kernels.compile(kernel, self._target))
+        return self._transfer_kernels[key]
+
+
+def _copy_gaps(source: Region, target: Region) -> None:
+    """Marks as missing in the target of a copy what is missing in its source."""
+    gaps = source.take_gaps()
+    if not gaps:
+        return
+    source.storage.gaps += gaps
+    shift = target.start - source.start
+    target.storage.gaps += [Gap(gap.start + shift, gap.end + shift) for gap in gaps]
+    target.storage.why_missing = source.storage.why_missing
+
+
+def _parameters_of(dispatch: Dispatch, kernel: Kernel) -> ParameterValues:
+    """Returns the value of each of a kernel's parameters. Raises `ProgramError` if the site leaves one out."""
+    values = parameter_values(dispatch, kernel)
+    parameters: ParameterValues = {}
+    for slot, parameter in kernel.parameters.items():
+        value = values.get(parameter)
+        is_push_constant = slot >= GRID_SLOTS
+        if not isinstance(value, int | float):
+            what = f"push constant {slot - GRID_SLOTS}" if is_push_constant else "the workgroup count"
+            raise ProgramError(f"the kernel needs {what}, which the site does not give", dispatch.op)
+        if is_push_constant:
+            value = _reinterpreted(dispatch.constants[slot - GRID_SLOTS], parameter.type)
+        parameters[parameter] = value
+    return parameters
+
+
+def _reinterpreted(constant: Constant, element: str) -> int | float:
+    """Returns a push constant as the type that the kernel reads, which need not be the one that the site gave it."""
+    assert isinstance(constant.value, int | float)
+    if constant.type == element:
+        return constant.value
+    size = max(storage_bits(element) // 8, 1)
+    content = scalar_bytes(constant.value, constant.type).ljust(size, b"\0")[:size]
+    return scalar_from_bytes(content, element)
+
+
+def _check_extents(dispatch: Dispatch, kernel: Kernel, parameters: ParameterValues) -> None:
+    """Raises `OutOfBoundsError` if, with these sizes, an op of the kernel reaches beyond one of its operands."""
+    for needed, available, op in kernel.requirements:
+        reach = evaluate(needed, parameters)
+        extent = evaluate(available, parameters)
+        if isinstance(reach, int) and isinstance(extent, int) and reach > extent:
+            message = f"{op.name} (line {op.line}) reaches {reach} elements of a dimension that has {extent}"
+            raise OutOfBoundsError(message, dispatch.op, [op])
+
+
+def _check_binding_count(dispatch: Dispatch, kernel: Kernel) -> None:
+    count = len(dispatch.bindings)
+    if any(span.binding is not None and span.binding >= count for span in kernel.spans):
+        raise ProgramError(
+            f"the kernel uses more than the {counted(count, 'binding')} that the site gives", dispatch.op
+        )

@@ -1,0 +1,186 @@
+"""The device's memory: storage for each allocation, filled with constants, parameters or stand-ins for them."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from dispatchlens_analyses.errors import InputError, ProgramError
+from dispatchlens_analyses.host.values import Allocation, Range
+from dispatchlens_grammar.tree import Op
+from dispatchlens_grammar.values.constants import Part
+from dispatchlens_grammar.values.patterns import MalformedError
+from dispatchlens_hal.device.parameters import Parameters, StoredParameter
+from dispatchlens_hal.device.storage import LOAD_TIME, Allocator, Bytes, Gap, Storage
+from dispatchlens_hal.device.synthetic import fill_synthetic
+from dispatchlens_hal.protocol.common import Data, StandIn
+from dispatchlens_hal.protocol.jobs import RunSettings
+
+ELIDED_CONSTANT = "a constant that this needs is elided, so results would mean nothing; `profile` can still time it"
+
+
+class OutOfBoundsError(ProgramError):
+    """A command would leave its buffers, and is not launched."""
+
+
+class Region(NamedTuple):
+    """A run of bytes in a storage."""
+
+    storage: Storage
+    start: int
+    end: int
+
+    @classmethod
+    def all_of(cls, data: Bytes) -> "Region":
+        """Returns a region for memory that belongs to no allocation of the program."""
+        return cls(Storage(data), 0, data.size)
+
+    @property
+    def length(self) -> int:
+        return self.end - self.start
+
+    @property
+    def data(self) -> Bytes:
+        return self.storage.data[self.start : self.end]
+
+    def part(self, start: int, end: int) -> "Region":
+        """Returns the bytes between two offsets from the start of this region."""
+        return Region(self.storage, self.start + start, self.start + end)
+
+    def take_gaps(self) -> list[Gap]:
+        """Returns the gaps inside the region and forgets them, since the caller is about to fill them."""
+        return self.storage.take_gaps(self.start, self.end)
+
+
+class DeviceMemory:
+    """Gives an allocation its storage when it is first used, and keeps track of what had to be made up."""
+
+    def __init__(self, settings: RunSettings, allows_synthetic: bool) -> None:
+        self.allocator = Allocator(settings.memory_bytes)
+        self.allows_synthetic = allows_synthetic
+        self.call = LOAD_TIME  # The number of the call that is running.
+        self.stand_ins: set[StandIn] = set()
+        self._parameters = Parameters(settings.parameters)
+        self._last_seed = 0
+
+    @property
+    def data(self) -> Data:
+        """Returns whether the run has used only the user's data so far."""
+        return Data.SYNTHETIC if self.stand_ins else Data.GIVEN
+
+    @property
+    def is_loading(self) -> bool:
+        """Returns whether the module's initializers are running, and no call has begun."""
+        return self.call == LOAD_TIME
+
+    def storage_of(self, allocation: Allocation) -> Storage:
+        if allocation.memory is None:
+            _, size = _checked_bounds(allocation.whole, allocation.op)
+            try:
+                allocation.memory = self._new_storage(allocation, size)
+            except MalformedError as error:
+                raise ProgramError(str(error), allocation.op) from None
+        storage: Storage = allocation.memory
+        return storage
+
+    def release(self, allocation: Allocation) -> None:
+        """Takes an allocation's storage away, for another to use."""
+        self.allocator.give_back(self.storage_of(allocation).data)
+        allocation.memory = None
+
+    def region_of(self, buffer_range: Range, op: Op | None) -> Region:
+        """Returns the memory of a range. Raises `OutOfBoundsError`, at `op`, if the range leaves its buffer."""
+        start, end = _checked_bounds(buffer_range, op)
+        return Region(self.storage_of(buffer_range.placed.allocation), start, end)
+
+    def bytes_of(self, buffer_range: Range, op: Op | None) -> Bytes:
+        """Returns a view of a range's bytes as they are, gaps included."""
+        return self.region_of(buffer_range, op).data
+
+    def read_as(self, buffer_range: Range, element: str, op: Op) -> Bytes:
+        """Returns a view of a range's bytes that are about to be read as an element type, with any gaps filled."""
+        region = self.region_of(buffer_range, op)
+        self.fill_gaps(region, element, (), op)
+        return region.data
+
+    def fill_gaps(self, region: Region, element: str, shape: Sequence[int], op: Op) -> None:
+        """Makes up the missing weights in a region, or raises `InputError` if that is not allowed.
+
+        This waits until they are first read, since only then is their type known.
+        """
+        storage = region.storage
+        gaps = region.take_gaps()
+        if gaps and not self.allows_synthetic:
+            storage.gaps += gaps
+            raise InputError(storage.why_missing, op)
+        for gap in gaps:
+            self.make_up(storage.data[gap.start : gap.end], element, shape, StandIn.WEIGHTS)
+
+    def make_up(self, data: Bytes, element: str, shape: Sequence[int], stand_in: StandIn) -> None:
+        """Fills memory with synthetic values, and notes that the run has used some."""
+        self._last_seed += 1
+        self.stand_ins.add(stand_in)
+        fill_synthetic(data, element, shape, self._last_seed, is_weight=stand_in is StandIn.WEIGHTS)
+
+    def _new_storage(self, allocation: Allocation, size: int) -> Storage:
+        if not allocation.contents:
+            return Storage(self.allocator.take(size, allocation.op), self.call)
+        # Constants belong to no call: a replay finds them as it left them.
+        parameters = [self._parameter_for(part, allocation.op) for part in allocation.contents]
+        if len(parameters) == 1 and parameters[0]:
+            # The mapped file serves as it is, without a copy.
+            self.allocator.check(size, allocation.op)
+            return Storage(parameters[0].read()[:size], LOAD_TIME)
+        storage = Storage(self.allocator.take(size, allocation.op), LOAD_TIME)
+        for part, parameter in zip(allocation.contents, parameters):
+            _load_part(storage, part, parameter)
+        return storage
+
+    def _parameter_for(self, part: Part, op: Op | None) -> StoredParameter | None:
+        """Returns the parameter that holds a part of a constant, or None if no parameter file has that part."""
+        if part.parameter is None:
+            return None
+        scope, key = part.parameter
+        parameter = self._parameters.find(scope, key)
+        if parameter and parameter.length < part.length:
+            raise InputError(
+                f"the parameter '{key}' has {parameter.length} bytes, but the program reads {part.length}", op
+            )
+        return parameter
+
+
+def _checked_bounds(buffer_range: Range, op: Op | None) -> tuple[int, int]:
+    """Returns where a range starts and ends in the allocation that it was placed in. It must fit that and its own."""
+    _bounds_in_allocation(buffer_range, op)
+    return _bounds_in_allocation(buffer_range.placed, op)
+
+
+def _bounds_in_allocation(buffer_range: Range, op: Op | None) -> tuple[int, int]:
+    allocation, offset, length = buffer_range
+    if not (isinstance(offset, int) and isinstance(length, int) and isinstance(allocation.size, int)):
+        raise ProgramError("the size of a buffer is not known", op)
+    if length < 0 or (length and not 0 <= offset <= allocation.size - length):
+        raise OutOfBoundsError(
+            f"bytes {offset} to {offset + length} lie outside a buffer of {allocation.size} bytes", op
+        )
+    return offset, offset + length
+
+
+def _load_part(storage: Storage, part: Part, parameter: StoredParameter | None) -> None:
+    """Copies a part of a constant into its storage, or leaves a gap if we do not have its bytes."""
+    end = part.offset + part.length
+    if parameter:
+        storage.data[part.offset : end] = parameter.read()[: part.length]
+    elif part.decode:
+        storage.data[part.offset : end] = np.frombuffer(part.decode(), np.uint8)[: part.length]
+    else:
+        storage.gaps.append(Gap(part.offset, end))
+        storage.why_missing = _why_missing(part)
+
+
+def _why_missing(part: Part) -> str:
+    if part.parameter is None:
+        return ELIDED_CONSTANT
+    scope, key = part.parameter
+    of_scope = f" of the scope {scope!r}" if scope else ""
+    return f"the parameter '{key}'{of_scope} is missing; give its file with --parameters"

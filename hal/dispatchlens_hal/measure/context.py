@@ -1,0 +1,62 @@
+"""What every measurement is given besides its request."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from dispatchlens_analyses.host.commands import Command
+from dispatchlens_analyses.model.dispatchables import Dispatchable, dispatchables
+from dispatchlens_analyses.model.program import Program
+from dispatchlens_grammar.tree import Op
+from dispatchlens_hal.compiler.library import KernelLibrary
+from dispatchlens_hal.device.arguments import Call
+from dispatchlens_hal.device.device import Device
+from dispatchlens_hal.device.instance import Instance
+from dispatchlens_hal.measure.roofline import Roofline
+from dispatchlens_hal.protocol.common import Place
+from dispatchlens_hal.protocol.jobs import Job, RunSettings
+from dispatchlens_hal.protocol.progress import Activity, Progress
+
+
+@dataclass(eq=False)
+class RunContext:
+    """A program, and what the worker's session keeps for it between requests."""
+
+    program: Program
+    kernels: KernelLibrary
+    roofline: Roofline
+    progress: Progress
+    kept_instance: Instance | None = None
+    """The loaded module whose globals last from call to call, once a request has asked for that."""
+
+    def selected(self, job: Job) -> list[Dispatchable]:
+        """Returns the sites that a job is about, in the order of the text."""
+        return [dispatchable for dispatchable in dispatchables(self.program) if job.selects(dispatchable.op.start)]
+
+    def prepare(self, device: Device, call: Call) -> Instance:
+        """Returns the program on a device, compiled and ready for a call."""
+        instance = Instance(self.program, device)
+        self.progress(Activity(doing="compiling"))
+        instance.prepare(call)
+        return instance
+
+
+class AnnouncingDevice(Device):
+    """A device that says which command it is at, so that a crash or a hang has a place."""
+
+    def __init__(self, context: RunContext, settings: RunSettings) -> None:
+        super().__init__(settings, context.kernels)
+        self.progress = context.progress
+        self._announced: set[Op] = set()
+
+    def run_wave(self, wave: Sequence[Command]) -> None:
+        self.announce(wave[0])
+        super().run_wave(wave)
+
+    def announce(self, command: Command) -> None:
+        """Sends a progress note, unless the command's op has had one."""
+        if command.op not in self._announced:
+            self._announced.add(command.op)
+            self.progress(self.activity_at(command))
+
+    def activity_at(self, command: Command) -> Activity:
+        return Activity(doing="running", place=Place.of(command.op))

@@ -1,0 +1,135 @@
+"""Gives each dispatch the same operands on IREE as it had on our device, and finds the first whose results differ."""
+
+import tempfile
+from pathlib import Path
+from typing import NoReturn
+
+import numpy as np
+
+from dispatchlens_analyses.model.dispatchables import Dispatchable
+from dispatchlens_analyses.rewrites.reproducers import Piece
+from dispatchlens_analyses.rewrites.standalone import compile_flags
+from dispatchlens_grammar.tree import Op
+from dispatchlens_hal.comparing import difference
+from dispatchlens_hal.device.arguments import Call, array_from
+from dispatchlens_hal.iree_tools import IreeError
+from dispatchlens_hal.measure.context import RunContext
+from dispatchlens_hal.measure.iree_device import choose_device
+from dispatchlens_hal.measure.operands import (
+    REPRODUCER_FUNCTION,
+    Observation,
+    Observer,
+    StopObserving,
+    module_of,
+    reproducer_of,
+)
+from dispatchlens_hal.protocol.arrays import NumpyArray
+from dispatchlens_hal.protocol.common import Place
+from dispatchlens_hal.protocol.findings import FindingCode, RunFinding, UnverifiedSite, Verification, VerifyResult
+from dispatchlens_hal.protocol.progress import Activity
+from dispatchlens_hal.protocol.requests import VerifyRequest
+from dispatchlens_hal.protocol.runs import Reproducer
+from dispatchlens_native.cache import digest
+
+
+def verify(context: RunContext, request: VerifyRequest) -> VerifyResult:
+    """Returns on which of the selected sites IREE agrees with our device, up to the first on which it does not."""
+    request.tools.find("iree-compile")
+    with tempfile.TemporaryDirectory(prefix="dispatchlens-") as folder:
+        return _Verifier(context, request, Path(folder)).run()
+
+
+class _Verifier:
+    """Compares each site as the run on our device reaches it. IREE's files go in `folder`."""
+
+    def __init__(self, context: RunContext, request: VerifyRequest, folder: Path) -> None:
+        self._context = context
+        self._request = request
+        self._folder = folder
+        self._sites = context.selected(request.job)
+        self._observer = Observer(context, request.job, self._compare)
+        self._call = Call(context.program, request.job)
+        self._agreed: set[Op] = set()
+        self._findings: dict[Op, RunFinding] = {}
+        self._reproducer: Reproducer | None = None
+
+    def run(self) -> VerifyResult:
+        self._observer.run(self._call)
+        compared = self._agreed | self._findings.keys()
+        verification = Verification(
+            function=self._call.function.symbol,
+            data=self._observer.memory.data,
+            synthetic=sorted(self._observer.memory.stand_ins),
+            findings=list(self._findings.values()),
+            agreed=[site.op.line for site in self._sites if site.op in self._agreed],
+            skipped=[self._unverified(site) for site in self._sites if site.op not in compared],
+        )
+        return VerifyResult(verification=verification, reproducer=self._reproducer)
+
+    def _compare(self, observation: Observation) -> None:
+        op = observation.dispatch.op
+        activity = Activity(doing="verifying", place=Place.of(op), done=len(self._agreed), total=len(self._sites))
+        self._context.progress(activity)
+        try:
+            iree_outputs = self._run_on_iree(observation)
+        except IreeError as error:
+            self._stop_at(op, FindingCode.IREE_FAILED, error.message)
+        for piece, ours, theirs in zip(observation.output_pieces, observation.outputs, iree_outputs):
+            mismatch = difference(
+                _with_true_type(theirs, piece),
+                _with_true_type(ours, piece),
+                self._request.rtol,
+                self._request.atol,
+                names=("IREE", "our CPU HAL"),
+            )
+            if mismatch:
+                self._reproducer = reproducer_of(self._context.program, observation, self._request.origin)
+                self._stop_at(op, FindingCode.MISMATCH, f"binding {piece.binding}: {mismatch}")
+        self._agreed.add(op)
+
+    def _stop_at(self, op: Op, code: FindingCode, message: str) -> NoReturn:
+        self._findings[op] = RunFinding(
+            line=op.line, offset=op.start, severity="error", code=code, message=message, related=[]
+        )
+        raise StopObserving
+
+    def _run_on_iree(self, observation: Observation) -> list[NumpyArray]:
+        """Returns the outputs that IREE computes from the observed inputs."""
+        tools = self._request.tools
+        input_paths = [self._folder / f"input{position}.npy" for position in range(len(observation.inputs))]
+        output_paths = [self._folder / f"output{position}.npy" for position in range(len(observation.outputs))]
+        binary = self._compile(module_of(self._context.program, observation))
+        for path, array in zip(input_paths, observation.inputs):
+            np.save(path, array)
+        tools.run(
+            "iree-run-module",
+            f"--module={binary}",
+            *choose_device(self._context.program, tools, threads=1).flags,
+            f"--function={REPRODUCER_FUNCTION}",
+            *(f"--input=@{path}" for path in input_paths),
+            *(f"--output=@{path}" for path in output_paths),
+        )
+        return [np.load(path) for path in output_paths]
+
+    def _compile(self, module: bytes) -> Path:
+        """Returns the path of a module's binary. Sites that do the same share one."""
+        tools = self._request.tools
+        binary = self._folder / f"{digest(module)}.vmfb"
+        if not binary.exists():
+            flags = [*compile_flags(self._context.program), *tools.compile_flags]
+            tools.run("iree-compile", *flags, "-", "-o", str(binary), stdin=module)
+        return binary
+
+    def _unverified(self, site: Dispatchable) -> UnverifiedSite:
+        if site.op in self._observer.reached:
+            reason = self._observer.reached[site.op] or "it writes nothing"
+        elif self._findings:
+            reason = "the comparison ended before it"
+        else:
+            reason = self._call.why_unreached
+        return UnverifiedSite(line=site.op.line, offset=site.op.start, symbol=site.symbol, reason=reason)
+
+
+def _with_true_type(saved: NumpyArray, piece: Piece) -> NumpyArray:
+    """Returns an array as its tensor, even if it was saved as bytes."""
+    return array_from(saved.ravel().view(np.uint8), piece.element, piece.shape)

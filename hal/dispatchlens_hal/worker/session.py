@@ -1,0 +1,111 @@
+"""Answers requests, and owns all that a worker keeps from one request to the next."""
+
+import os
+from collections.abc import Callable
+from typing import assert_never
+
+from dispatchlens_analyses.errors import ProgramError
+from dispatchlens_analyses.model.program import program_of
+from dispatchlens_grammar.document import Document
+from dispatchlens_grammar.text import mapped_text
+from dispatchlens_grammar.values.patterns import MalformedError
+from dispatchlens_hal.compiler.library import KernelLibrary
+from dispatchlens_hal.measure.context import RunContext
+from dispatchlens_hal.measure.roofline import Roofline
+from dispatchlens_hal.protocol.jobs import Job, LargeFile
+from dispatchlens_hal.protocol.progress import Failure, Reply, Success
+from dispatchlens_hal.protocol.requests import (
+    AnyRequest,
+    OperandsRequest,
+    ProfileRequest,
+    RunRequest,
+    SanitizeRequest,
+    TraceRequest,
+    VerifyRequest,
+)
+
+
+class OpenText:
+    """A parsed text, with the kernels and the modules that have been loaded from it."""
+
+    def __init__(self, text: bytes | LargeFile) -> None:
+        self.text = text
+        self.document = _parse(text)
+        self.kernels = KernelLibrary()
+        self.contexts: dict[int, RunContext] = {}  # By chunk.
+
+
+class Session:
+    """Keeps the text of the last request open, so that the next one about it neither parses nor compiles again."""
+
+    def __init__(self, send: Callable[[Reply], None]) -> None:
+        self.open_text: OpenText | None = None
+        self._send = send
+        self._roofline = Roofline()
+
+    def answer(self, request: AnyRequest) -> None:
+        """Sends progress notes, and then one success or one failure."""
+        try:
+            self._send(Success(perform(self._context_for(request.job), request)))
+        except ProgramError as error:
+            offset = error.op.start if error.op else None
+            self._send(Failure(message=error.message, offset=offset, related=tuple(op.start for op in error.related)))
+        except MemoryError:
+            self._send(Failure(message="the machine ran out of memory"))
+        except (MalformedError, OSError) as error:
+            self._send(Failure(message=str(error)))
+        except Exception as error:  # The last resort: whatever gets here is a bug of ours.
+            if os.environ.get("DISPATCHLENS_DEBUG"):
+                raise
+            message = (
+                f"internal error in the worker: {type(error).__name__}: {error}. "
+                "This is a bug in Dispatch Lens, not in your program"
+            )
+            self._send(Failure(message=message))
+
+    def _context_for(self, job: Job) -> RunContext:
+        if self.open_text is None or self.open_text.text != job.text:
+            self.open_text = OpenText(job.text)
+        contexts = self.open_text.contexts
+        if job.chunk not in contexts:
+            program = program_of(self.open_text.document.chunks[job.chunk])
+            contexts[job.chunk] = RunContext(program, self.open_text.kernels, self._roofline, self._send)
+        return contexts[job.chunk]
+
+
+def perform(context: RunContext, request: AnyRequest) -> object:
+    """Returns the result of a request. Only the code that the request needs is imported."""
+    match request:
+        case RunRequest():
+            from dispatchlens_hal.measure.running import run
+
+            return run(context, request)
+        case ProfileRequest():
+            from dispatchlens_hal.backends.interface import profile
+
+            return profile(context, request)
+        case TraceRequest():
+            from dispatchlens_hal.backends.registry import OUR_DEVICE
+            from dispatchlens_hal.measure.tracing import trace
+
+            return trace(context, request, OUR_DEVICE.name)
+        case SanitizeRequest():
+            from dispatchlens_hal.measure.sanitizing import sanitize
+
+            return sanitize(context, request)
+        case OperandsRequest():
+            from dispatchlens_hal.measure.operands import operands
+
+            return operands(context, request)
+        case VerifyRequest():
+            from dispatchlens_hal.measure.verifying import verify
+
+            return verify(context, request)
+    assert_never(request)
+
+
+def _parse(text: bytes | LargeFile) -> Document:
+    if isinstance(text, LargeFile):
+        with open(text.path, "rb") as file:
+            return Document(mapped_text(file))
+    return Document(text)
