@@ -4,11 +4,9 @@ import codecs
 import math
 import re
 
-# A text starts with ASCII, perhaps after a byte order mark, so its first bytes hold a NUL only in UTF-16. Offered every
-# encoding, the library takes some short files in Latin-1 for Chinese in UTF-16.
+# The likeliest comes first. Any bytes are valid Latin-1, so the library always has an answer.
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "latin_1", "utf_16_le", "utf_16_be"]
 _HEAD_BYTES = 4
-_ENCODINGS_WITH_NUL = ["utf_16", "utf_16_le", "utf_16_be"]
-_ENCODINGS_WITHOUT_NUL = ["utf_8", "utf_16", "latin_1"]  # The library tries `utf_16` only after a byte order mark.
 
 _COLOUR = re.compile(
     rb"\x1b\[[0-9;]*[mK]"  # UTF-8 and Latin-1.
@@ -34,8 +32,9 @@ def to_utf8(saved: bytes) -> bytes:
     text = saved.removeprefix(codecs.BOM_UTF8)
     if b"\x1b" in text:  # First, since the library counts control characters against an encoding.
         text = _COLOUR.sub(b"", text)
-    if not text.isascii() or b"\0" in text[:_HEAD_BYTES]:
-        text = _recoded(text)
+    needs_no_decoding = text.isascii() and b"\0" not in text[:_HEAD_BYTES]
+    if not needs_no_decoding:
+        text = _with_plain_spaces(_decoded(text)).encode()
     return with_line_feeds(text)
 
 
@@ -46,18 +45,17 @@ def with_line_feeds(text: bytes) -> bytes:
     return _LONE_CARRIAGE_RETURN.sub(b"\n", text)
 
 
-def _recoded(saved: bytes) -> bytes:
-    from charset_normalizer import from_bytes
+def _decoded(saved: bytes) -> str:
+    """Returns the reading that charset-normalizer finds least garbled. Of equals, the likeliest encoding wins."""
+    from charset_normalizer import from_bytes  # Most files are ASCII, and need not wait for this import.
 
-    match = from_bytes(
+    readings = from_bytes(
         saved,
-        cp_isolation=_ENCODINGS_WITH_NUL if b"\0" in saved[:_HEAD_BYTES] else _ENCODINGS_WITHOUT_NUL,
+        cp_isolation=_ENCODINGS,
         threshold=math.inf,  # IR has too much punctuation to pass for prose.
         preemptive_behaviour=False,  # An `encoding = ...` in IR is about tensors.
-    ).best()
-    if match is None:
-        return saved
-    return _with_plain_spaces(str(match)).encode()
+    )
+    return str(min(readings, key=lambda reading: (reading.chaos, _ENCODINGS.index(reading.encoding))))
 
 
 def _with_plain_spaces(text: str) -> str:

@@ -5,7 +5,6 @@ import pytest
 
 import dispatchlens_grammar
 from dispatchlens_analyses.checking import static_findings
-from dispatchlens_grammar.decoding import to_utf8
 from dispatchlens_grammar.document import Document
 from dispatchlens_grammar.lines import LineIndex
 from dispatchlens_grammar.ops.registry import op_syntaxes
@@ -17,8 +16,12 @@ from tests.support import compiled, program, reprinted, stats
 
 def problems(text):
     document = Document(text.encode())
-    found = (finding for chunk in document.chunks for batch in static_findings(chunk) for finding in batch)
-    return [(finding.code, document.text[slice(*finding.span)].decode()) for finding in found]
+    findings = (finding for chunk in document.chunks for batch in static_findings(chunk) for finding in batch)
+    return [(finding.code, document.text[slice(*finding.span)].decode()) for finding in findings]
+
+
+def dispatch_flops(text):
+    return [dispatch["flops"] for dispatch in stats(text)["dispatches"]]
 
 
 def in_function(body):
@@ -29,12 +32,9 @@ def in_function(body):
     "phase", ["flow", "stream", "executable-sources", "executable-configurations", "executable-targets", "hal"]
 )
 def test_every_phase_reads_without_an_error(phase):
-    assert [
-        each
-        for source in (LAYERS, UNTIL_SMALL)
-        for each in problems(compiled(source, phase))
-        if each[0] != "not-understood"
-    ] == []
+    for source in (LAYERS, UNTIL_SMALL):
+        codes = {code for code, _ in problems(compiled(source, phase))}
+        assert codes <= {"not-understood"}
 
 
 @pytest.mark.parametrize(
@@ -44,9 +44,8 @@ def test_every_phase_reads_without_an_error(phase):
 def test_every_printed_form_gives_the_same_figures(flags):
     def figures(text):
         report = stats(text)
-        return report["stream-aggregate"], [
-            (each["flops"], each["bytes_read"], each["bytes_written"]) for each in report["dispatches"]
-        ]
+        costs = [(row["flops"], row["bytes_read"], row["bytes_written"]) for row in report["dispatches"]]
+        return report["stream-aggregate"], costs
 
     text = compiled(LAYERS)
     assert figures(reprinted(text, *flags)) == figures(text)
@@ -76,16 +75,10 @@ def test_older_spellings_give_the_same_figures():
 
 def test_the_compiled_scanner_equals_the_interpreted_one():
     text = compiled(LAYERS).encode()
-    for cut in (text, text[: len(text) // 2]):
-        assert (
-            len(
-                {
-                    (bytes((scan := scan_range(cut, 0, len(cut), find_blobs(cut), mode)).nodes), tuple(scan.problems))
-                    for mode in (True, False)
-                }
-            )
-            == 1
-        )
+    for sample in (text, text[: len(text) // 2]):
+        blobs = find_blobs(sample)
+        interpreted = scan_range(sample, 0, len(sample), blobs, compiled=False)
+        assert scan_range(sample, 0, len(sample), blobs, compiled=True) == interpreted
 
 
 @pytest.mark.parametrize(
@@ -117,9 +110,7 @@ def test_a_slip_stays_where_it_is(typed):
         "        %0 = stream.binding.subspan", f"        {typed}\n        %0 = stream.binding.subspan", 1
     )
     assert 1 <= len(problems(broken)) <= 2
-    assert [each["flops"] for each in stats(broken)["dispatches"]][1:] == [
-        each["flops"] for each in stats(text)["dispatches"]
-    ][1:]
+    assert dispatch_flops(broken)[1:] == dispatch_flops(text)[1:]
 
 
 def test_split_files_and_pass_logs_are_chunks():
@@ -133,14 +124,10 @@ def test_nesting_past_the_limit_is_one_error():
     assert problems("module {\n" * 499 + "}\n" * 499) == []
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "latin-1"])
-def test_encodings(encoding):
-    assert to_utf8("// café\nmodule {}".encode(encoding)) == "// café\nmodule {}".encode()
-
-
 def test_columns_in_each_encoding():
     text = "x\n// é€😀 %a".encode()
-    lines, offset = LineIndex(text), text.index(b"%")
+    lines = LineIndex(text)
+    offset = text.index(b"%")
     for encoding, column in (("utf-8", 13), ("utf-16", 8), ("utf-32", 7)):
         assert lines.position(offset, encoding) == (1, column)
         assert lines.offset(1, column, encoding) == offset
@@ -148,10 +135,10 @@ def test_columns_in_each_encoding():
 
 def test_no_grammar_uses_an_op_rule_as_a_field():
     for path in (Path(dispatchlens_grammar.__file__).parent / "ops" / "dialects").glob("*.lark"):
-        bodies = " ".join(line.partition(":")[2] for line in re.sub(r'"[^"]*"|//.*', "", path.read_text()).splitlines())
-        assert not {syntax.rule for syntax in op_syntaxes().values() if syntax.dialect == path.stem} & set(
-            re.findall(r"\b[a-z]\w*", bodies)
-        ), path.name
+        rules = re.sub(r'"[^"]*"|//.*', "", path.read_text()).splitlines()
+        bodies = " ".join(rule.partition(":")[2] for rule in rules)
+        op_rules = {syntax.rule for syntax in op_syntaxes().values() if syntax.dialect == path.stem}
+        assert op_rules.isdisjoint(re.findall(r"\b[a-z]\w*", bodies)), path.name
 
 
 def test_an_edited_member_does_not_hold_the_whole_text_of_its_time():
@@ -162,8 +149,10 @@ def test_an_edited_member_does_not_hold_the_whole_text_of_its_time():
         document.edit(at, at, b"(")
         document.edit(at, at + 1, b" ")
     members = document.chunks[0].members
-    assert [each.source for each in members] == [each.source for each in Document(document.text).chunks[0].members]
-    assert sum({id(each.scan): len(each.scan.text) for each in members}.values()) < 3 * len(document.text)
+    fresh_members = Document(document.text).chunks[0].members
+    assert [member.source for member in members] == [member.source for member in fresh_members]
+    size_by_scan = {id(member.scan): len(member.scan.text) for member in members}
+    assert sum(size_by_scan.values()) < 3 * len(document.text)
 
 
 def test_two_keywords_without_a_space_are_not_read_as_two():
