@@ -28,6 +28,8 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     "negate": lambda value: value * -1,
 }
 _DIVISIONS = ("floordiv", "ceildiv", "mod")
+# Expressions are read and applied by recursion, which must stay within Python's limit.
+_DEEPEST_EXPRESSION = 256
 
 
 class AffineExpression(NamedTuple):
@@ -103,8 +105,10 @@ def _parser() -> Lark:
     return load_parser(grammar, ["start"])
 
 
-def _expression(tree: Tree[Any], names: list[str]) -> AffineExpression:
+def _expression(tree: Tree[Any], names: list[str], depth: int = 0) -> AffineExpression:
     """Converts what lark has parsed. `names` are those of the map's dimensions and symbols."""
+    if depth > _DEEPEST_EXPRESSION:
+        raise MalformedError(f"an affine map nests its operators deeper than the limit of {_DEEPEST_EXPRESSION}")
     if tree.data == "number":
         return AffineExpression("number", as_int(str(tree.children[0])))
     if tree.data == "name":
@@ -112,5 +116,5 @@ def _expression(tree: Tree[Any], names: list[str]) -> AffineExpression:
         if name not in names:
             raise MalformedError(f"an affine map uses {name}, which it does not declare")
         return AffineExpression("operand", names.index(name))
-    operands = tuple(_expression(child, names) for child in tree.children)
+    operands = tuple(_expression(child, names, depth + 1) for child in tree.children)
     return AffineExpression(str(tree.data), operands=operands)

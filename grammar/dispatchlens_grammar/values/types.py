@@ -99,7 +99,7 @@ def bit_width(element: str) -> int:
     """Returns how many bits a scalar type has. Raises `MalformedError` for any other type."""
     if element == "index":
         return _INDEX_WIDTH
-    if element.startswith("complex<"):
+    if element.startswith("complex<") and not element.startswith("complex<complex<"):
         return 2 * bit_width(part_type(element))
     match = _INTEGER_OR_FLOAT.fullmatch(element)
     if match is None or not 0 < int(match["width"]) <= _WIDEST_ELEMENT:
