@@ -61,13 +61,20 @@ class NumbaSource:
         return namespace
 
     def _source_files(self) -> list[str]:
-        """Returns this file, the modules, and the files that define their helpers, signature and intrinsics."""
-        files = [__file__, *(str(module.__file__) for module in self._modules)]
-        for value in (*self._globals().values(), self._signature, self._intrinsics):
-            if isinstance(value, FunctionType):
-                files.append(value.__code__.co_filename)
+        """Returns this file, and those of the modules, what they import, the signature and the intrinsics."""
+        sources = (*self._modules, *self._globals().values(), self._signature, self._intrinsics)
+        files = [__file__, *filter(None, map(_defining_file, sources))]
         # The frozen modules of Python have no file, and its version stands for them.
         return [file for file in dict.fromkeys(files) if os.path.isfile(file)]
+
+
+def _defining_file(value: object) -> str | None:
+    """Returns the file of a function, a class or a module, and None for any other value."""
+    if isinstance(value, FunctionType):
+        return value.__code__.co_filename
+    if isinstance(value, type):
+        value = sys.modules.get(value.__module__)
+    return vars(value).get("__file__") if isinstance(value, ModuleType) else None
 
 
 def _is_constant(value: object) -> bool:
