@@ -1,44 +1,89 @@
-"""A copy of a module without its large constants. Sizes and types stay, so statistics and timings still hold."""
+"""Removes the large constants from a module. Sizes and types stay, so its statistics and timings still hold."""
 
 import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from dispatchlens_analyses.rewrites.edits import Edit
 from dispatchlens_grammar.document import Chunk
 from dispatchlens_grammar.scanning.scanner import RESOURCES
+from dispatchlens_grammar.text import Text
 from dispatchlens_grammar.tree import Op
 
-_DENSE = re.compile(rb'dense<\s*(?:"0x|\[)')
 _ELIDED = b"dense_resource<__elided__>"
-_RESOURCE_USE = re.compile(rb"dense_resource<[^<>]*>")
+_DENSE_LITERAL_START = re.compile(rb'dense<\s*(?:"0x|\[)')
+_RESOURCE_USE = re.compile(rb"dense_resource<([^<>]*)>")
+_RESOURCE_ENTRY_START = re.compile(rb'([\w$.-]+)\s*:\s*"0x')
+_ENTRY_SEPARATOR = b",\n      "
+_HEX_DIGITS_PER_BYTE = 2
 
 
-def _is_in_kernel(op: Op | None) -> bool:
-    return op is not None and any(".executable" in each.name for each in op.ancestors())
+class _ResourceSpan(NamedTuple):
+    """A stretch of text that belongs to a resource: its entry in the resources section, or a use of it."""
+
+    key: bytes
+    start: int
+    end: int
 
 
 def elide_constants(chunk: Chunk, least_bytes: int = 1024) -> list[Edit]:
-    """Constants inside kernels stay, as the kernels could not be compiled without them."""
-    text, edits, at = chunk.document.text, [], chunk.start
+    """Returns the edits that elide each constant of more than about `least_bytes`.
+
+    Constants inside kernels stay, because the kernels could not be compiled without them.
+    """
+    longest_kept = _HEX_DIGITS_PER_BYTE * least_bytes
     sections = [op for op in chunk.ops if op.kind == RESOURCES]
-    end = min((op.start for op in sections), default=chunk.end)
-    while found := _DENSE.search(text, at, end):
-        at = text.find(b">", found.end(), end) + 1 or end
-        if at - found.start() > 2 * least_bytes and not _is_in_kernel(chunk.op_at(found.start())):
-            edits.append(Edit(found.start(), at, _ELIDED))
-    uses = list(_RESOURCE_USE.finditer(text, chunk.start, end)) if sections else []
-    needed = {use[0][15:-1].strip() for use in uses if _is_in_kernel(chunk.op_at(use.start()))}
-    dropped = set()
+    end_of_ops = min((section.start for section in sections), default=chunk.end)
+    edits = list(_elide_literals(chunk, end_of_ops, longest_kept))
+    if sections:
+        edits += _elide_resources(chunk, sections, end_of_ops, longest_kept)
+    return edits
+
+
+def _elide_literals(chunk: Chunk, end_of_ops: int, longest_kept: int) -> Iterator[Edit]:
+    """Yields an edit for each `dense<...>` whose text is longer than `longest_kept`."""
+    text = chunk.document.text
+    position = chunk.start
+    while literal := _DENSE_LITERAL_START.search(text, position, end_of_ops):
+        closing = text.find(b">", literal.end(), end_of_ops)
+        position = end_of_ops if closing < 0 else closing + 1
+        if position - literal.start() > longest_kept and not _is_in_kernel(chunk, literal.start()):
+            yield Edit(literal.start(), position, _ELIDED)
+
+
+def _elide_resources(chunk: Chunk, sections: Sequence[Op], end_of_ops: int, longest_kept: int) -> list[Edit]:
+    """Returns the edits that drop the long entries from the resources sections, and elide the uses of those."""
+    text = chunk.document.text
+    matches = _RESOURCE_USE.finditer(text, chunk.start, end_of_ops)
+    uses = [_ResourceSpan(match[1].strip(), match.start(), match.end()) for match in matches]
+    keys_in_kernels = {use.key for use in uses if _is_in_kernel(chunk, use.start)}
+    edits = []
+    dropped_keys = set()
     for section in sections:
-        entries = list(re.finditer(rb'([\w$.-]+)\s*:\s*"0x', text[section.start : section.end]))
-        spans = [
-            (each[1], section.start + each.start(), text.find(b'"', section.start + each.end()) + 1) for each in entries
-        ]
-        kept = [text[start:stop] for key, start, stop in spans if key in needed or stop - start <= 2 * least_bytes]
-        dropped |= {key for key, start, stop in spans if key not in needed and stop - start > 2 * least_bytes}
-        if len(kept) < len(spans):
-            edits.append(
-                Edit(spans[0][1], spans[-1][2], b",\n      ".join(kept))
-                if kept
-                else Edit(section.start, section.end, b"")
-            )
-    return edits + [Edit(use.start(), use.end(), _ELIDED) for use in uses if use[0][15:-1].strip() in dropped]
+        entries = _entries_in(text, section)
+        kept = []
+        for entry in entries:
+            if entry.key in keys_in_kernels or entry.end - entry.start <= longest_kept:
+                kept.append(text[entry.start : entry.end])
+            else:
+                dropped_keys.add(entry.key)
+        if len(kept) == len(entries):
+            continue
+        if kept:
+            edits.append(Edit(entries[0].start, entries[-1].end, _ENTRY_SEPARATOR.join(kept)))
+        else:
+            edits.append(Edit(section.start, section.end, b""))
+    return edits + [Edit(use.start, use.end, _ELIDED) for use in uses if use.key in dropped_keys]
+
+
+def _entries_in(text: Text, section: Op) -> list[_ResourceSpan]:
+    entries = []
+    for match in _RESOURCE_ENTRY_START.finditer(text, section.start, section.end):
+        closing_quote = text.find(b'"', match.end())
+        entries.append(_ResourceSpan(match[1], match.start(), closing_quote + 1))
+    return entries
+
+
+def _is_in_kernel(chunk: Chunk, offset: int) -> bool:
+    op = chunk.op_at(offset)
+    return op is not None and any(".executable" in ancestor.name for ancestor in op.ancestors())

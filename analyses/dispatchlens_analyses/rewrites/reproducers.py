@@ -1,174 +1,228 @@
 """A function that takes one dispatch's operands as arrays, and returns what the dispatch writes."""
 
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.host.commands import Dispatch
 from dispatchlens_analyses.host.values import Range, array_type_text
-from dispatchlens_analyses.rewrites.benchmarks import why_not_standalone
-from dispatchlens_analyses.rewrites.site_text import flow_dispatch, flow_tensors, on_device, slots_of, stream_dispatch
-from dispatchlens_analyses.rewrites.standalone import Constants, Spelling, block
-from dispatchlens_analyses.statistics.costs import parameter_values
-from dispatchlens_analyses.symbolic.nodes import bounds
+from dispatchlens_analyses.kernels.ir import Buffer
+from dispatchlens_analyses.rewrites.devices import on_clause
+from dispatchlens_analyses.rewrites.flow_text import FlowTensor, flow_dispatch, flow_signature, is_flow_dispatch
+from dispatchlens_analyses.rewrites.mlir_text import Constants, Spelling, block, execution
+from dispatchlens_analyses.rewrites.site_text import export_of, slots_of, stream_dispatch, why_not_standalone
+from dispatchlens_analyses.statistics.costs import ParameterValues, parameter_values
+from dispatchlens_analyses.symbolic.nodes import Index
 from dispatchlens_analyses.symbolic.sizes import evaluate
+from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.types import require_shaped, signless, storage_bits
 
-_IN_NPY_FILES = ("f16", "f32", "f64", "i8", "i16", "i32", "i64")
+_ELEMENTS_IN_NPY_FILES = ("f16", "f32", "f64", "i8", "i16", "i32", "i64")
+_BUFFER_VIEW = "!hal.buffer_view"
 
 
 class Piece(NamedTuple):
-    """A tensor in a binding."""
+    """A tensor in a binding, which the reproducer takes or returns as one array."""
 
     binding: int
-    offset: int
+    offset: int  # In bytes, from the start of the binding.
     shape: tuple[int, ...]
     element: str
 
     @property
     def length(self) -> int:
+        """Its size in bytes."""
         return (math.prod(self.shape) * storage_bits(self.element) + 7) // 8
 
     @property
     def as_saved(self) -> "Piece":
-        """As bytes, if a .npy file has no type for its elements."""
-        return self if self.element in _IN_NPY_FILES else self._replace(shape=(self.length,), element="i8")
+        """The piece as a `.npy` file holds it, which is as bytes if that format has no type for its elements."""
+        if self.element in _ELEMENTS_IN_NPY_FILES:
+            return self
+        return self._replace(shape=(self.length,), element="i8")
 
     @property
     def type(self) -> str:
-        return f"tensor<{array_type_text(self.as_saved.shape, self.as_saved.element)}>"
+        """The tensor type of the saved array."""
+        saved = self.as_saved
+        return f"tensor<{array_type_text(saved.shape, saved.element)}>"
 
     def range_in(self, dispatch: Dispatch) -> Range:
+        """Returns the memory that holds the piece at a dispatch."""
         return dispatch.bindings[self.binding].range.part(self.offset, self.length)
 
 
-def pieces_of(dispatch: Dispatch) -> tuple[list[Piece], list[Piece]]:
-    """The inputs and outputs. A tensor that is only partly written is both."""
-    if (reason := why_not_standalone(dispatch.op, [dispatch.export] if dispatch.export else [])) or not dispatch.export:
-        raise ProgramError(reason or "", dispatch.op)
-    if dispatch.export.kernel.elided:
+class Pieces(NamedTuple):
+    """What a reproducer takes and returns. A tensor that is only partly written is in both lists."""
+
+    inputs: list[Piece]
+    outputs: list[Piece]
+
+
+def pieces_of(dispatch: Dispatch) -> Pieces:
+    """Returns the tensors that a dispatch reads and writes. Raises `ProgramError` if it can have no reproducer."""
+    exports = [dispatch.export] if dispatch.export else []
+    if reason := why_not_standalone(dispatch.op, exports):
+        raise ProgramError(reason, dispatch.op)
+    if export_of(dispatch).kernel.elided:
         raise ProgramError("a constant in its kernel is elided, so IREE would compute something else", dispatch.op)
-    if dispatch.op.name == "flow.dispatch":
-        return _flow_pieces(dispatch)
-    known, inputs, outputs = (
-        parameter_values(dispatch, dispatch.export.kernel),
-        dict[Piece, None](),
-        dict[Piece, None](),
-    )
-    for span, is_write, _, _, size, _ in dispatch.export.footprints:
-        offset, length, *shape = (evaluate(each, known) for each in (span.offset, span.byte_length, *span.shape))
-        if not all(isinstance(each, int) for each in (offset, length, *shape)):
-            raise ProgramError("the place of one of its tensors depends on the data", dispatch.op)
-        piece = Piece(
-            span.binding or 0,
-            offset,
-            (length * 8 // storage_bits(span.element),) if span.stated_strides else tuple(shape),
-            span.element,
-        )
-        if is_write:
-            outputs[piece] = None
-        if not is_write or evaluate(size, known) != length:
-            inputs[piece] = None
-    return list(inputs), list(outputs)
-
-
-def _flow_pieces(dispatch: Dispatch) -> tuple[list[Piece], list[Piece]]:
-    (operands, results), view = flow_tensors(dispatch), dispatch.op.view
-    if any(require_shaped(each.static).attributes for each in operands + results):
-        raise ProgramError("its tensors have encodings that are still open; use the stream phase", dispatch.op)
-
-    def piece(binding: int, kind: str) -> Piece:
-        shaped = require_shaped(kind)
-        return Piece(binding, 0, tuple(size or 0 for size in shaped.shape), signless(shaped.element))
-
-    positions = [position for position, kind in enumerate(view.all("operand_type")) if kind.startswith("tensor")]
-    fresh = iter(range(len(operands), len(dispatch.bindings)))
-    bindings = [
-        next(fresh) if tie is None else positions.index(tie)
-        for tie in [*view.ties, *[None] * len(results)][: len(results)]
-    ]
-    return [piece(*each) for each in enumerate(tensor.static for tensor in operands)], [
-        piece(*each) for each in zip(bindings, (tensor.static for tensor in results))
-    ]
+    return _flow_pieces(dispatch) if is_flow_dispatch(dispatch) else _stream_pieces(dispatch)
 
 
 def reproducer_function(name: str, dispatch: Dispatch, spelling: Spelling) -> str:
-    (inputs, outputs), constant = pieces_of(dispatch), Constants()
-    body = _flow_body if dispatch.op.name == "flow.dispatch" else _stream_body
-    lines = body(dispatch, inputs, outputs, constant)
-    arguments = ", ".join(f"%input{place}: !hal.buffer_view" for place in range(len(inputs)))
-    names, kinds = (
-        ", ".join(f"%output{place}" for place in range(len(outputs))),
-        ", ".join(["!hal.buffer_view"] * len(outputs)),
-    )
-    ending = f"{spelling.ending} {names} : {kinds}" if outputs else spelling.ending
-    return (
-        block(
-            f"{spelling.function} public @{name}({arguments}) -> ({kinds}) attributes {{iree.abi.stub}}",
-            [*constant.lines, *lines, ending],
-        )
-        + "\n"
-    )
+    """Returns a public function whose arguments and results are the pieces of a dispatch."""
+    pieces = pieces_of(dispatch)
+    constants = Constants()
+    if is_flow_dispatch(dispatch):
+        body = _flow_body(dispatch, pieces, constants)
+    else:
+        body = _StreamBody(dispatch, constants).write(pieces)
+    arguments = ", ".join(f"%input{number}: {_BUFFER_VIEW}" for number in range(len(pieces.inputs)))
+    result_names = ", ".join(f"%output{number}" for number in range(len(pieces.outputs)))
+    result_types = ", ".join([_BUFFER_VIEW] * len(pieces.outputs))
+    terminator = spelling.function_return
+    if pieces.outputs:
+        terminator += f" {result_names} : {result_types}"
+    opening = f"{spelling.function} public @{name}({arguments}) -> ({result_types}) attributes {{iree.abi.stub}}"
+    return block(opening, [*constants.definitions, *body, terminator]) + "\n"
 
 
-def _flow_body(dispatch: Dispatch, inputs: Sequence[Piece], outputs: Sequence[Piece], constant: Constants) -> list[str]:
-    def seen_as(piece: Piece, static: str) -> str:
-        return piece.type if piece.type == static else f"{piece.type} as {static}"
+def _stream_pieces(dispatch: Dispatch) -> Pieces:
+    export = export_of(dispatch)
+    known = parameter_values(dispatch, export.kernel)
+    inputs = []
+    outputs = []
+    for footprint in export.footprints:
+        span = footprint.span
+        length = _evaluate_to_number(span.byte_length, known, dispatch.op)
+        piece = _piece_of_span(span, length, known, dispatch.op)
+        if footprint.is_write:
+            outputs.append(piece)
+        if not footprint.is_write or evaluate(footprint.size, known) != length:
+            inputs.append(piece)
+    return Pieces(list(dict.fromkeys(inputs)), list(dict.fromkeys(outputs)))
 
-    operands, results = flow_tensors(dispatch)
-    lines = [
-        f"%operand{place} = hal.tensor.import %input{place} : !hal.buffer_view -> {seen_as(piece, tensor.static)}"
-        for place, (piece, tensor) in enumerate(zip(inputs, operands))
-    ]
-    site, made = flow_dispatch(dispatch, [f"%operand{place}" for place in range(len(inputs))], constant)
-    exports = [
-        f"%output{place} = hal.tensor.export {made[place]} : {seen_as(piece, tensor.static)} -> !hal.buffer_view"
-        for place, (piece, tensor) in enumerate(zip(outputs, results))
-    ]
-    return lines + site + exports
+
+def _piece_of_span(span: Buffer, length: int, known: ParameterValues, site: Op) -> Piece:
+    offset = _evaluate_to_number(span.offset, known, site)
+    shape = tuple(_evaluate_to_number(extent, known, site) for extent in span.shape)
+    if span.stated_strides:
+        # An array has no gaps between its rows, so it holds the whole span as one row.
+        shape = (length * 8 // storage_bits(span.element),)
+    return Piece(span.binding or 0, offset, shape, span.element)
 
 
-def _stream_body(
-    dispatch: Dispatch, inputs: Sequence[Piece], outputs: Sequence[Piece], constant: Constants
-) -> list[str]:
-    """Inputs are copied to where the kernel looks for them, so the kernel and its push constants stay as they are."""
-    slots, on = slots_of(dispatch), on_device(dispatch)
+def _evaluate_to_number(value: Index, known: ParameterValues, site: Op) -> int:
+    number = evaluate(value, known)
+    if not isinstance(number, int):
+        raise ProgramError("the place of one of its tensors depends on the data", site)
+    return number
 
-    def external(size: int) -> str:
-        return f"!stream.resource<external>{{{constant(size)}}}"
 
-    def in_slots(piece: Piece) -> str:
-        return f"%slots[{constant(bounds(slots.ranges[piece.binding][0] + piece.offset)[0])}]"
+def _flow_pieces(dispatch: Dispatch) -> Pieces:
+    """Returns a piece for each tensor. The bindings are the operands, followed by the results that are not tied."""
+    signature = flow_signature(dispatch)
+    if any(require_shaped(tensor.static_type).attributes for tensor in signature.operands + signature.results):
+        raise ProgramError("its tensors have encodings that are still open; use the stream phase", dispatch.op)
+    inputs = [_piece_of_tensor(binding, operand) for binding, operand in enumerate(signature.operands)]
+    outputs = []
+    next_binding = len(inputs)
+    for result, tie in zip(signature.results, signature.ties):
+        if tie is None:
+            outputs.append(_piece_of_tensor(next_binding, result))
+            next_binding += 1
+        else:
+            outputs.append(_piece_of_tensor(tie, result))
+    return Pieces(inputs, outputs)
 
-    whole, start = external(slots.size), constant(0)
-    lines = [f"%buffer = stream.resource.alloc uninitialized{on} : {whole}"]
-    captured, before, after = [f"%buffer as %slots: {whole}"], [], []
-    for place, piece in enumerate(inputs):
-        lines.append(
-            f"%operand{place} = stream.tensor.import{on} %input{place} : "
-            f"!hal.buffer_view -> {piece.type} in {external(piece.length)}"
-        )
-        captured.append(f"%operand{place} as %source{place}: {external(piece.length)}")
-        before.append(
-            f"stream.cmd.copy %source{place}[{start}], {in_slots(piece)}, {constant(piece.length)} : "
-            f"{external(piece.length)} -> {whole}"
-        )
-    for place, piece in enumerate(outputs):
-        lines.append(f"%result{place} = stream.resource.alloc uninitialized{on} : {external(piece.length)}")
-        captured.append(f"%result{place} as %target{place}: {external(piece.length)}")
-        after.append(
-            f"stream.cmd.copy {in_slots(piece)}, %target{place}[{start}], {constant(piece.length)} : "
-            f"{whole} -> {external(piece.length)}"
-        )
-    commands = [*before, stream_dispatch(dispatch, "%slots", whole, constant), *after]
-    lines.append(
-        block(f"%done = stream.cmd.execute{on} with({', '.join(captured)})", commands, " => !stream.timepoint")
-    )
-    for place, piece in enumerate(outputs):
-        lines.append(f"%ready{place} = stream.timepoint.await %done => %result{place} : {external(piece.length)}")
-        lines.append(
-            f"%output{place} = stream.tensor.export{on} %ready{place} : "
-            f"{piece.type} in {external(piece.length)} -> !hal.buffer_view"
-        )
+
+def _piece_of_tensor(binding: int, tensor: FlowTensor) -> Piece:
+    shaped = require_shaped(tensor.static_type)
+    shape = tuple(size or 0 for size in shaped.shape)
+    return Piece(binding, offset=0, shape=shape, element=signless(shaped.element))
+
+
+def _flow_body(dispatch: Dispatch, pieces: Pieces, constants: Constants) -> list[str]:
+    signature = flow_signature(dispatch)
+    lines = []
+    operand_names = []
+    for number, (piece, operand) in enumerate(zip(pieces.inputs, signature.operands)):
+        operand_type = _type_at_abi(piece, operand)
+        lines.append(f"%operand{number} = hal.tensor.import %input{number} : {_BUFFER_VIEW} -> {operand_type}")
+        operand_names.append(f"%operand{number}")
+    site = flow_dispatch(dispatch, operand_names, constants)
+    lines += site.lines
+    for number, (piece, result) in enumerate(zip(pieces.outputs, signature.results)):
+        result_type = _type_at_abi(piece, result)
+        lines.append(f"%output{number} = hal.tensor.export {site.results[number]} : {result_type} -> {_BUFFER_VIEW}")
     return lines
+
+
+def _type_at_abi(piece: Piece, tensor: FlowTensor) -> str:
+    """Returns the type for an import or export, which reinterprets an array that was saved as bytes."""
+    if piece.type == tensor.static_type:
+        return piece.type
+    return f"{piece.type} as {tensor.static_type}"
+
+
+class _StreamBody:
+    """Writes the body of a reproducer in the stream phase.
+
+    The inputs are copied to where the kernel looks for them in one buffer, and the outputs are copied from there. The
+    kernel and its push constants can so stay as they are.
+    """
+
+    def __init__(self, dispatch: Dispatch, constants: Constants) -> None:
+        self._dispatch = dispatch
+        self._constants = constants
+        self._slots = slots_of(dispatch)
+        self._on = on_clause(dispatch.op)
+        self._buffer_type = self._resource_type(self._slots.size)
+        self._zero = constants.name(0)
+        self._lines = [f"%buffer = stream.resource.alloc uninitialized{self._on} : {self._buffer_type}"]
+        self._captures = [f"%buffer as %slots: {self._buffer_type}"]
+
+    def write(self, pieces: Pieces) -> list[str]:
+        """Returns the lines, which read `%input0`, ... and define `%output0`, ..."""
+        copies_in = [self._import_input(number, piece) for number, piece in enumerate(pieces.inputs)]
+        copies_out = [self._allocate_output(number, piece) for number, piece in enumerate(pieces.outputs)]
+        site = stream_dispatch(self._dispatch, "%slots", self._buffer_type, self._constants)
+        opening = f"%done = stream.cmd.execute{self._on} with({', '.join(self._captures)})"
+        self._lines.append(execution(opening, [*copies_in, site, *copies_out]))
+        for number, piece in enumerate(pieces.outputs):
+            self._export_output(number, piece)
+        return self._lines
+
+    def _import_input(self, number: int, piece: Piece) -> str:
+        """Imports and captures an argument. Returns the command that copies it into its slot."""
+        resource_type = self._resource_type(piece.length)
+        self._lines.append(
+            f"%operand{number} = stream.tensor.import{self._on} %input{number} : "
+            f"{_BUFFER_VIEW} -> {piece.type} in {resource_type}"
+        )
+        self._captures.append(f"%operand{number} as %source{number}: {resource_type}")
+        operands = f"%source{number}[{self._zero}], {self._place_of(piece)}, {self._constants.name(piece.length)}"
+        return f"stream.cmd.copy {operands} : {resource_type} -> {self._buffer_type}"
+
+    def _allocate_output(self, number: int, piece: Piece) -> str:
+        """Allocates and captures a result. Returns the command that copies it out of its slot."""
+        resource_type = self._resource_type(piece.length)
+        self._lines.append(f"%result{number} = stream.resource.alloc uninitialized{self._on} : {resource_type}")
+        self._captures.append(f"%result{number} as %target{number}: {resource_type}")
+        operands = f"{self._place_of(piece)}, %target{number}[{self._zero}], {self._constants.name(piece.length)}"
+        return f"stream.cmd.copy {operands} : {self._buffer_type} -> {resource_type}"
+
+    def _export_output(self, number: int, piece: Piece) -> None:
+        resource_type = self._resource_type(piece.length)
+        self._lines.append(f"%ready{number} = stream.timepoint.await %done => %result{number} : {resource_type}")
+        self._lines.append(
+            f"%output{number} = stream.tensor.export{self._on} %ready{number} : "
+            f"{piece.type} in {resource_type} -> {_BUFFER_VIEW}"
+        )
+
+    def _resource_type(self, size: int) -> str:
+        return f"!stream.resource<external>{{{self._constants.name(size)}}}"
+
+    def _place_of(self, piece: Piece) -> str:
+        offset = self._slots.ranges[piece.binding].offset + piece.offset
+        return f"%slots[{self._constants.name(offset)}]"

@@ -1,124 +1,105 @@
-"""One dispatch as host code again, on buffers of its own."""
+"""One dispatch written out as host code again, on a buffer of its own. `flow_text` does this for the flow phase."""
 
-import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from dispatchlens_analyses.host.commands import Dispatch
-from dispatchlens_analyses.rewrites.standalone import Constants, affinity_of, block
-from dispatchlens_analyses.symbolic.nodes import bounds
+from dispatchlens_analyses.host.values import Range
+from dispatchlens_analyses.model.executables import EARLIER_PHASE, Export
+from dispatchlens_analyses.rewrites.mlir_text import Constants, block
+from dispatchlens_analyses.symbolic.nodes import Index, bounds
+from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.patterns import symbol_text
-from dispatchlens_grammar.values.types import shaped_type
 
 SLOT_ALIGNMENT = 256
 
 
-class Slots(NamedTuple):
-    """Where each binding lies in one buffer. Bindings of the same range share a slot."""
+class Slot(NamedTuple):
+    """Where one binding lies in the buffer, in bytes."""
 
-    ranges: tuple[tuple[int, int], ...]
-    size: int
+    offset: int
+    length: int
+
+
+class Slots(NamedTuple):
+    """A layout of all bindings of a dispatch in one buffer. Bindings of the same range share a slot."""
+
+    ranges: tuple[Slot, ...]  # One for each binding.
+    size: int  # Of the buffer.
+
+
+def why_not_standalone(site: Op, exports: Sequence[Export]) -> str | None:
+    """Returns why a site cannot be written out apart from its program, or None if it can."""
+    if site.name not in ("stream.cmd.dispatch", "flow.dispatch"):
+        return f"{site.name} cannot stand alone; {EARLIER_PHASE}"
+    if any(ancestor.name == "flow.ex.stream.fragment" for ancestor in site.ancestors()):
+        return "a dispatch in a stream fragment cannot stand alone"
+    if not exports:
+        return "its executable is not in this file"
+    return None
+
+
+def least_value(size: Index) -> int:
+    """Returns a size if it is a number, and otherwise the least that it can be."""
+    least, _ = bounds(size)
+    return least
+
+
+def export_of(dispatch: Dispatch) -> Export:
+    """Returns the export of a dispatch that `why_not_standalone` has accepted."""
+    assert dispatch.export is not None
+    return dispatch.export
 
 
 def slots_of(dispatch: Dispatch) -> Slots:
-    offsets, size = {}, 0
-    for place in (bound.range.placed for bound in dispatch.bindings):
-        if place not in offsets:
-            offsets[place] = size
-            size += -(-bounds(place.length)[0] // SLOT_ALIGNMENT) * SLOT_ALIGNMENT
-    return Slots(
-        tuple((offsets[bound.range.placed], bounds(bound.range.length)[0]) for bound in dispatch.bindings),
-        max(size, SLOT_ALIGNMENT),
-    )
-
-
-def on_device(dispatch: Dispatch) -> str:
-    affinity = affinity_of(dispatch.op)
-    return f" on({affinity})" if affinity else ""
+    """Lays out the bindings of a dispatch one after the other, each at an aligned offset."""
+    offsets: dict[Range, int] = {}
+    slots = []
+    end = 0
+    for binding in dispatch.bindings:
+        placed = binding.range.placed
+        length = least_value(placed.length)
+        if placed not in offsets:
+            offsets[placed] = end
+            padding = -length % SLOT_ALIGNMENT
+            end += length + padding
+        slots.append(Slot(offsets[placed], length))
+    return Slots(tuple(slots), size=max(end, SLOT_ALIGNMENT))
 
 
 def reference_of(dispatch: Dispatch) -> str:
-    """Sites of the first releases leave the variant out, and so must ours."""
-    assert dispatch.export
-    view, path = dispatch.op.view_or_none, dispatch.export.path
+    """Returns the reference to a dispatch's export. It leaves out the variant if the site does, as old releases ask."""
+    path = export_of(dispatch).path
+    view = dispatch.op.view_or_none
     stated = view.listed("entry_points") if view else ()
-    return symbol_text(path[0], path[-1]) if stated and stated[0].count("::") == 1 else symbol_text(*path)
+    if stated and stated[0].count("::") == 1:
+        return symbol_text(path[0], path[-1])
+    return symbol_text(*path)
 
 
-def _workload(dispatch: Dispatch, constant: Constants) -> str:
-    return f"[{', '.join(map(constant, dispatch.workload))}]" if dispatch.workload else ""
+def callee_text(dispatch: Dispatch, constants: Constants) -> str:
+    """Returns the export and the workload of a dispatch, such as `@executable::@export[%c4, %c8]`."""
+    if not dispatch.workload:
+        return reference_of(dispatch)
+    return f"{reference_of(dispatch)}[{constants.names(dispatch.workload)}]"
 
 
-def stream_dispatch(dispatch: Dispatch, buffer: str, buffer_type: str, constant: Constants) -> str:
-    names, kinds = (
-        ", ".join(each)
-        for each in ([constant(*each) for each in dispatch.constants], [kind for _, kind in dispatch.constants])
-    )
-    pairs = zip(dispatch.bindings, slots_of(dispatch).ranges)
-    bindings = ",\n".join(
-        f"{bound.access} {buffer}[{constant(offset)} for {constant(length)}] : {buffer_type}"
-        for bound, (offset, length) in pairs
-    )
+def stream_dispatch(dispatch: Dispatch, buffer: str, buffer_type: str, constants: Constants) -> str:
+    """Returns a `stream.cmd.dispatch` whose bindings are the slots of one captured resource."""
+    operands = _scalar_operands(dispatch, constants)
+    bindings = []
+    for binding, slot in zip(dispatch.bindings, slots_of(dispatch).ranges):
+        byte_range = f"{constants.name(slot.offset)} for {constants.name(slot.length)}"
+        bindings.append(f"{binding.access} {buffer}[{byte_range}] : {buffer_type}")
+    opening = f"stream.cmd.dispatch {callee_text(dispatch, constants)}{operands}"
     ordinals = dispatch.op.view.attribute("hal.interface.bindings")
-    operands = f"({names} : {kinds})" if names else ""
-    opening = f"stream.cmd.dispatch {reference_of(dispatch)}{_workload(dispatch, constant)}{operands}"
-    return block(opening, [bindings], f" attributes {{hal.interface.bindings = {ordinals}}}" if ordinals else "")
+    attributes = f" attributes {{hal.interface.bindings = {ordinals}}}" if ordinals else ""
+    return block(opening, [",\n".join(bindings)], attributes)
 
 
-class FlowTensor(NamedTuple):
-    stated: str  # The type at the site.
-    static: str  # With numbers for its dynamic sizes.
-    dynamic: Sequence[int]
-
-    def sized(self, constant: Constants) -> str:
-        return self.stated + (f"{{{', '.join(map(constant, self.dynamic))}}}" if self.dynamic else "")
-
-
-def flow_tensors(dispatch: Dispatch) -> tuple[list[FlowTensor], list[FlowTensor]]:
-    """Those of the operands, and those of the results."""
-    view, sizes = dispatch.op.view, [bounds(size)[0] for size in dispatch.dimensions]
-
-    def described(kinds: Sequence[str]) -> list[FlowTensor]:
-        tensors = []
-        for kind in kinds:
-            if shaped := shaped_type(kind):
-                own = [sizes.pop(0) for _ in range(shaped.dynamic_count)]
-                left = iter(own)
-                tensors.append(
-                    FlowTensor(
-                        kind, re.sub(r"\?", lambda _: str(next(left)), kind, count=len(own)) if own else kind, own
-                    )
-                )
-        return tensors
-
-    return described(view.all("operand_type")), described(view.result_types)
-
-
-def flow_dispatch(dispatch: Dispatch, tensors: Sequence[str], constant: Constants) -> tuple[list[str], list[str]]:
-    """Takes and gives values of the static types. Returns the lines, and the names of the results."""
-    view, (operands, results) = dispatch.op.view, flow_tensors(dispatch)
-    lines, names, kinds, scalars, given = [], [], [], iter(dispatch.constants), iter(zip(tensors, operands))
-    for kind in view.all("operand_type"):
-        name, tensor = next(given) if shaped_type(kind) else (constant(*next(scalars)), None)
-        if tensor and tensor.dynamic:
-            lines.append(f"{name}_dynamic = flow.tensor.reshape {name} : {tensor.static} -> {tensor.sized(constant)}")
-            name += "_dynamic"
-        names.append(name)
-        kinds.append(tensor.sized(constant) if tensor else kind)
-    ties = [*view.ties, *[None] * len(results)]
-    returned = [
-        (f"{names[tie]} as " if tie is not None else "") + result.sized(constant) for result, tie in zip(results, ties)
-    ]
-    made = [f"%result{place}" for place in range(len(results))]
-    affinity = view.attribute("stream.affinity")
-    site = f"flow.dispatch {reference_of(dispatch)}{_workload(dispatch, constant)}({', '.join(names)})"
-    site += f" {{stream.affinity = {affinity}}}" if affinity else ""
-    lines.append(f"{', '.join(made)} = {site} : ({', '.join(kinds)}) -> ({', '.join(returned)})")
-    for place, result in enumerate(results):
-        if result.dynamic:
-            lines.append(
-                f"{made[place]}_static = flow.tensor.reshape {made[place]} : "
-                f"{result.sized(constant)} -> {result.static}"
-            )
-            made[place] += "_static"
-    return lines, made
+def _scalar_operands(dispatch: Dispatch, constants: Constants) -> str:
+    if not dispatch.constants:
+        return ""
+    names = ", ".join(constants.name(operand.value, operand.type) for operand in dispatch.constants)
+    types = ", ".join(operand.type for operand in dispatch.constants)
+    return f"({names} : {types})"

@@ -1,169 +1,147 @@
-"""New modules around copies of executables, in the syntax of the release that printed them.
+"""New modules around copies of a program's executables.
 
 Text here is Latin-1, a character for each byte, so that what is copied stays as it was.
 """
 
-import hashlib
 import math
 import re
-import shlex
 import textwrap
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
 from dispatchlens_analyses.model.executables import VARIANT, Export
 from dispatchlens_analyses.model.program import Program
-from dispatchlens_analyses.rewrites.edits import applied, indentation, line_start, removal, spelled_name, text_of
-from dispatchlens_analyses.symbolic.sizes import Scalar
+from dispatchlens_analyses.rewrites.devices import command_line as command_line  # TRANSITIONAL
+from dispatchlens_analyses.rewrites.devices import compile_flags as compile_flags  # TRANSITIONAL
+from dispatchlens_analyses.rewrites.devices import device_globals, module_attributes
+from dispatchlens_analyses.rewrites.edits import applied, indentation, line_start, removal, text_of
+from dispatchlens_analyses.rewrites.mlir_text import comment as comment  # TRANSITIONAL: the re-export only.
+from dispatchlens_analyses.rewrites.mlir_text import safe_name as safe_name  # TRANSITIONAL
+from dispatchlens_analyses.rewrites.mlir_text import spelling_of as spelling_of  # TRANSITIONAL
+from dispatchlens_grammar.document import Chunk
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.constants import scalar_bytes
 from dispatchlens_grammar.values.patterns import quote
 from dispatchlens_grammar.values.types import is_float, require_shaped, storage_bits
 
-_ALIAS = re.compile(r"[#!][A-Za-z_][\w$-]*+(?![.<])")
-_RESOURCE = re.compile(r"dense_resource<([\w$.-]+)>")
-_MAYBE_ELIDED = re.compile(r'(?:dense_resource<([\w$.-]+)>|opaque<"\w*", "0xDEADBEEF">) *: *(tensor<(?:[^<>]|<\w+>)*>)')
-_MADE_UP = "The constants that were elided from its kernels hold synthetic values."
-_NAME_LIMIT = 120
+_BARE_ATTRIBUTE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_$.]*")
+_ALIAS_USE = re.compile(r"[#!][A-Za-z_][\w$-]*+(?![.<])")
+_RESOURCE_USE = re.compile(r"dense_resource<([\w$.-]+)>")
 
+# A constant whose data lies elsewhere or nowhere. The first releases elide one as `opaque<...>`.
+_CONSTANT_WITHOUT_DATA = re.compile(
+    r'(?:dense_resource<(?P<key>[\w$.-]+)>|opaque<"\w*", "0xDEADBEEF">) *: *(?P<type>tensor<(?:[^<>]|<\w+>)*>)'
+)
 
-class Spelling(NamedTuple):
-    function: str
-    ending: str
-    initializer_ending: str
+# What the parser keeps in place of a long string: the offsets of its start and its end.
+_BLOB_MARK = re.compile(r'"\x02:(\d+):(\d+)"')
 
-
-def spelling_of(program: Program) -> Spelling:
-    named = next((op for op in program.functions if op.name != "util.initializer"), None)
-    word = spelled_name(named) if named else "util.func"
-    return (
-        Spelling(word, "util.return", "util.return")
-        if word == "util.func"
-        else Spelling(word, "return", "util.initializer.return")
-    )
-
-
-def safe_name(name: str) -> str:
-    """For a file or a symbol. One that had to change gets a hash, so that different names stay different."""
-    plain = re.sub(r"[^A-Za-z0-9_]+", "_", name.replace("$", "_"))
-    if plain == name.replace("$", "_") and len(plain) <= _NAME_LIMIT and not plain[:1].isdigit():
-        return plain
-    stem = plain[: _NAME_LIMIT - 10].lstrip("_0123456789") or "x"
-    return f"{stem}_{hashlib.blake2b(name.encode(), digest_size=4).hexdigest()}"
-
-
-def comment(lines: Iterable[str]) -> str:
-    shown = ("".join(char if char.isprintable() else " " for char in line) for line in lines)
-    return "".join(f"// {line}".rstrip() + "\n" for line in shown).encode().decode("latin-1")
-
-
-def command_line(*words: str) -> str:
-    return "  " + shlex.join(words)
-
-
-def compile_flags(program: Program) -> list[str]:
-    """IREE must be told where to resume, or it drops the scheduled dispatches without a word."""
-    phase = {"stream-tensor": "flow", "stream-async": "flow"}.get(program.phase, program.phase)
-    flags = [f"--compile-from={phase}"] if phase != "input" else []
-    has_targets = device_globals(program) or "hal.device.targets" in module_attributes(program)
-    return flags if has_targets else [*flags, "--iree-hal-target-backends=llvm-cpu"]
-
-
-def module_attributes(program: Program) -> dict[str, str]:
-    view = program.chunk.module and program.chunk.module.view_or_none
-    return {name: value for name, value in view.attributes.items() if name != "sym_name"} if view else {}
-
-
-def device_globals(program: Program) -> list[Op]:
-    views = ((op, op.view_or_none) for op in program.globals)
-    return [op for op, view in views if view and (view.attribute("initial_value") or "").startswith("#hal.device.")]
-
-
-def affinity_of(op: Op) -> str | None:
-    views = (each.view_or_none for each in (op, *op.ancestors()))
-    stated = (
-        view.attribute(name)
-        for view in views
-        if view
-        for name in ("affinity", "stream.affinity", "stream.affinity.default")
-    )
-    return next(filter(None, stated), None)
-
-
-def copied(op: Op, dropped: Sequence[Op] = ()) -> str:
-    text = applied(text_of(op), map(removal, dropped), line_start(op), op.end).decode("latin-1").replace("\r\n", "\n")
-    margin = indentation(op).decode()
-    return "\n".join("  " + line.removeprefix(margin) for line in text.split("\n")) + "\n"
+_SYNTHETIC_CONSTANTS_NOTE = "The constants that were elided from its kernels hold synthetic values."
 
 
 def standalone_module(program: Program, heading: Sequence[str], exports: Sequence[Export], host_code: str) -> bytes:
-    """Holds the device globals, the variants of the exports, the host code, and the aliases that all these use."""
-    parts = [copied(op) for op in device_globals(program)]
-    for executable in dict.fromkeys(export.executable for export in exports):
-        kept = {export.variant for export in exports}
-        parts.append(copied(executable, [op for op in executable.body if op.name == VARIANT and op not in kept]))
-    entries = ", ".join(
-        f"{name if re.fullmatch(r'[A-Za-z_][A-Za-z0-9_$.]*', name) else quote(name)}{f' = {value}' if value else ''}"
-        for name, value in module_attributes(program).items()
-    )
-    opening = f"module attributes {{{entries}}}" if entries else "module"
-    body = f"{opening} {{\n{''.join(parts)}{textwrap.indent(host_code, '  ')}}}\n"
-    chunk, used, pending = program.chunk, dict[Op, str](), [body]
-    while pending:
-        for alias in (chunk.aliases[name] for name in _ALIAS.findall(pending.pop()) if name in chunk.aliases):
-            if alias not in used:
-                used[alias] = alias.source.decode("latin-1") + "\n"
-                pending.append(used[alias])
-    text = "".join(used[alias] for alias in sorted(used, key=lambda op: op.start)) + body
-    whole = _MAYBE_ELIDED.sub(lambda found: found[0] if found[1] in chunk.resources else _stand_in(found[2]), text)
-    text = comment([*heading, *([_MADE_UP] if whole != text else [])]) + "\n" + whole
-    blobs = [
-        f"      {key}: {_resource_text(*chunk.resources[key])}"
-        for key in dict.fromkeys(_RESOURCE.findall(text))
-        if key in chunk.resources
-    ]
-    if blobs:
-        text += "{-#\n  dialect_resources: {\n    builtin: {\n" + ",\n".join(blobs) + "\n    }\n  }\n#-}\n"
+    """Returns a file that IREE can compile by itself, with `heading` as its opening comment.
+
+    It holds the program's devices, the executables of the exports, the host code, and the aliases and resources that
+    those use.
+    """
+    chunk = program.chunk
+    members = [_copy_of(device) for device in device_globals(program)]
+    members += _executable_copies(exports)
+    members.append(textwrap.indent(host_code, "  "))
+    module = f"{_module_opening(program)} {{\n{''.join(members)}}}\n"
+    as_copied = _definitions_of_aliases(chunk, module) + module
+    compilable = _with_synthetic_constants(chunk, as_copied)
+    if compilable != as_copied:
+        heading = [*heading, _SYNTHETIC_CONSTANTS_NOTE]
+    text = comment(heading) + "\n" + compilable + _resources_section(chunk, compilable)
     return text.encode("latin-1")
 
 
-def _stand_in(kind: str) -> str:
-    """IREE compiles no elided constant. The values differ, since it would fold a splat and save the loads."""
-    shaped = require_shaped(kind)
-    element = shaped.element.removeprefix("complex<").removesuffix(">")
-    if storage_bits(element) < 8 or element == "i1":
-        return f"dense<{'1.0' if is_float(element) else 'true' if element == 'i1' else '1'}> : {kind}"
-    pair = b"".join(scalar_bytes(value, element) for value in ((0.5, 1.0) if is_float(element) else (0, 1)))
-    size = math.prod(each or 0 for each in shaped.shape) * storage_bits(shaped.element) // 8
-    return f'dense<"0x{(pair * (size // len(pair) + 1))[:size].hex().upper()}"> : {kind}'
+def _copy_of(op: Op, left_out: Sequence[Op] = ()) -> str:
+    """Returns the text of an op, indented as a member of a module, without some of the ops inside it."""
+    removals = [removal(inner) for inner in left_out]
+    text = applied(text_of(op), removals, line_start(op), op.end).decode("latin-1")
+    margin = indentation(op).decode()
+    lines = text.replace("\r\n", "\n").split("\n")
+    return "".join(f"  {line.removeprefix(margin)}\n" for line in lines)
 
 
-def _resource_text(string: str, section: Op) -> str:
-    mark = re.fullmatch(r'"\x02:(\d+):(\d+)"', string)
-    return section.scan.text[int(mark[1]) : int(mark[2])].decode("latin-1") if mark else string
+def _executable_copies(exports: Sequence[Export]) -> list[str]:
+    """Returns a copy of the executable of each export, with only the variants that the exports are in."""
+    needed_variants = {export.variant for export in exports}
+    copies = []
+    for executable in dict.fromkeys(export.executable for export in exports):
+        other_variants = [op for op in executable.body if op.name == VARIANT and op not in needed_variants]
+        copies.append(_copy_of(executable, left_out=other_variants))
+    return copies
 
 
-class Constants:
-    """Names the numbers that a function uses, and defines each once."""
-
-    def __init__(self) -> None:
-        self._lines: dict[str, str] = {}
-
-    def __call__(self, value: Scalar, kind: str = "index") -> str:
-        assert isinstance(value, int | float)
-        literal = "0x" + scalar_bytes(value, kind)[::-1].hex().upper() if is_float(kind) else str(value)
-        name = f"%c{literal}" if kind == "index" else f"%c{literal}_{kind}"
-        self._lines[name] = f"{name} = arith.constant {literal} : {kind}"
-        return name
-
-    @property
-    def lines(self) -> list[str]:
-        return list(self._lines.values())
+def _module_opening(program: Program) -> str:
+    entries = [_attribute_entry(name, value) for name, value in module_attributes(program).items()]
+    if not entries:
+        return "module"
+    return f"module attributes {{{', '.join(entries)}}}"
 
 
-def block(opening: str, lines: Iterable[str], closing: str = "") -> str:
-    return (
-        f"{opening} {{\n"
-        + "".join(textwrap.indent(line, "" if line.startswith("^") else "  ") + "\n" for line in lines)
-        + f"}}{closing}"
-    )
+def _attribute_entry(name: str, value: str) -> str:
+    key = name if _BARE_ATTRIBUTE_NAME.fullmatch(name) else quote(name)
+    return f"{key} = {value}" if value else key
+
+
+def _definitions_of_aliases(chunk: Chunk, text: str) -> str:
+    """Returns the definitions of the aliases that a text uses, directly or through others, in their original order."""
+    definitions: dict[Op, str] = {}
+    unsearched = [text]
+    while unsearched:
+        for name in _ALIAS_USE.findall(unsearched.pop()):
+            alias = chunk.aliases.get(name)
+            if alias is not None and alias not in definitions:
+                definitions[alias] = alias.source.decode("latin-1") + "\n"
+                unsearched.append(definitions[alias])
+    in_file_order = sorted(definitions, key=lambda alias: alias.start)
+    return "".join(definitions[alias] for alias in in_file_order)
+
+
+def _with_synthetic_constants(chunk: Chunk, text: str) -> str:
+    """Gives values to the constants that were elided, because IREE compiles none without."""
+
+    def replacement(constant: re.Match[str]) -> str:
+        if constant["key"] in chunk.resources:
+            return constant[0]
+        tensor_type = constant["type"]
+        return f"dense<{_synthetic_elements(tensor_type)}> : {tensor_type}"
+
+    return _CONSTANT_WITHOUT_DATA.sub(replacement, text)
+
+
+def _synthetic_elements(tensor_type: str) -> str:
+    """Returns what goes inside `dense<...>`. Two values alternate, since IREE would fold a splat and save the loads."""
+    shaped = require_shaped(tensor_type)
+    scalar_type = shaped.element.removeprefix("complex<").removesuffix(">")
+    if scalar_type == "i1":
+        return "true"
+    if storage_bits(scalar_type) < 8:
+        return "1.0" if is_float(scalar_type) else "1"
+    values = (0.5, 1.0) if is_float(scalar_type) else (0, 1)
+    pattern = b"".join(scalar_bytes(value, scalar_type) for value in values)
+    byte_count = math.prod(size or 0 for size in shaped.shape) * storage_bits(shaped.element) // 8
+    repeated = pattern * (byte_count // len(pattern) + 1)
+    return f'"0x{repeated[:byte_count].hex().upper()}"'
+
+
+def _resources_section(chunk: Chunk, text: str) -> str:
+    """Returns a section with the resources that a text uses, or nothing if it uses none."""
+    keys = [key for key in dict.fromkeys(_RESOURCE_USE.findall(text)) if key in chunk.resources]
+    if not keys:
+        return ""
+    entries = ",\n".join(f"      {key}: {_resource_string(chunk, key)}" for key in keys)
+    return "{-#\n  dialect_resources: {\n    builtin: {\n" + entries + "\n    }\n  }\n#-}\n"
+
+
+def _resource_string(chunk: Chunk, key: str) -> str:
+    string, section = chunk.resources[key]
+    mark = _BLOB_MARK.fullmatch(string)
+    if mark is None:
+        return string
+    start, end = map(int, mark.groups())
+    return section.scan.text[start:end].decode("latin-1")

@@ -1,111 +1,177 @@
 """What one command costs, and exactly which bytes it touches."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.host.commands import Command, Dispatch
 from dispatchlens_analyses.host.values import Range, array_type_text
 from dispatchlens_analyses.host.workgroups import stated_grid
+from dispatchlens_analyses.kernels.footprints import Footprint
 from dispatchlens_analyses.kernels.ir import Kernel
 from dispatchlens_analyses.model.executables import Export
 from dispatchlens_analyses.symbolic.nodes import Index, Node, bounds, first_unknown, total, unknown
-from dispatchlens_analyses.symbolic.sizes import evaluate
+from dispatchlens_analyses.symbolic.sizes import Scalar, evaluate
 from dispatchlens_grammar.tree import Op
 
-_WORKERS = ("linalg.", "iree_linalg_ext.", "tensor.pad", "tensor.concat", "iree_encoding.")
+ParameterValues = dict[Node, Scalar]
+
+_GRID_RANK = 3
+_WORKING_OP_PREFIXES = ("linalg.", "iree_linalg_ext.", "tensor.pad", "tensor.concat", "iree_encoding.")
+_BODY_OP_SUFFIXES = (".yield", ".index")
 
 
 class Access(NamedTuple):
-    range: Range  # As placed in memory.
+    """A command's reading or writing of one tensor."""
+
+    range: Range  # Where the tensor is placed in memory.
     is_write: bool
-    size: Index  # The bytes of the range that are touched.
-    is_exact: bool  # Whether that is surely all of them.
+    size: Index  # How many bytes of the range are touched.
+    is_exact: bool  # Whether those are surely all bytes of the range.
     binding: int | None = None
     type: str | None = None
 
 
 class Cost(NamedTuple):
+    """What one execution of a command computes, reads and writes."""
+
     flops: Index
     bytes_read: Index
     bytes_written: Index
     accesses: Sequence[Access]
     root: Op | None = None  # The op that does most of the work.
 
+    @classmethod
+    def not_known(cls, missing: Index, accesses: Sequence[Access] = ()) -> "Cost":
+        """Returns a cost whose figures are all the same unknown, which carries the reason."""
+        return cls(flops=missing, bytes_read=missing, bytes_written=missing, accesses=accesses)
+
     @property
     def bytes(self) -> Index:
+        """The bytes that are read, plus those that are written."""
         return self.bytes_read + self.bytes_written
 
     @property
     def intensity(self) -> float | None:
-        is_known = isinstance(self.flops, int) and isinstance(self.bytes, int) and self.bytes > 0
-        return bounds(self.flops)[0] / bounds(self.bytes)[0] if is_known else None
+        """The FLOPs for each byte, if both are numbers and there are any bytes."""
+        traffic = self.bytes
+        if isinstance(self.flops, int) and isinstance(traffic, int) and traffic > 0:
+            return self.flops / traffic
+        return None
 
     @property
     def why_unknown(self) -> str | None:
+        """The reason, if a figure is neither a number nor a formula."""
         missing = first_unknown((self.flops, self.bytes))
         return str(missing.detail) if missing else None
 
 
-def parameter_values(dispatch: Dispatch, kernel: Kernel) -> dict[Node, Any]:
-    """What `evaluate` needs to know for a kernel's expressions at this dispatch."""
-    grid = (stated_grid(dispatch) if kernel.uses_grid else None) or (1, 1, 1)
-    given = [*[*grid, 1, 1][:3], *(constant.value for constant in dispatch.constants)]
-    values = [each if isinstance(each, int | float | Node) else unknown("an operand is no number") for each in given]
-    return {parameter: values[slot] for slot, parameter in kernel.parameters.items() if slot < len(values)}
-
-
 def cost_of(command: Command) -> Cost:
-    if not isinstance(command, Dispatch):
-        return _from_accesses(0, _stated_accesses(command, True))
-    if "cost" not in command.memo:
-        try:
-            if command.export is None:
-                raise ProgramError("its executable is not in this file")
-            command.memo["cost"] = _kernel_cost(command, command.export)
-        except ProgramError as error:
-            missing = unknown(error.message)
-            command.memo["cost"] = Cost(missing, missing, missing, _stated_accesses(command, False))
-    cost: Cost = command.memo["cost"]
-    return cost
+    """Returns the cost of one execution. For a kernel that cannot be analysed, the figures are unknown."""
+    if isinstance(command, Dispatch):
+        return command.derived(_dispatch_cost)
+    return _cost_with(flops=0, accesses=_stated_accesses(command, is_exact=True))
+
+
+def parameter_values(dispatch: Dispatch, kernel: Kernel) -> ParameterValues:
+    """Returns the value of each of a kernel's parameters at a dispatch, in the form that `evaluate` takes.
+
+    The first three parameters are the workgroup count, and the rest are the dispatch's scalar operands.
+    """
+    grid = stated_grid(dispatch) if kernel.uses_grid else None
+    workgroup_counts = [*(grid or ()), 1, 1, 1][:_GRID_RANK]
+    arguments = [*workgroup_counts, *(constant.value for constant in dispatch.constants)]
+    values: ParameterValues = {}
+    for slot, parameter in kernel.parameters.items():
+        if slot < len(arguments):
+            argument = arguments[slot]
+            is_number = isinstance(argument, int | float | Node)
+            values[parameter] = argument if is_number else unknown("an operand is no number")
+    return values
 
 
 def root_op(export: Export) -> Op | None:
-    """Without sizes: the last op that does work, or else the last that moves data."""
-    ops = [op for op in export.function.walk() if op.name.startswith(_WORKERS)] if export.function else []
-    ops = [op for op in ops if not op.name.endswith((".yield", ".index"))]
-    return next((op for op in reversed(ops) if op.name != "linalg.fill"), ops[-1] if ops else None)
+    """Returns the op that probably does most of a kernel's work, without knowing any size.
+
+    That is the last op on tensors that is no fill, or the last fill in a kernel that has nothing else.
+    """
+    if export.function is None:
+        return None
+    working_ops = [op for op in export.function.walk() if _does_work(op)]
+    candidates = [op for op in working_ops if op.name != "linalg.fill"] or working_ops
+    return candidates[-1] if candidates else None
 
 
-def _kernel_cost(dispatch: Dispatch, export: Export) -> Cost:
-    kernel = export.kernel
-    known = parameter_values(dispatch, kernel)
-    accesses = []
-    for footprint in export.footprints:
-        span = footprint.span
-        if span.binding is None or span.binding >= len(dispatch.bindings):
-            raise ProgramError(f"the site has no binding {span.binding}")
-        start, end, size = (evaluate(each, known) for each in (footprint.start, footprint.end, footprint.size))
-        bound = dispatch.bindings[span.binding].range.placed
-        is_placed = not first_unknown((start, end))
-        place = bound.part(start, end - start) if is_placed else bound
-        kind = array_type_text([evaluate(each, known) for each in span.shape], span.element)
-        accesses.append(Access(place, footprint.is_write, size, is_placed and footprint.is_exact, span.binding, kind))
-    work = {op: evaluate(flops, known) for op, flops in kernel.work.items()}
-    heaviest = max((op for op in work if work[op] != 0), key=lambda op: bounds(work[op])[1], default=None)
-    return _from_accesses(total(work.values()), accesses, heaviest or root_op(export))
+def _does_work(op: Op) -> bool:
+    return op.name.startswith(_WORKING_OP_PREFIXES) and not op.name.endswith(_BODY_OP_SUFFIXES)
+
+
+def _dispatch_cost(dispatch: Dispatch) -> Cost:
+    try:
+        return _kernel_cost(dispatch)
+    except ProgramError as error:
+        return Cost.not_known(unknown(error.message), _stated_accesses(dispatch, is_exact=False))
+
+
+def _kernel_cost(dispatch: Dispatch) -> Cost:
+    """Returns the cost that follows from the kernel's body. Raises `ProgramError` if that cannot be analysed."""
+    export = dispatch.export
+    if export is None:
+        raise ProgramError("its executable is not in this file")
+    known = parameter_values(dispatch, export.kernel)
+    accesses = [_kernel_access(dispatch, footprint, known) for footprint in export.footprints]
+    flops_by_op = {op: evaluate(flops, known) for op, flops in export.kernel.work.items()}
+    root = _heaviest_op(flops_by_op) or root_op(export)
+    return _cost_with(flops=total(flops_by_op.values()), accesses=accesses, root=root)
+
+
+def _kernel_access(dispatch: Dispatch, footprint: Footprint, known: ParameterValues) -> Access:
+    """Returns what one of the kernel's footprints comes to at a dispatch."""
+    span = footprint.span
+    if span.binding is None or span.binding >= len(dispatch.bindings):
+        raise ProgramError(f"the site has no binding {span.binding}")
+    start = evaluate(footprint.start, known)
+    end = evaluate(footprint.end, known)
+    size = evaluate(footprint.size, known)
+    binding_range = dispatch.bindings[span.binding].range.placed
+    is_located = first_unknown((start, end)) is None
+    return Access(
+        range=binding_range.part(start, end - start) if is_located else binding_range,
+        is_write=footprint.is_write,
+        size=size,
+        is_exact=is_located and footprint.is_exact,
+        binding=span.binding,
+        type=array_type_text([evaluate(extent, known) for extent in span.shape], span.element),
+    )
+
+
+def _heaviest_op(flops_by_op: Mapping[Op, Index]) -> Op | None:
+    def most_flops(op: Op) -> int:
+        _, greatest = bounds(flops_by_op[op])
+        return greatest
+
+    return max((op for op, flops in flops_by_op.items() if flops != 0), key=most_flops, default=None)
 
 
 def _stated_accesses(command: Command, is_exact: bool) -> list[Access]:
-    return [
-        Access(bound.range.placed, is_write, bound.range.length, is_exact, position)
-        for position, bound in enumerate(command.ranges)
-        for is_write, mode in ((False, "wo"), (True, "ro"))
-        if bound.access != mode
-    ]
+    """Returns accesses to the whole of each range that a command names, in the modes that it states."""
+    accesses = []
+    for binding, bound in enumerate(command.ranges):
+        read = Access(bound.range.placed, is_write=False, size=bound.range.length, is_exact=is_exact, binding=binding)
+        if bound.access != "wo":
+            accesses.append(read)
+        if bound.access != "ro":
+            accesses.append(read._replace(is_write=True))
+    return accesses
 
 
-def _from_accesses(flops: Index, accesses: Sequence[Access], root: Op | None = None) -> Cost:
-    """A tensor that is bound twice counts once."""
-    read, written = ({(each.range, each.size) for each in accesses if each.is_write == side} for side in (False, True))
-    return Cost(flops, total(size for _, size in read), total(size for _, size in written), accesses, root)
+def _cost_with(flops: Index, accesses: Sequence[Access], root: Op | None = None) -> Cost:
+    bytes_read = _distinct_bytes(accesses, is_write=False)
+    bytes_written = _distinct_bytes(accesses, is_write=True)
+    return Cost(flops, bytes_read, bytes_written, accesses, root)
+
+
+def _distinct_bytes(accesses: Sequence[Access], is_write: bool) -> Index:
+    """Returns the bytes of the reads or of the writes. A tensor that is bound twice counts once."""
+    distinct = {(access.range, access.size) for access in accesses if access.is_write == is_write}
+    return total(size for _, size in distinct)

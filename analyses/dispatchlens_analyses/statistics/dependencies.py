@@ -1,102 +1,170 @@
 """Which commands of a submission must wait for which, going by the bytes that they touch."""
 
-from collections.abc import Iterator, Sequence
-from itertools import takewhile
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from dispatchlens_analyses.host.commands import Barrier, Command, Submission
 from dispatchlens_analyses.host.planner import may_overlap
 from dispatchlens_analyses.host.values import Allocation, Range
 from dispatchlens_analyses.statistics.costs import Access, cost_of
-from dispatchlens_analyses.symbolic.nodes import bounds
+from dispatchlens_analyses.symbolic.nodes import Index, bounds
 
 
 class Graph(NamedTuple):
+    """The commands of a submission, in order, each with the earlier ones that must finish before it."""
+
     predecessors: dict[Command, list[Command]]
     critical_path: list[Command]  # The longest chain; among equally long ones, that with most FLOPs.
 
     @property
     def concurrency(self) -> float | None:
         """How many commands could run at once, on average."""
-        return len(self.predecessors) / len(self.critical_path) if self.critical_path else None
-
-
-def waves(commands: Sequence[Command]) -> list[list[Command]]:
-    """The stretches between barriers."""
-    found: list[list[Command]] = [[]]
-    for command in commands:
-        if isinstance(command, Barrier):
-            found.append([])
-        else:
-            found[-1].append(command)
-    return [wave for wave in found if wave]
-
-
-def conflict(first: Access, second: Access) -> bool:
-    return (first.is_write or second.is_write) and may_overlap(first.range, second.range)
-
-
-def _covers(outer: Range, inner: Range) -> bool:
-    margins = inner.offset - outer.offset, outer.offset + outer.length - inner.offset - inner.length
-    return all(bounds(margin)[0] >= 0 for margin in margins)
-
-
-def graph_of(submission: Submission) -> Graph:
-    commands = [command for wave in waves(submission.commands) for command in wave]
-    written = {
-        access.range.allocation for command in commands for access in cost_of(command).accesses if access.is_write
-    }
-    recent: dict[Allocation, list[tuple[Access, Command]]] = {allocation: [] for allocation in written}
-    predecessors: dict[Command, list[Command]] = {}
-    depths: dict[Command, tuple[int, int]] = {}
-    for command in commands:
-        accesses = [access for access in cost_of(command).accesses if access.range.allocation in written]
-        found = (
-            earlier
-            for access in accesses
-            for other, earlier in recent[access.range.allocation]
-            if conflict(other, access)
-        )
-        predecessors[command] = list(dict.fromkeys(found))
-        for access in accesses:
-            entries = recent[access.range.allocation]
-            if access.is_write:
-                # Whatever comes later and conflicts with those also conflicts with this, which waits for them.
-                entries[:] = [entry for entry in entries if not _covers(access.range, entry[0].range)]
-            entries.append((access, command))
-        length, work = max((depths[each] for each in predecessors[command]), default=(0, 0))
-        depths[command] = length + 1, work + max(bounds(cost_of(command).flops)[0], 0)
-    path = []
-    while commands:
-        path.append(max(commands, key=depths.__getitem__))
-        commands = predecessors[path[-1]]
-    return Graph(predecessors, path[::-1])
+        if not self.critical_path:
+            return None
+        return len(self.predecessors) / len(self.critical_path)
 
 
 class Race(NamedTuple):
+    """Two commands that may run at the same time, although one writes bytes that the other touches."""
+
     first: Command
     second: Command
     description: str
 
 
+def waves(commands: Sequence[Command]) -> list[list[Command]]:
+    """Splits commands at their barriers. The commands of one wave may run at the same time."""
+    groups: list[list[Command]] = [[]]
+    for command in commands:
+        if isinstance(command, Barrier):
+            groups.append([])
+        else:
+            groups[-1].append(command)
+    return [group for group in groups if group]
+
+
+def conflict(first: Access, second: Access) -> bool:
+    """Returns whether the order of two accesses may matter."""
+    return (first.is_write or second.is_write) and may_overlap(first.range, second.range)
+
+
+def is_never_negative(value: Index) -> bool:
+    """Returns whether a value is at least 0 for all dynamic sizes."""
+    least, _ = bounds(value)
+    return least >= 0
+
+
+def graph_of(submission: Submission) -> Graph:
+    """Returns the order that the bytes of a submission's commands demand, whatever barriers it has."""
+    commands = [command for command in submission.commands if not isinstance(command, Barrier)]
+    accesses = {command: cost_of(command).accesses for command in commands}
+    history = _AccessHistory(accesses)
+    predecessors = {command: history.add(command, accesses[command]) for command in commands}
+    return Graph(predecessors, _critical_path(predecessors))
+
+
+class _AccessHistory:
+    """Remembers the accesses of earlier commands for as long as a later command may have to wait for them."""
+
+    def __init__(self, accesses: Mapping[Command, Sequence[Access]]) -> None:
+        # Allocations that are only read, such as weights, order nothing and so get no entry.
+        self._by_allocation: dict[Allocation, list[tuple[Access, Command]]] = {
+            access.range.allocation: []
+            for command_accesses in accesses.values()
+            for access in command_accesses
+            if access.is_write
+        }
+
+    def add(self, command: Command, accesses: Sequence[Access]) -> list[Command]:
+        """Records the next command, and returns the earlier ones that it must wait for."""
+        tracked = [access for access in accesses if access.range.allocation in self._by_allocation]
+        predecessors = [earlier for access in tracked for earlier in self._commands_in_conflict_with(access)]
+        for access in tracked:
+            self._record(command, access)
+        return list(dict.fromkeys(predecessors))
+
+    def _commands_in_conflict_with(self, access: Access) -> list[Command]:
+        entries = self._by_allocation[access.range.allocation]
+        return [command for earlier, command in entries if conflict(earlier, access)]
+
+    def _record(self, command: Command, access: Access) -> None:
+        entries = self._by_allocation[access.range.allocation]
+        if access.is_write:
+            # Whatever conflicts with an access that this write covers also conflicts with the write, which comes later.
+            entries[:] = [(earlier, owner) for earlier, owner in entries if not _covers(access.range, earlier.range)]
+        entries.append((access, command))
+
+
+def _covers(outer: Range, inner: Range) -> bool:
+    margin_before = inner.offset - outer.offset
+    margin_after = outer.offset + outer.length - inner.offset - inner.length
+    return is_never_negative(margin_before) and is_never_negative(margin_after)
+
+
+class _Chain(NamedTuple):
+    """The weight of a chain of commands. Chains compare by length, and then by work."""
+
+    length: int
+    flops: int
+
+
+def _critical_path(predecessors: Mapping[Command, Sequence[Command]]) -> list[Command]:
+    heaviest_ending_at: dict[Command, _Chain] = {}
+    for command, earlier_commands in predecessors.items():
+        before = max((heaviest_ending_at[earlier] for earlier in earlier_commands), default=_Chain(0, 0))
+        least_flops, _ = bounds(cost_of(command).flops)
+        heaviest_ending_at[command] = _Chain(before.length + 1, before.flops + max(least_flops, 0))
+
+    backwards = []
+    candidates: Sequence[Command] = list(predecessors)
+    while candidates:
+        last = max(candidates, key=heaviest_ending_at.__getitem__)
+        backwards.append(last)
+        candidates = predecessors[last]
+    return backwards[::-1]
+
+
+class _Span(NamedTuple):
+    """Bytes of an allocation that a command surely touches. Spans sort by where they start."""
+
+    start: int
+    end: int
+    position: int  # Of the command in its wave.
+    is_write: bool
+
+
 def races(commands: Sequence[Command]) -> Iterator[Race]:
-    """Pairs with no barrier between them that surely touch the same bytes, one of them writing."""
+    """Yields the pairs of commands with no barrier between them that surely touch the same bytes, one writing."""
     for wave in waves(commands):
-        spans: dict[Allocation, list[tuple[int, int, int, bool]]] = {}
-        for place, command in enumerate(wave) if len(wave) > 1 else ():
-            for access in cost_of(command).accesses:
-                allocation, start, length = access.range
-                if access.is_exact and isinstance(start, int) and isinstance(length, int) and length:
-                    spans.setdefault(allocation, []).append((start, start + length, place, access.is_write))
-        for found in (sorted(each) for each in spans.values() if any(is_write for *_, is_write in each)):
-            for position, (_, end, place, is_write) in enumerate(found):
-                for start, other_end, other, other_writes in takewhile(
-                    lambda span: span[0] < end, found[position + 1 :]
-                ):
-                    if other != place and (is_write or other_writes):
-                        verb = "both write" if is_write and other_writes else "write and read"
-                        text = (
-                            f"two commands that run at the same time {verb} bytes {start} to {min(end, other_end)} of "
-                            "one resource"
-                        )
-                        yield Race(wave[min(place, other)], wave[max(place, other)], text)
+        if len(wave) < 2:
+            continue
+        for spans in _spans_by_allocation(wave).values():
+            if any(span.is_write for span in spans):
+                yield from _races_in(wave, sorted(spans))
+
+
+def _spans_by_allocation(wave: Sequence[Command]) -> dict[Allocation, list[_Span]]:
+    spans: dict[Allocation, list[_Span]] = {}
+    for position, command in enumerate(wave):
+        for access in cost_of(command).accesses:
+            allocation, start, length = access.range
+            if access.is_exact and isinstance(start, int) and isinstance(length, int) and length:
+                spans.setdefault(allocation, []).append(_Span(start, start + length, position, access.is_write))
+    return spans
+
+
+def _races_in(wave: Sequence[Command], sorted_spans: Sequence[_Span]) -> Iterator[Race]:
+    for index, span in enumerate(sorted_spans):
+        for later in sorted_spans[index + 1 :]:
+            if later.start >= span.end:
+                break
+            if later.position != span.position and (span.is_write or later.is_write):
+                yield _race(wave, span, later)
+
+
+def _race(wave: Sequence[Command], span: _Span, later: _Span) -> Race:
+    verb = "both write" if span.is_write and later.is_write else "write and read"
+    shared_bytes = f"bytes {later.start} to {min(span.end, later.end)}"
+    first, second = sorted((span.position, later.position))
+    description = f"two commands that run at the same time {verb} {shared_bytes} of one resource"
+    return Race(wave[first], wave[second], description)

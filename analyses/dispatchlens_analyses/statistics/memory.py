@@ -1,117 +1,203 @@
-"""Where the memory of a call goes: what is allocated, and which tensors in it are still needed at each command."""
+"""Where the memory of a call goes: what is allocated, and which tensors in it are still needed at each command.
 
-from dataclasses import dataclass, field
+Time is counted in *steps*. A step is one wave of commands, which ends at a barrier or with its submission.
+"""
 
-from dispatchlens_analyses.host.commands import Allocated, Barrier, Command, Released, Submission
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from dispatchlens_analyses.errors import ProgramError
+from dispatchlens_analyses.host.commands import Allocated, Barrier, Command, Released
 from dispatchlens_analyses.host.dry_runs import DryRun
 from dispatchlens_analyses.host.planner import may_overlap
 from dispatchlens_analyses.host.values import Allocation, Range
-from dispatchlens_analyses.statistics.costs import cost_of
-from dispatchlens_analyses.symbolic.nodes import Index, bounds, first_unknown, maximum, total, unknown
+from dispatchlens_analyses.statistics.costs import Access, cost_of
+from dispatchlens_analyses.statistics.dependencies import is_never_negative
+from dispatchlens_analyses.symbolic.nodes import Index, bounds, is_unknown, maximum, total, unknown
 from dispatchlens_grammar.tree import Op
+
+# An op with one of these in its name may give the device work or memory.
+_DEVICE_OP_MARKS = ("dispatch", "alloc", "call")
 
 
 @dataclass(eq=False)
 class LiveTensor:
+    """A tensor in transient memory, from the step that writes it to the last step that uses it."""
+
     producer: Op
     range: Range
     type: str | None
-    born: int  # Steps count the stretches between barriers.
+    born: int
     last_used: int
 
 
-@dataclass
+@dataclass(frozen=True)
 class Memory:
-    peak_transient: Index = 0
-    peak: Index = 0  # With results and everything else that the call allocates.
-    tensors: list[LiveTensor] = field(default_factory=list)
-    steps: dict[Command, int] = field(default_factory=dict)
-    live: list[Index] = field(default_factory=list)  # Transient bytes that are needed, at each step.
+    """The memory of one call."""
+
+    peak_transient: Index  # The most transient bytes that are allocated at once.
+    peak: Index  # The same, with results and everything else that the call allocates.
+    tensors: list[LiveTensor]
+    steps: dict[Command, int]  # The step of each command but the barriers.
+    live: list[Index]  # The transient bytes that are needed at each step.
 
     @property
     def fullest(self) -> Command | None:
-        """The command at which most transient bytes are needed."""
-        return max(self.steps, key=lambda command: bounds(self.live[self.steps[command]])[1], default=None)
+        """The first command at which most transient bytes are needed."""
+        return max(self.steps, key=self._most_live_bytes_at, default=None)
 
     def live_bytes_at(self, command: Command) -> Index:
+        """Returns the transient bytes that are needed while a command runs."""
         return self.live[self.steps[command]]
 
     def live_at(self, command: Command) -> list[LiveTensor]:
-        return [tensor for tensor in self.tensors if tensor.born <= self.steps[command] <= tensor.last_used]
+        """Returns the transient tensors that are needed while a command runs."""
+        step = self.steps[command]
+        return [tensor for tensor in self.tensors if tensor.born <= step <= tensor.last_used]
+
+    def _most_live_bytes_at(self, command: Command) -> int:
+        _, greatest = bounds(self.live_bytes_at(command))
+        return greatest
 
 
-def memory_of(dry_run: DryRun) -> Memory:
-    if "memory" not in dry_run.memo:
-        memory = dry_run.memo["memory"] = Memory()
-        _find_peaks(dry_run, memory)
-        _find_tensors(dry_run, memory)
-    found: Memory = dry_run.memo["memory"]
-    return found
+def memory_of(run: DryRun) -> Memory:
+    """Returns the memory of the call that a dry run followed."""
+    return run.derived(_find_memory)
 
 
-def incompleteness(dry_run: DryRun) -> Index:
-    """0, or the unknown that a total of this dry run must become because part of the function was not followed."""
-    if dry_run.failure:
-        return unknown(dry_run.failure.message)
-    hidden = (
-        gap
-        for gap in dry_run.gaps
-        if gap.op and (gap.op.regions or any(word in gap.op.name for word in ("dispatch", "alloc", "call")))
+def incompleteness(run: DryRun) -> Index:
+    """Returns what a total over a dry run starts from: 0, or an unknown if the dry run may have missed some work."""
+    if run.failure:
+        return unknown(run.failure.message)
+    for gap in run.gaps:
+        if _may_hide_work(gap):
+            return unknown(gap.message)
+    return 0
+
+
+def _may_hide_work(gap: ProgramError) -> bool:
+    if gap.op is None:
+        return False
+    return bool(gap.op.regions) or any(mark in gap.op.name for mark in _DEVICE_OP_MARKS)
+
+
+def _find_memory(run: DryRun) -> Memory:
+    peaks = _find_peaks(run)
+    liveness = _Liveness()
+    for submission in run.submissions:
+        liveness.add_submission(submission.commands)
+    return Memory(
+        peak_transient=peaks.transient,
+        peak=peaks.overall,
+        tensors=liveness.tensors,
+        steps=liveness.steps,
+        live=liveness.bytes_by_step(),
     )
-    return next((unknown(gap.message) for gap in hidden), 0)
 
 
-def _find_peaks(dry_run: DryRun, memory: Memory) -> None:
+class _Peaks(NamedTuple):
+    transient: Index
+    overall: Index
+
+
+def _find_peaks(run: DryRun) -> _Peaks:
+    """Returns the most bytes that the call has allocated at once. Releasing memory from before it changes nothing."""
     held: set[Allocation] = set()
-    transient: Index = incompleteness(dry_run)
-    everything: Index = transient
-    memory.peak_transient = memory.peak = transient
-    for event in dry_run.events:
-        if isinstance(event, Allocated) or (isinstance(event, Released) and event.allocation in held):
-            held ^= {event.allocation}
-            change = event.allocation.size * (1 if isinstance(event, Allocated) else -1)
-            everything += change
-            transient += change if event.allocation.kind == "transient" else 0
-            memory.peak, memory.peak_transient = (
-                maximum(memory.peak, everything),
-                maximum(memory.peak_transient, transient),
-            )
+    held_transient = held_overall = incompleteness(run)
+    peak_transient = peak_overall = held_overall
+    for event in run.events:
+        if isinstance(event, Allocated):
+            held.add(event.allocation)
+            change = event.allocation.size
+        elif isinstance(event, Released) and event.allocation in held:
+            held.remove(event.allocation)
+            change = event.allocation.size * -1
+        else:
+            continue
+        held_overall += change
+        if event.allocation.kind == "transient":
+            held_transient += change
+        peak_overall = maximum(peak_overall, held_overall)
+        peak_transient = maximum(peak_transient, held_transient)
+    return _Peaks(peak_transient, peak_overall)
+
+
+class _Liveness:
+    """Finds the tensors in transient memory by following the reads and writes of a call's commands, in order."""
+
+    def __init__(self) -> None:
+        self.tensors: list[LiveTensor] = []
+        self.steps: dict[Command, int] = {}
+        self._step = 0
+        self._not_overwritten: dict[Allocation, list[LiveTensor]] = {}
+
+    def add_submission(self, commands: Sequence[Command]) -> None:
+        for command in commands:
+            if isinstance(command, Barrier):
+                self._step += 1
+            else:
+                self._add_command(command)
+        self._step += 1
+
+    def bytes_by_step(self) -> list[Index]:
+        """Returns the total size of the tensors that are live at each step."""
+        changes_by_step: list[list[Index]] = [[] for _ in range(self._step + 1)]
+        for tensor in self.tensors:
+            changes_by_step[tensor.born].append(tensor.range.length)
+            changes_by_step[tensor.last_used + 1].append(tensor.range.length * -1)
+        sizes = []
+        live_bytes: Index = 0
+        for changes in changes_by_step:
+            live_bytes = total([live_bytes, *changes])
+            sizes.append(live_bytes)
+        return sizes
+
+    def _add_command(self, command: Command) -> None:
+        self.steps[command] = self._step
+        accesses = [access for access in cost_of(command).accesses if access.range.allocation.kind == "transient"]
+        # The reads come first, so that a write can tell whether it updates a tensor in place.
+        for access in accesses:
+            if not access.is_write:
+                self._keep_alive(self._tensors_touched_by(access))
+        for access in accesses:
+            if access.is_write:
+                self._add_write(command, access)
+
+    def _add_write(self, command: Command, write: Access) -> None:
+        touched = self._tensors_touched_by(write)
+        continued = [tensor for tensor in touched if self._is_continued_by(tensor, write)]
+        if continued:
+            self._keep_alive(continued)
+            return
+        tensor = LiveTensor(command.op, write.range, write.type, born=self._step, last_used=self._step)
+        self.tensors.append(tensor)
+        allocation = write.range.allocation
+        untouched = [other for other in self._not_overwritten.get(allocation, ()) if other not in touched]
+        self._not_overwritten[allocation] = [*untouched, tensor]
+
+    def _is_continued_by(self, tensor: LiveTensor, write: Access) -> bool:
+        """Returns whether a write goes on with a tensor instead of replacing it.
+
+        It does if it fits into a tensor that this step also reads, or into one that nothing has read yet, as when a
+        tensor is filled with padding and its middle is written afterwards.
+        """
+        if tensor.last_used not in (tensor.born, self._step):
+            return False
+        return is_never_negative(tensor.range.length - write.range.length)
+
+    def _tensors_touched_by(self, access: Access) -> list[LiveTensor]:
+        candidates = self._not_overwritten.get(access.range.allocation, ())
+        return [tensor for tensor in candidates if _touches(tensor.range, access.range)]
+
+    def _keep_alive(self, tensors: Sequence[LiveTensor]) -> None:
+        for tensor in tensors:
+            tensor.last_used = self._step
 
 
 def _touches(first: Range, second: Range) -> bool:
-    """With dynamic offsets, only ranges that start at the same place are taken to be the same tensor."""
+    """Returns whether two ranges are taken to share bytes. Those a dynamic distance apart hold different tensors."""
     distance = first.offset - second.offset
-    return (isinstance(distance, int) and may_overlap(first, second)) or bool(first_unknown([distance]))
-
-
-def _find_tensors(dry_run: DryRun, memory: Memory) -> None:
-    active: dict[Allocation, list[LiveTensor]] = {}
-    step = 0
-    for submission in (event for event in dry_run.events if isinstance(event, Submission)):
-        for command in submission.commands:
-            if isinstance(command, Barrier):
-                step += 1
-                continue
-            memory.steps[command] = step
-            accesses = [each for each in cost_of(command).accesses if each.range.allocation.kind == "transient"]
-            for access in sorted(accesses, key=lambda each: each.is_write):
-                tensors = active.setdefault(access.range.allocation, [])
-                touched = [tensor for tensor in tensors if _touches(tensor.range, access.range)]
-                # A write goes on with a tensor that it reads too, or that nothing has read yet, as padding does.
-                goes_on = [
-                    each
-                    for each in touched
-                    if each.last_used in (each.born, step) and bounds(each.range.length - access.range.length)[0] >= 0
-                ]
-                for tensor in goes_on if access.is_write else touched:
-                    tensor.last_used = step
-                if access.is_write and not goes_on:
-                    memory.tensors.append(LiveTensor(command.op, access.range, access.type, step, step))
-                    tensors[:] = [*(each for each in tensors if each not in touched), memory.tensors[-1]]
-        step += 1
-    changes: list[list[Index]] = [[] for _ in range(step + 1)]
-    for tensor in memory.tensors:
-        changes[tensor.born].append(tensor.range.length)
-        changes[tensor.last_used + 1].append(tensor.range.length * -1)
-    for change in changes:
-        memory.live.append(total([*memory.live[-1:], *change]))
+    if isinstance(distance, int):
+        return may_overlap(first, second)
+    return is_unknown(distance)

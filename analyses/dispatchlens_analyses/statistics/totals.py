@@ -1,6 +1,6 @@
 """Costs added up: over the executions of a site, and over a call."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from dispatchlens_analyses.host.commands import Command, Dispatch
@@ -14,6 +14,8 @@ NOT_REACHED = "no call reaches it"
 
 
 class Totals(NamedTuple):
+    """The number of dispatches that some commands execute, and the sums of their costs."""
+
     dispatches: Index
     flops: Index
     bytes_read: Index
@@ -21,38 +23,58 @@ class Totals(NamedTuple):
 
 
 class SiteCost(NamedTuple):
-    """`cost` is that of the site's first execution, and `varies` says whether a later one costs something else."""
+    """What a site costs in the first entry point that reaches it."""
 
-    dry_run: DryRun
-    dispatch: Dispatch | None
-    cost: Cost
-    calls: Index
-    varies: bool
+    dry_run: DryRun  # The call of that entry point.
+    dispatch: Dispatch | None  # The site's first execution, if the call reaches it.
+    cost: Cost  # The cost of that execution.
+    calls: Index  # How often the call executes the site.
+    varies: bool  # Whether a later execution costs something else.
 
 
 def totals_of(commands: Iterable[Command], start: Index = 0) -> Totals:
-    costs = [(command.times, cost_of(command)) for command in commands if isinstance(command, Dispatch)]
-    columns = zip(
-        (start,) * 4,
-        *((times, times * cost.flops, times * cost.bytes_read, times * cost.bytes_written) for times, cost in costs),
+    """Returns the totals of the dispatches among some commands. Each total begins at `start`."""
+    repeated_costs = [(command.times, cost_of(command)) for command in commands if isinstance(command, Dispatch)]
+    return Totals(
+        dispatches=total([start, *(times for times, _ in repeated_costs)]),
+        flops=total([start, *(times * cost.flops for times, cost in repeated_costs)]),
+        bytes_read=total([start, *(times * cost.bytes_read for times, cost in repeated_costs)]),
+        bytes_written=total([start, *(times * cost.bytes_written for times, cost in repeated_costs)]),
     )
-    return Totals(*map(total, columns))
 
 
-def call_totals(dry_run: DryRun) -> Totals:
-    if "totals" not in dry_run.memo:
-        dry_run.memo["totals"] = totals_of(dry_run.commands, incompleteness(dry_run))
-    found: Totals = dry_run.memo["totals"]
-    return found
+def call_totals(run: DryRun) -> Totals:
+    """Returns the totals of a whole call. They are unknown if the dry run may have missed some of its work."""
+    return run.derived(_add_up_call)
 
 
 def site_cost(program: Program, site: Site, inputs: Inputs | None = None) -> SiteCost:
-    dry_run, dispatches = executions(program, site, inputs)
+    """Returns the cost of a site's first execution, and how often a call executes it."""
+    run, dispatches = executions(program, site, inputs)
     if not dispatches:
-        calls = incompleteness(dry_run)
-        missing = calls or unknown(NOT_REACHED)
-        return SiteCost(dry_run, None, Cost(missing, missing, missing, ()), calls, False)
+        calls = incompleteness(run)
+        missing = unknown(NOT_REACHED) if calls == 0 else calls
+        return SiteCost(run, dispatch=None, cost=Cost.not_known(missing), calls=calls, varies=False)
     first = dispatches[0]
-    others = {tuple(each.constants): each for each in dispatches if each.constants != first.constants}
-    varies = any(cost_of(each)[:3] != cost_of(first)[:3] for each in others.values())
-    return SiteCost(dry_run, first, cost_of(first), total(each.times for each in dispatches), varies)
+    varies = _costs_vary(dispatches)
+    calls = total(dispatch.times for dispatch in dispatches)
+    return SiteCost(run, dispatch=first, cost=cost_of(first), calls=calls, varies=varies)
+
+
+def _add_up_call(run: DryRun) -> Totals:
+    return totals_of(run.commands, start=incompleteness(run))
+
+
+def _costs_vary(dispatches: Sequence[Dispatch]) -> bool:
+    """Returns whether the executions of a site differ in cost. Only those with other push constants are compared."""
+    first = dispatches[0]
+    others = {tuple(dispatch.constants): dispatch for dispatch in dispatches if dispatch.constants != first.constants}
+    return any(not _have_equal_figures(cost_of(other), cost_of(first)) for other in others.values())
+
+
+def _have_equal_figures(first: Cost, second: Cost) -> bool:
+    return (
+        first.flops == second.flops
+        and first.bytes_read == second.bytes_read
+        and first.bytes_written == second.bytes_written
+    )

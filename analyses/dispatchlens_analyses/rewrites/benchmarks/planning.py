@@ -1,0 +1,73 @@
+"""Turns dispatch sites into a set of benchmark files."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from dispatchlens_analyses.host.dry_runs import Inputs
+from dispatchlens_analyses.model.program import Program, Site
+from dispatchlens_analyses.records import encode_line
+from dispatchlens_analyses.rewrites.benchmarks.files import BenchmarkFile, FileWriter
+from dispatchlens_analyses.rewrites.benchmarks.grouping import Benchmark, BenchmarkGroups, Refusal
+from dispatchlens_analyses.rewrites.benchmarks.listing import BenchmarkEntry, BenchmarkListing, SkippedSite
+from dispatchlens_analyses.rewrites.site_text import least_value, slots_of
+from dispatchlens_grammar.tree import Op
+
+
+@dataclass
+class BenchmarkSet:
+    """The files for some sites, and the sites that got no benchmark."""
+
+    files: list[BenchmarkFile]
+    skipped: list[Refusal]
+
+    def listing(self) -> BenchmarkListing:
+        """Returns what the files hold and which sites were left out, as a result."""
+        entries = [_entry(file, benchmark) for file in self.files for benchmark in file.benchmarks]
+        skipped = [SkippedSite(line=site.op.line, symbol=site.symbol, reason=reason) for site, reason in self.skipped]
+        return BenchmarkListing(benchmarks=entries, skipped=skipped)
+
+    def report(self) -> dict[str, Any]:  # TRANSITIONAL
+        return {"schema": 1, **msgspec.to_builtins(self.listing(), enc_hook=encode_line)}
+
+
+def _own_line(op: Op) -> int:
+    return op.line
+
+
+def plan_benchmarks(
+    program: Program,
+    sites: Sequence[Site],
+    inputs: Inputs | None = None,
+    source_name: str = "the program",
+    target: str = "*",
+    line_of: Callable[[Op], int] = _own_line,
+    prefers_stream: bool = False,
+) -> BenchmarkSet:
+    """Returns the benchmarks of some sites. Nothing is written to disk.
+
+    `inputs` give the dynamic sizes, and the glob `target` chooses among variants. The comment at the top of each file
+    refers to the sites by `source_name` and `line_of`. With `prefers_stream`, the host code uses no hal ops.
+    """
+    groups = BenchmarkGroups(program, inputs, target)
+    for site in sites:
+        groups.add(site)
+    writer = FileWriter(program, source_name, line_of, prefers_stream)
+    files = [writer.write(benchmarks) for benchmarks in groups.by_variant()]
+    return BenchmarkSet(files, groups.refusals)
+
+
+def _entry(file: BenchmarkFile, benchmark: Benchmark) -> BenchmarkEntry:
+    sites = list(benchmark.sites)
+    dispatch = benchmark.dispatch
+    return BenchmarkEntry(
+        file=file.name,
+        function=benchmark.function,
+        symbol=sites[0].symbol,
+        lines=[site.op.line for site in sites],
+        workload=[least_value(size) for size in dispatch.workload],
+        constants=dispatch.push_constants,
+        buffer_bytes=slots_of(dispatch).size,
+    )

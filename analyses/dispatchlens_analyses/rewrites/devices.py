@@ -1,0 +1,92 @@
+"""What a module says about its devices, and what IREE's tools must be told to compile and run it."""
+
+import shlex
+
+from dispatchlens_analyses.model.executables import target_names
+from dispatchlens_analyses.model.globs import matches
+from dispatchlens_analyses.model.program import Program
+from dispatchlens_grammar.tree import Op
+
+_AFFINITY_ATTRIBUTES = ("affinity", "stream.affinity", "stream.affinity.default")
+_GPU_DRIVERS = ("hip", "cuda", "vulkan", "metal", "amdgpu")
+_CPU_DRIVER = "local-sync"
+
+# The compiler cannot resume in the middle of the stream pipeline, so it is told the phase before.
+_RESUMED_FROM = {"stream-tensor": "flow", "stream-async": "flow"}
+
+
+def module_attributes(program: Program) -> dict[str, str]:
+    """Returns the attributes of the outer module as text, without its name."""
+    module = program.chunk.module
+    view = module.view_or_none if module else None
+    if view is None:
+        return {}
+    return {name: value for name, value in view.attributes.items() if name != "sym_name"}
+
+
+def module_name(program: Program) -> str:
+    """Returns the symbol of the outer module, or the name that IREE gives a module without one."""
+    module = program.chunk.module
+    return module.symbol if module and module.symbol else "module"
+
+
+def device_globals(program: Program) -> list[Op]:
+    """Returns the globals that declare the module's devices."""
+    return [variable for variable in program.globals if _initial_value(variable).startswith("#hal.device.")]
+
+
+def is_chosen_variant(variant: Op, target: str) -> bool:
+    """Returns whether a glob matches the symbol, the backend or the format of a variant."""
+    return any(matches(target, name) for name in target_names(variant))
+
+
+def affinity_of(op: Op) -> str | None:
+    """Returns the affinity that an op states, or else the innermost op around it."""
+    for holder in (op, *op.ancestors()):
+        view = holder.view_or_none
+        if view is None:
+            continue
+        for name in _AFFINITY_ATTRIBUTES:
+            if affinity := view.attribute(name):
+                return affinity
+    return None
+
+
+def on_clause(op: Op) -> str:
+    """Returns the ` on(...)` that puts a new op on the same device as this one. It is empty for the default device."""
+    affinity = affinity_of(op)
+    return f" on({affinity})" if affinity else ""
+
+
+def compile_flags(program: Program) -> list[str]:
+    """Returns the flags with which `iree-compile` finishes a program, or a module that was cut from it."""
+    flags = []
+    phase = _RESUMED_FROM.get(program.phase, program.phase)
+    if phase != "input":
+        # Without this, IREE drops the scheduled dispatches and reports nothing.
+        flags.append(f"--compile-from={phase}")
+    if not device_globals(program) and "hal.device.targets" not in module_attributes(program):
+        flags.append("--iree-hal-target-backends=llvm-cpu")
+    return flags
+
+
+def device_driver(program: Program) -> str:
+    """Returns the `--device` for IREE's tools that fits the module's first device."""
+    devices = device_globals(program)
+    target = _initial_value(devices[0]) if devices else ""
+    for driver in _GPU_DRIVERS:
+        if f'target<"{driver}"' in target:
+            return driver
+    return _CPU_DRIVER
+
+
+def command_line(*words: str) -> str:
+    """Returns a shell command, indented for the comment at the top of a file."""
+    return "  " + shlex.join(words)
+
+
+def _initial_value(variable: Op) -> str:
+    view = variable.view_or_none
+    if view is None:
+        return ""
+    return view.attribute("initial_value") or ""
