@@ -11,7 +11,7 @@ from dispatchlens_analyses.host.dry_runs import DryRun, Inputs, dry_run
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.symbolic.nodes import bounds
 from dispatchlens_grammar.tree import Op
-from dispatchlens_grammar.values.constants import numpy_type, pack_bits, scalar_bytes, scalar_from_bytes
+from dispatchlens_grammar.values.scalars import numpy_type, pack_bits, scalar_bytes, scalar_from_bytes
 from dispatchlens_grammar.values.types import is_float, signless, storage_bits
 from dispatchlens_hal.device.storage import Bytes
 from dispatchlens_hal.protocol.arrays import NumpyArray

@@ -6,7 +6,7 @@ from dispatchlens_analyses.host.commands import Allocated, Command, Event, Machi
 from dispatchlens_analyses.host.values import Allocation, Range
 from dispatchlens_analyses.statistics.dependencies import waves
 from dispatchlens_grammar.tree import Op
-from dispatchlens_grammar.values.constants import scalar_from_bytes
+from dispatchlens_grammar.values.scalars import scalar_from_bytes
 from dispatchlens_hal.compiler.library import PLAIN, KernelLibrary
 from dispatchlens_hal.compiler.target import Instruments, host_target
 from dispatchlens_hal.device.launcher import Launcher

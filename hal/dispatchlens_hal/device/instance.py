@@ -15,7 +15,7 @@ from dispatchlens_analyses.model.program import Program, sites_in
 from dispatchlens_analyses.statistics.memory import memory_of
 from dispatchlens_analyses.symbolic.nodes import bounds
 from dispatchlens_grammar.tree import Op
-from dispatchlens_grammar.values.constants import numpy_type
+from dispatchlens_grammar.values.scalars import numpy_type
 from dispatchlens_grammar.values.types import signless
 from dispatchlens_hal.device.arguments import Call, array_from, copy_into
 from dispatchlens_hal.device.device import Device

@@ -10,7 +10,7 @@ from dispatchlens_analyses.statistics.costs import cost_of, parameter_values
 from dispatchlens_analyses.symbolic.nodes import bounds
 from dispatchlens_analyses.symbolic.sizes import evaluate
 from dispatchlens_analyses.units import counted
-from dispatchlens_grammar.values.constants import scalar_bytes, scalar_from_bytes
+from dispatchlens_grammar.values.scalars import scalar_bytes, scalar_from_bytes
 from dispatchlens_grammar.values.types import storage_bits
 from dispatchlens_hal.compiler.library import KernelLibrary, kernel_for
 from dispatchlens_hal.compiler.target import Instruments, Target

@@ -11,7 +11,7 @@ from dispatchlens_analyses.kernels.ir import Kernel
 from dispatchlens_analyses.symbolic.nodes import Index, Node
 from dispatchlens_analyses.symbolic.sizes import evaluate
 from dispatchlens_grammar.tree import Op
-from dispatchlens_grammar.values.constants import scalar_bytes
+from dispatchlens_grammar.values.scalars import scalar_bytes
 from dispatchlens_hal.compiler.library import CompiledKernel
 from dispatchlens_hal.device.memory import Region
 from dispatchlens_hal.device.storage import Words

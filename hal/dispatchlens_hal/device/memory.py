@@ -7,14 +7,14 @@ import numpy as np
 
 from dispatchlens_analyses.errors import InputError, ProgramError
 from dispatchlens_analyses.host.values import Allocation, Range
+from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.constants import Part
-from dispatchlens_grammar.values.patterns import MalformedError
 from dispatchlens_hal.device.parameters import Parameters, StoredParameter
 from dispatchlens_hal.device.storage import LOAD_TIME, Allocator, Bytes, Gap, Storage
-from dispatchlens_hal.device.synthetic import fill_synthetic
 from dispatchlens_hal.protocol.common import Data, StandIn
 from dispatchlens_hal.protocol.jobs import RunSettings
+from dispatchlens_hal.synthetic import fill_synthetic
 
 ELIDED_CONSTANT = "a constant that this needs is elided, so results would mean nothing; `profile` can still time it"
 

@@ -92,7 +92,7 @@ class _Emitter:
         return self._builder.call(function, arguments)
 
 
-def intrinsics() -> dict[str, Any]:
+def intrinsics() -> dict[str, object]:
     """Returns numba's intrinsic for each function that the loop only declares, by name."""
     return {
         name: _intrinsic(getattr(processor_loop, name), emit)

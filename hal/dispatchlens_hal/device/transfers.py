@@ -7,7 +7,7 @@ from dispatchlens_analyses.host.commands import Fill
 from dispatchlens_analyses.kernels.ir import GRID_SLOTS, Buffer, Kernel, Nest, Store
 from dispatchlens_analyses.symbolic.building import build
 from dispatchlens_analyses.symbolic.nodes import node, plain, variable
-from dispatchlens_grammar.values.constants import scalar_bytes, scalar_from_bytes
+from dispatchlens_grammar.values.scalars import scalar_bytes, scalar_from_bytes
 from dispatchlens_grammar.values.types import storage_bits
 
 _COUNT_SLOT = GRID_SLOTS

@@ -7,8 +7,8 @@ from typing import assert_never
 from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.model.program import program_of
 from dispatchlens_grammar.document import Document
+from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.text import mapped_text
-from dispatchlens_grammar.values.patterns import MalformedError
 from dispatchlens_hal.compiler.library import KernelLibrary
 from dispatchlens_hal.measure.context import RunContext
 from dispatchlens_hal.measure.roofline import Roofline

@@ -30,7 +30,7 @@ from dispatchlens_hal.compiler.emit.instruments import Recorder
 from dispatchlens_hal.compiler.schedule import Schedule, Stage
 from dispatchlens_hal.compiler.target import Instruments, Target
 from dispatchlens_hal.compiler.vectorizing import VectorNest, transposed_loads
-from dispatchlens_hal.device.synthetic import fill_synthetic
+from dispatchlens_hal.synthetic import fill_synthetic
 
 _STAGE_TYPE = ir.FunctionType(VOID, [POINTER, POINTER, I64, POINTER, POINTER, POINTER, I64])
 

@@ -10,7 +10,7 @@ from dispatchlens_analyses.kernels.ir import Kernel, all_statements, expressions
 from dispatchlens_analyses.statistics.costs import Access
 from dispatchlens_analyses.symbolic.nodes import walk
 from dispatchlens_grammar.tree import Op
-from dispatchlens_grammar.values.constants import numpy_type
+from dispatchlens_grammar.values.scalars import numpy_type
 from dispatchlens_grammar.values.types import is_float
 from dispatchlens_hal.compiler import probes
 from dispatchlens_hal.device.storage import Bytes

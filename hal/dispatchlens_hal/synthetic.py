@@ -4,16 +4,16 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
-from dispatchlens_grammar.values.constants import numpy_type, pack_bits
+from dispatchlens_grammar.values.scalars import numpy_type, pack_bits
 from dispatchlens_grammar.values.types import is_float, storage_bits
-from dispatchlens_hal.device.storage import Bytes
 
 _PATTERN_ELEMENTS = 65_536 + 72  # These are drawn, and then repeated. No common row length divides the number.
 _GREATEST_FAN_IN = 4096
 
 
-def fill_synthetic(target: Bytes, element: str, shape: Sequence[int], seed: int, is_weight: bool) -> None:
+def fill_synthetic(target: NDArray[np.uint8], element: str, shape: Sequence[int], seed: int, is_weight: bool) -> None:
     """Fills memory with random values of an element type."""
     element = element.removeprefix("complex<").removesuffix(">")
     bits = storage_bits(element)
@@ -39,7 +39,7 @@ def _weight_interval(shape: Sequence[int]) -> tuple[float, float]:
     return -limit, limit
 
 
-def _repeat_into(target: Bytes, pattern: Bytes) -> None:
+def _repeat_into(target: NDArray[np.uint8], pattern: NDArray[np.uint8]) -> None:
     whole_patterns_end = target.size // pattern.size * pattern.size
     target[:whole_patterns_end].reshape(-1, pattern.size)[:] = pattern
     target[whole_patterns_end:] = pattern[: target.size - whole_patterns_end]
