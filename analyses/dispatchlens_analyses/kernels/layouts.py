@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dispatchlens_analyses.kernels.checks import expect_count, expect_dimensions, expect_nonzero, expect_permutation
 from dispatchlens_analyses.kernels.context import Context
 from dispatchlens_analyses.kernels.elements import element_type
+from dispatchlens_analyses.kernels.encodings import Tiling, tiling_of
 from dispatchlens_analyses.kernels.ir import Buffer, Kernel
 from dispatchlens_analyses.kernels.tensors import Binding, Memory, buffer_for, places_in
-from dispatchlens_analyses.model.encodings import Tiling, tiling_of
 from dispatchlens_analyses.symbolic.nodes import Index
 from dispatchlens_grammar.values.attributes import as_int, as_list
 from dispatchlens_grammar.values.types import PACKED_BIT, Shaped

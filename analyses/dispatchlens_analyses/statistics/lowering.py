@@ -8,10 +8,10 @@ from dispatchlens_analyses.host.commands import Allocated, BoundRange, Command, 
 from dispatchlens_analyses.host.dry_runs import DryRun, Inputs, dry_run
 from dispatchlens_analyses.host.values import Allocation
 from dispatchlens_analyses.host.workgroups import stated_grid
-from dispatchlens_analyses.lints.range_outside_resource import range_outside_resource
 from dispatchlens_analyses.model.program import Program, function_name
 from dispatchlens_analyses.statistics.figures import FigureOf, TextByKey, explain
 from dispatchlens_analyses.statistics.functions import distinct_messages
+from dispatchlens_analyses.statistics.overruns import overruns
 from dispatchlens_analyses.symbolic.sizes import number_or_none
 from dispatchlens_grammar.positions import Line
 from dispatchlens_grammar.tree import Op
@@ -121,7 +121,7 @@ def lowering(program: Program, function: Op, inputs: Inputs | None = None) -> Lo
         for number, submission in enumerate(run.submissions)
         for command in submission.commands
     ]
-    warnings = (f"{flag.message} (line {flag.op.line})" for flag in range_outside_resource(run))
+    warnings = (f"{overrun.message} (line {overrun.op.line})" for overrun in overruns(run))
     return Lowering(
         function=function_name(function),
         symbols=run.symbols,

@@ -19,7 +19,7 @@ from dispatchlens_analyses.host.tensors import (
     take_slice,
 )
 from dispatchlens_analyses.host.values import Range, byte_length
-from dispatchlens_analyses.model.encodings import tiling_of
+from dispatchlens_analyses.kernels.encodings import tiling_of
 from dispatchlens_analyses.symbolic.nodes import Index
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.types import require_shaped, resource_lifetime

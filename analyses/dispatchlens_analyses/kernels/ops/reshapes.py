@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dispatchlens_analyses.kernels.builder import KernelBuilder, lowers
 from dispatchlens_analyses.kernels.checks import expect_count
 from dispatchlens_analyses.kernels.elements import bits_of, cast, from_bits
+from dispatchlens_analyses.kernels.encodings import Tiling
 from dispatchlens_analyses.kernels.ir import linearize
 from dispatchlens_analyses.kernels.layouts import check_tiling
 from dispatchlens_analyses.kernels.operands import OpReader, as_tensor
 from dispatchlens_analyses.kernels.ops.indexing import padded_element
 from dispatchlens_analyses.kernels.tensors import Memory, Tensor, tensor_of
-from dispatchlens_analyses.model.encodings import Tiling
 from dispatchlens_analyses.symbolic.building import build
 from dispatchlens_analyses.symbolic.nodes import INDEX, Index, Node, constant, lift, plain, product
 from dispatchlens_grammar.values.attributes import as_int, as_list
