@@ -88,9 +88,9 @@ class _Tracer(AnnouncingDevice):
             tally.probes.write_to(spare_ring)
         timed_call = time_workgroups(self.replay, self.threads)
         for timed in timed_call.commands:
-            tally = self.tallies.get(timed.command.op)
-            if tally and tally.first_timed is None:
-                tally.first_timed = timed
+            op = timed.command.op
+            if op in self.tallies and self.tallies[op].first_timed is None:
+                self.tallies[op].first_timed = timed
         return timed_call
 
     def _prepare_traced(self, command: Command) -> Launch:
