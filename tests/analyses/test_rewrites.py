@@ -6,7 +6,7 @@ import pytest
 from dispatchlens_analyses.captures import read_capture, summarize
 from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.host.arguments import Shape
-from dispatchlens_analyses.model.backends import matches
+from dispatchlens_analyses.model.globs import matches
 from dispatchlens_analyses.rewrites.benchmarks import plan_benchmarks
 from dispatchlens_analyses.rewrites.edits import applied
 from dispatchlens_analyses.rewrites.eliding import elide_constants

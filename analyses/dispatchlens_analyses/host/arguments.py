@@ -15,8 +15,8 @@ from dispatchlens_analyses.host.values import Allocation, Array, Handle, array_t
 from dispatchlens_analyses.model.functions import argument_types_of
 from dispatchlens_analyses.symbolic.nodes import Index, is_unknown, symbol, unknown
 from dispatchlens_analyses.units import counted
+from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.tree import Op
-from dispatchlens_grammar.values.patterns import MalformedError
 from dispatchlens_grammar.values.types import is_float, is_scalar, shaped_type, signless
 
 _SYMBOL_LETTERS = "nmkpqrstuvw"

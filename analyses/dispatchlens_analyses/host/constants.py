@@ -3,7 +3,8 @@
 from dispatchlens_analyses.host.ssa_values import IMMEDIATE, Value
 from dispatchlens_analyses.host.values import Allocation, Array, Handle, byte_length
 from dispatchlens_grammar.tree import Op
-from dispatchlens_grammar.values.constants import constant_parts, scalar_value, split_constant
+from dispatchlens_grammar.values.constants import constant_parts, split_constant
+from dispatchlens_grammar.values.scalars import scalar_value
 from dispatchlens_grammar.values.types import is_scalar, shaped_type, signless
 
 

@@ -19,8 +19,8 @@ from dispatchlens_analyses.model.functions import is_initializer
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.model.sites import Site
 from dispatchlens_analyses.symbolic.nodes import unknown
+from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.tree import Op
-from dispatchlens_grammar.values.patterns import MalformedError
 
 # The shapes of the inputs that the user gave, by the name of the entry point.
 Inputs = Mapping[str, Sequence[Shape]]

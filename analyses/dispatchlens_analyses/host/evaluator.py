@@ -15,8 +15,8 @@ from dispatchlens_analyses.host.state import HostState
 from dispatchlens_analyses.model.executables import Export
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.symbolic.nodes import unknown
+from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.tree import Block, Op, Region
-from dispatchlens_grammar.values.patterns import MalformedError
 
 # A handler gives an op its meaning. It returns the op's result, or a list of its results.
 Handler = Callable[["Host", Op], Value | list[Value]]

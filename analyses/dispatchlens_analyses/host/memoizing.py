@@ -24,7 +24,3 @@ class Memoizing:
     @functools.cached_property
     def _results_by_analysis(self) -> dict[object, Any]:
         return {}
-
-    @functools.cached_property
-    def memo(self) -> dict[str, Any]:  # TRANSITIONAL: use `derived`.
-        return {}

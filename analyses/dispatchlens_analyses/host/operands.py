@@ -12,8 +12,8 @@ from dispatchlens_analyses.host.ssa_values import IMMEDIATE, Timepoint, Value, a
 from dispatchlens_analyses.host.values import Range, opaque_range
 from dispatchlens_analyses.symbolic.nodes import Index, Node, unknown
 from dispatchlens_analyses.units import counted
+from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.tree import Op, Region
-from dispatchlens_grammar.values.patterns import MalformedError
 from dispatchlens_grammar.values.types import Shaped, bit_width, is_float, signless
 
 

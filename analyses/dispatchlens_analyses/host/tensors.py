@@ -9,7 +9,7 @@ from dispatchlens_analyses.host.operands import require_count
 from dispatchlens_analyses.host.values import Array, Range, byte_length
 from dispatchlens_analyses.kernels.ir import linearize
 from dispatchlens_analyses.symbolic.nodes import Index
-from dispatchlens_grammar.values.patterns import MalformedError
+from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.values.types import require_shaped
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from dispatchlens_analyses.symbolic.nodes import Index, Node, product
-from dispatchlens_analyses.symbolic.sizes import expression_text
+from dispatchlens_analyses.symbolic.printing import expression_text
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.constants import Part
 from dispatchlens_grammar.values.types import storage_bits

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING
 
 from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.model.caching import own_cache
+from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.tree import Op, Region
 from dispatchlens_grammar.values.attributes import body_of
-from dispatchlens_grammar.values.patterns import MalformedError, split_list, symbol_text, unquote
+from dispatchlens_grammar.values.patterns import split_list, symbol_text, unquote
 
 # The kernels package is imported when a kernel is first asked for. It takes a while, and many commands need none.
 if TYPE_CHECKING:

@@ -6,10 +6,10 @@ from typing import NamedTuple
 from dispatchlens_analyses.model.executables import Export
 from dispatchlens_analyses.model.functions import argument_types_of
 from dispatchlens_analyses.units import counted
+from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.ops.view import View
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.attributes import as_dictionary, as_int
-from dispatchlens_grammar.values.patterns import MalformedError
 from dispatchlens_grammar.values.types import is_scalar, shaped_type, signless
 
 _BINDING_OP = "hal.interface.binding.subspan"

@@ -21,8 +21,8 @@ from dispatchlens_analyses.model.functions import (
 )
 from dispatchlens_analyses.model.phases import phase_of
 from dispatchlens_analyses.model.sites import SITES, Site, sites_in
-from dispatchlens_grammar.document import Chunk, Document
-from dispatchlens_grammar.tree import Op
+from dispatchlens_grammar.document import Document
+from dispatchlens_grammar.tree import Chunk, Op
 from dispatchlens_grammar.values.patterns import symbol_path, symbol_text
 
 # TRANSITIONAL: import these from `model.functions`, `model.sites` and `model.caching`.

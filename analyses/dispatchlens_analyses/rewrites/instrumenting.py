@@ -10,7 +10,8 @@ from typing import NamedTuple
 from dispatchlens_analyses.captures import RING_PADDING, CapturedFunction, check_ring_size, table_chunk
 from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.model.executables import Export, exports_of
-from dispatchlens_analyses.model.program import Program, Site
+from dispatchlens_analyses.model.program import Program
+from dispatchlens_analyses.model.sites import Site
 from dispatchlens_analyses.rewrites.devices import device_globals
 from dispatchlens_analyses.rewrites.edits import Edit, indentation, insertion, line_break, text_of
 from dispatchlens_analyses.rewrites.op_tokens import OpTokens, not_rewritten

@@ -7,7 +7,9 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Literal
 
-from dispatchlens_analyses.model.program import SITES, Program, own_cache
+from dispatchlens_analyses.model.caching import own_cache
+from dispatchlens_analyses.model.program import Program
+from dispatchlens_analyses.model.sites import SITES
 from dispatchlens_analyses.statistics.command_rows import CommandRow, literal_integer, scheduled_rows
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.constants import storage_size

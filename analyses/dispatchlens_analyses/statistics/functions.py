@@ -7,7 +7,7 @@ from msgspec import UNSET, Struct
 from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.host.dry_runs import DryRun
 from dispatchlens_analyses.host.values import Array
-from dispatchlens_analyses.model.program import function_kind, function_name
+from dispatchlens_analyses.model.functions import function_kind, function_name
 from dispatchlens_analyses.statistics.figures import FigureOf, TextByKey, explain
 from dispatchlens_analyses.statistics.memory import LiveTensor, Memory, memory_of
 from dispatchlens_analyses.statistics.totals import call_totals

@@ -8,7 +8,8 @@ from dispatchlens_analyses.host.commands import Allocated, BoundRange, Command, 
 from dispatchlens_analyses.host.dry_runs import DryRun, Inputs, dry_run
 from dispatchlens_analyses.host.values import Allocation
 from dispatchlens_analyses.host.workgroups import stated_grid
-from dispatchlens_analyses.model.program import Program, function_name
+from dispatchlens_analyses.model.functions import function_name
+from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.statistics.figures import FigureOf, TextByKey, explain
 from dispatchlens_analyses.statistics.functions import distinct_messages
 from dispatchlens_analyses.statistics.overruns import overruns

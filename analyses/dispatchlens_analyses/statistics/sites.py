@@ -4,7 +4,9 @@ from msgspec import UNSET, Struct
 
 from dispatchlens_analyses.host.commands import Dispatch
 from dispatchlens_analyses.host.dry_runs import Inputs
-from dispatchlens_analyses.model.program import Program, Site, function_kind, function_name
+from dispatchlens_analyses.model.functions import function_kind, function_name
+from dispatchlens_analyses.model.program import Program
+from dispatchlens_analyses.model.sites import Site
 from dispatchlens_analyses.statistics.figures import FigureOf, TextByKey, explain
 from dispatchlens_analyses.statistics.memory import memory_of
 from dispatchlens_analyses.statistics.totals import SiteCost, site_cost

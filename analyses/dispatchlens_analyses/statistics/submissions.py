@@ -8,7 +8,7 @@ from msgspec import UNSET, Struct
 from dispatchlens_analyses.host.commands import Command, Submission, Wait
 from dispatchlens_analyses.host.dry_runs import DryRun
 from dispatchlens_analyses.host.values import Allocation
-from dispatchlens_analyses.model.program import function_kind, function_name
+from dispatchlens_analyses.model.functions import function_kind, function_name
 from dispatchlens_analyses.statistics.breadcrumbs import breadcrumb
 from dispatchlens_analyses.statistics.dependencies import Graph, graph_of, waves
 from dispatchlens_analyses.statistics.figures import FigureOf, TextByKey, explain

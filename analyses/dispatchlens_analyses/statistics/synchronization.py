@@ -6,7 +6,7 @@ from msgspec import UNSET, Struct
 
 from dispatchlens_analyses.host.commands import Allocated, Readback, Submission, Wait
 from dispatchlens_analyses.host.dry_runs import DryRun
-from dispatchlens_analyses.model.program import enclosing_function, function_name
+from dispatchlens_analyses.model.functions import enclosing_function, function_name
 from dispatchlens_analyses.statistics.figures import FigureOf, TextByKey, explain
 from dispatchlens_analyses.symbolic.nodes import Index, total
 from dispatchlens_analyses.symbolic.sizes import number_or_none

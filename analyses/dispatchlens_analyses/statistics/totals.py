@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from dispatchlens_analyses.host.commands import Command, Dispatch
 from dispatchlens_analyses.host.dry_runs import DryRun, Inputs, executions
-from dispatchlens_analyses.model.program import Program, Site
+from dispatchlens_analyses.model.program import Program
+from dispatchlens_analyses.model.sites import Site
 from dispatchlens_analyses.statistics.costs import Cost, cost_of
 from dispatchlens_analyses.statistics.memory import incompleteness
 from dispatchlens_analyses.symbolic.nodes import Index, total, unknown

@@ -7,11 +7,12 @@ import numpy as np
 
 from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.host.arguments import Shape, given_arguments
+from dispatchlens_analyses.host.constants import declared_value
 from dispatchlens_analyses.host.evaluator import Host
-from dispatchlens_analyses.host.ops.scalar import declared_value
 from dispatchlens_analyses.host.values import Array, Range, byte_length
 from dispatchlens_analyses.model.executables import Export
-from dispatchlens_analyses.model.program import Program, sites_in
+from dispatchlens_analyses.model.program import Program
+from dispatchlens_analyses.model.sites import sites_in
 from dispatchlens_analyses.statistics.memory import memory_of
 from dispatchlens_analyses.symbolic.nodes import bounds
 from dispatchlens_grammar.tree import Op

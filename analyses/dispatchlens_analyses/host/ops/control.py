@@ -15,8 +15,8 @@ from dispatchlens_analyses.host.loops import (
 from dispatchlens_analyses.host.operands import region_of, require_count
 from dispatchlens_analyses.host.ssa_values import Value, merged_lists
 from dispatchlens_analyses.symbolic.nodes import Index, is_unknown, unknown
+from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.tree import Op, Region
-from dispatchlens_grammar.values.patterns import MalformedError
 
 # Runs one turn of a loop on the values that the loop carries, and returns them for the next turn.
 _Turn = Callable[[list[Value]], list[Value]]

@@ -19,8 +19,8 @@ from dispatchlens_analyses.host.tensors import (
 )
 from dispatchlens_analyses.host.values import Array, Range, byte_length, opaque_range
 from dispatchlens_analyses.symbolic.nodes import Index, is_unknown
+from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.tree import Op
-from dispatchlens_grammar.values.patterns import MalformedError
 from dispatchlens_grammar.values.types import Shaped, require_shaped, shaped_type, signless
 
 

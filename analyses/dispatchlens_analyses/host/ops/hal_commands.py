@@ -10,8 +10,8 @@ from dispatchlens_analyses.host.ssa_values import CommandBuffer, DeferredCount, 
 from dispatchlens_analyses.host.values import Allocation, Range
 from dispatchlens_analyses.symbolic.nodes import Index, unknown
 from dispatchlens_analyses.units import counted
+from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.tree import Op
-from dispatchlens_grammar.values.patterns import MalformedError
 
 # What each slot of a command buffer is bound to in one submission.
 _BindingTable = Mapping[Allocation, Range]

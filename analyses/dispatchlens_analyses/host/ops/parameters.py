@@ -9,7 +9,7 @@ from dispatchlens_analyses.host.ssa_values import Value
 from dispatchlens_analyses.host.values import Allocation, Range
 from dispatchlens_analyses.symbolic.nodes import Index
 from dispatchlens_grammar.tree import Op
-from dispatchlens_grammar.values.constants import Part
+from dispatchlens_grammar.values.constants import ParameterName, Part
 from dispatchlens_grammar.values.patterns import unquote
 
 
@@ -42,7 +42,8 @@ def _parameter_ranges(host: Host, op: Op, lengths: Sequence[Index]) -> list[Rang
     for key, offset, length in zip(keys, offsets, lengths):
         end = offset + length
         needed_bytes = end if isinstance(end, int) else 0
-        contents = Part(offset=0, length=needed_bytes, decode=None, parameter=(scope, _string(host, key)))
+        name = ParameterName(scope, _string(host, key))
+        contents = Part(offset=0, length=needed_bytes, decode=None, parameter=name)
         ranges.append(Range(Allocation(end, "constant", op, [contents]), offset, length))
     return ranges
 

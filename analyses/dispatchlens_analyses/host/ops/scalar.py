@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from dispatchlens_analyses.errors import ProgramError
-from dispatchlens_analyses.host.constants import constant_value, declared_value
+from dispatchlens_analyses.host.constants import constant_value
 from dispatchlens_analyses.host.evaluator import Host, evaluates
 from dispatchlens_analyses.host.operands import require_count, result_type
 from dispatchlens_analyses.host.ssa_values import Value
@@ -13,15 +13,12 @@ from dispatchlens_analyses.host.values import Array
 from dispatchlens_analyses.symbolic.arithmetic import predicate_name
 from dispatchlens_analyses.symbolic.nodes import Index, Node, first_unknown, maximum, minimum, unknown
 from dispatchlens_analyses.symbolic.sizes import Scalar, compute
+from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.ops.view import View
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.affine import affine_map
-from dispatchlens_grammar.values.constants import scalar_value
-from dispatchlens_grammar.values.patterns import MalformedError
-from dispatchlens_grammar.values.scalars import Number
+from dispatchlens_grammar.values.scalars import Number, scalar_value
 from dispatchlens_grammar.values.types import is_scalar, signless
-
-__all__ = ["declared_value"]  # TRANSITIONAL: import it from `host.constants`.
 
 
 class _Arithmetic(NamedTuple):

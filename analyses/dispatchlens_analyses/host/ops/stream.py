@@ -8,8 +8,8 @@ from dispatchlens_analyses.host.evaluator import Host, evaluates
 from dispatchlens_analyses.host.operands import result_type
 from dispatchlens_analyses.host.ssa_values import IMMEDIATE, Value
 from dispatchlens_analyses.host.values import Array, Handle, Lifetime
+from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.tree import Op
-from dispatchlens_grammar.values.patterns import MalformedError
 from dispatchlens_grammar.values.types import bit_width, require_shaped, resource_lifetime
 
 _LIFETIMES: dict[str, Lifetime] = {lifetime: lifetime for lifetime in typing.get_args(Lifetime)}

@@ -4,8 +4,8 @@ from dispatchlens_analyses.host.commands import AccessMode, Barrier, BoundRange,
 from dispatchlens_analyses.host.evaluator import Host, evaluates
 from dispatchlens_analyses.host.operands import region_of, require_count
 from dispatchlens_analyses.host.ssa_values import Value
+from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.tree import Op
-from dispatchlens_grammar.values.patterns import MalformedError
 
 _CACHE_OPS = ("stream.cmd.flush", "stream.cmd.invalidate", "stream.cmd.discard")
 # The generic form gives a bit for reading and a bit for writing.

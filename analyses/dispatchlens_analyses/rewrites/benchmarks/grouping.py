@@ -7,7 +7,8 @@ from typing import NamedTuple
 from dispatchlens_analyses.host.commands import Dispatch
 from dispatchlens_analyses.host.dry_runs import DryRun, Inputs, dry_run, executions
 from dispatchlens_analyses.model.executables import Export
-from dispatchlens_analyses.model.program import Program, Site
+from dispatchlens_analyses.model.program import Program
+from dispatchlens_analyses.model.sites import Site
 from dispatchlens_analyses.rewrites.devices import affinity_of, is_chosen_variant
 from dispatchlens_analyses.rewrites.site_text import Slots, slots_of, why_not_standalone
 from dispatchlens_analyses.statistics.totals import NOT_REACHED

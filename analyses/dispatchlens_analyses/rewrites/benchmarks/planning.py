@@ -7,7 +7,8 @@ from typing import Any
 import msgspec
 
 from dispatchlens_analyses.host.dry_runs import Inputs
-from dispatchlens_analyses.model.program import Program, Site
+from dispatchlens_analyses.model.program import Program
+from dispatchlens_analyses.model.sites import Site
 from dispatchlens_analyses.records import encode_line
 from dispatchlens_analyses.rewrites.benchmarks.files import BenchmarkFile, FileWriter
 from dispatchlens_analyses.rewrites.benchmarks.grouping import Benchmark, BenchmarkGroups, Refusal
