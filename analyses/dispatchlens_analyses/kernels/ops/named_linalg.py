@@ -83,7 +83,8 @@ def copy(builder: KernelBuilder, op: OpReader) -> list[Tensor]:
 
 @lowers("linalg.elementwise", *(f"linalg.{name}" for name in _ELEMENTWISE))
 def elementwise(builder: KernelBuilder, op: OpReader) -> list[Tensor]:
-    function = op.view.word("kind") or op.mnemonic
+    # The custom form has `<add>`, and the generic form and older releases have `kind = #linalg.elementwise_kind<add>`.
+    function = op.view.word("elementwise_kind") or op.view.word("kind") or op.mnemonic
 
     def body(arguments: list[Node]) -> list[Node]:
         return [apply_function(builder, function, *arguments[:-1])]
