@@ -38,6 +38,8 @@ def _tensor_constant(builder: KernelBuilder, op: OpReader, text: str, shaped: Sh
     _, value_type = split_constant(text)
     if value_type is not None and element_type(value_type.element) != element:
         raise MalformedError(f"its value holds {value_type.element}, but its type holds {element}")
+    if value_type is not None and value_type.shape != shaped.shape:
+        raise MalformedError("its value and its type differ in shape")
     splat = splat_value(text)
     if splat is not None:
         return tensor_of(shape, lambda _: constant_of(splat, element))
