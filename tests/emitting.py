@@ -1,10 +1,14 @@
 """The LLVM IR that the kernel compiler emits, for targets that need not be this machine."""
 
+import contextlib
+import gc
 from dataclasses import replace
 
 from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.model.executables import exports_of
-from dispatchlens_hal.compiler import library
+from dispatchlens_hal.compiler.emit.stages import emit_module
+from dispatchlens_hal.compiler.library import kernel_for
+from dispatchlens_hal.compiler.schedule import schedule
 from dispatchlens_hal.compiler.target import Instruments, Target
 from tests.support import program
 
@@ -22,15 +26,37 @@ BUILDS = {
 }
 
 
+@contextlib.contextmanager
+def leaving_no_garbage():
+    """Frees all that the block made when it ends, and not at a moment that the garbage collector picks.
+
+    The terms of an index are ordered by the age of their nodes, and kernels share the nodes that use only push
+    constants. So a kernel that is not yet freed can swap two additions in the next one.
+    """
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.collect(0)
+        gc.enable()
+
+
+def exports_in(text):
+    return [export for executable in program(text).executables for export in exports_of(executable)]
+
+
 def emitted_llvm(text, build):
     """Returns the LLVM IR of each export by its symbol, or the reason that it has none."""
-    target, instruments = BUILDS[build]
+    gc.collect()
     modules = {}
-    for executable in program(text).executables:
-        for export in exports_of(executable):
-            try:
-                kernel = library.kernel_for(export, instruments)
-                modules[export.reference] = library._source(kernel, target, instruments)[1]
-            except ProgramError as error:
-                modules[export.reference] = f"; {error.message}"
+    for export in exports_in(text):
+        with leaving_no_garbage():
+            modules[export.reference] = _module_of(export, *BUILDS[build])
     return modules
+
+
+def _module_of(export, target, instruments):
+    try:
+        return emit_module(schedule(kernel_for(export, instruments), target), target, instruments)
+    except ProgramError as error:
+        return f"; {error.message}"

@@ -30,7 +30,7 @@ from dispatchlens_analyses.statistics.pretty import pretty_report
 from dispatchlens_analyses.statistics.report import statistics
 from dispatchlens_grammar.document import Document
 from dispatchlens_grammar.values.patterns import MalformedError
-from dispatchlens_hal.compiler.compiling import compile_kernel
+from dispatchlens_hal.compiler.library import KernelLibrary
 from dispatchlens_hal.compiler.target import host_target
 from dispatchlens_hal.device.parameters import parse_archive
 from tests.mutations import damaged, damaged_bytes, random_edit
@@ -96,7 +96,7 @@ def test_rewrites_and_the_compiler_take_any_text_that_passes_the_checks(seeded):
         lambda: instrument(source, 1 << 16),
         lambda: link(source),
         lambda: [
-            compile_kernel(export.kernel, host_target()) for export in map(source.export_at, source.sites) if export
+            KernelLibrary().compile(export.kernel, host_target()) for export in map(source.export_at, source.sites) if export
         ],
     ):
         with contextlib.suppress(ProgramError, MalformedError):

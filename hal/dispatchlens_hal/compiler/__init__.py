@@ -1,1 +1,1 @@
-"""From the kernel IR to machine code: passes, schedules, and the LLVM emitter."""
+"""Compiles the kernel IR to machine code. `docs/kernel-compiler.md` follows one kernel through every stage."""

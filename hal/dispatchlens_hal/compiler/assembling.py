@@ -1,4 +1,7 @@
-"""LLVM IR to object code. llvmlite holds one lock for the whole process, so parallel work takes other processes."""
+"""Turns LLVM IR into object code.
+
+llvmlite holds one lock for the whole process, so parallel work takes other processes, which run this module.
+"""
 
 import contextlib
 import functools
@@ -8,30 +11,44 @@ import subprocess
 import sys
 import threading
 import time
-from typing import Any, Self
+from typing import NamedTuple, Self
 
-from dispatchlens_hal.compiler.target import Target
-from dispatchlens_native.objects import compile_object, target_machine
+from dispatchlens_native.objects import Cpu, compile_object, target_machine
 
 _machine = functools.cache(target_machine)
 
 
-def assemble(source: str, triple: str, cpu: str, features: str) -> bytes:
-    return compile_object(source, _machine(triple, cpu, features))
+class Assembled(NamedTuple):
+    """Object code, and how long LLVM took to make it."""
+
+    code: bytes
+    nanoseconds: int
 
 
-def _timed(source: str, *machine: str) -> tuple[bytes, int]:
+class _Job(NamedTuple):
+    key: str
+    llvm_ir: str
+
+
+def assemble(llvm_ir: str, triple: str, cpu: str, features: str) -> bytes:
+    """Returns the object code of a module for a processor."""
+    return compile_object(llvm_ir, _machine(triple, cpu, features))
+
+
+def assemble_timed(llvm_ir: str, processor: Cpu) -> Assembled:
+    """Returns the object code of a module, with the time that it took."""
     start = time.perf_counter_ns()
-    return assemble(source, *machine), time.perf_counter_ns() - start
+    code = assemble(llvm_ir, *processor)
+    return Assembled(code, time.perf_counter_ns() - start)
 
 
 class Assembler:
-    """Helpers work while sources are submitted, and this process joins in at the end. What one drops is left out."""
+    """Assembles modules in helper processes while more are submitted. This process joins in at the end."""
 
-    def __init__(self, helpers: int, target: Target) -> None:
-        self._machine = target.triple, target.cpu, target.features
-        self._jobs: queue.SimpleQueue[tuple[str, str] | None] = queue.SimpleQueue()
-        self._done: dict[str, tuple[bytes, int]] = {}
+    def __init__(self, helpers: int, processor: Cpu) -> None:
+        self._processor = processor
+        self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()  # None tells one taker to stop.
+        self._done: dict[str, Assembled] = {}
         self._threads = [threading.Thread(target=self._feed_helper, daemon=True) for _ in range(helpers)]
 
     def __enter__(self) -> Self:
@@ -39,19 +56,20 @@ class Assembler:
             thread.start()
         return self
 
-    def __exit__(self, *exception: Any) -> None:
+    def __exit__(self, *exception: object) -> None:
         for _ in self._threads:
             self._jobs.put(None)
 
-    def submit(self, key: str, source: str) -> None:
-        self._jobs.put((key, source))
+    def submit(self, key: str, llvm_ir: str) -> None:
+        """Queues a module for the next free helper."""
+        self._jobs.put(_Job(key, llvm_ir))
 
-    def finish(self) -> dict[str, tuple[bytes, int]]:
-        """Each source's code, and the nanoseconds that it took."""
+    def finish(self) -> dict[str, Assembled]:
+        """Returns the code of the submitted modules by their keys. One whose helper died is left out."""
         for _ in range(len(self._threads) + 1):
             self._jobs.put(None)
         while job := self._jobs.get():
-            self._done[job[0]] = _timed(job[1], *self._machine)
+            self._done[job.key] = assemble_timed(job.llvm_ir, self._processor)
         for thread in self._threads:
             thread.join()
         return self._done
@@ -64,13 +82,20 @@ class Assembler:
         ):
             assert helper.stdin and helper.stdout
             while job := self._jobs.get():
-                pickle.dump((job[1], *self._machine), helper.stdin)
+                pickle.dump((job.llvm_ir, self._processor), helper.stdin)
                 helper.stdin.flush()
-                self._done[job[0]] = pickle.load(helper.stdout)
+                self._done[job.key] = Assembled(*pickle.load(helper.stdout))
+
+
+def _serve_as_helper() -> None:
+    """Assembles each module that arrives on standard input, until that ends."""
+    with contextlib.suppress(EOFError, BrokenPipeError, KeyboardInterrupt):
+        while True:
+            llvm_ir, processor = pickle.load(sys.stdin.buffer)
+            # A plain tuple, because pickle would look for this module's classes in the parent's `__main__`.
+            pickle.dump(tuple(assemble_timed(llvm_ir, processor)), sys.stdout.buffer)
+            sys.stdout.buffer.flush()
 
 
 if __name__ == "__main__":
-    with contextlib.suppress(EOFError, BrokenPipeError, KeyboardInterrupt):
-        while True:
-            pickle.dump(_timed(*pickle.load(sys.stdin.buffer)), sys.stdout.buffer)
-            sys.stdout.buffer.flush()
+    _serve_as_helper()

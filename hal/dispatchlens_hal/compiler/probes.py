@@ -1,10 +1,33 @@
-"""The words through which instrumented code and the host talk. Every launch has its own."""
+"""The layout of the probe area: the 64-bit words through which instrumented code and the host talk.
 
-RING, RING_SIZE, SITE = range(3)
-# Per binding: loads, bytes loaded, stores, bytes stored.
-TRAFFIC, TRAFFIC_WORDS, BINDING_LIMIT = 4, 4, 64
-# Per watched value: the count, then as doubles the least, greatest and sum, the count of NaNs, and samples.
-WATCHES, WATCH_WORDS, WATCH_LIMIT, SAMPLES = TRAFFIC + TRAFFIC_WORDS * BINDING_LIMIT, 16, 4, 6
-# Per op in `Kernel.origins`: a bit for each fault, and the index and extent of the first access out of bounds.
-FAULTS, FAULT_WORDS = WATCHES + WATCH_WORDS * WATCH_LIMIT, 3
-OUT_OF_BOUNDS, DIVISION_BY_ZERO, MADE_NAN, MADE_INF = 1, 2, 4, 8
+Every launch has an area of its own. It holds a header, traffic counters, summaries of watched values, and faults.
+"""
+
+# The header, which the host fills in.
+RING = 0  # The address of the ring buffer that records go to.
+RING_SIZE = 1
+SITE = 2  # The number by which records name the dispatch site.
+
+# For each binding: the count of loads, the bytes loaded, the count of stores, and the bytes stored.
+TRAFFIC = 4
+TRAFFIC_WORDS = 4
+BINDING_LIMIT = 64
+TRAFFIC_LOADS = 0
+TRAFFIC_STORES = 2
+
+# For each watched value: its count as an integer, and then doubles.
+WATCHES = TRAFFIC + TRAFFIC_WORDS * BINDING_LIMIT
+WATCH_WORDS = 16
+WATCH_LIMIT = 4
+WATCH_COUNT = 0
+WATCH_FIGURES = (1, 2, 3, 4)  # The least value, the greatest, the sum, and the count of NaNs.
+WATCH_SAMPLES = 5  # The first `SAMPLES` values start here.
+SAMPLES = 6
+
+# For each op in `Kernel.origins`: a bit for each fault, then the index and extent of the first access out of bounds.
+FAULTS = WATCHES + WATCH_WORDS * WATCH_LIMIT
+FAULT_WORDS = 3
+OUT_OF_BOUNDS = 1
+DIVISION_BY_ZERO = 2
+MADE_NAN = 4
+MADE_INF = 8

@@ -1,272 +1,181 @@
-"""Turns a kernel into stages of workgroups. Every choice comes from the structure of a nest and from the target."""
+"""Schedules a kernel: `choose` makes a plan for a target, and `apply` builds the loops that a plan describes."""
 
-import math
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from functools import partial
 
-from dispatchlens_analyses.errors import ProgramError
-from dispatchlens_analyses.kernels.ir import (
-    Branch,
-    Buffer,
-    Effect,
-    Kernel,
-    Loop,
-    Nest,
-    Repeat,
-    Statement,
-    Store,
-    all_statements,
-    counters_for,
-    delinearize,
-    expressions_of,
-    loads_in,
+import msgspec
+
+from dispatchlens_analyses.kernels.ir import Branch, Effect, Kernel, Loop, Nest, Repeat, Statement, all_statements
+from dispatchlens_analyses.symbolic.nodes import plain
+from dispatchlens_hal.compiler import passes
+from dispatchlens_hal.compiler.decisions import Chooser, Decisions, FixedSteps, PlanReader, required_step
+from dispatchlens_hal.compiler.nests import VectorNest, is_sub_byte, places_of
+from dispatchlens_hal.compiler.plans import Plan
+from dispatchlens_hal.compiler.schedules import reductions, streaming, threads, vectors, windows
+from dispatchlens_hal.compiler.schedules.contraction.scheduling import schedule_contraction
+from dispatchlens_hal.compiler.stages import Schedule, group_into_stages, place_temporaries
+from dispatchlens_hal.compiler.steps import (
+    PartStep,
+    PlanError,
+    RepackFilters,
+    SlidingWindow,
+    Split,
+    StreamRows,
+    WhyScalar,
 )
-from dispatchlens_analyses.symbolic.building import fold, substitute
-from dispatchlens_analyses.symbolic.nodes import (
-    UNBOUNDED,
-    Index,
-    Node,
-    bounds,
-    ceil_div,
-    free_in,
-    lift,
-    maximum,
-    minimum,
-    plain,
-    product,
-    terms_of,
-    total,
-    variable,
-    walk,
-)
-from dispatchlens_grammar.values.types import storage_bits
-from dispatchlens_hal.compiler import passes, windows
-from dispatchlens_hal.compiler.contraction import scheduled_contraction
-from dispatchlens_hal.compiler.register_tiles import find_contraction
 from dispatchlens_hal.compiler.target import Target
-from dispatchlens_hal.compiler.vectorizing import VectorNest, vectorized
 
-_WORK_PER_GROUP = 60_000
-_STREAMED_ROWS = 8
+__all__ = ["Schedule", "apply", "choose", "schedule"]
 
 
-@dataclass
-class Stage:
-    """Its workgroups may run in any order, once every earlier stage has ended."""
+def choose(kernel: Kernel, target: Target, fixed: FixedSteps | None = None) -> Plan:
+    """Returns the plan for a kernel on a target. It depends on nothing else, and changes neither.
 
-    workgroup: Node
-    count: Index
-    body: list[Statement]
-
-
-@dataclass
-class Schedule:
-    """Temporaries that one stage uses are private to a thread; those that pass between stages are shared."""
-
-    kernel: Kernel
-    stages: list[Stage]
-    is_scalar: bool
-    offsets: dict[Buffer, tuple[str, Index]] = field(default_factory=dict)  # The others are on the stack.
-    sizes: dict[str, Index] = field(default_factory=lambda: {"private": 0, "shared": 0})
+    `fixed` gives steps, by the number of their nest, to use in place of the choices of their kinds. The steps after
+    them are chosen to suit, so this is how to try other block sizes. Raises `PlanError` if such a step does not fit.
+    """
+    return schedule(kernel, target, fixed).plan
 
 
-def schedule(kernel: Kernel, target: Target) -> Schedule:
-    scheduler = _Scheduler(target)
-    is_serial = any(storage_bits(span.element) < 8 for span in _written(kernel.statements))
-    stages: list[Stage] = []
-    for statement in scheduler.statements(kernel.statements, 1 if is_serial else target.threads):
-        if (
-            isinstance(statement, Loop)
-            and statement.is_parallel
-            and not lift(statement.extent).is_data
-            and not is_serial
-        ):
-            stages.append(Stage(statement.counter, statement.extent, statement.body))
-        elif stages and stages[-1].count == 1:
-            stages[-1].body.append(statement)
-        else:
-            stages.append(Stage(variable(1), 1, [statement]))
-    result = Schedule(kernel, stages or [Stage(variable(1), 1, [])], target.is_scalar)
-    _place_temporaries(result)
-    return result
+def apply(plan: Plan, kernel: Kernel) -> Schedule:
+    """Builds the loops that a plan describes, and decides nothing. Raises `PlanError` if the plan does not fit."""
+    built = _build(kernel, PlanReader(plan))
+    if isinstance(built, WhyScalar):
+        raise PlanError(f"this kernel needs a scalar plan, as {built}")
+    return built
 
 
-def _written(statements: list[Statement]) -> list[Buffer]:
-    return [
-        store.place.detail for each in all_statements(statements) if isinstance(each, Nest) for store in each.stores
-    ]
+def schedule(kernel: Kernel, target: Target, fixed: FixedSteps | None = None) -> Schedule:
+    """Returns `apply(choose(kernel, target, fixed), kernel)` in half the time, by keeping the loops of the choosing."""
+    built = _build(kernel, Chooser(target, fixed or {}))
+    if isinstance(built, Schedule):
+        return built
+    scalar = schedule(kernel, replace(target, is_scalar=True), fixed)
+    return replace(scalar, plan=msgspec.structs.replace(scalar.plan, fallback=built))
+
+
+def _build(kernel: Kernel, decisions: Decisions) -> Schedule | WhyScalar:
+    """Returns the scheduled kernel, or the reason why the decisions led to vector code that cannot be expressed."""
+    # Two threads must not write to one byte.
+    may_use_threads = not _stores_sub_bytes(kernel)
+    statements = _Scheduler(decisions).statements(kernel.statements, may_use_threads)
+    folds = reductions.FoldScheduler(decisions)
+    if not decisions.is_scalar:
+        folds.visit_statements(statements)
+    if folds.has_uneven_loop:
+        return WhyScalar.UNEVEN_LOOP
+    stages = group_into_stages(statements, may_use_threads)
+    return Schedule(kernel, decisions.finish(), stages, place_temporaries(stages), folds.fold_lanes)
+
+
+def _stores_sub_bytes(kernel: Kernel) -> bool:
+    nests = [statement for statement in all_statements(kernel.statements) if isinstance(statement, Nest)]
+    return any(is_sub_byte(place.detail.element) for nest in nests for place in places_of(nest))
 
 
 class _Scheduler:
-    def __init__(self, target: Target) -> None:
-        self.target = target
-        self.flatten = passes.Flattener()
+    """Walks a kernel's statements, runs the passes on each nest, and offers it to the schedules in turn."""
 
-    def statements(self, statements: list[Statement], threads: int) -> list[Statement]:
-        return [done for statement in statements for done in self._statement(statement, threads)]
+    def __init__(self, decisions: Decisions) -> None:
+        self._decisions = decisions
+        self._flattener = passes.Flattener()
 
-    def _statement(self, statement: Statement, threads: int) -> list[Statement]:
-        if isinstance(statement, Nest):
-            nest = self._simplified(statement)
-            nests = [nest] if self.target.is_scalar else passes.isolated(nest, self.flatten)
-            return [done for each in nests for done in self._nest(each, threads)]
-        flat = self.flatten(expressions_of(statement))
+    def statements(self, statements: list[Statement], may_use_threads: bool = False) -> list[Statement]:
+        """Returns the statements with their nests scheduled. Only a kernel's outermost nests may use threads."""
+        scheduled: list[Statement] = []
+        for statement in statements:
+            if isinstance(statement, Nest):
+                for nest in self._after_passes(statement):
+                    self._decisions.begin_nest(may_use_threads)
+                    scheduled += self._schedule_nest(nest)
+            else:
+                scheduled.append(self._schedule_control(statement))
+        return scheduled
+
+    def _schedule_control(self, statement: Loop | Branch | Repeat | Effect) -> Statement:
+        flattened = self._flattener.expressions
         if isinstance(statement, Effect):
-            return [replace(statement, operands=flat)]
-        body = self.statements(statement.body, 1)
+            return replace(statement, operands=flattened(statement.operands))
         if isinstance(statement, Loop):
-            return [replace(statement, extent=plain(flat[0]), body=body)]
-        return [
-            Repeat(flat[0], body)
-            if isinstance(statement, Repeat)
-            else Branch(flat[0], body, self.statements(statement.otherwise, 1))
-        ]
+            (extent,) = flattened([statement.extent])
+            return replace(statement, extent=plain(extent), body=self.statements(statement.body))
+        (condition,) = flattened([statement.condition])
+        body = self.statements(statement.body)
+        if isinstance(statement, Repeat):
+            return Repeat(condition, body)
+        return Branch(condition, body, self.statements(statement.otherwise))
+
+    def _after_passes(self, nest: Nest) -> list[Nest]:
+        nests = [self._simplified(nest)]
+        if not self._decisions.is_scalar:
+            nests = passes.with_folds_isolated(nests[0], self._flattener)
+        return [nest for nest in nests if 0 not in nest.extents]
 
     def _simplified(self, nest: Nest) -> Nest:
-        nest = replace(nest.with_roots(self.flatten(nest.roots)), extents=list(map(plain, self.flatten(nest.extents))))
-        if self.target.is_scalar or isinstance(nest, VectorNest):
+        nest = self._flattener.nest(nest)
+        if self._decisions.is_scalar or isinstance(nest, VectorNest):
             return nest
-        return passes.collapsed(passes.split_divided(passes.without_unit_loops(nest)))
+        return passes.with_simplified_loops(nest)
 
-    def _finish(self, nest: Nest) -> list[Statement]:
-        nest = self._simplified(nest)
-        return [nest if isinstance(nest, VectorNest) else vectorized(nest, self.target)]
+    def _schedule_nest(self, nest: Nest) -> list[Statement]:
+        if isinstance(nest, VectorNest):
+            return [nest]  # Whoever built the kernel has scheduled it.
+        if self._decisions.is_scalar:
+            return self._across_threads(nest)
+        contraction = schedule_contraction(nest, self._decisions, self._finish)
+        if contraction is not None:
+            return [contraction]
+        *filter_copies, nest = self._with_filters_repacked(nest)
+        copying = [self._finish("repack filter", copy) for copy in filter_copies]
+        return [*copying, *self._across_threads(nest)]
 
-    def _nest(self, nest: Nest, threads: int) -> list[Statement]:
-        if 0 in nest.extents:
-            return []
-        if not self.target.is_scalar and (found := find_contraction(nest, self.target)):
-            return [scheduled_contraction(found, self.target, self._finish, threads)]
-        *copies, nest = [nest] if self.target.is_scalar else windows.with_filters_repacked(nest, self.flatten)
-        statements = [done for each in copies for done in self._finish(each)]
-        if threads > 1 and nest.variables:
-            workgroup, count, part = _shared_out(nest, threads)
-            if count != 1:
-                return [*statements, Loop(workgroup, count, self._on_one_thread(part), is_parallel=True)]
-        return statements + self._on_one_thread(nest)
+    def _with_filters_repacked(self, nest: Nest) -> list[Nest]:
+        window = windows.find_window(nest)
+        if window is None:
+            return [nest]
+        repacking = self._decisions.step(RepackFilters, lambda _target: windows.choose_repacking(window))
+        if repacking is None:
+            return [nest]
+        return windows.apply_repacking(repacking, window, self._flattener)
+
+    def _across_threads(self, nest: Nest) -> list[Statement]:
+        split = self._decisions.step(Split, partial(threads.choose, nest))
+        if split is None:
+            return self._on_one_thread(nest)
+        share = threads.apply(split, nest)
+        return [Loop(share.workgroup, share.workgroup_count, self._on_one_thread(share.nest), is_parallel=True)]
 
     def _on_one_thread(self, nest: Nest) -> list[Statement]:
-        if not (parts := windows.jammed(self._simplified(nest), self.target)):
-            return self._streamed(nest)
-        return [done for part in parts if 0 not in part.extents for done in self._finish(part)]
+        nest = self._simplified(nest)
+        sliding = self._as_sliding_window(nest)
+        if sliding is not None:
+            return sliding
 
-    def _streamed(self, nest: Nest) -> list[Statement]:
-        """A long sum down the columns of a wide array goes a few rows at a time, so that it reads in memory order."""
-        (done,) = self._finish(nest)
-        loops = [each for each in walk(expressions_of(done)) if each.op == "fold"]
-        if not isinstance(done, VectorNest) or len(loops) != 1 or len(loops[0].detail.variables) != 1:
-            return [done]
-        (loop,), lane, width = loops, done.variables[-1], done.extents[-1]
-        (length,), initial, following = loop.detail.split(loop.args)
-        if (
-            lane not in loop.free
-            or bounds(length)[1] < 64
-            or bounds(width)[1] < 4 * done.width
-            or not passes.combining_op(loop)
-            or free_in(length)
-        ):
-            return [done]
-        partial = [
-            Buffer("f32" if each.type in ("f16", "bf16") else each.type, (width,)).load([lane]) for each in initial
-        ]
-        if any(place.type != each.type for place, each in zip(partial, initial)):
-            return [done]
+        body = self._vectorized("body", nest)
+        column_sum = streaming.find_column_sum(body)
+        if column_sum is None:
+            return [body]
+        stream = self._decisions.step(StreamRows, lambda _target: streaming.choose(column_sum))
+        if stream is None:
+            return [body]
+        return streaming.apply(stream, column_sum, self._finish)
 
-        def rows(first: Index, count: Index, start: list[Node]) -> Nest:
-            (step,) = counters_for([count])
-            moved = substitute(following, {loop.detail.variables[0]: first + step})
-            return Nest(
-                [lane],
-                [width],
-                list(map(Store, partial, fold([step], [count], loop.detail.accumulators, start, moved))),
-            )
+    def _as_sliding_window(self, nest: Nest) -> list[Statement] | None:
+        window = None if self._decisions.is_scalar else windows.find_window(nest)
+        if window is None:
+            return None
+        step = self._decisions.step(SlidingWindow, partial(windows.choose, window))
+        if step is None:
+            return None
+        return windows.apply(step, window, self._finish)
 
-        whole = length // _STREAMED_ROWS
-        block = variable(whole)
-        results = {each: partial[each.detail] for each in walk(done.roots) if each.op == "result"}
-        body = [
-            *self._finish(rows(whole * _STREAMED_ROWS, length % _STREAMED_ROWS, list(initial))),
-            Loop(block, whole, self._finish(rows(block * _STREAMED_ROWS, _STREAMED_ROWS, partial))),
-            *self._finish(Nest([lane], [width], passes.replaced(done, results).stores, done.origin)),
-        ]
-        for counter, extent in reversed(list(zip(done.variables[:-1], done.extents))):
-            body = [Loop(counter, extent, body)]
-        return body
+    def _finish(self, part: str, nest: Nest) -> Nest:
+        """Runs the passes on a nest that a schedule has built, and vectorizes it unless the schedule already has."""
+        nest = self._simplified(nest)
+        if isinstance(nest, VectorNest):
+            return nest
+        return self._vectorized(part, nest)
 
-
-def _shared_out(nest: Nest, threads: int) -> tuple[Node, Index, Nest]:
-    """Cuts one loop into blocks. A workgroup gets one block, at one point of the loops outside it."""
-    extents = list(nest.extents)
-    if any(lift(extent).is_data for extent in extents):
-        return variable(1), 1, nest
-    wanted = maximum(minimum(product(extents) * passes.work_per_point(nest.roots) // _WORK_PER_GROUP, 4 * threads), 1)
-    has_row_folds = any(each.op == "fold" and nest.variables[-1] not in each.free for each in walk(nest.roots))
-    if has_row_folds and len(extents) == 1:
-        return variable(1), 1, nest
-    last = (
-        len(extents)
-        - 1
-        - (len(extents) > 1 and (has_row_folds or not all(isinstance(each, int) for each in extents[:-1])))
-    )
-    cut = next((place for place in range(last) if bounds(product(extents[: place + 1]))[0] >= bounds(wanted)[1]), last)
-    size = ceil_div(extents[cut], ceil_div(wanted, maximum(product(extents[:cut]), 1)))
-    # Whole vectors, and whole tiles of a transpose.
-    unit = 64 if cut == len(extents) - 1 and bounds(extents[cut])[1] > 256 else 16 if bounds(size)[1] > 32 else 1
-    size = maximum(ceil_div(size, unit) * unit, 1)
-    if isinstance(size, int) and isinstance(length := extents[cut], int):
-        size = next(
-            (each for each in range(size, math.ceil(size * 1.3), unit) if length % each == 0), min(size, length)
-        )
-    grid = [*extents[:cut], ceil_div(extents[cut], size)]
-    workgroup = variable(product(grid))
-    *outer, block = delinearize(workgroup, grid)
-    count = size if extents[cut] % size == 0 else minimum(size, extents[cut] - block * size)
-    inner = variable(count)
-    part = nest.substituted(dict(zip(nest.variables, [*outer, block * size + inner])))
-    return (
-        workgroup,
-        product(grid),
-        replace(part, variables=[inner, *nest.variables[cut + 1 :]], extents=[count, *extents[cut + 1 :]]),
-    )
-
-
-def _ceiling(value: Index) -> Index:
-    """A bound for a size that holds on every turn of the loops around it."""
-    if isinstance(value, int) or not (value.free or value.is_data):
-        return value
-    if value.op in ("minsi", "maxsi"):
-        choices = sorted(value.args, key=lambda arg: bool(arg.free or arg.is_data))
-        return (
-            _ceiling(plain(choices[0]))
-            if value.op == "minsi"
-            else maximum(*(_ceiling(plain(arg)) for arg in value.args))
-        )
-    if value.op == "sum":
-        terms = terms_of(value).items()
-        return total(
-            product(map(_ceiling, factors)) * scale for factors, scale in terms if scale > 0 or not free_in(*factors)
-        )
-    if value.op == "floordiv" and not value.args[1].free:
-        return _ceiling(plain(value.args[0])) // plain(value.args[1])
-    if value.op == "variable" and value.detail.extent is not None:
-        return value.detail.extent  # type: ignore[no-any-return]
-    if bounds(value)[1] >= UNBOUNDED >> 32:
-        raise ProgramError("the size of a tensor inside the kernel depends on its data")
-    return bounds(value)[1]
-
-
-def _place_temporaries(result: Schedule) -> None:
-    users: dict[Buffer, set[int]] = {}
-    for number, stage in enumerate(result.stages):
-        for load in loads_in([each for statement in all_statements(stage.body) for each in expressions_of(statement)]):
-            if load.detail.is_temporary:
-                users.setdefault(load.detail, set()).add(number)
-    ends: dict[int | None, Index] = {}
-    for buffer, stages in users.items():
-        size = buffer.bytes_of(maximum(_ceiling(product(buffer.shape)), 1))
-        owner = next(iter(stages)) if len(stages) == 1 else None
-        if owner is None or buffer.shape != (1,):
-            result.offsets[buffer] = "shared" if owner is None else "private", ends.get(owner, 0)
-            ends[owner] = ends.get(owner, 0) + ceil_div(size, 64) * 64
-    for owner, end in ends.items():
-        arena = "shared" if owner is None else "private"
-        result.sizes[arena] = maximum(result.sizes[arena], end)
+    def _vectorized(self, part: str, nest: Nest) -> Nest:
+        step = required_step(self._decisions, PartStep, partial(vectors.choose, part, nest), part)
+        return vectors.apply(step, nest)

@@ -1,19 +1,61 @@
-"""The machine that a kernel is compiled for, and what is built into it."""
+"""The machine that a kernel is compiled for, and the instruments that are built into it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from dispatchlens_native.objects import host_cpu
+from dispatchlens_native.objects import Cpu, host_cpu
+
+KIB = 1 << 10
+MIB = 1 << 20
+
+AVX512_BYTES = 64
+AVX2_BYTES = 32
+BASELINE_VECTOR_BYTES = 16  # SSE2 and NEON.
+LANE_BITS = 32
+
+
+class Caches(NamedTuple):
+    """How much of each kind of data the schedules count on keeping in a core's caches."""
+
+    line_bytes: int = 64
+    # Rows that are a multiple of this many elements apart fall into the same few sets of L1.
+    colliding_stride: int = 256
+    # A contraction's results between two epilogues, which stay in L1.
+    strip_bytes: int = 24 * KIB
+    # The same when the epilogue transposes them, in which case they stay in L2.
+    transposed_strip_bytes: int = 256 * KIB
+    # One panel of packed B.
+    panel_bytes: int = 192 * KIB
+    # All panels that are packed at once. Cores with AVX-512 have twice the L2 of the others.
+    block_bytes: int = 256 * KIB
+    avx512_block_bytes: int = 512 * KIB
+    # The partial results of a sum that is done in blocks.
+    partial_sum_bytes: int = 2 * MIB
+    # A larger A is taken to come from memory on every pass over it.
+    resident_a_bytes: int = 2 * MIB
+    # B of this size or more is taken to come from memory, and is prefetched.
+    prefetched_b_bytes: int = 512 * KIB
 
 
 @dataclass(frozen=True)
 class Target:
+    """A processor in LLVM's terms, and how many of its threads a kernel may use."""
+
     triple: str
     cpu: str
     features: str
     threads: int = 1
-    is_scalar: bool = False  # Plain loops and the C library's functions: what the fast schedules are tested against.
+    # Asks for plain loops and the C library's functions, which the fast schedules are tested against.
+    is_scalar: bool = False
+    caches: Caches = field(default_factory=Caches)
+
+    @property
+    def processor(self) -> Cpu:
+        """What LLVM needs to know of the target."""
+        return Cpu(self.triple, self.cpu, self.features)
 
     def has(self, feature: str) -> bool:
+        """Returns whether the processor has a feature, named as LLVM names it: `avx2`, say."""
         return f"+{feature}" in self.features.split(",")
 
     @property
@@ -22,32 +64,51 @@ class Target:
 
     @property
     def vector_bytes(self) -> int:
-        return 64 if self.has("avx512bw") else 32 if self.has("avx2") else 16
+        """The size of a vector register."""
+        if self.has("avx512bw"):
+            return AVX512_BYTES
+        if self.has("avx2"):
+            return AVX2_BYTES
+        return BASELINE_VECTOR_BYTES
 
     @property
     def lanes(self) -> int:
-        """Of 32 bits each."""
-        return self.vector_bytes // 4
+        """How many 32-bit elements a vector register holds."""
+        return self.vector_bytes * 8 // LANE_BITS
 
     @property
     def registers(self) -> int:
-        return 16 if self.is_x86 and self.vector_bytes < 64 else 32
+        """How many vector registers there are."""
+        return 16 if self.is_x86 and self.vector_bytes < AVX512_BYTES else 32
+
+    @property
+    def block_bytes(self) -> int:
+        """How much of a contraction's B may be packed at once."""
+        return self.caches.avx512_block_bytes if self.vector_bytes == AVX512_BYTES else self.caches.block_bytes
 
     @property
     def converts_halves(self) -> bool:
+        """Whether there are instructions that convert between f16 and f32."""
         return self.has("f16c") or self.triple.startswith(("aarch64", "arm64"))
+
+    @property
+    def multiplies_bytes(self) -> bool:
+        """Whether one instruction adds four products of bytes to each lane (VNNI)."""
+        return self.has("avx512vnni")
 
 
 @dataclass(frozen=True)
 class Instruments:
-    """With all of these off, a kernel holds nothing but its work."""
+    """What a kernel records or checks as it runs. With all of these off, it holds nothing but its work."""
 
-    workgroups: bool = False  # A record in the ring for each workgroup.
-    memory: bool = False  # And one for each load from, and store to, a binding.
+    workgroups: bool = False  # Writes a record to the ring buffer for each workgroup.
+    memory: bool = False  # Writes one for each load from, and store to, a binding.
     checks: bool = False  # Reports indices out of bounds and integer divisions by zero.
     floats: bool = False  # Reports each op that makes a NaN or an Inf.
-    watched: tuple[int, ...] = ()
+    watched: tuple[int, ...] = ()  # Summarizes the values of these ops, given as positions in the function's walk.
 
 
 def host_target(threads: int = 1, is_scalar: bool = False) -> Target:
-    return Target(*host_cpu(), threads, is_scalar)
+    """Returns the target for the processor that this process runs on."""
+    triple, cpu, features = host_cpu()
+    return Target(triple, cpu, features, threads, is_scalar)

@@ -58,8 +58,8 @@ class Launch:
             StageLaunch(entry_point, max(self._number(stage.count, op), 0))
             for entry_point, stage in zip(self.compiled.entry_points, schedule.stages)
         ]
-        self.private_bytes = self._number(schedule.sizes["private"], op)
-        self.shared_bytes = self._number(schedule.sizes["shared"], op)
+        self.private_bytes = self._number(schedule.scratch.private_bytes, op)
+        self.shared_bytes = self._number(schedule.scratch.shared_bytes, op)
         self.parameter_words = self._pack_parameters()
         self.binding_addresses = np.array([region.storage.address + region.start for region in bindings], np.int64)
 

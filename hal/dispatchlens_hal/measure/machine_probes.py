@@ -4,8 +4,8 @@ from dispatchlens_analyses.kernels.ir import Buffer, Kernel, Loop, Nest, Store, 
 from dispatchlens_analyses.symbolic.building import build, fold
 from dispatchlens_analyses.symbolic.nodes import Node, constant, node, variable
 from dispatchlens_hal.compiler.library import KernelLibrary
+from dispatchlens_hal.compiler.nests import VectorNest
 from dispatchlens_hal.compiler.target import Target
-from dispatchlens_hal.compiler.vectorizing import VectorNest
 from dispatchlens_hal.device.launches import Launch, LoadedKernel
 from dispatchlens_hal.device.memory import Region
 from dispatchlens_hal.device.processor import CommandBuffer

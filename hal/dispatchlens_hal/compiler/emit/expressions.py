@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from dispatchlens_analyses.kernels.ir import Buffer
 from dispatchlens_analyses.symbolic.building import substitute
-from dispatchlens_analyses.symbolic.nodes import Index, Node, lift, stride_along, variable
+from dispatchlens_analyses.symbolic.nodes import Index, Node, stride_along, variable
 from dispatchlens_grammar.values.types import bit_width, storage_bits
 from dispatchlens_hal.compiler.emit import memory, narrow_floats
 from dispatchlens_hal.compiler.emit.instructions import (
@@ -24,8 +24,9 @@ from dispatchlens_hal.compiler.emit.instructions import (
     width_of,
 )
 from dispatchlens_hal.compiler.emit.operations import combine, operate
-from dispatchlens_hal.compiler.passes import combining_op
-from dispatchlens_hal.compiler.vectorizing import SHUFFLED_STRIDES, fold_lanes
+from dispatchlens_hal.compiler.folds import reorderable_updates
+from dispatchlens_hal.compiler.nests import SHUFFLED_STRIDES
+from dispatchlens_hal.compiler.stages import Schedule
 
 if TYPE_CHECKING:
     from dispatchlens_hal.compiler.emit.instruments import Recorder
@@ -48,7 +49,8 @@ def _identity(op: str, kind: str) -> float:
 class Expressions:
     recorder: Recorder
 
-    def __init__(self, code: Instructions, base_of: Callable[[Buffer], Value]) -> None:
+    def __init__(self, code: Instructions, schedule: Schedule, base_of: Callable[[Buffer], Value]) -> None:
+        self.schedule = schedule
         self.code = code
         self.base_of = base_of
         self.known: dict[Node, Value] = {}
@@ -229,10 +231,8 @@ class Expressions:
     def _fold(self, loop: Node) -> list[Value]:
         code, accumulators, width = self.code, loop.detail.accumulators, self.width(loop)
         extents, initial, following = loop.detail.split(loop.args)
-        if any(self.width(lift(extent)) for extent in extents):
-            raise NotImplementedError("a loop whose length differs from lane to lane")
-        steps = None if code.target.is_scalar else combining_op(loop)
-        if steps and not width and (chosen := fold_lanes(loop, code.target)):
+        steps = None if code.target.is_scalar else reorderable_updates(loop)
+        if steps and not width and (chosen := self.schedule.fold_lanes.get(loop)):
             return self._fold_across_lanes(loop, steps, *chosen)
         kinds = [vector_of(register_type(each.type), width) for each in accumulators]
         slots = [code.slot(kind) for kind in kinds]

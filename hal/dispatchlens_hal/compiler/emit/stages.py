@@ -5,6 +5,7 @@ workgroup count, then the push constants.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -27,19 +28,16 @@ from dispatchlens_hal.compiler.emit import memory
 from dispatchlens_hal.compiler.emit.expressions import Expressions
 from dispatchlens_hal.compiler.emit.instructions import I8, I64, POINTER, VOID, Instructions, Literal, Value, vector_of
 from dispatchlens_hal.compiler.emit.instruments import Recorder
-from dispatchlens_hal.compiler.schedule import Schedule, Stage
+from dispatchlens_hal.compiler.nests import VectorNest, transposed_loads
+from dispatchlens_hal.compiler.stages import Schedule, Stage, stage_name
 from dispatchlens_hal.compiler.target import Instruments, Target
-from dispatchlens_hal.compiler.vectorizing import VectorNest, transposed_loads
 from dispatchlens_hal.synthetic import fill_synthetic
 
 _STAGE_TYPE = ir.FunctionType(VOID, [POINTER, POINTER, I64, POINTER, POINTER, POINTER, I64])
 
 
-def stage_name(number: int) -> str:
-    return f"stage{number}"
-
-
 def emit_module(schedule: Schedule, target: Target, instruments: Instruments) -> str:
+    target = replace(target, is_scalar=schedule.plan.is_scalar)
     module = ir.Module()
     for number, stage in enumerate(schedule.stages):
         function = ir.Function(module, _STAGE_TYPE, stage_name(number))
@@ -59,7 +57,7 @@ class _StageEmitter:
         self.bindings, self.parameters, self.workgroup, private, shared, probes, self.thread = function.args
         self.arenas = {"private": private, "shared": shared}
         self.bases: dict[Buffer, Value] = {}
-        self.values = Expressions(self.code, self._base_of)
+        self.values = Expressions(self.code, schedule, self._base_of)
         self.values.recorder = self.recorder = Recorder(self.values, schedule.kernel, instruments, probes)
 
     def emit(self, stage: Stage) -> None:
@@ -87,9 +85,9 @@ class _StageEmitter:
             return code.element(start, self.values.value(buffer.offset), I8)
         if buffer.data is not None:
             return self._constant(buffer, buffer.data())
-        if buffer not in self.schedule.offsets:
+        if buffer not in self.schedule.scratch.placements:
             return code.slot(memory.storage_type(buffer.element))
-        arena, offset = self.schedule.offsets[buffer]
+        arena, offset = self.schedule.scratch.placements[buffer]
         return code.element(self.arenas[arena], self.values.value(offset), I8)
 
     def _constant(self, buffer: Buffer, data: bytes) -> Value:

@@ -1,0 +1,102 @@
+"""The vectorized nest, and the facts about a nest that both the schedules and the emitter need."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from dispatchlens_analyses.kernels.ir import Nest, loads_in, reads_of
+from dispatchlens_analyses.symbolic.building import rewrite
+from dispatchlens_analyses.symbolic.nodes import Index, Node, bounds, stride_along, walk
+from dispatchlens_grammar.values.types import storage_bits
+
+# A load with one of these strides reads the whole stretch and shuffles it, which is cheaper than a gather.
+SHUFFLED_STRIDES = (2, 3, 4)
+# These ops take a dozen instructions or more.
+COSTLY_OPS = ("exp", "tanh", "erf", "log", "powf", "exp2", "sin", "cos")
+_OPS_WITH_EFFECTS = ("watch", "effect")
+
+
+@dataclass
+class VectorNest(Nest):
+    """A nest whose last loop runs across the `width` lanes of a vector."""
+
+    width: int = 1
+    # The last two loops go in squares, so that loads along the last but one can be transposed in registers.
+    is_tiled: bool = False
+    # A last, partial vector may move back to overlap the one before it, and then needs no mask.
+    may_overlap: bool = False
+    # The vector loop goes outside the loop before it, so that loads which that loop does not move stay in registers.
+    lanes_go_outside: bool = False
+
+
+def loops_of(nest: Nest) -> dict[Node, Index]:
+    """Returns the extent of each loop by its counter, from the outermost loop to the innermost."""
+    return dict(zip(nest.variables, nest.extents))
+
+
+def with_loops(nest: Nest, loops: Mapping[Node, Index]) -> Nest:
+    """Returns the nest's stores inside other loops."""
+    return replace(nest, variables=list(loops), extents=list(loops.values()))
+
+
+def with_replaced(nest: Nest, replacements: Mapping[Node, Node]) -> Nest:
+    """Returns the nest with whole expressions replaced, where `Nest.substituted` replaces only variables."""
+    return nest.with_roots(rewrite(nest.roots, lambda original, rebuilt: replacements.get(original, rebuilt)))
+
+
+def places_of(nest: Nest) -> list[Node]:
+    """Returns the places that the nest stores to."""
+    return [store.place for store in nest.stores]
+
+
+def upper_bound(value: Index) -> int:
+    """Returns the greatest value that an integer can have, as far as its form shows."""
+    return bounds(value)[1]
+
+
+def lower_bound(value: Index) -> int:
+    """Returns the least value that an integer can have, as far as its form shows."""
+    return bounds(value)[0]
+
+
+def is_sub_byte(element: str) -> bool:
+    """Returns whether several elements of the type share a byte in memory."""
+    return storage_bits(element) < 8
+
+
+def stride_of(access: Node, counter: Node) -> Index | None:
+    """Returns how many elements a flattened access moves with each step of a loop, or None if that varies."""
+    return stride_along(access.args[0], counter)
+
+
+def strides_along(roots: Sequence[Node], counter: Node) -> list[Index | None]:
+    """Returns the stride of each access under the roots that moves with the counter."""
+    return [stride_of(access, counter) for access in loads_in(roots) if counter in access.free]
+
+
+def is_contiguous_along(roots: Sequence[Node], counter: Node) -> bool:
+    """Returns whether every access that moves with the counter goes on to the next element."""
+    return all(stride == 1 for stride in strides_along(roots, counter))
+
+
+def is_repeatable(nest: Nest) -> bool:
+    """Returns whether visiting a point twice does no harm, which lets a last vector overlap the one before it."""
+    written = {place.detail.storage for place in places_of(nest)}
+    if any(load.detail.storage in written for load in reads_of(nest)):
+        return False
+    for expression in walk(nest.roots):
+        if expression.op in _OPS_WITH_EFFECTS:
+            return False
+        if expression.op == "load" and is_sub_byte(expression.type):
+            return False
+    return True
+
+
+def transposed_loads(nest: Nest, lane: Node, across: Node) -> list[Node]:
+    """Returns the loads that are contiguous along the counter `across`, and far apart along the counter `lane`."""
+
+    def is_transposed(load: Node) -> bool:
+        if stride_of(load, across) != 1 or is_sub_byte(load.type):
+            return False
+        return stride_of(load, lane) not in (None, 0, 1, *SHUFFLED_STRIDES)
+
+    return list(filter(is_transposed, loads_in([store.value for store in nest.stores])))

@@ -1,0 +1,119 @@
+"""Where a workgroup's block of a contraction lies, in terms of the counters of the outer loops."""
+
+from collections.abc import Sequence
+
+from dispatchlens_analyses.kernels.ir import delinearize
+from dispatchlens_analyses.symbolic.nodes import Index, Node, ceil_div, maximum, minimum, product, variable
+from dispatchlens_hal.compiler.schedules.contraction.register_tiles import TiledContraction
+from dispatchlens_hal.compiler.steps import Blocking, require
+
+Point = dict[Node, Index]  # Values for some counters of the original nest.
+
+
+def block_length(extent: Index, size: Index, start: Index) -> Index:
+    """Returns the length of the block at `start`, which is less than `size` only for the last one."""
+    if extent % size == 0 or size == extent:
+        return size
+    return minimum(size, extent - start)
+
+
+def rows_per_group(row_count: Index, row_groups: int, strip: int) -> Index:
+    """Returns the rows of each group when they are shared out in whole strips."""
+    if row_groups == 1:
+        return row_count
+    return ceil_div(ceil_div(row_count, row_groups), strip) * strip
+
+
+class Block:
+    """The rows, columns and steps of the sum that one workgroup takes on one turn of its loop over the depth."""
+
+    def __init__(self, tiled: TiledContraction, blocking: Blocking) -> None:
+        _check(blocking, tiled)
+        self.contraction = tiled.contraction
+        self.tile = tiled.tile
+        self.blocking = blocking
+        self.max_panels = blocking.nc // self.tile.nr
+        self.whole_depths = tiled.depth_extents
+        self._locate_workgroup()
+        self._locate_depth()
+
+    def _locate_workgroup(self) -> None:
+        """Numbers the workgroups by matrix of the batch, then by block of columns, then by group of rows."""
+        contraction = self.contraction
+        blocking = self.blocking
+        all_rows = contraction.extents[contraction.rows[0]]
+        all_columns = contraction.extents[contraction.column]
+        self.max_rows = rows_per_group(all_rows, blocking.row_groups, blocking.strip)
+        if blocking.mc is not None:
+            self.max_rows = minimum(self.max_rows, blocking.mc)
+        row_groups = 1 if self.max_rows == all_rows else ceil_div(all_rows, maximum(self.max_rows, 1))
+        column_blocks = ceil_div(all_columns, blocking.nc)
+
+        grid = [*contraction.extents_of(contraction.batch), column_blocks, row_groups]
+        self.workgroup_count = product(grid)
+        self.workgroup = variable(self.workgroup_count)
+        *batch_indices, column_block, row_group = delinearize(self.workgroup, grid)
+        self.batch_point: Point = dict(zip(contraction.batch, batch_indices))
+
+        self.first_column = column_block * blocking.nc
+        self.column_count = all_columns
+        if column_blocks != 1:
+            self.column_count = block_length(all_columns, blocking.nc, self.first_column)
+        self.first_row = row_group * self.max_rows
+        self.row_count = all_rows
+        if row_groups != 1:
+            self.row_count = block_length(all_rows, self.max_rows, self.first_row)
+
+    def _locate_depth(self) -> None:
+        kc = self.blocking.kc
+        whole_depth, *inner_depths = self.whole_depths
+        self.depth_block_count = 1 if kc is None else maximum(ceil_div(whole_depth, kc), 1)
+        self.depth_block = variable(self.depth_block_count)
+        self.first_depth = 0 if kc is None else self.depth_block * kc
+        # The extents of the sum's loops in the largest block, and in this one.
+        self.max_depths = [whole_depth if kc is None else kc, *inner_depths]
+        self.depths = [block_length(whole_depth, self.max_depths[0], self.first_depth), *inner_depths]
+
+    @property
+    def is_depth_blocked(self) -> bool:
+        return self.blocking.kc is not None
+
+    @property
+    def panel_count(self) -> Index:
+        """The panels of this block, of which the last may be partly filled."""
+        return ceil_div(self.column_count, self.tile.nr)
+
+    def at_depth(self, indices: Sequence[Index]) -> Point:
+        """Returns the batch's and the sum's counters at a step of this block."""
+        outermost, *inner = indices
+        return self.batch_point | dict(zip(self.contraction.depth, [self.first_depth + outermost, *inner]))
+
+    def at_column(self, offset: Index) -> Point:
+        """Returns the column's counter at a column of this block."""
+        return {self.contraction.column: self.first_column + offset}
+
+
+class Strip:
+    """Some rows of a block, which are computed together and then stored together."""
+
+    def __init__(self, block: Block, offset: Index) -> None:
+        self._rows = block.contraction.rows
+        self._first_row = block.first_row + offset
+        inner_extents = block.contraction.extents_of(self._rows[1:])
+        length = block.row_count if offset == 0 else block_length(block.row_count, block.blocking.strip, offset)
+        self.shape = [length, *inner_extents]
+        # The tiles see all row loops as one, whose rows these count.
+        self.inner_rows = product(inner_extents)
+        self.flat_offset = offset * self.inner_rows
+        self.flat_count = product(self.shape)
+
+    def at_row(self, indices: Sequence[Index]) -> Point:
+        """Returns the rows' counters at a row of this strip."""
+        outermost, *inner = indices
+        return dict(zip(self._rows, [self._first_row + outermost, *inner]))
+
+
+def _check(blocking: Blocking, tiled: TiledContraction) -> None:
+    sizes = (blocking.nc, blocking.kc, blocking.mc, blocking.strip, blocking.row_groups)
+    require(all(size is None or size > 0 for size in sizes), "block sizes must be positive")
+    require(blocking.nc % tiled.tile.nr == 0, f"nc must be a multiple of nr, which is {tiled.tile.nr}")

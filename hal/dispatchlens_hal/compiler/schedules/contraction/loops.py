@@ -1,0 +1,192 @@
+"""Builds the loops of a contraction whose sizes are all decided.
+
+```text
+parallel for each workgroup:      one matrix of the batch, nc columns, at most mc rows
+  for each kc steps of the sum:
+    pack B
+    for each strip of rows:
+      pack A, if it must be
+      for each mr rows:
+        for each panel:           nr columns
+          micro-kernel
+      epilogue, after the last steps of the sum
+```
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from dispatchlens_analyses.kernels.ir import (
+    Branch,
+    Buffer,
+    Loop,
+    Nest,
+    Statement,
+    Store,
+    counters_for,
+    delinearize,
+    linearize,
+)
+from dispatchlens_analyses.symbolic.building import build, compare, select, substitute
+from dispatchlens_analyses.symbolic.nodes import Index, Node, ceil_div, constant, minimum, node, product, variable
+from dispatchlens_hal.compiler.nests import VectorNest, with_loops
+from dispatchlens_hal.compiler.schedules.contraction import packing, prefetching
+from dispatchlens_hal.compiler.schedules.contraction.blocks import Block, Point, Strip
+from dispatchlens_hal.compiler.schedules.contraction.epilogues import epilogue_at
+from dispatchlens_hal.compiler.schedules.contraction.micro_kernels import Product, SumLoops
+from dispatchlens_hal.compiler.schedules.parts import FinishPart
+from dispatchlens_hal.compiler.steps import MicroKernel, Prefetch
+
+
+class _TileRow(NamedTuple):
+    """One row of a register tile."""
+
+    number: Index  # Within the strip.
+    point: Point
+
+
+class _TileCounters(NamedTuple):
+    tile: Node  # Which `mr` rows of the strip.
+    panel: Node
+    lane: Node
+
+
+class ContractionLoops:
+    """Owns a contraction's temporary buffers, and builds the loops that fill and read them."""
+
+    def __init__(
+        self,
+        block: Block,
+        factors: packing.Factors,
+        micro_kernel: MicroKernel,
+        prefetch: Prefetch | None,
+        finish: FinishPart,
+    ) -> None:
+        self._block = block
+        self._contraction = block.contraction
+        self._tile = block.tile
+        self._factors = factors
+        self._micro_kernel = micro_kernel
+        self._prefetch = prefetch
+        self._finish = finish
+
+        kind = self._contraction.accumulator_type
+        inner_rows = product(self._contraction.extents_of(self._contraction.rows[1:]))
+        self._packed_a = Buffer(kind, (block.blocking.strip * inner_rows, *block.max_depths))
+        self._packed_b = Buffer(kind, (block.max_panels, *block.max_depths, self._tile.nr))
+        self._corrections = Buffer(kind, (block.max_panels, self._tile.nr))
+        # Partial sums must last from one block of the depth to the next. Finished ones last only for their strip.
+        held_rows = block.max_rows if block.is_depth_blocked else block.blocking.strip
+        self._sums = Buffer(kind, (held_rows * inner_rows + self._tile.mr, block.blocking.nc + self._tile.lanes))
+
+    def build(self) -> Loop:
+        """Returns the parallel loop over the workgroups."""
+        block = self._block
+        strip_length = block.blocking.strip
+        strip_count = 1 if strip_length == block.row_count else ceil_div(block.row_count, strip_length)
+        strip_number = variable(strip_count)
+
+        body: list[Statement] = [*packing.pack_b(block, self._factors.b, self._packed_b, self._finish)]
+        if self._factors.is_a_offset:
+            corrections = packing.offset_corrections(block, self._packed_b, self._corrections)
+            body.append(self._finish("offset corrections", corrections))
+        strip = Strip(block, offset=0 if strip_count == 1 else strip_number * strip_length)
+        body.append(Loop(strip_number, strip_count, self._strip_body(strip)))
+
+        depth_loop = Loop(block.depth_block, block.depth_block_count, body)
+        return Loop(block.workgroup, block.workgroup_count, [depth_loop], is_parallel=True)
+
+    def _strip_body(self, strip: Strip) -> list[Statement]:
+        block = self._block
+        body: list[Statement] = []
+        if self._tile.packs_a:
+            body.append(self._finish("pack A", packing.pack_a(block, strip, self._factors.a, self._packed_a)))
+
+        tile_count = ceil_div(strip.flat_count, self._tile.mr)
+        panel_count = block.panel_count
+        counters = _TileCounters(*counters_for([tile_count, panel_count, self._tile.lanes]))
+        micro_kernel = self._finish("micro-kernel", self._micro_kernel_nest(strip, counters))
+        body.append(Loop(counters.tile, tile_count, [Loop(counters.panel, panel_count, [micro_kernel])]))
+
+        if not self._micro_kernel.stores_directly:
+            epilogue = self._epilogue_nest(strip)
+            is_last_block = compare("eq", block.depth_block, block.depth_block_count - 1)
+            body.append(Branch(is_last_block, [self._finish("epilogue", epilogue)]))
+        return body
+
+    def _micro_kernel_nest(self, strip: Strip, counters: _TileCounters) -> VectorNest:
+        """Returns a nest over the lanes of one register, with a store for each register of the tile."""
+        tile = self._tile
+        loops = SumLoops(self._micro_kernel, self._block)
+        rows = self._tile_rows(strip, counters.tile)
+        columns = [vector * tile.lanes + counters.lane for vector in range(tile.vectors)]  # Within the panel.
+
+        a_values = [self._a_at(row, loops.depth_indices) for row in rows]
+        b_values = [self._packed_b.load([counters.panel, *loops.depth_indices, column]) for column in columns]
+        if self._prefetch is not None:
+            wanted = prefetching.apply(self._prefetch, self._block, self._turn_in_block(strip, counters, loops))
+            a_values[0] = node("prefetch", a_values[0].type, (a_values[0], wanted))
+
+        # From here on, every list has an entry for each register, row by row.
+        registers = [(row, column) for row in rows for column in columns]
+        panel_start = counters.panel * tile.nr
+        held = [self._held_sum(strip, row.number, panel_start + column) for row, column in registers]
+        initial = [self._initial_sum(place, counters.panel, column) for place, (_, column) in zip(held, registers)]
+        sums = loops.sums([Product(a, b) for a in a_values for b in b_values], initial)
+
+        stores = []
+        for (row, column), place, value in zip(registers, held, sums):
+            if self._micro_kernel.stores_directly:
+                stores += self._epilogue_at(row.point, panel_start + column, value).stores
+            else:
+                stores.append(Store(place, value))
+        return VectorNest([counters.lane], [tile.lanes], stores, self._contraction.nest.origin, width=tile.lanes)
+
+    def _tile_rows(self, strip: Strip, tile_number: Node) -> list[_TileRow]:
+        """Returns the rows of a tile. Those past the end of the strip repeat its last row."""
+        mr = self._tile.mr
+        numbers = [tile_number * mr + row for row in range(mr)]
+        if strip.flat_count % mr != 0:
+            numbers = [minimum(number, strip.flat_count - 1) for number in numbers]
+        return [_TileRow(number, strip.at_row(delinearize(number, strip.shape))) for number in numbers]
+
+    def _a_at(self, row: _TileRow, depth_indices: Sequence[Node]) -> Node:
+        if self._tile.packs_a:
+            return self._packed_a.load([row.number, *depth_indices])
+        (value,) = substitute([self._contraction.a], self._block.at_depth(depth_indices) | row.point)
+        return value
+
+    def _turn_in_block(self, strip: Strip, counters: _TileCounters, loops: SumLoops) -> Index:
+        """Returns how many turns the micro-kernel has taken since B was packed."""
+        tiles_above = strip.flat_offset // self._tile.mr + counters.tile
+        tiles_done = tiles_above * self._block.panel_count + counters.panel
+        return tiles_done * loops.turn_count + loops.turn
+
+    def _held_sum(self, strip: Strip, row: Index, column: Index) -> Node:
+        """Returns where a sum waits for the epilogue, or for the next block of the depth."""
+        first_row = strip.flat_offset if self._block.is_depth_blocked else 0
+        return self._sums.load([first_row + row, column])
+
+    def _initial_sum(self, held: Node, panel: Node, column: Index) -> Node:
+        value = constant(0, self._contraction.accumulator_type)
+        if self._block.is_depth_blocked:
+            value = select(compare("eq", self._block.depth_block, 0), value, held)
+        if self._factors.is_a_offset:
+            value = build("addi", "i32", value, self._corrections.load([panel, column]))
+        return value
+
+    def _epilogue_at(self, row: Point, column: Index, value: Node) -> Nest:
+        return epilogue_at(self._contraction, self._block.batch_point | row | self._block.at_column(column), value)
+
+    def _epilogue_nest(self, strip: Strip) -> Nest:
+        """Returns the nest that finishes and stores a strip's sums, with its loops in the original nest's order."""
+        contraction = self._contraction
+        rows = counters_for(strip.shape)
+        column = variable(self._block.column_count)
+        value = self._held_sum(strip, linearize(rows, strip.shape), column)
+        nest = self._epilogue_at(strip.at_row(rows), column, value)
+
+        loop_for = dict(zip(contraction.rows, zip(rows, strip.shape)))
+        loop_for[contraction.column] = (column, self._block.column_count)
+        loops = [loop_for[counter] for counter in contraction.nest.variables if counter in loop_for]
+        return with_loops(nest, dict(loops))

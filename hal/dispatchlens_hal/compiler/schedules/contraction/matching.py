@@ -1,0 +1,102 @@
+"""Finds the sums of products in a nest, and the ways to read each as a matrix product."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from dispatchlens_analyses.kernels.ir import Nest
+from dispatchlens_analyses.kernels.tensors import product_operands
+from dispatchlens_analyses.symbolic.nodes import Index, Node, free_in
+from dispatchlens_grammar.values.types import is_float, storage_bits
+from dispatchlens_hal.compiler.folds import fold_parts, fold_results_in, folds_in
+from dispatchlens_hal.compiler.nests import is_contiguous_along, loops_of, places_of, strides_along, upper_bound
+
+_NOMINAL_EXTENT = 192
+
+
+def nominal_size(extent: Index) -> int:
+    """Returns the size that choices are made for: the extent itself, or a middling size if it is dynamic."""
+    size = extent if isinstance(extent, int) else min(_NOMINAL_EXTENT, upper_bound(extent))
+    return max(size, 1)
+
+
+@dataclass(frozen=True)
+class Contraction:
+    """A reading of a sum of products as `C[batch, rows, column] += A[batch, rows, depth] * B[batch, depth, column]`."""
+
+    nest: Nest
+    sum_number: int  # Which of the nest's sums this is.
+    result: Node  # The sum, as the nest uses it.
+    swaps_factors: bool
+    a: Node
+    b: Node
+    extents: dict[Node, Index]  # Of the nest's loops and the sum's.
+    batch: list[Node]
+    rows: list[Node]
+    column: Node
+    depth: list[Node]  # The sum's counters, with the one that moves A the least innermost.
+
+    @property
+    def column_loop(self) -> int:
+        return self.nest.variables.index(self.column)
+
+    @cached_property
+    def accumulator_type(self) -> str:
+        """The type that the registers hold. Narrower types are summed in 32 bits."""
+        if self.result.type in ("f64", "i64"):
+            return self.result.type
+        return "f32" if is_float(self.result.type) else "i32"
+
+    @property
+    def element_bytes(self) -> int:
+        """The size of an accumulator, and of an element of packed A or B."""
+        return storage_bits(self.accumulator_type) // 8
+
+    @cached_property
+    def stores_in_order(self) -> bool:
+        """Whether neighbouring columns are stored next to each other."""
+        return is_contiguous_along(places_of(self.nest), self.column)
+
+    def extents_of(self, counters: Sequence[Node]) -> list[Index]:
+        return [self.extents[counter] for counter in counters]
+
+    def nominal_points(self, counters: Sequence[Node]) -> int:
+        """Returns how many points some of the loops are taken to have together."""
+        return math.prod(map(nominal_size, self.extents_of(counters)))
+
+
+def find_contractions(nest: Nest) -> list[Contraction]:
+    """Returns every way to read one of the nest's sums as a matrix product in which both factors are reused."""
+    contractions: list[Contraction] = []
+    sums = [result for result in fold_results_in(nest.roots) if result.free.issuperset(nest.variables)]
+    for sum_number, result in enumerate(sums):
+        (loop,) = result.args
+        factors = product_operands(loop)
+        if factors is None or folds_in(factors):
+            continue
+        if free_in(*fold_parts(loop).extents).isdisjoint(nest.variables):
+            contractions += _readings(nest, sum_number, result, factors)
+    return contractions
+
+
+def _readings(nest: Nest, sum_number: int, result: Node, factors: Sequence[Node]) -> Iterator[Contraction]:
+    """Yields a contraction for each choice of the factor that is B, and of the loop that is its column."""
+    parts = fold_parts(result.args[0])
+    extents = loops_of(nest) | parts.extent_by_counter()
+    for swaps_factors in (False, True):
+        a, b = reversed(factors) if swaps_factors else factors
+        rows = [counter for counter in nest.variables if counter not in b.free]
+        if not rows:
+            continue
+        depth = sorted(parts.counters, key=lambda counter: -largest_stride(a, counter))
+        others = [counter for counter in nest.variables if counter not in rows]
+        for column in others:
+            if column not in a.free:
+                batch = [counter for counter in others if counter is not column]
+                yield Contraction(nest, sum_number, result, swaps_factors, a, b, extents, batch, rows, column, depth)
+
+
+def largest_stride(factor: Node, counter: Node) -> int:
+    """Returns the most elements that a step of the counter can move any strided load of the factor."""
+    return max((upper_bound(stride or 0) for stride in strides_along([factor], counter)), default=0)

@@ -1,0 +1,140 @@
+"""Chooses the shape of the micro-kernel's loop, and builds the fold that accumulates a register tile."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from dispatchlens_analyses.kernels.ir import counters_for, linearize
+from dispatchlens_analyses.symbolic.building import fold
+from dispatchlens_analyses.symbolic.nodes import INDEX, Index, Node, lift, node, product, variable, walk
+from dispatchlens_hal.compiler.folds import unrolled
+from dispatchlens_hal.compiler.nests import is_contiguous_along, is_repeatable, upper_bound
+from dispatchlens_hal.compiler.schedules.contraction.blocks import Block
+from dispatchlens_hal.compiler.schedules.contraction.epilogues import epilogue_at
+from dispatchlens_hal.compiler.steps import MicroKernel, require
+
+UNROLLED_STEPS = 4
+_SMALL_TILE_REGISTERS = 12
+_UNROLLED_FROM_TILES = 8  # Down the rows. With fewer, the longer code does not repay compiling it.
+_SHORT_WINDOW_SIDES = (2, 3)
+_WINDOW_TILE_REGISTERS = 20  # A larger tile leaves no registers for the loads that unrolling moves up.
+_MOST_DIRECT_OPS = 4  # Ops of an epilogue that are worth repeating for every register.
+_CHEAP_OPS = ("addf", "mulf", "subf", "addi", "cmpf", "select")
+_FREE_OPS = ("constant", "variable", "load")
+# The op that adds this many products to each lane of an accumulator.
+_ACCUMULATING_OPS = {1: "multiply_add", 2: "dot2", 4: "dot4"}
+
+
+class Product(NamedTuple):
+    """The operands that one accumulator multiplies at a step of the sum."""
+
+    a: Node
+    b: Node
+
+
+def choose(block: Block) -> MicroKernel:
+    """Returns how far to unroll the sum, and whether to store straight from the registers."""
+    return MicroKernel(
+        unroll=UNROLLED_STEPS if _gains_from_unrolling(block) else 1,
+        unrolls_window=_has_short_window(block),
+        stores_directly=_can_store_directly(block) and _has_light_epilogue(block),
+    )
+
+
+def _gains_from_unrolling(block: Block) -> bool:
+    """Returns whether the tile is so small that counting is much of a step."""
+    tile = block.tile
+    is_small = tile.mr * tile.vectors <= _SMALL_TILE_REGISTERS
+    is_used_often = block.contraction.nominal_points(block.contraction.rows) >= _UNROLLED_FROM_TILES * tile.mr
+    return is_small and is_used_often and _divides_every_block(block, UNROLLED_STEPS)
+
+
+def _divides_every_block(block: Block, steps: int) -> bool:
+    return block.whole_depths[-1] % steps == 0 and block.max_depths[-1] % steps == 0
+
+
+def _has_short_window(block: Block) -> bool:
+    if len(block.depths) < 2 or block.tile.mr * block.tile.vectors > _WINDOW_TILE_REGISTERS:
+        return False
+    return block.depths[-1] in _SHORT_WINDOW_SIDES and block.depths[-2] != 1
+
+
+def _can_store_directly(block: Block) -> bool:
+    """Returns whether every register ends as finished sums of real columns, and the last row may be stored twice."""
+    if block.is_depth_blocked or block.column_count % block.tile.nr != 0:
+        return False
+    return block.contraction.stores_in_order and is_repeatable(block.contraction.nest)
+
+
+def _has_light_epilogue(block: Block) -> bool:
+    contraction = block.contraction
+    epilogue = epilogue_at(contraction, {}, variable(kind=contraction.accumulator_type))
+    values = [store.value for store in epilogue.stores]
+    ops = [expression.op for expression in walk(values) if expression.type != INDEX and expression.op not in _FREE_OPS]
+    if len(ops) > _MOST_DIRECT_OPS or any(op not in _CHEAP_OPS for op in ops):
+        return False
+    return is_contiguous_along(values, contraction.column)
+
+
+def check(step: MicroKernel, block: Block) -> None:
+    """Raises `PlanError` if the step does not fit the block."""
+    require(step.unroll > 0, "a turn must take at least one step")
+    require(_divides_every_block(block, step.unroll), f"the sum's blocks are no multiple of {step.unroll} steps")
+    if step.unrolls_window:
+        is_static = isinstance(block.depths[-1], int)
+        require(is_static and step.unroll == 1, "only a whole loop of a static length can be written out")
+    if step.stores_directly:
+        require(_can_store_directly(block), "these results cannot be stored straight from the registers")
+
+
+def loop_extents(step: MicroKernel, block: Block) -> list[Index]:
+    """Returns the extents of the sum's loops, with unrolled steps as one more loop."""
+    if step.unroll == 1:
+        return block.depths
+    return [*block.depths[:-1], block.depths[-1] // step.unroll, step.unroll]
+
+
+def turn_extents(step: MicroKernel, block: Block) -> list[Index]:
+    """Returns the extents of the loops that remain in the code, since they are not written out."""
+    extents = loop_extents(step, block)
+    return extents[:-1] if step.unroll > 1 or step.unrolls_window else extents
+
+
+def accumulate(
+    block: Block,
+    counters: Sequence[Node],
+    extents: Sequence[Index],
+    products: Sequence[Product],
+    initial: Sequence[Node],
+) -> list[Node]:
+    """Returns the results of one fold that has an accumulator for each of the products."""
+    kind = block.contraction.accumulator_type
+    op = _ACCUMULATING_OPS[block.tile.products_per_lane]
+    accumulators = [variable(kind=kind) for _ in products]
+    following = [node(op, kind, (a, b, accumulator)) for (a, b), accumulator in zip(products, accumulators)]
+    return fold(counters, extents, accumulators, initial, following)
+
+
+class SumLoops:
+    """The micro-kernel's loops over the steps of a block."""
+
+    def __init__(self, step: MicroKernel, block: Block) -> None:
+        self._block = block
+        self._extents = loop_extents(step, block)
+        self._counters = counters_for(self._extents)
+        turns = turn_extents(step, block)
+        self._writes_out_last_loop = len(turns) < len(self._extents)
+
+        self.turn_count = product(turns)
+        self.turn = linearize(self._counters[: len(turns)], turns)
+        # The index along each of the block's `depths`.
+        self.depth_indices = self._counters
+        if step.unroll > 1:
+            innermost = lift(linearize(self._counters[-2:], self._extents[-2:]))
+            self.depth_indices = [*self._counters[:-2], innermost]
+
+    def sums(self, products: Sequence[Product], initial: Sequence[Node]) -> list[Node]:
+        """Returns the sum of each of the products over the block."""
+        sums = accumulate(self._block, self._counters, self._extents, products, initial)
+        if self._writes_out_last_loop:
+            return unrolled(sums[0].args[0], upper_bound(self._extents[-1]))
+        return sums

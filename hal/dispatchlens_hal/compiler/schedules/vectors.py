@@ -1,0 +1,231 @@
+"""The schedule for any nest: one of its loops runs across the lanes of a vector, or else it stays scalar."""
+
+import math
+from collections.abc import Sequence
+
+from dispatchlens_analyses.kernels.ir import Nest, loads_in
+from dispatchlens_analyses.symbolic.nodes import Node, walk
+from dispatchlens_grammar.values.types import storage_bits
+from dispatchlens_hal.compiler.folds import fold_parts, folds_in, map_folds, unrollable_extents, unrolled
+from dispatchlens_hal.compiler.nests import (
+    VectorNest,
+    is_repeatable,
+    is_sub_byte,
+    loops_of,
+    places_of,
+    strides_along,
+    transposed_loads,
+    upper_bound,
+)
+from dispatchlens_hal.compiler.schedules.kept_terms import find_repeated_term, with_term_kept
+from dispatchlens_hal.compiler.schedules.reductions import best_lanes
+from dispatchlens_hal.compiler.schedules.widths import access_cost, fitted_width, interleaved_width
+from dispatchlens_hal.compiler.steps import (
+    PartStep,
+    PlanError,
+    Scalar,
+    Vectorize,
+    WhyScalar,
+    require,
+    require_vector_width,
+)
+from dispatchlens_hal.compiler.target import LANE_BITS, Target
+
+_MAX_UNROLLED_STEPS = 27  # Enough for a 5x5 or a 3x3x3 window.
+_SMALL_FOLD_NODES = 40  # Only a fold of fewer nodes is written out.
+_NARROWEST_ROW_REDUCTION = 8  # Lanes.
+_REGISTERS_PER_LOOPED_FOLD = 4
+_REGISTERS_PER_UNROLLED_FOLD = 16  # What a fold that is written out is taken to need for each register of results.
+_SPARE_REGISTERS = 6  # Left for the work when a filter stays in registers.
+_SMALLEST_SQUARE = 4  # The side of a square that is worth transposing.
+
+
+def choose(part: str, nest: Nest, target: Target) -> PartStep:
+    """Returns how to vectorize a nest, or why it stays scalar."""
+    folds = folds_in(nest.roots)
+    lane = choose_lane(nest, folds, target)
+    if isinstance(lane, WhyScalar):
+        return Scalar(part=part, reason=lane)
+    if any(lane in loop.free for loop in folds):
+        return _choose_with_fold_in_each_lane(part, nest, lane, target)
+
+    across = None if folds else _transposed_counter(nest, lane)
+    if across is not None:
+        return Vectorize(
+            part=part,
+            loop=nest.variables.index(lane),
+            width=_square_side(nest, lane, across, target),
+            transposed_with=nest.variables.index(across),
+        )
+    return Vectorize(
+        part=part,
+        loop=nest.variables.index(lane),
+        width=fitted_width(_elementwise_width(nest, target), loops_of(nest)[lane]),
+        keeps_terms=bool(folds) and find_repeated_term(nest) is not None,
+    )
+
+
+def choose_lane(nest: Nest, folds: Sequence[Node], target: Target) -> Node | WhyScalar:
+    """Returns the counter that should run across the lanes, or why none should. `folds` are those of the nest."""
+    if target.is_scalar:
+        return WhyScalar.SCALAR_KERNEL
+    if not nest.variables:
+        return WhyScalar.SINGLE_POINT
+    lane = nest.variables[-1] if folds else _cheapest_counter_to_store_along(nest, target)
+    obstacle = obstacle_to_vectors(nest, lane)
+    if obstacle is not None:
+        return obstacle
+    if any(lane in loop.free and _reduces_along_rows(loop, lane, target) for loop in folds):
+        return WhyScalar.REDUCES_ALONG_ROWS
+    return lane
+
+
+def obstacle_to_vectors(nest: Nest, lane: Node) -> WhyScalar | None:
+    """Returns why the nest's stores cannot be made with this counter across the lanes, or None if they can."""
+    places = places_of(nest)
+    if any(is_sub_byte(place.type) for place in places):
+        return WhyScalar.SUB_BYTE_STORES
+    if any(lane not in place.free for place in places):
+        return WhyScalar.SHARED_PLACE
+    return None
+
+
+def _cheapest_counter_to_store_along(nest: Nest, target: Target) -> Node:
+    """Returns the last counter, unless its loop is short or scattered and another one fills the lanes better."""
+    extents = loops_of(nest)
+    places = places_of(nest)
+
+    def cost_per_element(counter: Node) -> float:
+        filled_lanes = min(max(upper_bound(extents[counter]), 1), target.lanes)
+        return (1 + 2 * access_cost(places, counter, target.lanes)) / filled_lanes
+
+    return min(reversed(nest.variables), key=cost_per_element)
+
+
+def _reduces_along_rows(loop: Node, lane: Node, target: Target) -> bool:
+    """Returns whether a fold reads memory better across its own counter than across the nest's."""
+    fold_lanes = best_lanes(loop, target)
+    if fold_lanes is None or fold_lanes.width < min(_NARROWEST_ROW_REDUCTION, target.lanes):
+        return False
+    body = fold_parts(loop).following
+    return access_cost(body, fold_lanes.counter, target.lanes) < access_cost(body, lane, target.lanes)
+
+
+def _choose_with_fold_in_each_lane(part: str, nest: Nest, lane: Node, target: Target) -> Vectorize:
+    unrolled_steps: list[int] = []
+
+    def unroll_if_small(loop: Node) -> list[Node] | None:
+        unrolled_steps.append(_steps_to_unroll(loop, lane))
+        return _unrolled_by(loop, unrolled_steps[-1])
+
+    # The width depends on what is left once the small folds are written out.
+    nest = map_folds(nest, unroll_if_small)
+    is_looped = any(lane in loop.free for loop in folds_in(nest.roots))
+    registers = _REGISTERS_PER_LOOPED_FOLD if is_looped else target.registers // _REGISTERS_PER_UNROLLED_FOLD
+    width = interleaved_width(target.lanes, loops_of(nest)[lane], registers)
+    return Vectorize(
+        part=part,
+        loop=nest.variables.index(lane),
+        width=width,
+        unrolled_steps=tuple(unrolled_steps) if any(unrolled_steps) else (),
+        lanes_go_outside=not is_looped and _filter_fits_in_registers(nest, width, target),
+    )
+
+
+def _steps_to_unroll(loop: Node, lane: Node) -> int:
+    if lane not in loop.free or len(list(walk([loop]))) >= _SMALL_FOLD_NODES:
+        return 0
+    extents = unrollable_extents(loop, _MAX_UNROLLED_STEPS)
+    if fold_parts(loop).counters and not extents:
+        return 0
+    return math.prod(extents)
+
+
+def _unrolled_by(loop: Node, steps: int) -> list[Node] | None:
+    return unrolled(loop, steps) if steps else None
+
+
+def _filter_fits_in_registers(nest: Nest, width: int, target: Target) -> bool:
+    """Returns whether there are vector loads that the last loop but one does not move, and few enough to hold."""
+    if len(nest.variables) < 2:
+        return False
+    row, lane = nest.variables[-2:]
+    steady_loads = [load for load in loads_in(nest.roots) if lane in load.free and row not in load.free]
+    registers = len(steady_loads) * width // target.lanes
+    return 0 < registers <= target.registers - _SPARE_REGISTERS
+
+
+def _elementwise_width(nest: Nest, target: Target) -> int:
+    """Returns the lanes of one register. A nest that only moves narrow elements needs no 32 bits for each."""
+    bits = LANE_BITS
+    if all(store.value.op in ("load", "constant") for store in nest.stores):
+        bits = min(max(storage_bits(place.type) for place in places_of(nest)), LANE_BITS)
+    return target.vector_bytes * 8 // bits
+
+
+def _transposed_counter(nest: Nest, lane: Node) -> Node | None:
+    """Returns a counter along which some load is contiguous that the lanes would have to gather."""
+    extents = loops_of(nest)
+    for counter in nest.variables:
+        side = min(upper_bound(extents[counter]), upper_bound(extents[lane]))
+        if counter is not lane and side >= _SMALLEST_SQUARE and transposed_loads(nest, lane, counter):
+            return counter
+    return None
+
+
+def _square_side(nest: Nest, lane: Node, across: Node, target: Target) -> int:
+    """Returns the side of the squares that are transposed.
+
+    Rows that fall into the same few cache sets evict each other, so a square then takes whole lines of them.
+    """
+    side = target.lanes
+    if not nest.stores[0].place.detail.is_temporary:
+        strides = strides_along(transposed_loads(nest, lane, across), lane)
+        if any((stride or 1) % target.caches.colliding_stride == 0 for stride in strides):
+            side = target.caches.line_bytes * 8 // LANE_BITS
+    extents = loops_of(nest)
+    return fitted_width(fitted_width(side, extents[lane]), extents[across])
+
+
+def apply(step: PartStep, nest: Nest) -> Nest:
+    """Returns the nest as a `VectorNest`, with its loops reordered and its folds rewritten, or else unchanged."""
+    if not isinstance(step, Vectorize):
+        return nest
+    _check(step, nest)
+    if step.unrolled_steps:
+        steps = iter(step.unrolled_steps)
+        nest = map_folds(nest, lambda loop: _unrolled_by(loop, next(steps, 0)))
+    if step.keeps_terms:
+        repeated = find_repeated_term(nest)
+        if repeated is None:
+            raise PlanError(f"{step.part} computes no term twice")
+        nest = with_term_kept(nest, repeated)
+
+    innermost = [step.loop] if step.transposed_with is None else [step.transposed_with, step.loop]
+    order = [position for position in range(len(nest.variables)) if position not in innermost] + innermost
+    return VectorNest(
+        variables=[nest.variables[position] for position in order],
+        extents=[nest.extents[position] for position in order],
+        stores=nest.stores,
+        origin=nest.origin,
+        width=step.width,
+        is_tiled=step.transposed_with is not None,
+        may_overlap=is_repeatable(nest),
+        lanes_go_outside=step.lanes_go_outside,
+    )
+
+
+def _check(step: Vectorize, nest: Nest) -> None:
+    loops = range(len(nest.variables))
+    require(step.loop in loops, f"{step.part} has no loop {step.loop}")
+    require_vector_width(step.width)
+    obstacle = obstacle_to_vectors(nest, nest.variables[step.loop])
+    require(obstacle is None, f"{step.part} cannot be vectorized along loop {step.loop}, as {obstacle}")
+    if step.keeps_terms:
+        require(step.loop == loops[-1] and not step.lanes_go_outside, "terms are kept only along the innermost loop")
+    if step.lanes_go_outside:
+        require(len(loops) > 1, f"{step.part} has no loop for the lanes to go outside of")
+    if step.transposed_with is not None:
+        is_other_loop = step.transposed_with in loops and step.transposed_with != step.loop
+        require(is_other_loop, f"{step.part} has no other loop {step.transposed_with}")
+        require(not folds_in(nest.roots), "a nest with a fold cannot be transposed")

@@ -1,0 +1,169 @@
+"""A scheduled kernel: its stages of workgroups, and where its temporary buffers lie."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple
+
+from dispatchlens_analyses.errors import ProgramError
+from dispatchlens_analyses.kernels.ir import Buffer, Kernel, Loop, Statement, all_statements, expressions_of, loads_in
+from dispatchlens_analyses.symbolic.nodes import (
+    UNBOUNDED,
+    Index,
+    Node,
+    ceil_div,
+    free_in,
+    lift,
+    maximum,
+    plain,
+    product,
+    terms_of,
+    total,
+    variable,
+)
+from dispatchlens_hal.compiler.nests import upper_bound
+from dispatchlens_hal.compiler.plans import Plan
+
+_ALIGNMENT = 64  # Of each temporary, in bytes.
+_LARGEST_KNOWN_SIZE = UNBOUNDED >> 32  # A bound this large comes from an integer's type, and says nothing.
+
+
+@dataclass
+class Stage:
+    """Workgroups that may run in any order, once every earlier stage has ended."""
+
+    workgroup: Node  # The variable that holds the workgroup's number.
+    count: Index
+    body: list[Statement]
+
+    def buffers(self) -> list[Buffer]:
+        """Returns the buffer of each access in the stage, in order."""
+        roots = [root for statement in all_statements(self.body) for root in expressions_of(statement)]
+        return [access.detail for access in loads_in(roots)]
+
+
+class Arena(StrEnum):
+    """The scratch memory that the device hands to a kernel."""
+
+    PRIVATE = "private"  # Each thread has one. It holds the temporaries that only one stage uses.
+    SHARED = "shared"  # It holds the temporaries that pass from one stage to another.
+
+
+class Placement(NamedTuple):
+    arena: Arena
+    offset: Index
+
+
+class Scratch(NamedTuple):
+    """Where a kernel's temporaries lie. One that has no placement is a single element, and lives on the stack."""
+
+    placements: dict[Buffer, Placement]
+    private_bytes: Index
+    shared_bytes: Index
+
+
+class FoldLanes(NamedTuple):
+    """The counter of a fold that runs across the lanes of a vector, and the count of those lanes."""
+
+    counter: Node
+    width: int
+
+
+@dataclass
+class Schedule:
+    """The loops that a plan makes of a kernel, ready to be emitted."""
+
+    kernel: Kernel
+    plan: Plan
+    stages: list[Stage]
+    scratch: Scratch
+    fold_lanes: Mapping[Node, FoldLanes]  # For each fold that runs across lanes by itself.
+
+
+def stage_name(number: int) -> str:
+    """Returns the symbol of a stage's function."""
+    return f"stage{number}"
+
+
+def group_into_stages(statements: Sequence[Statement], may_use_threads: bool) -> list[Stage]:
+    """Makes a stage of each parallel loop, and a stage of one workgroup of each run of other statements."""
+    stages: list[Stage] = []
+    for statement in statements:
+        if may_use_threads and isinstance(statement, Loop) and _can_be_launched(statement):
+            stages.append(Stage(statement.counter, statement.extent, statement.body))
+        elif stages and stages[-1].count == 1:
+            stages[-1].body.append(statement)
+        else:
+            stages.append(Stage(variable(1), 1, [statement]))
+    return stages or [Stage(variable(1), 1, [])]
+
+
+def _can_be_launched(loop: Loop) -> bool:
+    """Returns whether a loop's turns can be workgroups, whose count the host must know before the kernel runs."""
+    return loop.is_parallel and not lift(loop.extent).is_data
+
+
+def place_temporaries(stages: Sequence[Stage]) -> Scratch:
+    """Lays out the temporaries. Stages run one after another, so each starts again at the private arena's front."""
+    placements = {}
+    private_ends: list[Index] = [0] * len(stages)
+    shared_end: Index = 0
+    for buffer, stage_numbers in _stages_by_temporary(stages).items():
+        size = ceil_div(buffer.bytes_of(maximum(_ceiling(product(buffer.shape)), 1)), _ALIGNMENT) * _ALIGNMENT
+        if len(stage_numbers) > 1:
+            placements[buffer] = Placement(Arena.SHARED, shared_end)
+            shared_end += size
+        elif buffer.shape != (1,):
+            (stage_number,) = stage_numbers
+            placements[buffer] = Placement(Arena.PRIVATE, private_ends[stage_number])
+            private_ends[stage_number] += size
+
+    private_bytes: Index = 0
+    for end in private_ends:
+        private_bytes = maximum(private_bytes, end)
+    return Scratch(placements, private_bytes, maximum(0, shared_end))
+
+
+def _stages_by_temporary(stages: Sequence[Stage]) -> dict[Buffer, set[int]]:
+    users: dict[Buffer, set[int]] = {}
+    for number, stage in enumerate(stages):
+        for buffer in stage.buffers():
+            if buffer.is_temporary:
+                users.setdefault(buffer, set()).add(number)
+    return users
+
+
+def _varies(size: Node) -> bool:
+    return bool(size.free) or size.is_data
+
+
+def _ceiling(size: Index) -> Index:
+    """Returns a bound for a size that the host can compute, and that holds on every turn of the loops around it."""
+    if isinstance(size, int) or not _varies(size):
+        return size
+    if size.op == "minsi":
+        steadier = min(size.args, key=_varies)
+        return _ceiling(plain(steadier))
+    if size.op == "maxsi":
+        left, right = size.args
+        return maximum(_ceiling(plain(left)), _ceiling(plain(right)))
+    if size.op == "sum":
+        return _polynomial_ceiling(size)
+    if size.op == "floordiv" and not size.args[1].free:
+        dividend, divisor = size.args
+        return _ceiling(plain(dividend)) // plain(divisor)
+    if size.op == "variable" and size.detail.extent is not None:
+        extent: Index = size.detail.extent
+        return extent
+    if upper_bound(size) >= _LARGEST_KNOWN_SIZE:
+        raise ProgramError("the size of a tensor inside the kernel depends on its data")
+    return upper_bound(size)
+
+
+def _polynomial_ceiling(size: Node) -> Index:
+    terms = []
+    for factors, coefficient in terms_of(size).items():
+        # A term that is subtracted, and that grows with a counter, takes the least away when it is 0.
+        if coefficient > 0 or not free_in(*factors):
+            terms.append(product(map(_ceiling, factors)) * coefficient)
+    return total(terms)

@@ -1,0 +1,267 @@
+"""The decisions that a plan is made of. Each is a frozen value of plain numbers and names.
+
+A step names a loop by its position in the nest that the step applies to, where 0 is the outermost.
+"""
+
+from enum import StrEnum
+
+import msgspec
+
+
+class PlanError(Exception):
+    """A plan does not fit the kernel that it was applied to."""
+
+
+def require(condition: bool, problem: str) -> None:
+    """Raises `PlanError` unless the condition holds."""
+    if not condition:
+        raise PlanError(problem)
+
+
+def require_vector_width(width: int) -> None:
+    """Raises `PlanError` unless a vector can have this many lanes."""
+    require(width > 0 and width.bit_count() == 1, f"a vector's width must be a power of two, not {width}")
+
+
+class Step(msgspec.Struct, frozen=True, kw_only=True, tag=True, tag_field="step"):
+    """One decision about a nest. `str()` words it for a reader."""
+
+
+class RegisterTile(Step, frozen=True, kw_only=True):
+    """Gives a nest the contraction schedule, with `mr` rows by `nr` columns of results in registers."""
+
+    sum_number: int
+    """Which of the nest's sums of products this is about."""
+    swaps_factors: bool
+    """Whether the product's first factor, not its second, plays the part of B."""
+    column_loop: int
+    """The loop that runs along the tile's columns."""
+    mr: int
+    """The rows of the tile."""
+    vectors: int
+    """The registers that one row of the tile takes."""
+    lanes: int
+    """The results in one register."""
+    products_per_lane: int
+    """How many products one instruction adds to a lane: 1, 2 of 16-bit integers, or 4 of bytes."""
+    packs_a: bool
+    """Whether A is copied into a buffer first. Otherwise it is read where it lies."""
+
+    @property
+    def nr(self) -> int:
+        """The columns of the tile, which is also the width of a panel of B."""
+        return self.vectors * self.lanes
+
+    def __str__(self) -> str:
+        return _phrases(
+            f"register tile: mr={self.mr}, nr={self.nr} ({self.vectors} x {self.lanes} lanes)",
+            f"columns along loop {self.column_loop}",
+            _when(self.sum_number > 0, f"sum {self.sum_number}"),
+            _when(self.swaps_factors, "factors swapped"),
+            _when(self.products_per_lane > 1, f"{self.products_per_lane} products per lane"),
+            "packs A and B" if self.packs_a else "packs B",
+        )
+
+
+class Blocking(Step, frozen=True, kw_only=True):
+    """Cuts a contraction into blocks that fit the caches, and into workgroups. Rows count the first row loop."""
+
+    nc: int
+    """The columns of B that a workgroup packs. It is a multiple of the tile's `nr`."""
+    kc: int | None
+    """The steps of the sum's outermost loop that are packed at once, or None for all."""
+    mc: int | None
+    """The most rows that a workgroup takes, or None for no limit."""
+    strip: int
+    """The rows that are computed before the epilogue stores them."""
+    row_groups: int
+    """How many workgroups share the rows of one block of columns, so that every thread has work."""
+
+    def __str__(self) -> str:
+        return _phrases(
+            f"blocking: nc={self.nc}, kc={self.kc or 'all'}, mc={self.mc or 'all'}",
+            f"strips of {self.strip} rows",
+            _when(self.row_groups > 1, f"rows shared by {self.row_groups} workgroups"),
+        )
+
+
+class MicroKernel(Step, frozen=True, kw_only=True):
+    """Shapes the loop that accumulates one register tile."""
+
+    unroll: int
+    """How many steps of the sum one turn of its innermost loop takes."""
+    unrolls_window: bool
+    """Whether the sum's innermost loop, such as a row of a convolution's filter, is written out whole."""
+    stores_directly: bool
+    """Whether results go from the registers to their places, without a buffer and an epilogue nest."""
+
+    def __str__(self) -> str:
+        return _phrases(
+            f"micro-kernel: unroll {self.unroll}",
+            _when(self.unrolls_window, "window row written out"),
+            "stores directly" if self.stores_directly else "stores through a buffer",
+        )
+
+
+class Prefetch(Step, frozen=True, kw_only=True):
+    """Has the micro-kernel ask for the next block of B while it works on this one, so that packing never waits."""
+
+    rate: int
+    """The cache lines to ask for in 1024 turns of the micro-kernel's loop."""
+    line_bytes: int
+    """The size of a cache line."""
+    column_blocks_ahead: int
+    """How far away the block of columns is that this thread is likely to get next."""
+
+    def __str__(self) -> str:
+        return (
+            f"prefetch B: {self.rate} lines of {self.line_bytes} bytes in 1024 turns, "
+            f"{self.column_blocks_ahead} column blocks ahead"
+        )
+
+
+class RepackFilters(Step, frozen=True, kw_only=True):
+    """Copies a sliding window's filters into the order of the lanes, before the window runs."""
+
+    loads: tuple[int, ...]
+    """Which of the window's loads read such a filter."""
+
+    def __str__(self) -> str:
+        return f"repack filters: loads {list(self.loads)}"
+
+
+class SlidingWindow(Step, frozen=True, kw_only=True):
+    """Gives a nest the sliding-window schedule, which sums several neighbouring results at once."""
+
+    results_at_once: int
+    """How many neighbours along the nest's last loop but one are summed together."""
+    width: int
+    """The lanes of the vectors along the nest's last loop."""
+    unrolls_side: bool
+    """Whether the side of the window along which it slides is written out."""
+
+    def __str__(self) -> str:
+        return _phrases(
+            f"sliding window: {self.results_at_once} results at once, {self.width} lanes",
+            _when(self.unrolls_side, "side written out"),
+        )
+
+
+class Split(Step, frozen=True, kw_only=True):
+    """Cuts one loop into blocks for the threads. A workgroup gets one block, at one point of the loops outside it."""
+
+    loop: int
+    """The loop that is cut."""
+
+
+class FixedSplit(Split, frozen=True, kw_only=True):
+    """A split whose blocks have a size that is known when compiling."""
+
+    block: int
+    """The steps in a block."""
+
+    def __str__(self) -> str:
+        return f"threads: loop {self.loop} in blocks of {self.block}"
+
+
+class DynamicSplit(Split, frozen=True, kw_only=True):
+    """A split whose blocks get their size when the kernel is launched, from the sizes that it is given."""
+
+    work_per_workgroup: int
+    """Roughly how many instructions make a workgroup worth its cost."""
+    max_workgroups: int
+    """The count of workgroups to aim for when there is plenty of work."""
+    multiple: int
+    """A block's size is rounded up to a multiple of this."""
+
+    def __str__(self) -> str:
+        return (
+            f"threads: loop {self.loop} in multiples of {self.multiple}, aiming for up to "
+            f"{self.max_workgroups} workgroups of {self.work_per_workgroup} instructions or more"
+        )
+
+
+class StreamRows(Step, frozen=True, kw_only=True):
+    """Runs a long sum down the columns of a wide array a few rows at a time, so that it reads in memory order."""
+
+    rows: int
+    """The rows that one pass over the partial sums adds."""
+
+    def __str__(self) -> str:
+        return f"stream: {self.rows} rows at a time"
+
+
+class PartStep(Step, frozen=True, kw_only=True):
+    """Says how to run one of the plain nests that a schedule ends in."""
+
+    part: str
+    """What that nest is for: `body`, `pack B` or `epilogue`, say."""
+
+
+class Vectorize(PartStep, frozen=True, kw_only=True):
+    """Runs one loop across the lanes of a vector."""
+
+    loop: int
+    """The loop that becomes the innermost one, and runs across the lanes."""
+    width: int
+    """The lanes. A vector may take several registers."""
+    transposed_with: int | None = None
+    """The loop along which loads are contiguous, if squares of them are transposed in registers."""
+    unrolled_steps: tuple[int, ...] = ()
+    """For each fold, inner ones first, how many of its steps are written out. 0 leaves it alone."""
+    keeps_terms: bool = False
+    """Whether a costly term that a fold along the row computes is kept, and read back instead of recomputed."""
+    lanes_go_outside: bool = False
+    """Whether the vector loop goes outside the loop before it, so that a filter stays in registers."""
+
+    def __str__(self) -> str:
+        return _phrases(
+            f"{self.part}: loop {self.loop} across {self.width} lanes",
+            _when(self.transposed_with is not None, f"transposed with loop {self.transposed_with}"),
+            _when(bool(self.unrolled_steps), f"folds unrolled by {list(self.unrolled_steps)}"),
+            _when(self.keeps_terms, "keeps terms"),
+            _when(self.lanes_go_outside, "lanes outside"),
+        )
+
+
+class WhyScalar(StrEnum):
+    """Why a nest, or a whole kernel, does not run across the lanes of a vector."""
+
+    SCALAR_KERNEL = "the whole kernel is scalar"
+    SINGLE_POINT = "it has no loop over its results"
+    REDUCES_ALONG_ROWS = "its reduction reads memory better across the lanes"
+    SUB_BYTE_STORES = "it stores elements that are smaller than a byte"
+    SHARED_PLACE = "several steps of its loop store to one place"
+    UNEVEN_LOOP = "it has an inner loop whose length differs from one element to the next"
+
+
+class Scalar(PartStep, frozen=True, kw_only=True):
+    """Visits the points of a nest one at a time. Its folds may still run across lanes: see `Reduction`."""
+
+    reason: WhyScalar
+    """Why no loop of the nest is vectorized."""
+
+    def __str__(self) -> str:
+        return f"{self.part}: one point at a time, as {self.reason}"
+
+
+class Reduction(msgspec.Struct, frozen=True, kw_only=True):
+    """Runs a fold that gives one value across lanes: each lane takes a share, and the shares are then combined."""
+
+    fold_number: int
+    """Which fold this is about, among those of the scheduled kernel that could run so."""
+    loop: int
+    """The fold's loop that runs across the lanes."""
+    width: int
+    """The lanes. A vector may take several registers."""
+
+    def __str__(self) -> str:
+        return f"reduction {self.fold_number}: loop {self.loop} across {self.width} lanes"
+
+
+def _when(condition: bool, phrase: str) -> str:
+    return phrase if condition else ""
+
+
+def _phrases(*phrases: str) -> str:
+    return ", ".join(filter(None, phrases))
