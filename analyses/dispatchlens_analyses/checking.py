@@ -14,7 +14,7 @@ from dispatchlens_analyses.model.interfaces import site_mismatch
 from dispatchlens_analyses.model.program import Program, program_of
 from dispatchlens_analyses.model.sites import sites_in
 from dispatchlens_grammar.checks import MISSING_EXECUTABLE, NOT_UNDERSTOOD, chunk_problems
-from dispatchlens_grammar.scanning.driver import Problem
+from dispatchlens_grammar.scanning.scans import Problem
 from dispatchlens_grammar.tree import Chunk, Op
 
 # The lints bring in the evaluator and the statistics, which a command that only looks for errors does not wait for.

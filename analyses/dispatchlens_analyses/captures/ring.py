@@ -36,7 +36,7 @@ from dispatchlens_analyses.captures.records import (
     ValueRecord,
     WorkgroupRecord,
 )
-from dispatchlens_grammar.values.constants import scalar_from_bytes
+from dispatchlens_grammar.values.scalars import scalar_from_bytes
 
 _HEADER = struct.Struct("<Q")
 _HEADER_AND_PAYLOAD = struct.Struct("<QQ")

@@ -12,7 +12,7 @@ from dispatchlens_analyses.model.executables import Export
 from dispatchlens_analyses.symbolic.nodes import Index, Node, unknown
 from dispatchlens_analyses.symbolic.sizes import Scalar
 from dispatchlens_grammar.tree import Op
-from dispatchlens_grammar.values.constants import scalar_bytes
+from dispatchlens_grammar.values.scalars import scalar_bytes
 from dispatchlens_grammar.values.types import bit_width, is_scalar
 
 AccessMode = Literal["ro", "wo", "rw"]

@@ -17,8 +17,8 @@ from dispatchlens_analyses.kernels.statements import StatementWriter
 from dispatchlens_analyses.kernels.tensors import Binding, Memory, Tensor, Value, boxed, places_in
 from dispatchlens_analyses.symbolic.building import build
 from dispatchlens_analyses.symbolic.nodes import INDEX, Index, Node, lift, node, product, variable
+from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.tree import Block, Op
-from dispatchlens_grammar.values.patterns import MalformedError
 from dispatchlens_grammar.values.types import is_float
 
 Lowering = Callable[["KernelBuilder", OpReader], Value | Sequence[Value] | None]

@@ -6,7 +6,7 @@ Each raises `MalformedError`, and the builder adds the op's name and place. `wha
 from collections.abc import Sequence, Sized
 
 from dispatchlens_analyses.symbolic.nodes import Index, Node
-from dispatchlens_grammar.values.patterns import MalformedError
+from dispatchlens_grammar.errors import MalformedError
 
 
 def expect_count(items: Sized, count: int, what: str) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dispatchlens_analyses.kernels.checks import expect_type
 from dispatchlens_analyses.symbolic.building import build, select
 from dispatchlens_analyses.symbolic.nodes import INDEX, Node, constant, node
-from dispatchlens_grammar.values.patterns import MalformedError
+from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.values.types import bit_width, is_float, shaped_type, signless
 
 BOOLEAN = "i1"

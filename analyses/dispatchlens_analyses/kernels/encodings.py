@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from dispatchlens_analyses.symbolic.nodes import Index, ceil_div
+from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.values.attributes import as_int, as_list
-from dispatchlens_grammar.values.patterns import MalformedError
 from dispatchlens_grammar.values.types import Shaped
 
 

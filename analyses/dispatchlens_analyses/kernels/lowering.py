@@ -13,8 +13,8 @@ from dispatchlens_analyses.kernels.scope import StaleValueError
 from dispatchlens_analyses.kernels.tensors import Binding, Value
 from dispatchlens_analyses.symbolic.building import summed
 from dispatchlens_analyses.symbolic.nodes import product
+from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.tree import Op
-from dispatchlens_grammar.values.patterns import MalformedError
 from dispatchlens_grammar.values.types import is_scalar, shaped_type
 
 

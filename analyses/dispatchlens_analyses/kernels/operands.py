@@ -7,10 +7,10 @@ from dispatchlens_analyses.kernels.elements import element_type
 from dispatchlens_analyses.kernels.scope import Scope
 from dispatchlens_analyses.kernels.tensors import Binding, Data, Memory, Tensor, Value
 from dispatchlens_analyses.symbolic.nodes import INDEX, Index, Node, plain
+from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.ops.view import View
 from dispatchlens_grammar.tree import Block, Op
 from dispatchlens_grammar.values.attributes import as_int
-from dispatchlens_grammar.values.patterns import MalformedError
 from dispatchlens_grammar.values.types import Shaped, require_shaped
 
 _ORDINAL_LIMIT = 1 << 32

@@ -11,8 +11,8 @@ from typing import NamedTuple
 from dispatchlens_analyses.kernels.ir import Storage, loads_in
 from dispatchlens_analyses.kernels.tensors import Tensor, Value
 from dispatchlens_analyses.symbolic.nodes import Node
+from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.tree import Op
-from dispatchlens_grammar.values.patterns import MalformedError
 
 
 class StaleValueError(Exception):

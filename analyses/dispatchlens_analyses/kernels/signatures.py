@@ -6,7 +6,7 @@ from typing import NamedTuple
 from dispatchlens_analyses.kernels.checks import expect_count
 from dispatchlens_analyses.kernels.elements import is_integer, part_type
 from dispatchlens_analyses.symbolic.nodes import Node
-from dispatchlens_grammar.values.patterns import MalformedError
+from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.values.types import bit_width, is_float
 
 

@@ -29,7 +29,7 @@ from dispatchlens_analyses.kernels.tensors import (
     stores_of,
 )
 from dispatchlens_analyses.symbolic.nodes import Index, Node, variable
-from dispatchlens_grammar.values.patterns import MalformedError
+from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.values.types import PACKED_BIT
 
 

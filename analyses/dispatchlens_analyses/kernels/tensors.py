@@ -15,7 +15,7 @@ from dispatchlens_analyses.kernels.folds import product_operands as product_oper
 from dispatchlens_analyses.kernels.ir import Buffer, Store, counters_for, delinearize, linearize
 from dispatchlens_analyses.symbolic.building import substitute
 from dispatchlens_analyses.symbolic.nodes import Index, Node, node
-from dispatchlens_grammar.values.patterns import MalformedError
+from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.values.types import PACKED_BIT
 
 IndexMap = Callable[[Sequence[Index]], Sequence[Index]]

@@ -5,10 +5,9 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from dispatchlens_analyses.rewrites.edits import Edit
-from dispatchlens_grammar.document import Chunk
-from dispatchlens_grammar.scanning.scanner import RESOURCES
+from dispatchlens_grammar.scanning.tables import RESOURCES
 from dispatchlens_grammar.text import Text
-from dispatchlens_grammar.tree import Op
+from dispatchlens_grammar.tree import Chunk, Op
 
 _ELIDED = b"dense_resource<__elided__>"
 _DENSE_LITERAL_START = re.compile(rb'dense<\s*(?:"0x|\[)')

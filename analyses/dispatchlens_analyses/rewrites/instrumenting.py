@@ -17,7 +17,7 @@ from dispatchlens_analyses.rewrites.edits import Edit, indentation, insertion, l
 from dispatchlens_analyses.rewrites.op_tokens import OpTokens, not_rewritten
 from dispatchlens_analyses.rewrites.ring_declarations import RING as RING  # TRANSITIONAL: the re-export only.
 from dispatchlens_analyses.rewrites.ring_declarations import RING_TYPE, ring_declarations
-from dispatchlens_grammar.scanning.scanner import OP
+from dispatchlens_grammar.scanning.tables import OP
 from dispatchlens_grammar.tree import Op
 
 _KERNEL_ARGUMENTS = "%ring_binding: !stream.binding {stream.alignment = 64 : index}, %ring_site: i32"

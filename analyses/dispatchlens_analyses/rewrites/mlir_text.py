@@ -9,7 +9,7 @@ from typing import NamedTuple
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.rewrites.edits import spelled_name
 from dispatchlens_analyses.symbolic.sizes import Scalar
-from dispatchlens_grammar.values.constants import scalar_bytes
+from dispatchlens_grammar.values.scalars import scalar_bytes
 from dispatchlens_grammar.values.types import is_float
 
 _NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9_]+")

@@ -17,10 +17,9 @@ from dispatchlens_analyses.rewrites.edits import applied, indentation, line_star
 from dispatchlens_analyses.rewrites.mlir_text import comment as comment  # TRANSITIONAL: the re-export only.
 from dispatchlens_analyses.rewrites.mlir_text import safe_name as safe_name  # TRANSITIONAL
 from dispatchlens_analyses.rewrites.mlir_text import spelling_of as spelling_of  # TRANSITIONAL
-from dispatchlens_grammar.document import Chunk
-from dispatchlens_grammar.tree import Op
-from dispatchlens_grammar.values.constants import scalar_bytes
+from dispatchlens_grammar.tree import Chunk, Op
 from dispatchlens_grammar.values.patterns import quote
+from dispatchlens_grammar.values.scalars import scalar_bytes
 from dispatchlens_grammar.values.types import is_float, require_shaped, storage_bits
 
 _BARE_ATTRIBUTE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_$.]*")

@@ -1,9 +1,9 @@
 """The alignment that a kernel expects of each of its bindings."""
 
 from dispatchlens_analyses.model.executables import Export
+from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.attributes import as_dictionary, as_int
-from dispatchlens_grammar.values.patterns import MalformedError
 from dispatchlens_grammar.values.types import is_scalar
 
 # A mistyped ordinal must not make the list as long as it says.

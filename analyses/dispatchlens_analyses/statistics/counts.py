@@ -11,9 +11,9 @@ from dispatchlens_analyses.model.caching import own_cache
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.model.sites import SITES
 from dispatchlens_analyses.statistics.command_rows import CommandRow, literal_integer, scheduled_rows
+from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.constants import storage_size
-from dispatchlens_grammar.values.patterns import MalformedError
 from dispatchlens_grammar.values.types import resource_lifetime, shaped_type
 
 GlobalKind = Literal["constant", "variable"]

@@ -13,10 +13,10 @@ from dispatchlens_analyses.statistics.counts import GlobalKind, global_kind
 from dispatchlens_analyses.statistics.figures import FigureOf, TextByKey, explain
 from dispatchlens_analyses.symbolic.nodes import Index, unknown
 from dispatchlens_analyses.symbolic.sizes import number_or_none
+from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.positions import Line
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.constants import Part
-from dispatchlens_grammar.values.patterns import MalformedError
 
 
 class GlobalSource(StrEnum):

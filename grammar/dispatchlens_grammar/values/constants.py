@@ -54,7 +54,7 @@ class Part(NamedTuple):
     length: int
     decode: Decoder | None
     """Gives the bytes. It is None where the text does not hold them."""
-    parameter: tuple[str, str] | None = None  # TRANSITIONAL: a `ParameterName`, once every caller gives one.
+    parameter: ParameterName | None = None
     """The parameter that supplies the bytes, if one does."""
 
 

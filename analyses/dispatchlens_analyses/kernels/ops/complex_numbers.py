@@ -8,7 +8,7 @@ from dispatchlens_analyses.kernels.elements import BOOLEAN, bits_of, complex_of,
 from dispatchlens_analyses.kernels.operands import OpReader
 from dispatchlens_analyses.symbolic.building import build, compare, select
 from dispatchlens_analyses.symbolic.nodes import Node, constant
-from dispatchlens_grammar.values.patterns import MalformedError
+from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.values.types import is_float
 
 _UNARY = ("re", "im", "neg", "conj", "abs", "angle", "sign", "sqrt", "rsqrt")

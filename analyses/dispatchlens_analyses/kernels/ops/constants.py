@@ -6,9 +6,10 @@ from dispatchlens_analyses.kernels.elements import complex_of, constant_of, elem
 from dispatchlens_analyses.kernels.operands import OpReader, complete_shape
 from dispatchlens_analyses.kernels.tensors import Data, Tensor, buffer_for, places_in, tensor_of
 from dispatchlens_analyses.symbolic.nodes import Node, constant
+from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.values.attributes import as_list
-from dispatchlens_grammar.values.constants import constant_parts, scalar_value, splat_value, split_constant
-from dispatchlens_grammar.values.patterns import MalformedError
+from dispatchlens_grammar.values.constants import constant_parts, splat_value, split_constant
+from dispatchlens_grammar.values.scalars import scalar_value
 from dispatchlens_grammar.values.types import Shaped, shaped_type
 
 

@@ -24,8 +24,9 @@ from dispatchlens_analyses.symbolic.nodes import (
     unknown,
     variable,
 )
+from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.tree import Block
-from dispatchlens_grammar.values.patterns import MalformedError, symbol_path
+from dispatchlens_grammar.values.patterns import symbol_path
 
 
 class _CarriedValues:

@@ -12,7 +12,7 @@ from dispatchlens_analyses.kernels.ops.complex_numbers import ComplexArithmetic
 from dispatchlens_analyses.kernels.tensors import Tensor
 from dispatchlens_analyses.symbolic.building import build, compare, select
 from dispatchlens_analyses.symbolic.nodes import INDEX, Index, Node, constant, lift, plain, product
-from dispatchlens_grammar.values.patterns import MalformedError
+from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.values.types import is_float
 
 _FLOPS_PER_ELEMENT = 5  # A butterfly gives two elements for one complex product and two complex sums.

@@ -9,8 +9,8 @@ from dispatchlens_analyses.kernels.operands import OpReader
 from dispatchlens_analyses.kernels.tensors import Tensor
 from dispatchlens_analyses.symbolic.building import all_of, compare
 from dispatchlens_analyses.symbolic.nodes import Index, Node, first_unknown, lift, maximum, minimum
+from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.values.affine import AffineMap
-from dispatchlens_grammar.values.patterns import MalformedError
 
 
 def apply_map(affine_map: AffineMap, operands: Sequence[Index]) -> list[Index]:

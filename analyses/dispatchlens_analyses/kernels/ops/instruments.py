@@ -6,7 +6,8 @@ from dispatchlens_analyses.kernels.ir import Effect
 from dispatchlens_analyses.kernels.operands import OpReader
 from dispatchlens_analyses.kernels.ops.memory import memory_operand
 from dispatchlens_analyses.symbolic.nodes import INDEX, Node, free_in, lift, node
-from dispatchlens_grammar.values.patterns import MalformedError, unquote
+from dispatchlens_grammar.errors import MalformedError
+from dispatchlens_grammar.values.patterns import unquote
 
 
 def _with_effect(builder: KernelBuilder, value: Node, effect: Effect) -> Node:

@@ -13,8 +13,8 @@ from dispatchlens_analyses.kernels.ops.indexing import apply_map
 from dispatchlens_analyses.kernels.tensors import Data, Memory, Tensor, element_at, indices_from, shape_of, tensor_of
 from dispatchlens_analyses.symbolic.building import substitute
 from dispatchlens_analyses.symbolic.nodes import Index, Node, lift, product
+from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.values.affine import AffineMap, affine_map
-from dispatchlens_grammar.values.patterns import MalformedError
 
 Body = Callable[[list[Node]], Sequence[Node]]
 """Takes an element of each input and then of each output, and gives the new element of each output."""

@@ -12,7 +12,7 @@ from dispatchlens_analyses.kernels.ops.rows import Row, loop_over_rows
 from dispatchlens_analyses.kernels.tensors import Tensor, tensor_of
 from dispatchlens_analyses.symbolic.building import all_of, compare
 from dispatchlens_analyses.symbolic.nodes import INDEX, Index, Node, maximum, plain, product
-from dispatchlens_grammar.values.patterns import MalformedError
+from dispatchlens_grammar.errors import MalformedError
 
 
 @lowers("iree_linalg_ext.scan")

@@ -13,8 +13,8 @@ from dispatchlens_analyses.kernels.ops.indexing import padded_element
 from dispatchlens_analyses.kernels.tensors import Memory, Tensor, tensor_of
 from dispatchlens_analyses.symbolic.building import build
 from dispatchlens_analyses.symbolic.nodes import INDEX, Index, Node, constant, lift, plain, product
+from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.values.attributes import as_int, as_list
-from dispatchlens_grammar.values.patterns import MalformedError
 from dispatchlens_grammar.values.types import bit_width
 
 

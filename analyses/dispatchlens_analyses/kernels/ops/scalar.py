@@ -14,7 +14,7 @@ from dispatchlens_analyses.kernels.tensors import Data, Tensor, element_at, tens
 from dispatchlens_analyses.symbolic.arithmetic import predicate_name
 from dispatchlens_analyses.symbolic.building import build, compare
 from dispatchlens_analyses.symbolic.nodes import Index, Node, constant, product
-from dispatchlens_grammar.values.patterns import MalformedError
+from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.values.types import bit_width
 
 _SCALE_TYPE = "f8E8M0FNU"

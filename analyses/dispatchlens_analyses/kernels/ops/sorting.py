@@ -13,7 +13,7 @@ from dispatchlens_analyses.kernels.ops.rows import Row, loop_over_rows
 from dispatchlens_analyses.kernels.tensors import Tensor
 from dispatchlens_analyses.symbolic.building import all_of, build, compare, select
 from dispatchlens_analyses.symbolic.nodes import INDEX, Index, Node, lift, minimum, product, unknown, variable
-from dispatchlens_grammar.values.patterns import MalformedError
+from dispatchlens_grammar.errors import MalformedError
 
 
 def _comes_first(builder: KernelBuilder, op: OpReader, arguments: Sequence[Node], repeats: Index) -> Node:

@@ -12,7 +12,7 @@ from dispatchlens_analyses.kernels.ops.indexing import checked_element, padded_e
 from dispatchlens_analyses.kernels.tensors import Tensor, Value, shape_of, tensor_of
 from dispatchlens_analyses.symbolic.building import compare, select
 from dispatchlens_analyses.symbolic.nodes import Index, Node, lift, product, total
-from dispatchlens_grammar.values.patterns import MalformedError
+from dispatchlens_grammar.errors import MalformedError
 
 
 @lowers("tensor.empty", "bufferization.alloc_tensor", "linalg.init_tensor")

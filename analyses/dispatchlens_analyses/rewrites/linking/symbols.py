@@ -13,8 +13,9 @@ from dispatchlens_analyses.model.executables import EXPORTS
 from dispatchlens_analyses.rewrites.edits import applied, text_of
 from dispatchlens_analyses.rewrites.linking.references import redirections, references_in, renaming
 from dispatchlens_analyses.rewrites.linking.units import Unit, members_of
-from dispatchlens_grammar.ops.tokens import REGION_MARK, without_noise
+from dispatchlens_grammar.ops.tokens import without_noise
 from dispatchlens_grammar.tree import Op
+from dispatchlens_grammar.values.marks import REGION_MARK
 from dispatchlens_grammar.values.patterns import symbol_text
 
 _STRING_OR_BLANKS = re.compile(r'("(?:[^"\\]|\\.)*")|\s+')
