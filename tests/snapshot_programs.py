@@ -26,7 +26,7 @@ class Sample:
         if self.phase is None:
             return self.source
         flags = (*_PORTABLE_TARGET, f"--compile-to={self.phase}")
-        return IREE.run("iree-compile", *flags, "-", given=self.source.encode()).decode()
+        return IREE.run("iree-compile", *flags, "-", stdin=self.source.encode()).decode()
 
 
 def _example(name, *inputs):

@@ -35,16 +35,16 @@ def as_bytes(text):
 
 @functools.cache
 def compiled(source, phase="stream", *flags):
-    return IREE.run("iree-compile", *HOST_CPU, *flags, f"--compile-to={phase}", "-", given=as_bytes(source)).decode()
+    return IREE.run("iree-compile", *HOST_CPU, *flags, f"--compile-to={phase}", "-", stdin=as_bytes(source)).decode()
 
 
 def reprinted(text, *flags):
-    return IREE.run("iree-opt", *flags, "-", given=as_bytes(text))
+    return IREE.run("iree-opt", *flags, "-", stdin=as_bytes(text))
 
 
 def iree_results(text, inputs, count=1, flags=HOST_CPU, function="main", run_flags=()):
     with tempfile.TemporaryDirectory() as folder:
-        IREE.run("iree-compile", *flags, "-", "-o", f"{folder}/module.vmfb", given=as_bytes(text))
+        IREE.run("iree-compile", *flags, "-", "-o", f"{folder}/module.vmfb", stdin=as_bytes(text))
         for place, array in enumerate(inputs):
             np.save(f"{folder}/in{place}.npy", array)
         specs = [f"--input=@{folder}/in{place}.npy" for place in range(len(inputs))] + [

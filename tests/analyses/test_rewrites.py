@@ -54,7 +54,7 @@ def test_iree_and_our_device_run_a_benchmark(phase, tmp_path):
     planned = plan_benchmarks(source, source.sites, {"main": [Shape((20, 64), "f32")]})
     assert [entry["lines"] for entry in planned.report()["benchmarks"]] == [[site.op.line] for site in source.sites]
     file = planned.files[0]
-    IREE.run("iree-compile", *file.flags, "-", "-o", str(tmp_path / "b.vmfb"), given=file.text)
+    IREE.run("iree-compile", *file.flags, "-", "-o", str(tmp_path / "b.vmfb"), stdin=file.text)
     printed = IREE.run(
         "iree-benchmark-module",
         f"--module={tmp_path / 'b.vmfb'}",
@@ -74,7 +74,7 @@ def test_iree_compiles_the_benchmark_of_an_elided_kernel(element):
       %out0 = linalg.map {{arith.{"addf" if "f" in element else "xori"}}} ins(%in0, %table : {kind}, {kind}) outs(%empty0 : {kind})"""
     source = program(kernel_program([kind], [kind], body))
     (file,) = plan_benchmarks(source, source.sites).files
-    assert b"hold synthetic values" in file.text and IREE.run("iree-compile", *file.flags, "-", given=file.text)
+    assert b"hold synthetic values" in file.text and IREE.run("iree-compile", *file.flags, "-", stdin=file.text)
     report = perform(VerifyRequest(job=job(source.chunk.document.text))).verification
     assert not report.findings and "elided" in report.skipped[0].reason
 

@@ -77,7 +77,7 @@ def test_every_phase_gives_irees_results(name):
 def test_the_levels_before_scheduling_run(pipeline):
     source, inputs, _ = CASES["slices"]
     text = IREE.run(
-        "iree-opt", f"--pass-pipeline=builtin.module({pipeline})", "-", given=compiled(source, "flow").encode()
+        "iree-opt", f"--pass-pipeline=builtin.module({pipeline})", "-", stdin=compiled(source, "flow").encode()
     )
     assert b"stream.cmd" not in text
     for got, wanted in zip(our_results(text, inputs), our_results(compiled(source), inputs), strict=True):
