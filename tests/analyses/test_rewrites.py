@@ -3,7 +3,7 @@ import re
 import numpy as np
 import pytest
 
-from dispatchlens_analyses.captures import read_capture, summarize
+from dispatchlens_analyses.captures import capture_summary, read_capture
 from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.host.arguments import Shape
 from dispatchlens_analyses.model.globs import matches
@@ -52,7 +52,7 @@ def test_iree_and_our_device_run_a_benchmark(phase, tmp_path):
     assert not unsized.files and all("needs the size n" in reason for _, reason in unsized.skipped)
 
     planned = plan_benchmarks(source, source.sites, {"main": [Shape((20, 64), "f32")]})
-    assert [entry["lines"] for entry in planned.report()["benchmarks"]] == [[site.op.line] for site in source.sites]
+    assert [entry.lines for entry in planned.listing().benchmarks] == [[site.op.line] for site in source.sites]
     file = planned.files[0]
     IREE.run("iree-compile", *file.flags, "-", "-o", str(tmp_path / "b.vmfb"), stdin=file.text)
     printed = IREE.run(
@@ -81,8 +81,8 @@ def test_iree_compiles_the_benchmark_of_an_elided_kernel(element):
 
 def test_sites_share_a_benchmark_only_if_they_do_the_same():
     source = program(commands(step(0, 64) + step(64, 128) + step(128, 128, "rw rw") + step(0, 128, length=128)))
-    entries = plan_benchmarks(source, source.sites).report()["benchmarks"]
-    assert [(each["function"], len(each["lines"]), each["buffer_bytes"]) for each in entries] == [
+    entries = plan_benchmarks(source, source.sites).listing().benchmarks
+    assert [(entry.function, len(entry.lines), entry.buffer_bytes) for entry in entries] == [
         ("step_step_0", 2, 512),
         ("step_step_1", 1, 256),
         ("step_step_2", 1, 512),
@@ -176,7 +176,7 @@ def test_a_private_symbol_gives_way_to_a_public_one_and_two_public_ones_clash():
 def test_only_matching_variants_are_linked():
     text = compiled(LAYERS, "executable-sources", "--iree-hal-local-target-device-backends=vmvx")
     linked = program(rewritten(text, link, "llvm-cp?"))
-    assert [[op.symbol[:4] for op in each.body] for each in linked.executables] == [
+    assert [[op.symbol[:4] for op in executable.body] for executable in linked.executables] == [
         ["embe"],
         ["vmvx"],
         ["vmvx"],
@@ -196,9 +196,9 @@ def test_instrumented_ir_runs_and_its_capture_decodes(tmp_path):
     text = compiled(LAYERS)
     result = rewritten(text, instrument, 1 << 16)
     assert_same_results(result, text, "stream", run_flags=[f"--instrument_file={tmp_path / 'c.bin'}"])
-    sites = summarize(read_capture((tmp_path / "c.bin").read_bytes()))["sites"]
-    assert [site["export"] for site in sites] == [site.symbol.rpartition("@")[2] for site in program(text).sites]
-    assert all(site["workgroups"] == np.prod(site["grid"]) for site in sites)
+    sites = capture_summary(read_capture((tmp_path / "c.bin").read_bytes())).sites
+    assert [site.export for site in sites] == [site.symbol.rpartition("@")[2] for site in program(text).sites]
+    assert all(site.workgroups == np.prod(site.grid) for site in sites)
     for source, size, reason in (
         (result, 4096, "already instrumented"),
         (text, 5000, "power of two"),
@@ -212,7 +212,7 @@ def test_eliding_keeps_statistics_and_timing():
     text = compiled(LAYERS)
     small = applied(text.encode(), elide_constants(program(text).chunk)).decode()
     assert len(small) < len(text) - 3000 and reprinted(small)
-    assert stats(small)["stream-aggregate"] == stats(text)["stream-aggregate"]
+    assert stats(small).stream_aggregate == stats(text).stream_aggregate
     assert our_profile(small, INPUTS).synthetic == ["weights"]
     with pytest.raises(ProgramError, match="elided"):
         our_results(small, INPUTS)
