@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from dispatchlens_analyses.model.executables import Export, exports_of
+from dispatchlens_analyses.model.functions import argument_types_of
+from dispatchlens_analyses.model.interfaces import binding_alignments
 from dispatchlens_analyses.model.program import Program
-from dispatchlens_analyses.statistics.alignments import argument_types, binding_alignments
 from dispatchlens_analyses.statistics.costs import root_op
 from dispatchlens_analyses.statistics.sites import SiteStatistics
 from dispatchlens_grammar.positions import Line
@@ -61,7 +62,7 @@ def _entry(export: Export, callers: Sequence[SiteStatistics]) -> ExportStatistic
 
 def _operand_count(function: Op) -> int:
     """Returns the number of scalars, which are arguments in the stream phase and loads of push constants after it."""
-    scalar_arguments = sum(is_scalar(argument_type) for argument_type in argument_types(function))
+    scalar_arguments = sum(is_scalar(argument_type) for argument_type in argument_types_of(function))
     return scalar_arguments + len(function.find("hal.interface.constant.load"))
 
 

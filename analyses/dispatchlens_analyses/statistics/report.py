@@ -8,7 +8,6 @@ from dispatchlens_analyses.host.dry_runs import Inputs, dry_run
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.records import encode_line
 from dispatchlens_analyses.statistics.aggregate import StreamAggregate, stream_aggregate
-from dispatchlens_analyses.statistics.alignments import binding_alignments as binding_alignments  # TRANSITIONAL
 from dispatchlens_analyses.statistics.counts import count_program, is_root
 from dispatchlens_analyses.statistics.exports import ExportStatistics, export_statistics
 from dispatchlens_analyses.statistics.functions import FunctionStatistics, function_statistics

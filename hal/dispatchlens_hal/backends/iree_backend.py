@@ -18,7 +18,7 @@ from dispatchlens_analyses.errors import InputError
 from dispatchlens_analyses.host.dry_runs import DryRun, dry_run
 from dispatchlens_analyses.host.values import array_type_text
 from dispatchlens_analyses.rewrites.benchmarks import BenchmarkFile, plan_benchmarks
-from dispatchlens_analyses.rewrites.standalone import compile_flags
+from dispatchlens_analyses.rewrites.devices import compile_flags
 from dispatchlens_analyses.statistics.costs import cost_of
 from dispatchlens_analyses.symbolic.nodes import bounds
 from dispatchlens_grammar.tree import Op

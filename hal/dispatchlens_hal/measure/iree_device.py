@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from dispatchlens_analyses.model.program import Program
-from dispatchlens_analyses.rewrites.benchmarks import device_driver
+from dispatchlens_analyses.rewrites.devices import device_driver
 from dispatchlens_hal.iree_tools import IreeTools
 
 _ONE_THREAD_DRIVER = "local-sync"

@@ -8,9 +8,10 @@ from dispatchlens_analyses.errors import InputError, ProgramError
 from dispatchlens_analyses.host.commands import Command, Dispatch
 from dispatchlens_analyses.model.executables import Export
 from dispatchlens_analyses.model.program import Program
-from dispatchlens_analyses.rewrites.benchmarks import device_driver
+from dispatchlens_analyses.rewrites.devices import command_line, compile_flags, device_driver
+from dispatchlens_analyses.rewrites.mlir_text import spelling_of
 from dispatchlens_analyses.rewrites.reproducers import Piece, pieces_of, reproducer_function
-from dispatchlens_analyses.rewrites.standalone import command_line, compile_flags, spelling_of, standalone_module
+from dispatchlens_analyses.rewrites.standalone import standalone_module
 from dispatchlens_grammar.tree import Op
 from dispatchlens_hal.device.arguments import Call, array_from
 from dispatchlens_hal.device.launches import Launch

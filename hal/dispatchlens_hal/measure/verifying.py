@@ -7,8 +7,8 @@ from typing import NoReturn
 import numpy as np
 
 from dispatchlens_analyses.model.dispatchables import Dispatchable
+from dispatchlens_analyses.rewrites.devices import compile_flags
 from dispatchlens_analyses.rewrites.reproducers import Piece
-from dispatchlens_analyses.rewrites.standalone import compile_flags
 from dispatchlens_grammar.tree import Op
 from dispatchlens_hal.comparing import difference
 from dispatchlens_hal.device.arguments import Call, array_from

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from dispatchlens_analyses.captures import Capture
+from dispatchlens_analyses.captures import AccessRecord, Capture, StoreRecord, WorkgroupRecord
 
 _WorkgroupId = tuple[int, ...]
 
@@ -55,12 +55,11 @@ def _accesses_in(capture: Capture) -> list[_Access]:
     """Returns the loads and stores whose workgroup's record has not been overwritten."""
     ids_by_offset: dict[int, _WorkgroupId] = {}
     accesses = []
-    for record in capture.records():
-        if record["kind"] == "workgroup":
-            ids_by_offset[record["offset"]] = tuple(record["id"])
-        elif "address" in record and record["site"] is not None:
-            end = record["address"] + record["length"]
-            accesses.append(
-                _Access(record["address"], end, record["kind"] == "store", ids_by_offset[record["workgroup"]])
-            )
+    for record in capture.decode():
+        if isinstance(record, WorkgroupRecord):
+            ids_by_offset[record.offset] = tuple(record.id)
+        elif isinstance(record, AccessRecord) and record.site is not None:
+            end = record.address + record.length
+            is_store = isinstance(record, StoreRecord)
+            accesses.append(_Access(record.address, end, is_store, ids_by_offset[record.workgroup]))
     return accesses
