@@ -8,7 +8,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from dispatchlens_analyses.errors import InputError
+from dispatchlens_analyses.errors import InputError, ProgramError
 from dispatchlens_analyses.host.ssa_values import Value
 from dispatchlens_analyses.host.state import HostState
 from dispatchlens_analyses.host.values import Allocation, Array, Handle, array_type_text, byte_length
@@ -200,10 +200,9 @@ def _check_inputs(function: Op, parameters: Sequence[Parameter], inputs: Sequenc
 
 
 def _given_input(function: Op, parameter: Parameter, input_shape: Shape, position: int) -> Value:
-    sizes, element, value = input_shape
     if not parameter.is_scalar:
-        allocation = Allocation(byte_length(sizes, element), "input", function)
-        return Array(allocation.whole, sizes, element, argument=position)
+        return _given_array(function, input_shape, position)
+    value = input_shape.value
     if value is None:
         return unknown(_AN_ARGUMENT)
     if isinstance(value, int) or is_float(parameter.element or ""):
@@ -211,3 +210,11 @@ def _given_input(function: Op, parameter: Parameter, input_shape: Shape, positio
     if not value.is_integer():
         raise InputError(f"input {position} is {value}, but @{function.symbol} expects {parameter}", function)
     return int(value)
+
+
+def _given_array(function: Op, input_shape: Shape, position: int) -> Array:
+    try:
+        size = byte_length(input_shape.sizes, input_shape.element)
+    except MalformedError as error:  # A synthetic input has whatever element type the program states.
+        raise ProgramError(f"input {position} cannot be made: {error}", function) from None
+    return Array(Allocation(size, "input", function).whole, input_shape.sizes, input_shape.element, argument=position)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.host.constants import constant_value
 from dispatchlens_analyses.host.evaluator import Host, evaluates
+from dispatchlens_analyses.host.formulas import within_limits
 from dispatchlens_analyses.host.operands import require_count, result_type
 from dispatchlens_analyses.host.ssa_values import Value
 from dispatchlens_analyses.host.values import Array
@@ -17,8 +18,8 @@ from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.ops.view import View
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.affine import affine_map
-from dispatchlens_grammar.values.scalars import Number, scalar_value
-from dispatchlens_grammar.values.types import is_scalar, signless
+from dispatchlens_grammar.values.scalars import Number, scalar_value, wrap
+from dispatchlens_grammar.values.types import bit_width, is_scalar, signless
 
 
 class _Arithmetic(NamedTuple):
@@ -55,7 +56,8 @@ def affine(host: Host, op: Op) -> Value:
         raise ProgramError(f"{op.name} divides by zero", op) from None
     if not results:
         raise MalformedError("its map has no result")
-    return functools.reduce(maximum if op.name == "affine.max" else minimum, results)
+    result = functools.reduce(maximum if op.name == "affine.max" else minimum, results)
+    return wrap(result, bit_width("index")) if isinstance(result, int) else within_limits(result)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -89,7 +91,7 @@ def _computed(op: Op, operands: Sequence[Value]) -> Scalar:
 
     stated = _stated_arithmetic(op.view)
     result: Scalar = compute(stated.name, stated.result_type, stated.operand_type, scalars, stated.predicate)
-    return result
+    return within_limits(result) if isinstance(result, Node) else result
 
 
 @functools.lru_cache(maxsize=4096)

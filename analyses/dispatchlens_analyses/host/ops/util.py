@@ -2,6 +2,7 @@
 
 from dispatchlens_analyses.errors import InputError, ProgramError
 from dispatchlens_analyses.host.evaluator import Host, evaluates
+from dispatchlens_analyses.host.formulas import within_limits
 from dispatchlens_analyses.host.operands import require_count
 from dispatchlens_analyses.host.ssa_values import Value
 from dispatchlens_analyses.host.values import Allocation
@@ -42,7 +43,7 @@ def align(host: Host, op: Op) -> Value:
     size, alignment = operands
     if alignment == 0:
         raise ProgramError("nothing can be aligned to a multiple of zero", op)
-    return ceil_div(size, alignment) * alignment
+    return within_limits(ceil_div(size, alignment) * alignment)
 
 
 @evaluates("util.cmp.eq", "util.cmp.ne")
