@@ -13,7 +13,7 @@ from benchmarks import programs
 from benchmarks.measuring import IREE, best_of, compile_to, iree_ns, our_ns, table, to_stream
 from dispatchlens.workspace.inputs import parse_input
 from dispatchlens_analyses.units import duration
-from dispatchlens_grammar.values.constants import numpy_type
+from dispatchlens_grammar.values.scalars import numpy_type
 from dispatchlens_hal.comparing import difference
 
 CHART = Path(__file__).parent.parent / "docs" / "images" / "kernels.svg"

@@ -27,12 +27,19 @@ from benchmarks.measuring import (
     table,
     to_stream,
 )
-from dispatchlens.workbench import Workbench
+from dispatchlens.operations.call import CallRequest, call_function
+from dispatchlens.operations.profile import ProfileRequest, profile
+from dispatchlens.operations.sanitize import SanitizeRequest, sanitize
+from dispatchlens.operations.trace import TraceRequest, trace
+from dispatchlens.workspace.calls import Call
 from dispatchlens.workspace.inputs import from_array
 from dispatchlens.workspace.settings import Settings
 from dispatchlens.workspace.sources import open_source
+from dispatchlens.workspace.workspace import Workspace
 from dispatchlens_analyses.units import byte_size, duration
 from dispatchlens_hal.comparing import difference
+from dispatchlens_hal.protocol.findings import Check
+from dispatchlens_hal.protocol.profiles import Profile
 from dispatchlens_hal.worker.client import Worker
 
 TOKENS = 128
@@ -114,31 +121,36 @@ def _speed(model: Model) -> None:
     )
 
 
-def _sum_over_whole(profile: dict) -> float:
-    sites = sum(each["median_ns"] * each["calls"] for each in profile["dispatches"] if not each["at_load"])
-    return sites / profile["total"]["median_ns"] - 1
+def _sum_over_whole(result: Profile) -> float:
+    sites = sum(site.median_ns * site.calls for site in result.dispatches if not site.at_load)
+    return sites / result.total.median_ns - 1
 
 
 def _instruments(model: Model) -> None:
-    """All in one warm worker, on one thread."""
-    settings, worker = Settings(threads=1, parameters=[model.weights]), Worker()
-    bench = Workbench(
-        open_source(model.stream, settings), settings, worker, list(map(from_array, model.inputs.values()))
-    )
-    profiles = [bench.profile() for _ in range(5)]
-    on_iree = [bench.execute("profile", backend="iree") for _ in range(3)]
+    """Measures what tracing and the sanitizers cost, all in one warm worker and on one thread."""
+    settings = Settings(threads=1, parameters=(model.weights,))
+    worker = Worker()
+    ours = Workspace(open_source(model.stream, settings), settings, worker)
+    theirs = Workspace(ours.file, Settings(threads=1, parameters=settings.parameters, backend="iree"), worker)
+    main = Call(inputs=tuple(map(from_array, model.inputs.values())))
+    only_nan = SanitizeRequest(call=main, checks=frozenset({Check.NAN}))
+
+    profiles = [profile(ours, ProfileRequest(call=main)) for _ in range(5)]
+    on_iree = [profile(theirs, ProfileRequest(call=main)) for _ in range(3)]
     call_ns, traced, scanned = best_of(
-        lambda: bench.execute("profile", frozenset())["total"]["min_ns"],
-        lambda: min(bench.execute("trace")["total"]["min_ns"] for _ in range(3)),
-        lambda: min(bench.execute("sanitize", checks=["nan"])["device_ns"] for _ in range(5)),
+        lambda: profile(ours, ProfileRequest(call=main)).total.min_ns,
+        lambda: min(trace(ours, TraceRequest(call=main)).trace.total.min_ns for _ in range(3)),
+        lambda: min(sanitize(ours, only_nan).device_ns for _ in range(5)),
         rounds=5,
     )
-    requests = [("run", {}), ("sanitize", {"checks": ["nan"]}), ("sanitize", {})]
     plain, with_nan, with_all = best_of(
-        *(partial(seconds, partial(bench.execute, name, **options)) for name, options in requests), rounds=10
+        lambda: seconds(lambda: call_function(ours, CallRequest(call=main))),
+        lambda: seconds(lambda: sanitize(ours, only_nan)),
+        lambda: seconds(lambda: sanitize(ours, SanitizeRequest(call=main))),
+        rounds=10,
     )
     worker.close()
-    medians = np.array([[each["median_ns"] for each in profile["dispatches"]] for profile in profiles])
+    medians = np.array([[site.median_ns for site in result.dispatches] for result in profiles])
     rows = {
         "Tracing workgroups: time on the device": f"{traced / call_ns - 1:+.1%}",
         "NaN checks: time on the device": f"{scanned / call_ns - 1:+.0%}",

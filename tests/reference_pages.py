@@ -1,14 +1,15 @@
 """The pages of the docs that are made from the code. `make docs` writes them."""
 
-import argparse
 import importlib
 import itertools
 import textwrap
 
-from dispatchlens.cli import parser
+from dispatchlens.cli import flags
+from dispatchlens.cli.parser import COMMAND_NAMES, command_named
 from dispatchlens_analyses.host.evaluator import HANDLERS
 from dispatchlens_analyses.kernels.builder import LOWERINGS
 from dispatchlens_analyses.lints import LINTS
+from tests.json_reference import json_page, schema_file
 from tests.support import ROOT
 
 NOTICE = "<!-- Made from the code by `make docs`. -->"
@@ -37,16 +38,22 @@ def lints_page():
         yield from ("", f"## `{name}` ({lint.severity})", "", lint.explanation)
 
 
-def _flag_rows(flags):
+def _flag_rows(rows):
     yield from ("| Flag | Meaning |", "|---|---|")
-    for action in (argparse.ArgumentParser().add_argument(name, **options) for name, options in flags):
-        value = action.metavar or "\\|".join(action.choices or ())
-        yield f"| `{' '.join([*action.option_strings, value]).strip()}` | {action.help} |"
+    for flag in rows:
+        names = flag.spellings if flag.name.startswith("-") else []
+        value = flag.metavar or "\\|".join(flag.choices or ())
+        yield f"| `{' '.join([*names, value]).strip()}` | {flag.meaning} |"
 
 
 def commands_page():
-    groups = {"Reading": parser.READING, "Calling": parser.CALLING, "Running": parser.RUNNING[len(parser.CALLING) :]}
-    groups |= {"Selecting": parser.SELECTING, "IREE": parser.ON_IREE}
+    groups = {
+        "Reading": flags.READING,
+        "Calling": flags.CALLING,
+        "Running": flags.RUNNING,
+        "Selecting": flags.SELECTING,
+        "IREE": flags.ON_IREE,
+    }
     yield from ("# Commands", NOTICE, "")
     yield textwrap.fill(
         "Results go to standard output, and notes and progress to standard error. The exit status is 0 if all is "
@@ -54,19 +61,27 @@ def commands_page():
         "an unreadable file. The [guide](guide.md) has examples.",
         120,
     )
-    for name, command in parser.COMMANDS.items():
-        shared = {title: flags for title, flags in groups.items() if all(each in command.flags for each in flags)}
-        own = [each for each in command.flags if not any(each in flags for flags in shared.values())]
+    for name in COMMAND_NAMES:
+        command = command_named(name)
+        shared = {title: group for title, group in groups.items() if all(flag in command.flags for flag in group)}
+        own = [flag for flag in command.flags if not any(flag in group for group in shared.values())]
         links = ", ".join(f"[{title}](#{title.lower()}-flags)" for title in shared)
         yield from ("", f"## `{name}`", "", command.summary + (f" Shared flags: {links}." if links else ""), "")
         yield from _flag_rows(own)
-    for title, flags in groups.items():
-        yield from ("", f"## {title} flags", "", *_flag_rows(flags))
+    for title, group in groups.items():
+        yield from ("", f"## {title} flags", "", *_flag_rows(group))
 
 
 def pages():
-    makers = {"ops.md": ops_page, "lints.md": lints_page, "commands.md": commands_page}
-    return {ROOT / "docs" / name: "\n".join(make()) + "\n" for name, make in makers.items()}
+    """Returns the text of each generated page by its path."""
+    lines = {
+        "ops.md": ops_page(),
+        "lints.md": lints_page(),
+        "commands.md": commands_page(),
+        "json.md": json_page(NOTICE),
+        "schema.json": schema_file(),
+    }
+    return {ROOT / "docs" / name: "\n".join(page) + "\n" for name, page in lines.items()}
 
 
 if __name__ == "__main__":

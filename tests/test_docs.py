@@ -9,12 +9,14 @@ import re
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
 
 from benchmarks import PARTS
-from dispatchlens.workspace.settings import Settings, parse_file
+from dispatchlens.workspace.settings import Settings, field_name
+from dispatchlens.workspace.settings_files import parse_settings
 from tests.reference_pages import pages
 from tests.support import EXAMPLES, ROOT
 
@@ -63,7 +65,8 @@ def test_set_up_commands_name_what_exists(page):
 
 def test_the_settings_page_shows_every_setting():
     (block,) = blocks(ROOT / "docs" / "settings.md", "toml")
-    assert set(parse_file(block.encode(), Path("settings.md"))) == set(Settings._fields)
+    assert parse_settings(block.encode(), Path("settings.md")) != Settings()
+    assert set(map(field_name, tomllib.loads(block))) == {"version", *Settings.__struct_fields__}
 
 
 def test_the_zed_snippet_is_json():

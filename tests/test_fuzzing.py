@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import json
 import random
 import tempfile
 from pathlib import Path
@@ -11,25 +10,27 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dispatchlens.diffing import compare
+from dispatchlens.comparing.changes import compare_profiles
 from dispatchlens.errors import Error
-from dispatchlens.profiles import parse_saved
-from dispatchlens.tables import diff_table
+from dispatchlens.formats.json_reports import as_json
+from dispatchlens.formats.saved_profiles import parse_saved
+from dispatchlens.wording.comparisons import comparison_table
+from dispatchlens.wording.statistics import statistics_text
 from dispatchlens.workspace.inputs import parse_input
-from dispatchlens.workspace.settings import parse_file
-from dispatchlens_analyses.captures import read_capture, summarize
+from dispatchlens.workspace.settings import Settings
+from dispatchlens.workspace.settings_files import parse_settings
+from dispatchlens_analyses.captures import capture_summary, read_capture
 from dispatchlens_analyses.checking import first_error, lint_findings, static_findings
 from dispatchlens_analyses.errors import InputError, ProgramError
 from dispatchlens_analyses.model.program import program_of
 from dispatchlens_analyses.rewrites.benchmarks import plan_benchmarks
 from dispatchlens_analyses.rewrites.instrumenting import instrument
 from dispatchlens_analyses.rewrites.linking import link
-from dispatchlens_analyses.statistics.aggregate import csv_report
+from dispatchlens_analyses.statistics.iree_csv import csv_report
 from dispatchlens_analyses.statistics.lowering import lowering
-from dispatchlens_analyses.statistics.pretty import pretty_report
 from dispatchlens_analyses.statistics.report import statistics
 from dispatchlens_grammar.document import Document
-from dispatchlens_grammar.values.patterns import MalformedError
+from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_hal.compiler.library import KernelLibrary
 from dispatchlens_hal.compiler.target import host_target
 from dispatchlens_hal.device.parameters import parse_archive
@@ -79,8 +80,8 @@ def test_the_parser_takes_any_text(seeded):
 def test_the_analyses_take_any_text(seeded):
     for chunk in Document(damaged(seeded.choice(samples()), seeded)).chunks:
         report = statistics(program_of(chunk))
-        assert len(json.loads(json.dumps(report))["dispatches"]) == len(program_of(chunk).sites)
-        assert "Dispatches" in pretty_report(report) and "Dispatches" in csv_report(program_of(chunk))
+        assert len(as_json(report)["dispatches"]) == len(program_of(chunk).sites)
+        assert "Dispatches" in statistics_text(report, False, None) and "Dispatches" in csv_report(program_of(chunk))
         list(lint_findings(chunk))
 
 
@@ -91,12 +92,14 @@ def test_rewrites_and_the_compiler_take_any_text_that_passes_the_checks(seeded):
         return
     source = program(text)
     for attempt in (
-        lambda: plan_benchmarks(source, source.sites).report(),
+        lambda: plan_benchmarks(source, source.sites).listing(),
         lambda: lowering(source, source.entry_point(None)),
         lambda: instrument(source, 1 << 16),
         lambda: link(source),
         lambda: [
-            KernelLibrary().compile(export.kernel, host_target()) for export in map(source.export_at, source.sites) if export
+            KernelLibrary().compile(export.kernel, host_target())
+            for export in map(source.export_at, source.sites)
+            if export
         ],
     ):
         with contextlib.suppress(ProgramError, MalformedError):
@@ -139,7 +142,9 @@ def test_renaming_an_alias_reaches_the_ops_that_use_it():
 @given(SEEDS)
 def test_the_capture_reader_names_a_byte(seeded):
     try:
-        assert summarize(read_capture(damaged_bytes((DATA / "capture-1.bin").read_bytes(), seeded)))["lost_bytes"] >= 0
+        assert (
+            capture_summary(read_capture(damaged_bytes((DATA / "capture-1.bin").read_bytes(), seeded))).lost_bytes >= 0
+        )
     except InputError as error:
         assert "byte" in error.message
 
@@ -178,19 +183,20 @@ def test_input_specs(seeded):
 
 @given(SEEDS)
 def test_settings(seeded):
+    content = damaged((DATA / "settings-1.toml").read_bytes(), seeded)
     try:
-        assert isinstance(
-            parse_file(damaged((DATA / "settings-1.toml").read_bytes(), seeded), Path("settings.toml")), dict
-        )
+        assert isinstance(parse_settings(content, Path("settings.toml")), Settings)
     except Error as error:
         assert "settings.toml" in error.message
 
 
 @given(SEEDS)
 def test_saved_profiles(seeded):
-    saved = (DATA / "profile-1.json").read_bytes()
+    content = (DATA / "profile-1.json").read_bytes()
+    before = parse_saved(content, "before.json")
     try:
-        other = parse_saved(damaged(saved, seeded))
-    except ValueError:
-        return
-    assert list(diff_table(compare(parse_saved(saved), other)))
+        after = parse_saved(damaged(content, seeded), "after.json")
+    except Error as error:
+        assert "after.json" in error.message
+    else:
+        assert list(comparison_table(compare_profiles(before, before.program, after, after.program)))

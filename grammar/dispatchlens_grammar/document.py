@@ -8,8 +8,7 @@ from dispatchlens_grammar.rescanning import keep_unchanged, rescan
 from dispatchlens_grammar.scanning.blobs import find_blobs
 from dispatchlens_grammar.scanning.splitting import find_chunks
 from dispatchlens_grammar.text import Text
-from dispatchlens_grammar.tree import Chunk as Chunk  # TRANSITIONAL
-from dispatchlens_grammar.tree import start_of
+from dispatchlens_grammar.tree import Chunk, start_of
 
 
 class Document(IndexedText):

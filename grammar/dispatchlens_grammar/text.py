@@ -3,10 +3,6 @@
 import mmap
 from typing import BinaryIO
 
-from dispatchlens_grammar.decoding import is_plain as is_plain  # TRANSITIONAL
-from dispatchlens_grammar.decoding import to_utf8 as to_utf8  # TRANSITIONAL
-from dispatchlens_grammar.decoding import with_line_feeds as with_line_feeds  # TRANSITIONAL
-
 Text = bytes | mmap.mmap
 
 SIZE_LIMIT = (2 << 30) - 1

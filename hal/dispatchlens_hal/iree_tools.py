@@ -75,15 +75,12 @@ class IreeTools(msgspec.Struct, frozen=True):
         *arguments: str,
         stdin: bytes | None = None,
         timeout: float | None = None,
-        given: bytes | None = None,  # TRANSITIONAL: `stdin`.
     ) -> bytes:
         """Runs a tool and returns what it prints. Raises `IreeError`, which quotes the command, if it fails."""
         command = [self.find(tool), *arguments]
         quote = f"The command was: {shlex.join([tool, *arguments])}"
         try:
-            process = subprocess.run(
-                command, input=stdin or given or b"", capture_output=True, timeout=timeout, check=False
-            )
+            process = subprocess.run(command, input=stdin or b"", capture_output=True, timeout=timeout, check=False)
         except subprocess.TimeoutExpired:
             raise IreeError(f"{tool} was stopped at the time limit of {timeout:g} s. {quote}") from None
         except OSError as error:

@@ -1,53 +1,60 @@
 """The Python API."""
 
+import logging
 import os
 import sys
 import weakref
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
 from dispatchlens.errors import Error
-from dispatchlens.workbench import Workbench
+from dispatchlens.formats.json_reports import as_json
+from dispatchlens.operations.call import CallRequest, call_function
+from dispatchlens.operations.profile import ProfileRequest, profile
+from dispatchlens.operations.stats import StatsRequest, stats
+from dispatchlens.workspace.calls import Call
 from dispatchlens.workspace.inputs import from_array, parse_input
-from dispatchlens.workspace.settings import Settings, checked
-from dispatchlens.workspace.sources import Source, open_source
+from dispatchlens.workspace.settings import with_values
+from dispatchlens.workspace.settings_files import settings_above
+from dispatchlens.workspace.sources import open_source
+from dispatchlens.workspace.workspace import Workspace
+from dispatchlens_hal.protocol.jobs import Input
 from dispatchlens_hal.worker.client import Worker
 
-_RECURSION = 10_000  # Regions may nest 500 deep.
+_RECURSION_LIMIT = 10_000  # Regions may nest 500 deep.
+_log = logging.getLogger("dispatchlens")
 
 
 class Module:
-    """A loaded file. Inputs are numpy arrays, numbers, or strings as for `--input`."""
+    """A loaded file. An input is a numpy array, a number, or a string as for `--input`."""
 
-    def __init__(self, source: Source, settings: Settings) -> None:
-        self._source, self._settings = source, settings
+    def __init__(self, workspace: Workspace) -> None:
         # Profiling has a worker of its own, so that a crash in it cannot take the globals of `call` along.
-        self._caller, self._profiler = Worker(), Worker()
-        self._closers = [weakref.finalize(self, worker.close) for worker in (self._caller, self._profiler)]
-        self._generation: int | None = None
+        self._calling = replace(workspace, shared_worker=Worker())
+        self._profiling = replace(workspace, shared_worker=Worker())
+        workers = (self._calling.worker, self._profiling.worker)
+        self._closers = [weakref.finalize(self, worker.close) for worker in workers]
+        self._generation_with_globals: int | None = None
 
     def stats(self, function: str | None = None, *inputs: Any) -> dict[str, Any]:
-        """What `dispatchlens stats --format json` prints. Inputs give the dynamic sizes of `function`."""
-        self._source.refuse_errors(is_thorough=False)
-        return self._bench(self._caller, function, inputs).stats()
+        """Returns what `dispatchlens stats --format json` prints. The inputs give the function's dynamic sizes."""
+        call = Call(function=function, inputs=_as_inputs(inputs) or None)
+        return as_json(stats(self._calling, StatsRequest(call=call)).statistics)
 
     def call(self, function: str | None = None, *inputs: Any) -> list[Any]:
-        """Runs a function on our CPU HAL, and gives its results as numpy arrays. Globals persist between calls."""
-        self._caller.start()
-        if self._generation not in (None, self._caller.generation):
-            self._generation = None
-            raise Error(
-                "the worker ended since the last call, and the module's globals with it; the next call starts afresh"
-            )
-        bench = Workbench(self._source, self._settings._replace(function=function), self._caller, _as_inputs(inputs))
-        results: list[Any] = bench.execute("run", keep=True)["results"]
-        self._generation = self._caller.generation
-        return results
+        """Runs a function on our CPU HAL, and returns its results as numpy arrays. Globals persist between calls."""
+        self._refuse_if_globals_are_lost()
+        call = Call(function=function, inputs=_as_inputs(inputs))
+        answer = call_function(self._calling, CallRequest(call=call, keeps_globals=True))
+        self._generation_with_globals = self._calling.worker.generation
+        return answer.results
 
     def profile(self, function: str | None = None, *inputs: Any) -> dict[str, Any]:
-        """What `dispatchlens profile --format json` prints. Without inputs the data is synthetic."""
-        return self._bench(self._profiler, function, inputs).profile()
+        """Returns what `dispatchlens profile --format json` prints. Without inputs, the data is synthetic."""
+        call = Call(function=function, inputs=_as_inputs(inputs) or None)
+        return as_json(profile(self._profiling, ProfileRequest(call=call)))
 
     def close(self) -> None:
         """Ends the worker processes. That also happens when the module is collected."""
@@ -60,12 +67,14 @@ class Module:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _bench(self, worker: Worker, function: str | None, inputs: Sequence[Any]) -> Workbench:
-        return Workbench(self._source, self._settings._replace(function=function), worker, _as_inputs(inputs) or None)
-
-
-def _as_inputs(values: Sequence[Any]) -> list[Any]:
-    return [parse_input(value) if isinstance(value, str) else from_array(value) for value in values]
+    def _refuse_if_globals_are_lost(self) -> None:
+        worker = self._calling.worker
+        worker.start()
+        if self._generation_with_globals not in (None, worker.generation):
+            self._generation_with_globals = None
+            raise Error(
+                "the worker ended since the last call, and the module's globals with it; the next call starts afresh"
+            )
 
 
 def load(
@@ -73,24 +82,31 @@ def load(
     *,
     chunk: int | None = None,
     parameters: Sequence[str | os.PathLike[str]] = (),
-    backend: str = "numba",
+    backend: str | None = None,
     threads: int | None = None,
-    timeout: float = 300,
+    timeout: float | None = None,
     memory_limit: int | str | None = None,
+    trust: bool = False,
 ) -> Module:
-    """Reads a file of IR. The keywords are the flags of the same names."""
-    sys.setrecursionlimit(max(sys.getrecursionlimit(), _RECURSION))
-    files = [os.fspath(each) for each in ([parameters] if isinstance(parameters, str | os.PathLike) else parameters)]
-    settings = Settings(
-        **checked(
-            {
-                "parameters": files,
-                "backend": backend,
-                "threads": threads,
-                "timeout": timeout,
-                "memory_limit": memory_limit,
-            },
-            "load",
-        )
-    )
-    return Module(open_source(Path(path), settings, chunk).scheduled(settings), settings)
+    """Reads a file of IR. The keywords are the flags of the same names, and win over `dispatchlens.toml`."""
+    sys.setrecursionlimit(max(sys.getrecursionlimit(), _RECURSION_LIMIT))
+    settings, trust_note = settings_above(Path(path), trust)
+    if trust_note:
+        _log.warning("%s (trust=True)", trust_note)
+    parameter_files = [parameters] if isinstance(parameters, str | os.PathLike) else parameters
+    keywords = {
+        "parameters": [os.fspath(file) for file in parameter_files],
+        "backend": backend,
+        "threads": threads,
+        "timeout": timeout,
+        "memory_limit": memory_limit,
+    }
+    settings = with_values(settings, keywords, "load")
+    workspace = Workspace(open_source(Path(path), settings, chunk), settings, on_note=_log.info)
+    if workspace.file.is_input_program:
+        workspace.compiled = workspace.source  # Once, for both workers.
+    return Module(workspace)
+
+
+def _as_inputs(values: Sequence[Any]) -> tuple[Input, ...]:
+    return tuple(parse_input(value) if isinstance(value, str) else from_array(value) for value in values)

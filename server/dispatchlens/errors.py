@@ -1,34 +1,44 @@
-"""The one error that users see, and how a place in a file is shown."""
+"""The errors that users see, and how a place in a file is shown."""
+
+from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
-_EXCERPT = 100
+_EXCERPT_REACH = 100  # How many characters of a line are shown on each side of the caret.
 
 
 class Place(NamedTuple):
-    """Lines and columns count from 1. `caret` is where the column falls in `excerpt`."""
+    """A position in a user's file, with the text around it. Lines and columns count from 1."""
 
     file: str
     line: int
     column: int
     excerpt: str = ""
-    caret: int = 0
+    caret: int = 0  # Where the column falls in the excerpt.
 
     @classmethod
-    def in_line(cls, file: str, line: int, column: int, before: str, after: str) -> "Place":
-        shown = "..." + before[-_EXCERPT:] if len(before) > _EXCERPT else before
-        text = shown + after[:_EXCERPT] + ("..." if len(after) > _EXCERPT else "")
-        return cls(file, line, column, printable(text), len(shown))
+    def in_line(cls, file: str, line: int, column: int, before: str, after: str) -> Place:
+        """Returns the place between the texts `before` and `after`, which it shortens if they are long."""
+        if len(before) > _EXCERPT_REACH:
+            before = "..." + before[-_EXCERPT_REACH:]
+        if len(after) > _EXCERPT_REACH:
+            after = after[:_EXCERPT_REACH] + "..."
+        return cls(file, line, column, printable(before + after), len(before))
 
     def described(self, severity: str, message: str) -> str:
-        head = f"{self.file}:{self.line}:{self.column}: {severity}: {printable(message)}"
-        return f"{head}\n{self.excerpt}\n{' ' * self.caret}^" if self.excerpt.strip() else head
+        """Returns the message as a compiler prints it: the position, then the source line and a caret."""
+        heading = f"{self.file}:{self.line}:{self.column}: {severity}: {printable(message)}"
+        if not self.excerpt.strip():
+            return heading
+        return f"{heading}\n{self.excerpt}\n{' ' * self.caret}^"
 
 
 def printable(text: str) -> str:
-    """Users' text must not reach a terminal as control codes."""
-    return text if text.isprintable() else "".join(char if char.isprintable() else " " for char in text)
+    """Returns the text with spaces for its control codes, which must not reach a terminal."""
+    if text.isprintable():
+        return text
+    return "".join(character if character.isprintable() else " " for character in text)
 
 
 class Error(Exception):
@@ -38,15 +48,22 @@ class Error(Exception):
 
     def __init__(self, message: str, place: Place | None = None, related: Sequence[Place] = ()) -> None:
         super().__init__(message)
-        self.message, self.place, self.related = message, place, related
+        self.message = message
+        self.place = place
+        self.related = related
         self.line = place.line if place else None
 
     def __str__(self) -> str:
-        first = self.place.described("error", self.message) if self.place else f"error: {printable(self.message)}"
-        return "\n".join([first, *(each.described("note", "see also") for each in self.related)])
+        heading = self.place.described("error", self.message) if self.place else f"error: {printable(self.message)}"
+        notes = [place.described("note", "see also") for place in self.related]
+        return "\n".join([heading, *notes])
+
+    def with_line(self) -> str:
+        """Returns the message on one line, for a reader who knows which file it is about."""
+        return f"line {self.line}: {self.message}" if self.line else self.message
 
 
 class UsageError(Error):
-    """A wrong call, or a file that cannot be read."""
+    """A call is wrong, or a file cannot be read."""
 
     exit_status = 2

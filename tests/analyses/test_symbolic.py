@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dispatchlens_analyses.symbolic.nodes import bounds, maximum, minimum, symbol, unknown, variable
-from dispatchlens_analyses.symbolic.sizes import evaluate, expression_text
+from dispatchlens_analyses.symbolic.printing import expression_text
+from dispatchlens_analyses.symbolic.sizes import evaluate
 from dispatchlens_analyses.units import byte_size, duration, flop_count
 from tests.support import EXAMPLES, program
 

@@ -1,6 +1,7 @@
 """One server for each module of tests, driven by pytest-lsp, and documents that are edited as an editor would."""
 
 import asyncio
+from pathlib import Path
 
 import pytest
 import pytest_lsp
@@ -20,9 +21,12 @@ CAPABILITIES = types.ClientCapabilities(
         work_done_progress=True, show_document=types.ShowDocumentClientCapabilities(support=True)
     ),
 )
+CHOSEN_SIZE = "32"  # The client's answer when the server offers sizes for a dynamic dimension.
+POLL_SECONDS = 0.02
 
 
 def make_client():
+    """Returns a client that keeps the edits that it is asked to apply in `edits`, and chooses `CHOSEN_SIZE`."""
     client = pytest_lsp.make_test_lsp_client()
     client.edits = []
 
@@ -32,8 +36,8 @@ def make_client():
         return types.ApplyWorkspaceEditResult(True)
 
     @client.feature(types.WINDOW_SHOW_MESSAGE_REQUEST)
-    def choose(params):
-        return params.actions[2]
+    def choose_size(params):
+        return next(action for action in params.actions if action.title == CHOSEN_SIZE)
 
     return client
 
@@ -45,107 +49,124 @@ async def client(lsp_client: pytest_lsp.LanguageClient):
     await lsp_client.shutdown_session()
 
 
-def units(text):
+def utf16_length(text):
     return len(text.encode("utf-16-le")) // 2
 
 
 class Buffer:
-    """A place is named by the text that starts there, and by which occurrence of it is meant."""
+    """An open document. A place in it is named by a marker, the text that starts there, and by which occurrence."""
 
     def __init__(self, client, path, text):
-        self.client, self.path, self.text, self.version = client, path, text, 1
+        self.client = client
+        self.path = path
+        self.text = text
+        self.version = 1
         self.uri = path.as_uri()
         self.id = types.TextDocumentIdentifier(self.uri)
-        client.text_document_did_open(
-            types.DidOpenTextDocumentParams(types.TextDocumentItem(self.uri, "mlir", 1, text))
-        )
+        item = types.TextDocumentItem(self.uri, "mlir", self.version, text)
+        client.text_document_did_open(types.DidOpenTextDocumentParams(item))
 
     def at(self, marker, nth=0, shift=0):
+        """Returns the position `shift` characters into the `nth` occurrence of a marker, counted from 0."""
         offset = -1
         for _ in range(nth + 1):
             offset = self.text.index(marker, offset + 1)
-        *above, before = self.text[: offset + shift].split("\n")
-        return types.Position(len(above), units(before))
+        *lines_above, line_start = self.text[: offset + shift].split("\n")
+        return types.Position(len(lines_above), utf16_length(line_start))
 
     def line(self, marker, nth=0):
-        return types.Range(self.at(marker, nth), self.at(marker, nth))
+        """Returns the empty range of a cursor at a marker."""
+        position = self.at(marker, nth)
+        return types.Range(position, position)
 
     @property
     def whole(self):
         return types.Range(types.Position(0, 0), types.Position(self.text.count("\n") + 1, 0))
 
     def offset(self, position):
-        *above, line = self.text.split("\n")[: position.line + 1]
-        before = line.encode("utf-16-le")[: 2 * position.character].decode("utf-16-le")
-        return sum(len(each) + 1 for each in above) + len(before)
+        *lines_above, line = self.text.split("\n")[: position.line + 1]
+        line_start = line.encode("utf-16-le")[: 2 * position.character].decode("utf-16-le")
+        return sum(len(above) + 1 for above in lines_above) + len(line_start)
 
-    def text_in(self, span):
-        return self.text[self.offset(span.start) : self.offset(span.end)]
+    def text_in(self, lsp_range):
+        return self.text[self.offset(lsp_range.start) : self.offset(lsp_range.end)]
 
     def apply(self, edits):
-        for edit in sorted(edits, key=lambda each: each.range.start, reverse=True):
-            start, end = self.offset(edit.range.start), self.offset(edit.range.end)
-            self.text, self.version = self.text[:start] + edit.new_text + self.text[end:], self.version + 1
+        """Applies edits from the last to the first, and tells the server of each."""
+        for edit in sorted(edits, key=lambda edit: edit.range.start, reverse=True):
+            before = self.text[: self.offset(edit.range.start)]
+            after = self.text[self.offset(edit.range.end) :]
+            self.text = before + edit.new_text + after
+            self.version += 1
             self.client.diagnostics.pop(self.uri, None)
-            self.client.text_document_did_change(
-                types.DidChangeTextDocumentParams(
-                    types.VersionedTextDocumentIdentifier(self.version, self.uri),
-                    [types.TextDocumentContentChangePartial(edit.range, edit.new_text)],
-                )
-            )
+            document = types.VersionedTextDocumentIdentifier(self.version, self.uri)
+            change = types.TextDocumentContentChangePartial(edit.range, edit.new_text)
+            self.client.text_document_did_change(types.DidChangeTextDocumentParams(document, [change]))
 
     def replace(self, old, new, nth=0):
-        self.apply([types.TextEdit(types.Range(self.at(old, nth), self.at(old, nth, len(old))), new)])
+        old_range = types.Range(self.at(old, nth), self.at(old, nth, len(old)))
+        self.apply([types.TextEdit(old_range, new)])
 
-    async def diagnostics(self, condition=lambda found: True):
+    async def diagnostics(self, condition=lambda diagnostics: True):
+        """Waits until diagnostics that meet a condition have been published since the last edit, and returns them."""
+        published = self.client.diagnostics
         async with asyncio.timeout(PATIENCE):
-            while self.uri not in self.client.diagnostics or not condition(self.client.diagnostics[self.uri]):
-                await asyncio.sleep(0.02)
-        return list(self.client.diagnostics[self.uri])
+            while self.uri not in published or not condition(published[self.uri]):
+                await asyncio.sleep(POLL_SECONDS)
+        return list(published[self.uri])
 
     async def coded(self, code, count):
-        """Waits until there are that many diagnostics of a code."""
-        found = await self.diagnostics(lambda found: sum(each.code == code for each in found) == count)
-        return [each for each in found if each.code == code]
+        """Waits until there are that many diagnostics of a code, and returns them."""
+
+        def with_code(diagnostics):
+            return [diagnostic for diagnostic in diagnostics if diagnostic.code == code]
+
+        return with_code(await self.diagnostics(lambda diagnostics: len(with_code(diagnostics)) == count))
 
     async def hints(self):
-        found = await self.client.text_document_inlay_hint_async(types.InlayHintParams(self.id, self.whole))
-        return {hint.position.line: hint.label for hint in found}
+        """Returns the label of each inlay hint by its line."""
+        hints = await self.client.text_document_inlay_hint_async(types.InlayHintParams(self.id, self.whole))
+        return {hint.position.line: hint.label for hint in hints}
 
     async def hover(self, marker, nth=0):
-        found = await self.client.text_document_hover_async(types.HoverParams(self.id, self.at(marker, nth, 1)))
-        return found and found.contents.value
+        """Returns the Markdown for a cursor just inside a marker."""
+        hover = await self.client.text_document_hover_async(types.HoverParams(self.id, self.at(marker, nth, 1)))
+        return hover.contents.value if hover else None
 
-    async def actions(self, span):
-        found = await self.client.text_document_code_action_async(
-            types.CodeActionParams(self.id, span, types.CodeActionContext([]))
-        )
-        return {action.title: action for action in found}
+    async def actions(self, lsp_range):
+        """Returns the code actions of a range by their titles."""
+        params = types.CodeActionParams(self.id, lsp_range, types.CodeActionContext([]))
+        actions = await self.client.text_document_code_action_async(params)
+        return {action.title: action for action in actions}
 
     async def execute(self, name, **arguments):
-        return await self.client.workspace_execute_command_async(
-            types.ExecuteCommandParams(f"dispatchlens.{name}", [{"uri": self.uri, **arguments}])
-        )
+        """Runs one of our commands on this document, and returns its answer."""
+        params = types.ExecuteCommandParams(f"dispatchlens.{name}", [{"uri": self.uri, **arguments}])
+        return await self.client.workspace_execute_command_async(params)
 
-    async def choose(self, title, span):
-        """Runs the code action whose title starts like this."""
-        command = next(each for name, each in (await self.actions(span)).items() if name.startswith(title))
-        return await self.client.workspace_execute_command_async(
-            types.ExecuteCommandParams(command.command, command.arguments)
-        )
+    async def choose(self, title_start, lsp_range):
+        """Runs the first code action whose title starts like this, and returns its answer."""
+        actions = await self.actions(lsp_range)
+        command = next(action for title, action in actions.items() if title.startswith(title_start))
+        params = types.ExecuteCommandParams(command.command, command.arguments)
+        return await self.client.workspace_execute_command_async(params)
 
-    async def written(self, title, span):
-        return [type(self.path)(to_fs_path(uri)) for uri in (await self.choose(title, span))["files"]]
+    async def written(self, title_start, lsp_range):
+        """Runs a code action, and returns the paths of the files that it wrote."""
+        answer = await self.choose(title_start, lsp_range)
+        return [Path(to_fs_path(uri)) for uri in answer["files"]]
 
 
 @pytest.fixture
 def edit(client, tmp_path):
+    """Gives a function that opens a text as a `Buffer`. The default name has characters that a URI must escape."""
     buffers = []
 
-    def opened(text, name="modèle 1.mlir"):
-        buffers.append(Buffer(client, tmp_path / name, text))
-        return buffers[-1]
+    def open_buffer(text, name="modèle 1.mlir"):
+        buffer = Buffer(client, tmp_path / name, text)
+        buffers.append(buffer)
+        return buffer
 
-    yield opened
+    yield open_buffer
     for buffer in buffers:
         client.text_document_did_close(types.DidCloseTextDocumentParams(buffer.id))

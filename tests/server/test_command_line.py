@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import dispatchlens
-from dispatchlens.cli.parser import COMMANDS
+from dispatchlens.cli.parser import COMMAND_NAMES
 from tests.programs import ENDLESS_KERNEL, FILL, LAYERS, RUNNING_SUM, commands, step
 from tests.support import (
     EXAMPLES,
@@ -35,7 +35,7 @@ def layers(tmp_path):
 
 
 def test_help_lists_every_command_with_examples():
-    assert all(name in lens("--help").stdout for name in COMMANDS)
+    assert all(name in lens("--help").stdout for name in COMMAND_NAMES)
     assert "dispatchlens profile model.mlir" in lens("profile", "--help").stdout
 
 

@@ -1,3 +1,5 @@
+"""Hints, lenses and actions, and the commands that they carry, as an editor meets them."""
+
 import re
 
 import numpy as np
@@ -11,12 +13,23 @@ from tests.wire import Wire
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
-NAN, DYNAMIC = ((EXAMPLES / f"{name}.stream.mlir").read_text() for name in ("hidden_nan", "dynamic"))
-SITE, MAIN = "stream.cmd.dispatch", "util.func public @main"
+NAN = (EXAMPLES / "hidden_nan.stream.mlir").read_text()
+DYNAMIC = (EXAMPLES / "dynamic.stream.mlir").read_text()
+SITE = "stream.cmd.dispatch"
+MAIN = "util.func public @main"
 
 
 def configure(client, **settings):
     client.workspace_did_change_configuration(types.DidChangeConfigurationParams({"dispatchlens": settings}))
+
+
+async def wait_for_messages(buffer, pattern, count):
+    """Waits until that many diagnostics have a message that matches a pattern."""
+
+    def has_that_many(diagnostics):
+        return sum(bool(re.search(pattern, diagnostic.message)) for diagnostic in diagnostics) == count
+
+    await buffer.diagnostics(has_that_many)
 
 
 async def test_hints_and_hovers_give_the_cost(client, edit):
@@ -48,9 +61,10 @@ async def test_every_lens_is_an_action_on_its_line(client, edit):
 async def test_a_timing_says_whose_it_is_moves_with_its_site_and_goes_with_its_kernel(client, edit):
     buffer = edit(NAN)
     await buffer.choose("Run dispatch", buffer.line(SITE))
-    await buffer.diagnostics(lambda found: any("of @main" in each.message for each in found))  # Not the early one.
+    await wait_for_messages(buffer, "of @main", 1)  # The timing that is shown during the run has no share yet.
     (timing,) = await buffer.coded("timing", 1)
-    assert timing.range.start == buffer.at(SITE) and timing.severity == types.DiagnosticSeverity.Information
+    assert timing.range.start == buffer.at(SITE)
+    assert timing.severity == types.DiagnosticSeverity.Information
     assert re.search(r"s ±.*(GFLOP|GB)/s.*of @main.*samples.*CPU HAL.*threads?, synthetic data", timing.message)
     assert any(reports[-1].kind == "end" for reports in client.progress_reports.values())
     buffer.replace("module attributes", "// A new line.\nmodule attributes")
@@ -63,10 +77,10 @@ async def test_a_second_run_is_compared_with_the_first_or_the_baseline(edit):
     buffer = edit(NAN)
     await buffer.choose("Run function", buffer.line(MAIN))
     await buffer.choose("Run 2 dispatches", types.Range(buffer.at(SITE), buffer.at(SITE, 1)))
-    await buffer.diagnostics(lambda found: ["the last run" in each.message for each in found].count(True) == 2)
+    await wait_for_messages(buffer, "the last run", 2)
     await buffer.choose("Pin these", buffer.line(SITE))
     await buffer.choose("Run dispatch", buffer.line(SITE, 2))
-    await buffer.diagnostics(lambda found: any("the baseline" in each.message for each in found))
+    await wait_for_messages(buffer, "the baseline", 1)
     await buffer.choose("Clear results", buffer.line(SITE))
     await buffer.coded("timing", 0)
 
@@ -92,7 +106,8 @@ async def test_a_benchmark_runs_on_iree_and_never_replaces_an_edited_one(edit):
     assert iree_results(first.read_text(), [], 0, ["--compile-from=stream"], benchmark_in(first), ["--input=1"]) == []
     assert await buffer.written("Generate benchmark", buffer.line(SITE, 1)) == [first]
     first.write_text("mine")
-    assert await buffer.written("Generate benchmark", buffer.line(SITE, 1)) != [first] and first.read_text() == "mine"
+    assert await buffer.written("Generate benchmark", buffer.line(SITE, 1)) != [first]
+    assert first.read_text() == "mine"
 
 
 def benchmark_in(path):
@@ -112,29 +127,32 @@ async def test_traces_and_watches(edit):
     assert "binding 2 stores 2 KiB" in (await buffer.coded("instrumentation", 1))[0].message
     await buffer.choose("Watch this value", buffer.line("math.exp"))
     watched = (await buffer.coded("instrumentation", 2))[1]
-    assert watched.range.start == buffer.at("math.exp") and "%10: 512 values" in watched.message
+    assert watched.range.start == buffer.at("math.exp")
+    assert "%10: 512 values" in watched.message
 
 
 async def test_sanitize_names_the_op_and_leaves_a_hover(edit):
     buffer = edit(NAN)
     await buffer.choose("Find NaNs", buffer.line(MAIN))
-    (found,) = await buffer.coded("first-nan", 1)
-    assert found.range.start == buffer.at(SITE, 1)
-    assert buffer.text_in(found.related_information[0].location.range) == "arith.divf"
-    assert re.search(r"[1-9]\d* NaN", await buffer.hover(SITE, 1)) and " 0 NaN" in await buffer.hover(SITE, 2)
-    assert "Extract dispatch as a reproducer" in await buffer.actions(found.range)
+    (first_nan,) = await buffer.coded("first-nan", 1)
+    assert first_nan.range.start == buffer.at(SITE, 1)
+    assert buffer.text_in(first_nan.related_information[0].location.range) == "arith.divf"
+    assert re.search(r"[1-9]\d* NaN", await buffer.hover(SITE, 1))
+    assert " 0 NaN" in await buffer.hover(SITE, 2)
+    assert "Extract dispatch as a reproducer" in await buffer.actions(first_nan.range)
 
 
 async def test_iree_beside_ours(edit):
     buffer = edit(NAN)
     await buffer.choose("Run dispatch on IREE too", buffer.line(SITE))
-    await buffer.diagnostics(lambda found: any(re.search(r"IREE: [\d.]+ .s", each.message) for each in found))
+    await wait_for_messages(buffer, r"IREE: [\d.]+ .s", 1)
     assert "iree-benchmark-module" in await buffer.hover(SITE)
     assert len((await buffer.choose("Verify", buffer.line(MAIN)))["agreed"]) == 3
 
 
 async def test_link_is_one_edit(client, edit):
-    buffer, inputs = edit(NAN), [small_integers(shape) / 64 for shape in ((16, 64), (64, 32), (32, 8))]
+    buffer = edit(NAN)
+    inputs = [small_integers(shape) / 64 for shape in ((16, 64), (64, 32), (32, 8))]
     await buffer.choose("Link executables", buffer.line(MAIN))
     buffer.apply(client.edits[-1].changes[buffer.uri])
     assert buffer.text.count("stream.executable private") == 1
@@ -156,7 +174,7 @@ async def test_actions_that_write_a_file_show_it(client, edit, title, content):
     buffer = edit(NAN)
     (path,) = await buffer.written(title, buffer.line(MAIN))
     assert content in path.read_text()
-    await buffer.hints()
+    await buffer.hints()  # Its answer comes after the request to show the file.
     assert client.shown_documents[-1].uri == path.as_uri()
 
 
@@ -169,19 +187,18 @@ async def test_the_timings_of_a_report_go_on_the_lines_too(edit):
 async def test_an_input_program_gets_timings_on_its_source_ops(client, edit):
     buffer = edit(LAYERS)
     await buffer.choose("Run function", buffer.line("func.func"))
-    lines = [each.range.start.line for each in await buffer.coded("timing", 3)]
+    lines = [timing.range.start.line for timing in await buffer.coded("timing", 3)]
     assert sorted(lines) == [buffer.at(name).line for name in ("%product =", "%logits =", "%shares =")]
     assert "1.92 kFLOP" in (await buffer.hints())[buffer.at("%logits =").line]
     (path,) = await buffer.written("Compile with IREE and open the stream", buffer.line("func.func"))
-    (found,) = await client.text_document_implementation_async(
-        types.ImplementationParams(buffer.id, buffer.at("linalg.softmax"))
-    )
-    assert found.range.start.line + 1 == lens_json("stats", path)["dispatches"][2]["line"]
+    params = types.ImplementationParams(buffer.id, buffer.at("linalg.softmax"))
+    (site,) = await client.text_document_implementation_async(params)
+    assert site.range.start.line + 1 == lens_json("stats", path)["dispatches"][2]["line"]
 
 
 async def test_an_imported_profile_is_labelled_as_irees(edit, tmp_path):
     buffer = edit(NAN)
-    IREE.run("iree-compile", "--compile-from=stream", "-", "-o", f"{tmp_path}/a.vmfb", given=NAN.encode())
+    IREE.run("iree-compile", "--compile-from=stream", "-", "-o", f"{tmp_path}/a.vmfb", stdin=NAN.encode())
     IREE.run(
         "iree-run-module",
         f"--module={tmp_path}/a.vmfb",
@@ -191,18 +208,21 @@ async def test_an_imported_profile_is_labelled_as_irees(edit, tmp_path):
         f"--device_profiling_output={tmp_path}/run.ireeprof",
     )
     await buffer.choose("Import the newest", buffer.line(MAIN))
-    assert all("(one run)" in each.message and "IREE" in each.message for each in await buffer.coded("timing", 3))
+    for timing in await buffer.coded("timing", 3):
+        assert "(one run)" in timing.message
+        assert "IREE" in timing.message
 
 
 async def test_a_quick_fix(tmp_path):
-    """lsprotocol, under pytest-lsp, takes an action that carries a command for the command itself."""
+    # This needs the bare client: under pytest-lsp, lsprotocol takes an action with a command for the command itself.
     literals = {"textDocument": {"codeAction": {"codeActionLiteralSupport": {"codeActionKind": {"valueSet": []}}}}}
     with Wire() as wire:
         wire.request("initialize", capabilities=literals)
         uri = wire.open(tmp_path / "a.mlir", commands(FILL + step(0, 64, "ro ro")))
-        (found,) = wire.until(lambda: wire.diagnostics.get(uri))["diagnostics"]
-        fix, run, *_ = wire.ask("codeAction", uri, range=found["range"], context={"diagnostics": [found]})
-        assert (fix["kind"], run["command"]["command"]) == ("quickfix", "dispatchlens.profile")
+        (diagnostic,) = wire.until(lambda: wire.diagnostics.get(uri))["diagnostics"]
+        fix, run, *_ = wire.ask("codeAction", uri, range=diagnostic["range"], context={"diagnostics": [diagnostic]})
+        assert fix["kind"] == "quickfix"
+        assert run["command"]["command"] == "dispatchlens.profile"
         for change in fix["edit"]["changes"][uri]:
             wire.change(uri, change["newText"], change["range"])
         wire.until(lambda: not wire.diagnostics[uri]["diagnostics"])

@@ -4,10 +4,6 @@ A capture is a sequence of chunks. `layout` has the constants of the format, `si
 of chunk, `reading` takes a file apart, and `summary` adds up its records.
 """
 
-from typing import Any
-
-import msgspec
-
 from dispatchlens_analyses.captures.layout import (
     LOAD_TAG,
     PRINT_TAG,
@@ -60,7 +56,3 @@ __all__ = [
     "read_capture",
     "table_chunk",
 ]
-
-
-def summarize(capture: Capture) -> dict[str, Any]:  # TRANSITIONAL
-    return {"schema": 1, **msgspec.to_builtins(capture_summary(capture))}

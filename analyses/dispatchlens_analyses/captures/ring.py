@@ -11,9 +11,6 @@ import math
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
-
-import msgspec
 
 from dispatchlens_analyses.captures.layout import (
     ALIGNMENT,
@@ -80,9 +77,6 @@ class Capture:
     def decode(self) -> Iterator[Record]:
         """Yields the records, oldest first. Raises `InputError` on reaching bytes that are no record."""
         return _Decoder(self).records()
-
-    def records(self) -> Iterator[dict[str, Any]]:  # TRANSITIONAL
-        return map(msgspec.to_builtins, self.decode())
 
 
 class _Decoder:

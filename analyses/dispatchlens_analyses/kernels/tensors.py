@@ -10,8 +10,6 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from dispatchlens_analyses.kernels.elements import BOOLEAN, complex_of, part_type, parts_of
-from dispatchlens_analyses.kernels.folds import is_contraction as is_contraction  # TRANSITIONAL
-from dispatchlens_analyses.kernels.folds import product_operands as product_operands  # TRANSITIONAL
 from dispatchlens_analyses.kernels.ir import Buffer, Store, counters_for, delinearize, linearize
 from dispatchlens_analyses.symbolic.building import substitute
 from dispatchlens_analyses.symbolic.nodes import Index, Node, node

@@ -9,8 +9,6 @@ from dispatchlens_analyses.model.structure import structure_of
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.patterns import symbol_text
 
-__all__ = ["structure_of"]  # TRANSITIONAL: import it from `model.structure`.
-
 
 @program_lint("duplicate-executable", "hint")
 def duplicate_executable(program: Program) -> Iterator[Flag]:

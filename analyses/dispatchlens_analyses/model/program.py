@@ -7,35 +7,22 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import TypeVar
 
 from dispatchlens_analyses.errors import InputError
-from dispatchlens_analyses.model.caching import DependencyTracker, Question, own_cache
+from dispatchlens_analyses.model.caching import DependencyTracker, Question
 from dispatchlens_analyses.model.executables import EXECUTABLES, Export, exports_named, exports_of
 from dispatchlens_analyses.model.functions import (
     FUNCTIONS,
     callees_of,
     enclosing_function,
     function_kind,
-    function_name,
     globals_stored_by,
     is_initializer,
     root_symbol,
 )
 from dispatchlens_analyses.model.phases import phase_of
-from dispatchlens_analyses.model.sites import SITES, Site, sites_in
+from dispatchlens_analyses.model.sites import Site, sites_in
 from dispatchlens_grammar.document import Document
 from dispatchlens_grammar.tree import Chunk, Op
 from dispatchlens_grammar.values.patterns import symbol_path, symbol_text
-
-# TRANSITIONAL: import these from `model.functions`, `model.sites` and `model.caching`.
-__all__ = [
-    "FUNCTIONS",
-    "SITES",
-    "Site",
-    "enclosing_function",
-    "function_kind",
-    "function_name",
-    "own_cache",
-    "sites_in",
-]
 
 _FUNCTIONS_LISTED = 12  # In the message that asks which function is meant.
 _Result = TypeVar("_Result")

@@ -15,8 +15,7 @@ from dispatchlens_analyses.model.sites import Site
 from dispatchlens_analyses.rewrites.devices import device_globals
 from dispatchlens_analyses.rewrites.edits import Edit, indentation, insertion, line_break, text_of
 from dispatchlens_analyses.rewrites.op_tokens import OpTokens, not_rewritten
-from dispatchlens_analyses.rewrites.ring_declarations import RING as RING  # TRANSITIONAL: the re-export only.
-from dispatchlens_analyses.rewrites.ring_declarations import RING_TYPE, ring_declarations
+from dispatchlens_analyses.rewrites.ring_declarations import RING, RING_TYPE, ring_declarations
 from dispatchlens_grammar.scanning.tables import OP
 from dispatchlens_grammar.tree import Op
 

@@ -10,13 +10,9 @@ from collections.abc import Sequence
 
 from dispatchlens_analyses.model.executables import VARIANT, Export
 from dispatchlens_analyses.model.program import Program
-from dispatchlens_analyses.rewrites.devices import command_line as command_line  # TRANSITIONAL
-from dispatchlens_analyses.rewrites.devices import compile_flags as compile_flags  # TRANSITIONAL
 from dispatchlens_analyses.rewrites.devices import device_globals, module_attributes
 from dispatchlens_analyses.rewrites.edits import applied, indentation, line_start, removal, text_of
-from dispatchlens_analyses.rewrites.mlir_text import comment as comment  # TRANSITIONAL: the re-export only.
-from dispatchlens_analyses.rewrites.mlir_text import safe_name as safe_name  # TRANSITIONAL
-from dispatchlens_analyses.rewrites.mlir_text import spelling_of as spelling_of  # TRANSITIONAL
+from dispatchlens_analyses.rewrites.mlir_text import comment
 from dispatchlens_grammar.tree import Chunk, Op
 from dispatchlens_grammar.values.patterns import quote
 from dispatchlens_grammar.values.scalars import scalar_bytes

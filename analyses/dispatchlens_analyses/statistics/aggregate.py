@@ -3,7 +3,6 @@
 from msgspec import Struct, field
 
 from dispatchlens_analyses.statistics.counts import VARIABLE_SIZE, Counts
-from dispatchlens_analyses.statistics.iree_csv import csv_report as csv_report  # TRANSITIONAL
 
 
 class GlobalCounts(Struct, frozen=True, kw_only=True, rename="kebab"):

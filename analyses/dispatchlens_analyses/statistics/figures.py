@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol, overload
 from msgspec import UNSET, UnsetType
 
 from dispatchlens_analyses.symbolic.nodes import Index, Node, is_unknown
-from dispatchlens_analyses.symbolic.sizes import expression_text
+from dispatchlens_analyses.symbolic.printing import expression_text
 
 TextByKey = dict[str, str] | UnsetType
 

@@ -1,12 +1,9 @@
 """All statistics of a program, as one value."""
 
-from typing import Any
-
 import msgspec
 
 from dispatchlens_analyses.host.dry_runs import Inputs, dry_run
 from dispatchlens_analyses.model.program import Program
-from dispatchlens_analyses.records import encode_line
 from dispatchlens_analyses.statistics.aggregate import StreamAggregate, stream_aggregate
 from dispatchlens_analyses.statistics.counts import count_program, is_root
 from dispatchlens_analyses.statistics.exports import ExportStatistics, export_statistics
@@ -15,8 +12,6 @@ from dispatchlens_analyses.statistics.globals import GlobalStatistics, global_st
 from dispatchlens_analyses.statistics.sites import SiteStatistics, site_statistics
 from dispatchlens_analyses.statistics.submissions import SubmissionStatistics, submission_statistics
 from dispatchlens_analyses.statistics.synchronization import Synchronization, synchronization
-
-Json = dict[str, Any]  # TRANSITIONAL
 
 
 class Statistics(msgspec.Struct, frozen=True, kw_only=True):
@@ -42,9 +37,6 @@ class Statistics(msgspec.Struct, frozen=True, kw_only=True):
     """Each batch of commands that the host hands to the device."""
     exports: list[ExportStatistics]
     """Each entry point of each executable."""
-
-    def __getitem__(self, key: str) -> Any:  # TRANSITIONAL
-        return msgspec.to_builtins(getattr(self, key.replace("-", "_")), enc_hook=encode_line)
 
 
 def statistics(program: Program, inputs: Inputs | None = None) -> Statistics:

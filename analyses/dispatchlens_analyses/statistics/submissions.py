@@ -31,6 +31,12 @@ class GraphNode(Struct, frozen=True, kw_only=True):
     """Whether it is a `dispatch`, a `copy` or a `fill`."""
     after: list[Line]
     """The lines of the commands that must finish first, because they touch the same bytes."""
+    predecessors: list[int]
+    """The positions of those commands in the graph. Unlike their lines, these tell all commands apart."""
+    offset: int
+    """The byte offset of the command in the analysed text."""
+    is_critical: bool
+    """Whether the command is on the critical path."""
 
 
 class SubmissionStatistics(Struct, frozen=True, kw_only=True):
@@ -141,7 +147,16 @@ def _lines_that_await(run: DryRun, submission: Submission) -> list[Line]:
 
 
 def _graph_nodes(graph: Graph) -> list[GraphNode]:
+    positions = {command: position for position, command in enumerate(graph.predecessors)}
+    critical = set(graph.critical_path)
     return [
-        GraphNode(line=command.op.line, kind=command.kind, after=[earlier.op.line for earlier in predecessors])
+        GraphNode(
+            line=command.op.line,
+            kind=command.kind,
+            after=[earlier.op.line for earlier in predecessors],
+            predecessors=[positions[earlier] for earlier in predecessors],
+            offset=command.op.start,
+            is_critical=command in critical,
+        )
         for command, predecessors in graph.predecessors.items()
     ]

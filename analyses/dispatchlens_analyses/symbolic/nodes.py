@@ -13,8 +13,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from dispatchlens_analyses.symbolic.intervals import UNBOUNDED as UNBOUNDED  # TRANSITIONAL
-from dispatchlens_analyses.symbolic.intervals import Interval, indices_below, range_of_type
+from dispatchlens_analyses.symbolic.intervals import UNBOUNDED, Interval, indices_below, range_of_type
 from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.values.types import is_float
 

@@ -11,7 +11,6 @@ from typing import Any
 from dispatchlens_analyses.symbolic.arithmetic import INTEGER_CASTS, calculate, check_operand_count
 from dispatchlens_analyses.symbolic.building import NATURAL_INDEX_OPS, SIGNED_INDEX_OPS, decide
 from dispatchlens_analyses.symbolic.nodes import Index, Node, first_unknown, product, total, unknown, walk
-from dispatchlens_analyses.symbolic.printing import expression_text as expression_text  # TRANSITIONAL
 from dispatchlens_grammar.errors import MalformedError
 
 Scalar = int | float | Node

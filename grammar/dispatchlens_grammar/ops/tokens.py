@@ -6,7 +6,7 @@ many thousands of ops but few shapes, and only shapes are given to lark.
 
 import re
 
-from dispatchlens_grammar.values.marks import REGION_MARK as REGION_MARK  # TRANSITIONAL
+from dispatchlens_grammar.values.marks import REGION_MARK
 from dispatchlens_grammar.values.patterns import ANGLES, BRACES, COMMENT, LOCATION, STRING, SYMBOL, VALUE
 
 Shape = tuple[str, ...]

@@ -51,7 +51,6 @@ from dispatchlens_grammar.scanning.lexing import (
 )
 from dispatchlens_grammar.scanning.lookahead import NOT_A_LABEL, label_end, opens_region, starts_op
 from dispatchlens_grammar.scanning.statements import NO_STATEMENT, begin, start_statement
-from dispatchlens_grammar.scanning.tables import ALIAS as ALIAS  # TRANSITIONAL
 from dispatchlens_grammar.scanning.tables import (
     BLOB,
     CURRENT,
@@ -61,7 +60,9 @@ from dispatchlens_grammar.scanning.tables import (
     NO_NODE,
     NODE_WIDTH,
     NODES_USED,
+    OP,
     OPEN_STRING,
+    RESOURCES,
     STRAY_CHARACTER,
     TOO_DEEP,
     UNEXPECTED_CLOSER,
@@ -71,8 +72,6 @@ from dispatchlens_grammar.scanning.tables import (
     is_current_kind,
     report,
 )
-from dispatchlens_grammar.scanning.tables import OP as OP  # TRANSITIONAL
-from dispatchlens_grammar.scanning.tables import RESOURCES as RESOURCES  # TRANSITIONAL
 from dispatchlens_grammar.text import Text
 
 NO_MORE_BLOBS = -1

@@ -13,12 +13,7 @@ from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.values.attributes import as_int, as_list, body_of
 from dispatchlens_grammar.values.marks import read_blob_mark
 from dispatchlens_grammar.values.patterns import STRING, split_list, string_bytes, unquote
-from dispatchlens_grammar.values.scalars import Number, scalar_size
-from dispatchlens_grammar.values.scalars import numpy_type as numpy_type  # TRANSITIONAL
-from dispatchlens_grammar.values.scalars import pack_bits as pack_bits  # TRANSITIONAL
-from dispatchlens_grammar.values.scalars import scalar_bytes as scalar_bytes  # TRANSITIONAL
-from dispatchlens_grammar.values.scalars import scalar_from_bytes as scalar_from_bytes  # TRANSITIONAL
-from dispatchlens_grammar.values.scalars import scalar_value as scalar_value  # TRANSITIONAL
+from dispatchlens_grammar.values.scalars import Number, pack_bits, scalar_bytes, scalar_size, scalar_value
 from dispatchlens_grammar.values.types import Shaped, part_type, shaped_type, storage_bits
 
 _SHAPED_CONSTANT = re.compile(r"(?P<literal>.*[>\]\"])\s*:\s*(?P<type>(?:tensor|vector|memref)<.*)", re.DOTALL)

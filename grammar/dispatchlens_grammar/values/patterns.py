@@ -5,8 +5,6 @@ The text of an op is decoded as Latin-1, so that it has one character for each b
 
 import re
 
-from dispatchlens_grammar.errors import MalformedError as MalformedError  # TRANSITIONAL
-
 STRING = r'"(?:[^"\\\n]++|\\.)*+"'
 NAME = r"[\w$.]++(?:-(?!>)[\w$.]*+)*+"
 VALUE = rf"%(?:\d++|{NAME})"

@@ -75,6 +75,7 @@ def profile(context: RunContext, request: ProfileRequest, backend: BackendInfo) 
     entries = list(sites.values())
     return Profile(
         function=call.function.symbol,
+        inputs=list(map(str, call.inputs)),
         backend=BackendDescription(name=backend.name, label=backend.label, threads=device.threads, device=device.name),
         data=Data.SYNTHETIC,
         synthetic=[StandIn.INPUTS, StandIn.WEIGHTS],

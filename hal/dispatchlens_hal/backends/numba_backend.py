@@ -48,17 +48,20 @@ def profile(context: RunContext, request: ProfileRequest, backend: BackendInfo) 
     has_only_executables = bool(program.executables) and not program.sites
     if has_only_executables:
         function = None
+        inputs = []
         profiler = _Profiler(context, request, untimed_sites(selected, ""))
         _time_exports(context, profiler, selected)
     else:
         call = Call(program, job)
         function = call.function.symbol
+        inputs = list(map(str, call.inputs))
         profiler = _Profiler(context, request, untimed_sites(selected, call.why_unreached))
         _time_sites(context, profiler, call, is_selection=job.selection is not None)
     total = profiler.time_whole_call()
     sites = profiler.final_sites()
     return Profile(
         function=function,
+        inputs=inputs,
         backend=BackendDescription(
             name=backend.name, label=backend.label, threads=profiler.threads, cpu=profiler.target.cpu
         ),

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from dispatchlens_analyses.kernels.folds import is_contraction
 from dispatchlens_analyses.kernels.ir import Buffer, Nest, Store, counters_for
-from dispatchlens_analyses.kernels.tensors import is_contraction
 from dispatchlens_analyses.symbolic.building import rewrite
 from dispatchlens_analyses.symbolic.nodes import (
     INDEX,

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.kernels.ir import Buffer, Kernel, Loop, Statement, all_statements, expressions_of, loads_in
+from dispatchlens_analyses.symbolic.intervals import UNBOUNDED
 from dispatchlens_analyses.symbolic.nodes import (
-    UNBOUNDED,
     Index,
     Node,
     ceil_div,

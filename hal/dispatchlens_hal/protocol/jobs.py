@@ -5,6 +5,7 @@ import os
 import msgspec
 
 from dispatchlens_analyses.host.arguments import Shape
+from dispatchlens_analyses.host.values import array_type_text
 from dispatchlens_hal.protocol.arrays import NumpyArray
 
 
@@ -22,6 +23,12 @@ class Input(msgspec.Struct, frozen=True):
         if self.shape or self.values is None or self.element.startswith("complex"):
             return Shape(self.shape, self.element, None)
         return Shape(self.shape, self.element, self.values.item())
+
+    def __str__(self) -> str:
+        """Returns all of the argument that can decide a size, such as `4x8xf32` or `i32=7`."""
+        text = array_type_text(self.shape, self.element)
+        value = self.outline.value
+        return text if value is None else f"{text}={value}"
 
 
 class ParameterFile(msgspec.Struct, frozen=True):

@@ -147,6 +147,8 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True):
 
     function: str | None = None
     """The function that was called, or null in a file that has no host code."""
+    inputs: list[str] | None = None
+    """The shape and type of each input, with the value of a scalar. It is null where that was not recorded."""
     backend: BackendDescription
     """The backend that the times come from. With several, it is the first."""
     data: Data

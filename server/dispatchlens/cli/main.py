@@ -1,33 +1,30 @@
 """The entry point. Whatever goes wrong ends in a message and an exit status."""
 
 import gc
-import importlib
+import io
 import os
 import sys
 from collections.abc import Sequence
 
-from dispatchlens.cli.parser import COMMANDS, build_parser
+from dispatchlens.cli.parser import build_parser, command_named
 from dispatchlens.errors import Error
 
-_RECURSION = 20_000  # Regions may nest 500 deep, and so may expressions.
+_RECURSION_LIMIT = 20_000  # Regions may nest 500 deep, and so may expressions.
+_COLLECTOR_THRESHOLDS = (200_000, 50, 100)  # Reading makes millions of objects that all stay alive.
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs the command that the arguments name, and returns its exit status."""
     words = list(sys.argv[1:] if arguments is None else arguments)
-    sys.setrecursionlimit(_RECURSION)
-    gc.set_threshold(200_000, 50, 100)
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    for stream in (sys.stdout, sys.stderr):
-        if hasattr(stream, "reconfigure"):
-            stream.reconfigure(errors="replace")
+    _prepare_process()
     options = build_parser(words[0] if words else "").parse_args(words)
     try:
-        module = importlib.import_module(f"dispatchlens.cli.{COMMANDS[options.command].module}")
-        status: int = getattr(module, options.command)(options)
+        status = command_named(options.command).run(options)
         sys.stdout.flush()
     except Error as error:
         return _fail(str(error) if error.place else f"dispatchlens: {error}", error.exit_status)
     except BrokenPipeError:
+        # Python flushes standard output again as it exits, which would print a second error.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except KeyboardInterrupt:
@@ -37,10 +34,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except Exception as error:
         if os.environ.get("DISPATCHLENS_DEBUG"):
             raise
-        return _fail(
-            f"dispatchlens: internal error: {type(error).__name__}: {error} (set DISPATCHLENS_DEBUG=1 to see where)"
-        )
+        advice = "set DISPATCHLENS_DEBUG=1 to see where"
+        return _fail(f"dispatchlens: internal error: {type(error).__name__}: {error} ({advice})")
     return status
+
+
+def _prepare_process() -> None:
+    sys.setrecursionlimit(_RECURSION_LIMIT)
+    gc.set_threshold(*_COLLECTOR_THRESHOLDS)
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy's idle threads would spin beside the worker's.
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")
 
 
 def _fail(message: str, status: int = 1) -> int:

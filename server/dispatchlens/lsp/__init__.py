@@ -1,1 +1,5 @@
-"""The language server. Each feature is a module that registers its handlers."""
+"""The language server.
+
+`main` builds one `LensServer` and lists what registers on it. `features/` answers the editor's questions and executes
+nothing, and `commands/` does what the user asks for. The modules beside them hold the state that both share.
+"""

@@ -1,102 +1,132 @@
-"""Checks documents after a pause in typing, a slice at a time, so that requests never wait long."""
+"""Checks a document after a pause in typing, and publishes its findings and measurements.
+
+A check runs on the message loop, since it reads the live document. It hands the loop back every few milliseconds, so
+that no request waits long, and the next edit cancels it.
+"""
 
 import asyncio
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from lsprotocol import types
 
-from dispatchlens.lsp import results
 from dispatchlens.lsp.documents import OpenDocument
-from dispatchlens.lsp.server import server
+from dispatchlens.lsp.fingerprints import current_measurements
+from dispatchlens.lsp.measurements import OUTPUTS, Measurement
+from dispatchlens.lsp.server import LensServer
+from dispatchlens.operations.check import may_lint
 from dispatchlens_analyses.checking import lint_findings, static_findings
-from dispatchlens_analyses.findings import SEVERITIES, Finding
+from dispatchlens_analyses.findings import Finding
 from dispatchlens_analyses.model.program import program_of
+from dispatchlens_grammar.tree import Op
 
-_PAUSE, _SLICE, _PATIENCE = 0.12, 0.004, 0.25
-_FINDINGS_SHOWN = 900  # VS Code shows a thousand, and measurements need their room.
-
-
-def check_soon(document: OpenDocument, pause: float = _PAUSE) -> None:
-    if document.checking:
-        document.checking.cancel()
-    document.checking = asyncio.ensure_future(_check(document, pause))
-
-
-async def _collected(
-    batches: Iterable[list[Finding]], into: list[Finding], document: OpenDocument, interim: float | None = None
-) -> None:
-    deadline = time.monotonic() + _SLICE
-    for batch in batches:
-        into += batch
-        if (now := time.monotonic()) > deadline:
-            if interim and now > interim:
-                interim = None
-                publish(document)
-            await asyncio.sleep(0.0005)
-            deadline = time.monotonic() + _SLICE
+_TYPING_PAUSE_SECONDS = 0.12
+_SLICE_SECONDS = 0.004
+_YIELD_SECONDS = 0.0005  # Long enough for the thread that reads requests to get a turn.
+_LINT_PATIENCE_SECONDS = 0.25  # If the lints take longer, the errors are published without waiting for them.
+_FINDING_LIMIT = 900  # VS Code shows a thousand diagnostics, and measurements need their room.
+_SEVERITIES = {
+    "error": types.DiagnosticSeverity.Error,
+    "warning": types.DiagnosticSeverity.Warning,
+    "information": types.DiagnosticSeverity.Information,
+    "hint": types.DiagnosticSeverity.Hint,
+}
 
 
-async def _check(document: OpenDocument, pause: float) -> None:
+def check_soon(server: LensServer, document: OpenDocument, pause: float = _TYPING_PAUSE_SECONDS) -> None:
+    """Checks a document after a pause, in place of any check that is waiting or under way."""
+    document.cancel_check()
+    document.check_task = server.in_background(_check(server, document, pause))
+
+
+async def _check(server: LensServer, document: OpenDocument, pause: float) -> None:
     await asyncio.sleep(pause)
-    found: list[Finding] = []
+    findings: list[Finding] = []
     try:
-        await _collected(
-            (batch for chunk in document.document.chunks for batch in static_findings(chunk)), found, document
-        )
-        document.findings = found
-        await _collected(_lints(document, found), found, document, time.monotonic() + _PATIENCE)
-    except Exception as error:
-        document.findings = found
-        server.report_server_error(error, None)
-    publish(document)
-    if server.has_extension:
-        server.protocol.notify("dispatchlens/resultsChanged", {"uri": document.uri})
+        await _collect(_static_batches(document), findings)
+        document.findings = findings
+        await _collect(_lint_batches(document, findings), findings, when_slow=lambda: _publish(server, document))
+    finally:
+        # A bug of ours in one lint goes to the log, and must not cost the user what was found before it.
+        was_cancelled = document.check_task is not asyncio.current_task()
+        if not was_cancelled:
+            document.findings = findings
+            _publish(server, document)
+            server.refresh_dispatches_view(document)
 
 
-def _lints(document: OpenDocument, found: list[Finding]) -> Iterator[list[Finding]]:
-    errors = [finding.span[0] for finding in found if finding.severity == "error"]
-    for chunk in document.document.chunks:
-        if not any(chunk.start <= offset <= chunk.end for offset in errors):
-            yield from lint_findings(chunk, document.shapes(program_of(chunk)), document.settings.disabled_lints)
+async def _collect(
+    batches: Iterable[list[Finding]], findings: list[Finding], when_slow: Callable[[], None] | None = None
+) -> None:
+    """Appends batches to `findings` a slice of time at a time. `when_slow` is called once if that takes long."""
+    began = time.monotonic()
+    slice_began = began
+    for batch in batches:
+        findings += batch
+        now = time.monotonic()
+        if now - slice_began <= _SLICE_SECONDS:
+            continue
+        if when_slow and now - began > _LINT_PATIENCE_SECONDS:
+            when_slow()
+            when_slow = None
+        await asyncio.sleep(_YIELD_SECONDS)
+        slice_began = time.monotonic()
 
 
-def _severity(name: str) -> types.DiagnosticSeverity:
-    return types.DiagnosticSeverity(SEVERITIES.index(name) + 1)
+def _static_batches(document: OpenDocument) -> Iterator[list[Finding]]:
+    for chunk in document.parsed.chunks:
+        yield from static_findings(chunk)
+
+
+def _lint_batches(document: OpenDocument, static: list[Finding]) -> Iterator[list[Finding]]:
+    sound_chunks = [chunk for chunk in document.parsed.chunks if may_lint(chunk, static)]
+    for chunk in sound_chunks:
+        yield from lint_findings(chunk, document.input_shapes(program_of(chunk)), document.settings.disabled_lints)
+
+
+def _publish(server: LensServer, document: OpenDocument) -> None:
+    if not server.is_open(document):
+        return
+    diagnostics = [as_diagnostic(document, finding) for finding in _findings_to_show(document)]
+    params = types.PublishDiagnosticsParams(document.uri, diagnostics, document.version)
+    server.text_document_publish_diagnostics(params)
+
+
+def _findings_to_show(document: OpenDocument) -> Iterator[Finding]:
+    """Yields the gravest findings, notes about the whole document, and the measurements that still hold."""
+    findings = [*document.findings, *document.iree_findings]
+    findings.sort(key=lambda finding: _SEVERITIES[finding.severity])
+    yield from findings[:_FINDING_LIMIT]
+
+    notes = [document.settings_note] if document.settings_note else []
+    if len(findings) > _FINDING_LIMIT:
+        notes.append(f"{len(findings) - _FINDING_LIMIT} more findings are not shown; `dispatchlens check` lists all")
+    for note in notes:
+        yield Finding((0, 0), "warning", "settings", note)
+
+    for measurement, op in current_measurements(document):
+        if measurement.message.code != OUTPUTS:
+            yield _as_finding(document, measurement, op)
+
+
+def _as_finding(document: OpenDocument, measurement: Measurement, op: Op) -> Finding:
+    related_ops = []
+    for mark, text in measurement.related:
+        if mark.offset is not None and (related_op := document.op_at(mark.offset)):
+            related_ops.append((related_op, text))
+    message = measurement.message
+    return Finding(op, message.severity, message.code, message.text, related_ops)
 
 
 def as_diagnostic(document: OpenDocument, finding: Finding) -> types.Diagnostic:
-    related = [
+    related_information = [
         types.DiagnosticRelatedInformation(document.location(op.name_span), text) for op, text in finding.related
     ]
     return types.Diagnostic(
-        document.range(*finding.span),
-        finding.message,
-        _severity(finding.severity),
-        finding.code,
+        range=document.range(*finding.span),
+        message=finding.message,
+        severity=_SEVERITIES[finding.severity],
+        code=finding.code,
         source="dispatchlens",
-        related_information=related or None,
-    )
-
-
-def publish(document: OpenDocument) -> None:
-    if server.documents.get(document.uri) is not document:
-        return
-    findings = sorted(document.findings + document.verified, key=lambda finding: SEVERITIES.index(finding.severity))
-    diagnostics = [as_diagnostic(document, finding) for finding in findings[:_FINDINGS_SHOWN]]
-    notes = document.notes + (
-        [f"{len(findings) - _FINDINGS_SHOWN} more findings are not shown; `dispatchlens check` lists all"]
-        if len(findings) > _FINDINGS_SHOWN
-        else []
-    )
-    diagnostics += (as_diagnostic(document, Finding((0, 0), "warning", "settings", note)) for note in notes)
-    for result, op in results.current(document):
-        if result.code != results.OUTPUTS:
-            others = ((document.op_at(mark.offset), text) for mark, text in result.related if mark.offset is not None)
-            related = [(other, text) for other, text in others if other]
-            diagnostics.append(
-                as_diagnostic(document, Finding(op, result.severity, result.code, result.message, related))
-            )
-    server.text_document_publish_diagnostics(
-        types.PublishDiagnosticsParams(document.uri, diagnostics, document.version)
+        related_information=related_information or None,
     )

@@ -1,18 +1,18 @@
-"""An open document: its text, positions in it, and the results that stay attached while it is edited."""
+"""An open document: its text, the conversion of positions in it, and all that the server knows about it."""
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from lsprotocol import types
 from pygls.uris import to_fs_path
 
 from dispatchlens.errors import Error
-from dispatchlens.lsp.garbage import discarded
+from dispatchlens.lsp.garbage import CollectorPacer
+from dispatchlens.lsp.measurements import MeasurementStore
 from dispatchlens.workspace.inputs import parse_input
 from dispatchlens.workspace.settings import Settings
 from dispatchlens.workspace.sources import Source
@@ -21,158 +21,246 @@ from dispatchlens_analyses.findings import Finding
 from dispatchlens_analyses.host.arguments import Shape
 from dispatchlens_analyses.host.dry_runs import Inputs, dry_run
 from dispatchlens_analyses.model.program import Program, program_of
+from dispatchlens_analyses.model.sites import Site
+from dispatchlens_analyses.rewrites.edits import Edit
+from dispatchlens_grammar.decoding import with_line_feeds
 from dispatchlens_grammar.document import Document
-from dispatchlens_grammar.text import with_line_feeds
-from dispatchlens_grammar.tree import Op
+from dispatchlens_grammar.lines import LineIndex
+from dispatchlens_grammar.text import Text
+from dispatchlens_grammar.tree import Chunk, Op
 
-Json = dict[str, Any]
-_COMPARED = 1 << 16
+Span = tuple[int, int]  # A start and an end, as offsets in bytes.
 
-
-@dataclass(eq=False)
-class Mark:
-    """A place that moves with the text. It is None once the text there is gone."""
-
-    offset: int | None
+_COMPARISON_STEPS = (65536, 4096, 256, 16, 1)
 
 
-@dataclass(eq=False)
-class Result:
-    """Something measured. It is shown only while the fingerprint of its op is what it was then."""
+class LineSpan(NamedTuple):
+    """Whole lines, from the offset of the first one's start to that of the last one's end."""
 
-    mark: Mark
-    fingerprint: object
-    code: str
-    message: str
-    severity: str = "information"
-    entry: Json = field(default_factory=dict)
-    related: Sequence[tuple[Mark, str]] = ()
+    start: int
+    end: int
 
-
-def encoded(text: str) -> bytes:
-    """A lone surrogate becomes U+FFFD, which has the same length in every encoding."""
-    try:
-        data = text.encode()
-    except UnicodeEncodeError:
-        data = text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace").encode()
-    return with_line_feeds(data)
-
-
-def _common_length(first: bytes, second: bytes) -> int:
-    start, step = 0, _COMPARED
-    while step:
-        while (
-            start + step <= min(len(first), len(second)) and first[start : start + step] == second[start : start + step]
-        ):
-            start += step
-        step //= 16
-    return start
+    def holds(self, offset: int) -> bool:
+        return self.start <= offset <= self.end
 
 
 class OpenDocument:
-    def __init__(self, uri: str, version: int, text: str, encoding: str) -> None:
-        self.uri, self.version, self.encoding = uri, version, encoding
-        self.document = Document(encoded(text))
-        location = to_fs_path(uri) if uri.startswith("file:") else None
-        self.path = Path(location) if location else None
+    """A document that the editor has open. The server counts in UTF-8 bytes, and the editor in lines and columns."""
+
+    def __init__(self, item: types.TextDocumentItem, position_encoding: str, pacer: CollectorPacer) -> None:
+        self.uri = item.uri
+        self.path = _path_of(item.uri)
+        self.version = item.version
+        self.parsed = Document(_to_utf8(item.text))
+        self._position_encoding = position_encoding
+        self._pacer = pacer
+
         self.settings = Settings()
-        self.notes: list[str] = []  # About the settings.
-        self.remembered: dict[str, Sequence[str]] = {}  # The inputs that the user gave for each function.
-        self.marks: set[Mark] = set()
-        self.runs = 0  # Those under way, whose marks must be kept.
-        self.results: list[Result] = []
-        self.reports: dict[str, Json] = {}  # Saved profiles: `last`, and a pinned `baseline`.
-        self.verified: list[Finding] = []  # By IREE, as of the last save.
+        self.settings_note: str | None = None
+        self._remembered_inputs: dict[str, tuple[str, ...]] = {}  # By the name of the function.
+        self._shapes_by_specs: dict[tuple[str, ...], list[Shape] | None] = {}
+
+        self.check_task: asyncio.Future[None] | None = None
         self.findings: list[Finding] = []
+        self.iree_findings: list[Finding] = []  # From IREE's verifier, as of the last save.
+        self.measurements = MeasurementStore()
+
         self.compiled: Source | None = None  # An input program at the stream phase, until the next edit.
-        self.phase_file: Path | None = None
-        self.checking: asyncio.Task[None] | None = None
-        self._shapes: dict[tuple[str, ...], list[Shape] | None] = {}
+        self.compiled_path: Path | None = None  # Where that was written, if the user has opened it.
 
     @property
     def name(self) -> str:
         return str(self.path) if self.path else self.uri
 
+    @property
+    def folder(self) -> Path | None:
+        return self.path.parent if self.path else None
+
+    @property
+    def text(self) -> Text:
+        """The text in UTF-8. An edit replaces the object, so `is` tells whether there has been one."""
+        return self.parsed.text
+
+    @property
+    def lines(self) -> LineIndex:
+        return self.parsed.lines
+
+    # Positions.
+
     def offset(self, position: types.Position) -> int:
-        return self.document.lines.offset(position.line, position.character, self.encoding)
+        return self.parsed.lines.offset(position.line, position.character, self._position_encoding)
 
     def position(self, offset: int) -> types.Position:
-        return types.Position(*self.document.lines.position(min(offset, len(self.document.text)), self.encoding))
+        offset = min(offset, len(self.parsed.text))
+        line, character = self.parsed.lines.position(offset, self._position_encoding)
+        return types.Position(line, character)
 
     def range(self, start: int, end: int) -> types.Range:
         return types.Range(self.position(start), self.position(end))
 
-    def location(self, span: tuple[int, int]) -> types.Location:
+    def location(self, span: Span) -> types.Location:
         return types.Location(self.uri, self.range(*span))
 
     def head_range(self, op: Op) -> types.Range:
-        """From the op's start to the end of its name."""
-        return self.range(op.start, op.name_span[1])
+        """Returns the range from the op's start to the end of its name."""
+        _, name_end = op.name_span
+        return self.range(op.start, name_end)
 
-    def lines_span(self, span: types.Range) -> tuple[int, int]:
-        """The whole lines that a range touches. One that ends at the start of a line leaves that line out."""
-        last = span.end.line - (span.end.character == 0 and span.end.line > span.start.line)
-        return self.document.lines.start_of(span.start.line), self.document.lines.end_of(last)
+    def text_edits(self, edits: Iterable[Edit]) -> list[types.TextEdit]:
+        return [types.TextEdit(self.range(edit.start, edit.end), edit.text.decode(errors="replace")) for edit in edits]
+
+    def lines_of(self, lsp_range: types.Range) -> LineSpan:
+        """Returns the lines that a range touches. A range that ends at the start of a line leaves that line out."""
+        last_line = lsp_range.end.line
+        if lsp_range.end.character == 0 and last_line > lsp_range.start.line:
+            last_line -= 1
+        return LineSpan(self.lines.start_of(lsp_range.start.line), self.lines.end_of(last_line))
+
+    # Ops.
 
     def op_at(self, offset: int) -> Op | None:
-        return self.document.chunk_at(offset).op_at(offset)
+        """Returns the innermost op that spans an offset."""
+        return self.parsed.chunk_at(offset).op_at(offset)
 
     def ops_in(self, start: int, end: int) -> list[Op]:
-        """Those that overlap a span, outer ones first."""
-        chunks = (chunk for chunk in self.document.chunks if chunk.start <= end and start <= chunk.end)
-        found, pending = [], [op for chunk in chunks for op in chunk.members_in(start, end)][::-1]
+        """Returns the ops that overlap a span, in the order of the text."""
+        pending: list[Op] = []
+        for chunk in self.parsed.chunks:
+            if chunk.start <= end and start <= chunk.end:
+                pending += chunk.members_in(start, end)
+        pending.reverse()
+        ops = []
         while pending:
-            found.append(op := pending.pop())
-            pending += (inner for inner in reversed(op.children()) if inner.start <= end and start <= inner.end)
-        return found
+            op = pending.pop()
+            ops.append(op)
+            pending += (child for child in reversed(op.children()) if child.start <= end and start <= child.end)
+        return ops
 
-    def change(self, span: types.Range | None, text: str) -> None:
-        new, old = encoded(text), self.document.text
-        if span:
-            start, end = sorted((self.offset(span.start), self.offset(span.end)))
+    def source_of(self, chunk: Chunk) -> Source:
+        """Returns one of the document's chunks as a source. It shares the text, and so must stay on this thread."""
+        return Source(self.name, self.parsed, self.parsed.chunks.index(chunk))
+
+    def op_behind(self, source: Source, op: Op) -> Op | None:
+        """Returns the document's op for an op of a copy of it, or of the program that IREE compiled from it."""
+        return self.op_at(source.own_offset(op.start))
+
+    def compiled_sites(self) -> dict[int, list[Site]]:
+        """Returns the sites that IREE made of an input program's ops, by the offset of the op that each came from."""
+        if self.compiled is None:
+            return {}
+        sites_by_offset: dict[int, list[Site]] = {}
+        for site in self.compiled.program.sites:
+            if op := self.op_behind(self.compiled, site.op):
+                sites_by_offset.setdefault(op.start, []).append(site)
+        return sites_by_offset
+
+    # Editing.
+
+    def replace(self, lsp_range: types.Range, text: str) -> None:
+        """Replaces a range of the text."""
+        start, end = sorted((self.offset(lsp_range.start), self.offset(lsp_range.end)))
+        self._apply(Edit(start, end, _to_utf8(text)))
+
+    def replace_all(self, text: str) -> None:
+        """Replaces the whole text by an edit of the part that differs, so that what is known of the rest is kept."""
+        self._apply(_smallest_edit(self.text[:], _to_utf8(text)))
+
+    def _apply(self, edit: Edit) -> None:
+        old_size = len(self.parsed.text)
+        old_chunks = self.parsed.chunks
+        self.parsed.edit(edit.start, edit.end, edit.text)
+        was_read_anew = self.parsed.chunks is not old_chunks
+        self._pacer.note_discarded(old_size if was_read_anew else 0, old_size)
+
+        self.compiled = None
+        self.findings = []
+        self.iree_findings = []
+        self.measurements.follow_edit(edit.start, edit.end, growth=len(self.parsed.text) - old_size)
+
+    def cancel_check(self) -> None:
+        if self.check_task:
+            self.check_task.cancel()
+            self.check_task = None
+
+    # Settings and inputs.
+
+    def use_settings(self, settings: Settings, note: str | None) -> None:
+        """Replaces the settings. `note` says what was wrong with them or was left out, and becomes a diagnostic."""
+        self.settings = settings
+        self.settings_note = note
+        self._shapes_by_specs.clear()
+
+    def remember_inputs(self, function_name: str, specs: tuple[str, ...]) -> None:
+        """Keeps the inputs that the user gave a function. Giving none brings back those of the settings."""
+        if specs:
+            self._remembered_inputs[function_name] = specs
         else:
-            start = _common_length(old[:], new)
-            tail = _common_length(old[start:][::-1], new[start:][::-1])
-            end, new = len(old) - tail, new[start : len(new) - tail]
-        chunks = self.document.chunks
-        self.document.edit(start, end, new)
-        discarded(0 if self.document.chunks is chunks else len(old), len(old))
-        self.compiled, self.verified, self.findings = None, [], []
-        for mark in self.marks:
-            if mark.offset is not None and mark.offset >= start:
-                mark.offset = mark.offset + len(new) - (end - start) if mark.offset >= end else None
+            self._remembered_inputs.pop(function_name, None)
+        self._shapes_by_specs.clear()
 
-    def mark(self, offset: int) -> Mark:
-        self.marks.add(mark := Mark(offset))
-        return mark
+    def input_specs(self) -> dict[str, tuple[str, ...]]:
+        """Returns the inputs of each function that has some, spelled as for `iree-run-module`."""
+        return {**self.settings.inputs, **self._remembered_inputs}
 
-    def input_specs(self) -> dict[str, Sequence[str]]:
-        return {**self.settings.inputs, **self.remembered}
-
-    def shapes(self, program: Program) -> Inputs:
-        """The inputs that still fit their functions."""
-        shapes = {}
+    def input_shapes(self, program: Program) -> Inputs:
+        """Returns the shapes of each function's inputs. Those that an edit has made unfit are left out in silence."""
+        shapes_by_function = {}
         for name, specs in self.input_specs().items():
             function = program.chunk.symbols().get(name)
-            if function in program.functions and function and (outlines := self._outlines(tuple(specs))) is not None:
-                try:
-                    dry_run(program, function, {name: outlines})
-                except InputError:
-                    continue
-                shapes[name] = outlines
-        return shapes
-
-    def forget_inputs(self) -> None:
-        self._shapes.clear()
-
-    def _outlines(self, specs: tuple[str, ...]) -> list[Shape] | None:
-        if specs not in self._shapes:
+            if function is None or function not in program.functions:
+                continue
+            shapes = self._shapes_of(specs)
+            if shapes is None:
+                continue
             try:
-                self._shapes[specs] = [parse_input(spec).outline for spec in specs]
+                dry_run(program, function, {name: shapes})
+            except InputError:
+                continue
+            shapes_by_function[name] = shapes
+        return shapes_by_function
+
+    def _shapes_of(self, specs: tuple[str, ...]) -> list[Shape] | None:
+        """Returns the shapes of inputs, or None if one cannot be read. That may load a file, so it is cached."""
+        if specs not in self._shapes_by_specs:
+            try:
+                self._shapes_by_specs[specs] = [parse_input(spec).outline for spec in specs]
             except Error:
-                self._shapes[specs] = None
-        return self._shapes[specs]
+                self._shapes_by_specs[specs] = None
+        return self._shapes_by_specs[specs]
 
 
 def program_at(op: Op) -> Program:
+    """Returns the program that an op is part of."""
     return program_of(op.anchor.chunk)
+
+
+def _path_of(uri: str) -> Path | None:
+    """Returns the file that a URI names. An untitled document has none."""
+    path = to_fs_path(uri) if uri.startswith("file:") else None
+    return Path(path) if path else None
+
+
+def _to_utf8(text: str) -> bytes:
+    """Returns the editor's text as bytes. A lone surrogate becomes U+FFFD, which is as long in every encoding."""
+    try:
+        encoded = text.encode()
+    except UnicodeEncodeError:
+        encoded = text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace").encode()
+    return with_line_feeds(encoded)
+
+
+def _smallest_edit(old: bytes, new: bytes) -> Edit:
+    """Returns the one edit that turns `old` into `new`, and spares what they share at the start and at the end."""
+    head = _common_prefix_length(old, new)
+    tail = _common_prefix_length(old[head:][::-1], new[head:][::-1])
+    return Edit(head, len(old) - tail, new[head : len(new) - tail])
+
+
+def _common_prefix_length(first: bytes, second: bytes) -> int:
+    """Returns how many bytes two texts share at their start. Comparing blocks is much faster than comparing bytes."""
+    limit = min(len(first), len(second))
+    length = 0
+    for step in _COMPARISON_STEPS:
+        while length + step <= limit and first[length : length + step] == second[length : length + step]:
+            length += step
+    return length

@@ -1,45 +1,70 @@
-"""Puts the features together and serves."""
+"""Builds the server from its features, and runs it."""
 
 import gc
 import importlib
 import logging
 import sys
-from typing import Any, BinaryIO, NoReturn
+from typing import BinaryIO, NoReturn
 
-from lsprotocol import types
-
-from dispatchlens.lsp.server import server
+from dispatchlens.lsp.commands import table as commands
+from dispatchlens.lsp.features import (
+    actions,
+    calls,
+    completion,
+    configuration,
+    folding,
+    hints,
+    hover,
+    lenses,
+    lifecycle,
+    navigation,
+    outline,
+    rename,
+    sites,
+    synchronization,
+    tokens,
+)
+from dispatchlens.lsp.server import LensServer
 
 FEATURES = (
-    "lifecycle",
-    "hints",
-    "hover",
-    "actions",
-    "commands",
-    "navigation",
-    "calls",
-    "outline",
-    "completion",
-    "tokens",
+    lifecycle,
+    configuration,
+    synchronization,
+    hints,
+    hover,
+    lenses,
+    actions,
+    navigation,
+    rename,
+    calls,
+    outline,
+    folding,
+    completion,
+    tokens,
+    sites,
+    commands,
 )
+
+# Elsewhere these are imported on first use. Two threads that do so at once can each find a package half done.
+_IMPORTED_BEFORE_THREADS = ("dispatchlens_analyses.lints", "dispatchlens_analyses.kernels.lowering", "numpy", "lark")
+_THREAD_SWITCH_SECONDS = 0.001  # The thread that reads requests must not wait long for one that computes.
+
+
+def build_server() -> LensServer:
+    """Returns a server with every feature registered."""
+    server = LensServer()
+    for feature in FEATURES:
+        feature.register(server)
+    return server
 
 
 def run_server(source: BinaryIO, sink: BinaryIO) -> NoReturn:
-    for feature in FEATURES:
-        importlib.import_module(f"dispatchlens.lsp.{feature}")
-    # Imported now, as two threads that import one package at once can each find it half done.
-    for module in ("dispatchlens_analyses.lints", "dispatchlens_analyses.kernels.lowering", "numpy", "lark"):
+    """Serves one editor on a pair of streams, and ends the process with the session."""
+    server = build_server()
+    for module in _IMPORTED_BEFORE_THREADS:
         importlib.import_module(module)
-    has_shut_down = []
-    server.feature(types.SHUTDOWN)(lambda *_: has_shut_down.append(True))
-
-    @server.instead_of_builtin(types.EXIT)
-    def leave(*_: Any) -> None:
-        server.end(0 if has_shut_down else 1)
-
     logging.getLogger("pygls").setLevel(logging.CRITICAL)
-    sys.setswitchinterval(0.001)  # The thread that reads requests must not wait long for one that checks.
-    gc.freeze()
-    server.shutdown = leave  # type: ignore[method-assign]
+    sys.setswitchinterval(_THREAD_SWITCH_SECONDS)
+    gc.freeze()  # Later collections then skip all that has been imported.
     server.start_io(source, sink)
-    server.end(1)
+    server.shutdown()

@@ -1,150 +1,164 @@
-"""The server's state, and what it adds to pygls: its own document store, and exactly one answer to every request."""
-
-from __future__ import annotations
+"""The server's state, and how handlers are registered on it."""
 
 import asyncio
-import json
+import functools
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
-from typing import Any, NoReturn, TypeVar
+from typing import NoReturn, Protocol, TypeVar
 
+import msgspec
 from lsprotocol import types
 from pygls.exceptions import JsonRpcException
 from pygls.lsp.server import LanguageServer
-from pygls.protocol import LanguageServerProtocol
 
 from dispatchlens import __version__
-from dispatchlens.errors import Error
-from dispatchlens.lsp.documents import Json, OpenDocument
-from dispatchlens.workspace.settings import Settings, anchored, from_file_above
+from dispatchlens.errors import Error, UsageError
+from dispatchlens.lsp.capabilities import ClientSupport
+from dispatchlens.lsp.documents import OpenDocument
+from dispatchlens.lsp.garbage import CollectorPacer
+from dispatchlens.lsp.messages import RESULTS_CHANGED, DocumentParams
+from dispatchlens.lsp.protocol import AnsweringProtocol
+from dispatchlens.workspace.settings import Settings, with_values
+from dispatchlens.workspace.settings_files import settings_above
 from dispatchlens_hal.worker.client import Worker
 
-_Handler = TypeVar("_Handler", bound=Callable[..., Any])
-INVALID_REQUEST, INVALID_PARAMS, NOT_INITIALIZED, REQUEST_FAILED = -32600, -32602, -32002, -32803
+EDITOR_SETTINGS = "editor settings"  # How a message names them.
 
 
-class _Protocol(LanguageServerProtocol):
-    _server: LensServer
+class _NamesDocument(Protocol):
+    @property
+    def text_document(self) -> types.TextDocumentIdentifier: ...
 
-    def structure_message(self, data: dict[str, Any]) -> Any:
-        """pygls gives no answer to a request that it cannot read, or that comes at the wrong time."""
-        if "jsonrpc" not in data:
-            return data
-        is_request, method = "id" in data and "method" in data, data.get("method")
-        if (
-            method != types.EXIT
-            and "method" in data
-            and (self._shutdown or self._server.is_initialized == (method == types.INITIALIZE))
-        ):
-            problem = (
-                (NOT_INITIALIZED, "the server is not initialized")
-                if not self._server.is_initialized
-                else (INVALID_REQUEST, "the server is past that point")
-            )
-        else:
-            try:
-                if data["jsonrpc"] == "2.0":
-                    return super().structure_message(data)
-            except JsonRpcException:
-                pass
-            problem = (INVALID_PARAMS, f"the parameters of {method} are malformed")
-        if is_request:
-            self._server.send_raw(
-                {"jsonrpc": "2.0", "id": data["id"], "error": dict(zip(("code", "message"), problem))}
-            )
-        return None
 
-    def handle_message(self, message: Any) -> None:
-        if hasattr(message, "jsonrpc"):
-            super().handle_message(message)
+_Params = TypeVar("_Params")
+_DocumentParams = TypeVar("_DocumentParams", bound=_NamesDocument)
+_Result = TypeVar("_Result")
 
 
 class LensServer(LanguageServer):
+    """One session with an editor. It owns the open documents and the worker, and every handler is passed it."""
+
+    protocol: AnsweringProtocol
+
     def __init__(self) -> None:
-        super().__init__("dispatchlens", __version__, protocol_cls=_Protocol)
-        self.documents: dict[str, OpenDocument] = {}
-        self.is_initialized = False
-        self.encoding = "utf-16"
+        super().__init__("dispatchlens", __version__, protocol_cls=AnsweringProtocol)
+        self.supports = ClientSupport()
+        self.has_extension = False  # Whether the client is our VS Code extension, which knows our own messages.
+        self.position_encoding = types.PositionEncodingKind.Utf16.value
         self.root: Path | None = None
-        self.editor_settings: Json = {}
-        # True or False if the editor says whether the workspace is trusted, and None if it has no such notion.
-        self.trust: bool | None = None
-        self.has_extension = False  # Whether the client answers our own requests.
+        self.editor_settings: Mapping[str, object] = {}  # As they were sent, but only those that are right.
+        self.is_trusted: bool | None = None  # None if the editor has no notion of trusting a workspace.
+
+        # The document store of pygls is slow on large files, and splits lines at form feeds.
+        self.documents: dict[str, OpenDocument] = {}
+        self.pacer = CollectorPacer()
+
         self.worker = Worker()
-        self.turn = asyncio.Lock()  # One run at a time, since runs that share the cores spoil each other's timings.
-        self.tasks: set[asyncio.Future[Any]] = set()
+        self.run_lock = asyncio.Lock()  # Runs that share the cores would spoil each other's timings.
+        self._background_tasks: set[Awaitable[object]] = set()  # The event loop holds its tasks only weakly.
 
-    def instead_of_builtin(self, method: str) -> Callable[[_Handler], _Handler]:
-        """Replaces pygls's own handler. Its document store is slow on large files, and splits lines at form feeds."""
+    # Registering handlers.
 
-        def register(handler: _Handler) -> _Handler:
-            self.protocol.fm.builtin_features[method] = handler
-            return handler
+    def on(self, method: str, handler: Callable[["LensServer", _Params], object]) -> None:
+        """Registers the handler of a request or notification."""
+        self.feature(method)(functools.partial(handler, self))
 
-        return register
+    def on_document(
+        self,
+        method: str,
+        handler: Callable[["LensServer", OpenDocument, _DocumentParams], object],
+        options: object = None,
+    ) -> None:
+        """Registers a handler that is about one open document. For any other document the answer is null."""
 
-    def about_document(self, method: str, options: Any = None) -> Callable[[_Handler], _Handler]:
-        """Registers a handler that takes the open document and the parameters. Other documents get null."""
+        def answer(params: _DocumentParams) -> object:
+            document = self.documents.get(params.text_document.uri)
+            return handler(self, document, params) if document else None
 
-        def register(handler: _Handler) -> _Handler:
-            def answer(params: Any) -> Any:
-                document = self.documents.get(params.text_document.uri)
-                return handler(document, params) if document else None
+        self.feature(method, options)(answer)
 
-            self.feature(method, options)(answer)
-            return handler
+    def replace_builtin(self, method: str, handler: Callable[["LensServer", _Params], object]) -> None:
+        """Registers a handler in place of the one that pygls has, which would otherwise run first."""
+        self.protocol.fm.add_builtin_feature(method, functools.partial(handler, self))
 
-        return register
+    # State.
 
-    def send_raw(self, message: Json) -> None:
-        body = json.dumps(message).encode()
-        if self.protocol.writer:
-            self.protocol.writer.write(b"Content-Length: %d\r\n\r\n%b" % (len(body), body))
+    @property
+    def may_execute(self) -> bool:
+        """Whether programs and IREE's tools may run. Only an editor that says that it does not trust forbids it."""
+        return self.is_trusted is not False
 
-    def report_server_error(self, error: Exception, source: Any) -> None:
-        """The failed request has its answer already, so the user needs no pop-up as well."""
-        self.window_log_message(types.LogMessageParams(types.MessageType.Log, f"{type(error).__name__}: {error}"))
+    def is_open(self, document: OpenDocument) -> bool:
+        """Returns whether a document has been neither closed nor opened anew since it was looked up."""
+        return self.documents.get(document.uri) is document
+
+    def load_settings(self, document: OpenDocument) -> None:
+        """Gives a document the settings of its `dispatchlens.toml` and of the editor. A wrong file is left out."""
+        settings = Settings()
+        note = None
+        if document.path:
+            try:
+                settings, note = settings_above(document.path, is_trusted=bool(self.is_trusted))
+            except Error as error:
+                note = error.message
+        folder = self.root or document.folder or Path.cwd()
+        document.use_settings(with_values(settings, self.editor_settings, EDITOR_SETTINGS, folder), note)
+
+    def in_background(self, work: Awaitable[_Result]) -> asyncio.Future[_Result]:
+        """Starts work that nobody waits for. If it fails, that goes to the editor's log."""
+        task = asyncio.ensure_future(work)
+        self._background_tasks.add(task)
+        task.add_done_callback(self._background_tasks.discard)
+        task.add_done_callback(self._log_if_failed)
+        return task
+
+    def _log_if_failed(self, task: asyncio.Future[_Result]) -> None:
+        if not task.cancelled() and (error := task.exception()):
+            self.report_server_error(error, None)
+
+    # Talking to the editor.
+
+    def tell(self, message: str, kind: types.MessageType = types.MessageType.Info) -> None:
+        """Shows the user a message."""
+        self.window_show_message(types.ShowMessageParams(kind, message))
+
+    def log(self, message: str) -> None:
+        """Adds a line to the editor's log of this server."""
+        self.window_log_message(types.LogMessageParams(types.MessageType.Log, message))
+
+    def report_server_error(self, error: BaseException, source: object) -> None:
+        """Logs an error. pygls would show a pop-up, though a failed request has had its answer already."""
+        self.log(f"{type(error).__name__}: {error}")
+
+    def refresh_views(self, document: OpenDocument) -> None:
+        """Has the editor ask again for all that shows results or sizes, which have changed while the text has not."""
+        if self.supports.inlay_hint_refresh:
+            self.in_background(self.workspace_inlay_hint_refresh_async(None))
+        if self.supports.code_lens_refresh:
+            self.in_background(self.workspace_code_lens_refresh_async(None))
+        self.refresh_dispatches_view(document)
+
+    def refresh_dispatches_view(self, document: OpenDocument) -> None:
+        if self.has_extension:
+            self.protocol.notify(RESULTS_CHANGED, msgspec.to_builtins(DocumentParams(uri=document.uri)))
+
+    # Ending.
+
+    def shutdown(self) -> NoReturn:
+        """Ends the process, with LSP's status 0 only if the editor has asked for a shutdown.
+
+        pygls calls this when the editor closes the connection.
+        """
+        self.end(0 if self.protocol.is_shut_down else 1)
 
     def end(self, status: int) -> NoReturn:
-        """At once: a thread that waits for the editor or for a run would hold up an ordinary exit."""
+        """Ends the worker and the process at once. An ordinary exit would wait for threads that may never return."""
         self.worker.close()
         os._exit(status)
 
-    def tell(self, message: str, kind: types.MessageType = types.MessageType.Info) -> None:
-        self.window_show_message(types.ShowMessageParams(kind, message))
 
-    def can(self, path: str) -> bool:
-        """Whether the client has a capability, such as `window.show_document.support`."""
-        value: Any = self.client_capabilities
-        for name in path.split("."):
-            value = getattr(value, name, None)
-        return bool(value)
-
-    def in_background(self, work: Awaitable[Any]) -> None:
-        task = asyncio.ensure_future(work)
-        self.tasks.add(task)
-        task.add_done_callback(self.tasks.discard)
-        task.add_done_callback(lambda done: done.cancelled() or done.exception())
-
-    def load_settings(self, document: OpenDocument) -> None:
-        """A file of settings that is wrong is named, and left out."""
-        try:
-            values, document.notes = from_file_above(document.path, bool(self.trust)) if document.path else ({}, [])
-        except Error as error:
-            values, document.notes = {}, [error.message]
-        folder = self.root or (document.path.parent if document.path else Path.cwd())
-        document.settings = Settings(**values | anchored(self.editor_settings, folder))
-        document.forget_inputs()
-
-    def refresh(self, document: OpenDocument) -> None:
-        """Results or sizes have changed while the text has not."""
-        if self.can("workspace.inlay_hint.refresh_support"):
-            self.in_background(self.workspace_inlay_hint_refresh_async(None))
-        if self.can("workspace.code_lens.refresh_support"):
-            self.in_background(self.workspace_code_lens_refresh_async(None))
-        if self.has_extension:
-            self.protocol.notify("dispatchlens/resultsChanged", {"uri": document.uri})
-
-
-server = LensServer()
+def response_error(error: Error) -> JsonRpcException:
+    """Returns the exception that makes pygls answer a request with one of our errors."""
+    code = types.ErrorCodes.InvalidParams if isinstance(error, UsageError) else types.LSPErrorCodes.RequestFailed
+    return JsonRpcException(error.with_line(), code)

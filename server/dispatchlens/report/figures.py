@@ -1,168 +1,166 @@
-"""The pictures of the report. Each site is a dict with its row number under `row`."""
+"""The charts of the report. Each returns an SVG picture, or None if it would be empty."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
-from matplotlib.collections import LineCollection, PolyCollection
+from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, MultipleLocator, NullFormatter
 
-from dispatchlens.report.svg import FAINT, HOT, MAIN, TEXT, drawn, link
+from dispatchlens.comparing.rates import spent_ns
+from dispatchlens.report.rows import SiteRow
+from dispatchlens.report.svg import FAINT, FULL_WIDTH, HALF_WIDTH, HOT, MAIN, drawn, link
 from dispatchlens_analyses.units import byte_size, duration
-from dispatchlens_hal.jobs import Json
+from dispatchlens_hal.protocol.profiles import Roofs
+from dispatchlens_hal.protocol.traces import TimelineEvent
 
-WIDTH, HALF = 1120, 545
-_PLAIN = FuncFormatter(lambda value, _: f"{value:g}")
-_STEP, _WIDEST = 20, 30_000  # Pixels for each level of the graph, and for all of it.
-
-
-def _bars(axes: Any, boxes: Sequence[tuple[float, ...]], colours: Sequence[str], rows: Sequence[int | None]) -> None:
-    """Each box is left, right, bottom and top."""
-    bars = PolyCollection(
-        [[(left, bottom), (right, bottom), (right, top), (left, top)] for left, right, bottom, top in boxes],
-        facecolors=colours,
-        linewidths=0,
-    )
-    bars.set_urls([None if row is None else link(row) for row in rows])
-    axes.add_collection(bars)
-    axes.autoscale_view()
+_HEIGHT = 330
+_LEAST_AREA = 16  # Of a mark, in square pixels.
+_AREA_RANGE = 170
+_LEAST_INTENSITY_SHOWN = 16  # The axis reaches this far, so that the bend of the roof is in the picture.
+_MANY_BARS = 150  # With more, the gaps between them would hide the bars.
+_LANE_HALF_HEIGHT = 0.38
 
 
-def roofline(sites: Sequence[Json], roofs: Json | None) -> str | None:
-    timed = [site for site in sites if site.get("median_ns") and site["flops"] and site["intensity"]]
-    if not timed:
+class _Bar(NamedTuple):
+    left: float
+    right: float
+    bottom: float
+    top: float
+    colour: str
+    site: SiteRow | None
+
+
+class _RooflineMark(NamedTuple):
+    intensity: float
+    gflops: float
+    spent_ns: float
+    site: SiteRow
+
+
+def roofline(sites: Sequence[SiteRow], roofs: Roofs | None) -> str | None:
+    """Draws each timed site of the call by its FLOPs for each byte and its rate, under the machine's limits."""
+    marks = [
+        _RooflineMark(timing.flops / timing.bytes, timing.flops / timing.median_ns, spent_ns(timing), site)
+        for site in sites
+        if (timing := site.timing) and timing.flops and timing.bytes and timing.median_ns and not timing.at_load
+    ]
+    if not marks:
         return None
+    intensities = [mark.intensity for mark in marks]
+    left = min(intensities) / 2
+    right = max(*intensities, _LEAST_INTENSITY_SHOWN) * 2
+    longest_ns = max(mark.spent_ns for mark in marks)
 
-    def draw(axes: Any) -> None:
-        xs, ys = [site["intensity"] for site in timed], [site["flops"] / site["median_ns"] for site in timed]
-        low, high = min(xs) / 2, max(*xs, 16) * 2
+    def draw(axes: Axes) -> None:
         if roofs:
-            peak, rates = roofs["gflops"], [rate for _, rate in roofs["gbytes"]]
-            for rate, style, name in ((max(rates), ":", "cache"), (rates[-1], "-", "memory")):
-                points = sorted({low, min(max(peak / rate, low), high), high})
-                axes.plot(
-                    points,
-                    [min(peak, rate * x) for x in points],
-                    style,
-                    color=FAINT,
-                    linewidth=1.5,
-                    label=f"{name}, {rate:.0f} GB/s",
-                )
-            axes.annotate(f"{peak:.0f} GFLOP/s", (high, peak), (0, 5), textcoords="offset points", ha="right")
-            axes.legend(loc="lower right")
-        longest = max(site["median_ns"] for site in timed)
-        sizes = [16 + 170 * site["median_ns"] / longest for site in timed]
-        axes.scatter(
-            xs, ys, sizes, [HOT if site["is_hot"] else MAIN for site in timed], alpha=0.7, linewidths=0, zorder=3
-        ).set_urls([link(site["row"]) for site in timed])
-        axes.set(xscale="log", yscale="log", xlabel="FLOP per byte", ylabel="GFLOP/s", xlim=(low, high))
+            _draw_roofs(axes, roofs, left, right)
+        dots = axes.scatter(
+            intensities,
+            [mark.gflops for mark in marks],
+            [_LEAST_AREA + _AREA_RANGE * mark.spent_ns / longest_ns for mark in marks],
+            [HOT if mark.site.is_hot else MAIN for mark in marks],
+            alpha=0.7,
+            linewidths=0,
+            zorder=3,
+        )
+        dots.set_urls([link(mark.site) for mark in marks])
+        axes.set(xscale="log", yscale="log", xlabel="FLOP per byte", ylabel="GFLOP/s", xlim=(left, right))
         axes.set_ylim(top=axes.get_ylim()[1] * 1.5)
-        for axis in (axes.xaxis, axes.yaxis):
-            low, high = axis.get_view_interval()
-            steps = LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,))
-            axis.set(major_locator=steps, major_formatter=_PLAIN, minor_formatter=NullFormatter())
+        _label_logarithmic_axes(axes)
         axes.grid(linewidth=0.6)
 
-    return drawn("Roofline", HALF, 330, draw)
+    return drawn("Roofline", HALF_WIDTH, _HEIGHT, draw)
 
 
-def live_memory(sites: Sequence[Json], peak: int | None) -> str | None:
-    known = [site for site in sites if site["live_bytes"] is not None]
-    most = max((site["live_bytes"] for site in known), default=0)
-    if not most or len(known) < len(sites):
+def _draw_roofs(axes: Axes, roofs: Roofs, left: float, right: float) -> None:
+    rates = [bandwidth.gbytes for bandwidth in roofs.gbytes]
+    for rate, style, name in ((max(rates), ":", "cache"), (rates[-1], "-", "memory")):
+        bend = min(max(roofs.gflops / rate, left), right)
+        intensities = sorted({left, bend, right})
+        limits = [min(roofs.gflops, rate * intensity) for intensity in intensities]
+        axes.plot(intensities, limits, style, color=FAINT, linewidth=1.5, label=f"{name}, {rate:.0f} GB/s")
+    axes.annotate(f"{roofs.gflops:.0f} GFLOP/s", (right, roofs.gflops), (0, 5), textcoords="offset points", ha="right")
+    axes.legend(loc="lower right")
+
+
+def _label_logarithmic_axes(axes: Axes) -> None:
+    plain_numbers = FuncFormatter(lambda value, _: f"{value:g}")
+    for axis in (axes.xaxis, axes.yaxis):
+        low, high = axis.get_view_interval()
+        has_few_decades = high < 300 * low
+        steps = LogLocator(subs=(1, 2, 5) if has_few_decades else (1,))
+        axis.set(major_locator=steps, major_formatter=plain_numbers, minor_formatter=NullFormatter())
+
+
+def live_memory(sites: Sequence[SiteRow], peak: int | None) -> str | None:
+    """Draws the transient bytes that are live at each site, under a line for the bytes that are allocated."""
+    sizes = [(site.statistics.live_bytes if site.statistics else None) or 0 for site in sites]
+    most = max(sizes, default=0)
+    if not most:
         return None
+    half_width = 0.5 if len(sites) > _MANY_BARS else 0.45
+    fullest = sizes.index(most)
+    bars = [
+        _Bar(index + 1 - half_width, index + 1 + half_width, 0, size, HOT if index == fullest else MAIN, site)
+        for index, (site, size) in enumerate(zip(sites, sizes))
+    ]
+    top = max(most, peak or 0)
 
-    def draw(axes: Any) -> None:
-        boxes = [
-            (place + 0.55, place + 1.45 + 0.1 * (len(known) > 150), 0, site["live_bytes"])
-            for place, site in enumerate(known)
-        ]
-        fullest = next(site for site in known if site["live_bytes"] == most)
-        _bars(axes, boxes, [HOT if site is fullest else MAIN for site in known], [site["row"] for site in known])
+    def draw(axes: Axes) -> None:
+        _draw_bars(axes, bars)
         if peak:
             axes.axhline(peak, color=FAINT, linewidth=1.5)
-            axes.annotate(
-                f"allocated: {byte_size(peak)}",
-                (1, peak),
-                (0, 5),
-                xycoords=("axes fraction", "data"),
-                textcoords="offset points",
-                ha="right",
-            )
-        top = max(most, peak or 0)
-        axes.set(xlabel="dispatch, in the order of the text", ylim=(0, top * 1.12), xlim=(0.3, len(known) + 0.7))
+            label = f"allocated: {byte_size(peak)}"
+            axes.annotate(label, (1, peak), (0, 5), ("axes fraction", "data"), "offset points", ha="right")
+        axes.set(xlabel="dispatch, in the order of the text", ylim=(0, top * 1.12), xlim=(0.3, len(sites) + 0.7))
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-        axes.yaxis.set(
-            major_locator=MultipleLocator(1 << max(top.bit_length() - 3, 0)),
-            major_formatter=FuncFormatter(lambda value, _: byte_size(int(value))),
-        )
+        axes.yaxis.set_major_locator(MultipleLocator(1 << max(top.bit_length() - 3, 0)))
+        axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: byte_size(int(value))))
         axes.grid(axis="y", linewidth=0.6)
 
-    return drawn("Live transient memory", HALF, 330, draw)
+    return drawn("Live transient memory", HALF_WIDTH, _HEIGHT, draw)
 
 
-def timeline(events: Sequence[Json], by_offset: dict[int, Json], threads: int) -> str | None:
-    """The workgroups that one thread runs of one dispatch are drawn as one bar."""
-    boxes, colours, rows = [], [], []
+def timeline(events: Sequence[TimelineEvent], sites: Sequence[SiteRow], threads: int) -> str | None:
+    """Draws a lane for each thread. The workgroups that one thread runs of one command are one bar."""
+    sites_by_offset = {site.offset: site for site in sites}
+    bars: list[_Bar] = []
     for number, event in enumerate(events):
-        site, spans = by_offset.get(event["offset"]), dict[int, tuple[int, int]]()
-        for start, end, thread in event["workgroups"]:
-            spans[thread] = spans.get(thread, (start,))[0], end
-        boxes += [(start, end, thread - 0.38, thread + 0.38) for thread, (start, end) in spans.items()]
-        colours += [HOT if site and site["is_hot"] else FAINT if number % 2 or not site else MAIN] * len(spans)
-        rows += [site["row"] if site else None] * len(spans)
+        bars += _bars_of(event, sites_by_offset.get(event.offset), is_odd=number % 2 == 1)
+    if not bars:
+        return None
+    length = max(bar.right for bar in bars) or 1
+    gap = 1.5 * length / FULL_WIDTH  # It parts neighbours of one colour.
+    parted = [bar._replace(right=bar.right - min(gap, (bar.right - bar.left) / 4)) for bar in bars]
 
-    def draw(axes: Any) -> None:
-        length = max(box[1] for box in boxes) or 1
-        gap = 1.5 * length / WIDTH  # Between neighbours of one colour.
-        _bars(axes, [(start, end - min(gap, (end - start) / 4), *rest) for start, end, *rest in boxes], colours, rows)
+    def draw(axes: Axes) -> None:
+        _draw_bars(axes, parted)
         axes.set(ylim=(threads - 0.45, -0.55), xlim=(0, length))
         axes.set_yticks(range(threads), [f"thread {thread}" for thread in range(threads)])
         axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: duration(value)))
 
-    return drawn("Timeline", WIDTH, 44 + threads * max(44 - threads, 16), draw) if boxes else None
+    lane_height = max(44 - threads, 16)
+    return drawn("Timeline", FULL_WIDTH, 44 + threads * lane_height, draw)
 
 
-def dependency_graph(submission: Json, by_line: dict[int, Json]) -> str | None:
-    """Commands stand at their depth. An edge that others imply is left out."""
-    nodes, critical = submission["graph"], set(submission["critical_path"])
-    latest: dict[int, int] = {}
-    ancestors, points, edges, heights = list[int](), list[tuple[int, int]](), list[tuple[int, int]](), dict[int, int]()
-    for number, node in enumerate(nodes):
-        earlier = sorted({latest[line] for line in node["after"] if line in latest}, reverse=True)
-        ancestors.append(0)
-        for other in earlier:
-            if not ancestors[number] >> other & 1:
-                edges.append((other, number))
-                ancestors[number] |= ancestors[other] | 1 << other
-        depth = max((points[other][0] + 1 for other in earlier), default=0)
-        heights[depth] = heights.get(depth, 0) + (node["line"] not in critical)
-        points.append((depth, 0 if node["line"] in critical else heights[depth]))
-        latest[node["line"]] = number
-    if not nodes:
-        return None
-    levels, tallest = max(heights) + 1, max(heights.values())
+def _bars_of(event: TimelineEvent, site: SiteRow | None, is_odd: bool) -> list[_Bar]:
+    colour = FAINT if is_odd or site is None else MAIN
+    if site and site.is_hot:
+        colour = HOT
+    starts = {span.thread: span.start_ns for span in reversed(event.workgroups)}
+    ends = {span.thread: span.end_ns for span in event.workgroups}
+    return [
+        _Bar(starts[thread], end, thread - _LANE_HALF_HEIGHT, thread + _LANE_HALF_HEIGHT, colour, site)
+        for thread, end in ends.items()
+    ]
 
-    def draw(axes: Any) -> None:
-        for is_critical, colour, width in ((False, FAINT, 1), (True, HOT, 2)):
-            chosen = [
-                (points[a], points[b])
-                for a, b in edges
-                if ({nodes[a]["line"], nodes[b]["line"]} <= critical) == is_critical
-            ]
-            axes.add_collection(LineCollection(chosen, colors=colour, linewidths=width))
-        sites = [by_line.get(node["line"]) if node["kind"] == "dispatch" else None for node in nodes]
-        most = max((site["flops"] or 0 for site in sites if site), default=0) or 1
-        sizes = [36 + 150 * (site["flops"] or 0) / most if site else 20 for site in sites]
-        colours = [TEXT if not site else HOT if node["line"] in critical else MAIN for node, site in zip(nodes, sites)]
-        axes.scatter(*zip(*points), sizes, colours, linewidths=0, zorder=3).set_urls(
-            [site and link(site["row"]) for site in sites]
-        )
-        axes.set(xlim=(-0.7, levels - 0.3), ylim=(tallest + 0.7, -0.7))
-        axes.axis("off")
 
-    return drawn(
-        "Dependency graph",
-        min(max(levels * _STEP, min(levels * 90, WIDTH)), _WIDEST),
-        min(50 + 24 * tallest, 600),
-        draw,
-    )
+def _draw_bars(axes: Axes, bars: Sequence[_Bar]) -> None:
+    corners = [
+        [(bar.left, bar.bottom), (bar.right, bar.bottom), (bar.right, bar.top), (bar.left, bar.top)] for bar in bars
+    ]
+    collection = PolyCollection(corners, facecolors=[bar.colour for bar in bars], linewidths=0)
+    collection.set_urls([link(bar.site) for bar in bars])
+    axes.add_collection(collection)
+    axes.autoscale_view()

@@ -1,279 +1,200 @@
-"""Lays the report out. Everything from the IR is escaped, and the policy admits only our own style and script."""
+"""Lays a report out as one page. The template escapes all text, and the policy admits only our own style and script."""
 
 import base64
 import hashlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from html import escape
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-from dispatchlens import phrases
-from dispatchlens.report import figures
-from dispatchlens.report.gathering import Contents
-from dispatchlens.tables import export_name
-from dispatchlens_analyses.statistics.pretty import shown, shown_bytes, shown_flops
-from dispatchlens_analyses.units import counted, duration
-from dispatchlens_hal.jobs import Json
+import jinja2
 
-Cell = tuple[object, float | None] | str  # Text, and for a figure the number to sort by.
-_HOT_SHARE = 0.5  # The slowest sites, which together take this much of the time, stand out.
+from dispatchlens.comparing.changes import Comparison
+from dispatchlens.operations.report import Report
+from dispatchlens.report import figures, graphs, tables
+from dispatchlens.report.rows import SiteRow, site_rows
+from dispatchlens.wording.comparisons import change_since, conditions_text, unlike_conditions
+from dispatchlens.wording.figures import bytes_text, count_text, flops_text
+from dispatchlens.wording.phrases import dotted, time_with_spread
+from dispatchlens.wording.profiles import call_times
+from dispatchlens_analyses.units import counted
 
-
-def _table(header: Sequence[str], rows: Sequence[tuple[dict[str, object], Sequence[Cell]]], identity: str = "") -> str:
-    def cell(content: Cell) -> str:
-        if isinstance(content, str):
-            return f"<td>{escape(content)}</td>"
-        number = "" if content[1] is None else f"{content[1]:.9g}"
-        return f'<td data-n="{number}">{escape(str(content[0]))}</td>'
-
-    def row(data: dict[str, object], cells: Sequence[Cell]) -> str:
-        attributes = "".join(
-            f' data-{name}="{escape(str(value))}"' for name, value in data.items() if value is not None
-        )
-        return f'<tr tabindex="0"{attributes}>{"".join(map(cell, cells))}</tr>'
-
-    if not rows:
-        return ""
-    kinds = ["" if isinstance(content, str) else ' class="n"' for content in rows[0][1]]
-    head = "".join(f"<th{kind}><button>{escape(name)}</button></th>" for name, kind in zip(header, kinds))
-    named, body = f' id="{identity}"' if identity else "", "".join(row(*each) for each in rows)
-    return f'<div class="scroll"><table{named}><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>'
+_TEMPLATES = Path(__file__).with_name("templates")
+_REMARKS_SHOWN = 8
 
 
-def _section(title: str, caption: str, body: str | None, missing: str = "") -> str:
-    content = f'<p class="caption">{escape(caption)}</p>{body}' if body else f'<p class="caption">{escape(missing)}</p>'
-    return f"<section><h2>{escape(title)}</h2>{content}</section>"
+class Tile(NamedTuple):
+    """A headline figure."""
+
+    name: str
+    text: str
 
 
-def _sites(contents: Contents) -> list[Json]:
-    timings = contents.profile["dispatches"] if contents.profile else []
-    own = contents.stats["dispatches"] or [
-        dict.fromkeys(("intensity", "live_bytes", "root_op", "entry_point", "bytes_read", "bytes_written"))
-        for _ in timings
-    ]
-    sites = [
-        {**timing, **static, "row": row, "is_hot": False}
-        for row, (static, timing) in enumerate(zip(own, timings or [{}] * len(own)))
-    ]
-    covered = 0.0
-    for site in sorted((site for site in sites if site.get("share")), key=lambda site: -site["share"]):
-        site["is_hot"], covered = covered < _HOT_SHARE, covered + site["share"]
-    return sites
+class Section(NamedTuple):
+    """A table or a picture under a heading. With neither, the section says what is `missing`."""
+
+    title: str
+    caption: str
+    missing: str = ""
+    table: tables.Table | None = None
+    svg: str | None = None
+    is_wide: bool = False
+    warning: str | None = None
+    notes: Sequence[str] = ()
 
 
-def _summary(contents: Contents) -> str:
-    function, profile, counts = contents.function, contents.profile, contents.stats["stream-aggregate"]
-    total = profile and profile["total"]
-    tiles = [
-        ("Time of a call", phrases.time_with_spread(total) if total and total["median_ns"] else "not measured"),
-        ("Dispatches", shown(function, "dispatches") if function else str(counts["execution"]["dispatch-count"])),
-        *(
-            [
-                ("Work", shown_flops(function)),
-                ("Read", shown_bytes(function, "bytes_read")),
-                ("Peak transient", shown_bytes(function, "peak_transient_bytes")),
-            ]
-            if function
-            else []
-        ),
-        ("Executables", str(counts["executable"]["executable-count"])),
-    ]
-    facts = [
-        f"{contents.stats['phase']} phase",
-        function and f"@{function['name']}({', '.join(function['arguments'])})",
-    ]
-    facts += [f"{name} is {meaning}" for name, meaning in function["symbols"].items()] if function else []
-    basis = f"Timings: {phrases.conditions(profile)}" if profile else f"No timings: {contents.why_not_timed}"
-    basis += f". No time for a whole call: {total['reason']}" if total and not total["median_ns"] else ""
-    cards = "".join(f"<div><dt>{escape(name)}</dt><dd>{escape(value)}</dd></div>" for name, value in tiles)
-    return (
-        f"<header><h1>{escape(contents.name)}</h1><p "
-        f'class="caption">{escape(phrases.dotted(*facts))}<br>{escape(basis)}</p><dl>{cards}</dl></header>'
+def page_of(report: Report) -> str:
+    """Returns the HTML of a report, which needs no other file."""
+    sites = site_rows(report)
+    style = (_TEMPLATES / "page.css").read_text("utf-8")
+    script = (_TEMPLATES / "page.js").read_text("utf-8")
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_TEMPLATES),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    comparisons = [_backends(report, sites), _baseline(report.comparison)]
+    details = [_peak(report, sites), _timeline(report, sites), _dependencies(report, sites)]
+    return environment.get_template("page.html").render(
+        file_name=report.file_name,
+        facts=_facts(report),
+        tiles=_tiles(report),
+        dispatches=_dispatches(report, sites),
+        comparisons=list(filter(None, comparisons)),
+        pair=[_roofline(report, sites), _live_memory(report, sites)],
+        details=list(filter(None, details)),
+        style=style,
+        style_digest=_policy_digest(style),
+        script=script,
+        script_digest=_policy_digest(script),
     )
 
 
-def _dispatch_table(sites: Sequence[Json], is_timed: bool) -> str:
-    def cells(site: Json) -> Iterator[Cell]:
-        yield site["line"], site["line"]
-        yield (
-            export_name(site["symbol"])
-            + (" (at load)" if site["at_load"] else "")
-            + (f" ×{site['calls']}" if (site["calls"] or 1) > 1 else "")
-        )
-        if is_timed:
-            yield phrases.time_with_spread(site) if site["status"] == "ok" else site["status"], site["median_ns"]
-            yield "-" if site["share"] is None else f"{site['share']:.1%}", site["share"]
-            yield phrases.rate(site) or "-", site["median_ns"] and (site["flops"] or 0) / site["median_ns"]
-            yield f"{site['roof_share']:.0%} of {site['bound']}" if site["bound"] else "-", site["roof_share"]
-        yield shown_flops(site), site["flops"]
-        yield from ((shown_bytes(site, key), site[key]) for key in ("bytes_read", "bytes_written"))
-
-    def reason(site: Json) -> str | None:
-        return site.get("reason") or site.get("unknown", {}).get("flops")  # type: ignore[no-any-return]
-
-    ranked = sorted(
-        sites,
-        key=lambda site: (
-            bool(site["at_load"]),
-            -(site.get("median_ns") or 0) * (site["calls"] or 1),
-            -(site["flops"] or 0),
-        ),
-    )
-    header = ["Line", "Dispatch", *(["Median", "Share", "Rate", "Roof"] if is_timed else []), "Work", "Read", "Written"]
-    rows = [
-        (
-            {"site": site["row"], "line": site["line"], "hot": site["is_hot"] or None, "why": reason(site)},
-            list(cells(site)),
-        )
-        for site in ranked
-    ]
-    reasons = Counter(filter(None, map(reason, sites)))
-    notes = "".join(
-        f'<p class="caption">{counted(count, "site")}: {escape(text)}</p>' for text, count in reasons.most_common(8)
-    )
-    return (
-        '<input id="filter" type="search" placeholder="Filter by name" aria-label="Filter by name">'
-        + _table(header, rows, "sites")
-        + notes
-        if rows
-        else ""
-    )
+def _policy_digest(text: str) -> str:
+    return base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()
 
 
-def _comparisons(contents: Contents, sites: Sequence[Json]) -> Iterator[str]:
-    if contents.profile and "backends" in contents.profile:
-        rows: list[tuple[dict[str, object], Sequence[Cell]]] = []
-        for site in sorted(sites, key=lambda site: -(site["headroom_ns"] or 0)):
-            times = [(phrases.time_with_spread(each), each["median_ns"]) for each in (site["backends"]["iree"], site)]
-            extras = [(duration(site[key]), site[key]) for key in ("roof_ns", "headroom_ns")]
-            rows.append(
-                ({"line": site["line"]}, [(site["line"], site["line"]), export_name(site["symbol"]), *times, *extras])
-            )
-        caption = (
-            "IREE's times are of benchmark modules on zeroed buffers. "
-            "To win is what IREE would save per call at our speed."
-        )
-        yield _section(
-            "IREE and our CPU HAL", caption, _table(("Line", "Dispatch", "IREE", "Ours", "Roofline", "To win"), rows)
-        )
-    if contents.comparison:
-        rows = []
-        for each in contents.comparison["sites"]:
-            site, time = each["after"] or each["before"], each["time"] or {}
-            verdict = ("within noise" if time["within_noise"] else f"{time['change']:+.1%}") if time else "-"
-            times = [(duration(time[key]) if time else "-", time.get(key)) for key in ("before_ns", "after_ns")]
-            rows.append(
-                (
-                    {"line": each["after"] and site["line"]},
-                    [
-                        (site["line"], site["line"]),
-                        export_name(site["symbol"]),
-                        each["status"],
-                        *times,
-                        (verdict, time.get("change")),
-                    ],
-                )
-            )
-        whole = phrases.change(contents.comparison["time"], "the baseline")
-        first = contents.comparison["conditions"][0]
-        caption = (
-            f"The baseline ran on {first['backend']}, "
-            f"{counted(first['threads'], 'thread') if first['threads'] else 'threads not known'}, {first['data']} data."
-            + (f" A whole call: {whole}." if whole else "")
-        )
-        yield _section(
-            "Against the baseline", caption, _table(("Line", "Dispatch", "Site", "Baseline", "Now", "Change"), rows)
-        )
+def _facts(report: Report) -> list[str]:
+    """Returns the lines that say which function the page is about, and whose times it shows."""
+    subject = [f"{report.statistics.phase} phase"]
+    if function := report.function:
+        given = report.profile.inputs if report.profile else None
+        subject.append(f"@{function.name}({', '.join(given or function.arguments)})")
+        subject += (f"{letter} is {meaning}" for letter, meaning in function.symbols.items())
+    timings = call_times(report.profile) if report.profile else [f"No timings: {report.why_not_timed}"]
+    return [dotted(*subject), *timings]
 
 
-def _pictures(contents: Contents, sites: Sequence[Json]) -> Iterator[str]:
-    function, profile, trace = contents.function, contents.profile, contents.trace
-    own = [site for site in sites if function and site["entry_point"] == function["name"]]
-    untimed = (
-        f"This needs timings: {contents.why_not_timed}."
-        if contents.why_not_timed
-        else "This needs a whole call on our CPU HAL."
-    )
-    roofline = figures.roofline([site for site in sites if not site["at_load"]], profile and profile.get("roofs"))
-    memory = figures.live_memory(own, function["peak_transient_bytes"] if function else None)
-    no_memory = (
-        "The sizes are dynamic; give the inputs' shapes."
-        if any(site["live_bytes"] is None for site in own)
-        else "The function needs no transient memory."
-    )
-    yield '<div class="pair">'
-    yield _section(
-        "Roofline",
-        "Area is time. The roofs are measured on this machine.",
-        roofline,
-        untimed if not profile else "No timed site does arithmetic.",
-    )
-    yield _section("Live memory", "The transient tensors that are still needed at each dispatch.", memory, no_memory)
-    yield "</div>"
-    if function and (fullest := function["fullest"]) and fullest["tensors"]:
-        names = {site["line"]: export_name(site["symbol"]) for site in sites}
-        rows: list[tuple[dict[str, object], Sequence[Cell]]] = [
-            (
-                {"line": each["producer"]},
-                [
-                    (each["producer"], each["producer"]),
-                    names.get(each["producer"], "fill or copy"),
-                    each["type"] or "bytes",
-                    (shown_bytes(each, "bytes"), each["bytes"]),
-                ],
-            )
-            for each in fullest["tensors"]
+def _tiles(report: Report) -> list[Tile]:
+    total = report.profile.total if report.profile else None
+    tiles = [Tile("Time of a call", time_with_spread(total) if total and total.median_ns else "not measured")]
+    if function := report.function:
+        tiles += [
+            Tile("Dispatches", count_text(function.dispatches_figure)),
+            Tile("Work", flops_text(function.flops_figure)),
+            Tile("Read", bytes_text(function.bytes_read_figure)),
+            Tile("Peak transient", bytes_text(function.peak_transient_bytes_figure)),
         ]
-        yield _section(
-            "Tensors at the peak",
-            f"Most is needed at line {fullest['line']}: {shown_bytes(fullest, 'live_bytes')}.",
-            _table(("Line", "Produced by", "Tensor", "Size"), rows),
-        )
-    bars = trace and figures.timeline(
-        trace.get("timeline", ()), {site["offset"]: site for site in sites}, trace["backend"]["threads"]
-    )
-    yield _section(
-        "Timeline",
-        "The median of several traced calls. The slowest dispatches, which take half of the time, stand out.",
-        bars or None,
-        untimed,
-    )
-    submissions = [
-        each for each in contents.stats["submissions"] if function and each["entry_point"] == function["name"]
-    ]
-    if largest := max(submissions, key=lambda each: len(each["graph"]), default=None):
-        graph = figures.dependency_graph(largest, {site["line"]: site for site in sites})
-        which = f"The largest of {len(submissions)} submissions" if len(submissions) > 1 else "The submission"
-        caption = (
-            f"{which}, at line {largest['line']}: {counted(len(largest['graph']), 'command')}, "
-            f"with a critical path of {len(largest['critical_path'])} along the top. Area is FLOPs."
-        )
-        yield _section(
-            "Dependencies", caption, graph and f'<div class="wide">{graph}</div>', "The submission holds no command."
-        )
+    tiles.append(Tile("Executables", str(report.statistics.stream_aggregate.executable.executable_count)))
+    return tiles
 
 
-def render(contents: Contents) -> str:
-    style, script = (Path(__file__).with_suffix(suffix).read_text(encoding="utf-8") for suffix in (".css", ".js"))
-    hashes = [
-        f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'" for text in (style, script)
-    ]
-    policy = (
-        f"default-src 'none'; style-src {hashes[0]}; script-src {hashes[1]}; "
-        "img-src data:; base-uri 'none'; form-action 'none'"
-    )
-    sites = _sites(contents)
-    table = _section(
+def _dispatches(report: Report, sites: Sequence[SiteRow]) -> Section:
+    remarks = Counter(site.remark for site in sites if site.remark)
+    return Section(
         "Dispatches",
-        "Click a heading to sort.",
-        _dispatch_table(sites, contents.profile is not None),
-        "The file has no dispatch.",
+        "The costliest come first. Click a heading to sort.",
+        missing="The function has no dispatch.",
+        table=tables.dispatch_table(sites, report.profile is not None) if sites else None,
+        notes=[f"{counted(count, 'site')}: {remark}" for remark, count in remarks.most_common(_REMARKS_SHOWN)],
     )
-    body = "\n".join([_summary(contents), table, *_comparisons(contents, sites), *_pictures(contents, sites)])
-    return f"""<!doctype html>
-<html lang="en"><head><meta charset="utf-8">
-<meta http-equiv="Content-Security-Policy" content="{policy}">
-<meta name="viewport" content="width=device-width, initial-scale=1"><link rel="icon" href="data:,">
-<title>{escape(contents.name)} · Dispatch Lens</title><style>{style}</style></head>
-<body><main>{body}</main><div id="tip" hidden></div><script>{script}</script></body></html>
-"""
+
+
+def _backends(report: Report, sites: Sequence[SiteRow]) -> Section | None:
+    table = tables.backend_table(sites)
+    if not table.rows:
+        return None
+    remarks = Counter(row.remark for row in table.rows if row.remark)
+    return Section(
+        "IREE and our CPU HAL",
+        "IREE's times are of benchmark modules on zeroed buffers. To win is what a call would save at our speed.",
+        table=table,
+        notes=[f"{counted(count, 'site')} not timed on IREE: {remark}" for remark, count in remarks.items()],
+    )
+
+
+def _baseline(comparison: Comparison | None) -> Section | None:
+    if comparison is None:
+        return None
+    caption = f"The baseline ran on {conditions_text(comparison.conditions[0])}."
+    if whole_call := change_since(comparison.time, "the baseline"):
+        caption += f" A whole call: {whole_call}."
+    table = tables.baseline_table(comparison)
+    return Section("Against the baseline", caption, table=table, warning=unlike_conditions(comparison))
+
+
+def _why_untimed(report: Report) -> str:
+    if report.why_not_timed:
+        return f"This needs timings: {report.why_not_timed}."
+    return "This needs a whole call on our CPU HAL."
+
+
+def _roofline(report: Report, sites: Sequence[SiteRow]) -> Section:
+    roofs = (report.profile.roofs or None) if report.profile else None
+    caption = "Each mark is a site, and the larger ones take more of the call."
+    if roofs:
+        caption += " The roofs are for f32, as measured on this machine."
+    missing = "No timed site does arithmetic." if report.profile else _why_untimed(report)
+    return Section("Roofline", caption, missing, svg=figures.roofline(sites, roofs))
+
+
+def _live_memory(report: Report, sites: Sequence[SiteRow]) -> Section:
+    in_call = [site for site in sites if not site.entry.at_load]
+    figures_of_sites = [site.statistics.live_bytes_figure for site in in_call if site.statistics]
+    unknown = next((figure for figure in figures_of_sites if figure.number is None), None)
+    peak = report.function.peak_transient_bytes if report.function else None
+    if unknown:
+        missing = f"It is not known: {unknown.reason or 'the sizes are dynamic; give the shapes of the inputs'}."
+    elif peak == 0:
+        missing = "The function needs no transient memory."
+    else:
+        missing = "This phase does not say which tensors share the transient memory."
+    caption = "The transient tensors that are still needed at each dispatch."
+    return Section("Live memory", caption, missing, svg=None if unknown else figures.live_memory(in_call, peak))
+
+
+def _peak(report: Report, sites: Sequence[SiteRow]) -> Section | None:
+    fullest = report.function.fullest if report.function else None
+    if fullest is None or not fullest.tensors:
+        return None
+    caption = f"Most is needed at line {fullest.line}: {bytes_text(fullest.live_bytes_figure)}."
+    return Section("Tensors at the peak", caption, table=tables.peak_table(fullest, sites))
+
+
+def _timeline(report: Report, sites: Sequence[SiteRow]) -> Section:
+    threads = (report.profile.backend.threads if report.profile else None) or 1
+    caption = "The median of several traced calls. The slowest dispatches, which take half of the time, stand out."
+    return Section("Timeline", caption, _why_untimed(report), svg=figures.timeline(report.timeline, sites, threads))
+
+
+def _dependencies(report: Report, sites: Sequence[SiteRow]) -> Section | None:
+    name = report.function.name if report.function else None
+    submissions = [submission for submission in report.statistics.submissions if submission.entry_point == name]
+    if not submissions:
+        return None
+    largest = max(submissions, key=lambda submission: len(submission.graph))
+    which = f"The largest of {len(submissions)} submissions" if len(submissions) > 1 else "The submission"
+    caption = (
+        f"{which}, at line {largest.line}: {counted(len(largest.graph), 'command')}, "
+        f"with a critical path of {len(largest.critical_path)} along the top. Larger marks have more FLOPs."
+    )
+    return Section(
+        "Dependencies",
+        caption,
+        "The submission holds no command.",
+        svg=graphs.dependency_graph(largest, sites),
+        is_wide=True,
+        notes=[f"The critical path runs through lines {', '.join(map(str, largest.critical_path))}."],
+    )

@@ -1,4 +1,4 @@
-"""matplotlib figures as inline SVG that follows the page's theme and needs no inline style."""
+"""Turns matplotlib's figures into inline SVG that follows the page's theme and needs no inline style."""
 
 import io
 import re
@@ -7,49 +7,83 @@ from typing import Any
 from xml.etree import ElementTree
 
 import matplotlib
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from dispatchlens.report.rows import SiteRow
+
+# In pixels.
+FULL_WIDTH = 1120
+HALF_WIDTH = 545
+
 # The page's style sheet replaces each of these colours with that of the theme.
-TEXT, GRID, MAIN, HOT, FAINT = "#010101", "#020202", "#030303", "#040404", "#050505"
+TEXT = "#010101"
+GRID = "#020202"
+MAIN = "#030303"
+HOT = "#040404"
+FAINT = "#050505"
+
+_DOTS_PER_INCH = 72  # A point is then a pixel.
 _STYLE: Any = {
     **dict.fromkeys(("text.color", "axes.labelcolor", "xtick.labelcolor", "ytick.labelcolor"), TEXT),
     **dict.fromkeys(("axes.edgecolor", "grid.color", "xtick.color", "ytick.color"), GRID),
-    **dict.fromkeys(
-        ("axes.spines.top", "axes.spines.right", "text.parse_math", "legend.frameon", "text.usetex"), False
-    ),
+    **dict.fromkeys(("axes.spines.top", "axes.spines.right", "legend.frameon"), False),
+    **dict.fromkeys(("text.parse_math", "text.usetex"), False),
     "svg.fonttype": "none",
     "svg.hashsalt": "dispatchlens",
     "font.size": 12,
     "axes.axisbelow": True,
 }
-_NUMBER = re.compile(r"(\.\d)\d+")
+_SITE_SCHEME = "site:"
+_SURPLUS_DECIMALS = re.compile(r"(?<=\.\d)\d+")
+_MARKER_ID = re.compile(r"[mC][0-9a-f_]+")
 
 
-def link(site: int) -> str:
-    """Given to a mark as its URL, this makes it stand for a row of the table."""
-    return f"site:{site}"
+def link(site: SiteRow | None) -> str:
+    """Returns the URL that makes a mark stand for a site's row. It is empty for a mark that has no site."""
+    return f"{_SITE_SCHEME}{site.number}" if site else ""
 
 
-def drawn(label: str, width: float, height: float, draw: Callable[[Any], None]) -> str:
-    """Sizes are in pixels. `draw` gets the axes."""
+def drawn(label: str, width: float, height: float, draw: Callable[[Axes], None]) -> str:
+    """Returns the SVG element of what `draw` puts on a pair of axes. Sizes are in pixels."""
+    text = io.StringIO()
     with matplotlib.rc_context(_STYLE):
-        figure, text = Figure((width / 72, height / 72), dpi=72, layout="constrained"), io.StringIO()
+        figure = Figure((width / _DOTS_PER_INCH, height / _DOTS_PER_INCH), dpi=_DOTS_PER_INCH, layout="constrained")
         draw(figure.add_subplot())
         figure.savefig(text, format="svg", transparent=True, metadata={"Date": None})
+
     root = ElementTree.fromstring(text.getvalue())
     for element in root.iter():
-        element.tag = element.tag.rpartition("}")[2]
-        stated = {name.rpartition("}")[2]: value for name, value in element.attrib.items()}
-        styles = dict(item.split(":", 1) for item in stated.pop("style", "").split(";") if ":" in item)
-        element.attrib = stated | {name.strip(): value.strip() for name, value in styles.items() if "font" not in name}
-        element.tail, element.text = None, element.text if element.tag in ("text", "tspan") else None
-        if "d" in stated:
-            element.set("d", " ".join(_NUMBER.sub(r"\1", stated["d"]).split()))
-        if element.tag == "a":
-            element.tag, element.attrib = "g", {"data-site": stated["href"].removeprefix("site:")}
-        if element.tag != "clipPath" and not re.fullmatch(r"[mC][0-9a-f_]+", element.get("id", "m0")):
-            del element.attrib["id"]
+        _make_inline(element)
     for parent in root.iter():
         parent[:] = [child for child in parent if child.tag not in ("metadata", "style")]
     root.attrib = {"viewBox": root.attrib["viewBox"], "width": f"{width:.0f}", "role": "img", "aria-label": label}
     return ElementTree.tostring(root, encoding="unicode")
+
+
+def _make_inline(element: ElementTree.Element) -> None:
+    """Drops namespaces and white space, and turns styles, which the page's policy forbids, into attributes."""
+    element.tag = _without_namespace(element.tag)
+    element.tail = None
+    if element.tag not in ("text", "tspan"):
+        element.text = None
+
+    attributes = {_without_namespace(name): value for name, value in element.attrib.items()}
+    for declaration in attributes.pop("style", "").split(";"):
+        name, colon, value = declaration.partition(":")
+        if colon and "font" not in name:
+            attributes[name.strip()] = value.strip()
+    if "d" in attributes:
+        attributes["d"] = " ".join(_SURPLUS_DECIMALS.sub("", attributes["d"]).split())
+    # The other ids are referred to by nothing, and would repeat from picture to picture.
+    if element.tag != "clipPath" and not _MARKER_ID.fullmatch(attributes.get("id", "")):
+        attributes.pop("id", None)
+
+    if element.tag == "a":
+        element.tag = "g"
+        attributes = {"data-site": attributes["href"].removeprefix(_SITE_SCHEME)}
+    element.attrib = attributes
+
+
+def _without_namespace(name: str) -> str:
+    return name.rpartition("}")[2]

@@ -1,93 +1,73 @@
-"""Writing files so that a failure loses nothing."""
+"""Reads the files that a user names, and writes files so that a failure loses nothing."""
 
 import contextlib
-import hashlib
 import io
-import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-from dispatchlens.errors import Error
+from dispatchlens.errors import Error, UsageError
 
-_LEDGER = ".written.json"  # The digests of what we wrote, to tell which files the user has changed since.
+if TYPE_CHECKING:
+    import numpy as np
+
+
+def unreadable(path: Path | str, cause: Exception) -> UsageError:
+    """Returns the error for a file that could not be read."""
+    reason = cause.strerror if isinstance(cause, OSError) else None
+    return UsageError(f"cannot read {path}: {reason or cause}")
+
+
+def read_file(path: Path) -> bytes:
+    """Returns a file's content. Raises `UsageError` if it cannot be read."""
+    try:
+        return path.read_bytes()
+    except (OSError, ValueError) as error:  # A path with a NUL in it is a ValueError.
+        raise unreadable(path, error) from None
 
 
 def write_atomically(path: Path, content: bytes) -> None:
+    """Writes a file whole or not at all. Raises `Error` if it cannot be written."""
     try:
-        if path.exists() and not path.is_file() and not path.is_dir():
-            path.write_bytes(content)  # A pipe or a device, which must not be replaced.
-            return
-        target = path.resolve()
-        target.parent.mkdir(parents=True, exist_ok=True)
-        draft = target.with_name(f".{os.urandom(6).hex()}.tmp")
-        try:
-            with draft.open("xb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno()) if target.exists() else None
-            with contextlib.suppress(OSError):
-                draft.chmod(target.stat().st_mode)
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
+        is_pipe_or_device = path.exists() and not path.is_file() and not path.is_dir()
+        if is_pipe_or_device:
+            path.write_bytes(content)
+        else:
+            _replace(path.resolve(), content)
     except OSError as error:
         raise Error(f"cannot write {path}: {error.strerror}") from None
 
 
-def as_bytes(content: Any) -> bytes:
-    """An array becomes a .npy file."""
-    if isinstance(content, bytes):
-        return content
-    import numpy as np
+def _replace(target: Path, content: bytes) -> None:
+    """Writes a draft beside the target, and renames it once it is complete."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft = target.with_name(f".{os.urandom(6).hex()}.tmp")
+    try:
+        with draft.open("xb") as file:
+            file.write(content)
+            # Waiting for the disk is slow, and matters only where a power cut could lose an older file.
+            if target.exists():
+                file.flush()
+                os.fsync(file.fileno())
+        with contextlib.suppress(OSError):
+            draft.chmod(target.stat().st_mode)
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
 
-    buffer = io.BytesIO()
-    np.save(buffer, content, allow_pickle=False)
-    return buffer.getvalue()
 
-
-def json_bytes(report: Any) -> bytes:
-    return json.dumps(report, indent=1, allow_nan=False).encode() + b"\n"
-
-
-def write_folder(folder: Path, files: Mapping[str, Any]) -> list[Path]:
+def write_folder(folder: Path, files: Mapping[str, bytes]) -> list[Path]:
+    """Writes files into a folder by name, and returns their paths."""
     for name, content in files.items():
-        write_atomically(folder / name, as_bytes(content))
+        write_atomically(folder / name, content)
     return [folder / name for name in files]
 
 
-def write_beside(document: Path, files: Mapping[str, Any], group: str = "") -> list[Path]:
-    """Into `<stem>.dispatchlens/`. What the user has changed is kept, and the new file or group is numbered."""
-    folder = document.with_name(f"{document.stem}.dispatchlens")
-    if folder.is_symlink():
-        raise Error(f"{folder} is a link, so nothing is written there")
-    try:
-        ledger = dict(json.loads((folder / _LEDGER).read_bytes())["files"])
-    except (OSError, ValueError, KeyError, TypeError):
-        ledger = {}
-    contents = {name: as_bytes(content) for name, content in files.items()}
+def npy_bytes(array: "np.ndarray") -> bytes:
+    """Returns the content of a .npy file that holds the array."""
+    import numpy as np
 
-    def is_free(name: str) -> bool:
-        path = folder / name
-        if path.is_symlink() or path.parent.is_symlink():
-            return False
-        return not path.exists() or (
-            path.is_file() and hashlib.sha256(path.read_bytes()).hexdigest() == ledger.get(name)
-        )
-
-    def numbered(name: str, number: int) -> str:
-        stem, dot, suffix = (group or name).partition(".")
-        first = f"{stem}_{number}{dot}{suffix}" if number > 1 else group or name
-        return f"{first}/{name}" if group else first
-
-    written = []
-    for names in [list(contents)] if group else [[name] for name in contents]:
-        number = next(number for number in range(1, 1 << 20) if all(is_free(numbered(name, number)) for name in names))
-        for name in names:
-            write_atomically(folder / numbered(name, number), contents[name])
-            ledger[numbered(name, number)] = hashlib.sha256(contents[name]).hexdigest()
-            written.append(folder / numbered(name, number))
-    if not (folder / _LEDGER).is_symlink():
-        write_atomically(folder / _LEDGER, json_bytes({"version": 1, "files": ledger}))
-    return written
+    buffer = io.BytesIO()
+    np.save(buffer, array, allow_pickle=False)
+    return buffer.getvalue()

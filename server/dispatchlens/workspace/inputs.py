@@ -1,43 +1,107 @@
-"""Inputs, as `iree-run-module` spells them or as numpy arrays."""
+"""Reads a function's inputs, as `iree-run-module` spells them or as numpy arrays.
+
+numpy is imported only where there are values, so that a bare shape costs no start-up time.
+"""
+
+from __future__ import annotations
 
 import math
 import re
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from dispatchlens.errors import UsageError
-from dispatchlens_grammar.values.constants import numpy_type
-from dispatchlens_grammar.values.patterns import MalformedError
+from dispatchlens.workspace.files import unreadable
+from dispatchlens_grammar.errors import MalformedError
+from dispatchlens_grammar.values.scalars import numpy_type
 from dispatchlens_grammar.values.types import bit_width, is_float, storage_bits
-from dispatchlens_hal.jobs import Input
+from dispatchlens_hal.protocol.jobs import Input
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import ArrayLike
 
 _SHAPED = re.compile(
-    r"((?:\d{1,19}x){0,32})((?:[su]?i|b?f)\d+(?:E\w+)?|index|complex<f(?:32|64)>)(?:=(.*))?", re.DOTALL
+    r"(?P<dimensions>(?:\d{1,19}x){0,32})"
+    r"(?P<element>(?:[su]?i|b?f)\d+(?:E\w+)?|index|complex<f(?:32|64)>)"
+    r"(?:=(?P<values>.*))?",
+    re.DOTALL,
 )
+_SEPARATORS = re.compile(r"[\s,\[\]()]+")
 _FORMS = "write @x.npy, 4xf32=1,2,3,4, 4x8xf32=1, a bare shape such as 4x8xf32, or a number"
+_NPY_MAGIC = b"\x93NUMPY"
+
+
+class _SpecError(Exception):
+    """A part of an input's spelling is wrong."""
 
 
 def parse_input(spec: str) -> Input:
+    """Returns the input that a text such as `@x.npy`, `2xf32=1,2` or `4x8xf32` stands for."""
     text = spec.strip().strip('"')
     if text.startswith("@"):
         return from_array(load_array(Path(text[1:])))
-    found = _SHAPED.fullmatch(text)
+    match = _SHAPED.fullmatch(text)
     try:
-        if not found:
-            value = _number(text)
-            return _with_values((), "i64" if isinstance(value, int) else "f64", text)
-        shape, element = tuple(int(size) for size in found[1].split("x")[:-1]), found[2]
-        if storage_bits(element) > 64 and "complex" not in element:
-            raise ValueError(f"{element} is not a supported type")
-        if found[3] is None:
-            return Input(shape, element)
-        return (
-            _raw(shape, element, Path(found[3][1:]))
-            if found[3].startswith("@")
-            else _with_values(shape, element, found[3])
-        )
-    except (ValueError, OverflowError, MalformedError) as error:
-        raise UsageError(f"the input '{spec[:80]}' is not understood: {error if found else _FORMS}") from None
+        return _shaped_input(match) if match else _scalar_input(text)
+    except (_SpecError, MalformedError) as error:
+        raise UsageError(f"the input '{spec[:80]}' is not understood: {error if match else _FORMS}") from None
+
+
+def load_array(path: Path) -> np.ndarray:
+    """Returns the array in a .npy file. Raises `UsageError` if that is missing or damaged."""
+    import numpy as np
+
+    try:
+        with path.open("rb") as file:
+            if file.read(len(_NPY_MAGIC)) != _NPY_MAGIC:
+                raise ValueError("it is not a .npy file")
+        # Mapping checks the stated shape against the file's size before anything is allocated.
+        return np.array(np.load(path, mmap_mode="r", allow_pickle=False))
+    except Exception as error:  # numpy raises many kinds for a damaged header.
+        raise unreadable(path, error) from None
+
+
+def from_array(values: ArrayLike) -> Input:
+    """Returns an array or a number as an input. It may have any byte order and memory layout."""
+    import numpy as np
+
+    array = np.asarray(values)
+    element = element_type(array.dtype)
+    return Input(array.shape, element, np.array(array, numpy_type(element), order="C", copy=None))
+
+
+def element_type(dtype: np.dtype) -> str:
+    """Returns MLIR's name for a numpy type. Raises `UsageError` if it has none."""
+    bits = 8 * dtype.itemsize
+    if dtype.name.startswith("float8_"):
+        return "f8" + dtype.name.removeprefix("float8_").upper()
+    if dtype.name in ("float16", "float32", "float64", "bfloat16"):
+        return dtype.name.replace("float", "f")
+    by_kind = {"b": "i1", "i": f"i{bits}", "u": f"ui{bits}", "c": f"complex<f{bits // 2}>"}
+    if dtype.kind in by_kind and bits <= 128:
+        return by_kind[dtype.kind]
+    advice = "; save it as raw bytes and write SHAPExTYPE=@FILE" if dtype.kind == "V" else ""
+    raise UsageError(f"an array of {dtype} cannot be an input{advice}")
+
+
+def _scalar_input(text: str) -> Input:
+    element = "i64" if isinstance(_number(text), int) else "f64"
+    return _listed_input((), element, text)
+
+
+def _shaped_input(match: re.Match[str]) -> Input:
+    shape = tuple(int(size) for size in match["dimensions"].split("x")[:-1])
+    element = match["element"]
+    values = match["values"]
+    if storage_bits(element) > 64 and not element.startswith("complex"):
+        raise _SpecError(f"{element} is not a supported type")
+    if values is None:
+        return Input(shape, element)
+    if values.startswith("@"):
+        return _raw_input(shape, element, Path(values[1:]))
+    return _listed_input(shape, element, values)
 
 
 def _number(text: str) -> int | float:
@@ -46,72 +110,64 @@ def _number(text: str) -> int | float:
     try:
         return int(text, 16 if "0x" in text.lower() else 10)
     except ValueError:
-        try:
-            return float(text)
-        except ValueError:
-            raise ValueError(f"'{text[:20]}' is not a number") from None
+        pass
+    try:
+        return float(text)
+    except ValueError:
+        raise _SpecError(f"'{text[:20]}' is not a number") from None
 
 
-def _with_values(shape: tuple[int, ...], element: str, listing: str) -> Input:
-    import numpy as np
-
-    numbers, kind = [_number(item) for item in re.split(r"[\s,\[\]()]+", listing) if item], numpy_type(element)
+def _listed_input(shape: tuple[int, ...], element: str, listing: str) -> Input:
+    """Returns an input whose values are written out: all of them, or one to repeat."""
+    numbers = [_number(item) for item in _SEPARATORS.split(listing) if item]
     if element.startswith("complex"):
-        values = np.array(numbers[: len(numbers) // 2 * 2], f"f{kind.itemsize // 2}").view(kind)
+        values = _complex_values(numbers, element)
     elif is_float(element):
-        with np.errstate(over="ignore"):
-            values = np.array(numbers, np.float64).astype(kind)
+        values = _float_values(numbers, numpy_type(element))
     else:
-        bits = bit_width(element)
-        if misfit := next(
-            (each for each in numbers if not isinstance(each, int) or not -(1 << bits - 1) <= each < 1 << bits), None
-        ):
-            raise ValueError(f"{misfit} does not fit {element}")
-        values = np.array([int(each) % (1 << 64) for each in numbers], np.uint64).astype(kind)
+        values = _integer_values(numbers, element)
     if values.size not in (1, math.prod(shape)):
-        raise ValueError(f"it has {values.size} values for {math.prod(shape)} elements")
+        raise _SpecError(f"it has {values.size} values for {math.prod(shape)} elements")
     return Input(shape, element, values)
 
 
-def _raw(shape: tuple[int, ...], element: str, path: Path) -> Input:
+def _float_values(numbers: Sequence[int | float], dtype: np.dtype) -> np.ndarray:
+    import numpy as np
+
+    try:
+        with np.errstate(over="ignore"):
+            return np.array(numbers, np.float64).astype(dtype)
+    except OverflowError:
+        raise _SpecError("a number in it is too large for any float") from None
+
+
+def _complex_values(numbers: Sequence[int | float], element: str) -> np.ndarray:
+    """Returns the complex numbers whose real and imaginary parts alternate in `numbers`."""
+    part_type = numpy_type(element.removeprefix("complex<").removesuffix(">"))
+    whole_pairs = numbers[: len(numbers) // 2 * 2]
+    return _float_values(whole_pairs, part_type).view(numpy_type(element))
+
+
+def _integer_values(numbers: Sequence[int | float], element: str) -> np.ndarray:
+    """Returns the integers in a signless type, which holds its signed and its unsigned range."""
+    import numpy as np
+
+    dtype = numpy_type(element)
+    limit = 1 << bit_width(element)
+    for number in numbers:
+        if number != 0 and (isinstance(number, float) or not -limit // 2 <= number < limit):
+            raise _SpecError(f"{number} does not fit {element}")
+    return np.array([int(number) % (1 << 64) for number in numbers], np.uint64).astype(dtype)
+
+
+def _raw_input(shape: tuple[int, ...], element: str, path: Path) -> Input:
+    """Returns an input whose values are the bytes of a file."""
     import numpy as np
 
     try:
         values = np.fromfile(path, numpy_type(element))
-    except OSError as error:
-        raise ValueError(f"cannot read {path}: {error.strerror}") from None
+    except (OSError, ValueError) as error:
+        raise _SpecError(unreadable(path, error).message) from None
     if values.size != math.prod(shape) or storage_bits(element) < 8:
-        raise ValueError(f"{path} holds {values.size} whole elements, not {math.prod(shape)}")
+        raise _SpecError(f"{path} holds {values.size} whole elements, not {math.prod(shape)}")
     return Input(shape, element, values)
-
-
-def load_array(path: Path) -> Any:
-    import numpy as np
-
-    try:
-        with path.open("rb") as file:
-            if file.read(6) != b"\x93NUMPY":
-                raise ValueError("it is not a .npy file")
-        # Mapping checks the stated shape against the file's size before anything is allocated.
-        return np.array(np.load(path, mmap_mode="r", allow_pickle=False))
-    except Exception as error:  # numpy raises many kinds for a damaged header.
-        raise UsageError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
-
-
-def from_array(given: Any) -> Input:
-    """In any byte order and memory layout."""
-    import numpy as np
-
-    array = np.asarray(given)
-    kind, bits = array.dtype, 8 * array.dtype.itemsize
-    element = {"b": "i1", "i": f"i{bits}", "u": f"ui{bits}", "c": f"complex<f{bits // 2}>"}.get(kind.kind)
-    if kind.name.startswith("float8_"):
-        element = "f8" + kind.name[7:].upper()
-    elif kind.name in ("float16", "float32", "float64", "bfloat16"):
-        element = kind.name.replace("loat", "")
-    if element is None or bits > 128:
-        raise UsageError(
-            f"an array of {kind} cannot be an input"
-            + ("; save it as raw bytes and write SHAPExTYPE=@FILE" if kind.kind == "V" else "")
-        )
-    return Input(array.shape, element, np.array(array, numpy_type(element), order="C", copy=None))

@@ -1,50 +1,59 @@
-"""The places in source files that the locations of ops name."""
+"""The places in source files that the `loc(...)` of an op names."""
 
 import re
+from collections import deque
 from typing import NamedTuple
 
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.patterns import LOCATION, STRING, unquote
 
-_LOCATION = re.compile(f"{LOCATION}|{STRING}")
-_PART = re.compile(rf"({STRING})(?::(\d{{1,9}})(?::(\d{{1,9}}))?)?|(#[\w$.-]+)")
-_ALIAS_DEFINITION = re.compile(rf"^#[\w$.-]+\s*=\s*{LOCATION}|{LOCATION}|({STRING})".encode(), re.MULTILINE)
+# Strings are matched too, so that a `loc(` inside one is passed over.
+_LOCATION_OR_STRING = re.compile(f"{LOCATION}|{STRING}")
+_ALIAS_LOCATION_OR_STRING = re.compile(rf"^#[\w$.-]+\s*=\s*{LOCATION}|{LOCATION}|({STRING})".encode(), re.MULTILINE)
+_PLACE_OR_ALIAS = re.compile(rf"({STRING})(?::(\d{{1,9}})(?::(\d{{1,9}}))?)?|(#[\w$.-]+)")
+_MOST_ALIASES = 200  # A fused location can name thousands, of which the first few are enough.
 
 
 class Origin(NamedTuple):
+    """A place in the file that an op was compiled from. Lines and columns count from 1."""
+
     file: str
     line: int
     column: int
 
 
-def origins_in(text: str, op: Op) -> list[Origin]:
-    """In a location or the alias of one: the innermost place first."""
-    found: list[Origin] = []
-    aliases, seen, pending = op.anchor.chunk.aliases, set[str](), [text]
-    while pending and len(seen) < 200:
-        for name, line, column, alias in _PART.findall(pending.pop(0)):
+def origins_in(location: str, op: Op) -> list[Origin]:
+    """Returns the places that a location, or the alias of one, names. The innermost comes first."""
+    aliases = op.anchor.chunk.aliases
+    origins: list[Origin] = []
+    followed: set[str] = set()
+    pending = deque([location])
+    while pending and len(followed) < _MOST_ALIASES:
+        for file, line, column, alias in _PLACE_OR_ALIAS.findall(pending.popleft()):
             if line:
-                found.append(Origin(unquote(name), int(line), int(column or 1)))
-            elif alias in aliases and alias not in seen:
-                seen.add(alias)
+                origins.append(Origin(unquote(file), int(line), int(column or 1)))
+            elif alias in aliases and alias not in followed:
+                followed.add(alias)
                 pending.append(aliases[alias].own_text())
-    return list(dict.fromkeys(found))
+    return list(dict.fromkeys(origins))
 
 
 def origins_of(op: Op) -> list[Origin]:
-    *_, (_, last) = op.own_segments()
-    locations = (
-        [each for each in _LOCATION.findall(last.decode("latin-1")) if each.startswith("loc")]
-        if b"loc(" in last
-        else []
-    )
+    """Returns the places that the location at the end of an op names."""
+    *_, (_, tail) = op.own_segments()
+    if b"loc(" not in tail:
+        return []
+    locations = [text for text in _LOCATION_OR_STRING.findall(tail.decode("latin-1")) if text.startswith("loc")]
     return origins_in(locations[-1], op) if locations else []
 
 
 def without_locations(text: bytes) -> bytes:
-    """With every line and column where it was, so that IREE gives each op its place in this very text."""
-    return (
-        _ALIAS_DEFINITION.sub(lambda found: found[1] or re.sub(rb"[^\n]", b" ", found[0]), text)
-        if b"loc(" in text
-        else text
-    )
+    """Returns the text with blanks for its locations, so that IREE gives each op its place in this very text."""
+
+    def blanked(match: re.Match[bytes]) -> bytes:
+        string = match[1]
+        return string or re.sub(rb"[^\n]", b" ", match[0])
+
+    if b"loc(" not in text:
+        return text
+    return _ALIAS_LOCATION_OR_STRING.sub(blanked, text)

@@ -6,8 +6,7 @@ from collections.abc import Callable, Sequence
 
 from dispatchlens_analyses.kernels.builder import KernelBuilder, lowers
 from dispatchlens_analyses.kernels.checks import expect_count
-from dispatchlens_analyses.kernels.elements import BOOLEAN, checked_select
-from dispatchlens_analyses.kernels.elements import cast as cast  # TRANSITIONAL
+from dispatchlens_analyses.kernels.elements import BOOLEAN, cast, checked_select
 from dispatchlens_analyses.kernels.operands import OpReader
 from dispatchlens_analyses.kernels.signatures import ARITH, CASTS, MATH
 from dispatchlens_analyses.kernels.tensors import Data, Tensor, element_at, tensor_of

@@ -7,7 +7,6 @@ from dispatchlens_analyses.rewrites.benchmarks.files import BenchmarkFile
 from dispatchlens_analyses.rewrites.benchmarks.grouping import Benchmark
 from dispatchlens_analyses.rewrites.benchmarks.listing import BenchmarkEntry, BenchmarkListing, SkippedSite
 from dispatchlens_analyses.rewrites.benchmarks.planning import BenchmarkSet, plan_benchmarks
-from dispatchlens_analyses.rewrites.devices import device_driver as device_driver  # TRANSITIONAL
 
 __all__ = [
     "Benchmark",

@@ -2,14 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
-
-import msgspec
 
 from dispatchlens_analyses.host.dry_runs import Inputs
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.model.sites import Site
-from dispatchlens_analyses.records import encode_line
 from dispatchlens_analyses.rewrites.benchmarks.files import BenchmarkFile, FileWriter
 from dispatchlens_analyses.rewrites.benchmarks.grouping import Benchmark, BenchmarkGroups, Refusal
 from dispatchlens_analyses.rewrites.benchmarks.listing import BenchmarkEntry, BenchmarkListing, SkippedSite
@@ -29,9 +25,6 @@ class BenchmarkSet:
         entries = [_entry(file, benchmark) for file in self.files for benchmark in file.benchmarks]
         skipped = [SkippedSite(line=site.op.line, symbol=site.symbol, reason=reason) for site, reason in self.skipped]
         return BenchmarkListing(benchmarks=entries, skipped=skipped)
-
-    def report(self) -> dict[str, Any]:  # TRANSITIONAL
-        return {"schema": 1, **msgspec.to_builtins(self.listing(), enc_hook=encode_line)}
 
 
 def _own_line(op: Op) -> int:

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dispatchlens_analyses.kernels.elements import cast
 from dispatchlens_analyses.kernels.ir import GRID_SLOTS, Buffer, Kernel, Nest, Store
-from dispatchlens_analyses.kernels.ops.scalar import cast
 from dispatchlens_analyses.statistics.costs import Access
 from dispatchlens_analyses.symbolic.building import build, compare, fold
 from dispatchlens_analyses.symbolic.nodes import Node, constant, node, plain, variable

@@ -1,7 +1,7 @@
 """What a nest does with the sums of its contraction."""
 
+from dispatchlens_analyses.kernels.elements import cast
 from dispatchlens_analyses.kernels.ir import Nest
-from dispatchlens_analyses.kernels.ops.scalar import cast
 from dispatchlens_analyses.symbolic.building import build
 from dispatchlens_analyses.symbolic.nodes import Node, variable
 from dispatchlens_grammar.values.types import is_float

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from dispatchlens_analyses.kernels.folds import product_operands
 from dispatchlens_analyses.kernels.ir import Nest
-from dispatchlens_analyses.kernels.tensors import product_operands
 from dispatchlens_analyses.symbolic.nodes import Index, Node, free_in
 from dispatchlens_grammar.values.types import is_float, storage_bits
 from dispatchlens_hal.compiler.folds import fold_parts, fold_results_in, folds_in

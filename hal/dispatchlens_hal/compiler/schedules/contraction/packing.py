@@ -1,7 +1,7 @@
 """Builds the nests that copy a contraction's factors into the order and the type that the micro-kernel reads."""
 
+from dispatchlens_analyses.kernels.elements import cast
 from dispatchlens_analyses.kernels.ir import Buffer, Nest, Store, counters_for, linearize
-from dispatchlens_analyses.kernels.ops.scalar import cast
 from dispatchlens_analyses.symbolic.building import build, compare, select, substitute
 from dispatchlens_analyses.symbolic.nodes import Index, Node, constant, minimum
 from dispatchlens_hal.compiler.nests import VectorNest, lower_bound, strides_along

@@ -1,0 +1,53 @@
+"""`dispatchlens check`."""
+
+from argparse import Namespace
+
+from dispatchlens.cli import flags
+from dispatchlens.cli.findings import show_findings
+from dispatchlens.cli.flags import Command, Flag
+from dispatchlens.cli.opening import settings_for
+from dispatchlens.cli.printing import complain, note
+from dispatchlens.cli.requests import call_from
+from dispatchlens.errors import UsageError
+from dispatchlens.operations.check import CheckReport, CheckRequest, check
+from dispatchlens.wording.findings import finding_counts, finding_lines
+from dispatchlens.workspace.findings import ReportedFinding
+from dispatchlens.workspace.sources import open_source
+from dispatchlens.workspace.workspace import Workspace
+
+
+def _run(options: Namespace) -> int:
+    request = CheckRequest(call=call_from(options), with_iree=options.iree)
+    findings: list[ReportedFinding] = []
+    lines: list[str] = []
+    reading_status = 0
+    for name in options.files:
+        try:
+            settings = settings_for(options, name)
+            source = open_source(name, settings, chunk_number=1)
+        except UsageError as error:
+            complain("error", error.message)
+            reading_status = error.exit_status
+            continue
+        report = check(Workspace(source, settings, on_note=note), request)
+        findings += report.findings
+        lines += finding_lines(source, report.findings)
+    if reading_status and not findings and options.format == "text":
+        return reading_status  # "No findings" would be false of a file that was not read.
+    lines.append(finding_counts(findings))
+    return max(show_findings(options, lines, CheckReport(findings=findings), findings), reading_status)
+
+
+COMMAND = Command(
+    summary="Report static errors and lints.",
+    flags=[
+        Flag("files", "files to check, every chunk of each", "FILE", is_required=True, is_repeatable=True),
+        flags.FINDING_FORMATS,
+        Flag("--iree", "also run IREE's verifier"),
+        Flag("--disable", "turn a lint off", "LINT", is_repeatable=True, dest="disabled_lints"),
+        *flags.CALLING,
+        *flags.SETTINGS,
+    ],
+    examples=["model.mlir", "*.mlir --format sarif --disable needless-serial"],
+    run=_run,
+)

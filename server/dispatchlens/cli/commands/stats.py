@@ -1,0 +1,62 @@
+"""`dispatchlens stats`."""
+
+from argparse import Namespace
+
+from dispatchlens.cli import flags
+from dispatchlens.cli.flags import Command, Flag
+from dispatchlens.cli.opening import open_workspace
+from dispatchlens.cli.printing import complain, deliver, note
+from dispatchlens.formats.json_reports import as_json, json_bytes
+from dispatchlens.operations.aggregate import aggregate_csv
+from dispatchlens.workspace.workspace import Workspace
+
+
+def _run(options: Namespace) -> int:
+    workspace = open_workspace(options)
+    if options.format == "csv" and not options.fail_if:
+        deliver(options.output, aggregate_csv(workspace).encode())
+        return 0
+    return _run_with_costs(workspace, options)
+
+
+def _run_with_costs(workspace: Workspace, options: Namespace) -> int:
+    # IREE's table alone needs none of these modules, and they take longer to import than it takes to make.
+    from dispatchlens.cli.requests import call_from
+    from dispatchlens.operations.stats import StatsRequest, stats
+    from dispatchlens.wording.statistics import statistics_text
+
+    is_verbose = options.format == "verbose"
+    request = StatsRequest(call=call_from(options), budgets=tuple(options.fail_if or ()), with_excerpts=is_verbose)
+    outcome = stats(workspace, request)
+    if options.format == "json":
+        content = json_bytes(as_json(outcome.statistics))
+    elif options.format == "csv":
+        content = aggregate_csv(workspace).encode()
+    else:
+        content = statistics_text(outcome.statistics, is_verbose, outcome.excerpts).encode()
+    deliver(options.output, content)
+    if options.format != "json" and any(site.expressions for site in outcome.statistics.dispatches):
+        note("some sizes are dynamic; give the inputs' shapes with --input to get numbers")
+    for breach in outcome.breaches:
+        complain("over budget", breach)
+    return 1 if outcome.breaches else 0
+
+
+COMMAND = Command(
+    summary="Print counts, costs, memory and dependencies.",
+    flags=[
+        flags.FILE,
+        flags.formats("pretty", "verbose", "csv", "json"),
+        Flag("--output", "write here instead of standard output", "PATH"),
+        Flag(
+            "--fail-if",
+            "exit with 1 if this holds, such as 'dispatches > 200' or 'peak > 64mib'",
+            "BUDGET",
+            is_repeatable=True,
+        ),
+        *flags.CALLING,
+        *flags.READING,
+    ],
+    examples=["model.mlir", "model.mlir --input 1x128xi64 --format json", "model.mlir --fail-if 'dispatches > 200'"],
+    run=_run,
+)

@@ -1,0 +1,111 @@
+"""What a command is made of, and the flags that several commands share."""
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+
+class Flag(NamedTuple):
+    """An option such as `--line`, or a positional argument. One with neither `metavar` nor `choices` is a switch."""
+
+    name: str
+    meaning: str
+    metavar: str | None = None
+    choices: Sequence[str] | None = None
+    parse: Callable[[str], object] = str
+    default: object = None
+    is_repeatable: bool = False
+    is_required: bool = False
+    dest: str | None = None
+    """The attribute that holds the value, if that is not named for the flag. The name of a setting sets it."""
+
+    @property
+    def spellings(self) -> list[str]:
+        return [self.name, "-o"] if self.name == "--output" else [self.name]
+
+    def add_to(self, parser: ArgumentParser) -> None:
+        """Makes the parser take this flag."""
+        if not self.name.startswith("-"):
+            count = {(True, True): "+", (False, False): "?"}.get((self.is_required, self.is_repeatable))
+            parser.add_argument(self.name, help=self.meaning, metavar=self.metavar, nargs=count)
+        elif self.metavar is None and self.choices is None:
+            parser.add_argument(self.name, help=self.meaning, action="store_true")
+        else:
+            parser.add_argument(
+                *self.spellings,
+                help=self.meaning,
+                metavar=self.metavar,
+                choices=self.choices,
+                type=self.parse,
+                default=self.default,
+                action="append" if self.is_repeatable else "store",
+                required=self.is_required,
+                dest=self.dest,
+            )
+
+
+class Command(NamedTuple):
+    """A command's help, its flags, and the function that runs it and returns its exit status."""
+
+    summary: str
+    flags: Sequence[Flag]
+    examples: Sequence[str]
+    run: Callable[[Namespace], int]
+
+
+def formats(*names: str) -> Flag:
+    """Returns the `--format` flag. The first name is its default."""
+    return Flag("--format", f"how to print the result (default: {names[0]})", choices=names, default=names[0])
+
+
+FILE = Flag("file", "MLIR text or bytecode, or - for standard input", "FILE", is_required=True)
+TEXT_OR_JSON = formats("text", "json")
+FINDING_FORMATS = formats("text", "json", "sarif")
+NEW_FILE = Flag("--output", "the new file, or -", "PATH", is_required=True)
+NEW_FOLDER = Flag("--output", "the folder to write to", "DIR", is_required=True)
+TARGET = Flag("--target", "only the variants that match", "GLOB", default="*")
+BACKEND = Flag("--backend", "numba (ours), iree, or a glob such as '*' for both (default: numba)", "GLOB")
+RING_SIZE = Flag("--buffer-size", "the size of the ring, a power of two (default: 16mib)", "SIZE")
+CHUNK = Flag(
+    "--chunk", "the module of a split file or pass log, from 1 (default: the last with a dispatch)", "N", parse=int
+)
+
+SETTINGS = (
+    Flag("--trust", "use the paths and IREE flags in dispatchlens.toml"),
+    Flag("--iree-path", "the folder of your own IREE tools", "DIR"),
+    Flag(
+        "--iree-compile-flag",
+        "passed to iree-compile; write --iree-compile-flag=--x",
+        "FLAG",
+        is_repeatable=True,
+        dest="iree_compile_flags",
+    ),
+    Flag("--timeout", "seconds after which whatever executes is stopped (default: 300)", "SECONDS", parse=float),
+)
+READING = (CHUNK, *SETTINGS)
+CALLING = (
+    Flag("--function", "the function to call (default: one that reaches the selection, the only one, or main)", "NAME"),
+    Flag(
+        "--input",
+        "one argument: @x.npy, 4xf32=1,2,3,4, 4x8xf32=1, a number, or a bare shape for synthetic data",
+        "SPEC",
+        is_repeatable=True,
+    ),
+)
+RUNNING = (
+    Flag("--parameters", "weights in an .irpa or .safetensors file", "[SCOPE=]FILE", is_repeatable=True),
+    Flag("--threads", "how many threads to run on (default: all cores)", "N", parse=int),
+    Flag("--memory-limit", "refuse a run that needs more (default: half of RAM)", "SIZE"),
+)
+SELECTING = (
+    Flag("--line", "only the dispatch at this line", "N", parse=int, is_repeatable=True),
+    Flag("--dispatch", "only the dispatches whose executable or export matches", "GLOB", is_repeatable=True),
+)
+ON_IREE = (
+    Flag("--device", "IREE's device, such as local-task or vulkan (default: the one that the IR names)", "NAME"),
+    Flag("--iree-run-flag", "passed to IREE's runtime tools", "FLAG", is_repeatable=True, dest="iree_run_flags"),
+)
+TOLERANCES = (
+    Flag("--rtol", "the relative tolerance (default: by element type)", "X", parse=float),
+    Flag("--atol", "the absolute tolerance (default: by element type)", "X", parse=float),
+)

@@ -1,0 +1,1 @@
+"""Sets figures against each other: two programs, two profiles, several backends, or a budget."""

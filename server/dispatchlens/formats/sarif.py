@@ -1,0 +1,49 @@
+"""Findings as a SARIF 2.1.0 log, which code scanning services read."""
+
+from collections.abc import Sequence
+from urllib.parse import quote
+
+from dispatchlens import __version__
+from dispatchlens.formats.json_reports import json_bytes
+from dispatchlens.workspace.findings import LocatedMessage, ReportedFinding
+from dispatchlens_analyses.lints import LINTS
+
+_SCHEMA = "https://json.schemastore.org/sarif-2.1.0.json"
+
+
+def sarif_log(findings: Sequence[ReportedFinding]) -> bytes:
+    """Returns a log of one run with these findings."""
+    codes = sorted({finding.code for finding in findings})
+    driver = {"name": "dispatchlens", "version": __version__, "rules": [_rule(code) for code in codes]}
+    run = {
+        "tool": {"driver": driver},
+        "columnKind": "unicodeCodePoints",
+        "results": [_result(finding) for finding in findings],
+    }
+    return json_bytes({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]})
+
+
+def _rule(code: str) -> object:
+    description = code
+    if lint := LINTS.get(code):
+        first_paragraph = lint.explanation.partition("\n\n")[0]
+        description = " ".join(first_paragraph.split())
+    return {"id": code, "shortDescription": {"text": description}}
+
+
+def _result(finding: ReportedFinding) -> object:
+    related = [
+        {"physicalLocation": _physical_location(other), "message": {"text": other.message}} for other in finding.related
+    ]
+    return {
+        "ruleId": finding.code,
+        "level": finding.severity if finding.severity in ("error", "warning") else "note",
+        "message": {"text": finding.message},
+        "locations": [{"physicalLocation": _physical_location(finding)}],
+        "relatedLocations": related,
+    }
+
+
+def _physical_location(place: LocatedMessage) -> object:
+    uri = quote(place.file.replace("\\", "/"), errors="replace")
+    return {"artifactLocation": {"uri": uri}, "region": {"startLine": place.line, "startColumn": place.column}}

@@ -1,0 +1,51 @@
+"""Writes the files that a command makes, and shows them to the user."""
+
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from lsprotocol import types
+
+from dispatchlens.lsp.commands.answers import WrittenFiles
+from dispatchlens.lsp.commands.invocation import Invocation
+from dispatchlens.lsp.server import LensServer
+from dispatchlens.workspace.output_folders import write_beside
+
+_UNTITLED = "untitled"
+_STEM_LIMIT = 150  # Leaves room for our suffixes within the 255 bytes that a file's name may have.
+
+
+def name_of_copy(invocation: Invocation, kind: str) -> str:
+    """Returns the name for a changed copy of the document, such as `model.linked.mlir`."""
+    path = invocation.document.path
+    stem = path.stem[:_STEM_LIMIT] if path else _UNTITLED
+    return f"{stem}.{kind}.mlir"
+
+
+def write_files(invocation: Invocation, files: Mapping[str, bytes], group: str = "") -> list[Path]:
+    """Writes files beside the document, or for one that has no file into a temporary folder."""
+    path = invocation.document.path or Path(tempfile.mkdtemp(prefix="dispatchlens-"), f"{_UNTITLED}.mlir")
+    return write_beside(path, files, group)
+
+
+def write_and_show(invocation: Invocation, files: Mapping[str, bytes], group: str = "") -> WrittenFiles:
+    """Writes files as `write_files` does, and shows the first."""
+    paths = write_files(invocation, files, group)
+    show_files(invocation.server, paths)
+    return written_files(paths)
+
+
+def written_files(paths: Sequence[Path]) -> WrittenFiles:
+    return WrittenFiles(files=[path.as_uri() for path in paths])
+
+
+def show_files(server: LensServer, paths: Sequence[Path]) -> None:
+    """Has the editor open the first file, a page in the browser. A message tells of what is not opened."""
+    first, *others = paths
+    if server.supports.show_document:
+        params = types.ShowDocumentParams(first.as_uri(), external=first.suffix == ".html", take_focus=True)
+        server.in_background(server.window_show_document_async(params))
+    if others:
+        server.tell(f"Wrote {first} and {len(others)} more")
+    elif not server.supports.show_document:
+        server.tell(f"Wrote {first}")

@@ -1,0 +1,145 @@
+"""Gets a command the inputs of its function: from its argument, from what the document remembers, or from the user."""
+
+from collections.abc import Sequence
+from enum import Enum, auto
+from typing import NamedTuple
+
+import msgspec
+from lsprotocol import types
+
+from dispatchlens.errors import Error
+from dispatchlens.lsp.commands.invocation import Invocation
+from dispatchlens.lsp.messages import ASK_INPUTS, AskInputsParams, read_message
+from dispatchlens.lsp.server import LensServer
+from dispatchlens.workspace.calls import Call, ResolvedCall, resolve
+from dispatchlens.workspace.selections import Selection, selected_offsets
+from dispatchlens.workspace.settings import Settings, with_values
+from dispatchlens.workspace.workspace import Workspace
+from dispatchlens_analyses.host.dry_runs import DryRun, dry_run
+from dispatchlens_analyses.host.values import array_type_text
+from dispatchlens_analyses.symbolic.nodes import Node, symbol
+from dispatchlens_analyses.symbolic.sizes import evaluate
+from dispatchlens_hal.worker.client import RunCancelledError
+
+_SIZES_OFFERED = ("1", "8", "32", "128", "512", "2048")
+
+
+class Ask(Enum):
+    """When the user is asked for inputs, given that the command's argument has none."""
+
+    NEVER = auto()
+    IF_MISSING = auto()  # If the function has dynamic sizes, and no inputs so far.
+    ALWAYS = auto()
+
+
+class Prepared(NamedTuple):
+    """All that the request of an operation is made of."""
+
+    workspace: Workspace
+    call: Call
+    selection: Selection
+
+    def resolved(self) -> ResolvedCall:
+        """Returns the function and the sites that an operation will take this to mean."""
+        return resolve(self.workspace.source, self.workspace.settings, self.call, self.selection)
+
+
+async def prepare_sites(invocation: Invocation, ask: Ask = Ask.IF_MISSING) -> Prepared:
+    """Prepares a command that is about the sites in its range. Raises `Error` if there are none."""
+    workspace = await invocation.compiled_workspace()
+    return await _with_inputs(invocation, workspace, invocation.selection, ask)
+
+
+async def prepare_function(invocation: Invocation, ask: Ask = Ask.NEVER) -> Prepared:
+    """Prepares a command that is about a whole function. Sites in its range, if there are any, only say which."""
+    workspace = await invocation.compiled_workspace()
+    source = workspace.source
+    selection = invocation.selection
+    try:
+        selected_offsets(source, selection)
+    except Error:
+        selection = Selection()
+    prepared = await _with_inputs(invocation, workspace, selection, ask)
+    return Prepared(workspace, Call(function=prepared.resolved().function_name), Selection())
+
+
+async def _with_inputs(invocation: Invocation, workspace: Workspace, selection: Selection, ask: Ask) -> Prepared:
+    """Puts the inputs into the workspace's settings. On return, the document is still as the workspace has it."""
+    prepared = Prepared(workspace, Call(function=invocation.arguments.function), selection)
+    call = prepared.resolved()
+    specs = invocation.arguments.inputs
+    if specs is None and _should_ask(ask, call):
+        specs = await _ask_user(invocation, call)
+    if specs is not None:
+        _remember(invocation, _function_name(call), specs)
+        workspace.settings = invocation.settings()
+    invocation.require_unedited()
+    try:
+        prepared.resolved().input_shapes()
+    except Error:
+        # Inputs that do not fit would otherwise fail every later command too.
+        invocation.document.remember_inputs(_function_name(call), ())
+        raise
+    return prepared
+
+
+def _function_name(call: ResolvedCall) -> str:
+    return call.function().symbol or ""
+
+
+def _remember(invocation: Invocation, function_name: str, specs: Sequence[str]) -> None:
+    checked = with_values(Settings(), {"inputs": {function_name: specs}}, invocation.command, invocation.folder)
+    invocation.document.remember_inputs(function_name, checked.inputs[function_name])
+
+
+def _should_ask(ask: Ask, call: ResolvedCall) -> bool:
+    if ask is not Ask.IF_MISSING:
+        return ask is Ask.ALWAYS
+    program = call.source.program
+    if not program.sites or _function_name(call) in call.settings.inputs:
+        return False
+    return not all(parameter.is_static for parameter in dry_run(program, call.function()).parameters)
+
+
+async def _ask_user(invocation: Invocation, call: ResolvedCall) -> tuple[str, ...]:
+    """Returns the inputs that the user gives. Our extension takes any text, but plain LSP can only offer choices."""
+    unsized = dry_run(call.source.program, call.function())
+    if invocation.server.has_extension:
+        return await _ask_extension(invocation.server, unsized, call.settings.inputs.get(_function_name(call)))
+    return await _offer_sizes(invocation.server, unsized)
+
+
+async def _ask_extension(server: LensServer, unsized: DryRun, current: tuple[str, ...] | None) -> tuple[str, ...]:
+    question = AskInputsParams(
+        function=unsized.function.symbol,
+        parameters=[str(parameter) for parameter in unsized.parameters],
+        symbols=unsized.symbols,
+        current=current,
+    )
+    answer = await server.protocol.send_request_async(ASK_INPUTS, msgspec.to_builtins(question))
+    if answer is None:
+        raise RunCancelledError("no inputs were given")
+    return read_message(answer, tuple[str, ...], f"the answer to {ASK_INPUTS}")
+
+
+async def _offer_sizes(server: LensServer, unsized: DryRun) -> tuple[str, ...]:
+    """Has the user choose each dynamic dimension, and returns the shapes of the inputs at those sizes."""
+    sizes: dict[Node, int] = {}
+    for name, meaning in unsized.symbols.items():
+        if meaning.startswith("dimension"):
+            sizes[symbol(name)] = await _choose_size(server, f"@{unsized.function.symbol}", meaning)
+    specs = []
+    for parameter in unsized.parameters:
+        shape = [evaluate(size, sizes) for size in parameter.shape or ()]
+        specs.append(array_type_text(shape, parameter.element))
+    return tuple(specs)
+
+
+async def _choose_size(server: LensServer, function: str, dimension: str) -> int:
+    message = f"{function}: how large is {dimension}? Other sizes go under [inputs] in dispatchlens.toml."
+    choices = [types.MessageActionItem(size) for size in _SIZES_OFFERED]
+    params = types.ShowMessageRequestParams(types.MessageType.Info, message, choices)
+    choice = await server.window_show_message_request_async(params)
+    if choice is None or not choice.title.isdecimal():
+        raise Error(f"{function} has dynamic sizes, and {dimension} was not given")
+    return int(choice.title)

@@ -1,0 +1,121 @@
+"""The commands that run the program to look into it, and leave what they see on its lines."""
+
+from collections.abc import Collection, Sequence
+
+from lsprotocol import types
+
+from dispatchlens.errors import UsageError
+from dispatchlens.lsp.commands.answers import Answer
+from dispatchlens.lsp.commands.inputs import prepare_sites
+from dispatchlens.lsp.commands.invocation import Invocation
+from dispatchlens.lsp.commands.recording import Recorder, dispatch_ops, selected_ops
+from dispatchlens.lsp.commands.running import run_on_worker
+from dispatchlens.lsp.measurements import INSTRUMENTATION, OUTPUTS, Message
+from dispatchlens.operations.sanitize import SanitizeReport, SanitizeRequest, sanitize
+from dispatchlens.operations.trace import TraceRequest, trace, watched_op
+from dispatchlens.operations.verify import VerifyReport, VerifyRequest, verify
+from dispatchlens.wording.runs import output_summary
+from dispatchlens.wording.traces import trace_message, watch_message
+from dispatchlens.workspace.findings import ReportedFinding
+from dispatchlens.workspace.sources import Source
+from dispatchlens_analyses.units import counted
+from dispatchlens_grammar.tree import Op
+from dispatchlens_hal.protocol.common import Data
+from dispatchlens_hal.protocol.findings import SANITIZE_CODES, VERIFY_CODES
+
+_FINDINGS_NAMED = 4
+
+
+async def trace_sites(invocation: Invocation) -> Answer:
+    """Leaves on each selected site what its workgroups did."""
+    prepared = await prepare_sites(invocation)
+    workspace = prepared.workspace
+    records_memory = bool(invocation.arguments.memory)
+    request = TraceRequest(call=prepared.call, selection=prepared.selection, records_memory=records_memory)
+    with Recorder(invocation.document, workspace.source, selected_ops(prepared.resolved())) as recorder:
+        result = await run_on_worker(invocation, workspace, "Tracing", lambda: trace(workspace, request))
+        for site in result.trace.sites:
+            recorder.add(site.offset, Message(INSTRUMENTATION, trace_message(site, result.trace)))
+    return Answer(result.trace)
+
+
+async def watch_value(invocation: Invocation) -> Answer:
+    """Leaves on an op of a kernel the values that it computed. The op is on the first line of the range."""
+    if invocation.arguments.range is None:
+        raise UsageError(f"{invocation.command} needs the range of a value in a kernel")
+    line = invocation.arguments.range.start.line + 1
+    prepared = await prepare_sites(invocation)
+    workspace = prepared.workspace
+    request = TraceRequest(call=prepared.call, selection=prepared.selection, watched_line=line)
+    with Recorder(invocation.document, workspace.source, [watched_op(workspace.source, line)]) as recorder:
+        result = await run_on_worker(invocation, workspace, "Watching a value", lambda: trace(workspace, request))
+        if watched := result.trace.watched:
+            recorder.add(watched.offset, Message(INSTRUMENTATION, watch_message(watched, result.trace)))
+    return Answer(result.trace)
+
+
+async def sanitize_sites(invocation: Invocation) -> Answer:
+    """Leaves the faults of a checked run as diagnostics, and the range of each site's outputs for its hover."""
+    prepared = await prepare_sites(invocation)
+    workspace = prepared.workspace
+    request = SanitizeRequest(call=prepared.call, selection=prepared.selection)
+    # A finding may point to any other site, and to the op in a kernel that caused it.
+    ops = [*dispatch_ops(workspace.source), *_values_in_kernels(workspace.source)]
+    with Recorder(invocation.document, workspace.source, ops) as recorder:
+        report = await run_on_worker(invocation, workspace, "Sanitizing", lambda: sanitize(workspace, request))
+        _record_findings(recorder, report.findings, report.data, SANITIZE_CODES)
+        for site in report.sites:
+            summaries = [output_summary(output) for output in site.outputs]
+            recorder.add(site.offset, Message(OUTPUTS, f"{report.data} data", output_summaries=summaries))
+    kind = types.MessageType.Warning if report.findings else types.MessageType.Info
+    invocation.server.tell(_sanitize_summary(report), kind)
+    return Answer(report)
+
+
+async def verify_sites(invocation: Invocation) -> Answer:
+    """Compares our results with IREE's, and leaves a diagnostic on the first site at which they differ."""
+    prepared = await prepare_sites(invocation)
+    workspace = prepared.workspace
+    request = VerifyRequest(call=prepared.call, selection=prepared.selection)
+    title = "Verifying against IREE"
+    with Recorder(invocation.document, workspace.source, selected_ops(prepared.resolved())) as recorder:
+        outcome = await run_on_worker(invocation, workspace, title, lambda: verify(workspace, request))
+        report = outcome.report
+        _record_findings(recorder, report.findings, report.data, VERIFY_CODES)
+    invocation.server.tell(_verify_summary(report))
+    return Answer(report)
+
+
+def _values_in_kernels(source: Source) -> list[Op]:
+    return [op for executable in source.program.executables for op in executable.walk() if op.results]
+
+
+def _record_findings(
+    recorder: Recorder, findings: Sequence[ReportedFinding], data: Data, possible_codes: Collection[str]
+) -> None:
+    """Leaves a run's findings in place of all that an earlier run of its kind found."""
+    recorder.clear(possible_codes)
+    for finding in findings:
+        text = finding.message
+        if finding.passed_on:
+            text += f"; {counted(len(finding.passed_on), 'later dispatch')} pass it on"
+        message = Message(finding.code, f"{text} ({data} data)", finding.severity)
+        recorder.add(finding.offset, message, finding.related)
+
+
+def _code_and_line(finding: ReportedFinding) -> str:
+    return f"{finding.code} at line {finding.line}"
+
+
+def _sanitize_summary(report: SanitizeReport) -> str:
+    findings = "; ".join(map(_code_and_line, report.findings[:_FINDINGS_NAMED])) or "no findings"
+    return f"Sanitized {counted(len(report.sites), 'dispatch')} on {report.data} data: {findings}."
+
+
+def _verify_summary(report: VerifyReport) -> str:
+    clauses = [
+        f"IREE agrees on {counted(len(report.agreed), 'dispatch')}, with {report.data} data",
+        *map(_code_and_line, report.findings),
+        f"{len(report.skipped)} not compared.",
+    ]
+    return "; ".join(clauses)

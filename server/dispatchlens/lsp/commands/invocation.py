@@ -1,0 +1,127 @@
+"""One use of a command, and the frozen copy of the document that its operation works on."""
+
+import asyncio
+from pathlib import Path
+
+from lsprotocol import types
+from msgspec.structs import replace
+
+from dispatchlens.errors import Error, UsageError
+from dispatchlens.lsp.documents import OpenDocument
+from dispatchlens.lsp.messages import CommandArguments, read_message
+from dispatchlens.lsp.server import LensServer
+from dispatchlens.workspace.selections import Selection
+from dispatchlens.workspace.settings import Settings, with_values
+from dispatchlens.workspace.sources import Source
+from dispatchlens.workspace.workspace import Workspace
+from dispatchlens_analyses.model.program import default_chunk
+from dispatchlens_grammar.document import Document
+
+
+class Invocation:
+    """A command as the editor sent it. Raises `UsageError` if its argument is wrong, or its document is not open."""
+
+    def __init__(self, server: LensServer, params: types.ExecuteCommandParams) -> None:
+        self.server = server
+        self.command = params.command
+        self.progress_token = params.work_done_token
+        self.arguments = _read_arguments(params)
+        self.document = _open_document(server, self.arguments.uri)
+        # The range is turned into offsets at once, as it means nothing after the next edit.
+        self._text = self.document.text
+        self._lines = self.document.lines_of(self.arguments.range.to_lsp()) if self.arguments.range else None
+
+    @property
+    def selection(self) -> Selection:
+        """The sites on the lines of the range, or all of them."""
+        if self._lines is None or self.arguments.all:
+            return Selection()
+        return Selection(span=(self._lines.start, self._lines.end))
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether the document has been edited since the command arrived."""
+        return self.document.text is not self._text
+
+    def require_unedited(self) -> None:
+        if self.is_outdated:
+            raise Error("the document changed meanwhile; ask again")
+
+    def workspace(self) -> Workspace:
+        """Returns a workspace on a copy of the document, which a thread can read while the user goes on typing."""
+        self.require_unedited()
+        size = len(self._text)
+        self.server.pacer.note_discarded(size, size)  # The copy that the command before this one made.
+        self.server.load_settings(self.document)
+        file = Source(self.document.name, Document(self._text), self._chunk_index())
+        loop = asyncio.get_running_loop()
+
+        def log_note(note: str) -> None:
+            loop.call_soon_threadsafe(self.server.log, note)
+
+        return Workspace(
+            file=file,
+            settings=self.settings(),
+            shared_worker=self.server.worker,
+            may_execute=self.server.may_execute,
+            on_note=log_note,
+            compiled=self._copy_of_compiled(file),
+        )
+
+    async def compiled_workspace(self) -> Workspace:
+        """Returns a workspace whose `source` is ready, so that it can be read without holding up the message loop.
+
+        IREE compiles an input program in a thread. The document keeps the result until its next edit, for hints.
+        """
+        workspace = self.workspace()
+        if workspace.compiled is None and workspace.file.is_input_program:
+            compiled = await asyncio.to_thread(lambda: workspace.source)
+            self.require_unedited()
+            live_file = Source(self.document.name, self.document.parsed, workspace.file.chunk)
+            self.document.compiled = _copy(compiled, original=live_file)
+        return workspace
+
+    def settings(self) -> Settings:
+        """Returns the document's settings, with its remembered inputs and what the command's argument overrides."""
+        overrides = {
+            "function": self.arguments.function,
+            "backend": self.arguments.backend,
+            "threads": self.arguments.threads,
+        }
+        settings = with_values(self.document.settings, overrides, self.command)
+        return replace(settings, inputs=self.document.input_specs())
+
+    @property
+    def folder(self) -> Path:
+        """Where the relative paths in a command's inputs start."""
+        return self.document.folder or self.server.root or Path.cwd()
+
+    def _chunk_index(self) -> int:
+        parsed = self.document.parsed
+        if self._lines is None:
+            return default_chunk(parsed)
+        return parsed.chunks.index(parsed.chunk_at(self._lines.start))
+
+    def _copy_of_compiled(self, file: Source) -> Source | None:
+        """Returns a copy of what IREE made of this chunk for an earlier command, if that has been kept."""
+        kept = self.document.compiled
+        if kept is None or kept.original is None or kept.original.chunk != file.chunk:
+            return None
+        return _copy(kept, original=file)
+
+
+def _copy(compiled: Source, original: Source) -> Source:
+    """Returns a compiled module with ops of its own. Ops fill their caches when read, so threads cannot share them."""
+    return Source(compiled.name, Document(compiled.document.text), compiled.chunk, original)
+
+
+def _read_arguments(params: types.ExecuteCommandParams) -> CommandArguments:
+    if not params.arguments or len(params.arguments) != 1:
+        raise UsageError(f"{params.command} takes one object with a uri")
+    return read_message(params.arguments[0], CommandArguments, params.command)
+
+
+def _open_document(server: LensServer, uri: str) -> OpenDocument:
+    if uri not in server.documents:
+        raise UsageError(f"{uri} is not open")
+    return server.documents[uri]

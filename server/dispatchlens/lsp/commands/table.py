@@ -1,0 +1,71 @@
+"""The table of commands, and the handler of `workspace/executeCommand`."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+from lsprotocol import types
+from pygls.exceptions import JsonRpcRequestCancelled
+
+from dispatchlens.errors import Error, UsageError
+from dispatchlens.lsp.commands import inspecting, report, state, timing, writing
+from dispatchlens.lsp.commands.answers import Answer
+from dispatchlens.lsp.commands.invocation import Invocation
+from dispatchlens.lsp.diagnostics import check_soon
+from dispatchlens.lsp.messages import COMMAND_PREFIX
+from dispatchlens.lsp.server import LensServer, response_error
+from dispatchlens_hal.worker.client import RunCancelledError
+
+Command = Callable[[Invocation], Awaitable[Answer]]
+
+# By the name that follows `dispatchlens.`.
+COMMANDS: dict[str, Command] = {
+    "profile": timing.time_sites,
+    "trace": inspecting.trace_sites,
+    "watch": inspecting.watch_value,
+    "sanitize": inspecting.sanitize_sites,
+    "verify": inspecting.verify_sites,
+    "importProfile": timing.import_timings,
+    "report": report.write_report,
+    "generateBenchmark": writing.write_benchmarks,
+    "extract": writing.write_reproducer,
+    "instrument": writing.write_instrumented,
+    "link": writing.link_executables,
+    "elide": writing.write_elided,
+    "lower": writing.write_lowering,
+    "statistics": writing.write_statistics,
+    "openPhase": writing.write_phase,
+    "setInputs": state.set_inputs,
+    "clearResults": state.clear_results,
+    "pinBaseline": timing.pin_baseline,
+}
+_BY_FULL_NAME = {COMMAND_PREFIX + name: command for name, command in COMMANDS.items()}
+
+
+def register(server: LensServer) -> None:
+    # pygls lists its commands among the capabilities, but its own handler would not let one be cancelled.
+    server.protocol.fm.commands.update(_BY_FULL_NAME)
+    server.replace_builtin(types.WORKSPACE_EXECUTE_COMMAND, _execute_command)
+
+
+async def _execute_command(server: LensServer, params: types.ExecuteCommandParams) -> object:
+    """Returns a command's answer as JSON, once its work is done."""
+    try:
+        if params.command not in _BY_FULL_NAME:
+            raise UsageError(f"there is no command {params.command}")
+        answer = await _run(_BY_FULL_NAME[params.command], Invocation(server, params))
+    except (RunCancelledError, asyncio.CancelledError):
+        raise JsonRpcRequestCancelled("cancelled") from None
+    except Error as error:
+        raise response_error(error) from None
+    return answer.to_json()
+
+
+async def _run(command: Command, invocation: Invocation) -> Answer:
+    try:
+        return await command(invocation)
+    finally:
+        # Even a command that fails may have left results, or changed the inputs.
+        server = invocation.server
+        if server.is_open(invocation.document):
+            check_soon(server, invocation.document, pause=0)
+            server.refresh_views(invocation.document)

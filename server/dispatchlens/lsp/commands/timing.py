@@ -1,0 +1,164 @@
+"""The commands that leave timings on the sites."""
+
+import asyncio
+import functools
+from collections.abc import Collection
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from dispatchlens.comparing.changes import compare_profiles
+from dispatchlens.errors import Error
+from dispatchlens.formats.saved_profiles import SavedProfile
+from dispatchlens.lsp.commands.answers import Answer
+from dispatchlens.lsp.commands.inputs import prepare_function, prepare_sites
+from dispatchlens.lsp.commands.invocation import Invocation
+from dispatchlens.lsp.commands.recording import Recorder, dispatch_ops, selected_ops
+from dispatchlens.lsp.commands.running import SiteListener, run_on_worker
+from dispatchlens.lsp.diagnostics import check_soon
+from dispatchlens.lsp.measurements import TIMING, MeasurementStore, Message, SiteTime
+from dispatchlens.operations.import_profile import ImportProfileRequest, import_profile
+from dispatchlens.operations.profile import ProfileRequest, chosen_backends, profile
+from dispatchlens.operations.save_profile import saved_form
+from dispatchlens.wording.comparisons import change_since
+from dispatchlens.wording.phrases import conditions, time_with_spread
+from dispatchlens.wording.profiles import baseline_timing, timing_message
+from dispatchlens.workspace.calls import ResolvedCall
+from dispatchlens.workspace.workspace import Workspace
+from dispatchlens_hal.protocol.common import BackendDescription, Data
+from dispatchlens_hal.protocol.jobs import RunSettings
+from dispatchlens_hal.protocol.profiles import Profile, SiteProfile, Status
+
+_EARLY_TIMINGS_PAUSE_SECONDS = 0.3  # Those that arrive within this time are published together.
+
+
+async def time_sites(invocation: Invocation) -> Answer:
+    """Times the selected sites. Each gets a first figure as soon as it has been timed."""
+    prepared = await prepare_sites(invocation)
+    workspace = prepared.workspace
+    request = ProfileRequest(call=prepared.call, selection=prepared.selection)
+    call = prepared.resolved()
+
+    def operation() -> tuple[Profile, SavedProfile]:
+        result = profile(workspace, request)
+        return result, saved_form(workspace, result, request.call, request.selection)
+
+    with Recorder(invocation.document, call.source, selected_ops(call)) as recorder:
+        listener = _early_timings(invocation, workspace, recorder)
+        result, saved = await run_on_worker(invocation, workspace, "Timing dispatches", operation, listener)
+        record_profile(invocation.document.measurements, recorder, call, saved)
+    if call.sites is None and result.total.median_ns:
+        time = time_with_spread(result.total)
+        invocation.server.tell(f"@{result.function}: {time} a call ({conditions(result.backend, result.data)})")
+    return Answer(result)
+
+
+async def import_timings(invocation: Invocation) -> Answer:
+    """Shows the times in a file that IREE's profiler wrote, by default the newest beside the document."""
+    prepared = await prepare_function(invocation)
+    workspace = prepared.workspace
+    path = Path(invocation.arguments.path or _newest_profile_in(invocation.document.folder))
+    request = ImportProfileRequest(call=prepared.call, path=path)
+    with Recorder(invocation.document, workspace.source, dispatch_ops(workspace.source)) as recorder:
+        result = await asyncio.to_thread(import_profile, workspace, request)
+        for site in _sites_to_show(result, expected_offsets=()):
+            recorder.add(site.offset, _final_message(site, result))
+    return Answer(result)
+
+
+async def pin_baseline(invocation: Invocation) -> Answer:
+    """Makes the latest timings those that later ones are compared with."""
+    store = invocation.document.measurements
+    if store.last_profile is None:
+        raise Error("there are no timings to pin; run a dispatch or a function first")
+    store.baseline = store.last_profile
+    invocation.server.tell("Later timings of this file are compared with these.")
+    return Answer()
+
+
+def record_profile(store: MeasurementStore, recorder: Recorder, call: ResolvedCall, latest: SavedProfile) -> None:
+    """Leaves a profile's timings on their sites, and keeps the profile to compare the next one with."""
+    changes = _changes_since_earlier(store, latest)
+    for site in _sites_to_show(latest, _expected_offsets(call)):
+        recorder.add(site.offset, _final_message(site, latest, changes.get(site.offset)))
+    store.last_profile = _merged(store.last_profile, latest)
+
+
+def _newest_profile_in(folder: Path | None) -> Path:
+    profiles = list(folder.glob("*.ireeprof")) if folder else []
+    if not profiles:
+        raise Error("there is no .ireeprof file beside this one")
+    return max(profiles, key=lambda path: path.stat().st_mtime)
+
+
+def _early_timings(invocation: Invocation, workspace: Workspace, recorder: Recorder) -> SiteListener | None:
+    """Returns what shows each site's first figure. Only a run on our own device alone has such figures."""
+    backend, *others = chosen_backends(workspace)
+    if others or not backend.is_our_device:
+        return None
+    threads = RunSettings(threads=workspace.settings.threads).thread_count
+    description = BackendDescription(name=backend.name, label=backend.label, threads=threads)
+    return functools.partial(_show_early_timing, invocation, recorder, description)
+
+
+def _show_early_timing(
+    invocation: Invocation, recorder: Recorder, backend: BackendDescription, site: SiteProfile
+) -> None:
+    text = timing_message(site, backend, site.data or Data.SYNTHETIC)
+    recorder.add(site.offset, _message(site, text))
+    check_task = invocation.document.check_task
+    if check_task is None or check_task.done():
+        check_soon(invocation.server, invocation.document, _EARLY_TIMINGS_PAUSE_SECONDS)
+
+
+def _expected_offsets(call: ResolvedCall) -> Collection[int]:
+    """Returns the sites that the user expects to hear of, even if they were not run."""
+    program = call.source.program
+    if call.sites is not None:
+        return call.sites
+    if not program.sites:
+        return ()
+    reached_functions = set(program.reachable(call.function()))
+    return {site.op.start for site in program.sites if site.function in reached_functions}
+
+
+def _sites_to_show(result: Profile, expected_offsets: Collection[int]) -> list[SiteProfile]:
+    """Returns a profile's sites without the skipped ones of other functions, which keep the timings that they have."""
+    if len(result.dispatches) == 1:
+        return result.dispatches
+    return [site for site in result.dispatches if site.status is not Status.SKIPPED or site.offset in expected_offsets]
+
+
+def _final_message(site: SiteProfile, result: Profile, change: str | None = None) -> Message:
+    return _message(site, timing_message(site, result.backend, result.data, result.function, change))
+
+
+def _message(site: SiteProfile, text: str) -> Message:
+    baseline = baseline_timing(site)
+    baseline_commands = baseline.commands if baseline else None
+    return Message(
+        code=TIMING,
+        text=text,
+        severity="warning" if site.status is Status.FAILED else "information",
+        time=SiteTime(site.symbol, site.median_ns, site.mean_ns or None, site.calls),
+        shell_commands=site.commands or baseline_commands or (),
+    )
+
+
+def _changes_since_earlier(store: MeasurementStore, latest: SavedProfile) -> dict[int, str | None]:
+    """Returns how each site's time compares with the baseline or the last run, if that ran the same way."""
+    earlier = store.baseline or store.last_profile
+    if earlier is None or earlier.backend != latest.backend:
+        return {}
+    since = "the baseline" if store.baseline else "the last run"
+    comparison = compare_profiles(earlier, earlier.program, latest, latest.program)
+    return {site.after.offset: change_since(site.time, since) for site in comparison.sites if site.after}
+
+
+def _merged(last: SavedProfile | None, latest: SavedProfile) -> SavedProfile:
+    """Returns the timed sites of the latest profile, and those of the last that it lacks if nothing else changed."""
+    sites = latest.dispatches
+    if last and last.backend == latest.backend and last.program == latest.program:
+        sites = [*last.dispatches, *sites]
+    timed_by_offset = {site.offset: site for site in sites if site.status is Status.OK}
+    return replace(latest, dispatches=list(timed_by_offset.values()))

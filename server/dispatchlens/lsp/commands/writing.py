@@ -1,0 +1,126 @@
+"""The commands that write files beside the document, or edit it."""
+
+import asyncio
+from collections.abc import Sequence
+
+from lsprotocol import types
+
+from dispatchlens.errors import Error
+from dispatchlens.lsp.commands.answers import Answer, AppliedEdit
+from dispatchlens.lsp.commands.files import name_of_copy, show_files, write_and_show, write_files, written_files
+from dispatchlens.lsp.commands.inputs import Ask, prepare_function, prepare_sites
+from dispatchlens.lsp.commands.invocation import Invocation
+from dispatchlens.lsp.commands.running import run_on_worker
+from dispatchlens.operations.benchmarks import Benchmarks, BenchmarksRequest, benchmarks
+from dispatchlens.operations.elide import ElideRequest, elide
+from dispatchlens.operations.extract import ExtractRequest, extract
+from dispatchlens.operations.instrument import instrument
+from dispatchlens.operations.link import LinkRequest, link
+from dispatchlens.operations.lower import LowerRequest, lower
+from dispatchlens.operations.open_phase import OpenPhaseRequest, open_phase
+from dispatchlens.operations.stats import StatsRequest, stats
+from dispatchlens.wording.lowerings import lowering_table
+from dispatchlens.wording.statistics import statistics_text
+from dispatchlens_analyses.rewrites.edits import Edit
+from dispatchlens_analyses.rewrites.mlir_text import safe_name
+from dispatchlens_analyses.units import counted
+
+_SKIPPED_NAMED = 3
+
+
+async def write_benchmarks(invocation: Invocation) -> Answer:
+    """Writes benchmarks of the selected sites. The user is asked for sizes only if a site gets none without them."""
+    result = await _benchmarks(invocation, Ask.NEVER)
+    if result.listing.skipped:
+        result = await _benchmarks(invocation, Ask.IF_MISSING)
+    reasons = [f"line {site.line}: {site.reason}" for site in result.listing.skipped]
+    if not result.files:
+        raise Error(f"no benchmark was written; {reasons[0]}")
+    if reasons:
+        warning = f"{counted(len(reasons), 'site')} got no benchmark; {'; '.join(reasons[:_SKIPPED_NAMED])}"
+        invocation.server.tell(warning, types.MessageType.Warning)
+    return Answer(result.listing, write_and_show(invocation, result.files))
+
+
+async def write_reproducer(invocation: Invocation) -> Answer:
+    """Writes the selected site as a module of its own, with its operands and our results."""
+    prepared = await prepare_sites(invocation)
+    workspace = prepared.workspace
+    request = ExtractRequest(call=prepared.call, selection=prepared.selection)
+    title = "Extracting the dispatch"
+    extraction = await run_on_worker(invocation, workspace, title, lambda: extract(workspace, request))
+    folder = safe_name(f"{extraction.export}_reproducer")
+    return Answer(extraction.report(), write_and_show(invocation, extraction.files, folder))
+
+
+async def write_instrumented(invocation: Invocation) -> Answer:
+    """Writes a copy of the document with dispatch instrumentation."""
+    rewrite = await asyncio.to_thread(instrument, await invocation.compiled_workspace())
+    name = name_of_copy(invocation, "instrumented")
+    return Answer(effect=write_and_show(invocation, {name: rewrite.text(name)}))
+
+
+async def link_executables(invocation: Invocation) -> Answer:
+    """Merges the executables in one edit that the user can undo. Where that cannot be, it writes a linked copy."""
+    workspace = await invocation.compiled_workspace()
+    request = LinkRequest(target=invocation.arguments.target or "*")
+    rewrite = await asyncio.to_thread(link, workspace, request)
+    if rewrite.source is workspace.file and invocation.server.supports.apply_edit:
+        return Answer(effect=await _apply(invocation, rewrite.edits, "Link executables"))
+    name = name_of_copy(invocation, "linked")
+    return Answer(effect=write_and_show(invocation, {name: rewrite.text(name)}))
+
+
+async def write_elided(invocation: Invocation) -> Answer:
+    """Writes a copy of the document without its large constants."""
+    text = await asyncio.to_thread(elide, invocation.workspace(), ElideRequest())
+    return Answer(effect=write_and_show(invocation, {name_of_copy(invocation, "elided"): text}))
+
+
+async def write_lowering(invocation: Invocation) -> Answer:
+    """Writes the list of what a call of the function allocates and submits."""
+    prepared = await prepare_function(invocation)
+    lowering = await asyncio.to_thread(lower, prepared.workspace, LowerRequest(call=prepared.call))
+    warnings = [f"warning: {text}" for text in (*lowering.warnings, *lowering.not_evaluated)]
+    text = "".join(f"{line}\n" for line in (*lowering_table(lowering), *warnings))
+    return Answer(lowering, write_and_show(invocation, {"lowered.txt": text.encode()}))
+
+
+async def write_statistics(invocation: Invocation) -> Answer:
+    """Writes the statistics of the module as the command line prints them."""
+    prepared = await prepare_function(invocation)
+    outcome = await asyncio.to_thread(stats, prepared.workspace, StatsRequest(call=prepared.call))
+    text = statistics_text(outcome.statistics)
+    return Answer(outcome.statistics, write_and_show(invocation, {"statistics.txt": text.encode()}))
+
+
+async def write_phase(invocation: Invocation) -> Answer:
+    """Writes the module as IREE prints it at a later phase."""
+    request = OpenPhaseRequest(phase=invocation.arguments.phase or "stream")
+    workspace = await invocation.compiled_workspace()
+    text = await asyncio.to_thread(open_phase, workspace, request)
+    paths = write_files(invocation, {name_of_copy(invocation, request.phase): text})
+    if request.phase == "stream" and workspace.compiled:
+        invocation.document.compiled_path = paths[0]  # Navigation can now lead from a source op to its sites.
+    show_files(invocation.server, paths)
+    return Answer(effect=written_files(paths))
+
+
+async def _benchmarks(invocation: Invocation, ask: Ask) -> Benchmarks:
+    prepared = await prepare_sites(invocation, ask)
+    request = BenchmarksRequest(call=prepared.call, selection=prepared.selection)
+    return await asyncio.to_thread(benchmarks, prepared.workspace, request)
+
+
+async def _apply(invocation: Invocation, edits: Sequence[Edit], label: str) -> AppliedEdit:
+    """Has the editor apply edits. One that knows versions refuses them if the user has typed meanwhile."""
+    invocation.require_unedited()
+    document = invocation.document
+    changes = document.text_edits(edits)
+    if invocation.server.supports.versioned_edits:
+        identifier = types.OptionalVersionedTextDocumentIdentifier(document.uri, document.version)
+        edit = types.WorkspaceEdit(document_changes=[types.TextDocumentEdit(identifier, changes)])
+    else:
+        edit = types.WorkspaceEdit({document.uri: changes})
+    response = await invocation.server.workspace_apply_edit_async(types.ApplyWorkspaceEditParams(edit, label))
+    return AppliedEdit(applied=response.applied)

@@ -1,0 +1,195 @@
+"""Code actions: quick fixes, and the commands that apply to some lines. Whatever a lens offers is among them."""
+
+from collections.abc import Iterator, Sequence
+
+from lsprotocol import types
+from msgspec.structs import replace
+
+from dispatchlens.lsp.diagnostics import as_diagnostic
+from dispatchlens.lsp.documents import LineSpan, OpenDocument
+from dispatchlens.lsp.features.offers import arguments_at, arguments_for, offer, ops_with_totals, run_offers
+from dispatchlens.lsp.fingerprints import current_measurements
+from dispatchlens.lsp.messages import CommandArguments
+from dispatchlens.lsp.server import LensServer
+from dispatchlens.operations.open_phase import PHASES
+from dispatchlens_analyses.host.dry_runs import dry_run
+from dispatchlens_analyses.model.functions import enclosing_function
+from dispatchlens_analyses.model.program import Program, program_of
+from dispatchlens_analyses.symbolic.nodes import Node
+from dispatchlens_grammar.tree import Op
+
+_RUNNABLE_OP_LIMIT = 4
+_EVERY_BACKEND = "*"
+
+
+def register(server: LensServer) -> None:
+    server.on_document(types.TEXT_DOCUMENT_CODE_ACTION, _code_actions)
+
+
+def _code_actions(
+    server: LensServer, document: OpenDocument, params: types.CodeActionParams
+) -> list[types.CodeAction] | list[types.Command]:
+    """Returns the actions of a range. An editor that knows only bare commands gets no quick fixes."""
+    lines = document.lines_of(params.range)
+    commands = list(_SelectedLines(document, params.range).offers())
+    if _has_measurement_in(document, lines) or (commands and document.measurements.items):
+        commands += _measurement_offers(document)
+    commands_by_title = {command.title: command for command in commands}
+    if not server.supports.code_action_literals:
+        return list(commands_by_title.values())
+
+    actions = list(_quick_fixes(document, lines))
+    for title, command in commands_by_title.items():
+        actions.append(types.CodeAction(title, types.CodeActionKind.Empty, command=command))
+    if wanted_kinds := params.context.only:
+        return [action for action in actions if action.kind and action.kind in wanted_kinds]
+    return actions
+
+
+def _quick_fixes(document: OpenDocument, lines: LineSpan) -> Iterator[types.CodeAction]:
+    for finding in document.findings:
+        if finding.fix and lines.holds(finding.span[0]):
+            yield types.CodeAction(
+                title=finding.fix.title,
+                kind=types.CodeActionKind.QuickFix,
+                diagnostics=[as_diagnostic(document, finding)],
+                edit=types.WorkspaceEdit({document.uri: document.text_edits(finding.fix.edits())}),
+            )
+
+
+def _has_measurement_in(document: OpenDocument, lines: LineSpan) -> bool:
+    return any(lines.holds(op.start) for _, op in current_measurements(document))
+
+
+def _measurement_offers(document: OpenDocument) -> Iterator[types.Command]:
+    whole_document = CommandArguments(uri=document.uri)
+    if document.measurements.last_profile:
+        yield offer("Pin these timings as the baseline", "pinBaseline", whole_document)
+    yield offer("Clear results", "clearResults", whole_document)
+
+
+class _SelectedLines:
+    """The lines that the editor asks about, and the commands that apply to what is on them."""
+
+    def __init__(self, document: OpenDocument, lsp_range: types.Range) -> None:
+        lines = document.lines_of(lsp_range)
+        chunk = document.parsed.chunk_at(lines.start)
+        self._document = document
+        self._program = program_of(chunk)
+        self._is_input_program = document.source_of(chunk).is_input_program
+
+        self._ops = document.ops_in(lines.start, lines.end)
+        self._sites = [op for op in self._ops if self._program.site_of(op)]
+        self._ops_starting_here = [op for op in (chunk.module, *self._ops) if op and lines.holds(op.start)]
+        self._ops_with_totals = set(ops_with_totals(self._program))
+
+        self._about_selection = arguments_for(document, lsp_range)
+        self._about_cursor = arguments_for(document, types.Range(lsp_range.start, lsp_range.start))
+
+    def offers(self) -> Iterator[types.Command]:
+        """Yields the commands, from the most particular to the most general."""
+        yield from self._run_offers()
+        if self._sites:
+            yield from self._site_offers()
+        yield from self._watch_offers()
+        is_at_totals = not self._ops_with_totals.isdisjoint(self._ops_starting_here)
+        if not (self._sites or is_at_totals or self._is_input_program):
+            return
+        yield from self._function_offers()
+        # A site's menu is long enough without these.
+        if not self._sites:
+            yield from self._module_offers()
+
+    def _run_offers(self) -> Iterator[types.Command]:
+        """Yields what the lenses on these lines offer, with several sites taken together."""
+        runnable_ops = []
+        site_count = len(self._sites)
+        if site_count > 1:
+            yield offer(f"Run {site_count} dispatches", "profile", self._about_selection)
+            yield offer(f"Generate benchmarks of {site_count} dispatches", "generateBenchmark", self._about_selection)
+        else:
+            runnable_ops += self._sites
+        runnable_ops += filter(self._has_lens, self._ops_starting_here)
+        for op in runnable_ops[:_RUNNABLE_OP_LIMIT]:
+            yield from run_offers(self._document, op)
+
+    def _has_lens(self, op: Op) -> bool:
+        return op in self._ops_with_totals or (self._is_input_program and op in self._program.entry_points)
+
+    def _site_offers(self) -> Iterator[types.Command]:
+        sites = self._about_selection
+        is_one = len(self._sites) == 1
+        noun = "dispatch" if is_one else "dispatches"
+        yield offer(f"Run {noun} on IREE too, and compare", "profile", replace(sites, backend=_EVERY_BACKEND))
+        yield offer("Trace workgroups", "trace", sites)
+        yield offer("Trace loads and stores", "trace", replace(sites, memory=True))
+        if is_one:
+            yield offer("Extract dispatch as a reproducer", "extract", sites)
+
+    def _watch_offers(self) -> Iterator[types.Command]:
+        """Yields the command that watches the last value that these lines define, if that is in a kernel."""
+        values = [op for op in self._ops_starting_here if op.results and _is_inside_func(op)]
+        if not values or not self._program.sites:
+            return
+        op = values[-1]
+        is_in_host_code = enclosing_function(op) is not None
+        if not is_in_host_code:
+            yield offer(f"Watch this value ({op.results[0]})", "watch", arguments_at(self._document, op))
+
+    def _function_offers(self) -> Iterator[types.Command]:
+        function = self._about_function()
+        root = self._root_function()
+        if root and root.symbol and _has_dynamic_sizes(self._program, root):
+            yield offer("Set dynamic sizes", "setInputs", function)
+        if self._program.sites or self._is_input_program:
+            whole_call = replace(function, all=True)
+            yield offer("Find NaNs and memory faults (sanitize)", "sanitize", whole_call)
+            yield offer("Verify against IREE", "verify", whole_call)
+            yield offer("List allocations and commands (lower)", "lower", function)
+        yield offer("Show statistics", "statistics", self._about_cursor)
+        yield offer("Open report", "report", function)
+
+    def _module_offers(self) -> Iterator[types.Command]:
+        module = self._about_cursor
+        if self._program.sites:
+            whole_call = replace(self._about_function(), all=True)
+            yield offer("Run function on IREE too, and compare", "profile", replace(whole_call, backend=_EVERY_BACKEND))
+            yield offer("Trace function", "trace", whole_call)
+            yield offer("Generate all benchmarks", "generateBenchmark", replace(module, all=True))
+            yield offer("Import the newest iree-profile beside this file", "importProfile", module)
+        if self._program.phase == "stream":
+            yield offer("Write an instrumented copy", "instrument", module)
+        if len(self._program.executables) > 1:
+            yield offer("Link executables", "link", module)
+        yield offer("Write a copy without large constants", "elide", module)
+        for phase in _phases_after(self._program.phase):
+            yield offer(f"Compile with IREE and open the {phase} phase", "openPhase", replace(module, phase=phase))
+
+    def _root_function(self) -> Op | None:
+        """Returns an entry point or initializer that reaches the first function on these lines."""
+        for op in self._ops:
+            if function := enclosing_function(op):
+                return self._program.roots_reaching(function)[0]
+        return None
+
+    def _about_function(self) -> CommandArguments:
+        root = self._root_function()
+        if root is None or not root.symbol:
+            return self._about_cursor
+        return replace(self._about_cursor, function=root.symbol)
+
+
+def _is_inside_func(op: Op) -> bool:
+    return any(ancestor.name == "func.func" for ancestor in op.ancestors())
+
+
+def _has_dynamic_sizes(program: Program, function: Op) -> bool:
+    shapes = (parameter.shape or () for parameter in dry_run(program, function).parameters)
+    return any(isinstance(size, Node) for shape in shapes for size in shape)
+
+
+def _phases_after(phase: str) -> Sequence[str]:
+    """Returns the phases that IREE can compile on to. From one that is not among them, all are offered."""
+    if phase not in PHASES:
+        return PHASES
+    return PHASES[PHASES.index(phase) + 1 :]

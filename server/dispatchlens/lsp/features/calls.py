@@ -1,0 +1,139 @@
+"""The call hierarchy: from functions to the functions and exports that they call, and from exports to their kernels."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from lsprotocol import types
+
+from dispatchlens.lsp.documents import OpenDocument, program_at
+from dispatchlens.lsp.features.targets import export_of, target_at, uses_of
+from dispatchlens.lsp.server import LensServer
+from dispatchlens_analyses.model.executables import EXPORTS
+from dispatchlens_analyses.model.functions import FUNCTIONS
+from dispatchlens_analyses.model.sites import sites_in
+from dispatchlens_grammar.tree import Op
+from dispatchlens_grammar.values.patterns import symbol_path
+
+_CALLABLES = (*FUNCTIONS, *EXPORTS)
+_CALLS = ("util.call", "func.call")
+
+
+class _Call(NamedTuple):
+    op: Op  # A call, a site, or an export, which calls its kernel.
+    callee: Op
+
+
+def register(server: LensServer) -> None:
+    server.on_document(types.TEXT_DOCUMENT_PREPARE_CALL_HIERARCHY, _prepare)
+    server.on(types.CALL_HIERARCHY_INCOMING_CALLS, _incoming_calls)
+    server.on(types.CALL_HIERARCHY_OUTGOING_CALLS, _outgoing_calls)
+
+
+def _prepare(
+    server: LensServer, document: OpenDocument, params: types.CallHierarchyPrepareParams
+) -> list[types.CallHierarchyItem] | None:
+    """Returns the root of a hierarchy: the callable of the first op that the cursor may mean and that has one."""
+    for op in _ops_meant_at(document, document.offset(params.position)):
+        if root := _enclosing_callable(op):
+            return [_item(document, root)]
+    return None
+
+
+def _ops_meant_at(document: OpenDocument, offset: int) -> Iterator[Op]:
+    """Yields the op of the symbol under the cursor, the export of the site under it, and the op under it."""
+    target = target_at(document, offset)
+    if target and isinstance(target.definition, Op):
+        yield target.definition
+    op = document.op_at(offset)
+    if op is None:
+        return
+    program = program_at(op)
+    if site := program.site_of(op):
+        export = program.export_at(site)
+        if export and export.op:
+            yield export.op
+    yield op
+
+
+def _incoming_calls(
+    server: LensServer, params: types.CallHierarchyIncomingCallsParams
+) -> list[types.CallHierarchyIncomingCall] | None:
+    document = server.documents.get(params.item.uri)
+    if document is None:
+        return None
+    callee = _callable_at(document, document.offset(params.item.selection_range.start))
+    if callee is None:
+        return None
+    ranges_by_caller = defaultdict[Op, list[types.Range]](list)
+    export = export_of(callee)
+    if export and export.op and export.op is not callee:
+        ranges_by_caller[export.op].append(document.range(*export.op.symbol_span))
+    uses = uses_of(document, callee) if callee.symbol else []
+    for start, end in uses:
+        if caller := _callable_at(document, start):
+            ranges_by_caller[caller].append(document.range(start, end))
+    return [
+        types.CallHierarchyIncomingCall(_item(document, caller), ranges) for caller, ranges in ranges_by_caller.items()
+    ]
+
+
+def _outgoing_calls(
+    server: LensServer, params: types.CallHierarchyOutgoingCallsParams
+) -> list[types.CallHierarchyOutgoingCall] | None:
+    document = server.documents.get(params.item.uri)
+    if document is None:
+        return None
+    caller = _callable_at(document, document.offset(params.item.selection_range.start))
+    if caller is None:
+        return None
+    ranges_by_callee = defaultdict[Op, list[types.Range]](list)
+    for call in _calls_in(caller):
+        ranges_by_callee[call.callee].append(document.head_range(call.op))
+    return [
+        types.CallHierarchyOutgoingCall(_item(document, callee), ranges) for callee, ranges in ranges_by_callee.items()
+    ]
+
+
+def _calls_in(caller: Op) -> Iterator[_Call]:
+    """Yields the calls of a function or an export whose callee can be found."""
+    own_export = export_of(caller)
+    if own_export and own_export.op is caller and own_export.function:
+        yield _Call(caller, own_export.function)
+    for op in caller.find(*_CALLS):
+        if callee := _called_function(op):
+            yield _Call(op, callee)
+    program = program_at(caller)
+    for site in sites_in(caller).values():
+        for export in program.exports_at(site):
+            if export.op:
+                yield _Call(site.op, export.op)
+
+
+def _called_function(call: Op) -> Op | None:
+    view = call.view_or_none
+    if view is None:
+        return None
+    trail = call.anchor.chunk.resolve(symbol_path(view.require("callee")), call)
+    return trail[-1] if trail else None
+
+
+def _callable_at(document: OpenDocument, offset: int) -> Op | None:
+    op = document.op_at(offset)
+    return _enclosing_callable(op) if op else None
+
+
+def _enclosing_callable(op: Op) -> Op | None:
+    """Returns the function or export that an op is in, or is."""
+    return next((outer for outer in (op, *op.ancestors()) if outer.name in _CALLABLES), None)
+
+
+def _item(document: OpenDocument, op: Op) -> types.CallHierarchyItem:
+    return types.CallHierarchyItem(
+        name=op.symbol or "initializer",
+        kind=types.SymbolKind.Interface if op.name in EXPORTS else types.SymbolKind.Function,
+        uri=document.uri,
+        range=document.range(op.start, op.end),
+        selection_range=document.range(*op.symbol_span),
+        detail=op.name,
+    )

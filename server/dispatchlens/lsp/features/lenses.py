@@ -1,0 +1,151 @@
+"""Code lenses: the totals of a module, executable, function or submission, and the commands that run it."""
+
+from collections.abc import Iterator
+
+import msgspec
+from lsprotocol import types
+
+from dispatchlens.lsp.documents import OpenDocument, program_at
+from dispatchlens.lsp.features.offers import arguments_at, offer, ops_with_totals, run_offers
+from dispatchlens.lsp.server import LensServer
+from dispatchlens_analyses.host.dry_runs import Inputs, dry_run
+from dispatchlens_analyses.model.executables import EXECUTABLES, exports_of
+from dispatchlens_analyses.model.functions import enclosing_function, function_kind
+from dispatchlens_analyses.model.program import Program, program_of
+from dispatchlens_analyses.model.sites import Site
+from dispatchlens_analyses.statistics.memory import memory_of
+from dispatchlens_analyses.statistics.totals import Totals, call_totals, site_cost, totals_of
+from dispatchlens_analyses.symbolic.nodes import total
+from dispatchlens_analyses.units import byte_size, counted, flop_count
+from dispatchlens_grammar.tree import Op
+
+_EAGER_TOTALS_LIMIT = 400  # In a document with more sites, a lens gets its totals only when it comes on screen.
+_SITE_LENS_LIMIT = 2000  # In a document with more sites, they get no lenses of their own.
+
+
+class _LensData(msgspec.Struct, frozen=True):
+    """What the editor hands back when it asks for the totals of a lens."""
+
+    uri: str
+    version: int
+
+
+def register(server: LensServer) -> None:
+    server.on_document(types.TEXT_DOCUMENT_CODE_LENS, _code_lenses, types.CodeLensOptions(resolve_provider=True))
+    server.on(types.CODE_LENS_RESOLVE, _resolve_lens)
+
+
+def _code_lenses(server: LensServer, document: OpenDocument, params: types.CodeLensParams) -> list[types.CodeLens]:
+    programs = [program_of(chunk) for chunk in document.parsed.chunks]
+    site_count = sum(len(program.sites) for program in programs)
+    lenses: list[types.CodeLens] = []
+    for program in programs:
+        lenses += _lenses_of_program(document, program, site_count)
+    return lenses
+
+
+def _lenses_of_program(document: OpenDocument, program: Program, site_count: int) -> Iterator[types.CodeLens]:
+    """Yields the lenses of one chunk. `site_count` is that of the whole document."""
+    data = msgspec.to_builtins(_LensData(document.uri, document.version))
+    for op in ops_with_totals(program):
+        totals = _totals_offer(document, op) if site_count <= _EAGER_TOTALS_LIMIT else None
+        yield types.CodeLens(document.head_range(op), totals, data)
+        yield from _run_lenses(document, op)
+    if site_count <= _SITE_LENS_LIMIT:
+        for site in program.sites:
+            yield from _run_lenses(document, site.op)
+    if document.source_of(program.chunk).is_input_program:
+        for function in program.entry_points:
+            yield from _run_lenses(document, function)
+
+
+def _run_lenses(document: OpenDocument, op: Op) -> list[types.CodeLens]:
+    head = document.head_range(op)
+    return [types.CodeLens(head, command) for command in run_offers(document, op)]
+
+
+def _resolve_lens(server: LensServer, lens: types.CodeLens) -> types.CodeLens:
+    if lens.command is None:
+        # LSP requires a command, even for a lens that an edit has outdated.
+        lens.command = _deferred_totals(server, lens) or types.Command(title="...", command="")
+    return lens
+
+
+def _deferred_totals(server: LensServer, lens: types.CodeLens) -> types.Command | None:
+    """Returns the totals of a lens that was sent without them, if its document has not changed since."""
+    try:
+        data = msgspec.convert(lens.data, _LensData)
+    except msgspec.ValidationError:
+        return None
+    document = server.documents.get(data.uri)
+    if document is None or document.version != data.version:
+        return None
+    op = document.op_at(document.offset(lens.range.start))
+    return _totals_offer(document, op) if op else None
+
+
+def _totals_offer(document: OpenDocument, op: Op) -> types.Command:
+    """Returns a command that has the op's totals as its title, and shows the statistics."""
+    return offer(_totals_text(document, op), "statistics", arguments_at(document, op))
+
+
+def _totals_text(document: OpenDocument, op: Op) -> str:
+    program = program_at(op)
+    if op.name == "builtin.module":
+        return _module_totals(program)
+    shapes = document.input_shapes(program)
+    if op.name in EXECUTABLES:
+        return _executable_totals(program, op, shapes)
+    function = enclosing_function(op)
+    if function is None or function is op:
+        return _function_totals(program, op, shapes)
+    return _submission_totals(program, op, function, shapes)
+
+
+def _module_totals(program: Program) -> str:
+    counts = [
+        counted(len(program.sites), "dispatch site"),
+        counted(len(program.executables), "executable"),
+        counted(len(program.globals), "global"),
+    ]
+    return f"{program.phase}: {' · '.join(counts)}"
+
+
+def _executable_totals(program: Program, executable: Op, shapes: Inputs) -> str:
+    sites = [site_cost(program, site, shapes) for site in _sites_of_executable(program, executable)]
+    parts = [counted(len(exports_of(executable)), "export"), counted(len(sites), "site")]
+    if sites:
+        parts.append(flop_count(total(site.cost.flops * site.calls for site in sites)))
+        parts.append(byte_size(total(site.cost.bytes * site.calls for site in sites)))
+    return " · ".join(parts)
+
+
+def _sites_of_executable(program: Program, executable: Op) -> Iterator[Site]:
+    export_names = tuple(export.name for export in exports_of(executable))
+    for site in program.sites:
+        # Comparing the text is much cheaper than resolving every site for every executable.
+        may_match = site.symbol.endswith(export_names) or '"' in site.symbol
+        if may_match and any(export.executable is executable for export in program.exports_at(site)):
+            yield site
+
+
+def _function_totals(program: Program, function: Op, shapes: Inputs) -> str:
+    call = dry_run(program, function, shapes)
+    text = f"{_work_text(call_totals(call))} · peak {byte_size(memory_of(call).peak_transient)}"
+    return f"{text} at load" if function_kind(function) == "initializer" else text
+
+
+def _submission_totals(program: Program, op: Op, function: Op, shapes: Inputs) -> str:
+    root = program.roots_reaching(function)[0]
+    call = dry_run(program, root, shapes)
+    for submission in call.submissions:
+        if submission.op is op:
+            return _work_text(totals_of(submission.commands))
+    # Before scheduling, the planner forms the submissions, and they have no op of their own.
+    commands_inside = (command for command in call.commands if op in command.op.ancestors())
+    return _work_text(totals_of(commands_inside))
+
+
+def _work_text(totals: Totals) -> str:
+    traffic = totals.bytes_read + totals.bytes_written
+    return f"{counted(totals.dispatches, 'dispatch')} · {flop_count(totals.flops)} · {byte_size(traffic)}"

@@ -1,0 +1,65 @@
+"""Starting and ending a session."""
+
+import asyncio
+import threading
+from pathlib import Path
+
+from lsprotocol import types
+from pygls.capabilities import ServerCapabilitiesBuilder
+from pygls.uris import to_fs_path
+
+from dispatchlens.lsp.capabilities import client_support
+from dispatchlens.lsp.features import configuration
+from dispatchlens.lsp.server import LensServer
+from dispatchlens_grammar.ops.registry import dialect_parser, op_syntaxes
+from dispatchlens_grammar.scanning.driver import load_compiled_scanner
+
+_EDITOR_CHECK_SECONDS = 2
+_PROCESS_IDS = range(1, 1 << 31)
+
+
+def register(server: LensServer) -> None:
+    server.on(types.INITIALIZE, _initialize)
+    server.on(types.INITIALIZED, _initialized)
+    server.replace_builtin(types.EXIT, _exit)
+
+
+def _initialize(server: LensServer, params: types.InitializeParams) -> None:
+    server.protocol.is_initialized = True
+    server.supports = client_support(params.capabilities)
+    encoding = ServerCapabilitiesBuilder.choose_position_encoding(params.capabilities)
+    server.position_encoding = types.PositionEncodingKind(encoding).value
+    if params.root_uri and (root := to_fs_path(params.root_uri)):
+        server.root = Path(root)
+    configuration.apply_initialization_options(server, params.initialization_options)
+    if params.process_id:
+        server.in_background(_end_with_editor(server, params.process_id))
+
+
+def _initialized(server: LensServer, params: types.InitializedParams) -> None:
+    threading.Thread(target=_warm_up, daemon=True).start()
+    server.in_background(configuration.pull_settings(server))
+
+
+def _exit(server: LensServer, params: None) -> None:
+    server.shutdown()
+
+
+def _warm_up() -> None:
+    """Loads the scanner and the parsers, which the first request would otherwise wait for."""
+    load_compiled_scanner()
+    dialects = {syntax.dialect for syntax in op_syntaxes().values()}
+    for dialect in sorted(dialects):
+        dialect_parser(dialect)
+
+
+async def _end_with_editor(server: LensServer, process_id: int) -> None:
+    """Ends the server once the editor's process is gone."""
+    import psutil
+
+    # An editor in another container has a process id that means nothing here.
+    if process_id not in _PROCESS_IDS or not psutil.pid_exists(process_id):
+        return
+    while psutil.pid_exists(process_id):
+        await asyncio.sleep(_EDITOR_CHECK_SECONDS)
+    server.end(1)

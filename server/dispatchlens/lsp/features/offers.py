@@ -1,0 +1,79 @@
+"""The commands that both a code lens and a code action offer, and the ops that get a lens."""
+
+from collections.abc import Iterator
+
+import msgspec
+from lsprotocol import types
+
+from dispatchlens.lsp.documents import OpenDocument, program_at
+from dispatchlens.lsp.messages import COMMAND_PREFIX, CommandArguments, Range
+from dispatchlens_analyses.model.executables import EXECUTABLES
+from dispatchlens_analyses.model.program import Program
+from dispatchlens_analyses.model.sites import sites_in
+from dispatchlens_grammar.tree import Op
+
+SUBMISSIONS = ("stream.cmd.execute", "stream.async.execute", "flow.ex.stream.fragment")
+
+
+def offer(title: str, name: str, arguments: CommandArguments) -> types.Command:
+    """Returns what an editor needs to show one of our commands and to send it back."""
+    return types.Command(title=title, command=COMMAND_PREFIX + name, arguments=[msgspec.to_builtins(arguments)])
+
+
+def arguments_for(document: OpenDocument, lsp_range: types.Range) -> CommandArguments:
+    """Returns the arguments of a command that is about a range."""
+    return CommandArguments(uri=document.uri, range=Range.from_lsp(lsp_range))
+
+
+def arguments_at(document: OpenDocument, op: Op) -> CommandArguments:
+    """Returns the arguments of a command that is about the chunk or function of an op, and not the sites in it."""
+    return arguments_for(document, document.range(op.start, op.start))
+
+
+def run_offers(document: OpenDocument, op: Op) -> list[types.Command]:
+    """Returns the commands that run or benchmark an op, or for a module open its report."""
+    program = program_at(op)
+    if program.site_of(op):
+        site = arguments_for(document, document.range(op.start, op.end))
+        return [offer("Run dispatch", "profile", site), offer("Generate benchmark", "generateBenchmark", site)]
+    if op.name in EXECUTABLES or op.name in SUBMISSIONS:
+        its_sites = arguments_for(document, document.range(op.start, op.end))
+        offers = [offer("Run its dispatches", "profile", its_sites)]
+        if program.sites:
+            offers.append(offer("Generate benchmarks", "generateBenchmark", its_sites))
+        return offers
+    if _can_be_timed(program, op):
+        whole_call = msgspec.structs.replace(arguments_at(document, op), function=op.symbol, all=True)
+        return [offer("Run function", "profile", whole_call)]
+    if op.name == "builtin.module":
+        return [offer("Open report", "report", arguments_at(document, op))]
+    return []
+
+
+def ops_with_totals(program: Program) -> Iterator[Op]:
+    """Yields the module, its executables, and the functions and submissions that dispatch something."""
+    if not program.sites and not program.executables:
+        return
+    if program.chunk.module:
+        yield program.chunk.module
+    yield from program.executables
+    for function in program.functions:
+        if function.regions and _has_dispatches(program, function):
+            yield function
+            yield from _submissions_with_sites(function)
+
+
+def _can_be_timed(program: Program, op: Op) -> bool:
+    """Returns whether an op is an entry point that has dispatches, or may have once IREE has compiled it."""
+    return op in program.entry_points and (_has_dispatches(program, op) or not program.executables)
+
+
+def _has_dispatches(program: Program, function: Op) -> bool:
+    return any(sites_in(callee) for callee in program.reachable(function))
+
+
+def _submissions_with_sites(function: Op) -> list[Op]:
+    submissions: list[Op] = []
+    for site_op in sites_in(function):
+        submissions += (ancestor for ancestor in site_op.ancestors() if ancestor.name in SUBMISSIONS)
+    return list(dict.fromkeys(submissions))

@@ -1,0 +1,92 @@
+"""Keeps the documents in step with the editor, and has IREE verify one when it is saved."""
+
+import asyncio
+import gc
+
+from lsprotocol import types
+
+from dispatchlens.lsp.diagnostics import check_soon
+from dispatchlens.lsp.documents import OpenDocument
+from dispatchlens.lsp.server import LensServer
+from dispatchlens.operations.check import verifier_findings
+from dispatchlens.workspace.sources import Source
+from dispatchlens.workspace.workspace import Workspace
+from dispatchlens_analyses.findings import Finding
+from dispatchlens_grammar.document import Document
+from dispatchlens_hal.iree_tools import HOW_TO_GET, IreeError
+
+_SECONDS_UNTIL_COLLECTION = 1  # By then a cancelled check has let go of a closed document.
+
+
+def register(server: LensServer) -> None:
+    server.replace_builtin(types.TEXT_DOCUMENT_DID_OPEN, _opened)
+    server.replace_builtin(types.TEXT_DOCUMENT_DID_CHANGE, _changed)
+    server.replace_builtin(types.TEXT_DOCUMENT_DID_CLOSE, _closed)
+    server.on_document(types.TEXT_DOCUMENT_DID_SAVE, _saved)
+
+
+def _opened(server: LensServer, params: types.DidOpenTextDocumentParams) -> None:
+    item = params.text_document
+    if already_open := server.documents.get(item.uri):
+        already_open.cancel_check()
+    document = OpenDocument(item, server.position_encoding, server.pacer)
+    server.documents[item.uri] = document
+    server.load_settings(document)
+    check_soon(server, document)
+
+
+def _changed(server: LensServer, params: types.DidChangeTextDocumentParams) -> None:
+    document = server.documents.get(params.text_document.uri)
+    if document is None:
+        return
+    document.version = params.text_document.version
+    for change in params.content_changes:
+        if isinstance(change, types.TextDocumentContentChangePartial):
+            document.replace(change.range, change.text)
+        else:
+            document.replace_all(change.text)
+    check_soon(server, document)
+
+
+def _closed(server: LensServer, params: types.DidCloseTextDocumentParams) -> None:
+    document = server.documents.pop(params.text_document.uri, None)
+    if document is None:
+        return
+    document.cancel_check()
+    server.text_document_publish_diagnostics(types.PublishDiagnosticsParams(document.uri, diagnostics=[]))
+    asyncio.get_running_loop().call_later(_SECONDS_UNTIL_COLLECTION, gc.collect)
+
+
+def _saved(server: LensServer, document: OpenDocument, params: types.DidSaveTextDocumentParams) -> None:
+    server.load_settings(document)
+    check_soon(server, document)
+    if document.settings.verify_on_save and server.may_execute:
+        server.in_background(_verify_with_iree(server, document))
+
+
+async def _verify_with_iree(server: LensServer, document: OpenDocument) -> None:
+    """Adds what IREE's verifier finds to the diagnostics, unless the text changes meanwhile."""
+    text = document.text
+    copy = Source(document.name, Document(text), chunk=0)
+    workspace = Workspace(copy, document.settings, may_execute=server.may_execute)
+    try:
+        findings = await asyncio.to_thread(_verify_chunks, workspace)
+    except IreeError as error:
+        is_not_installed = HOW_TO_GET in error.message
+        if not is_not_installed:
+            server.tell(error.message, types.MessageType.Warning)
+        return
+    if document.text is not text:
+        return
+    document.iree_findings = findings
+    check_soon(server, document, pause=0)
+
+
+def _verify_chunks(workspace: Workspace) -> list[Finding]:
+    findings = []
+    for chunk in workspace.file.document.chunks:
+        # A pass log has hundreds of dumps, which IREE printed itself, and each would cost a process on every save.
+        is_dump = bool(chunk.title)
+        if not is_dump:
+            findings += verifier_findings(chunk, workspace)
+    return findings

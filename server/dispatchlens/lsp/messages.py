@@ -1,0 +1,130 @@
+"""What we add to the protocol: the argument of a command, and the messages that only our extension knows."""
+
+from typing import Annotated, TypeVar
+
+import msgspec
+from lsprotocol import types
+
+from dispatchlens.errors import UsageError
+
+COMMAND_PREFIX = "dispatchlens."
+SITES = "dispatchlens/sites"
+ASK_INPUTS = "dispatchlens/askInputs"
+RESULTS_CHANGED = "dispatchlens/resultsChanged"
+
+_Message = TypeVar("_Message")
+_UnsignedInteger = Annotated[int, msgspec.Meta(ge=0, le=2**31 - 1)]  # LSP's `uinteger`.
+
+
+def read_message(json_value: object, message_type: type[_Message], subject: str) -> _Message:
+    """Returns a value from the editor as `message_type`. Raises `UsageError`, naming the key, if it does not fit."""
+    try:
+        return msgspec.convert(json_value, message_type)
+    except msgspec.ValidationError as error:
+        problem, _, path = str(error).partition(" - at `$.")
+        key = path.removesuffix("`")
+        if key:
+            raise UsageError(f"{subject}: '{key}' is wrong: {problem}") from None
+        raise UsageError(f"{subject}: {problem}") from None
+
+
+class Position(msgspec.Struct, frozen=True):
+    """An LSP position inside a message of ours."""
+
+    line: _UnsignedInteger
+    character: _UnsignedInteger
+
+    def to_lsp(self) -> types.Position:
+        return types.Position(self.line, self.character)
+
+
+class Range(msgspec.Struct, frozen=True):
+    """An LSP range inside a message of ours."""
+
+    start: Position
+    end: Position
+
+    @classmethod
+    def from_lsp(cls, lsp_range: types.Range) -> "Range":
+        start = Position(lsp_range.start.line, lsp_range.start.character)
+        end = Position(lsp_range.end.line, lsp_range.end.character)
+        return cls(start, end)
+
+    def to_lsp(self) -> types.Range:
+        return types.Range(self.start.to_lsp(), self.end.to_lsp())
+
+
+class CommandArguments(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+    """The one object that every command takes. A key that is null counts as left out."""
+
+    uri: str
+    """The open document."""
+    range: Range | None = None
+    """Chooses the chunk and the function, and selects the sites on its lines."""
+    all: bool | None = None
+    """Whether the command is about every site, whatever the range."""
+    function: str | None = None
+    """The function to call."""
+    inputs: tuple[str, ...] | None = None
+    """The function's inputs, spelled as for `iree-run-module`. They are remembered while the document is open."""
+    backend: str | None = None
+    """A glob of the backends that `profile` times on."""
+    threads: int | None = None
+    """How many threads run the kernels."""
+    memory: bool | None = None
+    """Whether `trace` counts loads and stores."""
+    phase: str | None = None
+    """The phase that `openPhase` compiles to."""
+    path: str | None = None
+    """The file that `importProfile` reads."""
+    target: str | None = None
+    """A glob of the targets that `link` merges."""
+
+
+class DocumentParams(msgspec.Struct, frozen=True, kw_only=True):
+    """The parameters of `dispatchlens/sites` and `dispatchlens/resultsChanged`."""
+
+    uri: str
+
+
+class SiteFigures(msgspec.Struct, frozen=True, kw_only=True):
+    """The numbers that sites are ranked by. One that is not known is null."""
+
+    flops: int | float | None
+    bytes: int | float | None
+    time: float | None
+    """The nanoseconds of all the site's executions in one call."""
+
+
+class SiteTexts(msgspec.Struct, frozen=True, kw_only=True):
+    """A site's figures with their units, for showing."""
+
+    flops: str
+    bytes: str
+    time: str | None
+    """The time of one execution."""
+
+
+class SiteRow(msgspec.Struct, frozen=True, kw_only=True):
+    """One entry in the answer to `dispatchlens/sites`."""
+
+    line: int
+    """The site's line, counted from 0 as in all of LSP."""
+    name: str
+    """The name of the export that the site dispatches."""
+    figures: SiteFigures
+    texts: SiteTexts
+    detail: str | None
+    """The message of the site's timing, if it has one that still holds."""
+
+
+class AskInputsParams(msgspec.Struct, frozen=True, kw_only=True):
+    """The parameters of `dispatchlens/askInputs`. The answer has an input for each parameter, or is null."""
+
+    function: str | None
+    parameters: list[str]
+    """The type of each parameter, with a symbol for each dynamic size, as in `n×64×f32`."""
+    symbols: dict[str, str]
+    """What each of those symbols stands for."""
+    current: tuple[str, ...] | None
+    """The inputs that the function has so far."""

@@ -1,0 +1,11 @@
+"""`stats --format csv`: IREE's own table of scheduling statistics, which needs no costs and so is quick."""
+
+from dispatchlens.workspace.workspace import Workspace
+from dispatchlens_analyses.statistics.iree_csv import csv_report
+
+
+def aggregate_csv(workspace: Workspace) -> str:
+    """Returns the text that IREE's statistics pass would write for the module."""
+    source = workspace.source
+    with source.placing_errors():
+        return csv_report(source.program)

@@ -1,0 +1,50 @@
+"""`benchmarks`: a standalone module for each executable, which times its sites under IREE."""
+
+import os
+
+import msgspec
+
+from dispatchlens.errors import Error
+from dispatchlens.workspace.calls import Call, resolve
+from dispatchlens.workspace.selections import Selection
+from dispatchlens.workspace.workspace import Workspace
+from dispatchlens_analyses.rewrites.benchmarks import BenchmarkListing, plan_benchmarks
+
+
+class BenchmarksRequest(msgspec.Struct, frozen=True, kw_only=True):
+    """Asks for benchmarks of the selected sites. The call's inputs give their dynamic sizes."""
+
+    call: Call = Call()
+    selection: Selection = Selection()
+    target: str = "*"
+    """A glob for the variants to benchmark."""
+    prefers_stream: bool = False
+    """Whether a `hal.executable` is dispatched with stream ops, which every release of IREE reads."""
+
+
+class Benchmarks(msgspec.Struct, frozen=True, kw_only=True):
+    """Benchmark modules, ready to be written, and the list of what they hold and leave out."""
+
+    listing: BenchmarkListing
+    files: dict[str, bytes]
+
+
+def benchmarks(workspace: Workspace, request: BenchmarksRequest) -> Benchmarks:
+    """Returns the benchmarks of the selected sites. Raises `Error` if the module has no site."""
+    source = workspace.checked_source()
+    call = resolve(source, workspace.settings, request.call, request.selection)
+    sites = [site for site in source.program.sites if call.includes(site.op)]
+    if not sites:
+        raise Error(f"{source.name} has no dispatch site to benchmark")
+    with source.placing_errors():
+        planned = plan_benchmarks(
+            source.program,
+            sites,
+            inputs=call.input_shapes(),
+            source_name=os.path.basename(source.name),
+            target=request.target,
+            line_of=source.line,
+            prefers_stream=request.prefers_stream,
+        )
+    files = {file.name: file.text for file in planned.files}
+    return Benchmarks(listing=source.with_own_lines(planned.listing()), files=files)

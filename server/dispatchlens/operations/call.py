@@ -1,0 +1,25 @@
+"""`Module.call`: runs a function on our CPU HAL, and gives its results as arrays."""
+
+import msgspec
+
+from dispatchlens.workspace.calls import Call
+from dispatchlens.workspace.execution import execute, job_for, prepare_call
+from dispatchlens.workspace.workspace import Workspace
+from dispatchlens_hal.protocol import requests
+from dispatchlens_hal.protocol.runs import RunResult
+
+
+class CallRequest(msgspec.Struct, frozen=True, kw_only=True):
+    """Asks for one call."""
+
+    call: Call = Call()
+    is_scalar: bool = False
+    """Whether kernels get the plain scalar schedule."""
+    keeps_globals: bool = False
+    """Whether the module stays loaded in the worker, so that the next such call finds its globals."""
+
+
+def call_function(workspace: Workspace, request: CallRequest) -> RunResult:
+    """Returns the results of the function."""
+    job = job_for(prepare_call(workspace, request.call), request.is_scalar)
+    return execute(workspace, requests.RunRequest(job=job, keeps_globals=request.keeps_globals))

@@ -1,0 +1,115 @@
+"""`report`: gathers all that one page shows about one function."""
+
+import os
+
+import msgspec
+
+from dispatchlens.comparing.changes import Comparison, compare_profiles
+from dispatchlens.errors import Error, UsageError
+from dispatchlens.formats.saved_profiles import SavedProfile
+from dispatchlens.operations.profile import ProfileRequest, profile
+from dispatchlens.operations.save_profile import saved_form
+from dispatchlens.operations.stats import StatsRequest, stats
+from dispatchlens.operations.trace import TraceRequest, trace
+from dispatchlens.workspace.calls import Call, resolve
+from dispatchlens.workspace.workspace import Workspace
+from dispatchlens_analyses.statistics.functions import FunctionStatistics
+from dispatchlens_analyses.statistics.report import Statistics
+from dispatchlens_analyses.statistics.sites import SiteStatistics
+from dispatchlens_hal.backends.registry import OUR_DEVICE, backend_of
+from dispatchlens_hal.protocol.profiles import Profile, SiteProfile
+from dispatchlens_hal.protocol.traces import TimelineEvent
+
+
+class ReportRequest(msgspec.Struct, frozen=True, kw_only=True):
+    """Asks for the figures of a call."""
+
+    call: Call = Call()
+    is_static: bool = False
+    """Whether nothing is to be run."""
+    baseline: SavedProfile | None = None
+    """An earlier profile to set the times against."""
+
+
+class ReportedSite(msgspec.Struct, frozen=True, kw_only=True):
+    """A site of the function. An export that nothing dispatches has no statistics, and a static report no timing."""
+
+    offset: int
+    statistics: SiteStatistics | None
+    timing: SiteProfile | None
+
+
+class Report(msgspec.Struct, frozen=True, kw_only=True):
+    """The figures of one function. A run that fails leaves the static ones, and its reason."""
+
+    file_name: str
+    statistics: Statistics
+    function: FunctionStatistics | None
+    """None in a file that has no host code."""
+    sites: list[ReportedSite]
+    """The sites that the function or an initializer reaches, in the order of the text."""
+    profile: SavedProfile | None
+    why_not_timed: str | None
+    timeline: list[TimelineEvent]
+    comparison: Comparison | None
+
+
+def report(workspace: Workspace, request: ReportRequest) -> Report:
+    """Returns the statistics of a function and, unless the request is static, its times."""
+    if request.is_static and request.baseline:
+        raise UsageError("a static report runs nothing, so it has no times to set against a baseline")
+
+    call = _with_function_chosen(workspace, request.call)
+    statistics = stats(workspace, StatsRequest(call=call)).statistics
+
+    timed = None
+    timeline = []
+    why_not_timed = "nothing was run for this report" if request.is_static else None
+    if not request.is_static:
+        try:
+            timed = saved_form(workspace, profile(workspace, ProfileRequest(call=call)), call)
+            timeline = _timeline(workspace, call, timed)
+        except Error as error:
+            why_not_timed = None if timed else error.with_line()
+
+    baseline = request.baseline
+    return Report(
+        file_name=os.path.basename(workspace.file.name),
+        statistics=statistics,
+        function=next((function for function in statistics.functions if function.name == call.function), None),
+        sites=_sites(workspace, call, statistics, timed),
+        profile=timed,
+        why_not_timed=why_not_timed,
+        timeline=timeline,
+        comparison=compare_profiles(baseline, baseline.program, timed, timed.program) if baseline and timed else None,
+    )
+
+
+def _with_function_chosen(workspace: Workspace, call: Call) -> Call:
+    """Returns the call with the name of its function. A page needs one, so among equals the first will do."""
+    resolved = resolve(workspace.source, workspace.settings, call)
+    names = [function.symbol for function in workspace.source.program.entry_points]
+    if resolved.function_name is None and "main" not in names:
+        return Call(function=names[0] if names else None, inputs=call.inputs)
+    return Call(function=resolved.function().symbol, inputs=call.inputs)
+
+
+def _timeline(workspace: Workspace, call: Call, timed: Profile) -> list[TimelineEvent]:
+    if backend_of(timed.backend) is not OUR_DEVICE or not timed.total.median_ns:
+        return []
+    return trace(workspace, TraceRequest(call=call, wants_timeline=True)).timeline
+
+
+def _sites(workspace: Workspace, call: Call, statistics: Statistics, timed: Profile | None) -> list[ReportedSite]:
+    program = workspace.source.program
+    timings = {site.offset: site for site in timed.dispatches} if timed else {}
+    if not program.sites:
+        return [ReportedSite(offset=offset, statistics=None, timing=timing) for offset, timing in timings.items()]
+
+    roots = [*program.initializers, program.entry_point(call.function)] if call.function else program.functions
+    reached = {function for root in roots for function in program.reachable(root)}
+    return [
+        ReportedSite(offset=site.op.start, statistics=entry, timing=timings.get(site.op.start))
+        for site, entry in zip(program.sites, statistics.dispatches)
+        if site.function in reached
+    ]

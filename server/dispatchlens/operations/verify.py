@@ -1,0 +1,73 @@
+"""`verify`: compares IREE's results with ours, dispatch by dispatch."""
+
+import os
+
+import msgspec
+
+from dispatchlens.operations.extract import reproducer_files
+from dispatchlens.workspace.calls import Call
+from dispatchlens.workspace.execution import execute, job_for, prepare_call
+from dispatchlens.workspace.findings import ReportedFinding, reported_from_run
+from dispatchlens.workspace.iree import iree_tools
+from dispatchlens.workspace.selections import Selection
+from dispatchlens.workspace.workspace import Workspace
+from dispatchlens_grammar.positions import Line
+from dispatchlens_hal.protocol import requests
+from dispatchlens_hal.protocol.common import Data, StandIn
+from dispatchlens_hal.protocol.findings import UnverifiedSite
+
+
+class VerifyRequest(msgspec.Struct, frozen=True, kw_only=True):
+    """Asks for a comparison of the selected sites. A tolerance of None is that of the element type."""
+
+    call: Call = Call()
+    selection: Selection = Selection()
+    rtol: float | None = None
+    atol: float | None = None
+
+
+class VerifyReport(msgspec.Struct, frozen=True, kw_only=True):
+    """How IREE's results compare with those of our own device, dispatch by dispatch."""
+
+    function: str | None
+    """The function that was called."""
+    data: Data
+    """Whether the run used only the user's data."""
+    synthetic: list[StandIn]
+    """What was made up."""
+    findings: list[ReportedFinding]
+    """The first site at which IREE differs or fails. The comparison ends there."""
+    agreed: list[Line]
+    """The lines of the sites on which the two agree."""
+    skipped: list[UnverifiedSite]
+    """The sites that were not compared."""
+
+
+class VerifyOutcome(msgspec.Struct, frozen=True, kw_only=True):
+    """A comparison, and the files that reproduce its mismatch, if it has one."""
+
+    report: VerifyReport
+    reproducer: dict[str, bytes]
+
+
+def verify(workspace: Workspace, request: VerifyRequest) -> VerifyOutcome:
+    """Runs each selected site on IREE with the operands that it had on our device, and compares the results."""
+    call = prepare_call(workspace, request.call, request.selection)
+    worker_request = requests.VerifyRequest(
+        job=job_for(call),
+        tools=iree_tools(workspace.settings),
+        rtol=request.rtol,
+        atol=request.atol,
+        origin=os.path.basename(call.source.name),
+    )
+    result = execute(workspace, worker_request)
+    verification = result.verification
+    report = VerifyReport(
+        function=verification.function,
+        data=verification.data,
+        synthetic=verification.synthetic,
+        findings=[reported_from_run(call.source, finding) for finding in verification.findings],
+        agreed=verification.agreed,
+        skipped=verification.skipped,
+    )
+    return VerifyOutcome(report=report, reproducer=reproducer_files(result.reproducer) if result.reproducer else {})

@@ -1,0 +1,138 @@
+"""The tables of the report, as values that the template lays out."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from dispatchlens.comparing.changes import Comparison, SiteChange
+from dispatchlens.comparing.rates import rate_of
+from dispatchlens.report.rows import SiteRow
+from dispatchlens.wording.figures import bytes_text, flops_text
+from dispatchlens.wording.phrases import export_name, time_with_spread
+from dispatchlens.wording.profiles import baseline_timing, rate
+from dispatchlens_analyses.statistics.figures import Figure
+from dispatchlens_analyses.statistics.functions import FullestPoint
+from dispatchlens_analyses.units import duration
+from dispatchlens_hal.backends.registry import BASELINE
+from dispatchlens_hal.protocol.profiles import BackendTiming, SiteProfile, Status
+
+
+class Cell(NamedTuple):
+    """A text, and for a figure the number to sort by, which is None if the figure is not known."""
+
+    text: str
+    number: float | None = None
+    is_figure: bool = False
+
+
+class Row(NamedTuple):
+    """The cells of a row, and what the page's script needs to know of it."""
+
+    cells: Sequence[Cell]
+    line: int | None
+    site: int | None = None
+    is_hot: bool = False
+    remark: str | None = None
+
+
+class Table(NamedTuple):
+    headings: Sequence[str]
+    rows: Sequence[Row]
+
+
+def dispatch_table(sites: Sequence[SiteRow], is_timed: bool) -> Table:
+    """Returns the main table, with the costliest site first."""
+    timing_headings = ("Median", "Share", "Rate", "Roof") if is_timed else ()
+    rows = []
+    for site in sorted(sites, key=lambda site: site.rank):
+        cells = [*_naming_cells(site), *(_timing_cells(site.timing) if site.timing else ()), *_cost_cells(site)]
+        rows.append(Row(cells, site.entry.line, site.number, site.is_hot, site.remark))
+    return Table(("Line", "Dispatch", *timing_headings, "Work", "Read", "Written"), rows)
+
+
+def backend_table(sites: Sequence[SiteRow]) -> Table:
+    """Returns the times on two backends, with the site that has most to win first."""
+    rows = []
+    for site in sites:
+        if site.timing and (theirs := baseline_timing(site.timing)):
+            headroom = site.timing.headroom_ns if isinstance(site.timing.headroom_ns, int | float) else None
+            times = [_time(theirs), _time(site.timing), _duration(site.timing.roof_ns), _duration(headroom)]
+            rows.append(Row([*_naming_cells(site), *times], site.entry.line, remark=theirs.reason))
+    rows.sort(key=lambda row: -(row.cells[-1].number or 0))
+    return Table(("Line", "Dispatch", BASELINE.label, "Ours", "Roofline", "To win"), rows)
+
+
+def baseline_table(comparison: Comparison) -> Table:
+    """Returns what became of each site since the baseline."""
+    return Table(("Line", "Dispatch", "Site", "Baseline", "Now", "Change"), list(map(_change_row, comparison.sites)))
+
+
+def peak_table(fullest: FullestPoint, sites: Sequence[SiteRow]) -> Table:
+    """Returns the tensors that are live where most memory is needed."""
+    names = {site.entry.line: export_name(site.entry.symbol) for site in sites}
+    rows = []
+    for tensor in fullest.tensors:
+        producer = Cell(names.get(tensor.producer, "fill or copy"))
+        cells = [_line(tensor.producer), producer, Cell(tensor.type or "bytes"), _size(tensor.bytes_figure)]
+        rows.append(Row(cells, tensor.producer))
+    return Table(("Line", "Produced by", "Tensor", "Size"), rows)
+
+
+def _naming_cells(site: SiteRow) -> list[Cell]:
+    return [_line(site.entry.line), Cell(site.name)]
+
+
+def _timing_cells(timing: SiteProfile) -> list[Cell]:
+    measured_rate = rate_of(timing)
+    return [
+        _time(timing),
+        _figure("-" if timing.share is None else f"{timing.share:.1%}", timing.share),
+        _figure(rate(timing) or "-", measured_rate.per_ns if measured_rate else None),
+        _figure(f"{timing.roof_share:.0%} of {timing.bound}" if timing.bound else "-", timing.roof_share),
+    ]
+
+
+def _cost_cells(site: SiteRow) -> list[Cell]:
+    statistics = site.statistics
+    return [
+        _figure(flops_text(site.flops), site.flops.number),
+        _size(statistics.bytes_read_figure if statistics else Figure(None)),
+        _size(statistics.bytes_written_figure if statistics else Figure(None)),
+    ]
+
+
+def _change_row(change: SiteChange) -> Row:
+    site = change.after or change.before
+    assert site
+    verdict = _figure("-", None)
+    if change.time:
+        growth = change.time.change
+        verdict = _figure("within noise" if change.time.within_noise else f"{growth:+.1%}", growth)
+    cells = [
+        _line(site.line),
+        Cell(export_name(site.symbol)),
+        Cell(change.status),
+        _duration(change.before_ns),
+        _duration(change.after_ns),
+        verdict,
+    ]
+    return Row(cells, site.line if change.after else None)
+
+
+def _figure(text: str, number: float | None) -> Cell:
+    return Cell(text, number, is_figure=True)
+
+
+def _line(line: int) -> Cell:
+    return _figure(str(line), line)
+
+
+def _size(size: Figure) -> Cell:
+    return _figure(bytes_text(size), size.number)
+
+
+def _duration(nanoseconds: float | None) -> Cell:
+    return _figure("-" if nanoseconds is None else duration(nanoseconds), nanoseconds)
+
+
+def _time(timing: SiteProfile | BackendTiming) -> Cell:
+    return _figure(time_with_spread(timing) if timing.status is Status.OK else timing.status, timing.median_ns)

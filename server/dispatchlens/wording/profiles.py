@@ -1,0 +1,162 @@
+"""Profiles in words: a message for each site, and a table for the whole call."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from dispatchlens.comparing.rates import rate_of, spent_ns
+from dispatchlens.wording.columns import aligned
+from dispatchlens.wording.phrases import conditions, dotted, export_name, time_with_spread
+from dispatchlens_analyses.units import counted, duration
+from dispatchlens_grammar.positions import Line
+from dispatchlens_hal.backends.registry import BASELINE, backend_of
+from dispatchlens_hal.protocol.common import BackendDescription, Data
+from dispatchlens_hal.protocol.profiles import BackendTiming, Bound, CallTiming, Profile, SiteProfile, Status
+
+_HEADER = ("line", "median", "share", "rate", "roof", "dispatch")
+_COMPARED_HEADER = ("line", BASELINE.label, "ours", "roofline", "to win", "dispatch")
+
+
+def rate(site: SiteProfile) -> str | None:
+    """Returns GFLOP/s where computing is the limit, and otherwise GB/s."""
+    measured = rate_of(site)
+    if measured is None:
+        return None
+    unit = "GFLOP/s" if measured.bound is Bound.COMPUTE else "GB/s"
+    return f"{measured.per_ns:.0f} {unit}" if measured.per_ns >= 100 else f"{measured.per_ns:.3g} {unit}"
+
+
+def roof(site: SiteProfile) -> str | None:
+    """Says what limits a site on this machine, and how near it comes."""
+    if site.bound is None or site.roof_share is None:
+        return None
+    return f"{site.bound}-bound, {site.roof_share:.0%} of that roof"
+
+
+def baseline_timing(site: SiteProfile) -> BackendTiming | None:
+    """Returns a site's time on the backend that the user ships, if several backends timed it."""
+    return (site.backends or {}).get(BASELINE.name)
+
+
+def timing_message(
+    site: SiteProfile, backend: BackendDescription, data: Data, function: str | None = None, change: str | None = None
+) -> str:
+    """Returns all that is known of a site's time, on one line. `data` is that of the whole run."""
+    if site.status is not Status.OK:
+        return f"Not timed: {site.reason}"
+    parts = [time_with_spread(site), rate(site), roof(site)]
+    if site.at_load:
+        parts.append("at load")
+    elif site.share is not None:
+        parts.append(f"{site.share:.1%} of @{function}")
+    if site.calls and site.calls > 1:
+        parts.append(f"{site.calls} calls")
+    if site.pooled:
+        parts.append("over all sites of this export")
+    if site.scalar_reason:
+        parts.append(f"scalar code: {site.scalar_reason}")
+    parts += [change, f"{site.samples} samples", conditions(backend, site.data or data)]
+    if theirs := baseline_timing(site):
+        parts.append(f"{BASELINE.label}: {time_with_spread(theirs) if theirs.status is Status.OK else theirs.reason}")
+    if site.headroom_ns:
+        parts.append(f"{duration(site.headroom_ns)} to win")
+    return dotted(*parts)
+
+
+def backend_conditions(backend: BackendDescription, profile: Profile) -> str:
+    """Says whose time it is for one of a profile's backends. Only our own device times a site on real operands."""
+    info = backend_of(backend)
+    has_own_operands = info is not None and not info.is_our_device
+    return conditions(backend, Data.SYNTHETIC if has_own_operands else profile.data)
+
+
+def call_times(profile: Profile) -> list[str]:
+    """Returns a line for each backend, with its conditions and its time for the whole call."""
+    totals: list[tuple[BackendDescription, CallTiming]] = [
+        (backend, backend.total) for backend in profile.backends or ()
+    ]
+    return [
+        f"{backend_conditions(backend, profile)}: {_whole_call(total)}"
+        for backend, total in totals or [(profile.backend, profile.total)]
+    ]
+
+
+def profile_table(profile: Profile, top: int = 0) -> Iterator[str]:
+    """Yields the lines of a profile, with the slowest sites first. `top` limits the rows, unless it is 0."""
+    yield from call_times(profile)
+
+    timed = [site for site in profile.dispatches if site.status is Status.OK]
+    title = f"@{profile.function}" if profile.function else "Exports"
+    yield from _ranking(title, [site for site in timed if not site.at_load], top)
+    yield from _ranking("At load", [site for site in timed if site.at_load], top)
+
+    if remarks := list(_remarks(profile.dispatches)):
+        yield ""
+        yield from remarks
+    yield from _reproduction(profile.dispatches)
+
+
+def _whole_call(total: CallTiming) -> str:
+    if not total.median_ns:
+        return f"no time for a whole call: {total.reason}"
+    return f"{time_with_spread(total)} a call, {total.samples} samples"
+
+
+def _ranking(title: str, sites: Sequence[SiteProfile], top: int) -> Iterator[str]:
+    if not sites:
+        return
+    is_compared = baseline_timing(sites[0]) is not None
+    ranked = sorted(sites, key=lambda site: -(site.headroom_ns or 0) if is_compared else -spent_ns(site))
+    shown = ranked[: top or None]
+    hidden = ranked[len(shown) :]
+    yield ""
+    yield f"{title}: {counted(len(sites), 'dispatch')}, {_sum_of(sites)} in sum"
+    yield from aligned([_COMPARED_HEADER if is_compared else _HEADER, *map(_row, shown)])
+    if hidden:
+        yield f"  and {len(hidden)} more, {_sum_of(hidden)} in sum (--top 0 lists all)"
+
+
+def _sum_of(sites: Sequence[SiteProfile]) -> str:
+    return duration(sum(map(spent_ns, sites)))
+
+
+def _row(site: SiteProfile) -> Sequence[object]:
+    name = export_name(site.symbol)
+    if site.calls and site.calls > 1:
+        name += f" ×{site.calls}"
+    if theirs := baseline_timing(site):
+        headroom = site.headroom_ns if isinstance(site.headroom_ns, int | float) else None
+        return (
+            site.line,
+            time_with_spread(theirs),
+            time_with_spread(site),
+            duration(site.roof_ns),
+            duration(headroom),
+            name,
+        )
+    share = "-" if site.share is None else f"{site.share:.1%}"
+    roof_share = f"{site.roof_share:.0%} of {site.bound}" if site.bound else "-"
+    return site.line, time_with_spread(site), share, rate(site) or "-", roof_share, name
+
+
+def _remarks(sites: Sequence[SiteProfile]) -> Iterator[str]:
+    """Yields a line for each reason that sites were not timed, or ran as scalar code."""
+    lines_by_remark: dict[str, list[Line]] = defaultdict(list)
+    for site in sites:
+        if not site.backends and site.status is not Status.OK:
+            lines_by_remark[f"{site.status}: {site.reason}"].append(site.line)
+        for name, timing in (site.backends or {}).items():
+            if timing.status is not Status.OK:
+                lines_by_remark[f"{timing.status} on {name}: {timing.reason}"].append(site.line)
+        if site.scalar_reason:
+            lines_by_remark[f"ran as scalar code: {site.scalar_reason}"].append(site.line)
+    for remark, lines in lines_by_remark.items():
+        yield f"Line {', '.join(map(str, lines))} {remark}"
+
+
+def _reproduction(sites: Sequence[SiteProfile]) -> Iterator[str]:
+    timings = (baseline_timing(site) or site for site in sites)
+    commands = next((timing.commands for timing in timings if timing.commands), None)
+    if commands:
+        yield ""
+        yield "To reproduce IREE's time for the first site (--format json has the commands of each):"
+        yield from (f"  {command}" for command in commands)

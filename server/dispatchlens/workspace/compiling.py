@@ -1,0 +1,50 @@
+"""Has the user's IREE compile a module to a later phase."""
+
+import os
+
+from dispatchlens.errors import Error, Place
+from dispatchlens.workspace.iree import iree_tools
+from dispatchlens.workspace.origins import without_locations
+from dispatchlens.workspace.settings import Settings
+from dispatchlens.workspace.sources import Source
+from dispatchlens_analyses.rewrites.devices import compile_flags
+from dispatchlens_grammar.tree import Chunk
+from dispatchlens_grammar.values.patterns import quote
+from dispatchlens_hal.iree_tools import HOST_CPU, IreeError
+
+
+def text_for_iree(chunk: Chunk) -> bytes:
+    """Returns a chunk alone and without its locations, such that IREE's lines and columns are those of the file."""
+    document = chunk.document
+    blank_lines = b"\n" * document.lines.line_of(chunk.start)
+    return blank_lines + without_locations(document.text[chunk.start : chunk.end])
+
+
+def compiled_text(source: Source, phase: str, settings: Settings) -> bytes:
+    """Returns a module at a later phase, with locations that name its lines. Raises `Error` if IREE refuses it."""
+    text = text_for_iree(source.program.chunk)
+    flags = _input_flags(text, settings) if source.is_input_program else compile_flags(source.program)
+    arguments = [*flags, *settings.iree_compile_flags, f"--compile-to={phase}", "--mlir-print-debuginfo", "-"]
+    try:
+        printed = iree_tools(settings).run("iree-compile", *arguments, stdin=text, timeout=settings.timeout)
+    except IreeError as error:
+        raise Error(error.message, _place_of_first_error(source, error)) from None
+    return printed.replace(b'"<stdin>"', quote(os.path.abspath(source.name)).encode())
+
+
+def _input_flags(text: bytes, settings: Settings) -> list[str]:
+    """Returns the flags that an input program needs beside the user's."""
+    flags_name_target = any(
+        "-target-device" in flag or "-target-backends" in flag for flag in settings.iree_compile_flags
+    )
+    flags = [] if flags_name_target or b"#hal.device." in text else list(HOST_CPU)
+    if b"__elided__" in text:
+        flags.append("--iree-opt-const-eval=false")  # There are no values to evaluate.
+    return flags
+
+
+def _place_of_first_error(source: Source, error: IreeError) -> Place | None:
+    for line, column, severity, _ in error.diagnostics:
+        if severity == "error" and line:
+            return source.place(source.document.lines.offset(line - 1, column - 1, "utf-8"))
+    return None

@@ -1,0 +1,94 @@
+"""Reads a file of IR as UTF-8 text, whatever form it was saved in."""
+
+import os
+import stat
+import sys
+from typing import BinaryIO
+
+from dispatchlens.errors import UsageError
+from dispatchlens.workspace.files import unreadable
+from dispatchlens.workspace.iree import iree_tools
+from dispatchlens.workspace.settings import Settings
+from dispatchlens_analyses.errors import ProgramError
+from dispatchlens_grammar.decoding import is_plain, to_utf8
+from dispatchlens_grammar.text import SIZE_LIMIT, Text, mapped_text
+
+STANDARD_INPUT = "-"
+
+_BYTECODE_MAGIC = b"ML\xefR"
+_MAPPED_FROM = 16 << 20  # A plain file of this size or more is mapped, not read.
+_SNIFFED_BYTES = 64 << 10
+_BLOCK_BYTES = 1 << 20
+_TEXT_PROOF_BYTES = 4096  # Text has no NUL among its first bytes.
+
+
+def shown_name(name: str) -> str:
+    """Returns what messages call the file of this name."""
+    return "<stdin>" if name == STANDARD_INPUT else name
+
+
+def read_text(name: str, settings: Settings) -> Text:
+    """Returns the IR in a file, or in standard input. Raises `UsageError` if it is unreadable, too large or binary."""
+    return as_text(name, read_content(name), settings)
+
+
+def read_content(name: str) -> Text:
+    """Returns the bytes of a file, or of standard input, as they were saved."""
+    try:
+        if name == STANDARD_INPUT:
+            return _read_stream(sys.stdin.buffer, name)
+        with open(name, "rb") as file:
+            return _read_file(file, name)
+    except (OSError, ValueError) as error:  # A path with a NUL in it is a ValueError.
+        raise unreadable(name, error) from None
+
+
+def as_text(name: str, content: Text, settings: Settings) -> Text:
+    """Returns the content of a file as UTF-8. Bytecode is printed by IREE."""
+    if not isinstance(content, bytes):
+        return content  # Only plain text is mapped.
+    if content.startswith(_BYTECODE_MAGIC):
+        return _printed_bytecode(name, content, settings)
+    text = to_utf8(content)
+    if b"\0" in text[:_TEXT_PROOF_BYTES]:
+        raise UsageError(f"{name} is not MLIR: it holds binary data")
+    return text
+
+
+def _read_file(file: BinaryIO, name: str) -> Text:
+    status = os.fstat(file.fileno())
+    if not stat.S_ISREG(status.st_mode):
+        return _read_stream(file, name)
+    _refuse_if_too_large(status.st_size, name)
+    if status.st_size >= _MAPPED_FROM:
+        mapped = mapped_text(file)
+        if is_plain(mapped[:_SNIFFED_BYTES]):
+            return mapped
+    return file.read()
+
+
+def _read_stream(stream: BinaryIO, name: str) -> bytes:
+    """Reads a pipe or a device, whose size is not known beforehand and may be endless."""
+    blocks = [stream.read(_BLOCK_BYTES)]
+    if not blocks[0].strip(b"\0"):
+        return blocks[0]  # It is empty, or a device of zeros, which is refused as binary.
+    size = len(blocks[0])
+    while block := stream.read(_BLOCK_BYTES):
+        blocks.append(block)
+        size += len(block)
+        _refuse_if_too_large(size, name)
+    return b"".join(blocks)
+
+
+def _refuse_if_too_large(size: int, name: str) -> None:
+    if size > SIZE_LIMIT:
+        advice = "print it with --mlir-elide-elementsattrs-if-larger=64"
+        raise UsageError(f"{name} is larger than the limit of 2 GiB; {advice}")
+
+
+def _printed_bytecode(name: str, bytecode: bytes, settings: Settings) -> bytes:
+    tools = iree_tools(settings)
+    try:
+        return tools.run("iree-opt", "--allow-unregistered-dialect", "-", stdin=bytecode, timeout=settings.timeout)
+    except ProgramError as error:
+        raise UsageError(f"{name} is MLIR bytecode: {error.message}") from None
