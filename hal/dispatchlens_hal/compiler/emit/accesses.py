@@ -1,0 +1,105 @@
+"""Emits each load and store in the cheapest form that its stride across the lanes allows."""
+
+from dispatchlens_analyses.symbolic.building import substitute
+from dispatchlens_analyses.symbolic.nodes import Index, Node, stride_along
+from dispatchlens_grammar.values.types import storage_bits
+from dispatchlens_hal.compiler.emit import memory
+from dispatchlens_hal.compiler.emit.buffers import Buffers
+from dispatchlens_hal.compiler.emit.instructions import I32, VOID, Value
+from dispatchlens_hal.compiler.emit.instruments import Recorder
+from dispatchlens_hal.compiler.emit.values import Values
+from dispatchlens_hal.compiler.nests import SHUFFLED_STRIDES, is_sub_byte
+
+# The operands of `llvm.prefetch`.
+_FOR_READING = I32(0)
+_INTO_L2 = I32(2)
+_AS_DATA = I32(1)
+_SHORTEST_PACKED_RUN = 8  # Lanes. Fewer might not fill a byte.
+
+
+class Accesses:
+    """Emits the accesses of one stage. An access is a `load` node with one flat index, also where it is stored to."""
+
+    def __init__(self, values: Values, buffers: Buffers, recorder: Recorder) -> None:
+        self._values = values
+        self._code = values.code
+        self._buffers = buffers
+        self._recorder = recorder
+
+    def load(self, access: Node) -> Value:
+        """Returns the elements of an access as they lie in memory. `memory.from_storage` makes values of them."""
+        code = self._code
+        base = self._buffers.base_of(access.detail)
+        if is_sub_byte(access.type):
+            return self._load_sub_bytes(access, base)
+
+        width = self._values.width(access)
+        mask = self._values.mask
+        element = memory.storage_type(access.type)
+        stride = self._stride(access)
+        run_stride = stride if isinstance(stride, int) and stride in (1, *SHUFFLED_STRIDES) else None
+        address = code.element(base, self._position(access, is_run=run_stride is not None), element)
+        if not width or run_stride == 1:
+            value = memory.load_run(code, address, element, width, mask)
+        elif run_stride is not None:
+            value = memory.load_strided(code, address, element, width, mask, run_stride)
+        else:
+            value = memory.gather(code, address, element, mask)
+        self._recorder.access(access.detail, address, value, run_stride, is_store=False)
+        return value
+
+    def _load_sub_bytes(self, access: Node, base: Value) -> Value:
+        bits = storage_bits(access.type)
+        mask = self._values.mask
+        is_run = self._is_packed_run(access)
+        position = self._position(access, is_run)
+        if is_run:
+            return memory.load_packed_run(self._code, base, position, bits, self._values.width(access), mask)
+        return memory.load_packed(self._code, base, position, bits, mask)
+
+    def _is_packed_run(self, access: Node) -> bool:
+        """Returns whether the lanes read neighbouring sub-byte elements, of which the first starts a byte."""
+        lanes = self._values.lanes
+        if lanes is None or self._stride(access) != 1 or lanes.width < _SHORTEST_PACKED_RUN:
+            return False
+        elements_per_byte = 8 // storage_bits(access.type)
+        return (access.args[0] - lanes.counter) % elements_per_byte == 0
+
+    def store(self, access: Node, value: Value) -> None:
+        """Stores a value, in every live lane if the place differs from lane to lane."""
+        code = self._code
+        base = self._buffers.base_of(access.detail)
+        width = self._values.width(access)
+        stored = memory.to_storage(code, code.splat(value, width), access.type)
+        if is_sub_byte(access.type):
+            memory.store_packed(code, stored, base, self._position(access, is_run=False), storage_bits(access.type))
+            return
+
+        is_run = self._stride(access) == 1
+        address = code.element(base, self._position(access, is_run), memory.storage_type(access.type))
+        if width and not is_run:
+            memory.scatter(code, stored, address, self._values.mask)
+        else:
+            memory.store_run(code, stored, address, self._values.mask)
+        self._recorder.access(access.detail, address, stored, 1 if is_run else None, is_store=True)
+
+    def prefetch(self, access: Node) -> None:
+        """Asks for the cache line of an element. The address may lie outside its buffer."""
+        address = self._buffers.address_of(access)
+        self._code.intrinsic("prefetch", address, _FOR_READING, _INTO_L2, _AS_DATA, result=VOID)
+
+    def _stride(self, access: Node) -> Index | None:
+        """Returns the elements between neighbouring lanes, or None if the access is scalar or has no one stride."""
+        lanes = self._values.lanes
+        (position,) = access.args
+        if lanes is None or position.free & lanes.varying != {lanes.counter}:
+            return None
+        return stride_along(position, lanes.counter)
+
+    def _position(self, access: Node, is_run: bool) -> Value:
+        """Returns the index of an access. A run needs only that of its first lane."""
+        (position,) = access.args
+        lanes = self._values.lanes
+        if is_run and lanes is not None:
+            (position,) = substitute([position], {lanes.counter: lanes.first})
+        return self._values.value(position)

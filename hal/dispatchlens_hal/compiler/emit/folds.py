@@ -1,0 +1,145 @@
+"""Emits folds. Accumulators live in stack slots, which LLVM turns into registers."""
+
+import math
+from typing import NamedTuple
+
+from dispatchlens_analyses.symbolic.nodes import Node
+from dispatchlens_grammar.values.types import bit_width
+from dispatchlens_hal.compiler.emit import narrow_floats
+from dispatchlens_hal.compiler.emit.instructions import (
+    Instructions,
+    LlvmType,
+    Value,
+    register_type,
+    vector_of,
+    width_of,
+)
+from dispatchlens_hal.compiler.emit.loops import in_lanes, scalar_loops, vector_steps
+from dispatchlens_hal.compiler.emit.operations import combine
+from dispatchlens_hal.compiler.emit.values import Values
+from dispatchlens_hal.compiler.folds import Update, fold_parts, reorderable_updates
+from dispatchlens_hal.compiler.stages import FoldLanes
+
+# The value that leaves the other operand as it is, for each op whose identity does not depend on the type.
+_IDENTITIES = {
+    "addf": -0.0,
+    "mulf": 1,
+    "maximumf": -math.inf,
+    "maxnumf": -math.inf,
+    "minimumf": math.inf,
+    "minnumf": math.inf,
+    "addi": 0,
+    "muli": 1,
+    "andi": -1,
+    "ori": 0,
+    "xori": 0,
+    "maxui": 0,
+    "minui": -1,
+}
+
+
+class _Slot(NamedTuple):
+    """The stack memory of one accumulator."""
+
+    address: Value
+    type: LlvmType
+
+    def read(self, code: Instructions) -> Value:
+        return code.load(self.address, typ=self.type)
+
+
+def _new_slot(code: Instructions, kind: str, width: int) -> _Slot:
+    slot_type = vector_of(register_type(kind), width)
+    return _Slot(code.slot(slot_type), slot_type)
+
+
+def fold_in_order(values: Values, loop: Node) -> list[Value]:
+    """Returns the results of a fold that takes its steps in order, once or in each lane."""
+    code = values.code
+    parts = fold_parts(loop)
+    width = values.width(loop)
+    # Where the order is free, a narrow float is summed in 32 bits, and rounded once at the end.
+    updates = [] if code.target.is_scalar else reorderable_updates(loop)
+
+    slots = [_new_slot(code, accumulator.type, width) for accumulator in parts.accumulators]
+    for slot, initial in zip(slots, parts.initial):
+        code.store(values.vector(initial, width), slot.address)
+    lanes = None
+    if values.lanes is not None and width:
+        lanes = values.lanes._replace(varying=values.lanes.varying.union(parts.accumulators))
+
+    with values.scope(), scalar_loops(values, parts.counters, parts.extents, parts.following):
+        current = [slot.read(code) for slot in slots]
+        with values.scope(dict(zip(parts.accumulators, current)), lanes):
+            if updates:
+                following = [
+                    combine(code, update.op, so_far, values.vector(update.term, width))
+                    for so_far, update in zip(current, updates)
+                ]
+            else:
+                following = [values.vector(expression, width) for expression in parts.following]
+        for slot, value in zip(slots, following):
+            code.store(value, slot.address)
+
+    results = [slot.read(code) for slot in slots]
+    if not updates:
+        return results
+    return [narrow_floats.rounded(code, result, update.term.type) for result, update in zip(results, updates)]
+
+
+def fold_across_lanes(values: Values, loop: Node, lanes: FoldLanes) -> list[Value]:
+    """Returns the results of a fold in which each lane takes a share of the steps, and the shares are then combined."""
+    code = values.code
+    parts = fold_parts(loop)
+    updates = reorderable_updates(loop)
+    terms = [update.term for update in updates]
+    outer_loops = parts.extent_by_counter()
+    vector_extent = outer_loops.pop(lanes.counter)
+
+    slots = [_new_slot(code, term.type, lanes.width) for term in terms]
+    for slot, update in zip(slots, updates):
+        code.store(code.number(register_type(update.term.type), _identity(update), lanes.width), slot.address)
+
+    with values.scope(), scalar_loops(values, list(outer_loops), list(outer_loops.values()), terms):
+        values.hoist(terms)
+        for step in vector_steps(values, vector_extent, lanes.width):
+            with in_lanes(values, lanes.counter, step, lanes.width):
+                for slot, update in zip(slots, updates):
+                    shares = slot.read(code)
+                    updated = _accumulate(code, update.op, shares, values.vector(update.term, lanes.width))
+                    if step.mask is not None:
+                        updated = code.select(step.mask, updated, shares)
+                    code.store(updated, slot.address)
+
+    results = []
+    for slot, update, initial in zip(slots, updates, parts.initial):
+        one_lane = _combine_lanes(code, update.op, slot.read(code))
+        result = combine(code, update.op, values.value(initial), code.extract_element(one_lane, code.index(0)))
+        results.append(narrow_floats.rounded(code, result, update.term.type))
+    return results
+
+
+def _identity(update: Update) -> float:
+    if update.op in _IDENTITIES:
+        return _IDENTITIES[update.op]
+    greatest_signed = (1 << (bit_width(update.term.type) - 1)) - 1
+    return greatest_signed if update.op == "minsi" else -greatest_signed - 1
+
+
+def _combine_lanes(code: Instructions, op: str, shares: Value) -> Value:
+    """Combines the two halves of a vector again and again, until one lane is left."""
+    while width_of(shares) > 1:
+        half = width_of(shares) // 2
+        low = code.shuffle(shares, shares, range(half))
+        high = code.shuffle(shares, shares, range(half, 2 * half))
+        shares = _accumulate(code, op, low, high)
+    return shares
+
+
+def _accumulate(code: Instructions, op: str, so_far: Value, term: Value) -> Value:
+    # An accumulator that starts at an infinity and ignores NaN is never NaN itself, so one comparison is enough.
+    if op == "maxnumf":
+        return code.select(code.fcmp_ordered(">", term, so_far), term, so_far)
+    if op == "minnumf":
+        return code.select(code.fcmp_ordered("<", term, so_far), term, so_far)
+    return combine(code, op, so_far, term)

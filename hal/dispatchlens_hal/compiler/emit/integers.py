@@ -1,0 +1,98 @@
+"""The integer ops that take more than one instruction: divisions, powers and dot products."""
+
+from llvmlite import ir
+
+from dispatchlens_analyses.symbolic.nodes import Node
+from dispatchlens_hal.compiler.emit.instructions import I1, I8, I16, I32, Instructions, Value, element_of, width_of
+from dispatchlens_hal.compiler.nests import lower_bound
+
+_UNSIGNED_DIVISIONS = ("divui", "remui", "ceildivui")
+DIVISIONS = (*_UNSIGNED_DIVISIONS, "divsi", "remsi", "floordivsi", "ceildivsi", "floordiv", "mod")
+_REMAINDERS = ("remui", "remsi", "mod")
+# x86's instruction that adds two products of 16-bit integers, by its lanes.
+_PMADDWD = {16: "llvm.x86.avx512.pmaddw.d.512", 8: "llvm.x86.avx2.pmadd.wd", 4: "llvm.x86.sse2.pmadd.wd"}
+
+
+def divide(code: Instructions, division: Node, dividend: Value, divisor: Value) -> Value:
+    """Returns a quotient or a remainder. Operands on which the processor would trap are divided by 1 instead."""
+    op = division.op
+    divisor_is_positive = lower_bound(division.args[1]) > 0
+    has_no_signs = divisor_is_positive and lower_bound(division.args[0]) >= 0
+    if op in _UNSIGNED_DIVISIONS or (has_no_signs and op != "ceildivsi"):
+        if not divisor_is_positive:
+            divisor = code.intrinsic("umax", divisor, code.like(divisor, 1))
+        return _divide_unsigned(code, op, dividend, divisor)
+    if not divisor_is_positive:
+        divisor = _safe_signed_divisor(code, dividend, divisor)
+    return _divide_signed(code, op, dividend, divisor)
+
+
+def _divide_unsigned(code: Instructions, op: str, dividend: Value, divisor: Value) -> Value:
+    quotient = code.udiv(dividend, divisor)
+    remainder = code.urem(dividend, divisor)
+    if op == "ceildivui":
+        is_inexact = code.icmp_signed("!=", remainder, code.like(remainder, 0))
+        return code.add(quotient, code.resize(is_inexact, element_of(quotient)))
+    return remainder if op in _REMAINDERS else quotient
+
+
+def _safe_signed_divisor(code: Instructions, dividend: Value, divisor: Value) -> Value:
+    least_integer = code.like(dividend, 1 << (element_of(dividend).width - 1))
+    is_least = code.icmp_signed("==", dividend, least_integer)
+    overflows = code.and_(is_least, code.icmp_signed("==", divisor, code.like(divisor, -1)))
+    traps = code.or_(overflows, code.icmp_signed("==", divisor, code.like(divisor, 0)))
+    return code.select(traps, code.like(divisor, 1), divisor)
+
+
+def _divide_signed(code: Instructions, op: str, dividend: Value, divisor: Value) -> Value:
+    quotient = code.sdiv(dividend, divisor)
+    remainder = code.srem(dividend, divisor)
+    if op == "divsi":
+        return quotient
+    if op == "remsi":
+        return remainder
+
+    # The processor rounds toward zero, which is the wrong way for an inexact quotient of one sign.
+    rounds_up = op == "ceildivsi"
+    zero = code.like(dividend, 0)
+    is_inexact = code.icmp_signed("!=", remainder, zero)
+    has_that_sign = code.icmp_signed(">=" if rounds_up else "<", code.xor(remainder, divisor), zero)
+    is_off_by_one = code.and_(is_inexact, has_that_sign)
+    if op == "mod":
+        return code.select(is_off_by_one, code.add(remainder, divisor), remainder)
+    corrected = code.add(quotient, code.like(quotient, 1 if rounds_up else -1))
+    return code.select(is_off_by_one, corrected, quotient)
+
+
+def power(code: Instructions, base: Value, exponent: Value) -> Value:
+    """Returns a power, by squaring. With a negative exponent it is 0, unless the base is 1 or -1."""
+    zero = code.like(base, 0)
+    one = code.like(base, 1)
+    result = one
+    square = base
+    for bit in range(element_of(base).width):
+        is_set = code.resize(code.lshr(exponent, code.like(base, bit)), I1)
+        result = code.select(is_set, code.mul(result, square), result)
+        square = code.mul(square, square)
+    is_reciprocal = code.icmp_signed("<", exponent, zero)
+    is_not_unit = code.icmp_signed("!=", code.intrinsic("abs", base, I1(0)), one)
+    return code.select(code.and_(is_reciprocal, is_not_unit), zero, result)
+
+
+def dot2(code: Instructions, left: Value, right: Value, addend: Value) -> Value:
+    """Adds to each lane the two products of the pairs of 16-bit integers that `left` and `right` hold there."""
+    width = width_of(left)
+    factors = (left, right)
+    if code.target.is_x86 and width == code.target.lanes:
+        pairs = [code.bitcast(factor, ir.VectorType(I16, 2 * width)) for factor in factors]
+        return code.add(code.external(_PMADDWD[width], left.type, *pairs), addend)
+    low_product = code.mul(*(code.resize(code.resize(factor, I16), I32, is_signed=True) for factor in factors))
+    high_product = code.mul(*(code.ashr(factor, code.like(factor, I16.width)) for factor in factors))
+    return code.add(code.add(low_product, high_product), addend)
+
+
+def dot4(code: Instructions, unsigned: Value, signed: Value, addend: Value) -> Value:
+    """Adds to each lane the four products of the bytes that `unsigned` and `signed` hold there. This needs VNNI."""
+    bytes_type = ir.VectorType(I8, 4 * width_of(unsigned))
+    factors = [code.bitcast(factor, bytes_type) for factor in (unsigned, signed)]
+    return code.external("llvm.x86.avx512.vpdpbusd.512", unsigned.type, addend, *factors)

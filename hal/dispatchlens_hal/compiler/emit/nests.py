@@ -1,0 +1,135 @@
+"""Emits a nest: point by point, a vector at a time, or in squares that are transposed in registers."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from dispatchlens_analyses.kernels.ir import Nest, loads_in
+from dispatchlens_analyses.symbolic.nodes import Index, Node
+from dispatchlens_hal.compiler.emit import memory
+from dispatchlens_hal.compiler.emit.expressions import Expressions
+from dispatchlens_hal.compiler.emit.instructions import Value, vector_of
+from dispatchlens_hal.compiler.emit.loops import (
+    VectorStep,
+    can_overlap,
+    first_lanes,
+    in_lanes,
+    scalar_loops,
+    vector_steps,
+)
+from dispatchlens_hal.compiler.nests import VectorNest, transposed_loads
+
+
+def emit_nest(values: Expressions, nest: Nest) -> None:
+    """Emits the loops and the stores of a scheduled nest."""
+    roots = [root for store in nest.stores for root in (store.value, *store.place.args)]
+    if not isinstance(nest, VectorNest):
+        with scalar_loops(values, nest.variables, nest.extents, roots):
+            _emit_point(values, nest)
+        return
+
+    inner_loops = 2 if nest.is_tiled or nest.lanes_go_outside else 1
+    may_overlap = nest.may_overlap and not values.recorder.counts_accesses
+    with scalar_loops(values, nest.variables[:-inner_loops], nest.extents, roots):
+        values.hoist(roots)
+        if nest.is_tiled:
+            _Squares(values, nest, may_overlap).emit()
+            return
+        inside_lanes = slice(-inner_loops, -1)
+        for step in vector_steps(values, nest.extents[-1], nest.width, may_overlap):
+            with (
+                in_lanes(values, nest.variables[-1], step, nest.width),
+                scalar_loops(values, nest.variables[inside_lanes], nest.extents[inside_lanes], roots),
+            ):
+                _emit_point(values, nest)
+
+
+def _emit_point(values: Expressions, nest: Nest) -> None:
+    """Emits the stores of one point. All that they read, for their indices too, is read before any is made."""
+    results = [values.value(store.value) for store in nest.stores]
+    for load in loads_in([store.place.args[0] for store in nest.stores]):
+        values.value(load)
+    for store, result in zip(nest.stores, results):
+        values.accesses.store(store.place, result)
+
+
+class _Side(NamedTuple):
+    """Where a square lies along one loop."""
+
+    first: Value
+    length: Value | None  # None if the square is never cut short.
+
+
+class _Squares:
+    """Emits a nest's last two loops in squares. Each is loaded along its columns, and then used along its rows."""
+
+    def __init__(self, values: Expressions, nest: VectorNest, may_overlap: bool) -> None:
+        self._values = values
+        self._code = values.code
+        self._nest = nest
+        self._width = nest.width
+        self._may_overlap = may_overlap
+        self._row, self._column = nest.variables[-2:]
+
+    def emit(self) -> None:
+        row_count, column_count = self._nest.extents[-2:]
+        if self._nest.stores[0].place.detail.is_temporary:
+            # Our own scratch is in the cache, so the squares follow the memory that is read.
+            for columns in self._sides(column_count):
+                for rows in self._sides(row_count):
+                    self._emit_square(rows, columns)
+        else:
+            for rows in self._sides(row_count):
+                for columns in self._sides(column_count):
+                    self._emit_square(rows, columns)
+
+    def _sides(self, extent: Index) -> Iterator[_Side]:
+        """Opens one loop over the squares, with no separate remainder, since the code of a square is long."""
+        code = self._code
+        width = self._width
+        end = self._values.value(extent)
+        if extent % width == 0 or (self._may_overlap and can_overlap(extent, width)):
+            for step in vector_steps(self._values, extent, width, self._may_overlap):
+                yield _Side(step.first, length=None)
+        else:
+            with code.counting(code.index(0), end, width) as first:
+                yield _Side(first, code.intrinsic("smin", code.sub(end, first), code.index(width)))
+
+    def _as_vector(self, side: _Side) -> VectorStep:
+        mask = None if side.length is None else first_lanes(self._code, side.length, self._width)
+        return VectorStep(side.first, mask)
+
+    def _emit_square(self, rows: _Side, columns: _Side) -> None:
+        code = self._code
+        down_a_column = self._as_vector(rows)
+        loads = transposed_loads(self._nest, self._column, self._row)
+        squares = {load: self._load_transposed(load, down_a_column, columns) for load in loads}
+
+        along_a_row = self._as_vector(columns)
+        row_count = code.index(self._width) if rows.length is None else rows.length
+        with code.counting(code.index(0), row_count) as row:
+            stored_rows = {load: self._read_row(load, square, row) for load, square in squares.items()}
+            bound = {load: memory.from_storage(code, stored, load.type) for load, stored in stored_rows.items()}
+            bound[self._row] = code.add(rows.first, row)
+            with self._values.scope(bound), in_lanes(self._values, self._column, along_a_row, self._width):
+                _emit_point(self._values, self._nest)
+
+    def _load_transposed(self, load: Node, down_a_column: VectorStep, columns: _Side) -> Value:
+        """Returns a stack slot with the rows of a load's square. Columns past the end repeat the last one."""
+        code = self._code
+        loaded_columns = []
+        with in_lanes(self._values, self._row, down_a_column, self._width):
+            for column in map(code.index, range(self._width)):
+                if columns.length is not None:
+                    column = code.intrinsic("smin", column, code.sub(columns.length, code.index(1)))
+                with self._values.scope({self._column: code.add(columns.first, column)}):
+                    loaded_columns.append(self._values.accesses.load(load))
+
+        row_type = loaded_columns[0].type
+        square = code.slot(row_type, self._width)
+        for number, row in enumerate(memory.transposed(code, loaded_columns)):
+            code.store(row, code.element(square, code.index(number), row_type))
+        return square
+
+    def _read_row(self, load: Node, square: Value, row: Value) -> Value:
+        row_type = vector_of(memory.storage_type(load.type), self._width)
+        return self._code.load(self._code.element(square, row, row_type), typ=row_type)
