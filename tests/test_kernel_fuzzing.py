@@ -57,21 +57,24 @@ def edited(body, seeded):
     if not pieces:
         return body
     piece = seeded.choice(pieces)
-    replacement = seeded.choice(replacements(pattern, piece[0], body))
+    replacement = seeded.choice(replacements(pattern, piece[0], body, seeded))
     if pattern in (ELEMENT, SHAPED_TYPE, NUMBER) and seeded.random() < 0.3:
         # A change that is made everywhere keeps the kernel consistent, and so gets further.
         return pattern.sub(lambda other: replacement if other[0] == piece[0] else other[0], body)
     return body[: piece.start()] + replacement + body[piece.end() :]
 
 
-def replacements(pattern, piece, body):
+def replacements(pattern, piece, body, seeded):
     if pattern is NUMBER:
         return NUMBERS
     if pattern is ELEMENT:
         return ELEMENTS + OTHER_TYPES
     if pattern is OP_NAME:
-        dialect = piece.partition(".")[0]
-        return [name for name in sorted(LOWERINGS) if name.startswith(dialect)] or sorted(LOWERINGS)
+        # Each lowering is as likely as any other, however many ops share it.
+        names_by_lowering = {}
+        for name in sorted(LOWERINGS):
+            names_by_lowering.setdefault(LOWERINGS[name], []).append(name)
+        return [seeded.choice(names) for names in names_by_lowering.values()]
     if pattern in (LIST_ITEM, LINE):
         return ["", piece * 2]
     return pattern.findall(body)
