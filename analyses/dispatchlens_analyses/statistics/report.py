@@ -46,6 +46,7 @@ def statistics(program: Program, inputs: Inputs | None = None) -> Statistics:
     # The events of a function that another one calls are already among those of its caller.
     root_runs = [run for run in runs if is_root(program, run.function)]
     sites = [site_statistics(program, site, inputs) for site in program.sites]
+    site_positions = {site.op: position for position, site in enumerate(program.sites)}
     return Statistics(
         phase=program.phase,
         stream_aggregate=stream_aggregate(counts),
@@ -55,6 +56,6 @@ def statistics(program: Program, inputs: Inputs | None = None) -> Statistics:
         dispatches=sites,
         globals=global_statistics(program),
         synchronization=synchronization(root_runs),
-        submissions=[entry for run in root_runs for entry in submission_statistics(run)],
+        submissions=[entry for run in root_runs for entry in submission_statistics(run, site_positions)],
         exports=export_statistics(program, sites),
     )

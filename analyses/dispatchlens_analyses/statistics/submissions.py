@@ -1,7 +1,7 @@
 """The statistics of each submission: its commands, its resources, and how much of it can run at once."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec import UNSET, Struct
 
@@ -33,8 +33,8 @@ class GraphNode(Struct, frozen=True, kw_only=True):
     """The lines of the commands that must finish first, because they touch the same bytes."""
     predecessors: list[int]
     """The positions of those commands in the graph. Unlike their lines, these tell all commands apart."""
-    offset: int
-    """The byte offset of the command in the analysed text."""
+    site: int | None
+    """The position of its site in `dispatches`, or null for a copy or a fill."""
     is_critical: bool
     """Whether the command is on the critical path."""
 
@@ -81,9 +81,10 @@ class SubmissionStatistics(Struct, frozen=True, kw_only=True):
     flops_figure = FigureOf("flops")
 
 
-def submission_statistics(run: DryRun) -> list[SubmissionStatistics]:
-    """Returns an entry for each op that submits commands in a dry run."""
-    return [_entry(run, submission) for submission in _first_executions(run) if not _is_transfer(submission)]
+def submission_statistics(run: DryRun, site_positions: Mapping[Op, int]) -> list[SubmissionStatistics]:
+    """Returns an entry for each op that submits commands in a dry run. `site_positions` number the program's sites."""
+    submissions = [submission for submission in _first_executions(run) if not _is_transfer(submission)]
+    return [_entry(run, submission, site_positions) for submission in submissions]
 
 
 def _first_executions(run: DryRun) -> list[Submission]:
@@ -96,7 +97,7 @@ def _is_transfer(submission: Submission) -> bool:
     return any(mark in submission.op.name for mark in _TRANSFER_OP_MARKS)
 
 
-def _entry(run: DryRun, submission: Submission) -> SubmissionStatistics:
+def _entry(run: DryRun, submission: Submission, site_positions: Mapping[Op, int]) -> SubmissionStatistics:
     graph = graph_of(submission)
     commands = list(graph.predecessors)
     allocations = _allocations_used_by(commands)
@@ -121,7 +122,7 @@ def _entry(run: DryRun, submission: Submission) -> SubmissionStatistics:
         critical_path=[command.op.line for command in graph.critical_path],
         after=sorted({earlier.op.line for earlier in submission.awaited}),
         awaited_by=_lines_that_await(run, submission),
-        graph=_graph_nodes(graph),
+        graph=_graph_nodes(graph, site_positions),
     )
 
 
@@ -146,7 +147,7 @@ def _lines_that_await(run: DryRun, submission: Submission) -> list[Line]:
     return sorted({event.op.line for event in run.events if isinstance(event, Wait) and submission in event.awaited})
 
 
-def _graph_nodes(graph: Graph) -> list[GraphNode]:
+def _graph_nodes(graph: Graph, site_positions: Mapping[Op, int]) -> list[GraphNode]:
     positions = {command: position for position, command in enumerate(graph.predecessors)}
     critical = set(graph.critical_path)
     return [
@@ -155,7 +156,7 @@ def _graph_nodes(graph: Graph) -> list[GraphNode]:
             kind=command.kind,
             after=[earlier.op.line for earlier in predecessors],
             predecessors=[positions[earlier] for earlier in predecessors],
-            offset=command.op.start,
+            site=site_positions.get(command.op),
             is_critical=command in critical,
         )
         for command, predecessors in graph.predecessors.items()

@@ -34,6 +34,8 @@ class ReportRequest(msgspec.Struct, frozen=True, kw_only=True):
 class ReportedSite(msgspec.Struct, frozen=True, kw_only=True):
     """A site of the function. An export that nothing dispatches has no statistics, and a static report no timing."""
 
+    position: int
+    """Its place among all the sites of the program."""
     offset: int
     statistics: SiteStatistics | None
     timing: SiteProfile | None
@@ -104,12 +106,15 @@ def _sites(workspace: Workspace, call: Call, statistics: Statistics, timed: Prof
     program = workspace.source.program
     timings = {site.offset: site for site in timed.dispatches} if timed else {}
     if not program.sites:
-        return [ReportedSite(offset=offset, statistics=None, timing=timing) for offset, timing in timings.items()]
+        return [
+            ReportedSite(position=position, offset=timing.offset, statistics=None, timing=timing)
+            for position, timing in enumerate(timings.values())
+        ]
 
     roots = [*program.initializers, program.entry_point(call.function)] if call.function else program.functions
     reached = {function for root in roots for function in program.reachable(root)}
     return [
-        ReportedSite(offset=site.op.start, statistics=entry, timing=timings.get(site.op.start))
-        for site, entry in zip(program.sites, statistics.dispatches)
+        ReportedSite(position=position, offset=site.op.start, statistics=entry, timing=timings.get(site.op.start))
+        for position, (site, entry) in enumerate(zip(program.sites, statistics.dispatches))
         if site.function in reached
     ]

@@ -62,8 +62,8 @@ def site_rows(report: Report) -> list[SiteRow]:
     """Returns a row for each site, in the order of the text."""
     hot_offsets = _hot_offsets(report.sites)
     return [
-        SiteRow(number, site.offset, site.statistics, site.timing, site.offset in hot_offsets)
-        for number, site in enumerate(report.sites)
+        SiteRow(site.position, site.offset, site.statistics, site.timing, site.offset in hot_offsets)
+        for site in report.sites
     ]
 
 
