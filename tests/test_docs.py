@@ -1,5 +1,8 @@
 """The docs are run. Blocks of `sh` and `python` run here; editor snippets run in `tests/editors`.
 
+A `shell-session` block shows commands with some lines of their output. It is run too, in order with the `sh` blocks of
+its page, and each line that it shows must be printed. `...` stands for any text, and a measured figure for any other.
+
 A `console` block sets up or measures the project, and takes minutes. Here, what it names must exist.
 """
 
@@ -21,6 +24,9 @@ from tests.reference_pages import pages
 from tests.support import EXAMPLES, ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+MEASURED = re.compile(
+    r"[\d.]+ (?:ns|µs|ms|s|GFLOP/s|GB/s|samples|threads?)\b|[±+-]?[\d.]+[%×](?: of (?:compute|memory))?(?: \(noisy\))?"
+)
 
 
 def blocks(page, language):
@@ -38,16 +44,41 @@ def run_in_a_copy(tmp_path):
     shutil.copytree(EXAMPLES, tmp_path / "examples")
     env = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
 
-    def run(*command):
+    def run(*command, statuses=(0,)):
         done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr[-3000:]
+        assert done.returncode in statuses, done.stderr[-3000:]
+        return done.stdout + done.stderr
 
     return run
 
 
-@having("sh")
+def comparable(line):
+    return " ".join(MEASURED.sub("#", line).split())
+
+
+def check_session(session, run):
+    for exchange in re.split(r"^\$ ", session.replace("\\\n", ""), flags=re.MULTILINE)[1:]:
+        command, *shown = exchange.splitlines()
+        printed = run("bash", "-c", command, statuses=(0, 1))
+        lines = [comparable(line) for line in printed.splitlines()]
+        for line in filter(None, map(comparable, shown)):
+            pattern = ".*".join(re.escape(part.strip()) for part in line.split("..."))
+            assert any(re.fullmatch(pattern, actual) for actual in lines), f"{line}\nis not in\n{printed}"
+
+
+@having("(?:sh|shell-session)")
 def test_commands(page, run_in_a_copy):
-    run_in_a_copy("bash", "-exo", "pipefail", "-c", "".join(blocks(page, "sh")))
+    for block in blocks(page, "(?:sh|shell-session)"):
+        if block.startswith("$ "):
+            check_session(block, run_in_a_copy)
+        else:
+            run_in_a_copy("bash", "-exo", "pipefail", "-c", block)
+
+
+def test_a_session_that_shows_what_is_not_printed_fails(run_in_a_copy):
+    check_session("$ echo 3 dispatches in 4.1 ms\n3 ... in 20 µs\n", run_in_a_copy)
+    with pytest.raises(AssertionError):
+        check_session("$ echo 3 dispatches in 4.1 ms\n4 ... in 20 µs\n", run_in_a_copy)
 
 
 @having("python")

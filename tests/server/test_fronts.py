@@ -37,8 +37,9 @@ REPORTING = ("stats", "lower", "profile", "trace", "sanitize", "verify", "benchm
 REWRITING = ("instrument", "link", "elide")
 WRITING = (*REWRITING, "benchmarks", "extract", "report")
 # Keys whose values are measured or follow from a measurement, and so differ between any two runs.
-pytestmark = pytest.mark.asyncio(loop_scope="module")
 MEASURED = ("spread", "noisy", "samples", "share", "bound", "roof_share", "roofs", "imbalance", "threads_used")
+
+pytestmark = pytest.mark.asyncio(loop_scope="module")
 
 
 @pytest.fixture
