@@ -59,7 +59,7 @@ def comparable(line):
 def check_session(session, run):
     for exchange in re.split(r"^\$ ", session.replace("\\\n", ""), flags=re.MULTILINE)[1:]:
         command, *shown = exchange.splitlines()
-        printed = run("bash", "-c", command, statuses=(0, 1))
+        printed = run("bash", "-c", command, statuses=(0, 1) if shown else (0,))
         lines = [comparable(line) for line in printed.splitlines()]
         for line in filter(None, map(comparable, shown)):
             pattern = ".*".join(re.escape(part.strip()) for part in line.split("..."))
