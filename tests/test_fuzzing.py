@@ -129,7 +129,7 @@ def test_renaming_a_top_level_value_reaches_the_ops_that_use_it():
 def test_a_binding_that_is_no_number_leaves_the_cost_unknown():
     text = compiled(SLICES, "executable-configurations").replace("binding(0)", "binding(first)")
     assert not structure(Document(text.encode()))[1]
-    assert {each["flops"] for each in statistics(program(text))["dispatches"]} == {None}
+    assert {site.flops for site in statistics(program(text)).dispatches} == {None}
 
 
 def test_renaming_an_alias_reaches_the_ops_that_use_it():
