@@ -2,12 +2,18 @@
 
 from typing import NamedTuple
 
+import ml_dtypes
 import numpy as np
 
 from dispatchlens_hal.protocol.arrays import NumpyArray
 
 _TOLERANCE_BY_BYTES = {8: 1e-9, 4: 1e-4, 2: 1e-2, 1: 0.25}
 _BFLOAT16_TOLERANCE = 4e-2  # It has three bits fewer than f16.
+# The largest elements are a mask if they are all but equal, and this many times the size of any other.
+_MASK_SPREAD = 0.9
+_MASK_DISTANCE = 16
+_MOST_MASKS = 3
+_OUTLIER_DISTANCE = 8  # From the median magnitude. Normally distributed values stay within it.
 
 
 class _Comparison(NamedTuple):
@@ -23,10 +29,12 @@ def difference(
     rtol: float | None = None,
     atol: float | None = None,
     names: tuple[str, str] = ("got", "expected"),
+    slack: float = 1,
 ) -> str | None:
     """Returns a sentence on how two arrays differ, or None if they agree. `names` are what it calls them.
 
-    Integers must be equal. For floats, the default absolute tolerance scales with the largest expected element.
+    Integers must be equal. For floats, the default absolute tolerance scales with the ordinary expected elements.
+    `slack` multiplies the default tolerances.
     """
     actual_name, expected_name = names
     if actual.shape != expected.shape:
@@ -34,7 +42,7 @@ def difference(
     if expected.dtype.kind in "iub":
         differs, error, rule = _compare_integers(actual, expected)
     else:
-        differs, error, rule = _compare_floats(actual, expected, rtol, atol)
+        differs, error, rule = _compare_floats(actual, expected, rtol, atol, slack)
     if not differs.any():
         return None
     worst = np.unravel_index(int(np.argmax(np.where(differs, error, -1))), actual.shape)
@@ -49,20 +57,48 @@ def _compare_integers(actual: NumpyArray, expected: NumpyArray) -> _Comparison:
     return _Comparison(actual != expected, error, "integers must be equal")
 
 
-def _compare_floats(actual: NumpyArray, expected: NumpyArray, rtol: float | None, atol: float | None) -> _Comparison:
-    tolerance = _usual_tolerance(expected)
+def _compare_floats(
+    actual: NumpyArray, expected: NumpyArray, rtol: float | None, atol: float | None, slack: float
+) -> _Comparison:
+    tolerance = _usual_tolerance(expected) * slack
+    least_normal = float(ml_dtypes.finfo(expected.dtype).smallest_normal)  # Denormals may be flushed to zero.
     wide_type = np.complex128 if expected.dtype.kind == "c" else np.float64
     actual = actual.astype(wide_type)
     expected = expected.astype(wide_type)
     if rtol is None:
         rtol = tolerance
     if atol is None:
-        largest = np.abs(expected[np.isfinite(expected)]).max(initial=0)
-        atol = tolerance * float(largest)
+        atol = max(tolerance * _ordinary_magnitude(expected), least_normal)
     with np.errstate(all="ignore"):
         differs = ~np.isclose(actual, expected, rtol, atol, equal_nan=True)
         error = np.nan_to_num(np.abs(actual - expected), nan=np.inf)
     return _Comparison(differs, error, f"rtol {rtol:g}, atol {atol:.3g}")
+
+
+def _ordinary_magnitude(values: NumpyArray) -> float:
+    """Returns the size of an array's large elements, leaving out outliers, and masks however many hold them."""
+    magnitudes = np.abs(values[np.isfinite(values) & (values != 0)])
+    for _ in range(_MOST_MASKS):
+        greatest = magnitudes.max(initial=0)
+        others = magnitudes[magnitudes < greatest * _MASK_SPREAD]
+        if not others.size or others.max() * _MASK_DISTANCE > greatest:
+            break
+        magnitudes = others
+    if not magnitudes.size:
+        return 0
+    median = np.quantile(magnitudes, 0.5, method="lower")
+    return float(min(magnitudes.max(), median * _OUTLIER_DISTANCE))
+
+
+def why_telling_little(values: NumpyArray) -> str | None:
+    """Returns why agreeing on an array shows little, as almost any wrong computation could give it too."""
+    if not values.size:
+        return "has no elements"
+    if not values.any():
+        return "is all zeros"
+    if values.dtype.kind not in "iub" and np.isnan(values).all():
+        return "is all NaN"
+    return None
 
 
 def _usual_tolerance(array: NumpyArray) -> float:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -11,6 +12,9 @@ from dispatchlens_grammar.values.types import is_float, storage_bits
 
 _PATTERN_ELEMENTS = 65_536 + 72  # These are drawn, and then repeated. No common row length divides the number.
 _GREATEST_FAN_IN = 4096
+_SCALE_TYPE = "f8E8M0FNU"  # It holds powers of two, and neither zero nor a sign.
+_SCALES = (0.25, 0.5, 1.0, 2.0)
+_LEAST_NORMALS = 4
 
 
 def fill_synthetic(target: NDArray[np.uint8], element: str, shape: Sequence[int], seed: int, is_weight: bool) -> None:
@@ -19,8 +23,14 @@ def fill_synthetic(target: NDArray[np.uint8], element: str, shape: Sequence[int]
     bits = storage_bits(element)
     count = min(_PATTERN_ELEMENTS, target.size * 8 // bits + 1)
     generator = np.random.default_rng(seed)
-    if is_float(element):
+    if element == _SCALE_TYPE:
+        pattern = generator.choice(_SCALES, count).astype(numpy_type(element)).tobytes()
+    elif is_float(element):
         low, high = _weight_interval(shape) if is_weight else (-1.0, 1.0)
+        if bits <= 8:
+            # A narrow float would round small values to zero.
+            high = max(high, _LEAST_NORMALS * float(ml_dtypes.finfo(numpy_type(element)).smallest_normal))
+            low = -high if low < 0 else low
         pattern = generator.uniform(low, high, count).astype(numpy_type(element)).tobytes()
     else:
         pattern = generator.integers(0, 2, count).astype(f"i{max(bits // 8, 1)}").tobytes()

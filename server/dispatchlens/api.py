@@ -4,21 +4,23 @@ import logging
 import os
 import sys
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
-from dispatchlens.errors import Error
+from dispatchlens.errors import Error, UsageError
 from dispatchlens.formats.json_reports import as_json
 from dispatchlens.operations.call import CallRequest, call_function
 from dispatchlens.operations.profile import ProfileRequest, profile
 from dispatchlens.operations.stats import StatsRequest, stats
 from dispatchlens.workspace.calls import Call
+from dispatchlens.workspace.files import read_file
 from dispatchlens.workspace.inputs import from_array, parse_input
+from dispatchlens.workspace.reading import as_text
 from dispatchlens.workspace.settings import with_values
 from dispatchlens.workspace.settings_files import settings_above
-from dispatchlens.workspace.sources import open_source
+from dispatchlens.workspace.sources import Source
 from dispatchlens.workspace.workspace import Workspace
 from dispatchlens_hal.protocol.jobs import Input
 from dispatchlens_hal.worker.client import Worker
@@ -40,20 +42,20 @@ class Module:
 
     def stats(self, function: str | None = None, *inputs: Any) -> dict[str, Any]:
         """Returns what `dispatchlens stats --format json` prints. The inputs give the function's dynamic sizes."""
-        call = Call(function=function, inputs=_as_inputs(inputs) or None)
+        call = Call(function=_function_name(function), inputs=_as_inputs(inputs) or None)
         return as_json(stats(self._calling, StatsRequest(call=call)).statistics)
 
     def call(self, function: str | None = None, *inputs: Any) -> list[Any]:
         """Runs a function on our CPU HAL, and returns its results as numpy arrays. Globals persist between calls."""
         self._refuse_if_globals_are_lost()
-        call = Call(function=function, inputs=_as_inputs(inputs))
+        call = Call(function=_function_name(function), inputs=_as_inputs(inputs))
         answer = call_function(self._calling, CallRequest(call=call, keeps_globals=True))
         self._generation_with_globals = self._calling.worker.generation
         return answer.results
 
     def profile(self, function: str | None = None, *inputs: Any) -> dict[str, Any]:
         """Returns what `dispatchlens profile --format json` prints. Without inputs, the data is synthetic."""
-        call = Call(function=function, inputs=_as_inputs(inputs) or None)
+        call = Call(function=_function_name(function), inputs=_as_inputs(inputs) or None)
         return as_json(profile(self._profiling, ProfileRequest(call=call)))
 
     def close(self) -> None:
@@ -89,23 +91,38 @@ def load(
     trust: bool = False,
 ) -> Module:
     """Reads a file of IR. The keywords are the flags of the same names, and win over `dispatchlens.toml`."""
+    if not isinstance(path, str | os.PathLike):
+        raise UsageError(f"load takes the path of a file, not {type(path).__name__}")
+    if chunk is not None and not isinstance(chunk, int):
+        raise UsageError(f"'chunk' must be a whole number, not {chunk!r:.40}")
     sys.setrecursionlimit(max(sys.getrecursionlimit(), _RECURSION_LIMIT))
     settings, trust_note = settings_above(Path(path), trust)
     if trust_note:
         _log.warning("%s (trust=True)", trust_note)
-    parameter_files = [parameters] if isinstance(parameters, str | os.PathLike) else parameters
+    parameter_files = (
+        parameters if isinstance(parameters, Iterable) and not isinstance(parameters, str) else [parameters]
+    )
     keywords = {
-        "parameters": [os.fspath(file) for file in parameter_files],
+        "parameters": [os.fspath(file) if isinstance(file, os.PathLike) else file for file in parameter_files],
         "backend": backend,
         "threads": threads,
         "timeout": timeout,
         "memory_limit": memory_limit,
     }
     settings = with_values(settings, keywords, "load")
-    workspace = Workspace(open_source(Path(path), settings, chunk), settings, on_note=_log.info)
+    # A mapped file would follow the next compilation that writes to its path, so the module keeps a copy.
+    text = as_text(os.fspath(path), read_file(Path(path)), settings)
+    workspace = Workspace(Source.of_text(os.fspath(path), text, chunk), settings, on_note=_log.info)
     if workspace.file.is_input_program:
         workspace.compiled = workspace.source  # Once, for both workers.
     return Module(workspace)
+
+
+def _function_name(function: object) -> str | None:
+    if function is None or isinstance(function, str):
+        return function
+    kind = type(function).__name__
+    raise UsageError(f"the first argument is the function's name, or None for the usual one, and not {kind}")
 
 
 def _as_inputs(values: Sequence[Any]) -> tuple[Input, ...]:

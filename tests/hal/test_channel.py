@@ -56,7 +56,7 @@ def test_an_array_arrives_with_its_type_shape_and_values(array):
 
 
 def test_values_that_msgpack_cannot_hold_arrive():
-    path_that_is_not_utf8 = LargeFile("/models/caf\udce9.mlir")
+    path_that_is_not_utf8 = LargeFile("/models/caf\udce9.mlir", None)
     request = RunRequest(job=Job(text=path_that_is_not_utf8, settings=RunSettings(memory_limit=1 << 70)))
     assert received(encoded(request)) == request
 

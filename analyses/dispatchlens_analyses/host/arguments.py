@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from dispatchlens_analyses.errors import InputError, ProgramError
-from dispatchlens_analyses.host.ssa_values import Value
+from dispatchlens_analyses.host.commands import IMMEDIATE
+from dispatchlens_analyses.host.ssa_values import Fence, Value
 from dispatchlens_analyses.host.state import HostState
 from dispatchlens_analyses.host.values import Allocation, Array, Handle, array_type_text, byte_length
 from dispatchlens_analyses.model.functions import argument_types_of
@@ -115,7 +116,7 @@ def open_arguments(state: HostState, function: Op) -> list[Value]:
             arguments.append(_open_input(state, function, argument_type, position))
             position += 1
         elif argument_type == "!hal.fence":
-            arguments.append(Handle(argument_type))
+            arguments.append(Fence(IMMEDIATE))
         else:
             arguments.append(unknown(_AN_ARGUMENT))
     return arguments
@@ -141,6 +142,8 @@ def given_arguments(function: Op, parameters: Sequence[Parameter], inputs: Seque
         if _takes_input(argument_type) and position < len(inputs):
             arguments.append(_given_input(function, parameters[position], inputs[position], position))
             position += 1
+        elif argument_type == "!hal.fence":
+            arguments.append(Fence(IMMEDIATE))
         else:
             arguments.append(Handle(argument_type))
     return arguments

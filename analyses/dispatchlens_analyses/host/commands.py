@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Literal, NamedTuple
 
 from dispatchlens_analyses.host.memoizing import Memoizing
@@ -111,32 +112,53 @@ class Barrier(Command):
     """Waits for the commands before it. Commands between two barriers may run at the same time."""
 
 
+class EarlierWork(Enum):
+    """Stands in a timepoint for all that was submitted before, where the evaluator cannot tell what is awaited."""
+
+    ALL = auto()
+
+
 @dataclass(eq=False)
 class Submission:
-    """The host hands commands to the device, to start once the `awaited` submissions are done."""
+    """The host hands commands to the device, to start once the `awaited` timepoint is reached."""
 
     op: Op
     commands: Sequence[Command]
-    awaited: frozenset[Submission] = frozenset()
+    awaited: Timepoint = frozenset()
+    blocks_host: bool = False  # Whether the host goes on only when it is done.
+
+
+# A `!stream.timepoint` is the set of submissions and queued allocations that it waits for.
+Timepoint = frozenset[Submission | Allocation | EarlierWork]
+IMMEDIATE: Timepoint = frozenset()
+AFTER_ALL: Timepoint = frozenset((EarlierWork.ALL,))
+
+
+def submissions_in(timepoint: Timepoint) -> list[Submission]:
+    return [part for part in timepoint if isinstance(part, Submission)]
 
 
 class Allocated(NamedTuple):
-    """The host allocates memory."""
+    """The host allocates memory. What it queues for the device to allocate is there only once it is awaited."""
 
     allocation: Allocation
+    is_queued: bool = False
 
 
 class Released(NamedTuple):
-    """The host gives memory back."""
+    """The host gives memory back, once a timepoint is reached. The planner's own releases have no op."""
 
     allocation: Allocation
+    op: Op | None = None
+    awaited: Timepoint = AFTER_ALL
+    times: Index = 1
 
 
 class Wait(NamedTuple):
-    """The host blocks until submissions are done."""
+    """The host blocks until a timepoint is reached."""
 
     op: Op
-    awaited: frozenset[Submission]
+    awaited: Timepoint
     times: Index
 
 

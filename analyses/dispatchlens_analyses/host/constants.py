@@ -1,6 +1,7 @@
 """The values that attributes stand for: constants, and what globals start as."""
 
-from dispatchlens_analyses.host.ssa_values import IMMEDIATE, Value
+from dispatchlens_analyses.host.commands import IMMEDIATE
+from dispatchlens_analyses.host.ssa_values import Value
 from dispatchlens_analyses.host.values import Allocation, Array, Handle, byte_length
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.constants import constant_parts, split_constant

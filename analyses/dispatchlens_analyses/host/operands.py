@@ -7,8 +7,8 @@ completes the sentence "this op is not understood: ...".
 from collections.abc import Iterator, Sized
 
 from dispatchlens_analyses.errors import ProgramError
-from dispatchlens_analyses.host.commands import Constant, Machine
-from dispatchlens_analyses.host.ssa_values import IMMEDIATE, Timepoint, Value, as_size, range_of
+from dispatchlens_analyses.host.commands import IMMEDIATE, Constant, Machine, Timepoint
+from dispatchlens_analyses.host.ssa_values import Fence, Value, as_size, range_of, timepoint_of
 from dispatchlens_analyses.host.values import Range, opaque_range
 from dispatchlens_analyses.symbolic.nodes import Index, Node, unknown
 from dispatchlens_analyses.units import counted
@@ -116,9 +116,15 @@ class OperandReader:
         return self.constant_named(view.one("scalar"), view.one("scalar_type"))
 
     def awaited(self) -> Timepoint:
-        """Returns the join of the timepoints that the op waits for. Fences add nothing, as work runs in order."""
-        timepoints = [value for value in self.operands("await") if isinstance(value, frozenset)]
-        return IMMEDIATE.union(*timepoints)
+        """Returns the join of the timepoints and fences that the op waits for."""
+        return IMMEDIATE.union(*map(timepoint_of, self.operands("await")))
+
+    def signal(self, timepoint: Timepoint) -> Timepoint:
+        """Lets the fences that the op signals, if it has any, stand for a timepoint. Returns the timepoint."""
+        for fence in self.operands("fence"):
+            if isinstance(fence, Fence):
+                fence.timepoint = timepoint
+        return timepoint
 
     def resource_named(self, name: str, size_name: str | None = None) -> Range:
         """Returns the bytes of a value. Without a device, one that is not known becomes an opaque resource."""

@@ -37,7 +37,7 @@ class _Slot(NamedTuple):
 def pack(intervals: Mapping[Allocation, LiveInterval]) -> Allocation:
     """Sets the `home` of each tensor, and returns the slab that holds them. There must be at least one."""
     first_tensor = next(iter(intervals))
-    slab = Allocation(0, "transient", first_tensor.op)
+    slab = Allocation(0, "transient", first_tensor.op, is_slab=True)
     static_sizes: dict[Allocation, int] = {}
     dynamic_sizes: dict[Allocation, Index] = {}
     for tensor in intervals:

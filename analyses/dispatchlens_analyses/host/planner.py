@@ -7,6 +7,7 @@ queues the commands on such values, and the planner turns the queue into what sc
 from collections.abc import Collection, Sequence
 
 from dispatchlens_analyses.host.commands import (
+    AFTER_ALL,
     Allocated,
     Barrier,
     BoundRange,
@@ -57,7 +58,7 @@ class TensorQueue:
 
         events: list[Event] = [Allocated(allocation) for allocation in outputs + slabs]
         if commands:
-            events.append(Submission(commands[0].op, _with_barriers(commands)))
+            events.append(Submission(commands[0].op, _with_barriers(commands), AFTER_ALL, blocks_host=True))
         events += [Released(slab) for slab in slabs]
         self.outputs += outputs
         self.commands = []

@@ -1,18 +1,22 @@
 """Everything that an SSA value of host code can hold, and how two of them join where control flow meets."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from dispatchlens_analyses.host.commands import Command, Submission
+from dispatchlens_analyses.host.commands import AFTER_ALL, IMMEDIATE, Command, Timepoint
 from dispatchlens_analyses.host.values import Allocation, Array, Handle, Range, opaque_range
 from dispatchlens_analyses.symbolic.nodes import Index, Node, unknown
 from dispatchlens_analyses.symbolic.sizes import Scalar
 
 _VARIES = "it depends on a branch or loop that only a run decides"
 
-# A `!stream.timepoint` is the set of submissions that it waits for.
-Timepoint = frozenset[Submission]
-IMMEDIATE: Timepoint = frozenset()
+
+@dataclass(eq=False)
+class Fence:
+    """A `!hal.fence`. Until an op has signalled it, nothing says what it waits for."""
+
+    timepoint: Timepoint = AFTER_ALL
 
 
 class CommandBuffer:
@@ -36,7 +40,7 @@ class RankedShape(NamedTuple):
 
 
 # None is a null reference. A value of any type that is not known is an `unknown` node, which holds the reason.
-Value = Scalar | Range | Array | Timepoint | Handle | CommandBuffer | DeferredCount | RankedShape | None
+Value = Scalar | Range | Array | Timepoint | Fence | Handle | CommandBuffer | DeferredCount | RankedShape | None
 
 
 def as_size(value: Value) -> Index:
@@ -53,6 +57,15 @@ def range_of(value: Value) -> Range | None:
     if isinstance(value, Array):
         return value.range
     return None
+
+
+def timepoint_of(value: Value) -> Timepoint:
+    """Returns what a timepoint or a fence waits for. A null fence waits for nothing."""
+    if isinstance(value, frozenset):
+        return value
+    if isinstance(value, Fence):
+        return value.timepoint
+    return IMMEDIATE if value is None else AFTER_ALL
 
 
 def merged(first: Value, second: Value) -> Value:
@@ -82,9 +95,9 @@ def _merged_sizes(first: Index, second: Index) -> Index:
 
 def _merged_timepoints(first: Timepoint, second: Timepoint) -> Timepoint:
     # Each pass over a loop makes new submissions, so a set that always grew would never settle.
-    if second <= first or len(first) > 1:
+    if second <= first or first >= AFTER_ALL:
         return first
-    return first | second
+    return first | (AFTER_ALL if len(first) > 1 else second)
 
 
 def _merged_ranges(first: Range, second: Range) -> Range:

@@ -13,10 +13,11 @@ from dispatchlens_analyses.host.commands import (
     Machine,
     Readback,
     Submission,
+    Timepoint,
 )
 from dispatchlens_analyses.host.operands import OperandReader
 from dispatchlens_analyses.host.planner import TensorQueue
-from dispatchlens_analyses.host.ssa_values import Timepoint, Value, range_of
+from dispatchlens_analyses.host.ssa_values import Value, range_of
 from dispatchlens_analyses.host.values import Allocation, AllocationKind, Range
 from dispatchlens_analyses.symbolic.nodes import Index
 from dispatchlens_analyses.symbolic.sizes import Scalar
@@ -45,17 +46,17 @@ class HostState(OperandReader):
         self.symbols: dict[str, str] = {}  # What each dynamic size stands for, by its letter.
         self.first_turns: dict[Op, Dispatch] = {}  # What each site of a summarised loop does the first time.
 
-    def allocate(self, size: Index, kind: AllocationKind) -> Range:
+    def allocate(self, size: Index, kind: AllocationKind, is_queued: bool = False) -> Range:
         """Records an allocation by the current op, and returns its bytes."""
         allocation = Allocation(size, kind, self.op)
-        self.machine.record(Allocated(allocation))
+        self.machine.record(Allocated(allocation, is_queued))
         return allocation.whole
 
-    def submit(self, commands: Sequence[Command]) -> Timepoint:
+    def submit(self, commands: Sequence[Command], blocks_host: bool = False) -> Timepoint:
         """Records a submission by the current op, and returns the timepoint at which it is done."""
-        submission = Submission(self.op, commands, self.awaited())
+        submission = Submission(self.op, commands, self.awaited(), blocks_host)
         self.machine.record(submission)
-        return frozenset((submission,))
+        return self.signal(frozenset((submission,)))
 
     def read_back(self, source: Range, offset: Index, element: str) -> Scalar:
         """Returns the element at a byte offset, once the commands that may write it have run."""

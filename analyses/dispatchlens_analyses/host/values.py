@@ -32,6 +32,7 @@ class Allocation:
     op: Op | None
     contents: Sequence[Part] = ()  # What a constant holds.
     home: Range | None = None  # Where it was placed, if it shares another allocation.
+    is_slab: bool = False  # Whether the planner made it for tensors to take turns in.
     memory: Any = None  # The storage that a device gave it. Only that device knows the type.
 
     @property

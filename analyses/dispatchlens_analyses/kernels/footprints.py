@@ -11,7 +11,12 @@ from dispatchlens_analyses.kernels.ir import (
     Nest,
     Repeat,
     Statement,
+    all_statements,
+    always_needed,
     expressions_of,
+    flat_position,
+    loads_in,
+    operands_of,
     reads_of,
 )
 from dispatchlens_analyses.symbolic.building import substitute
@@ -28,6 +33,7 @@ from dispatchlens_analyses.symbolic.nodes import (
     total,
     walk,
 )
+from dispatchlens_grammar.values.types import is_float
 
 _Extents = dict[Node, Index]
 """The length of the loop of each counter."""
@@ -52,6 +58,8 @@ class _Access(NamedTuple):
     place: Node
     is_write: bool
     extents: _Extents
+    is_sure: bool
+    """Whether it happens on every turn of those loops, whatever the conditions are."""
 
 
 class _Interval(NamedTuple):
@@ -71,28 +79,29 @@ class _Box(NamedTuple):
 
 def footprints(kernel: Kernel) -> list[Footprint]:
     """Returns a footprint for each span that the kernel reads, and one for each that it writes."""
-    boxes: dict[tuple[Buffer, bool], list[_Box]] = {}
-    for access in _accesses(kernel.statements, {}):
+    by_span: dict[tuple[Buffer, bool], list[_Access]] = {}
+    for access in _accesses(kernel.statements, {}, is_sure=True):
         buffer = access.place.detail
         if buffer.binding is not None and buffer is not kernel.ring:
-            boxes.setdefault((buffer, access.is_write), []).append(_box_of(access))
-    return [_footprint(span, is_write, span_boxes) for (span, is_write), span_boxes in boxes.items()]
+            by_span.setdefault((buffer, access.is_write), []).append(access)
+    return [_footprint(span, is_write, accesses) for (span, is_write), accesses in by_span.items()]
 
 
-def _accesses(statements: Sequence[Statement], outer_extents: _Extents) -> Iterator[_Access]:
+def _accesses(statements: Sequence[Statement], outer_extents: _Extents, is_sure: bool) -> Iterator[_Access]:
     for statement in statements:
         extents = outer_extents | _extents_within(statement)
         if isinstance(statement, Nest):
             for store in statement.stores:
-                yield _Access(store.place, is_write=True, extents=extents)
+                yield _Access(store.place, is_write=True, extents=extents, is_sure=is_sure)
+        needed = always_needed(operands_of(statement))
         for load in reads_of(statement):
-            yield _Access(load, is_write=False, extents=extents)
+            yield _Access(load, is_write=False, extents=extents, is_sure=is_sure and load in needed)
         if isinstance(statement, Loop):
-            yield from _accesses(statement.body, outer_extents | {statement.counter: statement.extent})
+            yield from _accesses(statement.body, outer_extents | {statement.counter: statement.extent}, is_sure)
         elif isinstance(statement, Branch):
-            yield from _accesses(statement.body + statement.otherwise, outer_extents)
+            yield from _accesses(statement.body + statement.otherwise, outer_extents, is_sure=False)
         elif isinstance(statement, Repeat):
-            yield from _accesses(statement.body, outer_extents)
+            yield from _accesses(statement.body, outer_extents, is_sure)
 
 
 def _extents_within(statement: Statement) -> _Extents:
@@ -160,8 +169,8 @@ def _affine_interval(index: Node, extents: _Extents) -> _Interval | None:
     return _Interval(plain(first), plain(last))
 
 
-def _footprint(span: Buffer, is_write: bool, boxes: Sequence[_Box]) -> Footprint:
-    distinct_boxes = list(dict.fromkeys(boxes))
+def _footprint(span: Buffer, is_write: bool, accesses: Sequence[_Access]) -> Footprint:
+    distinct_boxes = list(dict.fromkeys(map(_box_of, accesses)))
     touched = minimum(total(box.element_count for box in distinct_boxes), product(span.shape))
     start, end = _enclosing_range(span, distinct_boxes)
     if len(distinct_boxes) > 1:
@@ -173,8 +182,30 @@ def _footprint(span: Buffer, is_write: bool, boxes: Sequence[_Box]) -> Footprint
         start=span.offset + span.bytes_of(start),
         end=span.offset + span.bytes_of(end),
         size=span.bytes_of(touched),
-        is_exact=len(distinct_boxes) == 1 and end - start == touched,
+        is_exact=any(access.is_sure and _run_length(access) == end - start for access in accesses),
     )
+
+
+def _run_length(access: _Access) -> Index | None:
+    """Returns how many neighbouring elements an access touches, or None unless it is sure to leave no gap."""
+    position = lift(flat_position(access.place))
+    if position.is_data or _point_count(position.free, access.extents) is None:
+        return None
+    strides: dict[Node, Index] = {}
+    for counter in position.free:
+        stride = stride_along(position, counter)
+        if stride is None or free_in(stride):
+            return None
+        strides[counter] = stride if bounds(stride).high > 0 else stride * -1
+
+    # A counter lengthens the run if its stride reaches no further than the run does so far.
+    length: Index = 1
+    while strides:
+        counter_within = next((counter for counter in strides if bounds(length - strides[counter]).low >= 0), None)
+        if counter_within is None:
+            return None
+        length += strides.pop(counter_within) * (access.extents[counter_within] - 1)
+    return length
 
 
 def _enclosing_range(span: Buffer, boxes: Sequence[_Box]) -> tuple[Index, Index]:
@@ -188,3 +219,19 @@ def _enclosing_range(span: Buffer, boxes: Sequence[_Box]) -> tuple[Index, Index]
     if len(static_starts) == len(static_ends) == len(boxes):
         return min(static_starts), max(static_ends)
     return 0, product(span.shape)
+
+
+def element_as_used(kernel: Kernel, span: Buffer) -> str:
+    """Returns the float type that a kernel takes a span's integers for, if it does, or else the span's own type.
+
+    IREE has no buffer views of 4-bit floats, so they come as bytes.
+    """
+    if is_float(span.element):
+        return span.element
+    roots = [root for statement in all_statements(kernel.statements) for root in expressions_of(statement)]
+    for expression in walk(roots):
+        if expression.op == "bitcast" and is_float(expression.type):
+            loads = loads_in([expression])
+            if [load.detail for load in loads] == [span]:
+                return expression.type
+    return span.element

@@ -11,7 +11,19 @@ from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from dispatchlens_analyses.symbolic.building import substitute
-from dispatchlens_analyses.symbolic.nodes import Index, Node, lift, node, plain, product, total, variable, walk
+from dispatchlens_analyses.symbolic.nodes import (
+    INDEX,
+    Index,
+    Node,
+    lift,
+    node,
+    plain,
+    product,
+    terms_of,
+    total,
+    variable,
+    walk,
+)
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.types import storage_bits
 
@@ -124,6 +136,8 @@ class Loop:
     extent: Index
     body: list[Statement]
     is_parallel: bool = False
+    is_stated: bool = False
+    """Whether it is the program that says that the turns are independent, which may be untrue."""
 
 
 @dataclass
@@ -230,6 +244,26 @@ def map_nests(statements: Sequence[Statement], change: Callable[[Nest], Sequence
     return changed
 
 
+def map_operands(statements: Sequence[Statement], change: Callable[[Node, Statement], Node]) -> list[Statement]:
+    """Returns a copy of the statements in which each stored value and each condition is changed, at any depth."""
+    changed: list[Statement] = []
+    for statement in statements:
+        match statement:
+            case Nest():
+                stores = [Store(place, change(value, statement)) for place, value in statement.stores]
+                changed.append(replace(statement, stores=stores))
+            case Loop():
+                changed.append(replace(statement, body=map_operands(statement.body, change)))
+            case Branch(condition, body, otherwise):
+                arms = (map_operands(body, change), map_operands(otherwise, change))
+                changed.append(Branch(change(condition, statement), *arms))
+            case Repeat(condition, body):
+                changed.append(Repeat(change(condition, statement), map_operands(body, change)))
+            case Effect():
+                changed.append(statement)
+    return changed
+
+
 def loads_in(roots: Sequence[Index]) -> list[Node]:
     """Returns every load under the roots, once."""
     return [expression for expression in walk(roots) if expression.op == "load"]
@@ -237,11 +271,53 @@ def loads_in(roots: Sequence[Index]) -> list[Node]:
 
 def reads_of(statement: Statement) -> list[Node]:
     """Returns the loads of a statement, without the places that it only stores to."""
+    return loads_in(operands_of(statement))
+
+
+def operands_of(statement: Statement) -> list[Index]:
+    """Returns the expressions whose values a statement needs."""
     if not isinstance(statement, Nest):
-        return loads_in(expressions_of(statement))
+        return expressions_of(statement)
     indices = [index for store in statement.stores for index in store.place.args]
     values = [store.value for store in statement.stores]
-    return loads_in([*statement.extents, *indices, *values])
+    return [*statement.extents, *indices, *values]
+
+
+def always_needed(roots: Sequence[Index]) -> set[Node]:
+    """Returns the nodes under the roots whose values matter whichever way the selects go."""
+    needed: set[Node] = set()
+    pending = [root for root in roots if isinstance(root, Node)]
+    while pending:
+        expression = pending.pop()
+        if expression not in needed:
+            needed.add(expression)
+            pending += expression.args[:1] if expression.op == "select" else expression.args
+    return needed
+
+
+def flat_position(access: Node) -> Index:
+    """Returns how many elements from the start of its buffer a load lies, in a form in which reshapes cancel out."""
+    return _with_divisions_cancelled(access.detail.position(access.args))
+
+
+def _with_divisions_cancelled(position: Index) -> Index:
+    """Applies `x % d == x - x // d * d` wherever the position holds `x // d` too, so that the two can cancel."""
+    while remainder := _remainder_beside_its_quotient(position):
+        dividend, divisor = remainder.args
+        expansion = dividend - node("floordiv", INDEX, remainder.args) * plain(divisor)
+        expanded: Index = 0
+        for factors, coefficient in terms_of(position).items():
+            expanded += product(expansion if factor is remainder else factor for factor in factors) * coefficient
+        position = expanded
+    return position
+
+
+def _remainder_beside_its_quotient(position: Index) -> Node | None:
+    factors = [factor for term in terms_of(position) for factor in term]
+    for factor in factors:
+        if factor.op == "mod" and node("floordiv", INDEX, factor.args) in factors:
+            return factor
+    return None
 
 
 def counters_for(extents: Sequence[Index]) -> list[Node]:

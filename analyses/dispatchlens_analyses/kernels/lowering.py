@@ -54,7 +54,7 @@ def _repeat_for_each_workgroup(builder: KernelBuilder) -> None:
     """Puts the statements of one workgroup in a parallel loop over the grid, and sums their work over it."""
     kernel = builder.kernel
     workgroup_count = product(builder.grid)
-    kernel.statements = [Loop(builder.workgroup, workgroup_count, kernel.statements, is_parallel=True)]
+    kernel.statements = [Loop(builder.workgroup, workgroup_count, kernel.statements, is_parallel=True, is_stated=True)]
     kernel.work = {op: summed(flops, builder.workgroup, workgroup_count) for op, flops in kernel.work.items()}
 
 

@@ -151,10 +151,10 @@ class StatementWriter:
         self._materialized = outer_materialized
 
     @contextlib.contextmanager
-    def loop(self, extent: Index, is_parallel: bool = False) -> Iterator[Node]:
+    def loop(self, extent: Index, is_parallel: bool = False, is_stated: bool = False) -> Iterator[Node]:
         """Puts the statements inside in a loop, and gives its counter."""
         self._refuse_in_scalar_body("a loop over tensors cannot stand")
-        loop = Loop(variable(extent), extent, [], is_parallel)
+        loop = Loop(variable(extent), extent, [], is_parallel, is_stated)
         self._context.loops.append(loop)
         self.flush()
         iterations = contextlib.nullcontext() if is_parallel else self._scope.sequential_loop()

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from dispatchlens_analyses.host.dry_runs import DryRun
 from dispatchlens_analyses.lints.registry import Flag, lint
-from dispatchlens_analyses.statistics.dependencies import races
+from dispatchlens_analyses.statistics.hazards import concurrent_races
 
 
 @lint("concurrent-overlap", "warning")
@@ -15,5 +15,5 @@ def concurrent_overlap(dry_run: DryRun) -> Iterator[Flag]:
     slab are fine as long as the tensors in it are apart.
     """
     for submission in dry_run.submissions:
-        for race in races(submission.commands):
-            yield Flag(race.second.op, race.description, related=[(race.first.op, "the other command")])
+        for race in concurrent_races(submission.commands):
+            yield Flag(race.op, race.message, race.related)

@@ -2,9 +2,11 @@
 
 import shlex
 
+from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.model.executables import target_names
 from dispatchlens_analyses.model.globs import matches
 from dispatchlens_analyses.model.program import Program
+from dispatchlens_grammar.scanning.tables import OP
 from dispatchlens_grammar.tree import Op
 
 _AFFINITY_ATTRIBUTES = ("affinity", "stream.affinity", "stream.affinity.default")
@@ -90,3 +92,14 @@ def _initial_value(variable: Op) -> str:
     if view is None:
         return ""
     return view.attribute("initial_value") or ""
+
+
+def first_after_devices(program: Program) -> Op:
+    """Returns the op before which a new global is declared. Its initializer needs the devices to be there already."""
+    members = [op for op in program.declarations if op.kind == OP]
+    devices = device_globals(program)
+    if not devices:
+        return members[0]
+    if devices[-1] is members[-1]:
+        raise ProgramError("a module that ends with a device is not instrumented; move it to the top", devices[-1])
+    return members[members.index(devices[-1]) + 1]

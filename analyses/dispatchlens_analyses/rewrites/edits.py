@@ -1,7 +1,7 @@
 """Text edits, and the layout of the text around ops."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from dispatchlens_grammar.text import Text
@@ -83,3 +83,10 @@ def spelled_name(op: Op) -> str:
 
 def _is_start_of_line(text: Text, offset: int) -> bool:
     return offset == 0 or text[offset - 1] == ord("\n")
+
+
+def lines_before(op: Op, texts: Sequence[str]) -> Edit:
+    """Returns the edit that puts some ops above another, at its indentation."""
+    separator = line_break(op) + indentation(op)
+    lines = [line for text in texts for line in text.split("\n")]
+    return insertion(op.start, b"".join(line.encode() + separator for line in lines))

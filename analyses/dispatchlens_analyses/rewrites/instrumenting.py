@@ -12,11 +12,10 @@ from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.model.executables import Export, exports_of
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.model.sites import Site
-from dispatchlens_analyses.rewrites.devices import device_globals
-from dispatchlens_analyses.rewrites.edits import Edit, indentation, insertion, line_break, text_of
+from dispatchlens_analyses.rewrites.devices import first_after_devices
+from dispatchlens_analyses.rewrites.edits import Edit, indentation, insertion, line_break, lines_before, text_of
 from dispatchlens_analyses.rewrites.op_tokens import OpTokens, not_rewritten
 from dispatchlens_analyses.rewrites.ring_declarations import RING, RING_TYPE, ring_declarations
-from dispatchlens_grammar.scanning.tables import OP
 from dispatchlens_grammar.tree import Op
 
 _KERNEL_ARGUMENTS = "%ring_binding: !stream.binding {stream.alignment = 64 : index}, %ring_site: i32"
@@ -58,7 +57,7 @@ def instrument(program: Program, ring_size: int) -> list[Edit]:
 
     padded_size = ring_size + RING_PADDING
     declarations = ring_declarations(program, padded_size, _site_table(exports, sites))
-    edits = [_lines_before(_first_after_devices(program), declarations)]
+    edits = [lines_before(first_after_devices(program), declarations)]
     for kernel in kernels:
         edits += _kernel_edits(kernel, padded_size)
     for number, (submission, site_ids) in enumerate(ids_by_submission.items()):
@@ -103,17 +102,6 @@ def _site_table(exports: Sequence[Export], sites: Sequence[InstrumentedSite]) ->
     return table_chunk(functions, [positions[export] for _, export in sites])
 
 
-def _first_after_devices(program: Program) -> Op:
-    """Returns the op before which the ring is declared. Its initializer needs the devices to be there already."""
-    members = [op for op in program.declarations if op.kind == OP]
-    devices = device_globals(program)
-    if not devices:
-        return members[0]
-    if devices[-1] is members[-1]:
-        raise ProgramError("a module that ends with a device is not instrumented; move it to the top", devices[-1])
-    return members[members.index(devices[-1]) + 1]
-
-
 def _kernel_edits(kernel: Op, padded_size: int) -> list[Edit]:
     if not kernel.body:
         raise ProgramError("an empty kernel cannot be instrumented", kernel)
@@ -123,7 +111,7 @@ def _kernel_edits(kernel: Op, padded_size: int) -> list[Edit]:
         f"%ring = stream.binding.subspan %ring_binding[%ring_start] : !stream.binding -> {ring_type}",
         f"%ring_key = hal.instrument.workgroup[%ring : {ring_type}] dispatch(%ring_site) : index",
     ]
-    return [OpTokens(kernel).appended_to_list(_KERNEL_ARGUMENTS), _lines_before(kernel.body[0], prologue)]
+    return [OpTokens(kernel).appended_to_list(_KERNEL_ARGUMENTS), lines_before(kernel.body[0], prologue)]
 
 
 def _submission_edits(submission: Op, site_ids: dict[Op, int], ring: str, padded_size: int) -> list[Edit]:
@@ -136,7 +124,7 @@ def _submission_edits(submission: Op, site_ids: dict[Op, int], ring: str, padded
     ]
     prologue += [f"%ring_site{site_id} = arith.constant {site_id} : i32" for site_id in site_ids.values()]
     capture = f"{ring} as {ring}_captured: {ring_type}"
-    edits = [_lines_before(submission, prologue), OpTokens(submission).appended_to_list(capture, keyword=b"with")]
+    edits = [lines_before(submission, prologue), OpTokens(submission).appended_to_list(capture, keyword=b"with")]
     binding = f"rw {ring}_captured[{ring}_start for {ring}_size] : {ring_type}"
     for site, site_id in site_ids.items():
         edits += _site_edits(site, f"%ring_site{site_id}", binding)
@@ -160,10 +148,3 @@ def _insertion_before_blank(op: Op, offset: int, text: str) -> Edit:
     if text_of(op)[offset - 1] == ord(" "):
         offset -= 1
     return insertion(offset, text.encode())
-
-
-def _lines_before(op: Op, texts: Sequence[str]) -> Edit:
-    """Returns the edit that puts some ops above another, at its indentation."""
-    separator = line_break(op) + indentation(op)
-    lines = [line for text in texts for line in text.split("\n")]
-    return insertion(op.start, b"".join(line.encode() + separator for line in lines))

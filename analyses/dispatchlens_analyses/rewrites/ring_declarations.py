@@ -19,22 +19,22 @@ def ring_declarations(program: Program, padded_size: int, table: bytes) -> list[
     on = on_clause(program.sites[0].op)
     return [
         f"util.global public @{RING} : {RING_TYPE}",
-        _ring_initializer(padded_size, on, spelling),
+        cleared_buffer_initializer(RING, padded_size, on, spelling),
         _query_function(padded_size, table, on, spelling),
     ]
 
 
-def _ring_initializer(padded_size: int, on: str, spelling: Spelling) -> str:
-    """Returns an initializer that allocates the ring and clears it."""
+def cleared_buffer_initializer(variable: str, size: int, on: str, spelling: Spelling) -> str:
+    """Returns an initializer that allocates a buffer, clears it, and stores it to a global."""
     fill = f"stream.cmd.fill %zero, %captured[%start for %size] : i32 -> {_SIZED_RING_TYPE}"
     lines = [
         "%zero = arith.constant 0 : i32",
         "%start = arith.constant 0 : index",
-        f"%size = arith.constant {padded_size} : index",
+        f"%size = arith.constant {size} : index",
         f"%ring = stream.resource.alloc uninitialized{on} : {_SIZED_RING_TYPE}",
         execution(f"%filled = stream.cmd.execute{on} with(%ring as %captured: {_SIZED_RING_TYPE})", [fill]),
         f"%ready = stream.timepoint.await %filled => %ring : {_SIZED_RING_TYPE}",
-        f"util.global.store %ready, @{RING} : {RING_TYPE}",
+        f"util.global.store %ready, @{variable} : {RING_TYPE}",
     ]
     return initializer(lines, spelling)
 

@@ -1,6 +1,6 @@
 """Which commands of a submission must wait for which, going by the bytes that they touch."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from dispatchlens_analyses.host.commands import Barrier, Command, Submission
@@ -22,14 +22,6 @@ class Graph(NamedTuple):
         if not self.critical_path:
             return None
         return len(self.predecessors) / len(self.critical_path)
-
-
-class Race(NamedTuple):
-    """Two commands that may run at the same time, although one writes bytes that the other touches."""
-
-    first: Command
-    second: Command
-    description: str
 
 
 def waves(commands: Sequence[Command]) -> list[list[Command]]:
@@ -91,11 +83,12 @@ class _AccessHistory:
         entries = self._by_allocation[access.range.allocation]
         if access.is_write:
             # Whatever conflicts with an access that this write covers also conflicts with the write, which comes later.
-            entries[:] = [(earlier, owner) for earlier, owner in entries if not _covers(access.range, earlier.range)]
+            entries[:] = [(earlier, owner) for earlier, owner in entries if not covers(access.range, earlier.range)]
         entries.append((access, command))
 
 
-def _covers(outer: Range, inner: Range) -> bool:
+def covers(outer: Range, inner: Range) -> bool:
+    """Returns whether a range holds another of the same allocation, for all dynamic sizes."""
     margin_before = inner.offset - outer.offset
     margin_after = outer.offset + outer.length - inner.offset - inner.length
     return is_never_negative(margin_before) and is_never_negative(margin_after)
@@ -122,49 +115,3 @@ def _critical_path(predecessors: Mapping[Command, Sequence[Command]]) -> list[Co
         backwards.append(last)
         candidates = predecessors[last]
     return backwards[::-1]
-
-
-class _Span(NamedTuple):
-    """Bytes of an allocation that a command surely touches. Spans sort by where they start."""
-
-    start: int
-    end: int
-    position: int  # Of the command in its wave.
-    is_write: bool
-
-
-def races(commands: Sequence[Command]) -> Iterator[Race]:
-    """Yields the pairs of commands with no barrier between them that surely touch the same bytes, one writing."""
-    for wave in waves(commands):
-        if len(wave) < 2:
-            continue
-        for spans in _spans_by_allocation(wave).values():
-            if any(span.is_write for span in spans):
-                yield from _races_in(wave, sorted(spans))
-
-
-def _spans_by_allocation(wave: Sequence[Command]) -> dict[Allocation, list[_Span]]:
-    spans: dict[Allocation, list[_Span]] = {}
-    for position, command in enumerate(wave):
-        for access in cost_of(command).accesses:
-            allocation, start, length = access.range
-            if access.is_exact and isinstance(start, int) and isinstance(length, int) and length:
-                spans.setdefault(allocation, []).append(_Span(start, start + length, position, access.is_write))
-    return spans
-
-
-def _races_in(wave: Sequence[Command], sorted_spans: Sequence[_Span]) -> Iterator[Race]:
-    for index, span in enumerate(sorted_spans):
-        for later in sorted_spans[index + 1 :]:
-            if later.start >= span.end:
-                break
-            if later.position != span.position and (span.is_write or later.is_write):
-                yield _race(wave, span, later)
-
-
-def _race(wave: Sequence[Command], span: _Span, later: _Span) -> Race:
-    verb = "both write" if span.is_write and later.is_write else "write and read"
-    shared_bytes = f"bytes {later.start} to {min(span.end, later.end)}"
-    first, second = sorted((span.position, later.position))
-    description = f"two commands that run at the same time {verb} {shared_bytes} of one resource"
-    return Race(wave[first], wave[second], description)

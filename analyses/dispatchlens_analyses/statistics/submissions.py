@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import UNSET, Struct
 
-from dispatchlens_analyses.host.commands import Command, Submission, Wait
+from dispatchlens_analyses.host.commands import Command, Submission, Wait, submissions_in
 from dispatchlens_analyses.host.dry_runs import DryRun
 from dispatchlens_analyses.host.values import Allocation
 from dispatchlens_analyses.model.functions import function_kind, function_name
@@ -120,7 +120,7 @@ def _entry(run: DryRun, submission: Submission, site_positions: Mapping[Op, int]
         concurrent_share=_concurrent_share(submission),
         concurrency=graph.concurrency,
         critical_path=[command.op.line for command in graph.critical_path],
-        after=sorted({earlier.op.line for earlier in submission.awaited}),
+        after=sorted({earlier.op.line for earlier in submissions_in(submission.awaited)}),
         awaited_by=_lines_that_await(run, submission),
         graph=_graph_nodes(graph, site_positions),
     )

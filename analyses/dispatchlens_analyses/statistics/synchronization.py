@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec import UNSET, Struct
 
-from dispatchlens_analyses.host.commands import Allocated, Readback, Submission, Wait
+from dispatchlens_analyses.host.commands import Allocated, Readback, Submission, Wait, submissions_in
 from dispatchlens_analyses.host.dry_runs import DryRun
 from dispatchlens_analyses.model.functions import enclosing_function, function_name
 from dispatchlens_analyses.statistics.figures import FigureOf, TextByKey, explain
@@ -83,7 +83,7 @@ def _awaits(runs: Sequence[DryRun]) -> list[AwaitStatistics]:
                 entries[event.op] = AwaitStatistics(
                     line=event.op.line,
                     function=_name_of_function_at(event.op, run),
-                    waits_for=sorted({submission.op.line for submission in event.awaited}),
+                    waits_for=sorted({submission.op.line for submission in submissions_in(event.awaited)}),
                     splits_work=position < last_submission,
                 )
     return list(entries.values())

@@ -61,7 +61,7 @@ NATURAL_INDEX_OPS: dict[str, Callable[[Index, Index], Index]] = {
 """The ops that are index arithmetic when no operand is negative."""
 
 # Ops that do more than compute a number from their operands.
-_NOT_FOLDED = ("load", "fold", "complex", "probe", "watch", "effect", "keep", "prefetch", "result")
+_NOT_FOLDED = ("load", "fold", "complex", "probe", "screen", "blame", "watch", "effect", "keep", "prefetch", "result")
 _INDEX_CASTS = ("index_cast", "index_castui")
 
 

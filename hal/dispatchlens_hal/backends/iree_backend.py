@@ -26,13 +26,13 @@ from dispatchlens_hal.backends.registry import BackendInfo
 from dispatchlens_hal.device.arguments import Call
 from dispatchlens_hal.iree_tools import IreeError, IreeTools
 from dispatchlens_hal.measure.context import RunContext
-from dispatchlens_hal.measure.iree_device import IreeDevice, choose_device
+from dispatchlens_hal.measure.iree_device import IreeDevice, choose_device, parameters_flag
 from dispatchlens_hal.measure.site_profiles import calls_in, untimed_sites, with_shares, with_work
 from dispatchlens_hal.measure.timing import summarize_samples, with_timing
 from dispatchlens_hal.protocol.common import BackendDescription, Data, Place, StandIn
-from dispatchlens_hal.protocol.jobs import Input, Job, ParameterFile
+from dispatchlens_hal.protocol.jobs import Input, Job
 from dispatchlens_hal.protocol.profiles import CallTiming, Profile, SiteProfile, Status, Timing
-from dispatchlens_hal.protocol.progress import Activity, Progress, SiteTimed
+from dispatchlens_hal.protocol.progress import Activity, ProfileBegun, Progress, SiteTimed
 from dispatchlens_hal.protocol.requests import ProfileRequest
 from dispatchlens_native.cache import cache_folder, digest
 
@@ -45,6 +45,7 @@ _SAMPLING_FLAGS = (
 )
 _WORK_PER_BATCH = 20_000_000  # FLOPs and bytes. It keeps the cost of a submission small beside that of its dispatches.
 _LARGEST_BATCH = 64
+_SYNTHETIC = [StandIn.INPUTS, StandIn.WEIGHTS]
 _FOLDERS_KEPT = 8
 _FOLDER_NAME_LENGTH = 16
 
@@ -70,15 +71,22 @@ def profile(context: RunContext, request: ProfileRequest, backend: BackendInfo) 
     device = choose_device(program, request.tools, job.settings.thread_count)
     folder = _work_folder(digest(*(file.text for file in plan.files), repr(request.tools)))
     runner = _Runner(request.tools, device, folder)
-    _time_files(runner, plan.files, sites, context.progress)
-
-    entries = list(sites.values())
-    return Profile(
+    untimed = Profile(
         function=call.function.symbol,
         inputs=list(map(str, call.inputs)),
         backend=BackendDescription(name=backend.name, label=backend.label, threads=device.threads, device=device.name),
         data=Data.SYNTHETIC,
-        synthetic=[StandIn.INPUTS, StandIn.WEIGHTS],
+        synthetic=_SYNTHETIC,
+        total=CallTiming(),
+        dispatches=list(sites.values()),
+    )
+    context.progress(ProfileBegun(profile=untimed))
+    _time_files(runner, plan.files, sites, context.progress)
+
+    context.progress(Activity(doing="timing the whole call on IREE"))
+    entries = list(sites.values())
+    return replace(
+        untimed,
         total=_time_whole_call(runner, job, call, load_runs),
         dispatches=with_shares(entries) if job.selection is None else entries,
     )
@@ -203,7 +211,7 @@ def _time_files(
                     sites[site.op] = _timed(sites[site.op], timing, measurement.commands)
                 else:
                     sites[site.op] = replace(sites[site.op], status=Status.FAILED, reason=failure)
-                progress(SiteTimed(site=sites[site.op]))
+                progress(SiteTimed(site=sites[site.op], synthetic=_SYNTHETIC))
 
 
 def _timed(site: SiteProfile, timing: Timing, commands: list[str]) -> SiteProfile:
@@ -225,7 +233,7 @@ def _time_whole_call(runner: _Runner, job: Job, call: Call, load_runs: Sequence[
     if any(_lacks_weights(run, bool(parameter_files)) for run in (*load_runs, call.dry_run())):
         return CallTiming(reason="IREE cannot run the whole call without its weights")
     flags = ["--device_allocator=caching", f"--function={call.function.symbol}"]
-    flags += map(_parameters_flag, parameter_files)
+    flags += map(parameters_flag, parameter_files)
     for position, (parameter, argument) in enumerate(zip(call.parameters, call.inputs)):
         flags.append(_input_flag(argument, parameter.is_scalar, runner.folder / f"input{position}.npy"))
     chunk = call.program.chunk
@@ -246,10 +254,6 @@ def _lacks_weights(run: DryRun, has_parameter_files: bool) -> bool:
                 if not part.decode and not (part.parameter and has_parameter_files):
                     return True
     return False
-
-
-def _parameters_flag(file: ParameterFile) -> str:
-    return f"--parameters={file.scope}={file.path}" if file.scope else f"--parameters={file.path}"
 
 
 def _input_flag(argument: Input, is_scalar: bool, path: Path) -> str:

@@ -28,7 +28,7 @@ from dispatchlens_hal.measure.stand_alone import on_synthetic_bindings, without_
 from dispatchlens_hal.measure.timing import RoundLength, Sampler, with_timing
 from dispatchlens_hal.protocol.common import BackendDescription, Place, StandIn
 from dispatchlens_hal.protocol.profiles import CallTiming, Profile, SiteProfile, Status, Timing
-from dispatchlens_hal.protocol.progress import Activity, SiteTimed
+from dispatchlens_hal.protocol.progress import Activity, ProfileBegun, SiteTimed
 from dispatchlens_hal.protocol.requests import ProfileRequest
 
 _SITE_ROUND = RoundLength(least_seconds=0.004, most_seconds=0.02)
@@ -46,31 +46,32 @@ def profile(context: RunContext, request: ProfileRequest, backend: BackendInfo) 
     job = request.job
     selected = context.selected(job)
     has_only_executables = bool(program.executables) and not program.sites
-    if has_only_executables:
-        function = None
-        inputs = []
-        profiler = _Profiler(context, request, untimed_sites(selected, ""))
-        _time_exports(context, profiler, selected)
-    else:
-        call = Call(program, job)
-        function = call.function.symbol
-        inputs = list(map(str, call.inputs))
-        profiler = _Profiler(context, request, untimed_sites(selected, call.why_unreached))
-        _time_sites(context, profiler, call, is_selection=job.selection is not None)
-    total = profiler.time_whole_call()
-    sites = profiler.final_sites()
-    return Profile(
-        function=function,
-        inputs=inputs,
+    call = None if has_only_executables else Call(program, job)
+    profiler = _Profiler(context, request, untimed_sites(selected, call.why_unreached if call else ""))
+    untimed = Profile(
+        function=call.function.symbol if call else None,
+        inputs=list(map(str, call.inputs)) if call else [],
         backend=BackendDescription(
             name=backend.name, label=backend.label, threads=profiler.threads, cpu=profiler.target.cpu
         ),
         data=profiler.memory.data,
+        total=CallTiming(),
+        dispatches=list(profiler.sites.values()),
+    )
+    context.progress(ProfileBegun(profile=untimed))
+    if call:
+        _time_sites(context, profiler, call, is_selection=job.selection is not None)
+    else:
+        _time_exports(context, profiler, selected)
+    total = profiler.time_whole_call()
+    return replace(
+        untimed,
+        # The times of a selection do not add up to the call's.
+        dispatches=with_shares(profiler.final_sites(), None if job.selection is None else total.median_ns),
+        data=profiler.memory.data,
         synthetic=sorted(profiler.memory.stand_ins),
         roofs=context.roofline.roofs(profiler.threads),
         total=total,
-        # The times of a selection do not add up to the call's.
-        dispatches=with_shares(sites, None if job.selection is None else total.median_ns),
     )
 
 
@@ -193,7 +194,7 @@ class _Profiler(AnnouncingDevice):
             self._samplers[launch] = sampler
         self._products_per_lane[op] = products_per_lane(launch.compiled)
         self._place_under_roofs(op)
-        self.progress(SiteTimed(site=self.sites[op]))
+        self.progress(SiteTimed(site=self.sites[op], synthetic=sorted(self.memory.stand_ins)))
 
     def _time_sites_again(self) -> None:
         """Goes through the call once more, and adds a round of samples at each timed site."""

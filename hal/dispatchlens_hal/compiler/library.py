@@ -12,9 +12,11 @@ from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.kernels.builder import Probes
 from dispatchlens_analyses.kernels.ir import Kernel
 from dispatchlens_analyses.kernels.lowering import lower_kernel
+from dispatchlens_analyses.model.caching import own_cache
 from dispatchlens_analyses.model.executables import Export
 from dispatchlens_hal.compiler.assembling import Assembler, assemble_timed
 from dispatchlens_hal.compiler.cache_keys import cache_key
+from dispatchlens_hal.compiler.non_finite import with_blames, with_screens
 from dispatchlens_hal.compiler.printing import kernel_text, schedule_text
 from dispatchlens_hal.compiler.schedule import schedule
 from dispatchlens_hal.compiler.stages import Schedule, stage_name
@@ -53,12 +55,20 @@ class _Emitted(NamedTuple):
 
 
 def kernel_for(export: Export, instruments: Instruments) -> Kernel:
-    """Returns an export's kernel, lowered again if the instruments need probes inside its expressions."""
+    """Returns an export's kernel, with the probes that the instruments need inside its expressions."""
     kernel = export.kernel
-    probes = Probes(instruments.checks, instruments.floats, instruments.watched)
-    if probes == Probes() or not export.function:
+    function = export.function
+    probes = Probes(instruments.checks, instruments.blames, instruments.watched)
+    if function is None or (probes == Probes() and not instruments.floats):
         return kernel
-    return lower_kernel(export.function, export.workgroup_size, probes)
+
+    def instrumented() -> Kernel:
+        probed = kernel if probes == Probes() else lower_kernel(function, export.workgroup_size, probes)
+        if instruments.blames:
+            return with_blames(probed)
+        return with_screens(probed) if instruments.floats else probed
+
+    return own_cache(function, f"kernel of {export.reference} with {instruments}", instrumented)
 
 
 class KernelLibrary:

@@ -5,17 +5,15 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from dispatchlens_analyses.kernels.folds import is_contraction
-from dispatchlens_analyses.kernels.ir import Buffer, Nest, Store, counters_for
+from dispatchlens_analyses.kernels.ir import Buffer, Nest, Store, counters_for, flat_position
 from dispatchlens_analyses.symbolic.building import rewrite
 from dispatchlens_analyses.symbolic.nodes import (
     INDEX,
     Index,
     Node,
     free_in,
-    node,
     plain,
     product,
-    terms_of,
     variable,
     walk,
 )
@@ -49,28 +47,7 @@ class Flattener:
         buffer: Buffer = expression.detail
         if buffer.strides != (1,) and buffer not in self._flat_buffers:
             self._flat_buffers[buffer] = replace(buffer, shape=(product(buffer.shape),), stated_strides=None)
-        position = _with_divisions_cancelled(buffer.position(expression.args))
-        return self._flat_buffers.get(buffer, buffer).load([position])
-
-
-def _with_divisions_cancelled(position: Index) -> Index:
-    """Applies `x % d == x - x // d * d` wherever the position holds `x // d` too, so that the two can cancel."""
-    while remainder := _remainder_beside_its_quotient(position):
-        dividend, divisor = remainder.args
-        expansion = dividend - node("floordiv", INDEX, remainder.args) * plain(divisor)
-        expanded: Index = 0
-        for factors, coefficient in terms_of(position).items():
-            expanded += product(expansion if factor is remainder else factor for factor in factors) * coefficient
-        position = expanded
-    return position
-
-
-def _remainder_beside_its_quotient(position: Index) -> Node | None:
-    factors = [factor for term in terms_of(position) for factor in term]
-    for factor in factors:
-        if factor.op == "mod" and node("floordiv", INDEX, factor.args) in factors:
-            return factor
-    return None
+        return self._flat_buffers.get(buffer, buffer).load([flat_position(expression)])
 
 
 def with_simplified_loops(nest: Nest) -> Nest:

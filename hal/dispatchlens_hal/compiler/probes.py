@@ -1,6 +1,7 @@
 """The layout of the probe area: the 64-bit words through which instrumented code and the host talk.
 
-Every launch has an area of its own. It holds a header, traffic counters, summaries of watched values, and faults.
+Every launch has an area of its own. It holds a header, traffic counters, summaries of watched values, blames
+and faults.
 """
 
 # The header, which the host fills in.
@@ -24,10 +25,14 @@ WATCH_FIGURES = (1, 2, 3, 4)  # The least value, the greatest, the sum, and the 
 WATCH_SAMPLES = 5  # The first `SAMPLES` values start here.
 SAMPLES = 6
 
+# The blame for a NaN, and the blame for an Inf. `non_finite.py` says how to read one.
+BLAMES = WATCHES + WATCH_WORDS * WATCH_LIMIT
+BLAME_WORDS = 2
+
 # For each op in `Kernel.origins`: a bit for each fault, then the index and extent of the first access out of bounds.
-FAULTS = WATCHES + WATCH_WORDS * WATCH_LIMIT
+FAULTS = BLAMES + BLAME_WORDS
 FAULT_WORDS = 3
 OUT_OF_BOUNDS = 1
 DIVISION_BY_ZERO = 2
-MADE_NAN = 4
-MADE_INF = 8
+MET_NAN = 4  # These two are set for the first op, and stand for the whole kernel.
+MET_INF = 8

@@ -104,7 +104,8 @@ class Instruments:
     workgroups: bool = False  # Writes a record to the ring buffer for each workgroup.
     memory: bool = False  # Writes one for each load from, and store to, a binding.
     checks: bool = False  # Reports indices out of bounds and integer divisions by zero.
-    floats: bool = False  # Reports each op that makes a NaN or an Inf.
+    floats: bool = False  # Reports a NaN or an Inf that reaches an op which may swallow it.
+    blames: bool = False  # Reports the op that made one on which a result depends. This is slow.
     watched: tuple[int, ...] = ()  # Summarizes the values of these ops, given as positions in the function's walk.
 
 

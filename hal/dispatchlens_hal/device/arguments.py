@@ -8,7 +8,9 @@ import numpy as np
 from dispatchlens_analyses.errors import InputError
 from dispatchlens_analyses.host.arguments import Parameter, is_benchmark
 from dispatchlens_analyses.host.dry_runs import DryRun, Inputs, dry_run
+from dispatchlens_analyses.kernels.footprints import element_as_used
 from dispatchlens_analyses.model.program import Program
+from dispatchlens_analyses.statistics.costs import cost_of
 from dispatchlens_analyses.symbolic.nodes import bounds
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.scalars import numpy_type, pack_bits, scalar_bytes, scalar_from_bytes
@@ -40,6 +42,22 @@ class Call:
     def dry_run(self) -> DryRun:
         """Returns what the call would do with inputs of these sizes. Raises `InputError` if they do not fit."""
         return dry_run(self.program, self.function, self.shapes)
+
+    def element_as_used(self, position: int) -> str:
+        """Returns the type that kernels take an input's elements for, which for bytes may be a narrow float."""
+        element = signless(self.inputs[position].element)
+        if element != "i8":
+            return element
+        run = self.dry_run()
+        array_positions = [number for number, parameter in enumerate(self.parameters) if not parameter.is_scalar]
+        allocation = dict(zip(array_positions, run.inputs)).get(position)
+        for dispatch, *_ in run.dispatches.values():
+            if dispatch.export is None or cost_of(dispatch).why_unknown:
+                continue
+            for access, footprint in zip(cost_of(dispatch).accesses, dispatch.export.footprints):
+                if access.range.allocation is allocation and not access.is_write:
+                    return element_as_used(dispatch.export.kernel, footprint.span)
+        return element
 
     def _default_inputs(self) -> list[Input]:
         """Returns synthetic inputs, which only arguments of static size can have."""

@@ -2,13 +2,16 @@
 
 import itertools
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.host.arguments import Shape, given_arguments
 from dispatchlens_analyses.host.constants import declared_value
+from dispatchlens_analyses.host.dry_runs import dry_run
 from dispatchlens_analyses.host.evaluator import Host
+from dispatchlens_analyses.host.ssa_values import Value
 from dispatchlens_analyses.host.values import Array, Range, byte_length
 from dispatchlens_analyses.model.executables import Export
 from dispatchlens_analyses.model.program import Program
@@ -17,15 +20,22 @@ from dispatchlens_analyses.statistics.memory import memory_of
 from dispatchlens_analyses.symbolic.nodes import bounds
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.scalars import numpy_type
-from dispatchlens_grammar.values.types import signless
 from dispatchlens_hal.device.arguments import Call, array_from, copy_into
 from dispatchlens_hal.device.device import Device
+from dispatchlens_hal.device.weight_checks import check_sizes
 from dispatchlens_hal.protocol.arrays import NumpyArray
 from dispatchlens_hal.protocol.common import StandIn
 from dispatchlens_hal.protocol.jobs import Input
 
 _SYNTHETIC_SCALAR = 1
 _TYPES_WITHOUT_DATA = ("!hal.fence", "!stream.timepoint")
+
+
+class Result(NamedTuple):
+    """A result of a call. Its element type may be one that numpy lacks."""
+
+    values: NumpyArray
+    element: str
 
 
 class Instance:
@@ -42,6 +52,10 @@ class Instance:
         peak_bytes = max(bounds(memory_of(call.dry_run()).peak)[0], 0)
         input_bytes = sum(bounds(byte_length(argument.shape, argument.element))[0] for argument in call.inputs)
         device = self.device
+        device.memory.parameters.check_unchanged()
+        if device.memory.parameters.has_files and not self._is_loaded:
+            load_runs = [dry_run(self.program, initializer) for initializer in self.program.initializers]
+            check_sizes(device.memory.parameters, [*load_runs, call.dry_run()])
         device.memory.allocator.check(input_bytes + peak_bytes, call.function)
         device.kernels.compile_ahead(self._exports_needed(call.function), device.target, device.instruments)
 
@@ -55,29 +69,48 @@ class Instance:
 
     def call(self, call: Call) -> Sequence[object]:
         """Runs a call and returns the host's values, which `download` turns into arrays."""
+        return self.enter(call.function, self.upload(call))
+
+    def upload(self, call: Call) -> list[Value]:
+        """Returns the arguments of a call, with its inputs copied to the device, since a dispatch may write to them."""
         self.load()
+        memory = self.device.memory
         values = given_arguments(call.function, call.parameters, [_outline(argument) for argument in call.inputs])
         arrays = {value.argument: value for value in values if isinstance(value, Array)}
         for position, argument in enumerate(call.inputs):
-            if position in arrays:
-                self._upload(argument, arrays[position], call.function)
-            elif argument.values is None:
-                self.device.memory.stand_ins.add(StandIn.INPUTS)
+            if argument.values is None:
+                memory.stand_ins.add(StandIn.INPUTS)
+            if position not in arrays:
+                continue
+            data = memory.bytes_of(arrays[position].range, call.function)
+            if argument.values is None:
+                memory.make_up(data, call.element_as_used(position), argument.shape, StandIn.INPUTS)
+            else:
+                copy_into(data, argument.values, argument.element, argument.shape)
+        return values
+
+    def enter(self, function: Op, arguments: Sequence[Value]) -> Sequence[object]:
+        """Runs a function on arguments that are on the device."""
         self.device.begin_call()
-        return self._host.enter(call.function, values)
+        return self._host.enter(function, arguments)
 
     def download(self, function: Op, values: Sequence[object]) -> list[NumpyArray]:
         """Returns copies of a function's results, leaving out those that only synchronise."""
+        return [result.values for result in self.typed_results(function, values)]
+
+    def typed_results(self, function: Op, values: Sequence[object]) -> list[Result]:
+        """Returns what `download` does, with the element types."""
         _, result_types = function.view.signature
-        arrays = []
+        results = []
         for value, result_type in zip(values, itertools.chain(result_types, itertools.repeat(""))):
             if isinstance(value, Array | Range):
-                arrays.append(self._view_of(value, function).copy())
+                element = value.element if isinstance(value, Array) and value.shape is not None else None
+                results.append(Result(self._view_of(value, function).copy(), element or "i8"))
             elif isinstance(value, int | float):
-                arrays.append(np.array(value).astype(numpy_type(result_type)))
+                results.append(Result(np.array(value).astype(numpy_type(result_type)), result_type))
             elif result_type not in _TYPES_WITHOUT_DATA:
                 raise ProgramError(f"a result of the type {result_type} cannot be returned as an array", function)
-        return arrays
+        return results
 
     def _exports_needed(self, function: Op) -> list[Export]:
         """Returns the exports that a function, or an initializer that has yet to run, may dispatch."""
@@ -87,15 +120,6 @@ class Instance:
             for callee in self.program.reachable(root):
                 exports += map(self.program.export_at, sites_in(callee).values())
         return [export for export in dict.fromkeys(exports) if export]
-
-    def _upload(self, argument: Input, array: Array, function: Op) -> None:
-        """Copies an input to the device, since a dispatch may write to it."""
-        memory = self.device.memory
-        data = memory.bytes_of(array.range, function)
-        if argument.values is None:
-            memory.make_up(data, signless(argument.element), argument.shape, StandIn.INPUTS)
-        else:
-            copy_into(data, argument.values, argument.element, argument.shape)
 
     def _view_of(self, value: Array | Range, function: Op) -> NumpyArray:
         """Returns a buffer as its tensor, or as bytes if it has no shape and type."""

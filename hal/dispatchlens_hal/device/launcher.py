@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from dispatchlens_analyses.errors import InputError, ProgramError
 from dispatchlens_analyses.host.commands import Command, Constant, Copy, Dispatch, Fill
+from dispatchlens_analyses.kernels.footprints import element_as_used
 from dispatchlens_analyses.kernels.ir import GRID_SLOTS, Kernel
 from dispatchlens_analyses.model.executables import Export
 from dispatchlens_analyses.statistics.costs import cost_of, parameter_values
@@ -18,6 +19,7 @@ from dispatchlens_hal.device.launches import CommandLaunch, LoadedKernel, Parame
 from dispatchlens_hal.device.memory import ELIDED_CONSTANT, DeviceMemory, OutOfBoundsError, Region
 from dispatchlens_hal.device.storage import Gap
 from dispatchlens_hal.device.transfers import Transfer, plan_copy, plan_fill, transfer_kernel
+from dispatchlens_hal.device.weight_checks import check_type
 from dispatchlens_hal.protocol.common import StandIn
 
 _HEAVY_WORK = 50_000  # The FLOPs and bytes from which a command is worth a thread of its own.
@@ -52,6 +54,7 @@ class Launcher:
         target.take_gaps()
         if self._memory.is_loading:
             _copy_gaps(source, target)
+            _copy_weights(source, target)
         else:
             self._memory.fill_gaps(source, "f32", (), copy.op)
         return self._prepare_transfer(copy, plan_copy(source.length), [target, source])
@@ -88,14 +91,17 @@ class Launcher:
     def _prepare_bindings(
         self, dispatch: Dispatch, export: Export, bindings: Sequence[Region], parameters: ParameterValues
     ) -> None:
-        """Checks that the kernel stays inside its bindings, and fills the gaps in what it reads."""
+        """Checks the bounds of the bindings and the types of weights, and fills the gaps in what the kernel reads."""
         # Reads come first: a write to the same bytes would hide their gaps.
         for footprint in sorted(export.footprints, key=lambda footprint: footprint.is_write):
             span = footprint.span
             binding = bindings[span.binding or 0]
             start = evaluate(footprint.start, parameters)
             end = evaluate(footprint.end, parameters)
-            if not (isinstance(start, int) and isinstance(end, int)):
+            if isinstance(start, int) and isinstance(end, int):
+                if not footprint.is_write:
+                    check_type(binding.part(start, end), span.element, dispatch.op)
+            else:
                 # Only the running kernel knows which bytes it touches.
                 start = 0
                 end = binding.length
@@ -112,7 +118,7 @@ class Launcher:
                 touched.take_gaps()
             else:
                 shape = [bounds(evaluate(extent, parameters))[0] for extent in span.shape]
-                self._memory.fill_gaps(touched, span.element, shape, dispatch.op)
+                self._memory.fill_gaps(touched, element_as_used(export.kernel, span), shape, dispatch.op)
 
     def _load_export(self, export: Export, instruments: Instruments) -> LoadedKernel:
         key = (export, instruments)
@@ -138,6 +144,15 @@ def _copy_gaps(source: Region, target: Region) -> None:
     shift = target.start - source.start
     target.storage.gaps += [Gap(gap.start + shift, gap.end + shift) for gap in gaps]
     target.storage.why_missing = source.storage.why_missing
+
+
+def _copy_weights(source: Region, target: Region) -> None:
+    """Notes which parameters the target of a copy holds afterwards."""
+    shift = target.start - source.start
+    target.storage.weights += [
+        weight._replace(start=max(weight.start, source.start) + shift, end=min(weight.end, source.end) + shift)
+        for weight in source.weights()
+    ]
 
 
 def _parameters_of(dispatch: Dispatch, kernel: Kernel) -> ParameterValues:

@@ -11,7 +11,7 @@ from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.constants import Part
 from dispatchlens_hal.device.parameters import Parameters, StoredParameter
-from dispatchlens_hal.device.storage import LOAD_TIME, Allocator, Bytes, Gap, Storage
+from dispatchlens_hal.device.storage import LOAD_TIME, Allocator, Bytes, Gap, Storage, Weight
 from dispatchlens_hal.protocol.common import Data, StandIn
 from dispatchlens_hal.protocol.jobs import RunSettings
 from dispatchlens_hal.synthetic import fill_synthetic
@@ -47,6 +47,10 @@ class Region(NamedTuple):
         """Returns the bytes between two offsets from the start of this region."""
         return Region(self.storage, self.start + start, self.start + end)
 
+    def weights(self) -> list[Weight]:
+        """Returns the typed parameters that the region holds a part of."""
+        return [weight for weight in self.storage.weights if weight.start < self.end and self.start < weight.end]
+
     def take_gaps(self) -> list[Gap]:
         """Returns the gaps inside the region and forgets them, since the caller is about to fill them."""
         return self.storage.take_gaps(self.start, self.end)
@@ -60,7 +64,7 @@ class DeviceMemory:
         self.allows_synthetic = allows_synthetic
         self.call = LOAD_TIME  # The number of the call that is running.
         self.stand_ins: set[StandIn] = set()
-        self._parameters = Parameters(settings.parameters)
+        self.parameters = Parameters(settings.parameters)
         self._last_seed = 0
 
     @property
@@ -130,10 +134,16 @@ class DeviceMemory:
         if len(parameters) == 1 and parameters[0]:
             # The mapped file serves as it is, without a copy.
             self.allocator.check(size, allocation.op)
-            return Storage(parameters[0].read()[:size], LOAD_TIME)
-        storage = Storage(self.allocator.take(size, allocation.op), LOAD_TIME)
+            storage = Storage(parameters[0].read()[:size], LOAD_TIME)
+        else:
+            storage = Storage(self.allocator.take(size, allocation.op), LOAD_TIME)
+            for part, parameter in zip(allocation.contents, parameters):
+                _load_part(storage, part, parameter)
         for part, parameter in zip(allocation.contents, parameters):
-            _load_part(storage, part, parameter)
+            if part.parameter and parameter and parameter.element:
+                storage.weights.append(
+                    Weight(part.offset, part.offset + part.length, part.parameter.key, parameter.element)
+                )
         return storage
 
     def _parameter_for(self, part: Part, op: Op | None) -> StoredParameter | None:
@@ -141,7 +151,7 @@ class DeviceMemory:
         if part.parameter is None:
             return None
         scope, key = part.parameter
-        parameter = self._parameters.find(scope, key)
+        parameter = self.parameters.find(scope, key)
         if parameter and parameter.length < part.length:
             raise InputError(
                 f"the parameter '{key}' has {parameter.length} bytes, but the program reads {part.length}", op

@@ -10,7 +10,7 @@ import numpy as np
 
 from dispatchlens_analyses.errors import InputError
 from dispatchlens_hal.device.storage import Bytes
-from dispatchlens_hal.protocol.jobs import ParameterFile
+from dispatchlens_hal.protocol.jobs import ParameterFile, file_stamp
 
 _IRPA_MAGIC = b"IRPA"
 # The magic, the major version, the offset of the next header, the number of entries, and the offsets of the entries,
@@ -24,6 +24,12 @@ _IRPA_SPLAT = struct.Struct("<Q16sB")  # The length, the pattern, and the length
 _IRPA_DATA_TYPE = 2
 _IRPA_DATA = struct.Struct("<QQ")  # The offset and length of the stored bytes.
 _SAFETENSORS_HEADER = struct.Struct("<Q")  # The length of the table.
+_SAFETENSORS_TYPES = {
+    **{name.upper(): name for name in ("f64", "f32", "f16", "bf16", "i64", "i32", "i16", "i8")},
+    **{f"U{bits}": f"i{bits}" for bits in (64, 32, 16, 8)},
+    "F8_E4M3": "f8E4M3FN",
+    "F8_E5M2": "f8E5M2",
+}
 
 
 class DamagedArchiveError(ValueError):
@@ -35,6 +41,8 @@ class StoredParameter(NamedTuple):
 
     length: int
     read: Callable[[], Bytes]
+    element: str | None = None
+    """The type of its elements, if the file says."""
 
 
 class Parameters:
@@ -42,8 +50,20 @@ class Parameters:
 
     def __init__(self, files: Sequence[ParameterFile]) -> None:
         self._by_scope: dict[str, dict[str, StoredParameter]] = {}
+        self._stamps = {file.path: file_stamp(file.path) for file in files}
         for file in files:
-            self._by_scope.setdefault(file.scope, {}).update(read_archive(Path(file.path)))
+            # As in IREE, the first file that has a key wins.
+            self._by_scope[file.scope] = read_archive(Path(file.path)) | self._by_scope.get(file.scope, {})
+
+    @property
+    def has_files(self) -> bool:
+        return bool(self._stamps)
+
+    def check_unchanged(self) -> None:
+        """Raises `InputError` if a file has been written since it was mapped, which would change the weights."""
+        for path, stamp in self._stamps.items():
+            if file_stamp(path) != stamp:
+                raise InputError(f"{path} has changed since its parameters were loaded; load the module again")
 
     def find(self, scope: str, key: str) -> StoredParameter | None:
         """Returns a parameter from the files of its scope, or else from those that have no scope."""
@@ -81,8 +101,8 @@ def _unpack(layout: struct.Struct, data: Bytes, start: int) -> tuple[Any, ...]:
     return layout.unpack(_slice(data, start, layout.size).tobytes())
 
 
-def _stored(data: Bytes) -> StoredParameter:
-    return StoredParameter(data.size, lambda: data)
+def _stored(data: Bytes, element: str | None = None) -> StoredParameter:
+    return StoredParameter(data.size, lambda: data, element)
 
 
 def _splat(pattern: bytes, length: int) -> StoredParameter:
@@ -131,6 +151,7 @@ class _Tensor(msgspec.Struct):
     """An entry in the table of a .safetensors file."""
 
     data_offsets: tuple[int, int]
+    dtype: str = ""
 
 
 def _parse_safetensors(data: Bytes) -> dict[str, StoredParameter]:
@@ -147,5 +168,5 @@ def _parse_safetensors(data: Bytes) -> dict[str, StoredParameter]:
     parameters = {}
     for name, tensor in tensors.items():
         start, end = tensor.data_offsets
-        parameters[name] = _stored(_slice(contents, start, end - start))
+        parameters[name] = _stored(_slice(contents, start, end - start), _SAFETENSORS_TYPES.get(tensor.dtype))
     return parameters

@@ -30,6 +30,15 @@ class Gap(NamedTuple):
     end: int
 
 
+class Weight(NamedTuple):
+    """The bytes of a storage that hold a parameter whose type its file states."""
+
+    start: int
+    end: int
+    key: str
+    element: str
+
+
 class Storage:
     """The memory of one allocation."""
 
@@ -39,6 +48,7 @@ class Storage:
         self.call = call  # The call that made it. What an earlier call made is state that a replay must restore.
         self.gaps: list[Gap] = []
         self.why_missing = ""
+        self.weights: list[Weight] = []  # The parameters in it that have a type.
 
     def take_gaps(self, start: int, end: int) -> list[Gap]:
         """Returns the gaps inside a range and forgets them, since the caller is about to fill them."""

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.rewrites.devices import device_driver
 from dispatchlens_hal.iree_tools import IreeTools
+from dispatchlens_hal.protocol.jobs import ParameterFile
 
 _ONE_THREAD_DRIVER = "local-sync"
 _THREADED_DRIVER = "local-task"
@@ -32,3 +33,8 @@ def choose_device(program: Program, tools: IreeTools, threads: int) -> IreeDevic
     if _THREADED_DRIVER in name:
         return IreeDevice(name, threads, flags)
     return IreeDevice(name, 1 if _ONE_THREAD_DRIVER in name else None, flags)
+
+
+def parameters_flag(file: ParameterFile) -> str:
+    """Returns the flag that gives IREE's runtime a file of parameters."""
+    return f"--parameters={file.scope}={file.path}" if file.scope else f"--parameters={file.path}"

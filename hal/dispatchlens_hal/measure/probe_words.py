@@ -9,6 +9,7 @@ import numpy as np
 from dispatchlens_analyses.captures import RING_PADDING
 from dispatchlens_grammar.tree import Op
 from dispatchlens_hal.compiler import probes
+from dispatchlens_hal.compiler.non_finite import blamed_origin
 from dispatchlens_hal.device.storage import Bytes, Words
 
 # The words of a watched value. All but the count are doubles.
@@ -60,7 +61,7 @@ class ProbeWords:
         self.words[probes.SITE] = site
         if ring is not None:
             self.write_to(ring)
-        watches = self.words[probes.WATCHES : probes.FAULTS].view(np.float64).reshape(-1, probes.WATCH_WORDS)
+        watches = self.words[probes.WATCHES : probes.BLAMES].view(np.float64).reshape(-1, probes.WATCH_WORDS)
         watches[:, _WATCH_LEAST] = math.inf
         watches[:, _WATCH_GREATEST] = -math.inf
 
@@ -85,6 +86,15 @@ class ProbeWords:
             nans=int(doubles[_WATCH_NANS]),
             samples=doubles[_WATCH_SAMPLES : _WATCH_SAMPLES + min(count, probes.SAMPLES)],
         )
+
+    def blame(self, slot: int) -> Op | None:
+        """Returns the op that made a NaN or an Inf. It is the kernel's function for one that the kernel has read."""
+        origin = blamed_origin(int(self.words[probes.BLAMES + slot]))
+        return None if origin is None else self._origins[origin]
+
+    def has_met(self, fault: int) -> bool:
+        """Returns whether a screen has reported a NaN or an Inf."""
+        return bool(self.words[probes.FAULTS] & fault)
 
     def faults(self) -> list[Fault]:
         """Returns the ops that reported a fault, in the order of the text."""

@@ -1,35 +1,41 @@
-"""A run that looks for the first NaN and Inf, accesses out of bounds, unwritten memory, races and divisions by zero."""
+"""A run that looks for NaNs and Infs, bad indices and divisors, unwritten memory, races and uses after a release."""
 
-import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-from dispatchlens_analyses.captures import RING_PADDING, Capture
 from dispatchlens_analyses.errors import InputError, ProgramError
-from dispatchlens_analyses.host.commands import Allocated, Command, Dispatch, Event, Submission
+from dispatchlens_analyses.host.commands import Command, Dispatch, Event, Submission
+from dispatchlens_analyses.kernels.ir import Kernel, Loop, all_statements
+from dispatchlens_analyses.model.dispatchables import Dispatchable, dispatchables
 from dispatchlens_analyses.statistics.costs import Access, cost_of
-from dispatchlens_analyses.statistics.dependencies import races
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.types import is_float
 from dispatchlens_hal.compiler import probes
+from dispatchlens_hal.compiler.marking import stated_loops
 from dispatchlens_hal.compiler.target import Instruments
 from dispatchlens_hal.device.arguments import Call
-from dispatchlens_hal.device.launches import Launch
+from dispatchlens_hal.device.launches import CommandLaunch, Launch
 from dispatchlens_hal.device.memory import OutOfBoundsError
-from dispatchlens_hal.device.storage import Bytes, aligned_bytes
 from dispatchlens_hal.measure.context import AnnouncingDevice, RunContext
 from dispatchlens_hal.measure.probe_words import Fault, ProbeWords
 from dispatchlens_hal.measure.replay import Snapshot, overwritten_inputs
 from dispatchlens_hal.measure.sanitizer.finding_log import FindingLog, related_place
-from dispatchlens_hal.measure.sanitizer.non_finite import INF, NAN, Evidence, NonFinite, describe_first
-from dispatchlens_hal.measure.sanitizer.scanning import Scanner, Summary, element_of
-from dispatchlens_hal.measure.sanitizer.unwritten import describe_unwritten, mark_unwritten
-from dispatchlens_hal.measure.sanitizer.workgroup_races import describe_race
+from dispatchlens_hal.measure.sanitizer.memory_checks import MemoryChecks
+from dispatchlens_hal.measure.sanitizer.non_finite import NonFinite, NonFiniteCheck, Output
+from dispatchlens_hal.measure.sanitizer.scanning import Scanner, element_of
+from dispatchlens_hal.measure.sanitizer.touches import Marker
 from dispatchlens_hal.protocol.common import finite_or_text
-from dispatchlens_hal.protocol.findings import Check, FindingCode, OutputSummary, SanitizedSite, SanitizeResult
+from dispatchlens_hal.protocol.findings import (
+    Check,
+    FindingCode,
+    OutputSummary,
+    SanitizedSite,
+    SanitizeResult,
+    SkippedSite,
+)
 from dispatchlens_hal.protocol.requests import SanitizeRequest
 
-_RACE_RING_BYTES = 32 << 20
-_ALWAYS_WRITTEN = ("input", "constant")  # Kinds of allocation.
+_FINDING_BLAMES = Instruments(blames=True)
+_NOT_SELECTED = "it is not selected"
 
 
 def sanitize(context: RunContext, request: SanitizeRequest) -> SanitizeResult:
@@ -40,7 +46,7 @@ def sanitize(context: RunContext, request: SanitizeRequest) -> SanitizeResult:
     instance = context.prepare(sanitizer, call)
     stopped = None
     try:
-        instance.call(call)
+        sanitizer.memory_checks.check_results(call.function, instance.call(call))
     except OutOfBoundsError as error:
         stopped = error.message
         related = [related_place(op, "in the kernel") for op in error.related]
@@ -50,6 +56,7 @@ def sanitize(context: RunContext, request: SanitizeRequest) -> SanitizeResult:
             raise
         stopped = error.with_line()
         log.report(FindingCode.RUN_FAILED, error.op or call.function, error.message)
+    why_not_run = "the run stopped before it" if stopped else call.why_unreached
     return SanitizeResult(
         function=call.function.symbol,
         data=sanitizer.memory.data,
@@ -57,6 +64,7 @@ def sanitize(context: RunContext, request: SanitizeRequest) -> SanitizeResult:
         stopped=stopped,
         findings=log.in_text_order(),
         sites=list(sanitizer.sites.values()),
+        skipped=list(sanitizer.skipped_sites(dispatchables(context.program), why_not_run)),
         device_ns=sanitizer.device_ns,
     )
 
@@ -68,11 +76,15 @@ class _Sanitizer(AnnouncingDevice):
 
     def __init__(self, context: RunContext, request: SanitizeRequest) -> None:
         super().__init__(context, request.job.settings)
-        self.instruments = Instruments(checks=Check.BOUNDS in request.checks or Check.DIVISION in request.checks)
+        checks = request.checks
+        self.instruments = Instruments(checks=bool(checks & {Check.BOUNDS, Check.DIVISION}), floats=Check.NAN in checks)
         self.log = FindingLog()
         self.sites: dict[Op, SanitizedSite] = {}
+        self.memory_checks = MemoryChecks(Marker(self.memory, context.kernels), self.log, checks)
+        self._non_finite = NonFiniteCheck(self.log)
+        self._gaps: dict[Op, str] = {}  # What was not checked at a site that has run.
         self._job = request.job
-        self._checks = request.checks
+        self._checks = checks
         self._scanner = Scanner(context.kernels)
         self._kernel_ns = 0
 
@@ -81,78 +93,80 @@ class _Sanitizer(AnnouncingDevice):
         """Returns the time spent in kernels and in the scans of their results."""
         return self._kernel_ns + self._scanner.nanoseconds
 
+    def skipped_sites(self, sites: Iterable[Dispatchable], why_not_run: str) -> Iterator[SkippedSite]:
+        """Yields each site at which any check that was asked for was not made."""
+        for op, symbol, _ in sites:
+            reason = self._gaps.get(op) if op in self.sites else why_not_run
+            if not self._job.selects(op.start):
+                reason = _NOT_SELECTED
+            if reason:
+                yield SkippedSite(line=op.line, offset=op.start, symbol=symbol, reason=reason)
+
+    def begin_call(self) -> None:
+        super().begin_call()
+        self.memory_checks.end_loading()
+
     def record(self, event: Event) -> None:
-        if isinstance(event, Submission) and Check.RACE in self._checks:
-            for race in races(event.commands):
-                other = related_place(race.first.op, "the other command")
-                self.log.report(FindingCode.RACE, race.second.op, race.description, [other])
-        super().record(event)
-        if isinstance(event, Allocated) and Check.UNINITIALIZED in self._checks:
-            mark_unwritten(self.memory.storage_of(event.allocation).data)
+        if isinstance(event, Submission):
+            try:
+                super().record(event)
+            finally:
+                # Which bytes a command touches is known once it has run. A race may be why the run stops.
+                self.memory_checks.take(event)
+        else:
+            super().record(event)
+            self.memory_checks.take(event)
 
     def run_wave(self, wave: Sequence[Command]) -> None:
         for command in wave:
             self.announce(command)
-            if isinstance(command, Dispatch) and self._job.selects(command.op.start):
-                self._run_checked(command)
+            launch = self.prepare(command)
+            is_selected = self._job.selects(command.op.start)
+            self.memory_checks.before_launch(launch, is_selected)
+            if isinstance(command, Dispatch) and is_selected:
+                self._run_checked(command, launch)
             else:
-                self._run(self.prepare(command))
+                self._run(launch)
 
-    def _run(self, launch: Launch, ring: Bytes | None = None) -> list[Fault]:
-        """Runs a launch, and returns the faults that its instruments report."""
-        words = ProbeWords(ring, origins=launch.kernel.origins)
+    def _run(self, launch: Launch) -> ProbeWords:
+        """Runs a launch, and returns what its instruments report."""
+        words = ProbeWords(None, origins=launch.kernel.origins)
         launch.probes = words.words
         self._kernel_ns += self.run_together([launch])
-        return words.faults()
+        return words
 
-    def _run_checked(self, dispatch: Dispatch) -> None:
+    def _run_checked(self, dispatch: Dispatch, launch: CommandLaunch) -> None:
         op = dispatch.op
-        launch = self.prepare(dispatch)
-        if Check.UNINITIALIZED in self._checks:
-            self._check_inputs_are_written(dispatch)
+        checks_floats = Check.NAN in self._checks
+        inputs = Snapshot(overwritten_inputs(self.memory, dispatch) if checks_floats else ())
+        words = self._run(launch)
+        self._report_faults(op, words.faults())
 
-        outputs = [access for access in cost_of(dispatch).accesses if access.is_write and Check.NAN in self._checks]
-        # Where only part of a range is written, what lay there before is not this site's doing.
-        before = [Summary() if output.is_exact else self._summarize(output, op) for output in outputs]
-        inputs = Snapshot(overwritten_inputs(self.memory, dispatch) if outputs else ())
-
-        has_workgroups_to_check = launch.kernel.uses_grid and Check.RACE in self._checks
-        faults = self._run_checking_workgroups(dispatch) if has_workgroups_to_check else self._run(launch)
-        self._report_faults(op, faults)
-
-        after = [self._summarize(output, op) for output in outputs]
+        writes = [access for access in cost_of(dispatch).accesses if access.is_write and checks_floats]
+        outputs = [self._output_of(dispatch, access) for access in writes]
         if op not in self.sites:
-            summaries = list(map(_output_summary, outputs, after))
-            self.sites[op] = SanitizedSite(line=op.line, offset=op.start, outputs=summaries)
-        for kind in (INF, NAN):
-            for output, old, new in zip(outputs, before, after):
-                gained = kind.count_in(new) - kind.count_in(old)
-                if gained <= 0:
-                    continue
-                if self.log.has_first(kind.code):
-                    self.log.add_passed_on(kind.code, op)
-                else:
-                    inputs.restore()
-                    self._report_first(self._gather_evidence(dispatch, kind, new), dispatch, output, gained)
+            self.sites[op] = SanitizedSite(line=op.line, offset=op.start, outputs=list(map(_output_summary, outputs)))
+            if gap := self._gap_at(dispatch, launch.kernel):
+                self._gaps[op] = gap
+        if checks_floats and (suspects := self._non_finite.suspects(launch, words, outputs)):
+            self._find_makers(dispatch, suspects, inputs, outputs)
 
-    def _summarize(self, access: Access, op: Op) -> Summary:
-        return self._scanner.summarize(self.memory.bytes_of(access.range, op), element_of(access))
+    def _gap_at(self, dispatch: Dispatch, kernel: Kernel) -> str | None:
+        """Returns which check cannot be made in full at a site, and why."""
+        if not self.memory_checks.is_complete(dispatch) and self._checks & {Check.RACE, Check.UNINITIALIZED}:
+            return "an index that a reduction carries is not checked for races and unwritten memory"
+        loops = [loop for loop in all_statements(kernel.statements) if isinstance(loop, Loop) and loop.is_stated]
+        if len(loops) > len(stated_loops(kernel)) and Check.RACE in self._checks:
+            return "an scf.forall inside another loop is not checked for races"
+        return None
 
-    def _check_inputs_are_written(self, dispatch: Dispatch) -> None:
-        for access in cost_of(dispatch).accesses:
-            if access.is_write or access.range.allocation.kind in _ALWAYS_WRITTEN:
-                continue
-            if message := describe_unwritten(access, self.memory.bytes_of(access.range, dispatch.op)):
-                self.log.report(FindingCode.UNINITIALIZED_READ, dispatch.op, message)
-
-    def _run_checking_workgroups(self, dispatch: Dispatch) -> list[Fault]:
-        """Runs a tiled kernel with every access recorded, and reports a race between its workgroups."""
-        ring = aligned_bytes(_RACE_RING_BYTES + RING_PADDING)
-        instruments = dataclasses.replace(self.instruments, workgroups=True, memory=True)
-        faults = self._run(self.prepare(dispatch, instruments), ring)
-        if message := describe_race(Capture([""], ring.tobytes())):
-            self.log.report(FindingCode.RACE, dispatch.op, message)
-        return faults
+    def _output_of(self, dispatch: Dispatch, access: Access) -> Output:
+        data = self.memory.bytes_of(access.range, dispatch.op)
+        touched = self.memory_checks.touched(dispatch, access)
+        if touched is not None and touched.all():
+            touched = None
+        written = data if touched is None else data[touched]
+        return Output(access, data, touched, self._scanner.summarize(written, element_of(access)))
 
     def _report_faults(self, site: Op, faults: Sequence[Fault]) -> None:
         for fault in faults:
@@ -163,38 +177,34 @@ class _Sanitizer(AnnouncingDevice):
                 message = f"{fault.op.name} divides by zero"
                 self.log.report(FindingCode.DIVISION_BY_ZERO, site, message, [related_place(fault.op, "the division")])
 
-    def _gather_evidence(self, dispatch: Dispatch, kind: NonFinite, output: Summary) -> Evidence:
-        """Runs a site again with every float op checked, to tell a value that it makes from one that it passes on."""
-        float_inputs = [
-            self._summarize(access, dispatch.op)
-            for access in cost_of(dispatch).accesses
-            if not access.is_write and is_float(element_of(access))
-        ]
-        launch = self.prepare(dispatch, Instruments(floats=True))
-        maker = next((fault.op for fault in self._run(launch) if fault.kinds & kind.fault_bit), None)
-        return Evidence(kind, launch.kernel, float_inputs, output, maker)
+    def _find_makers(
+        self, dispatch: Dispatch, suspects: Sequence[NonFinite], inputs: Snapshot, outputs: Sequence[Output]
+    ) -> None:
+        """Runs a site again with blames. Its first results are put back, so that the call goes on as a plain one."""
+        results = Snapshot(output.data for output in outputs)
+        inputs.restore()
+        inputs_hold_inf = self._reads_an_inf(dispatch)
+        words = self._run(self.prepare(dispatch, _FINDING_BLAMES))
+        results.restore()
+        for kind in suspects:
+            self._non_finite.report(kind, dispatch, words.blame(kind.blame_slot), outputs, inputs_hold_inf)
 
-    def _report_first(self, evidence: Evidence, dispatch: Dispatch, output: Access, count: int) -> None:
-        if evidence.is_deliberate():
-            return
-        kind = evidence.kind
-        related = []
-        if evidence.maker:
-            related.append(related_place(evidence.maker, f"the {kind.name} is made here"))
-        elif root := cost_of(dispatch).root:
-            related.append(related_place(root, "the kernel's root op"))
-        description = describe_first(kind, count, output, self.memory.bytes_of(output.range, dispatch.op))
-        self.log.report(kind.code, dispatch.op, f"{description}; {evidence.cause()}", related)
+    def _reads_an_inf(self, dispatch: Dispatch) -> bool:
+        reads = [access for access in cost_of(dispatch).accesses if not access.is_write]
+        return any(
+            self._scanner.summarize(self.memory.bytes_of(read.range, dispatch.op), element_of(read)).infinities
+            for read in reads
+            if is_float(element_of(read))
+        )
 
 
-def _output_summary(access: Access, summary: Summary) -> OutputSummary:
-    """Returns what a site wrote. A tensor that is only partly written has no figures of its own."""
-    if not access.is_exact:
-        return OutputSummary(binding=access.binding, type=access.type, count=summary.elements)
+def _output_summary(output: Output) -> OutputSummary:
+    """Returns the figures of the elements that a site wrote."""
+    summary = output.summary
     numbers = summary.elements - summary.nans
     return OutputSummary(
-        binding=access.binding,
-        type=access.type,
+        binding=output.access.binding,
+        type=output.access.type,
         count=summary.elements,
         min=finite_or_text(summary.least) if numbers else None,
         max=finite_or_text(summary.greatest) if numbers else None,

@@ -10,7 +10,7 @@ from dispatchlens_analyses.model.dispatchables import Dispatchable
 from dispatchlens_analyses.rewrites.devices import compile_flags
 from dispatchlens_analyses.rewrites.reproducers import Piece
 from dispatchlens_grammar.tree import Op
-from dispatchlens_hal.comparing import difference
+from dispatchlens_hal.comparing import difference, why_telling_little
 from dispatchlens_hal.device.arguments import Call, array_from
 from dispatchlens_hal.iree_tools import IreeError
 from dispatchlens_hal.measure.context import RunContext
@@ -23,9 +23,18 @@ from dispatchlens_hal.measure.operands import (
     module_of,
     reproducer_of,
 )
+from dispatchlens_hal.measure.verifying_calls import CallVerifier
 from dispatchlens_hal.protocol.arrays import NumpyArray
 from dispatchlens_hal.protocol.common import Place
-from dispatchlens_hal.protocol.findings import FindingCode, RunFinding, UnverifiedSite, Verification, VerifyResult
+from dispatchlens_hal.protocol.findings import (
+    CallComparison,
+    Caveat,
+    FindingCode,
+    RunFinding,
+    SkippedSite,
+    Verification,
+    VerifyResult,
+)
 from dispatchlens_hal.protocol.progress import Activity
 from dispatchlens_hal.protocol.requests import VerifyRequest
 from dispatchlens_hal.protocol.runs import Reproducer
@@ -51,11 +60,13 @@ class _Verifier:
         self._call = Call(context.program, request.job)
         self._agreed: set[Op] = set()
         self._findings: dict[Op, RunFinding] = {}
+        self._caveats: list[Caveat] = []
         self._reproducer: Reproducer | None = None
 
     def run(self) -> VerifyResult:
         self._observer.run(self._call)
         compared = self._agreed | self._findings.keys()
+        call_comparison = self._compare_call()
         verification = Verification(
             function=self._call.function.symbol,
             data=self._observer.memory.data,
@@ -63,8 +74,20 @@ class _Verifier:
             findings=list(self._findings.values()),
             agreed=[site.op.line for site in self._sites if site.op in self._agreed],
             skipped=[self._unverified(site) for site in self._sites if site.op not in compared],
+            caveats=self._caveats,
+            call=call_comparison,
         )
         return VerifyResult(verification=verification, reproducer=self._reproducer)
+
+    def _compare_call(self) -> CallComparison:
+        if self._request.job.selection is not None:
+            return CallComparison(status="skipped", reason="only a selection is compared")
+        if self._findings:
+            return CallComparison(status="skipped", reason="the comparison ended before it")
+        comparison, op, code = CallVerifier(self._context, self._request, self._call, self._folder).verdict()
+        if op is not None:
+            self._report(op, code, comparison.reason or "")
+        return comparison
 
     def _compare(self, observation: Observation) -> None:
         op = observation.dispatch.op
@@ -85,12 +108,17 @@ class _Verifier:
             if mismatch:
                 self._reproducer = reproducer_of(self._context.program, observation, self._request.origin)
                 self._stop_at(op, FindingCode.MISMATCH, f"binding {piece.binding}: {mismatch}")
+            if reason := why_telling_little(_with_true_type(ours, piece)):
+                self._caveats.append(Caveat(line=op.line, offset=op.start, reason=f"binding {piece.binding} {reason}"))
         self._agreed.add(op)
 
-    def _stop_at(self, op: Op, code: FindingCode, message: str) -> NoReturn:
+    def _report(self, op: Op, code: FindingCode, message: str) -> None:
         self._findings[op] = RunFinding(
             line=op.line, offset=op.start, severity="error", code=code, message=message, related=[]
         )
+
+    def _stop_at(self, op: Op, code: FindingCode, message: str) -> NoReturn:
+        self._report(op, code, message)
         raise StopObserving
 
     def _run_on_iree(self, observation: Observation) -> list[NumpyArray]:
@@ -120,14 +148,14 @@ class _Verifier:
             tools.run("iree-compile", *flags, "-", "-o", str(binary), stdin=module)
         return binary
 
-    def _unverified(self, site: Dispatchable) -> UnverifiedSite:
+    def _unverified(self, site: Dispatchable) -> SkippedSite:
         if site.op in self._observer.reached:
             reason = self._observer.reached[site.op] or "it writes nothing"
         elif self._findings:
             reason = "the comparison ended before it"
         else:
             reason = self._call.why_unreached
-        return UnverifiedSite(line=site.op.line, offset=site.op.start, symbol=site.symbol, reason=reason)
+        return SkippedSite(line=site.op.line, offset=site.op.start, symbol=site.symbol, reason=reason)
 
 
 def _with_true_type(saved: NumpyArray, piece: Piece) -> NumpyArray:

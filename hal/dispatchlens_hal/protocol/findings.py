@@ -19,6 +19,7 @@ class Check(StrEnum):
     UNINITIALIZED = "uninitialized"
     RACE = "race"
     DIVISION = "division"
+    USE_AFTER_FREE = "use-after-free"
 
 
 class FindingCode(StrEnum):
@@ -30,6 +31,7 @@ class FindingCode(StrEnum):
     UNINITIALIZED_READ = "uninitialized-read"
     RACE = "race"
     DIVISION_BY_ZERO = "division-by-zero"
+    USE_AFTER_FREE = "use-after-free"
     RUN_FAILED = "run-failed"
     MISMATCH = "mismatch"
     IREE_FAILED = "iree-failed"
@@ -62,14 +64,14 @@ class RunFinding(Place, frozen=True, kw_only=True):
 
 
 class OutputSummary(msgspec.Struct, frozen=True, kw_only=True):
-    """The values of a tensor that a site wrote. The figures are null if the site wrote only a part of it."""
+    """The values of a tensor that a site wrote. If it wrote only a part, the figures are of that part."""
 
     binding: int | None
     """The binding that holds the tensor."""
     type: str | None
     """The tensor's shape and element type."""
     count: int
-    """How many elements the tensor has."""
+    """How many elements were written."""
     min: float | str | None = None
     """The least value that is not NaN. One that is not finite is written as text."""
     max: float | str | None = None
@@ -91,6 +93,15 @@ class SanitizedSite(Place, frozen=True, kw_only=True):
     """What its first execution wrote. The list is empty without the `nan` check."""
 
 
+class SkippedSite(Place, frozen=True, kw_only=True):
+    """A site that was not checked or compared, or not in full."""
+
+    symbol: str
+    """The export that is dispatched, as the site writes it."""
+    reason: str
+    """What was left out, and why."""
+
+
 class SanitizeResult(msgspec.Struct, frozen=True, kw_only=True):
     """What a checked run on our own device found."""
 
@@ -106,17 +117,26 @@ class SanitizeResult(msgspec.Struct, frozen=True, kw_only=True):
     """The faults, in the order of the text."""
     sites: list[SanitizedSite]
     """The sites that were checked, in the order in which they ran."""
+    skipped: list[SkippedSite]
+    """The sites that were not checked, or not in full."""
     device_ns: int
     """The time spent in kernels and in scanning their results, in nanoseconds."""
 
 
-class UnverifiedSite(Place, frozen=True, kw_only=True):
-    """A selected site whose results were not compared."""
+class CallComparison(msgspec.Struct, frozen=True, kw_only=True):
+    """How the results of the whole call on IREE compare with ours."""
 
-    symbol: str
-    """The export that is dispatched, as the site writes it."""
+    status: Literal["agrees", "differs", "skipped"]
+    """The outcome. A call that differs also has a finding."""
+    reason: str | None = None
+    """Why it was skipped, how it differs, or why agreeing shows little."""
+
+
+class Caveat(Place, frozen=True, kw_only=True):
+    """A site on which the two agree, though that shows little."""
+
     reason: str
-    """Why its results were not compared."""
+    """Why it shows little, such as that an output is all zeros."""
 
 
 class Verification(msgspec.Struct, frozen=True, kw_only=True):
@@ -132,8 +152,12 @@ class Verification(msgspec.Struct, frozen=True, kw_only=True):
     """The first site at which IREE differs or fails. The comparison ends there."""
     agreed: list[Line]
     """The lines of the sites on which the two agree."""
-    skipped: list[UnverifiedSite]
+    skipped: list[SkippedSite]
     """The sites that were not compared."""
+    caveats: list[Caveat]
+    """The sites on which agreeing shows little."""
+    call: CallComparison
+    """How the whole call compares."""
 
 
 class VerifyResult(msgspec.Struct, frozen=True, kw_only=True):

@@ -67,10 +67,28 @@ class RunSettings(msgspec.Struct, frozen=True):
         return psutil.virtual_memory().total // 2
 
 
+class FileStamp(msgspec.Struct, frozen=True):
+    """Tells one version of a file from another."""
+
+    size: int
+    modified_ns: int
+
+
+def file_stamp(path: str) -> FileStamp | None:
+    """Returns the stamp of a file, or None if there is no such file."""
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):  # A path with a NUL in it is a ValueError.
+        return None
+    return FileStamp(status.st_size, status.st_mtime_ns)
+
+
 class LargeFile(msgspec.Struct, frozen=True):
     """A file that the worker maps into memory itself, so that its text need not be sent."""
 
     path: str
+    stamp: FileStamp | None
+    """What the file was like when the client read it."""
 
 
 class Job(msgspec.Struct, frozen=True, kw_only=True):

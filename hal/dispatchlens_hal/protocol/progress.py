@@ -5,8 +5,8 @@ from typing import Any
 
 import msgspec
 
-from dispatchlens_hal.protocol.common import Place
-from dispatchlens_hal.protocol.profiles import SiteProfile
+from dispatchlens_hal.protocol.common import Place, StandIn
+from dispatchlens_hal.protocol.profiles import Profile, SiteProfile
 
 
 class Activity(msgspec.Struct, frozen=True, kw_only=True, tag=True):
@@ -23,9 +23,17 @@ class SiteTimed(msgspec.Struct, frozen=True, kw_only=True, tag=True):
     """A first result for one site. The finished profile may refine it."""
 
     site: SiteProfile
+    synthetic: list[StandIn] = []
+    """What the run has made up so far."""
 
 
-ProgressNote = Activity | SiteTimed
+class ProfileBegun(msgspec.Struct, frozen=True, kw_only=True, tag=True):
+    """A profile in which nothing is timed yet. The client fills it in if the run reaches its time limit."""
+
+    profile: Profile
+
+
+ProgressNote = Activity | SiteTimed | ProfileBegun
 Progress = Callable[[ProgressNote], None]
 
 
@@ -46,4 +54,4 @@ class Failure(msgspec.Struct, frozen=True, kw_only=True, tag=True):
     """The offsets of other ops that take part."""
 
 
-Reply = Activity | SiteTimed | Success | Failure
+Reply = Activity | SiteTimed | ProfileBegun | Success | Failure

@@ -8,6 +8,7 @@ import sys
 import tempfile
 import threading
 import time
+import typing
 from collections.abc import Iterator
 from typing import IO, Any
 
@@ -17,6 +18,7 @@ from dispatchlens_analyses.records import decode_line
 from dispatchlens_hal.protocol.progress import Activity, Failure, Progress, Reply, Success
 from dispatchlens_hal.protocol.requests import CrashedSite, ProfileRequest, Request, ResultT
 from dispatchlens_hal.worker import channel
+from dispatchlens_hal.worker.partial_profiles import PartialProfile
 from dispatchlens_hal.worker.processes import end_process_group
 
 DEFAULT_TIMEOUT = 300.0
@@ -45,6 +47,10 @@ class WorkerDiedError(RunError):
 
 class RunCancelledError(RunError):
     """The process was stopped because nobody wants its answer."""
+
+
+class TimeLimitError(RunError):
+    """The process was stopped at the time limit."""
 
 
 class Worker:
@@ -98,10 +104,19 @@ class Worker:
     def request(
         self, request: Request[ResultT], progress: Progress | None = None, timeout: float = DEFAULT_TIMEOUT
     ) -> ResultT:
-        """Returns the result of a request, or raises `RunError`. A profile goes on without a site that has crashed."""
+        """Returns the result of a request, or raises `RunError`.
+
+        A profile goes on without a site that has crashed, and at the time limit it has the sites that were timed.
+        """
         deadline = time.monotonic() + timeout
+        so_far = PartialProfile(progress)
         with self._request_lock:
-            outcome = self._outcome(request, progress, deadline, timeout)
+            try:
+                outcome = self._outcome(request, so_far.hear, deadline, timeout)
+            except TimeLimitError as error:
+                if profile := so_far.stopped_at(error.offset, error.message):
+                    return typing.cast(ResultT, profile)
+                raise
         if isinstance(outcome, Failure):
             raise RunError(outcome.message, outcome.offset, outcome.related)
         return msgspec.convert(outcome.result, request.result_type(), dec_hook=decode_line)
@@ -152,7 +167,7 @@ class Worker:
     @contextlib.contextmanager
     def _time_limit(self, deadline: float, timeout: float) -> Iterator[None]:
         """Stops the process if the block has not ended by the deadline."""
-        too_late = RunError(f"the run was stopped at its time limit of {timeout:g} s (--timeout)")
+        too_late = TimeLimitError(f"the run was stopped at its time limit of {timeout:g} s (--timeout)")
         seconds_left = max(deadline - time.monotonic(), 0)
         alarm = threading.Timer(min(seconds_left, threading.TIMEOUT_MAX), self.stop, [too_late])
         alarm.daemon = True

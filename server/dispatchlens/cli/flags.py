@@ -51,6 +51,8 @@ class Command(NamedTuple):
     flags: Sequence[Flag]
     examples: Sequence[str]
     run: Callable[[Namespace], int]
+    is_rewrite: bool = False
+    """Whether its output is its FILE in another form, so that it may be asked to work in place."""
 
 
 def formats(*names: str) -> Flag:

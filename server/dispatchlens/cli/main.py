@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Sequence
 
+from dispatchlens.cli.overwriting import refuse_lossy_outputs
 from dispatchlens.cli.parser import build_parser, command_named
 from dispatchlens.errors import Error
 
@@ -19,7 +20,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     _prepare_process()
     options = build_parser(words[0] if words else "").parse_args(words)
     try:
-        status = command_named(options.command).run(options)
+        command = command_named(options.command)
+        refuse_lossy_outputs(options, may_replace_file=command.is_rewrite)
+        status = command.run(options)
         sys.stdout.flush()
     except Error as error:
         return _fail(str(error) if error.place else f"dispatchlens: {error}", error.exit_status)

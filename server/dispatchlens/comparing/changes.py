@@ -201,7 +201,7 @@ def _site_changes(
     changes = []
     for index, new in enumerate(after.sites):
         if old := predecessors.get(new.offset):
-            changes.append(change(SiteStatus.SAME if old.work == new.work else SiteStatus.CHANGED, old, new))
+            changes.append(change(SiteStatus.SAME if old.does_the_same_as(new) else SiteStatus.CHANGED, old, new))
         else:
             whole = absorbing_site(index, after.sites, predecessors)
             changes.append(change(SiteStatus.SPLIT if whole else SiteStatus.ADDED, whole, new))

@@ -1,28 +1,33 @@
 """The outline of a program: what a comparison needs to know of it, without its IR."""
 
 import os
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 from enum import StrEnum
 
 import msgspec
 
 from dispatchlens.workspace.origins import origins_of
 from dispatchlens_analyses.errors import ProgramError
+from dispatchlens_analyses.host.commands import Dispatch
+from dispatchlens_analyses.host.dry_runs import Inputs, executions
 from dispatchlens_analyses.kernels.folds import is_contraction
-from dispatchlens_analyses.kernels.ir import all_statements, expressions_of
+from dispatchlens_analyses.kernels.ir import GRID_SLOTS, all_statements, expressions_of
 from dispatchlens_analyses.model.executables import Export
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.model.sites import Site
 from dispatchlens_analyses.model.structure import structure_of
 from dispatchlens_analyses.statistics.report import Statistics
 from dispatchlens_analyses.statistics.sites import SiteStatistics
-from dispatchlens_analyses.symbolic.nodes import walk
+from dispatchlens_analyses.symbolic.nodes import Node, walk
 from dispatchlens_grammar.positions import Line
 from dispatchlens_grammar.tree import Op
 from dispatchlens_native.cache import digest
 
 # At the top of a kernel, the ops of these dialects only find its operands.
 _ADDRESSING_DIALECTS = ("arith.", "util.", "stream.", "hal.", "flow.", "iree_tensor_ext.")
+
+_VALUE_NAME = re.compile(rb"%[\w$.-]+")
 
 
 class SiteKind(StrEnum):
@@ -61,10 +66,20 @@ class OutlinedSite(SiteSummary, frozen=True, kw_only=True):
     """A digest of what its kernel computes, without names."""
     origins: list[str]
     """The source lines that it was compiled from, as `file:line`. The site's own comes first."""
+    calls: int | None = None
+    """How many times it runs."""
+    values: str | None = None
+    """A digest of the constants and push constants that its kernel computes with."""
+
+    def does_the_same_as(self, other: "OutlinedSite") -> bool:
+        """Returns whether nothing tells two sites apart. Older profiles have no values, and no calls."""
+        if self.values is None or other.values is None:
+            return self.work == other.work
+        return (self.work, self.values, self.calls) == (other.work, other.values, other.calls)
 
     @property
     def work(self) -> tuple[str, int | None, int | None]:
-        """What two sites share if they are the same."""
+        """What two sites share if they run the same kernel at the same size."""
         return self.structure, self.flops, self.bytes
 
     def summary(self) -> SiteSummary:
@@ -95,10 +110,10 @@ class Outline(msgspec.Struct, frozen=True, kw_only=True):
     """Its sites, in the order of the text."""
 
 
-def outline_of(program: Program, statistics: Statistics) -> Outline:
+def outline_of(program: Program, statistics: Statistics, inputs: Inputs) -> Outline:
     """Returns the outline of a program whose statistics are known."""
     sites = [
-        _outlined_site(site, program.export_at(site), entry)
+        _outlined_site(site, program.export_at(site), entry, executions(program, site, inputs)[1])
         for site, entry in zip(program.sites, statistics.dispatches)
     ]
     return Outline(totals=_totals(statistics), sites=sites)
@@ -127,7 +142,9 @@ def _totals(statistics: Statistics) -> Totals:
     )
 
 
-def _outlined_site(site: Site, export: Export | None, entry: SiteStatistics) -> OutlinedSite:
+def _outlined_site(
+    site: Site, export: Export | None, entry: SiteStatistics, dispatches: Sequence[Dispatch]
+) -> OutlinedSite:
     kernel = export.function if export else None
     return OutlinedSite(
         line=entry.line,
@@ -139,16 +156,16 @@ def _outlined_site(site: Site, export: Export | None, entry: SiteStatistics) -> 
         bytes=sum_if_known([entry.bytes_read, entry.bytes_written]),
         structure=_computation_digest(kernel) if kernel else site.symbol,
         origins=_origins(site, kernel),
+        calls=entry.calls,
+        values=digest(*_constants_used(kernel), *_push_constants_used(export, dispatches)),
     )
 
 
 def _kind_of(export: Export, flops: int | None) -> SiteKind:
     try:
-        statements = all_statements(export.kernel.statements)
+        folds = [expression for expression in _expressions_of(export) if expression.op == "fold"]
     except ProgramError:
         return SiteKind.UNKNOWN
-    roots = [root for statement in statements for root in expressions_of(statement)]
-    folds = [node for node in walk(roots) if node.op == "fold"]
     if any(map(is_contraction, folds)):
         return SiteKind.CONTRACTION
     if folds:
@@ -156,9 +173,45 @@ def _kind_of(export: Export, flops: int | None) -> SiteKind:
     return SiteKind.MOVEMENT if flops == 0 else SiteKind.ELEMENTWISE
 
 
+def _computing_ops(kernel: Op) -> list[Op]:
+    """Returns the ops of a kernel without those that find its operands, whose offsets move with every change."""
+    return [op for op in kernel.body if not op.name.startswith(_ADDRESSING_DIALECTS)]
+
+
 def _computation_digest(kernel: Op) -> str:
-    """Returns a digest that leaves out how a kernel finds its operands, whose offsets move with every change."""
-    return digest(*(structure_of(op) for op in kernel.body if not op.name.startswith(_ADDRESSING_DIALECTS)))
+    return digest(*map(structure_of, _computing_ops(kernel)))
+
+
+def _constants_used(kernel: Op | None) -> list[str]:
+    """Returns a digest of each constant that a kernel computes with, in the order of their uses."""
+    if kernel is None:
+        return []
+    constants = {op.results[0]: op for op in kernel.body if op.name == "arith.constant" and op.results}
+    names = (name.decode() for op in _computing_ops(kernel) for name in _VALUE_NAME.findall(op.source))
+    return [structure_of(constants[name]) for name in names if name in constants]
+
+
+def _push_constants_used(export: Export | None, dispatches: Sequence[Dispatch]) -> list[str]:
+    """Returns the distinct values that the executions of a site compute with, which leaves out spans' offsets."""
+    if export is None or not dispatches:
+        return []
+    try:
+        slots = {
+            expression.detail - GRID_SLOTS for expression in _expressions_of(export) if expression.op == "parameter"
+        }
+    except ProgramError:
+        slots = set(range(len(dispatches[0].constants)))
+    values = (
+        repr([constant.value for slot, constant in enumerate(dispatch.constants) if slot in slots])
+        for dispatch in dispatches
+    )
+    return list(dict.fromkeys(values))
+
+
+def _expressions_of(export: Export) -> list[Node]:
+    """Returns every node of a kernel. Raises `ProgramError` if it has none."""
+    statements = all_statements(export.kernel.statements)
+    return list(walk(root for statement in statements for root in expressions_of(statement)))
 
 
 def _origins(site: Site, kernel: Op | None) -> list[str]:

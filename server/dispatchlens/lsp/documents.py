@@ -184,8 +184,22 @@ class OpenDocument:
 
     # Settings and inputs.
 
+    @property
+    def compiler_settings(self) -> object:
+        """The settings that decide what IREE makes of an input program."""
+        return self.settings.iree_path, self.settings.iree_compile_flags
+
+    @property
+    def run_settings(self) -> object:
+        """The settings that the results of a run depend on, apart from the inputs."""
+        settings = self.settings
+        on_iree = (self.compiler_settings, settings.iree_run_flags, settings.device)
+        return settings.parameters, settings.threads, settings.backend, on_iree
+
     def use_settings(self, settings: Settings, note: str | None) -> None:
         """Replaces the settings. `note` says what was wrong with them or was left out, and becomes a diagnostic."""
+        if (settings.iree_path, settings.iree_compile_flags) != self.compiler_settings:
+            self.compiled = None
         self.settings = settings
         self.settings_note = note
         self._shapes_by_specs.clear()

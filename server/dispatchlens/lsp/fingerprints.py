@@ -1,17 +1,20 @@
 """Tells which measurements still hold, by comparing an op's fingerprint with the one that it had when measured."""
 
-import hashlib
+import functools
 from collections.abc import Iterator
 
 from dispatchlens.lsp.documents import OpenDocument, program_at
-from dispatchlens.lsp.measurements import Measurement
+from dispatchlens.lsp.measurements import Fingerprint, Measurement, Reach
 from dispatchlens_analyses.host.commands import Dispatch
 from dispatchlens_analyses.host.dry_runs import executions
+from dispatchlens_analyses.model.caching import own_cache
 from dispatchlens_analyses.model.executables import EXECUTABLES
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.model.sites import Site
 from dispatchlens_analyses.model.structure import structure_of
+from dispatchlens_grammar.ops.tokens import without_noise
 from dispatchlens_grammar.tree import Op
+from dispatchlens_native.cache import digest
 
 _DIGEST_KEY = "digest"  # In the cache of a chunk, which every edit clears.
 
@@ -23,18 +26,19 @@ def current_measurements(document: OpenDocument, code: str | None = None) -> Ite
         if offset is None or code not in (None, measurement.message.code):
             continue
         op = document.op_at(offset)
-        if op and marked_offset(op) == offset and fingerprint(document, op) == measurement.fingerprint:
+        if op and marked_offset(op) == offset and _holds(document, measurement, op):
             yield measurement, op
 
 
 def measurements_at(document: OpenDocument, op: Op) -> list[Measurement]:
     """Returns the measurements of one op that still hold."""
     offset = marked_offset(op)
-    marked_here = [measurement for measurement in document.measurements.items if measurement.mark.offset == offset]
-    if not marked_here:
-        return []
-    current = fingerprint(document, op)
-    return [measurement for measurement in marked_here if measurement.fingerprint == current]
+    marked_here = (measurement for measurement in document.measurements.items if measurement.mark.offset == offset)
+    return [measurement for measurement in marked_here if _holds(document, measurement, op)]
+
+
+def _holds(document: OpenDocument, measurement: Measurement, op: Op) -> bool:
+    return fingerprint(document, op, measurement.fingerprint.reach) == measurement.fingerprint
 
 
 def marked_offset(op: Op) -> int:
@@ -43,22 +47,28 @@ def marked_offset(op: Op) -> int:
     return name_start
 
 
-def fingerprint(document: OpenDocument, op: Op) -> object:
-    """Returns a value that changes with whatever could change a measurement of the op.
-
-    For a site that is the site, its kernel and its sizes. For an op in a kernel it is the executable and the inputs.
-    Any other op belongs to an input program, where any edit may change what IREE makes of it.
-    """
+def fingerprint(document: OpenDocument, op: Op, reach: Reach) -> Fingerprint:
+    """Returns a value that changes with whatever could change a measurement of the op."""
     program = program_at(op)
-    if site := program.site_of(op):
-        return _site_fingerprint(document, program, site)
-    inputs = repr(document.input_specs())
-    if executable := enclosing_executable(op):
-        return structure_of(op), structure_of(executable), inputs
-    cache = op.anchor.chunk.cache
-    if _DIGEST_KEY not in cache:
-        cache[_DIGEST_KEY] = hashlib.blake2b(document.text).digest()
-    return cache[_DIGEST_KEY], inputs
+    site = program.site_of(op)
+    if site and reach is Reach.SITE:
+        return Fingerprint(reach, _site_fingerprint(document, program, site), document.run_settings)
+    return Fingerprint(reach, (_program_digest(program), repr(document.input_specs())), document.run_settings)
+
+
+def _program_digest(program: Program) -> str:
+    """Returns a digest of a module's text without its comments, locations and layout."""
+    chunk = program.chunk
+    if _DIGEST_KEY not in chunk.cache:
+        parts = [*chunk.aliases.values(), *program.declarations]
+        chunk.cache[_DIGEST_KEY] = digest(
+            *(own_cache(op, _DIGEST_KEY, functools.partial(_digest_of, op)) for op in parts)
+        )
+    return str(chunk.cache[_DIGEST_KEY])
+
+
+def _digest_of(op: Op) -> str:
+    return digest("".join(without_noise(op.source.decode("latin-1")).split()))
 
 
 def enclosing_executable(op: Op) -> Op | None:

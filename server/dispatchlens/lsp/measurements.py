@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
@@ -20,6 +21,21 @@ class Mark:
     """A place that moves with the text. Its offset is None once the text there has been replaced."""
 
     offset: int | None
+
+
+class Reach(Enum):
+    """How much of a program a measurement depends on."""
+
+    SITE = auto()  # The site, its kernel and its sizes, as a time does.
+    PROGRAM = auto()  # All of it, as anything does that is about values or about what ran before.
+
+
+class Fingerprint(NamedTuple):
+    """What a measurement depends on, as it was when the run began."""
+
+    reach: Reach
+    text: object
+    settings: object
 
 
 class SiteTime(NamedTuple):
@@ -54,7 +70,7 @@ class Measurement:
     """A message about an op. It is shown only while the op's fingerprint is what it was when the run began."""
 
     mark: Mark
-    fingerprint: object
+    fingerprint: Fingerprint
     message: Message
     related: Sequence[RelatedMark] = ()
 

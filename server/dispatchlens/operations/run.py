@@ -58,6 +58,8 @@ class ResultReport(msgspec.Struct, frozen=True, kw_only=True):
     """Whether the result was compared with an expectation."""
     mismatch: str | None
     """How the result differs from what was expected, or null if it does not."""
+    caveat: str | None
+    """Why the comparison shows little, such as that the result is all zeros."""
 
 
 class RunReport(msgspec.Struct, frozen=True, kw_only=True):
@@ -76,7 +78,7 @@ def run(workspace: Workspace, request: RunRequest) -> RunReport:
     for spec in request.outputs:
         if spec not in (_DROP, _LIST) and not spec.startswith("@"):
             raise UsageError(f"--output takes @PATH.npy, - or nothing, not '{spec}'")
-    expectations = [None if spec in _NO_EXPECTATION else parse_input(spec) for spec in request.expected]
+    expectations = list(map(_expectation, request.expected))
 
     answer = call_function(workspace, CallRequest(call=request.call, is_scalar=request.is_scalar))
     _require_one_for_each_result("--output", request.outputs, answer)
@@ -94,6 +96,15 @@ def run(workspace: Workspace, request: RunRequest) -> RunReport:
     return RunReport(function=answer.function, data=data, results=reports)
 
 
+def _expectation(spec: str) -> Input | None:
+    if spec in _NO_EXPECTATION:
+        return None
+    expected = parse_input(spec)
+    if expected.values is None:
+        raise UsageError(f"the expectation '{spec}' has no values; write them after '=', or (ignored) to check nothing")
+    return expected
+
+
 def _require_one_for_each_result(flag: str, specs: Sized, answer: RunResult) -> None:
     if len(specs) not in (0, len(answer.results)):
         results = counted(len(answer.results), "result")
@@ -105,14 +116,23 @@ def _handle_result(result: np.ndarray, output: str, expectation: Input | None, r
     if file is not None:
         write_atomically(Path(file), npy_bytes(result) if file.endswith(".npy") else result.tobytes())
     is_listed = output == _LIST
+    mismatch = _mismatch(result, expectation, request) if expectation else None
     return ResultReport(
         type=array_type_text(result.shape, element_type(result.dtype)),
         values=_first_values(result) if is_listed else None,
         truncated=is_listed and result.size > _LISTED_ELEMENTS,
         file=file,
         checked=expectation is not None,
-        mismatch=_mismatch(result, expectation, request) if expectation else None,
+        mismatch=mismatch,
+        caveat=_caveat(result) if expectation and not mismatch else None,
     )
+
+
+def _caveat(result: np.ndarray) -> str | None:
+    from dispatchlens_hal.comparing import why_telling_little
+
+    reason = why_telling_little(result)
+    return f"the result {reason}" if reason else None
 
 
 def _first_values(result: np.ndarray) -> list[int | float | str]:
@@ -136,10 +156,19 @@ def _mismatch(result: np.ndarray, expected: Input, request: RunRequest) -> str |
     if not is_number and not fits(result.shape, element, expected.shape, expected_element):
         result_type = array_type_text(result.shape, element)
         return f"got {result_type}, expected {array_type_text(expected.shape, expected.element)}"
-    if expected.values is None:
-        return None
+    assert expected.values is not None
     wanted = np.broadcast_to(expected.values.reshape(-1), result.size).reshape(result.shape)
-    would_be_truncated = is_number and wanted.dtype.kind == "f" and result.dtype.kind in "iub"
-    if not would_be_truncated:
-        wanted = wanted.astype(result.dtype)
-    return difference(result, wanted, request.rtol, request.atol)
+    if is_number and not _holds(result.dtype, wanted.item()):
+        return f"got {result.item()}, and no {element} can be the expected {wanted.item()}"
+    return difference(result, wanted.astype(result.dtype), request.rtol, request.atol)
+
+
+def _holds(dtype: np.dtype, number: complex) -> bool:
+    """Returns whether a type has a value for a number. An integer type has its signed and its unsigned range."""
+    import numpy as np
+
+    if dtype.kind in "iub":
+        limit = 2 if dtype.kind == "b" else 1 << 8 * dtype.itemsize
+        return not number.imag and -limit // 2 <= number.real < limit and number.real == int(number.real)
+    with np.errstate(over="ignore"):
+        return bool(np.isfinite(np.array(number).astype(dtype)) == np.isfinite(number))

@@ -9,7 +9,7 @@ from dispatchlens.workspace.selections import Selection
 from dispatchlens.workspace.workspace import Workspace
 from dispatchlens_hal.protocol import requests
 from dispatchlens_hal.protocol.common import Data
-from dispatchlens_hal.protocol.findings import Check, SanitizedSite
+from dispatchlens_hal.protocol.findings import Check, SanitizedSite, SkippedSite
 
 
 class SanitizeRequest(msgspec.Struct, frozen=True, kw_only=True):
@@ -29,12 +29,16 @@ class SanitizeReport(msgspec.Struct, frozen=True, kw_only=True):
     """Whether the run used only the user's data."""
     checks: list[Check]
     """What was looked for."""
+    skipped_checks: list[Check]
+    """What was not looked for."""
     stopped: str | None
     """Why the call did not reach its end, or null if it did."""
     findings: list[ReportedFinding]
     """The faults, in the order of the text."""
     sites: list[SanitizedSite]
     """The sites that were checked, in the order in which they ran."""
+    skipped: list[SkippedSite]
+    """The sites that were not checked, or not in full."""
     device_ns: int
     """The time spent in kernels and in scanning their results, in nanoseconds."""
 
@@ -48,8 +52,10 @@ def sanitize(workspace: Workspace, request: SanitizeRequest) -> SanitizeReport:
         function=result.function,
         data=result.data,
         checks=result.checks,
+        skipped_checks=[check for check in Check if check not in result.checks],
         stopped=result.stopped,
         findings=findings,
         sites=result.sites,
+        skipped=result.skipped,
         device_ns=result.device_ns,
     )

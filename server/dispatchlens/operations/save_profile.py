@@ -21,4 +21,5 @@ def saved_form(workspace: Workspace, profile: Profile, call: Call, selection: Se
 def outline_for(workspace: Workspace, call: Call) -> Outline:
     """Returns what a comparison needs to know of the module, at the sizes of a call."""
     statistics = stats(workspace, StatsRequest(call=call)).statistics
-    return outline_of(workspace.source.program, statistics)
+    shapes = resolve(workspace.source, workspace.settings, call).input_shapes()
+    return outline_of(workspace.source.program, statistics, shapes)

@@ -14,7 +14,7 @@ from dispatchlens.workspace.workspace import Workspace
 from dispatchlens_grammar.positions import Line
 from dispatchlens_hal.protocol import requests
 from dispatchlens_hal.protocol.common import Data, StandIn
-from dispatchlens_hal.protocol.findings import UnverifiedSite
+from dispatchlens_hal.protocol.findings import CallComparison, Caveat, SkippedSite
 
 
 class VerifyRequest(msgspec.Struct, frozen=True, kw_only=True):
@@ -39,8 +39,12 @@ class VerifyReport(msgspec.Struct, frozen=True, kw_only=True):
     """The first site at which IREE differs or fails. The comparison ends there."""
     agreed: list[Line]
     """The lines of the sites on which the two agree."""
-    skipped: list[UnverifiedSite]
+    skipped: list[SkippedSite]
     """The sites that were not compared."""
+    caveats: list[Caveat]
+    """The sites on which agreeing shows little."""
+    call: CallComparison
+    """How the whole call compares."""
 
 
 class VerifyOutcome(msgspec.Struct, frozen=True, kw_only=True):
@@ -69,5 +73,7 @@ def verify(workspace: Workspace, request: VerifyRequest) -> VerifyOutcome:
         findings=[reported_from_run(call.source, finding) for finding in verification.findings],
         agreed=verification.agreed,
         skipped=verification.skipped,
+        caveats=verification.caveats,
+        call=verification.call,
     )
     return VerifyOutcome(report=report, reproducer=reproducer_files(result.reproducer) if result.reproducer else {})

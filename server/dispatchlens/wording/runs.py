@@ -1,7 +1,7 @@
 """The results of `run`, `sanitize` and `verify` in words."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from dispatchlens.operations.run import RunReport
 from dispatchlens.operations.sanitize import SanitizeReport
@@ -10,7 +10,7 @@ from dispatchlens.wording.phrases import value_range
 from dispatchlens_analyses.units import counted
 from dispatchlens_grammar.positions import Line
 from dispatchlens_hal.backends.registry import OUR_DEVICE
-from dispatchlens_hal.protocol.findings import OutputSummary
+from dispatchlens_hal.protocol.findings import Caveat, OutputSummary, SkippedSite
 
 
 def run_lines(report: RunReport) -> Iterator[str]:
@@ -20,19 +20,21 @@ def run_lines(report: RunReport) -> Iterator[str]:
             values = " ".join(f"{value:.7g}" if isinstance(value, float) else str(value) for value in result.values)
             yield f"{result.type}={values}{' ...' if result.truncated else ''}"
         if result.checked:
-            yield f"result {index}: {result.mismatch or 'as expected'}"
+            caveat = f"; but {result.caveat}, which shows little" if result.caveat else ""
+            yield f"result {index}: {result.mismatch or 'as expected'}{caveat}"
 
 
-def what_was_sanitized(report: SanitizeReport) -> str:
-    """Says which checks ran, on how many sites and on what data."""
+def what_was_sanitized(report: SanitizeReport) -> Iterator[str]:
+    """Yields which checks ran, on how many sites and on what data, and then all that was left out."""
     sites = counted(len(report.sites), "dispatch")
-    return f"Checked {sites} on the {OUR_DEVICE.label} with {report.data} data: {', '.join(report.checks)}."
+    yield f"Checked {sites} on the {OUR_DEVICE.label} with {report.data} data: {', '.join(report.checks)}."
+    if report.skipped_checks:
+        yield f"Not looked for: {', '.join(report.skipped_checks)}."
+    yield from _skipped_lines("Not checked", report.skipped)
 
 
 def output_summary(output: OutputSummary) -> str:
     """Describes the values of a tensor that a site wrote."""
-    if output.nan is None:
-        return f"{output.type}, written in part"
     extent = value_range(output.min, output.max, output.mean)
     return f"{output.type}: {extent}; {output.nan} NaN, {output.inf} Inf, {output.zero} zero"
 
@@ -43,8 +45,17 @@ def what_was_verified(report: VerifyReport) -> Iterator[str]:
     if report.synthetic:
         agreement += f", with synthetic {' and '.join(report.synthetic)}, which says little about the real ones"
     yield f"{agreement}."
+    yield from _skipped_lines("Agreeing shows little", report.caveats)
+    yield from _skipped_lines("Not compared", report.skipped)
+    if report.call.status == "skipped":
+        yield f"The whole call was not compared: {report.call.reason}."
+    elif report.call.status == "agrees":
+        yield f"The whole call agrees{f', though {report.call.reason}' if report.call.reason else ''}."
+
+
+def _skipped_lines(heading: str, sites: Iterable[SkippedSite | Caveat]) -> Iterator[str]:
     lines_by_reason: dict[str, list[Line]] = defaultdict(list)
-    for site in report.skipped:
+    for site in sites:
         lines_by_reason[site.reason].append(site.line)
     for reason, lines in lines_by_reason.items():
-        yield f"Not compared, line {', '.join(map(str, lines))}: {reason}"
+        yield f"{heading}, line {', '.join(map(str, dict.fromkeys(lines)))}: {reason}"

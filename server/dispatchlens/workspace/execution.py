@@ -33,7 +33,7 @@ def job_for(call: ResolvedCall, is_scalar: bool = False) -> Job:
         ParameterFile(scope, os.path.abspath(path)) for scope, path in map(split_scope, settings.parameters)
     )
     return Job(
-        text=LargeFile(os.path.abspath(source.name)) if isinstance(text, mmap.mmap) else text,
+        text=LargeFile(os.path.abspath(source.name), source.stamp) if isinstance(text, mmap.mmap) else text,
         chunk=source.chunk,
         function=call.function_name,
         inputs=call.inputs(),
@@ -56,5 +56,6 @@ def execute(workspace: Workspace, request: Request[_Result]) -> _Result:
         raise
     except RunError as error:
         place = None if error.offset is None else source.place(error.offset)
-        raise Error(error.message, place, [source.place(offset) for offset in error.related]) from None
+        related = [source.place(offset) for offset in error.related]
+        raise Error(source.with_own_lines(error.message), place, related) from None
     return source.with_own_lines(result)

@@ -30,6 +30,7 @@ _SHAPED = re.compile(
 )
 _SEPARATORS = re.compile(r"[\s,\[\]()]+")
 _FORMS = "write @x.npy, 4xf32=1,2,3,4, 4x8xf32=1, a bare shape such as 4x8xf32, or a number"
+_ROUNDING_MARGIN = 1.25  # Up to this multiple of the greatest float, a number may just round down to it.
 _NPY_MAGIC = b"\x93NUMPY"
 
 
@@ -67,7 +68,10 @@ def from_array(values: ArrayLike) -> Input:
     """Returns an array or a number as an input. It may have any byte order and memory layout."""
     import numpy as np
 
-    array = np.asarray(values)
+    try:
+        array = np.asarray(values)
+    except (ValueError, TypeError) as error:
+        raise UsageError(f"an input cannot be made into an array: {error}") from None
     element = element_type(array.dtype)
     return Input(array.shape, element, np.array(array, numpy_type(element), order="C", copy=None))
 
@@ -77,6 +81,8 @@ def element_type(dtype: np.dtype) -> str:
     bits = 8 * dtype.itemsize
     if dtype.name.startswith("float8_"):
         return "f8" + dtype.name.removeprefix("float8_").upper()
+    if dtype.name.startswith(("float4_", "float6_")):
+        return "f" + dtype.name.removeprefix("float").replace("_", "").upper()
     if dtype.name in ("float16", "float32", "float64", "bfloat16"):
         return dtype.name.replace("float", "f")
     by_kind = {"b": "i1", "i": f"i{bits}", "u": f"ui{bits}", "c": f"complex<f{bits // 2}>"}
@@ -132,13 +138,21 @@ def _listed_input(shape: tuple[int, ...], element: str, listing: str) -> Input:
 
 
 def _float_values(numbers: Sequence[int | float], dtype: np.dtype) -> np.ndarray:
+    import ml_dtypes
     import numpy as np
 
     try:
         with np.errstate(over="ignore"):
-            return np.array(numbers, np.float64).astype(dtype)
+            exact = np.array(numbers, np.float64)
+            rounded = exact.astype(dtype)
     except OverflowError:
         raise _SpecError("a number in it is too large for any float") from None
+    # Some types have no infinity, and saturate instead.
+    is_too_large = np.abs(exact) > _ROUNDING_MARGIN * float(ml_dtypes.finfo(dtype).max)
+    is_lost = np.isfinite(exact) & (~np.isfinite(rounded) | is_too_large)
+    if is_lost.any():
+        raise _SpecError(f"{exact[is_lost][0]:g} does not fit {element_type(dtype)}")
+    return rounded
 
 
 def _complex_values(numbers: Sequence[int | float], element: str) -> np.ndarray:

@@ -47,6 +47,7 @@ def as_text(name: str, content: Text, settings: Settings) -> Text:
     """Returns the content of a file as UTF-8. Bytecode is printed by IREE."""
     if not isinstance(content, bytes):
         return content  # Only plain text is mapped.
+    _refuse_if_too_large(len(content), name)
     if content.startswith(_BYTECODE_MAGIC):
         return _printed_bytecode(name, content, settings)
     text = to_utf8(content)

@@ -92,9 +92,20 @@ def parse_size(value: object, name: str) -> int:
         raise UsageError(f"{name} must be {error}") from None
 
 
+def file_of_input(spec: str) -> str | None:
+    """Returns the file that an input such as `@x.npy` or `4xf32=@x.bin` names, or None if it names none."""
+    _, at_sign, path = spec.partition("@")
+    return path.strip().rstrip('"') if at_sign else None
+
+
 def anchored_inputs(specs: Sequence[str], folder: Path) -> tuple[str, ...]:
     """Returns the inputs with the files that they name taken from `folder`."""
-    return tuple(f"@{folder / spec[1:]}" if spec.startswith("@") else spec for spec in specs)
+
+    def anchored(spec: str) -> str:
+        path = file_of_input(spec)
+        return spec if path is None else f"{spec.partition('@')[0]}@{folder / path}"
+
+    return tuple(map(anchored, specs))
 
 
 def split_scope(spec: str) -> tuple[str, str]:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from dispatchlens.errors import UsageError
 from dispatchlens.workspace.files import read_file, unreadable
-from dispatchlens.workspace.settings import Settings, with_values
+from dispatchlens.workspace.settings import Settings, file_of_input, with_values
 from dispatchlens_grammar.decoding import to_utf8
 
 FILE_NAME = "dispatchlens.toml"
@@ -26,7 +26,7 @@ class FileSettings(NamedTuple):
 
 def settings_above(path: Path | None, is_trusted: bool) -> FileSettings:
     """Returns the settings of the nearest file above `path`, or at or above the working directory if it is None."""
-    file = _nearest_file(path)
+    file = nearest_file(path)
     if file is None:
         return FileSettings(Settings())
     settings = parse_settings(read_file(file), file)
@@ -53,7 +53,8 @@ def parse_settings(content: bytes, path: Path) -> Settings:
     return with_values(Settings(), table, str(path), path.parent)
 
 
-def _nearest_file(path: Path | None) -> Path | None:
+def nearest_file(path: Path | None) -> Path | None:
+    """Returns the settings file that applies to `path`, or to the working directory if it is None."""
     try:
         folders = path.absolute().parents if path else (Path.cwd(), *Path.cwd().parents)
         candidates = (folder / FILE_NAME for folder in folders)
@@ -66,6 +67,6 @@ def _needing_trust(settings: Settings) -> list[str]:
     """Returns the names of the fields that are set to something that needs trust."""
     names = [name for name in _NEED_TRUST if getattr(settings, name)]
     specs = (spec for specs in settings.inputs.values() for spec in specs)
-    if any(spec.startswith("@") for spec in specs):
+    if any(file_of_input(spec) is not None for spec in specs):
         names.append("inputs")
     return names

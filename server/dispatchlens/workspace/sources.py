@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import mmap
 import os
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
 
@@ -21,6 +23,9 @@ from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.positions import Line
 from dispatchlens_grammar.text import Text
 from dispatchlens_grammar.tree import Op
+
+if TYPE_CHECKING:
+    from dispatchlens_hal.protocol.jobs import FileStamp
 
 _Result = TypeVar("_Result")
 
@@ -36,6 +41,8 @@ _INPUT_DIALECTS = (
     "tm_tensor.",
     "flow.dispatch.",
 )
+# How the analyses and the worker cite a line in a message: `(line 7)` or `at line 7`.
+_CITED_LINE = re.compile(r"(?<=\(line )\d+(?=\))|(?<=\bat line )\d+")
 _EXCERPT_BYTES = 500  # Enough of a line for a message. A line of weights can be megabytes long.
 
 
@@ -51,6 +58,8 @@ class Source:
         self.document = document
         self.chunk = chunk
         self.original = original
+        # A mapped text follows its file, so whoever maps it again must be able to tell that it has changed.
+        self.stamp = _stamp_of(name) if isinstance(document.text, mmap.mmap) else None
 
     @classmethod
     def of_text(cls, name: str, text: Text, chunk_number: int | None = None) -> Source:
@@ -116,7 +125,7 @@ class Source:
         return Line(self.place(op.start).line) if self.original else op.line
 
     def with_own_lines(self, result: _Result) -> _Result:
-        """Returns a result about this module with every `Line` in it moved to the user's file."""
+        """Returns a result about this module with each `Line`, and each line that a text cites, in the user's file."""
         if self.original is None:
             return result
         return _with_lines_moved(result, functools.cache(self._own_line))
@@ -150,7 +159,7 @@ class Source:
         except ProgramError as error:
             place = self.place(error.op.name_span[0]) if error.op else None
             related = [self.place(op.name_span[0]) for op in error.related]
-            raise Error(error.message, place, related) from None
+            raise Error(self.with_own_lines(error.message), place, related) from None
         except MalformedError as error:
             raise Error(f"{self.name}: {error}") from None
 
@@ -160,10 +169,18 @@ def open_source(name: str | Path, settings: Settings, chunk_number: int | None =
     return Source.of_text(shown_name(str(name)), read_text(str(name), settings), chunk_number)
 
 
+def _stamp_of(path: str) -> FileStamp | None:
+    from dispatchlens_hal.protocol.jobs import file_stamp
+
+    return file_stamp(path)
+
+
 def _with_lines_moved(result: _Result, move: Callable[[Line], Line]) -> _Result:
     def visit(value: object) -> object:
         if isinstance(value, Line):
             return move(value)
+        if isinstance(value, str) and "line " in value:
+            return _CITED_LINE.sub(lambda number: str(move(Line(number[0]))), value)
         if isinstance(value, msgspec.Struct):
             fields = {name: visit(getattr(value, name)) for name in value.__struct_fields__}
             return msgspec.structs.replace(value, **fields)

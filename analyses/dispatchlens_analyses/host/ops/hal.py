@@ -1,6 +1,6 @@
 """The devices, buffers and fences of the hal dialect.
 
-Every device is our one device, and fences need no waiting, as work runs in order.
+Every device is our one device.
 """
 
 from dispatchlens_analyses.host.arguments import dimension_of, expect_shape
@@ -8,7 +8,7 @@ from dispatchlens_analyses.host.commands import Wait
 from dispatchlens_analyses.host.element_types import element_code, element_name
 from dispatchlens_analyses.host.evaluator import Host, evaluates
 from dispatchlens_analyses.host.operands import result_type
-from dispatchlens_analyses.host.ssa_values import IMMEDIATE, Value
+from dispatchlens_analyses.host.ssa_values import Fence, Value
 from dispatchlens_analyses.host.values import Array, Handle
 from dispatchlens_analyses.symbolic.nodes import unknown
 from dispatchlens_grammar.tree import Op
@@ -26,7 +26,6 @@ _UNKNOWN_VIEW = "it is a size of a buffer view that we know nothing of"
     "hal.buffer_usage",
     "hal.command_buffer.finalize",
     "hal.device.allocator",
-    "hal.device.queue.barrier",
     "hal.device.queue.flush",
     "hal.device.resolve",
     "hal.devices.count",
@@ -37,8 +36,6 @@ _UNKNOWN_VIEW = "it is a size of a buffer view that we know nothing of"
     "hal.executable.export.ordinal",
     "hal.executable.lookup",
     "hal.executable.lookup.function",
-    "hal.fence.create",
-    "hal.fence.join",
     "hal.fence.signal",
     "hal.memory_type",
 )
@@ -65,9 +62,24 @@ def query(host: Host, op: Op) -> list[Value]:
     return [0, as_int(default)]
 
 
+@evaluates("hal.fence.create")
+def create_fence(host: Host, op: Op) -> Value:
+    return Fence()
+
+
+@evaluates("hal.fence.join")
+def join_fences(host: Host, op: Op) -> Value:
+    return Fence(host.awaited())
+
+
+@evaluates("hal.device.queue.barrier")
+def queue_barrier(host: Host, op: Op) -> None:
+    host.signal(host.awaited())
+
+
 @evaluates("hal.fence.await")
 def await_fence(host: Host, op: Op) -> Value:
-    host.machine.record(Wait(op, IMMEDIATE, host.times))
+    host.machine.record(Wait(op, host.awaited(), host.times))
     return _STATUS_OK
 
 
@@ -126,7 +138,9 @@ def allocate(host: Host, op: Op) -> Value:
 
 @evaluates("hal.device.queue.alloca")
 def allocate_on_queue(host: Host, op: Op) -> Value:
-    return host.allocate(host.size("result_size"), "transient")
+    buffer = host.allocate(host.size("result_size"), "transient", is_queued=True)
+    host.signal(host.awaited() | {buffer.allocation})
+    return buffer
 
 
 def _stated_element(host: Host) -> str | None:

@@ -3,11 +3,11 @@
 import typing
 
 from dispatchlens_analyses.host.arguments import expect_shape
-from dispatchlens_analyses.host.commands import Copy, Fill, Released, Wait
+from dispatchlens_analyses.host.commands import AFTER_ALL, Copy, Fill, Released, Wait
 from dispatchlens_analyses.host.evaluator import Host, evaluates
 from dispatchlens_analyses.host.operands import result_type
-from dispatchlens_analyses.host.ssa_values import IMMEDIATE, Value
-from dispatchlens_analyses.host.values import Array, Handle, Lifetime
+from dispatchlens_analyses.host.ssa_values import Fence, Value
+from dispatchlens_analyses.host.values import Array, Lifetime
 from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.types import bit_width, require_shaped, resource_lifetime
@@ -19,14 +19,15 @@ _SUCCEEDED = 1  # The first result of an op that may fail to map or import memor
 @evaluates("stream.resource.alloc", "stream.resource.alloca")
 def allocate(host: Host, op: Op) -> list[Value]:
     typed_sizes = zip(host.sizes("result_size"), op.view.result_types)
-    resources = [host.allocate(size, _lifetime_of(resource_type)) for size, resource_type in typed_sizes]
-    return [*resources, host.awaited()]
+    is_queued = op.name == "stream.resource.alloca"
+    resources = [host.allocate(size, _lifetime_of(resource_type), is_queued) for size, resource_type in typed_sizes]
+    return [*resources, host.awaited() | {resource.allocation for resource in resources}]
 
 
 @evaluates("stream.resource.dealloca", "hal.device.queue.dealloca")
 def deallocate(host: Host, op: Op) -> Value:
-    host.machine.record(Released(host.resource("source").allocation))
-    return host.awaited()
+    host.machine.record(Released(host.resource("source").allocation, op, host.awaited(), host.times))
+    return host.signal(host.awaited())
 
 
 @evaluates("stream.resource.size")
@@ -66,7 +67,7 @@ def store(host: Host, op: Op) -> None:
     pattern = host.pattern()
     length = (bit_width(pattern.type) + 7) // 8
     target = host.resource("target").part(host.size("target_offset"), length)
-    host.submit([Fill(op, host.times, target, pattern)])
+    host.submit([Fill(op, host.times, target, pattern)], blocks_host=True)
 
 
 @evaluates("stream.tensor.import")
@@ -85,12 +86,12 @@ def join_timepoints(host: Host, op: Op) -> Value:
 
 @evaluates("stream.timepoint.export", "stream.timepoint.chain_external")
 def export_timepoint(host: Host, op: Op) -> Value:
-    return Handle("!hal.fence")
+    return Fence(host.signal(host.awaited()))
 
 
 @evaluates("stream.timepoint.barrier")
 def timepoint_barrier(host: Host, op: Op) -> list[Value]:
-    return [host.resource("source"), IMMEDIATE]
+    return [host.resource("source"), AFTER_ALL]
 
 
 @evaluates("stream.timepoint.await")

@@ -4,11 +4,11 @@ The `stream.tensor` ops address elements by their indices, and the `stream.async
 """
 
 from dispatchlens_analyses.errors import ProgramError
-from dispatchlens_analyses.host.commands import Copy, Fill
+from dispatchlens_analyses.host.commands import IMMEDIATE, Copy, Fill
 from dispatchlens_analyses.host.constants import constant_value
 from dispatchlens_analyses.host.evaluator import Host, evaluates
 from dispatchlens_analyses.host.operands import region_of, result_type
-from dispatchlens_analyses.host.ssa_values import IMMEDIATE, Value
+from dispatchlens_analyses.host.ssa_values import Value
 from dispatchlens_analyses.host.tensors import (
     TensorOperand,
     dispatch_on_values,

@@ -143,7 +143,10 @@ class _Attention:
         mask = self.element(self.mask, indices)
         if is_integer(mask.type):
             return select(cast(mask, BOOLEAN), score, self.number(-math.inf))
-        return self.compute("addf", score, mask)
+        # IREE scales a mask to base 2, and the least floats then overflow.
+        mask = cast(mask, self.wide_type)
+        overflows = compare("olt", mask, self.number(_LOWEST_F32 / math.log2(math.e)))
+        return select(overflows, self.number(-math.inf), self.compute("addf", score, mask))
 
 
 class _Position(NamedTuple):
@@ -205,11 +208,8 @@ class _RowBlock:
 
     def _reciprocal_of_sum(self, position: _Position) -> Node:
         attention = self._attention
-        row_sum = self._sums(position)
-        zero = attention.number(0)
-        # A row that is masked out entirely gives zeros.
-        is_masked_out = compare("oeq", row_sum, zero)
-        return select(is_masked_out, zero, attention.compute("divf", attention.number(1), row_sum))
+        # For a row that is masked out entirely this is Inf, which makes the row NaN, as it is on IREE.
+        return attention.compute("divf", attention.number(1), self._sums(position))
 
     def _weighted_values(self, position: _Position) -> Node:
         attention = self._attention

@@ -105,7 +105,7 @@ def parallel_loop(builder: KernelBuilder, op: OpReader) -> list[Tensor]:
     ranges = _forall_ranges(op)
     trip_counts = [steps.trip_count for steps in ranges]
     results = [builder.statements.copy_of(tensor) for tensor in op.tensors("initial")]
-    with builder.statements.loop(product(trip_counts), is_parallel=True) as position:
+    with builder.statements.loop(product(trip_counts), is_parallel=True, is_stated=True) as position:
         trips = delinearize(position, trip_counts)
         counters = [steps.at(trip) for steps, trip in zip(ranges, trips)]
         builder.lower_block(op.block(), counters, shared=results)

@@ -45,7 +45,7 @@ class Expressions(Values):
                 return self.value(expression.args[0])[expression.detail]
             case "checked":
                 return self._checked_index(expression)
-            case "keep" | "prefetch" | "after" | "effect" | "probe" | "watch":
+            case "keep" | "prefetch" | "after" | "effect" | "probe" | "screen" | "blame" | "watch":
                 return self._with_side_effect(expression)
         return operate(self.code, expression, self._operands(expression))
 
@@ -86,9 +86,15 @@ class Expressions(Values):
                 self.recorder.effect(name, args[1:2], detail)
                 return self.vector(args[0], width)
             case "probe":
-                result, is_reached, *operands = self._operands(expression)
-                self._prober.check_op(expression, result, is_reached, operands)
+                result, is_reached, _dividend, divisor = self._operands(expression)
+                self._prober.check_division(expression.detail, divisor, is_reached)
                 return result
+            case "screen":
+                self._prober.screen(self.value(args[0]))
+                return self.value(args[0])
+            case "blame":
+                self._prober.blame(expression.detail, self.value(args[1]))
+                return self.vector(args[0], width)
         watched = self.vector(args[0], width)
         self._prober.watch(expression, watched)
         return watched

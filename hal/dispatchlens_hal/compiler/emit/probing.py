@@ -1,19 +1,12 @@
 """The instruments that write to the probe area: reports of faults, and summaries of watched values."""
 
 import math
-from collections.abc import Sequence
-
-from llvmlite import ir
 
 from dispatchlens_analyses.symbolic.nodes import Node
 from dispatchlens_grammar.values.types import is_float
 from dispatchlens_hal.compiler import probes
-from dispatchlens_hal.compiler.emit.instructions import F64, I64, Value, element_of, width_of
+from dispatchlens_hal.compiler.emit.instructions import F64, I32, I64, Value, width_of
 from dispatchlens_hal.compiler.emit.values import Values
-
-# The float comparisons with an infinity that pick out each kind of special value.
-_IS_NAN = "uno"
-_IS_INF_OR_NAN = "=="
 
 
 class Prober:
@@ -32,38 +25,50 @@ class Prober:
         is_outside = self._code.icmp_unsigned(">=", index, extent)
         self._report(origin, probes.OUT_OF_BOUNDS, is_outside, index, extent)
 
-    def check_op(self, probe: Node, result: Value, is_reached: Value, operands: Sequence[Value]) -> None:
-        """Reports an integer division by zero, or a float op that makes a NaN or an Inf from operands without one."""
+    def check_division(self, origin: int, divisor: Value, is_reached: Value) -> None:
+        """Reports an integer division by zero."""
         code = self._code
-        origin = probe.detail
-        if not is_float(probe.type):
-            divides_by_zero = code.icmp_signed("==", operands[1], code.like(result, 0))
-            self._report(origin, probes.DIVISION_BY_ZERO, code.and_(is_reached, divides_by_zero))
-            return
+        is_zero = code.icmp_signed("==", divisor, code.like(divisor, 0))
+        self._report(origin, probes.DIVISION_BY_ZERO, code.and_(is_reached, is_zero))
 
-        floats = [operand for operand in operands if not isinstance(element_of(operand), ir.IntType)]
-        self._report(origin, probes.MADE_NAN, self._is_first_to_be(_IS_NAN, result, is_reached, floats))
-        made_non_finite = self._is_first_to_be(_IS_INF_OR_NAN, result, is_reached, floats)
-        self._report(origin, probes.MADE_INF, code.and_(made_non_finite, code.fcmp_ordered("ord", result, result)))
-
-    def _is_first_to_be(self, test: str, result: Value, is_reached: Value, operands: Sequence[Value]) -> Value:
-        """Returns whether the result is special in some way, while none of the operands is."""
+    def screen(self, value: Value) -> None:
+        """Reports a float that is NaN or Inf."""
         code = self._code
+        magnitude = code.intrinsic("fabs", value)
+        infinity = code.like(value, math.inf)
+        with code.if_then(code.any_lane(code.fcmp_unordered("==", magnitude, infinity)), likely=False):
+            self._flag(probes.MET_NAN, code.fcmp_unordered("uno", value, value))
+            self._flag(probes.MET_INF, code.fcmp_ordered("==", magnitude, infinity))
 
-        def is_special(value: Value) -> Value:
-            return code.fcmp_unordered(test, code.intrinsic("fabs", value), code.like(value, math.inf))
+    def _flag(self, fault: int, condition: Value) -> None:
+        """Sets a bit of the whole kernel. Half of a masked tensor may meet the condition, so it is set only once."""
+        code = self._code
+        word = self._word(probes.FAULTS)
+        is_unset = code.icmp_signed("==", code.and_(code.load(word, typ=I64), code.index(fault)), code.index(0))
+        with code.if_then(code.and_(is_unset, code.any_lane(self._in_live_lanes(condition)))):
+            code.atomic_rmw("or", word, code.index(fault), "monotonic")
 
-        is_first = code.and_(is_reached, is_special(result))
-        for operand in operands:
-            is_first = code.and_(is_first, code.not_(is_special(operand)))
-        return is_first
+    def blame(self, slot: int, blame: Value) -> None:
+        """Keeps the greatest blame that any lane of any thread has."""
+        code = self._code
+        word = self._word(probes.BLAMES + slot)
+        so_far = code.splat(code.resize(code.load(word, typ=I64), I32), width_of(blame))
+
+        def keep(lane_blame: Value) -> None:
+            code.atomic_rmw("max", word, code.resize(lane_blame, I64), "monotonic")
+
+        with code.if_then(code.any_lane(code.icmp_signed(">", blame, so_far)), likely=False):
+            self._values.for_each_live_lane(keep, blame)
+
+    def _in_live_lanes(self, condition: Value) -> Value:
+        mask = self._values.mask
+        return self._code.and_(condition, mask) if width_of(condition) and mask is not None else condition
 
     def _report(self, origin: int, fault: int, condition: Value, *details: Value) -> None:
         """Sets a fault's bit where the condition holds. The first thread to set it also writes the details."""
         code = self._code
         fault_bits = probes.FAULTS + origin * probes.FAULT_WORDS
-        if width_of(condition) and self._values.mask is not None:
-            condition = code.and_(condition, self._values.mask)
+        condition = self._in_live_lanes(condition)
 
         def report_lane(is_fault: Value, *lane_details: Value) -> None:
             with code.if_then(is_fault):

@@ -1,4 +1,4 @@
-"""Explains where a NaN or an Inf in a dispatch's output comes from, and tells a deliberate Inf from a fault."""
+"""Finds the NaNs and Infs that a dispatch makes, whether they reach its outputs or not, and the op that makes them."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -6,19 +6,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dispatchlens_analyses.kernels.ir import Kernel, all_statements, expressions_of
-from dispatchlens_analyses.statistics.costs import Access
-from dispatchlens_analyses.symbolic.nodes import walk
+from dispatchlens_analyses.host.commands import Dispatch
+from dispatchlens_analyses.kernels.ir import Kernel
+from dispatchlens_analyses.statistics.costs import Access, cost_of
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.scalars import numpy_type
-from dispatchlens_grammar.values.types import is_float
 from dispatchlens_hal.compiler import probes
+from dispatchlens_hal.compiler.non_finite import INF_SLOT, NAN_SLOT, sums_in_a_narrow_range
+from dispatchlens_hal.device.launches import CommandLaunch
 from dispatchlens_hal.device.storage import Bytes
+from dispatchlens_hal.measure.probe_words import ProbeWords
+from dispatchlens_hal.measure.sanitizer.finding_log import FindingLog, related_place
 from dispatchlens_hal.measure.sanitizer.scanning import Summary, element_of
+from dispatchlens_hal.measure.sanitizer.touches import Mask
 from dispatchlens_hal.protocol.arrays import NumpyArray
 from dispatchlens_hal.protocol.findings import FindingCode
-
-_MASK_VALUE = -3e38  # Attention masks use the least finite f32, and two of them add up to -inf.
 
 
 class NonFinite(NamedTuple):
@@ -26,62 +28,88 @@ class NonFinite(NamedTuple):
 
     name: str
     code: FindingCode
-    fault_bit: int
-    """What an op reports when it makes one."""
+    screen_bit: int
+    blame_slot: int
     count_in: Callable[[Summary], int]
     mask_of: Callable[[NumpyArray], NumpyArray]
 
 
-INF = NonFinite("Inf", FindingCode.FIRST_INF, probes.MADE_INF, lambda summary: summary.infinities, np.isinf)
-NAN = NonFinite("NaN", FindingCode.FIRST_NAN, probes.MADE_NAN, lambda summary: summary.nans, np.isnan)
+INF = NonFinite("Inf", FindingCode.FIRST_INF, probes.MET_INF, INF_SLOT, lambda summary: summary.infinities, np.isinf)
+NAN = NonFinite("NaN", FindingCode.FIRST_NAN, probes.MET_NAN, NAN_SLOT, lambda summary: summary.nans, np.isnan)
 
 
-class Evidence(NamedTuple):
-    """What is known of a dispatch that wrote a NaN or an Inf."""
+class Output(NamedTuple):
+    """What a dispatch has written of one tensor."""
 
-    kind: NonFinite
-    kernel: Kernel
-    float_inputs: Sequence[Summary]
-    output: Summary
-    maker: Op | None
-    """The first op that made such a value from others, if one did."""
+    access: Access
+    data: Bytes
+    touched: Mask | None
+    """The bytes that were written, or None if all were."""
+    summary: Summary
 
-    @property
-    def inputs_hold_inf(self) -> bool:
-        return any(summary.infinities for summary in self.float_inputs)
-
-    def is_deliberate(self) -> bool:
-        """Returns whether the values are infinities that mask something, or that the kernel only passes on."""
-        if self.kind is not INF:
-            return False
-        constants = _float_constants(self.kernel)
-        is_only_negative = self.output.greatest < math.inf
-        least_operand = min([0, *constants, *(summary.least for summary in self.float_inputs)])
-        if self.maker:
-            return self.maker.name == "arith.addf" and is_only_negative and least_operand < _MASK_VALUE
-        return is_only_negative or self.inputs_hold_inf or math.inf in constants
-
-    def cause(self) -> str:
-        """Returns a phrase on where the values come from."""
-        inputs_hold_nan = any(summary.nans for summary in self.float_inputs)
-        if self.kind is NAN and inputs_hold_nan and not self.maker:
-            return "it comes in with an input, and no dispatch made it"
-        maker = self.maker.name if self.maker else "the kernel"
-        inputs = "inputs that hold an Inf" if self.inputs_hold_inf else "finite inputs"
-        return f"{maker} makes it from {inputs}"
+    def describe_first(self, kind: NonFinite) -> str:
+        """Returns a phrase on how many values of a kind it holds, and where the first of them is."""
+        values = self.data.view(numpy_type(element_of(self.access))).astype(np.float64)
+        is_of_kind = kind.mask_of(values)
+        if self.touched is not None:
+            is_of_kind &= self.touched[:: self.data.size // values.size]
+        first = int(np.argmax(is_of_kind))
+        shape = [int(size) for size in (self.access.type or "").split("x")[:-1]]
+        index = str(first)
+        if len(shape) > 1 and math.prod(shape) == values.size:
+            index = str([int(coordinate) for coordinate in np.unravel_index(first, shape)])
+        count = f"{kind.count_in(self.summary)} of {self.summary.elements} elements"
+        return f"first {kind.name}: {count} of {self.access.type}, first at element {index}"
 
 
-def describe_first(kind: NonFinite, count: int, output: Access, data: Bytes) -> str:
-    """Returns a phrase on how many values of a kind an output has gained, and where the first of them is."""
-    values = data.view(numpy_type(element_of(output))).astype(np.float64)
-    first = int(np.argmax(kind.mask_of(values)))
-    shape = [int(size) for size in (output.type or "").split("x")[:-1]]
-    index = str(first)
-    if len(shape) > 1 and math.prod(shape) == values.size:
-        index = str([int(coordinate) for coordinate in np.unravel_index(first, shape)])
-    return f"first {kind.name}: {count} of {values.size} elements of {output.type}, first at element {index}"
+class NonFiniteCheck:
+    """Reports the first NaN and the first Inf that reach memory in a run, and at each site one that is swallowed."""
+
+    def __init__(self, log: FindingLog) -> None:
+        self._log = log
+        self._is_narrow: dict[Kernel, bool] = {}
+
+    def suspects(self, launch: CommandLaunch, words: ProbeWords, outputs: Sequence[Output]) -> list[NonFinite]:
+        """Returns the kinds whose blames are worth finding after a screened run. Notes those that are passed on."""
+        op = launch.command.op
+        if launch.kernel not in self._is_narrow:
+            self._is_narrow[launch.kernel] = sums_in_a_narrow_range(launch.kernel)
+        kinds = []
+        for kind in (INF, NAN):
+            is_written = _first_holding(kind, outputs) is not None
+            is_hidden = words.has_met(kind.screen_bit) or self._is_narrow[launch.kernel]
+            if self._log.has_first(kind.code):
+                if is_written:
+                    self._log.add_passed_on(kind.code, op)
+            elif is_written or (is_hidden and not self._log.has(kind.code, op)):
+                kinds.append(kind)
+        return kinds
+
+    def report(
+        self, kind: NonFinite, dispatch: Dispatch, maker: Op | None, outputs: Sequence[Output], inputs_hold_inf: bool
+    ) -> None:
+        """Reports a suspect. `maker` is the op that is blamed for it, or the kernel's function if it was read."""
+        output = _first_holding(kind, outputs)
+        if maker is None and (kind is INF or output is None):
+            return  # It is a mask, an Inf that was given, or a value that a select leaves out.
+        was_given = dispatch.export is not None and maker is dispatch.export.function
+        related = []
+        if maker and not was_given:
+            related.append(related_place(maker, f"the {kind.name} is made here"))
+        elif root := cost_of(dispatch).root:
+            related.append(related_place(root, "the kernel's root op"))
+
+        cause = "it comes in with an input, and no dispatch made it"
+        if not was_given:
+            inputs = "inputs that hold an Inf" if inputs_hold_inf else "finite inputs"
+            cause = f"{maker.name if maker else 'the kernel'} makes it from {inputs}"
+        if output is not None:
+            self._log.report_first(kind.code, dispatch.op, f"{output.describe_first(kind)}; {cause}", related)
+            return
+        message = f"{kind.name} inside the kernel, which its results depend on but do not show; {cause}"
+        report = self._log.report_first if was_given else self._log.report
+        report(kind.code, dispatch.op, message, related)
 
 
-def _float_constants(kernel: Kernel) -> list[float]:
-    roots = [root for statement in all_statements(kernel.statements) for root in expressions_of(statement)]
-    return [value.detail for value in walk(roots) if value.op == "constant" and is_float(value.type)]
+def _first_holding(kind: NonFinite, outputs: Sequence[Output]) -> Output | None:
+    return next((output for output in outputs if kind.count_in(output.summary)), None)

@@ -1,32 +1,77 @@
-"""Finds reads of memory that nothing has written, by a marker that fresh memory is filled with."""
+"""Keeps track, byte by byte, of the memory that nothing has written yet."""
+
+from typing import NamedTuple
+from weakref import WeakKeyDictionary, WeakSet
 
 import numpy as np
-from numpy.typing import NDArray
 
-from dispatchlens_analyses.statistics.costs import Access
-from dispatchlens_hal.device.storage import Bytes
-
-# It is finite as any float, and as an integer it is no likely value.
-_MARKER = np.uint32(0x4DA531C7)
-_MARKER_BYTES = _MARKER.itemsize
+from dispatchlens_analyses.host.commands import Command
+from dispatchlens_analyses.host.values import Allocation, Range
+from dispatchlens_analyses.units import counted
+from dispatchlens_hal.measure.sanitizer.touches import Mask, extent_of
 
 
-def mark_unwritten(data: Bytes) -> None:
-    _whole_words(data).fill(_MARKER)
+class UnwrittenBytes(NamedTuple):
+    """How many bytes of a range nothing has written, and the first of them from the range's start."""
+
+    total: int
+    first: int
+
+    def described(self, holder: str) -> str:
+        verb = "was" if self.total == 1 else "were"
+        return f"{counted(self.total, 'byte')} of {holder} {verb} never written, first at byte {self.first}"
 
 
-def describe_unwritten(access: Access, data: Bytes) -> str | None:
-    """Returns a sentence on the unwritten bytes that a read finds in `data`, or None if it finds none."""
-    misalignment = -data.ctypes.data % _MARKER_BYTES
-    is_unwritten = _whole_words(data[misalignment:]) == _MARKER
-    # A kernel that reads only part of the range is at fault only if none of it was written.
-    is_at_fault = is_unwritten.any() if access.is_exact else is_unwritten.all()
-    if not is_unwritten.size or not is_at_fault:
-        return None
-    count = _MARKER_BYTES * int(is_unwritten.sum())
-    first = misalignment + _MARKER_BYTES * int(is_unwritten.argmax())
-    return f"{count} bytes of the {access.type} in binding {access.binding} were never written, first at byte {first}"
+class Initialization:
+    """A flag for each byte of the allocations that the program has made. Inputs and constants count as written."""
 
+    def __init__(self) -> None:
+        self._is_written: WeakKeyDictionary[Allocation, Mask] = WeakKeyDictionary()
+        self._placed_tensors: WeakSet[Allocation] = WeakSet()
 
-def _whole_words(data: Bytes) -> NDArray[np.uint32]:
-    return data[: data.size - data.size % _MARKER_BYTES].view(np.uint32)
+    def allocate(self, allocation: Allocation) -> None:
+        self._is_written[allocation] = np.zeros(extent_of(allocation.whole).stop, np.bool_)
+
+    def release(self, allocation: Allocation) -> None:
+        self._is_written.pop(allocation, None)
+
+    def place_tensors(self, command: Command) -> None:
+        """Forgets what earlier tensors left in the bytes of a slab that a command is the first to use for its own."""
+        for bound in command.ranges:
+            tensor = bound.range.allocation
+            while tensor.home is not None and tensor.home.allocation.kind == "tensor":
+                tensor = tensor.home.allocation
+            if tensor.home is not None and tensor.home.allocation.is_slab and tensor not in self._placed_tensors:
+                self._placed_tensors.add(tensor)
+                self._flags(tensor.whole)[:] = False
+
+    def is_written(self, where: Range) -> bool:
+        """Returns whether all of a range is written."""
+        return where.placed.allocation not in self._is_written or bool(self._flags(where).all())
+
+    def write(self, where: Range, touched: Mask | None = None) -> None:
+        """Notes that the touched bytes of a range, by default all, are written."""
+        if where.placed.allocation in self._is_written:
+            flags = self._flags(where)
+            flags[:] = True if touched is None else flags | touched
+
+    def copy(self, source: Range, target: Range) -> None:
+        """Passes the flags on. It is no fault to copy unwritten bytes, as long as nothing uses them."""
+        if target.placed.allocation in self._is_written:
+            self._flags(target.part(0, source.length))[:] = self._flags(source)
+
+    def unwritten_in(self, where: Range, touched: Mask | None = None) -> UnwrittenBytes | None:
+        """Returns the unwritten ones among the touched bytes of a range, or None if there are none."""
+        is_unwritten = ~self._flags(where)
+        if touched is not None:
+            is_unwritten &= touched
+        if not is_unwritten.any():
+            return None
+        return UnwrittenBytes(int(np.count_nonzero(is_unwritten)), int(is_unwritten.argmax()))
+
+    def _flags(self, where: Range) -> Mask:
+        placed = where.placed
+        extent = extent_of(placed)
+        if placed.allocation not in self._is_written:
+            return np.ones(extent.stop - extent.start, np.bool_)
+        return self._is_written[placed.allocation][extent]

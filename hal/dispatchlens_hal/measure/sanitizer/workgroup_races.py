@@ -1,65 +1,110 @@
 """Finds two workgroups of one dispatch that touch the same bytes, where at least one of them writes."""
 
+import itertools
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from dispatchlens_analyses.captures import AccessRecord, Capture, StoreRecord, WorkgroupRecord
+import numpy as np
 
-_WorkgroupId = tuple[int, ...]
-
-
-class _Access(NamedTuple):
-    start: int
-    end: int
-    is_store: bool
-    workgroup: _WorkgroupId
-
-
-class _FurthestEnds:
-    """The two workgroups whose accesses so far reach furthest. One of them always differs from any given one."""
-
-    def __init__(self) -> None:
-        self._ends: dict[_WorkgroupId, int] = {}
-
-    def add(self, access: _Access) -> None:
-        self._ends[access.workgroup] = max(access.end, self._ends.get(access.workgroup, 0))
-        furthest_first = sorted(self._ends.items(), key=lambda item: -item[1])
-        self._ends = dict(furthest_first[:2])
-
-    def other_overlapping(self, access: _Access) -> _WorkgroupId | None:
-        """Returns another workgroup that reaches into an access, which starts no earlier than all that were added."""
-        for workgroup, end in self._ends.items():
-            if workgroup != access.workgroup and end > access.start:
-                return workgroup
-        return None
+from dispatchlens_analyses.kernels.ir import GRID_SLOTS, Buffer, delinearize
+from dispatchlens_analyses.model.executables import Export
+from dispatchlens_analyses.symbolic.nodes import bounds
+from dispatchlens_analyses.symbolic.sizes import evaluate
+from dispatchlens_hal.compiler.marking import stated_loops, watched_in
+from dispatchlens_hal.device.launches import CommandLaunch, Launch
+from dispatchlens_hal.device.storage import Storage
+from dispatchlens_hal.measure.sanitizer.touches import Marked, Marker, Marks, arguments_of, by_byte, marking_for
 
 
-def describe_race(capture: Capture) -> str | None:
-    """Returns a sentence on the race at the lowest address in a capture of one dispatch, or None if it has none."""
-    loads = _FurthestEnds()
-    stores = _FurthestEnds()
-    for access in sorted(_accesses_in(capture)):
-        if access.is_store and (reader := loads.other_overlapping(access)):
-            return _sentence(reader, access.workgroup, "write and read")
-        if writer := stores.other_overlapping(access):
-            return _sentence(writer, access.workgroup, "both write" if access.is_store else "write and read")
-        same_kind = stores if access.is_store else loads
-        same_kind.add(access)
+class WorkgroupRace(NamedTuple):
+    """Two turns of a stated loop, counted from 0, that touch a byte which is written."""
+
+    first: int
+    second: int
+    both_write: bool
+
+    def described(self, launch: Launch) -> str:
+        verb = "both write" if self.both_write else "write and read"
+        if not launch.kernel.uses_grid:
+            return f"the turns {self.first} and {self.second} of an scf.forall {verb} the same bytes"
+        grid = [int(launch.parameters[launch.kernel.parameters[axis]]) for axis in range(GRID_SLOTS)]
+        first, second = (delinearize(turn, grid[::-1])[::-1] for turn in (self.first, self.second))
+        return f"the workgroups {first} and {second} {verb} the same bytes"
+
+
+def workgroup_race(marker: Marker, launch: CommandLaunch, export: Export) -> WorkgroupRace | None:
+    """Returns the first race between the workgroups of a dispatch, or between the turns of an `scf.forall`."""
+    kernel = export.kernel
+    for loop in stated_loops(kernel):
+        outside = [statement for statement in kernel.statements if statement is not loop]
+        shared_temporaries = {key.buffer for key in watched_in(outside) if key.buffer.is_temporary}
+        homes = {
+            key: _home_of(key.buffer, launch)
+            for key in watched_in([loop])
+            if key.buffer in shared_temporaries or key.buffer.binding is not None
+        }
+        written = {home.owner for key, home in homes.items() if key.is_write}
+        watched = [key for key, home in homes.items() if home.owner in written]
+        marking = marking_for(export, watched, len(launch.bindings), loop)
+        sizes = [homes[key].size for key in watched]
+        marked = marker.run(marking, watched, sizes, arguments_of(launch, marker.memory))
+        for owner in written:
+            sharing = [(homes[marks.watched], marks) for marks in marked if homes[marks.watched].owner is owner]
+            if race := _race_among(sharing):
+                return race
     return None
 
 
-def _sentence(first: _WorkgroupId, second: _WorkgroupId, verb: str) -> str:
-    return f"the workgroups {list(first)} and {list(second)} {verb} the same bytes"
+class _Home(NamedTuple):
+    """The memory that holds a buffer of a kernel: a part of a storage, or a temporary."""
+
+    owner: Storage | Buffer
+    start: int
+    size: int
 
 
-def _accesses_in(capture: Capture) -> list[_Access]:
-    """Returns the loads and stores whose workgroup's record has not been overwritten."""
-    ids_by_offset: dict[int, _WorkgroupId] = {}
-    accesses = []
-    for record in capture.decode():
-        if isinstance(record, WorkgroupRecord):
-            ids_by_offset[record.offset] = tuple(record.id)
-        elif isinstance(record, AccessRecord) and record.site is not None:
-            end = record.address + record.length
-            is_store = isinstance(record, StoreRecord)
-            accesses.append(_Access(record.address, end, is_store, ids_by_offset[record.workgroup]))
-    return accesses
+def _home_of(buffer: Buffer, launch: Launch) -> _Home:
+    if buffer.binding is None:
+        return _Home(buffer, 0, bounds(evaluate(buffer.byte_length, launch.parameters)).low)
+    binding = launch.bindings[buffer.binding]
+    return _Home(binding.storage, binding.start, binding.length)
+
+
+class _Turns(NamedTuple):
+    """The first and the last turn to touch each byte from `start` on, counted from 1."""
+
+    start: int
+    first: Marks
+    last: Marks
+    is_write: bool
+
+    def between(self, start: int, end: int) -> tuple[Marks, Marks]:
+        window = slice(start - self.start, end - self.start)
+        return self.first[window], self.last[window]
+
+
+def _race_among(sharing: Sequence[tuple[_Home, Marked]]) -> WorkgroupRace | None:
+    """Returns a race between the accesses to one piece of memory. A write may also race with itself."""
+    all_turns = []
+    for home, (key, first, last) in sharing:
+        (touched,) = np.nonzero(last)
+        if touched.size:
+            start = int(touched[0]) * key.element_bytes
+            end = (int(touched[-1]) + 1) * key.element_bytes
+            first, last = (by_byte(marks, key.element_bytes, start, end) for marks in (first, last))
+            all_turns.append(_Turns(home.start + start, first, last, key.is_write))
+
+    for one, other in itertools.combinations_with_replacement(all_turns, 2):
+        start = max(one.start, other.start)
+        end = min(one.start + one.last.size, other.start + other.last.size)
+        if start >= end or not (one.is_write or other.is_write):
+            continue
+        one_first, one_last = one.between(start, end)
+        other_first, other_last = other.between(start, end)
+        earliest = np.minimum(one_first, other_first)
+        latest = np.maximum(one_last, other_last)
+        (racing,) = np.nonzero((earliest != 0) & (earliest != latest))
+        if racing.size:
+            byte = racing[0]
+            return WorkgroupRace(int(earliest[byte]) - 1, int(latest[byte]) - 1, one.is_write and other.is_write)
+    return None

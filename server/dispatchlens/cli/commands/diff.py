@@ -7,16 +7,23 @@ from dispatchlens.cli.flags import Command, Flag
 from dispatchlens.cli.opening import settings_for, workspace_for
 from dispatchlens.cli.printing import complain, show
 from dispatchlens.cli.requests import call_from
+from dispatchlens.errors import UsageError
 from dispatchlens.formats.saved_profiles import parse_saved, starts_as_json_object
 from dispatchlens.operations.diff import DiffRequest, Side, diff
 from dispatchlens.wording.comparisons import comparison_table, unlike_conditions
 from dispatchlens.workspace.reading import as_text, read_content, shown_name
 from dispatchlens.workspace.sources import Source
+from dispatchlens_grammar.text import Text
 
 
 def _run(options: Namespace) -> int:
-    before = _read_side(options.before, options)
-    after = _read_side(options.after, options)
+    chunks = options.chunk or [None]
+    if len(chunks) > 2:
+        raise UsageError("give --chunk once for both sides, or once for each")
+    # A file may be a pipe, which can be read only once.
+    contents = {name: read_content(name) for name in dict.fromkeys((options.before, options.after))}
+    before = _side(options.before, contents[options.before], chunks[0], options)
+    after = _side(options.after, contents[options.after], chunks[-1], options)
     outcome = diff(before, after, DiffRequest(call=call_from(options), threshold=options.threshold))
     if warning := unlike_conditions(outcome.comparison):
         complain("warning", warning)
@@ -26,12 +33,11 @@ def _run(options: Namespace) -> int:
     return 1 if outcome.regressions else 0
 
 
-def _read_side(name: str, options: Namespace) -> Side:
-    content = read_content(name)  # Only once, as it may be a pipe.
+def _side(name: str, content: Text, chunk: int | None, options: Namespace) -> Side:
     if starts_as_json_object(content):
         return parse_saved(content[:], shown_name(name))
     settings = settings_for(options, name)
-    source = Source.of_text(shown_name(name), as_text(name, content, settings), options.chunk)
+    source = Source.of_text(shown_name(name), as_text(name, content, settings), chunk)
     return workspace_for(source, settings, options)
 
 
@@ -48,8 +54,11 @@ COMMAND = Command(
             parse=float,
         ),
         *flags.CALLING,
-        *flags.READING,
+        flags.CHUNK._replace(
+            meaning="the module of a split file or pass log: once, or once for each side", is_repeatable=True
+        ),
+        *flags.SETTINGS,
     ],
-    examples=["old.mlir new.mlir", "before.json after.json --threshold 10"],
+    examples=["old.mlir new.mlir", "before.json after.json --threshold 10", "log.mlir log.mlir --chunk 3 --chunk 9"],
     run=_run,
 )

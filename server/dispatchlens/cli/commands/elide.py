@@ -32,4 +32,5 @@ COMMAND = Command(
     ],
     examples=["huge.mlir --output small.mlir"],
     run=_run,
+    is_rewrite=True,
 )

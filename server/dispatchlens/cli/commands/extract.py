@@ -1,21 +1,20 @@
 """`dispatchlens extract`."""
 
 from argparse import Namespace
-from pathlib import Path
 
 from dispatchlens.cli import flags
 from dispatchlens.cli.executing import executing_workspace
 from dispatchlens.cli.flags import Command
+from dispatchlens.cli.overwriting import write_new_folder
 from dispatchlens.cli.printing import show
 from dispatchlens.cli.requests import call_from, selection_from
 from dispatchlens.operations.extract import ExtractRequest, extract
-from dispatchlens.workspace.files import write_folder
 
 
 def _run(options: Namespace) -> int:
     with executing_workspace(options) as workspace:
         extraction = extract(workspace, ExtractRequest(call=call_from(options), selection=selection_from(options)))
-    paths = write_folder(Path(options.output), extraction.files)
+    paths = write_new_folder(options, extraction.files)
     show(options, map(str, paths), extraction.report())
     return 0
 

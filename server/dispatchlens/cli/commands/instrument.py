@@ -1,18 +1,17 @@
 """`dispatchlens instrument`."""
 
 from argparse import Namespace
-from pathlib import Path
 
 from dispatchlens.cli import flags
 from dispatchlens.cli.flags import Command
 from dispatchlens.cli.opening import open_workspace
-from dispatchlens.cli.printing import deliver
+from dispatchlens.cli.rewrites import deliver_rewrite
 from dispatchlens.operations.instrument import instrument
 
 
 def _run(options: Namespace) -> int:
     rewrite = instrument(open_workspace(options))
-    deliver(options.output, rewrite.text(Path(options.output).name))
+    deliver_rewrite(options, rewrite)
     return 0
 
 
@@ -21,4 +20,5 @@ COMMAND = Command(
     flags=[flags.FILE, flags.NEW_FILE, flags.RING_SIZE, *flags.READING],
     examples=["model.mlir --output instrumented.mlir"],
     run=_run,
+    is_rewrite=True,
 )

@@ -21,7 +21,7 @@ def _run(options: Namespace) -> int:
     lines = [
         *finding_lines(workspace.source, report.findings),
         finding_counts(report.findings),
-        what_was_sanitized(report),
+        *what_was_sanitized(report),
     ]
     if report.findings:
         lines.append("`dispatchlens extract --line N` writes a reproducer of a site.")

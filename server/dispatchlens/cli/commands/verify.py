@@ -1,17 +1,16 @@
 """`dispatchlens verify`."""
 
 from argparse import Namespace
-from pathlib import Path
 
 from dispatchlens.cli import flags
 from dispatchlens.cli.executing import executing_workspace
 from dispatchlens.cli.findings import show_findings
 from dispatchlens.cli.flags import Command, Flag
+from dispatchlens.cli.overwriting import write_new_folder
 from dispatchlens.cli.requests import call_from, selection_from
 from dispatchlens.operations.verify import VerifyRequest, verify
 from dispatchlens.wording.findings import finding_counts, finding_lines
 from dispatchlens.wording.runs import what_was_verified
-from dispatchlens.workspace.files import write_folder
 
 
 def _run(options: Namespace) -> int:
@@ -27,7 +26,7 @@ def _run(options: Namespace) -> int:
         *what_was_verified(report),
     ]
     if outcome.reproducer and options.output:
-        module, *_ = write_folder(Path(options.output), outcome.reproducer)
+        module, *_ = write_new_folder(options, outcome.reproducer)
         lines.append(f"The reproducer is {module}")
     elif outcome.reproducer:
         lines.append("--output DIR writes its reproducer.")

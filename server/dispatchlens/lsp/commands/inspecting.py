@@ -8,13 +8,13 @@ from dispatchlens.errors import UsageError
 from dispatchlens.lsp.commands.answers import Answer
 from dispatchlens.lsp.commands.inputs import prepare_sites
 from dispatchlens.lsp.commands.invocation import Invocation
-from dispatchlens.lsp.commands.recording import Recorder, dispatch_ops, selected_ops
+from dispatchlens.lsp.commands.recording import Recorder, selected_ops
 from dispatchlens.lsp.commands.running import run_on_worker
-from dispatchlens.lsp.measurements import INSTRUMENTATION, OUTPUTS, Message
+from dispatchlens.lsp.measurements import INSTRUMENTATION, OUTPUTS, Message, Reach
 from dispatchlens.operations.sanitize import SanitizeReport, SanitizeRequest, sanitize
 from dispatchlens.operations.trace import TraceRequest, trace, watched_op
 from dispatchlens.operations.verify import VerifyReport, VerifyRequest, verify
-from dispatchlens.wording.runs import output_summary
+from dispatchlens.wording.runs import output_summary, what_was_sanitized, what_was_verified
 from dispatchlens.wording.traces import trace_message, watch_message
 from dispatchlens.workspace.findings import ReportedFinding
 from dispatchlens.workspace.sources import Source
@@ -59,9 +59,7 @@ async def sanitize_sites(invocation: Invocation) -> Answer:
     prepared = await prepare_sites(invocation)
     workspace = prepared.workspace
     request = SanitizeRequest(call=prepared.call, selection=prepared.selection)
-    # A finding may point to any other site, and to the op in a kernel that caused it.
-    ops = [*dispatch_ops(workspace.source), *_values_in_kernels(workspace.source)]
-    with Recorder(invocation.document, workspace.source, ops) as recorder:
+    with Recorder(invocation.document, workspace.source, _possible_places(workspace.source), Reach.PROGRAM) as recorder:
         report = await run_on_worker(invocation, workspace, "Sanitizing", lambda: sanitize(workspace, request))
         _record_findings(recorder, report.findings, report.data, SANITIZE_CODES)
         for site in report.sites:
@@ -78,7 +76,9 @@ async def verify_sites(invocation: Invocation) -> Answer:
     workspace = prepared.workspace
     request = VerifyRequest(call=prepared.call, selection=prepared.selection)
     title = "Verifying against IREE"
-    with Recorder(invocation.document, workspace.source, selected_ops(prepared.resolved())) as recorder:
+    call = prepared.resolved()
+    ops = _possible_places(call.source) if call.sites is None else selected_ops(call)
+    with Recorder(invocation.document, workspace.source, ops, Reach.PROGRAM) as recorder:
         outcome = await run_on_worker(invocation, workspace, title, lambda: verify(workspace, request))
         report = outcome.report
         _record_findings(recorder, report.findings, report.data, VERIFY_CODES)
@@ -86,8 +86,11 @@ async def verify_sites(invocation: Invocation) -> Answer:
     return Answer(report)
 
 
-def _values_in_kernels(source: Source) -> list[Op]:
-    return [op for executable in source.program.executables for op in executable.walk() if op.results]
+def _possible_places(source: Source) -> list[Op]:
+    """Returns the ops that a finding may be at or point to: those of host code, and the values in kernels."""
+    program = source.program
+    host_ops = [op for function in program.functions for op in function.walk() if op.name != "arith.constant"]
+    return [*host_ops, *(op for executable in program.executables for op in executable.walk() if op.results)]
 
 
 def _record_findings(
@@ -109,13 +112,9 @@ def _code_and_line(finding: ReportedFinding) -> str:
 
 def _sanitize_summary(report: SanitizeReport) -> str:
     findings = "; ".join(map(_code_and_line, report.findings[:_FINDINGS_NAMED])) or "no findings"
-    return f"Sanitized {counted(len(report.sites), 'dispatch')} on {report.data} data: {findings}."
+    return " ".join([f"Sanitized: {findings}.", *what_was_sanitized(report)])
 
 
 def _verify_summary(report: VerifyReport) -> str:
-    clauses = [
-        f"IREE agrees on {counted(len(report.agreed), 'dispatch')}, with {report.data} data",
-        *map(_code_and_line, report.findings),
-        f"{len(report.skipped)} not compared.",
-    ]
-    return "; ".join(clauses)
+    findings = [f"{_code_and_line(finding)}." for finding in report.findings]
+    return " ".join([*findings, *what_was_verified(report)])

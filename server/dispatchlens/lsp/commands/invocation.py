@@ -75,8 +75,11 @@ class Invocation:
         """
         workspace = self.workspace()
         if workspace.compiled is None and workspace.file.is_input_program:
+            compiler_settings = self.document.compiler_settings
             compiled = await asyncio.to_thread(lambda: workspace.source)
             self.require_unedited()
+            if self.document.compiler_settings != compiler_settings:
+                raise Error("the settings changed meanwhile; ask again")
             live_file = Source(self.document.name, self.document.parsed, workspace.file.chunk)
             self.document.compiled = _copy(compiled, original=live_file)
         return workspace

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 from dispatchlens.lsp.documents import OpenDocument
 from dispatchlens.lsp.fingerprints import fingerprint, marked_offset
-from dispatchlens.lsp.measurements import Mark, Measurement, Message, RelatedMark
+from dispatchlens.lsp.measurements import Fingerprint, Mark, Measurement, Message, Reach, RelatedMark
 from dispatchlens.workspace.calls import ResolvedCall
 from dispatchlens.workspace.findings import LocatedMessage
 from dispatchlens.workspace.sources import Source
@@ -17,7 +17,7 @@ class _MarkedOp(NamedTuple):
     """An op of the document as it was when the run began."""
 
     mark: Mark
-    fingerprint: object
+    fingerprint: Fingerprint
 
 
 class Recorder:
@@ -27,14 +27,14 @@ class Recorder:
     and is dropped if that op was not marked.
     """
 
-    def __init__(self, document: OpenDocument, source: Source, ops: Iterable[Op]) -> None:
+    def __init__(self, document: OpenDocument, source: Source, ops: Iterable[Op], reach: Reach = Reach.SITE) -> None:
         self._store = document.measurements
         self._marked_ops: dict[int, _MarkedOp] = {}
         self._added: set[Measurement] = set()
         for op in ops:
             if live_op := document.op_behind(source, op):
                 mark = self._store.new_mark(marked_offset(live_op))
-                self._marked_ops[op.start] = _MarkedOp(mark, fingerprint(document, live_op))
+                self._marked_ops[op.start] = _MarkedOp(mark, fingerprint(document, live_op, reach))
 
     def __enter__(self) -> Self:
         self._store.begin_run()

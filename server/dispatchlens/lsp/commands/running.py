@@ -9,7 +9,7 @@ from dispatchlens.lsp.commands.invocation import Invocation
 from dispatchlens.lsp.commands.progress import ProgressBar, progress_bar
 from dispatchlens.workspace.workspace import Workspace
 from dispatchlens_hal.protocol.profiles import SiteProfile
-from dispatchlens_hal.protocol.progress import Activity, ProgressNote
+from dispatchlens_hal.protocol.progress import Activity, ProgressNote, SiteTimed
 from dispatchlens_hal.worker.client import RunCancelledError, Worker
 
 _Result = TypeVar("_Result")
@@ -67,5 +67,5 @@ class _NoteRelay:
     def _show(self, note: ProgressNote) -> None:
         if isinstance(note, Activity):
             self._bar.report(note)
-        elif self._on_site_timed and not self.is_cancelled:
+        elif isinstance(note, SiteTimed) and self._on_site_timed and not self.is_cancelled:
             self._on_site_timed(note.site)

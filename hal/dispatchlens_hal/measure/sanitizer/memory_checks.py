@@ -1,0 +1,144 @@
+"""The checks that follow bytes from command to command: unwritten memory, races, and uses after a release."""
+
+from collections.abc import Iterable, Sequence
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from dispatchlens_analyses.host.commands import (
+    AFTER_ALL,
+    Allocated,
+    Command,
+    Copy,
+    Dispatch,
+    Event,
+    Readback,
+    Released,
+    Submission,
+)
+from dispatchlens_analyses.host.values import Range
+from dispatchlens_analyses.model.executables import Export
+from dispatchlens_analyses.statistics.costs import Access, cost_of
+from dispatchlens_analyses.statistics.hazards import (
+    Hazard,
+    HazardFinder,
+    Use,
+    concurrent_races,
+    hazards_at_return,
+    return_of,
+    returned_ranges,
+    sure_overlap,
+)
+from dispatchlens_grammar.tree import Op
+from dispatchlens_hal.device.launches import CommandLaunch
+from dispatchlens_hal.measure.sanitizer.finding_log import FindingLog, related_place
+from dispatchlens_hal.measure.sanitizer.touches import Marker, Mask, Touches, extent_of
+from dispatchlens_hal.measure.sanitizer.unwritten import Initialization
+from dispatchlens_hal.measure.sanitizer.workgroup_races import workgroup_race
+from dispatchlens_hal.protocol.findings import Check, FindingCode
+
+
+class MemoryChecks:
+    """Hears of every event and every launch of a run, and reports to a log."""
+
+    def __init__(self, marker: Marker, log: FindingLog, checks: frozenset[Check]) -> None:
+        self._marker = marker
+        self._log = log
+        self._checks = checks
+        self._initialization = Initialization()
+        self._hazards = HazardFinder(self._overlap)
+        self._touches: WeakKeyDictionary[Command, Touches] = WeakKeyDictionary()
+
+    def touched(self, command: Command | None, access: Access) -> Mask | None:
+        """Returns which bytes of its range an access touches, or None if they all count as touched."""
+        touches = self._touches.get(command) if command else None
+        return touches.mask_of(access) if touches else None
+
+    def is_complete(self, command: Command) -> bool:
+        """Returns whether all accesses of a command are known."""
+        return command not in self._touches or self._touches[command].is_complete
+
+    def take(self, event: Event) -> None:
+        """Checks an event that the device has carried out, or has failed at."""
+        match event:
+            case Allocated(allocation):
+                self._initialization.allocate(allocation)
+            case Released(allocation):
+                self._initialization.release(allocation)
+            case Submission(commands=commands):
+                self._report(concurrent_races(commands, self._overlap))
+            case Readback(op, source):
+                self._check_written(op, source, "the value that the host reads")
+        self._report(self._hazards.take(event))
+
+    def end_loading(self) -> None:
+        """Notes that the initializers are done, as they are before IREE makes any call."""
+        self._hazards.wait(AFTER_ALL)
+
+    def check_results(self, function: Op, results: Sequence[object]) -> None:
+        self._report(hazards_at_return(self._hazards, function, results))
+        for number, result in enumerate(returned_ranges(results)):
+            self._check_written(return_of(function), result, f"result {number}")
+
+    def before_launch(self, launch: CommandLaunch, is_selected: bool) -> None:
+        """Checks what a command is about to read, if it is selected, and notes what it is about to write."""
+        command = launch.command
+        self._initialization.place_tensors(command)
+        if isinstance(command, Copy):
+            self._initialization.copy(command.source, command.target)
+            return
+        if isinstance(command, Dispatch) and command.export:
+            self._touches[command] = Touches(self._marker, launch, command.export)
+            if is_selected:
+                self._check_dispatch(launch, command.export)
+        for access in cost_of(command).accesses:
+            if access.is_write and not self._initialization.is_written(access.range):
+                self._initialization.write(access.range, self.touched(command, access))
+
+    def _check_dispatch(self, launch: CommandLaunch, export: Export) -> None:
+        command = launch.command
+        if Check.RACE in self._checks and (race := workgroup_race(self._marker, launch, export)):
+            self._log.report(FindingCode.RACE, command.op, race.described(launch))
+        if Check.UNINITIALIZED not in self._checks:
+            return
+        for access in cost_of(command).accesses:
+            if access.is_write or access.size == 0 or self._initialization.is_written(access.range):
+                continue
+            unwritten = self._initialization.unwritten_in(access.range, self.touched(command, access))
+            if unwritten:
+                message = unwritten.described(f"the {access.type} in binding {access.binding}")
+                self._log.report(FindingCode.UNINITIALIZED_READ, command.op, message)
+
+    def _check_written(self, op: Op, source: Range, holder: str) -> None:
+        if Check.UNINITIALIZED in self._checks and not self._initialization.is_written(source):
+            unwritten = self._initialization.unwritten_in(source)
+            allocator = source.placed.allocation.op
+            related = [related_place(allocator, "the allocation")] if allocator else []
+            if unwritten:
+                self._log.report(FindingCode.UNINITIALIZED_READ, op, unwritten.described(holder), related)
+
+    def _overlap(self, first: Use, second: Use) -> Range | None:
+        has_run = all(use.access.is_exact or use.command in self._touches for use in (first, second) if use.command)
+        if not has_run:
+            return sure_overlap(first, second)
+        extents = [extent_of(use.access.range) for use in (first, second)]
+        start = max(extent.start for extent in extents)
+        end = min(extent.stop for extent in extents)
+        is_shared = np.ones(end - start, np.bool_)
+        for use, extent in zip((first, second), extents):
+            touched = self.touched(use.command, use.access)
+            if touched is not None:
+                is_shared &= touched[start - extent.start : end - extent.start]
+        if not is_shared.any():
+            return None
+        skipped_before = int(is_shared.argmax())
+        skipped_after = int(is_shared[::-1].argmax())
+        return Range(
+            first.access.range.allocation, start + skipped_before, is_shared.size - skipped_before - skipped_after
+        )
+
+    def _report(self, hazards: Iterable[Hazard]) -> None:
+        for hazard in hazards:
+            if Check(hazard.code) in self._checks:
+                related = [related_place(op, role) for op, role in hazard.related]
+                self._log.report(FindingCode(hazard.code), hazard.op, hazard.message, related)

@@ -1,0 +1,88 @@
+"""Keeps a command from writing over a file that it reads, by any spelling or link."""
+
+import itertools
+import os
+import stat
+from argparse import Namespace
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+from dispatchlens.cli.printing import STANDARD_OUTPUT
+from dispatchlens.errors import UsageError
+from dispatchlens.workspace.files import write_folder
+from dispatchlens.workspace.reading import STANDARD_INPUT
+from dispatchlens.workspace.settings import file_of_input, split_scope
+from dispatchlens.workspace.settings_files import nearest_file, settings_above
+
+_READ_PATHS = ("file", "baseline", "imported", "capture")
+_READ_SPECS = ("input", "expected_output")
+_WRITTEN_PATHS = ("output", "save", "perfetto")
+_STANDARD_INPUT_DESCRIPTOR = 0
+
+
+def refuse_lossy_outputs(options: Namespace, may_replace_file: bool) -> None:
+    """Raises `UsageError` if the flags name one file as an input and an output, or as two outputs.
+
+    With `may_replace_file`, the command's FILE may be its output.
+    """
+    outputs = list(_named_outputs(options))
+    if not outputs:
+        return
+    resolved = [os.path.realpath(path) for path in outputs if os.path.isfile(path) or not os.path.exists(path)]
+    for path, count in Counter(resolved).items():
+        if count > 1:
+            raise UsageError(f"{path} is named for {count} outputs, and would keep only the last")
+    inputs = [path for path in _named_inputs(options) if not (may_replace_file and path == options.file)]
+    refuse_overwriting(outputs, inputs)
+
+
+def write_new_folder(options: Namespace, files: Mapping[str, bytes]) -> list[Path]:
+    """Writes files into the folder that `--output` names, unless any of them is an input."""
+    folder = Path(options.output)
+    refuse_overwriting([str(folder / name) for name in files], _named_inputs(options))
+    return write_folder(folder, files)
+
+
+def refuse_overwriting(outputs: Iterable[str], inputs: Iterable[str]) -> None:
+    """Raises `UsageError` if any of the outputs is the same file as any of the inputs."""
+    input_statuses = [_status(_STANDARD_INPUT_DESCRIPTOR if path == STANDARD_INPUT else path) for path in inputs]
+    for output in outputs:
+        status = _status(output)
+        if status and any(os.path.samestat(status, other) for other in input_statuses if other):
+            raise UsageError(f"{output} is an input of this command, so it is not written over; name another output")
+
+
+def _status(file: str | int) -> os.stat_result | None:
+    """Returns the status of a regular file. Nothing is lost by writing to anything else."""
+    try:
+        status = os.stat(file)
+    except (OSError, ValueError):  # A path with a NUL in it is a ValueError.
+        return None
+    return status if stat.S_ISREG(status.st_mode) else None
+
+
+def _named_outputs(options: Namespace) -> Iterator[str]:
+    for name in _WRITTEN_PATHS:
+        value = getattr(options, name, None)
+        if isinstance(value, list):
+            yield from filter(None, map(file_of_input, value))
+        elif value and value != STANDARD_OUTPUT:
+            yield value
+
+
+def _named_inputs(options: Namespace) -> list[str]:
+    """Returns the files that the flags name as inputs, and those that the settings do, trusted or not."""
+    paths = [getattr(options, name, None) for name in _READ_PATHS]
+    specs = [spec for name in _READ_SPECS for spec in getattr(options, name, None) or ()]
+    parameters = list(getattr(options, "parameters", None) or ())
+
+    beside = None if options.file in (None, STANDARD_INPUT) else Path(options.file)
+    if settings_file := nearest_file(beside):
+        settings, _ = settings_above(beside, is_trusted=True)
+        paths.append(str(settings_file))
+        specs += itertools.chain.from_iterable(settings.inputs.values())
+        parameters += settings.parameters
+    paths += map(file_of_input, specs)
+    paths += (path for _, path in map(split_scope, parameters))
+    return [path for path in paths if path]
