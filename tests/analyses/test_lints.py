@@ -8,7 +8,10 @@ from tests.support import EXAMPLES, compiled, program, reprinted
 
 SOUND = commands(FILL + step(0, 64))
 SECOND_EXECUTABLE = SOUND[: SOUND.index("util.func")].replace("@step", "@other")
+RELEASE = "%freed = stream.resource.dealloca await(%ready) => %memory : !stream.resource<transient>{%size} => !stream.timepoint"
 FLAGGED = {
+    "race": SOUND.replace("await(%ready) => ", ""),
+    "use-after-free": SOUND.replace("util.return", f"{RELEASE}\nutil.return"),
     "misaligned-binding": commands(step(0, 72)),
     "range-outside-resource": commands(step(0, 256)),
     "access-mismatch": commands(step(0, 64, "ro ro")),

@@ -45,7 +45,7 @@ class Device(Machine):
         if isinstance(event, Submission):
             for wave in waves(event.commands):
                 self.run_wave(wave)
-        elif isinstance(event, Allocated):
+        elif isinstance(event, Allocated) and not event.allocation.contents:  # A constant is loaded when it is used.
             self._allocate(event.allocation)
         elif isinstance(event, Released):
             self._release(event.allocation)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from dispatchlens_analyses.host.commands import Copy
+from dispatchlens_analyses.host.commands import Allocated, Copy
 from dispatchlens_analyses.host.evaluator import Host, evaluates
 from dispatchlens_analyses.host.operands import require_count
 from dispatchlens_analyses.host.ssa_values import Value
@@ -15,7 +15,10 @@ from dispatchlens_grammar.values.patterns import unquote
 
 @evaluates("stream.cmd.parameter.load")
 def load_parameters(host: Host, op: Op) -> list[Value]:
-    return [*_parameter_ranges(host, op, host.sizes("result_size")), host.awaited()]
+    loaded = _parameter_ranges(host, op, host.sizes("result_size"))
+    for parameter in loaded:
+        host.machine.record(Allocated(parameter.allocation))
+    return [*loaded, host.awaited()]
 
 
 @evaluates("stream.cmd.parameter.read", "stream.cmd.parameter.gather")

@@ -61,7 +61,7 @@ class MemoryChecks:
     def take(self, event: Event) -> None:
         """Checks an event that the device has carried out, or has failed at."""
         match event:
-            case Allocated(allocation):
+            case Allocated(allocation) if not allocation.contents:
                 self._initialization.allocate(allocation)
             case Released(allocation):
                 self._initialization.release(allocation)
