@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 import dispatchlens
 from benchmarks import programs
 from benchmarks.measuring import IREE, best_of, compile_to, iree_ns, our_ns, table, to_stream
-from dispatchlens.workspace.inputs import parse_input
+from dispatchlens.workspace.inputs import parse_inputs
 from dispatchlens_analyses.units import duration
 from dispatchlens_grammar.values.scalars import numpy_type
 from dispatchlens_hal.comparing import difference
@@ -42,7 +42,7 @@ _TUNINGS = (_O3, (*_O3, "--iree-opt-data-tiling", "--iree-llvmcpu-enable-ukernel
 
 def _inputs(text: str, folder: Path) -> Iterator[Path]:
     generator = np.random.default_rng(0)
-    for place, given in enumerate(map(parse_input, programs.argument_types(text))):
+    for place, given in enumerate(parse_inputs(programs.argument_types(text))):
         values = generator.uniform(-1, 1, given.shape) * (100 if given.element[0] == "i" else 1)
         np.save(path := folder / f"input{place}.npy", values.astype(numpy_type(given.element)))
         yield path

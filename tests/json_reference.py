@@ -20,6 +20,7 @@ from dispatchlens.operations.sanitize import SanitizeReport
 from dispatchlens.operations.verify import VerifyReport
 from dispatchlens_analyses.captures import CaptureSummary
 from dispatchlens_analyses.rewrites.benchmarks import BenchmarkListing
+from dispatchlens_analyses.statistics.dumps import DumpListing
 from dispatchlens_analyses.statistics.lowering import Lowering
 from dispatchlens_analyses.statistics.report import Statistics
 from dispatchlens_grammar.positions import Line
@@ -30,6 +31,7 @@ from dispatchlens_hal.protocol.traces import Trace
 REPORTS = {
     "check": CheckReport,
     "stats": Statistics,
+    "stats --dumps": DumpListing,
     "lower": Lowering,
     "run": RunReport,
     "profile": Profile,

@@ -16,7 +16,7 @@ from dispatchlens.formats.json_reports import as_json
 from dispatchlens.formats.saved_profiles import parse_saved
 from dispatchlens.wording.comparisons import comparison_table
 from dispatchlens.wording.statistics import statistics_text
-from dispatchlens.workspace.inputs import parse_input
+from dispatchlens.workspace.inputs import parse_inputs
 from dispatchlens.workspace.settings import Settings
 from dispatchlens.workspace.settings_files import parse_settings
 from dispatchlens_analyses.captures import capture_summary, read_capture
@@ -177,7 +177,7 @@ def test_input_specs(seeded):
         seeded,
     )
     with contextlib.suppress(Error):
-        parsed = parse_input(spec.decode("latin-1"))
+        parsed, *_ = parse_inputs([spec.decode("latin-1")])
         assert parsed.values is None or parsed.values.size in (1, np.prod(parsed.shape, dtype=object))
 
 

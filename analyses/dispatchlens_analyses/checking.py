@@ -23,10 +23,14 @@ if TYPE_CHECKING:
 
 # These say that we know less than we might, and not that the text is wrong.
 _WARNING_CODES = (NOT_UNDERSTOOD, MISSING_EXECUTABLE)
+# That IREE could not compile an op does not keep us from running it.
+_LOGGED_ERROR = "logged-error"
 
 
 def static_findings(chunk: Chunk) -> Iterator[list[Finding]]:
     """Yields what the text shows without a dry run: faults of syntax, names and types, and sites that do not fit."""
+    if chunk.complaint and chunk.ops:
+        yield [Finding(chunk.ops[0], "error", _LOGGED_ERROR, chunk.complaint)]
     for problems in chunk_problems(chunk):
         yield [_as_finding(problem) for problem in problems]
     if chunk.problems:
@@ -40,7 +44,7 @@ def first_error(chunk: Chunk) -> Finding | None:
     """Returns the first of the static findings that is an error, and looks no further."""
     for findings in static_findings(chunk):
         for finding in findings:
-            if finding.severity == "error":
+            if finding.severity == "error" and finding.code != _LOGGED_ERROR:
                 return finding
     return None
 

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 from dispatchlens_grammar.tree import Op
 
+LEFT_OUT = "a part of the program is left out here"
+
 
 class ProgramError(Exception):
     """Says what is wrong with a program, or what in it we do not support.

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from dispatchlens_grammar.errors import MalformedError, UnreadableOpError
 from dispatchlens_grammar.names import Names, UnboundName, global_references
 from dispatchlens_grammar.ops.registry import op_syntaxes, syntax_of
+from dispatchlens_grammar.ops.spellings import GAP
 from dispatchlens_grammar.ops.tokens import tokenize, without_noise
 from dispatchlens_grammar.positions import Span
 from dispatchlens_grammar.scanning.driver import TOO_DEEP_MESSAGE
@@ -64,7 +65,8 @@ def _member_problems(member: Op, member_results: set[str]) -> list[Problem]:
     if "problems" not in anchor.cache:
         anchor.cache["problems"] = _check_member(member)
     check: _MemberCheck = anchor.cache["problems"]
-    undefined = [use.problem for use in check.unbound if use.name not in member_results]
+    is_one_op_of_a_log = anchor.chunk.complaint is not None
+    undefined = [use.problem for use in check.unbound if use.name not in member_results and not is_one_op_of_a_log]
     problems = sorted(problem.moved(anchor.shift) for problem in undefined + check.problems)
     if _has_all_its_symbols(anchor.chunk):
         for use in check.symbol_uses:
@@ -73,9 +75,8 @@ def _member_problems(member: Op, member_results: set[str]) -> list[Problem]:
 
 
 def _has_all_its_symbols(chunk: Chunk) -> bool:
-    """Returns False if an error may hide a symbol, or if a pass log prints one function without its module."""
-    is_fragment = chunk.title is not None and chunk.module is None
-    return not chunk.problems and not is_fragment
+    """Returns False if an error may hide a symbol, or if members are left out."""
+    return not chunk.problems and not chunk.is_excerpt
 
 
 def _is_in_own_text(problem: Problem, ops: list[Op]) -> bool:
@@ -176,8 +177,8 @@ def _undefined_aliases_outside_members(chunk: Chunk) -> list[Problem]:
 
 def _undefined_aliases(op: Op) -> list[Problem]:
     chunk = op.anchor.chunk
-    if chunk.title is not None:
-        return []  # A pass log prints aliases only for the whole module.
+    if chunk.title is not None or chunk.is_excerpt:
+        return []  # A log prints aliases only for the whole module.
     return [
         Problem(offset, offset + len(name), "undefined-alias", f"{name} is not defined")
         for offset, name in global_references(op)
@@ -215,6 +216,8 @@ def _undefined_symbol(use: _SymbolUse) -> list[Problem]:
     chunk = use.user.anchor.chunk
     path = symbol_path(use.reference)
     definitions = chunk.resolve(path, use.user)
+    if definitions and definitions[0].holds_any((GAP,)):
+        return []
     if len(definitions) == len(path) or _leaves_out_the_variant(chunk, path, definitions):
         return []
     message = f"{symbol_text(path[len(definitions)])} is not defined"

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
+from dispatchlens_grammar.ops.spellings import GAP
 from dispatchlens_grammar.ops.view import View
 from dispatchlens_grammar.scanning.scans import Problem
 from dispatchlens_grammar.scanning.tables import OP
@@ -75,7 +76,7 @@ class _Context(msgspec.Struct, frozen=True):
     scopes: list[Scope]
     """From the outermost to the innermost."""
     is_lenient: bool
-    """Whether no name draws an error, because this is under an op that we cannot read."""
+    """Whether no name draws an error, because this is under an op that we cannot read, or near a gap."""
 
 
 class Names:
@@ -86,7 +87,7 @@ class Names:
         self.problems: list[Problem] = []
         self.unbound: list[UnboundName] = []
         self.scopes: dict[Region, Scope] = {}
-        context = _Context([{}], is_lenient=False)
+        context = _Context([{}], is_lenient=member.holds_any((GAP,)))
         self._define_results(member, context)
         self._visit_op(member, context)
         self.occurrences.sort(key=start_of)

@@ -8,6 +8,7 @@ from collections import defaultdict, deque
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from dispatchlens_grammar.ops.spellings import GAP
 from dispatchlens_grammar.positions import Span
 from dispatchlens_grammar.scanning.blobs import find_blobs
 from dispatchlens_grammar.scanning.driver import scan_range
@@ -60,13 +61,13 @@ def _window_around(chunk: Chunk, replaced: Span, growth: int) -> _Window | None:
     """Returns the window for an edit, or None if the edit is not among the members of a chunk that has no problems."""
     body = _body_span(chunk)
     has_label = chunk.module is not None and chunk.module.regions[0].blocks[0].label is not None
-    if chunk.problems or has_label or replaced.start <= body.start or replaced.end >= body.end:
+    if chunk.problems or chunk.complaint or has_label or replaced.start <= body.start or replaced.end >= body.end:
         return None
     members = chunk.members
     touched = bisect_left(members, replaced.start, key=start_of) - 1
     first = touched - 1
     last = bisect_right(members, replaced.end, key=start_of)
-    if first < 0 or any(member.kind != OP for member in members[first : last + 1]):
+    if first < 0 or any(member.kind != OP or member.name == GAP for member in members[first : last + 1]):
         return None
     reaches_module_end = last == len(members)
     end = body.end if reaches_module_end else members[last].end
@@ -99,7 +100,7 @@ def _scan_members(chunk: Chunk, window: _Window) -> list[Op] | None:
         return None  # A comment there would hide the module's closing brace.
     scan = scan_range(text, 0, len(text), find_blobs(text))
     ops = [Op(scan, node, chunk.module, Anchor(chunk, window.span.start)) for node in scan.top_level()]
-    if scan.problems or scan.has_top_level_label() or any(op.kind != OP for op in ops):
+    if scan.problems or scan.has_top_level_label() or any(op.kind != OP or op.name == GAP for op in ops):
         return None
     return ops
 

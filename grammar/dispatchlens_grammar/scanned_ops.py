@@ -37,12 +37,13 @@ class DefinedSymbol(NamedTuple):
 class ScannedOp:
     """One node of a scan. Its offsets are in the text of the scan, which later edits of the document do not change."""
 
-    __slots__ = ("_is_symbol_known", "_symbol", "name", "node", "scan")
+    __slots__ = ("_is_symbol_known", "_names_inside", "_symbol", "name", "node", "scan")
 
     def __init__(self, scan: Scan, node: int) -> None:
         self.scan = scan
         self.node = node
         self.name = read_op_name(scan.text[scan.nodes[node + NAME_START] : scan.nodes[node + NAME_END]])
+        self._names_inside: frozenset[str] | None = None
         self._is_symbol_known = False
         self._symbol: DefinedSymbol | None = None
 
@@ -94,11 +95,17 @@ class ScannedOp:
         return "".join(pieces)
 
     def holds_any(self, names: tuple[str, ...]) -> bool:
-        """Returns whether this op or one inside it has one of the names. It makes no objects for them."""
-        text = self.scan.text
-        name_spans = zip(self.scan.column(self.node, NAME_START), self.scan.column(self.node, NAME_END))
-        spellings = {text[start:end] for start, end in name_spans if end - start < _LONGEST_OP_NAME}
-        return any(read_op_name(spelled) in names for spelled in spellings)
+        """Returns whether this op or one inside it has one of the names."""
+        return not self.names_inside().isdisjoint(names)
+
+    def names_inside(self) -> frozenset[str]:
+        """Returns the names of this op and of all inside it. It makes no objects for them."""
+        if self._names_inside is None:
+            text = self.scan.text
+            name_spans = zip(self.scan.column(self.node, NAME_START), self.scan.column(self.node, NAME_END))
+            spellings = {text[start:end] for start, end in name_spans if end - start < _LONGEST_OP_NAME}
+            self._names_inside = frozenset(map(read_op_name, spellings))
+        return self._names_inside
 
     def _own_ranges(self) -> Iterator[tuple[int, int]]:
         """Yields the start and end of each run of text after the name that is outside the regions and blobs."""

@@ -16,6 +16,7 @@ from dispatchlens_grammar.aliases import AliasExpander
 from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.lines import IndexedText
 from dispatchlens_grammar.ops.reading import read_label, read_view
+from dispatchlens_grammar.ops.spellings import GAP
 from dispatchlens_grammar.ops.tokens import without_noise
 from dispatchlens_grammar.ops.view import View
 from dispatchlens_grammar.positions import Line, Span
@@ -329,6 +330,7 @@ class Chunk:
         self.start = extent.start
         self.end = extent.end
         self.title = extent.title
+        self.complaint = extent.complaint
         self.cache: dict[object, object] = {}
         """What analyses know about the chunk. Every edit empties it."""
         self._blobs = blobs
@@ -366,6 +368,14 @@ class Chunk:
     @property
     def members(self) -> list[Op]:
         return self.module.body if self.module else self.ops
+
+    @property
+    def is_excerpt(self) -> bool:
+        """Whether members are left out: at a gap, or because a log prints one op without its module."""
+        if "is excerpt" not in self.cache:
+            has_gap = any(op.name == GAP for op in (*self.ops, *self.members))
+            self.cache["is excerpt"] = has_gap or (self.title is not None and self.module is None)
+        return bool(self.cache["is excerpt"])
 
     @functools.cached_property
     def aliases(self) -> dict[str, Op]:
@@ -465,7 +475,7 @@ class Chunk:
 
 def _outer_module(top_level: list[Op]) -> Op | None:
     """Returns the only op of a top level, if it is a module with one block."""
-    ops = [op for op in top_level if op.kind == OP]
+    ops = [op for op in top_level if op.kind == OP and op.name != GAP]
     if len(ops) != 1 or ops[0].name != "builtin.module":
         return None
     regions = ops[0].regions

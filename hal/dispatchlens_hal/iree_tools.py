@@ -29,6 +29,7 @@ _FOLDERS_IN_WHEELS = ("compiler/_mlir_libs", "_runtime_libs")
 _OUTPUT_BYTES_READ = 1_000_000
 _MESSAGE_LENGTH = 600
 _LINES_QUOTED = 3
+_COMMAND_FOLLOWS = "The command was: "
 
 
 class IreeDiagnostic(NamedTuple):
@@ -43,9 +44,15 @@ class IreeDiagnostic(NamedTuple):
 class IreeError(ProgramError):
     """A tool is missing, or it failed."""
 
-    def __init__(self, message: str, diagnostics: Sequence[IreeDiagnostic] = ()) -> None:
+    def __init__(self, message: str, diagnostics: Sequence[IreeDiagnostic] = (), output: str | None = None) -> None:
         super().__init__(message)
         self.diagnostics = diagnostics
+        self.output = output  # What the tool printed, or None if it did not start.
+
+    @property
+    def cause(self) -> str:
+        """The message without the command."""
+        return self.message.partition(_COMMAND_FOLLOWS)[0].rstrip()
 
 
 class IreeTools(msgspec.Struct, frozen=True):
@@ -78,11 +85,11 @@ class IreeTools(msgspec.Struct, frozen=True):
     ) -> bytes:
         """Runs a tool and returns what it prints. Raises `IreeError`, which quotes the command, if it fails."""
         command = [self.find(tool), *arguments]
-        quote = f"The command was: {shlex.join([tool, *arguments])}"
+        quote = f"{_COMMAND_FOLLOWS}{shlex.join([tool, *arguments])}"
         try:
             process = subprocess.run(command, input=stdin or b"", capture_output=True, timeout=timeout, check=False)
         except subprocess.TimeoutExpired:
-            raise IreeError(f"{tool} was stopped at the time limit of {timeout:g} s. {quote}") from None
+            raise IreeError(f"{tool} was stopped at the time limit of {timeout:g} s. {quote}", output="") from None
         except OSError as error:
             raise IreeError(f"{tool} could not be started: {error.strerror}. {quote}") from None
         if process.returncode != 0:
@@ -114,4 +121,4 @@ def _failure(tool: str, process: subprocess.CompletedProcess[bytes], quote: str)
     outcome = f"crashed ({signal.strsignal(-process.returncode)})" if process.returncode < 0 else "failed"
     if cause := first_error or first_lines:
         outcome += f": {cause}"
-    return IreeError(f"{tool} {outcome}. {quote}", diagnostics)
+    return IreeError(f"{tool} {outcome}. {quote}", diagnostics, output)

@@ -1,10 +1,11 @@
 """The Python API."""
 
+import itertools
 import logging
 import os
 import sys
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -16,11 +17,11 @@ from dispatchlens.operations.profile import ProfileRequest, profile
 from dispatchlens.operations.stats import StatsRequest, stats
 from dispatchlens.workspace.calls import Call
 from dispatchlens.workspace.files import read_file
-from dispatchlens.workspace.inputs import from_array, parse_input
+from dispatchlens.workspace.inputs import from_array, parse_inputs
 from dispatchlens.workspace.reading import as_text
-from dispatchlens.workspace.settings import with_values
+from dispatchlens.workspace.settings import Settings, with_values
 from dispatchlens.workspace.settings_files import settings_above
-from dispatchlens.workspace.sources import Source
+from dispatchlens.workspace.sources import Source, is_onnx_file, open_source
 from dispatchlens.workspace.workspace import Workspace
 from dispatchlens_hal.protocol.jobs import Input
 from dispatchlens_hal.worker.client import Worker
@@ -84,13 +85,14 @@ def load(
     *,
     chunk: int | None = None,
     parameters: Sequence[str | os.PathLike[str]] = (),
+    dims: Mapping[str, int] | None = None,
     backend: str | None = None,
     threads: int | None = None,
     timeout: float | None = None,
     memory_limit: int | str | None = None,
     trust: bool = False,
 ) -> Module:
-    """Reads a file of IR. The keywords are the flags of the same names, and win over `dispatchlens.toml`."""
+    """Reads IR or an ONNX model. The keywords are the flags of the same names, and win over `dispatchlens.toml`."""
     if not isinstance(path, str | os.PathLike):
         raise UsageError(f"load takes the path of a file, not {type(path).__name__}")
     if chunk is not None and not isinstance(chunk, int):
@@ -104,18 +106,24 @@ def load(
     )
     keywords = {
         "parameters": [os.fspath(file) if isinstance(file, os.PathLike) else file for file in parameter_files],
+        "dims": [f"{name}={size}" for name, size in dims.items()] if isinstance(dims, Mapping) else dims,
         "backend": backend,
         "threads": threads,
         "timeout": timeout,
         "memory_limit": memory_limit,
     }
     settings = with_values(settings, keywords, "load")
-    # A mapped file would follow the next compilation that writes to its path, so the module keeps a copy.
-    text = as_text(os.fspath(path), read_file(Path(path)), settings)
-    workspace = Workspace(Source.of_text(os.fspath(path), text, chunk), settings, on_note=_log.info)
+    workspace = Workspace(_own_source(os.fspath(path), settings, chunk), settings, on_note=_log.info)
     if workspace.file.is_input_program:
         workspace.compiled = workspace.source  # Once, for both workers.
     return Module(workspace)
+
+
+def _own_source(name: str, settings: Settings, chunk: int | None) -> Source:
+    """A mapped file would follow the next compilation that writes to its path, so the module keeps a copy."""
+    if is_onnx_file(name):
+        return open_source(name, settings, chunk)
+    return Source.of_text(name, as_text(name, read_file(Path(name)), settings), chunk)
 
 
 def _function_name(function: object) -> str | None:
@@ -126,4 +134,8 @@ def _function_name(function: object) -> str | None:
 
 
 def _as_inputs(values: Sequence[Any]) -> tuple[Input, ...]:
-    return tuple(parse_input(value) if isinstance(value, str) else from_array(value) for value in values)
+    inputs: list[Input] = []
+    for is_text, group in itertools.groupby(values, lambda value: isinstance(value, str)):
+        alike = list(group)
+        inputs += parse_inputs(alike) if is_text else map(from_array, alike)
+    return tuple(inputs)

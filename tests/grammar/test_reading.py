@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 import dispatchlens_grammar
+from dispatchlens.formats.json_reports import as_json
 from dispatchlens_analyses.checking import static_findings
 from dispatchlens_grammar.document import Document
 from dispatchlens_grammar.lines import LineIndex
@@ -21,7 +22,7 @@ def problems(text):
 
 
 def dispatch_flops(text):
-    return [dispatch["flops"] for dispatch in stats(text)["dispatches"]]
+    return [dispatch.flops for dispatch in stats(text).dispatches]
 
 
 def in_function(body):
@@ -43,7 +44,7 @@ def test_every_phase_reads_without_an_error(phase):
 )
 def test_every_printed_form_gives_the_same_figures(flags):
     def figures(text):
-        report = stats(text)
+        report = as_json(stats(text))
         costs = [(row["flops"], row["bytes_read"], row["bytes_written"]) for row in report["dispatches"]]
         return report["stream-aggregate"], costs
 
@@ -70,7 +71,7 @@ def test_older_spellings_give_the_same_figures():
         .replace("func.func", "func")
         .replace("util.buffer.constant", "util.byte_buffer.constant")
     )
-    assert stats(older)["dispatches"] == stats(text)["dispatches"]
+    assert stats(older).dispatches == stats(text).dispatches
 
 
 def test_the_compiled_scanner_equals_the_interpreted_one():

@@ -56,7 +56,7 @@ def test_the_key_covers_every_field_of_the_target_and_the_instruments():
         "is_scalar": True,
         "caches": Caches(panel_bytes=4096),
     }
-    instruments = {"workgroups": True, "memory": True, "checks": True, "floats": True, "watched": (1,)}
+    instruments = {"workgroups": True, "memory": True, "checks": True, "floats": True, "blames": True, "watched": (1,)}
     assert set(targets) == {field.name for field in fields(Target)}
     assert set(instruments) == {field.name for field in fields(Instruments)}
     keys = [cache_key(kernel(), AVX2, PLAIN)]

@@ -72,7 +72,7 @@ def test_an_expectation_must_have_values_that_fit(model):
 
 
 def test_diff_sees_a_constant_of_a_kernel(model):
-    model.write_text(compiled(SCALE) + "// -----\n" + compiled(SCALE.replace("3.0", "5.0")))
+    model.write_text(compiled(SCALE) + "\n// -----\n" + compiled(SCALE.replace("3.0", "5.0")))
     statuses = [
         lens_json("diff", model, model, "--chunk=1", f"--chunk={chunk}")["sites"][0]["status"] for chunk in (1, 2)
     ]
@@ -100,14 +100,14 @@ def test_verify_finds_the_command_at_which_only_the_whole_call_goes_wrong(model,
     model.write_text(planted_faults.planted(planted_faults.lost_barrier, 0).sound)
     assert lens_json("verify", model)["call"] == {"status": "agrees", "reason": None}
     line = lines_with(model.read_text(), "stream.cmd.dispatch")[1]
-    site = model.read_text().split("\n")[line - 1]
-    shifted = re.sub(r"\(%\w+", "(%shifted", site)
+    site = "\n".join(model.read_text().split("\n")[line - 1 : line + 1])
+    shifted = re.sub(r"(ro %\w+\[)%\w+", r"\1%shifted", site)
     (tmp_path / "iree-run-module").symlink_to(IREE.find("iree-run-module"))
     compiler = tmp_path / "iree-compile"
     compiler.write_text(f"""#!{sys.executable}
 import subprocess, sys
 text = sys.stdin.read().replace({site!r}, {shifted!r})
-text = text.replace("%element_type_f32 =", "%shifted = arith.constant 64 : i32 %element_type_f32 =")
+text = text.replace("%element_type_f32 =", "%shifted = arith.constant 64 : index %element_type_f32 =")
 sys.exit(subprocess.run([{IREE.find("iree-compile")!r}, *sys.argv[1:]], input=text, text=True).returncode)
 """)
     compiler.chmod(0o755)

@@ -40,6 +40,7 @@ class Parameter(NamedTuple):
     shape: Sequence[Index] | None
     element: str | None
     is_scalar: bool = False
+    is_storage: bool = False  # A `!hal.buffer` is only bytes, so that any array will do for it.
 
     @property
     def is_static(self) -> bool:
@@ -50,7 +51,7 @@ class Parameter(NamedTuple):
 
     def accepts(self, input_shape: Shape) -> bool:
         """Returns whether an input fits. A scalar of any type fits a scalar parameter, and is converted."""
-        if self.shape is None or (self.is_scalar and not input_shape.sizes):
+        if self.shape is None or self.is_storage or (self.is_scalar and not input_shape.sizes):
             return True
         return fits(input_shape.sizes, input_shape.element, self.shape, self.element)
 
@@ -127,7 +128,7 @@ def parameters_of(function: Op, arguments: Sequence[Value]) -> list[Parameter]:
     parameters = []
     for argument_type, argument in zip(argument_types_of(function), arguments):
         if isinstance(argument, Array):
-            parameters.append(Parameter(argument.shape, argument.element))
+            parameters.append(Parameter(argument.shape, argument.element, is_storage=argument_type == "!hal.buffer"))
         elif _takes_input(argument_type):
             parameters.append(Parameter((), argument_type, is_scalar=True))
     return parameters

@@ -8,7 +8,7 @@ from enum import Enum, auto
 from typing import Literal, NamedTuple
 
 from dispatchlens_analyses.host.memoizing import Memoizing
-from dispatchlens_analyses.host.values import Allocation, Range
+from dispatchlens_analyses.host.values import Allocation, Array, Range
 from dispatchlens_analyses.model.executables import Export
 from dispatchlens_analyses.symbolic.nodes import Index, Node, unknown
 from dispatchlens_analyses.symbolic.sizes import Scalar
@@ -173,6 +173,17 @@ class Readback(NamedTuple):
 Event = Submission | Allocated | Released | Wait | Readback
 
 
+class Expectation(NamedTuple):
+    """A test says that a value is close to `expected`, or without that, whether all its elements are true."""
+
+    op: Op
+    actual: Array | int
+    expected: Array | None = None
+    is_true: bool = True
+    atol: float = 0
+    rtol: float = 0
+
+
 class Machine:
     """Records what a call does, and runs nothing. The device extends it to run each event as it comes."""
 
@@ -188,3 +199,6 @@ class Machine:
     def read(self, source: Range, element: str, op: Op) -> Scalar:
         """Returns the element that a range holds, which only a machine that runs commands can know."""
         return unknown("it is read back from the device")
+
+    def expect(self, expectation: Expectation) -> None:
+        """Takes a test's expectation. A machine that is asked for results raises `ProgramError` if it is not met."""

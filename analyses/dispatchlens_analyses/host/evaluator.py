@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from dispatchlens_analyses.errors import InputError, ProgramError
+from dispatchlens_analyses.errors import LEFT_OUT, InputError, ProgramError
 from dispatchlens_analyses.host.branches import run_blocks, yielded_values
 from dispatchlens_analyses.host.commands import Command, Machine
 from dispatchlens_analyses.host.edges import TERMINATORS
@@ -16,6 +16,7 @@ from dispatchlens_analyses.model.executables import Export
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.symbolic.nodes import unknown
 from dispatchlens_grammar.errors import MalformedError
+from dispatchlens_grammar.ops.spellings import GAP
 from dispatchlens_grammar.tree import Block, Op, Region
 
 # A handler gives an op its meaning. It returns the op's result, or a list of its results.
@@ -151,6 +152,8 @@ class Host(HostState):
 
 def _dialect_handler(op: Op) -> Handler:
     """Returns the handler that serves the whole dialect of an op. Raises `ProgramError` if there is none."""
+    if op.name == GAP:
+        raise ProgramError(LEFT_OUT, op)
     dialect = op.name.partition(".")[0]
     handler = HANDLERS.get(f"{dialect}.*")
     if handler is not None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from dispatchlens_analyses.host.commands import AFTER_ALL, IMMEDIATE, Command, Timepoint
+from dispatchlens_analyses.host.commands import AFTER_ALL, IMMEDIATE, Command, Constant, Timepoint
 from dispatchlens_analyses.host.values import Allocation, Array, Handle, Range, opaque_range
 from dispatchlens_analyses.symbolic.nodes import Index, Node, unknown
 from dispatchlens_analyses.symbolic.sizes import Scalar
@@ -25,6 +25,16 @@ class CommandBuffer:
     def __init__(self) -> None:
         self.commands: list[Command] = []
         self.slots: dict[int, Allocation] = {}  # What stands for each entry of the binding table until then.
+        # Before release 3.0, a dispatch takes the bindings and the constants that were last pushed, by ordinal.
+        self.pushed_bindings: dict[int, Range] = {}
+        self.pushed_constants: dict[int, Constant] = {}
+
+
+class HostList:
+    """A `!util.list`."""
+
+    def __init__(self, items: Sequence["Value"] = ()) -> None:
+        self.items = list(items)
 
 
 class DeferredCount(NamedTuple):
@@ -40,7 +50,9 @@ class RankedShape(NamedTuple):
 
 
 # None is a null reference. A value of any type that is not known is an `unknown` node, which holds the reason.
-Value = Scalar | Range | Array | Timepoint | Fence | Handle | CommandBuffer | DeferredCount | RankedShape | None
+Value = (
+    Scalar | Range | Array | Timepoint | Fence | Handle | CommandBuffer | HostList | DeferredCount | RankedShape | None
+)
 
 
 def as_size(value: Value) -> Index:

@@ -1,7 +1,7 @@
 """What evaluating host code changes: the globals, the calls in progress, and the record of what the device is asked."""
 
 import contextlib
-import itertools
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ from dispatchlens_analyses.host.commands import (
 )
 from dispatchlens_analyses.host.operands import OperandReader
 from dispatchlens_analyses.host.planner import TensorQueue
-from dispatchlens_analyses.host.ssa_values import Value, range_of
+from dispatchlens_analyses.host.ssa_values import HostList, Value, range_of
 from dispatchlens_analyses.host.values import Allocation, AllocationKind, Range
 from dispatchlens_analyses.symbolic.nodes import Index
 from dispatchlens_analyses.symbolic.sizes import Scalar
@@ -40,6 +40,7 @@ class HostState(OperandReader):
         super().__init__(machine)
         self.globals: dict[Op, Value] = {}
         self.caller_values: list[dict[str, Value]] = []  # The SSA values of each call that waits for another.
+        self.other_owners: Counter[Allocation] = Counter()  # How often each is retained and not yet released.
         self.queue = TensorQueue()
         self.times: Index = 1  # How often the code that is being evaluated runs.
         self.steps = 0  # How many ops have been evaluated.
@@ -124,7 +125,9 @@ class HostState(OperandReader):
                 self.first_turns.setdefault(command.op, command)
 
     def _submit_queue(self, needed_values: Iterable[Value]) -> None:
-        ranges = map(range_of, itertools.chain(needed_values, self.globals.values()))
+        values = [*needed_values, *self.globals.values()]
+        values += [item for value in values if isinstance(value, HostList) for item in value.items]
+        ranges = map(range_of, values)
         live = {held.allocation for held in ranges if held is not None}
         for event in self.queue.submit(live):
             self.machine.record(event)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
-from dispatchlens_analyses.errors import ProgramError
+from dispatchlens_analyses.errors import LEFT_OUT, ProgramError
 from dispatchlens_analyses.kernels.checks import expect_count, expect_some, expect_types
 from dispatchlens_analyses.kernels.context import Context
 from dispatchlens_analyses.kernels.elements import BOOLEAN, part_type
@@ -18,6 +18,7 @@ from dispatchlens_analyses.kernels.tensors import Binding, Memory, Tensor, Value
 from dispatchlens_analyses.symbolic.building import build
 from dispatchlens_analyses.symbolic.nodes import INDEX, Index, Node, lift, node, product, variable
 from dispatchlens_grammar.errors import MalformedError
+from dispatchlens_grammar.ops.spellings import GAP
 from dispatchlens_grammar.tree import Block, Op
 from dispatchlens_grammar.values.types import is_float
 
@@ -169,7 +170,7 @@ class KernelBuilder:
     def _lower_op(self, op: Op) -> None:
         lowering = LOWERINGS.get(op.name)
         if lowering is None:
-            raise ProgramError(f"{op.name} is not supported in a kernel", op)
+            raise ProgramError(LEFT_OUT if op.name == GAP else f"{op.name} is not supported in a kernel", op)
         first_use = len(self._scope.uses)
         results = _as_list(lowering(self, OpReader(op, self._scope)))
         if op in self._watch_slots:

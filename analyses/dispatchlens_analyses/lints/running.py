@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator
 
+from dispatchlens_analyses.errors import LEFT_OUT
 from dispatchlens_analyses.findings import Finding
 from dispatchlens_analyses.host.dry_runs import Inputs, dry_run
 from dispatchlens_analyses.lints.registry import LINTS, CallLint, Flag, Lint, ProgramLint
@@ -36,5 +37,7 @@ def _flags_by_lint(
         # A function that others call is checked as part of their calls, where its arguments are known.
         if program.roots_reaching(function)[0] is function:
             call = dry_run(program, function, inputs)
+            if any(gap.message == LEFT_OUT for gap in call.gaps):
+                continue  # What seems to be missing may stand in the gap.
             for lint in call_lints:
                 yield lint, call.derived(lint.flags)

@@ -18,7 +18,7 @@ from dispatchlens_grammar.tree import Op
 def unused_executable(program: Program) -> Iterator[Flag]:
     """Nothing refers to a private executable, in a module that dispatches others. The quick fix removes it."""
     dispatched = {root_symbol(reference) for site in program.sites for reference in site.references}
-    if not dispatched:
+    if not dispatched or program.has_gaps:
         return
     candidates = [op for op in program.executables if op.symbol not in dispatched and not op.is_public]
     if not candidates:

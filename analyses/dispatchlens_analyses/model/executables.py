@@ -22,12 +22,16 @@ if TYPE_CHECKING:
 EXECUTABLES = ("stream.executable", "flow.executable", "hal.executable", "hal.executable.source")
 EXPORTS = ("stream.executable.export", "flow.executable.export", "hal.executable.export")
 VARIANT = "hal.executable.variant"
+_KERNEL_OPS = ("hal.interface.binding.subspan", "stream.binding.subspan", "iree_tensor_ext.dispatch.tensor.store")
 EARLIER_PHASE = "dump the stream or executable-sources phase instead (iree-compile --compile-to=stream)"
 
 
 @dataclass(eq=False)
 class Export:
-    """An entry point of an executable. The region of a `flow.dispatch.workgroups` is its own export and executable."""
+    """An entry point of an executable.
+
+    A kernel's function that stands alone is its own export and executable, and so is a `flow.dispatch.workgroups`.
+    """
 
     executable: Op
     op: Op | None  # None where only a binary is left.
@@ -48,8 +52,8 @@ class Export:
     @property
     def path(self) -> list[str]:
         """Returns the names of the executable, the variant if there is one, and the export."""
-        holders = [op for op in (self.executable, self.variant) if op is not None]
-        return [*(holder.symbol for holder in holders if holder.symbol), self.name]
+        holders = [op for op in dict.fromkeys((self.executable, self.variant)) if op not in (None, self.op)]
+        return [*(holder.symbol for holder in holders if holder and holder.symbol), self.name]
 
     @property
     def reference(self) -> str:
@@ -133,6 +137,14 @@ class Export:
         return unquote(reference[1:]) if reference else self.name
 
 
+def is_executable(op: Op) -> bool:
+    """Returns whether a member of a module is an executable, or a variant or a kernel that was cut out of one."""
+    if op.name == "func.func":
+        has_bindings = op.holds_any(_KERNEL_OPS)
+        return has_bindings and not op.holds_any(("flow.dispatch.workgroups",))
+    return op.name in EXECUTABLES or op.name == VARIANT
+
+
 def is_target_code(function: Op) -> bool:
     """Returns whether a kernel's function is already in the dialect of its target, which we do not read."""
     return function.name.startswith(("llvm.", "spirv."))
@@ -168,11 +180,15 @@ def target_names(variant: Op) -> list[str]:
 
 
 def _find_exports(executable: Op) -> Iterator[Export]:
-    if executable.name not in EXECUTABLES:
-        yield Export(executable, executable, "inline")
+    if executable.name not in (*EXECUTABLES, VARIANT):
+        yield Export(executable, executable, executable.symbol or "inline")
         return
     for child in executable.body:
         candidates = child.body if child.name == VARIANT else [child]
         for op in candidates:
             if op.name in EXPORTS and op.symbol:
                 yield Export(executable, op, op.symbol)
+
+
+def enclosing_executable(op: Op) -> Op | None:
+    return next((ancestor for ancestor in op.ancestors() if ancestor.name in EXECUTABLES), None)

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from dispatchlens_analyses.model.caching import own_cache
-from dispatchlens_analyses.model.executables import EXECUTABLES
+from dispatchlens_analyses.model.executables import is_executable
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.patterns import symbol_path
 
@@ -38,7 +38,7 @@ def argument_types_of(function: Op) -> list[str]:
 def enclosing_function(op: Op) -> Op | None:
     """Returns the host function that an op is in, or is. It is None for the ops of an executable."""
     enclosing = [op, *op.ancestors()]
-    if any(outer.name in EXECUTABLES for outer in enclosing):
+    if any(map(is_executable, enclosing)):
         return None
     return next((outer for outer in enclosing if outer.name in FUNCTIONS), None)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from dispatchlens_analyses.model.executables import exports_of, is_target_code
+from dispatchlens_analyses.model.executables import VARIANT, exports_of, is_target_code
 from dispatchlens_analyses.model.sites import Site
 from dispatchlens_grammar.tree import Op
 
@@ -16,12 +16,15 @@ def phase_of(sites: Sequence[Site], executables: Sequence[Op], functions: Sequen
     executable_ops = {executable.name for executable in executables}
     if "hal.command_buffer" in site_levels:
         return "hal"
-    if executable_ops & {"hal.executable", "hal.executable.source"} and "flow" not in site_levels:
+    is_cut_out = any(executable.holds_any(("hal.interface.binding.subspan",)) for executable in executables[:1])
+    if (
+        is_cut_out or executable_ops & {"hal.executable", "hal.executable.source", VARIANT}
+    ) and "flow" not in site_levels:
         return _executable_phase(executables)
     for level, phase in _STREAM_PHASES.items():
         if level in site_levels:
             return phase
-    if "stream.executable" in executable_ops:
+    if "stream.executable" in executable_ops or any(op.holds_any(("stream.binding.subspan",)) for op in executables):
         return "stream"
     if sites or executables:
         return "flow"

@@ -4,11 +4,19 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from operator import attrgetter
 from typing import TypeVar
 
 from dispatchlens_analyses.errors import InputError
 from dispatchlens_analyses.model.caching import DependencyTracker, Question
-from dispatchlens_analyses.model.executables import EXECUTABLES, Export, exports_named, exports_of
+from dispatchlens_analyses.model.executables import (
+    EXECUTABLES,
+    Export,
+    exports_named,
+    exports_of,
+    is_executable,
+    is_target_code,
+)
 from dispatchlens_analyses.model.functions import (
     FUNCTIONS,
     callees_of,
@@ -21,9 +29,11 @@ from dispatchlens_analyses.model.functions import (
 from dispatchlens_analyses.model.phases import phase_of
 from dispatchlens_analyses.model.sites import Site, sites_in
 from dispatchlens_grammar.document import Document
+from dispatchlens_grammar.ops.spellings import GAP
 from dispatchlens_grammar.tree import Chunk, Op
 from dispatchlens_grammar.values.patterns import symbol_path, symbol_text
 
+_COMPANION_SUFFIXES = ("$async", "_transients_size", "$async_transients_size")
 _FUNCTIONS_LISTED = 12  # In the message that asks which function is meant.
 _Result = TypeVar("_Result")
 
@@ -43,11 +53,16 @@ class Program:
     @functools.cached_property
     def functions(self) -> list[Op]:
         """Returns the functions and the initializers of host code."""
-        return [op for op in self.declarations if op.name in FUNCTIONS]
+        return [op for op in self.declarations if op.name in FUNCTIONS and not is_executable(op)]
 
     @functools.cached_property
     def executables(self) -> list[Op]:
-        return [op for op in self.declarations if op.name in EXECUTABLES]
+        return list(filter(is_executable, self.declarations))
+
+    @functools.cached_property
+    def has_gaps(self) -> bool:
+        """Returns whether dots stand anywhere for text that was left out."""
+        return any(op.holds_any((GAP,)) for op in self.chunk.members)
 
     @property
     def globals(self) -> list[Op]:
@@ -61,6 +76,12 @@ class Program:
     def entry_points(self) -> list[Op]:
         """Returns the public functions that have a body."""
         return [function for function in self.functions if function_kind(function) == "public" and function.regions]
+
+    @functools.cached_property
+    def own_entry_points(self) -> list[Op]:
+        """Returns the entry points without the companions that IREE adds to a function, such as `f$async`."""
+        companions = {f"{function.symbol}{suffix}" for function in self.entry_points for suffix in _COMPANION_SUFFIXES}
+        return [function for function in self.entry_points if function.symbol not in companions]
 
     @functools.cached_property
     def sites(self) -> list[Site]:
@@ -78,7 +99,7 @@ class Program:
         Raises `InputError` if there is no such function.
         """
         by_name = {function.symbol: function for function in self.functions if function.regions and function.symbol}
-        candidates = self.entry_points or list(by_name.values())
+        candidates = self.own_entry_points or list(by_name.values())
         if name is None and len(candidates) == 1:
             return candidates[0]
         wanted = (name or "main").removeprefix("@")
@@ -205,14 +226,27 @@ def program_of(chunk: Chunk) -> Program:
 
 
 def default_chunk(document: Document) -> int:
-    """Returns the number, from 0, of the last chunk that holds a dispatch, or else of the last that is not empty."""
+    """Returns the number, from 0, of the last chunk that is as useful as any, which has both sites and kernels."""
     if len(document.chunks) == 1:
         return 0
-    last_first = list(enumerate(document.chunks))[::-1]
-    for number, chunk in last_first:
-        if program_of(chunk).sites:
-            return number
-    return next((number for number, chunk in last_first if chunk.members), 0)
+    last_first = list(enumerate(map(program_of, document.chunks)))[::-1]
+    for is_useful in (_has_sites_with_kernels, attrgetter("sites"), _has_kernels, attrgetter("chunk.members")):
+        for number, program in last_first:
+            if is_useful(program):
+                return number
+    return 0
+
+
+def _has_sites_with_kernels(program: Program) -> bool:
+    return bool(program.sites) and all(_has_source(program.export_at(site)) for site in program.sites)
+
+
+def _has_kernels(program: Program) -> bool:
+    return any(_has_source(export) for executable in program.executables for export in exports_of(executable))
+
+
+def _has_source(export: Export | None) -> bool:
+    return export is not None and export.function is not None and not is_target_code(export.function)
 
 
 def _flattened(ops: Sequence[Op]) -> Iterator[Op]:

@@ -82,6 +82,11 @@ def device_driver(program: Program) -> str:
     return _CPU_DRIVER
 
 
+def device_flags(program: Program, driver: str | None = None) -> list[str]:
+    """Returns a `--device` flag for each of the module's devices."""
+    return [f"--device={driver or device_driver(program)}"] * max(len(device_globals(program)), 1)
+
+
 def command_line(*words: str) -> str:
     """Returns a shell command, indented for the comment at the top of a file."""
     return "  " + shlex.join(words)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from dispatchlens_analyses.host.commands import Dispatch
 from dispatchlens_analyses.host.values import Range
 from dispatchlens_analyses.model.executables import EARLIER_PHASE, Export
+from dispatchlens_analyses.rewrites.hosting import hosted_path
 from dispatchlens_analyses.rewrites.mlir_text import Constants, block
 from dispatchlens_analyses.symbolic.nodes import Index, bounds
 from dispatchlens_grammar.tree import Op
@@ -69,7 +70,7 @@ def slots_of(dispatch: Dispatch) -> Slots:
 
 def reference_of(dispatch: Dispatch) -> str:
     """Returns the reference to a dispatch's export. It leaves out the variant if the site does, as old releases ask."""
-    path = export_of(dispatch).path
+    path = hosted_path(export_of(dispatch))
     view = dispatch.op.view_or_none
     stated = view.listed("entry_points") if view else ()
     if stated and stated[0].count("::") == 1:

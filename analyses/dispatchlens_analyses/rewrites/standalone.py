@@ -12,6 +12,7 @@ from dispatchlens_analyses.model.executables import VARIANT, Export
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.rewrites.devices import device_globals, module_attributes
 from dispatchlens_analyses.rewrites.edits import applied, indentation, line_start, removal, text_of
+from dispatchlens_analyses.rewrites.hosting import device_for, hosted
 from dispatchlens_analyses.rewrites.mlir_text import comment
 from dispatchlens_grammar.tree import Chunk, Op
 from dispatchlens_grammar.values.patterns import quote
@@ -41,6 +42,8 @@ def standalone_module(program: Program, heading: Sequence[str], exports: Sequenc
     """
     chunk = program.chunk
     members = [_copy_of(device) for device in device_globals(program)]
+    if not members and not program.sites and (device := device_for(exports[0])):
+        members.append(f"  util.global private @device = {device} : !hal.device\n")
     members += _executable_copies(exports)
     members.append(textwrap.indent(host_code, "  "))
     module = f"{_module_opening(program)} {{\n{''.join(members)}}}\n"
@@ -67,7 +70,7 @@ def _executable_copies(exports: Sequence[Export]) -> list[str]:
     copies = []
     for executable in dict.fromkeys(export.executable for export in exports):
         other_variants = [op for op in executable.body if op.name == VARIANT and op not in needed_variants]
-        copies.append(_copy_of(executable, left_out=other_variants))
+        copies.append(hosted(executable, _copy_of(executable, left_out=other_variants)))
     return copies
 
 

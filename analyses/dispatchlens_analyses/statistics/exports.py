@@ -2,14 +2,20 @@
 
 from collections.abc import Sequence
 
-from msgspec import Struct
+import msgspec
+from msgspec import UNSET, Struct, UnsetType
 
+from dispatchlens_analyses.errors import ProgramError
+from dispatchlens_analyses.host.lone_exports import without_site
 from dispatchlens_analyses.model.executables import Export, exports_of
 from dispatchlens_analyses.model.functions import argument_types_of
 from dispatchlens_analyses.model.interfaces import binding_alignments
 from dispatchlens_analyses.model.program import Program
-from dispatchlens_analyses.statistics.costs import root_op
+from dispatchlens_analyses.statistics.costs import Cost, cost_of, root_op
+from dispatchlens_analyses.statistics.figures import TextByKey, explain
 from dispatchlens_analyses.statistics.sites import SiteStatistics
+from dispatchlens_analyses.symbolic.nodes import unknown
+from dispatchlens_analyses.symbolic.sizes import number_or_none
 from dispatchlens_grammar.positions import Line
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.types import is_scalar
@@ -32,6 +38,14 @@ class ExportStatistics(Struct, frozen=True, kw_only=True):
     """The distinct workloads of those sites."""
     root_op: str | None
     """The op of the kernel that does most of the work."""
+    flops: int | UnsetType | None = UNSET
+    """In a file without sites, the arithmetic of one execution."""
+    bytes_read: int | UnsetType | None = UNSET
+    """In a file without sites, the distinct bytes that one execution reads."""
+    bytes_written: int | UnsetType | None = UNSET
+    """In a file without sites, the distinct bytes that one execution writes."""
+    unknown: TextByKey = UNSET
+    """The reason for each of those figures that is null."""
 
 
 def export_statistics(program: Program, site_entries: Sequence[SiteStatistics]) -> list[ExportStatistics]:
@@ -40,11 +54,28 @@ def export_statistics(program: Program, site_entries: Sequence[SiteStatistics]) 
     for site, site_entry in zip(program.sites, site_entries):
         for export in program.exports_at(site):
             callers.setdefault(export, []).append(site_entry)
-    return [
-        _entry(export, callers.get(export, []))
-        for executable in program.executables
-        for export in exports_of(executable)
-    ]
+    exports = [export for executable in program.executables for export in exports_of(executable)]
+    if not program.sites:
+        return [_with_cost(_entry(export, ()), lone_cost(export)) for export in exports]
+    return [_entry(export, callers.get(export, [])) for export in exports]
+
+
+def lone_cost(export: Export) -> Cost:
+    """Returns the cost of an export that nothing dispatches, which is known if its sizes are static."""
+    try:
+        return cost_of(without_site(export))
+    except ProgramError as error:
+        return Cost.not_known(unknown(error.message))
+
+
+def _with_cost(entry: ExportStatistics, cost: Cost) -> ExportStatistics:
+    return msgspec.structs.replace(
+        entry,
+        flops=number_or_none(cost.flops),
+        bytes_read=number_or_none(cost.bytes_read),
+        bytes_written=number_or_none(cost.bytes_written),
+        unknown=explain(flops=cost.flops, bytes_read=cost.bytes_read, bytes_written=cost.bytes_written).unknown,
+    )
 
 
 def _entry(export: Export, callers: Sequence[SiteStatistics]) -> ExportStatistics:

@@ -15,10 +15,11 @@ from dispatchlens_analyses.host.values import Allocation, Range
 from dispatchlens_analyses.statistics.costs import Access, cost_of
 from dispatchlens_analyses.statistics.dependencies import is_never_negative
 from dispatchlens_analyses.symbolic.nodes import Index, bounds, is_unknown, maximum, total, unknown
+from dispatchlens_grammar.ops.spellings import GAP
 from dispatchlens_grammar.tree import Op
 
 # An op with one of these in its name may give the device work or memory.
-_DEVICE_OP_MARKS = ("dispatch", "alloc", "call")
+_DEVICE_OP_MARKS = ("dispatch", "alloc", "call", GAP)
 
 
 @dataclass(eq=False)

@@ -31,6 +31,8 @@ _RELATIONS: dict[str, Callable[[Number, Number], bool]] = {
 # A shift by the width or more is poison, so any result will do, but a huge count must not fill the memory.
 _SHIFT_MODULUS = 128
 
+_NUMPY_NAMES = {"powf": "power", "asin": "arcsin", "acos": "arccos", "acosh": "arccosh", "atanh": "arctanh"}
+
 _Operations = dict[str, Callable[..., Number]]
 
 
@@ -160,6 +162,10 @@ _UNARY_FLOAT_OPS: _Operations = {
     "atan": math.atan,
     "tanh": math.tanh,
     "erf": math.erf,
+    **{
+        name: getattr(math, name)
+        for name in ("asin", "acos", "sinh", "cosh", "asinh", "acosh", "atanh", "cbrt", "erfc")
+    },
 }
 _BINARY_FLOAT_OPS: _Operations = {
     "addf": operator.add,
@@ -218,9 +224,22 @@ def calculate(op: str, kind: str, operand_kind: str, operands: Sequence[Number],
         operands = _read_integers(op, operands, operand_kind, is_unsigned=op in _READ_UNSIGNED)
     try:
         result = _OPERATIONS[op](*operands)
-    except (ArithmeticError, ValueError):  # How Python says that a result is undefined, as for `log(-1)`.
-        return None
+    except (ArithmeticError, ValueError):  # Python raises where IEEE 754 has a NaN or an infinity, as for `log(0)`.
+        if not is_float(kind):
+            return None
+        result = _at_edge(op, operands)
     return _as_type(op, result, kind)
+
+
+def _at_edge(op: str, operands: Sequence[Number]) -> float:
+    """Returns the NaN or the infinity that a float function gives outside its domain or its range."""
+    import numpy as np
+
+    function = getattr(np, _NUMPY_NAMES.get(op, op), None)
+    if function is None:
+        return math.nan
+    with np.errstate(all="ignore"):
+        return float(function(*map(np.float64, operands)))
 
 
 def predicate_name(op: str, spelled: str) -> str:

@@ -11,11 +11,12 @@ from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.ops.custom import read_custom
 from dispatchlens_grammar.ops.generic import read_generic
 from dispatchlens_grammar.ops.registry import syntax_of
-from dispatchlens_grammar.ops.spellings import SPELLINGS
+from dispatchlens_grammar.ops.spellings import GAP, SPELLINGS
 from dispatchlens_grammar.ops.tokens import tokenize, without_noise
 from dispatchlens_grammar.ops.view import View
 from dispatchlens_grammar.values.patterns import VALUE, split_list
 
+_ELLIPSIS = "\N{HORIZONTAL ELLIPSIS}".encode()
 _RESULT_GROUP = re.compile(rf"({VALUE})(?:\s*:(\d{{1,5}}))?", re.ASCII)
 
 
@@ -31,7 +32,7 @@ class BlockLabel(NamedTuple):
 def read_op_name(spelled: bytes) -> str:
     """Returns what today's release calls an op, given its name as the text has it, bare or quoted."""
     name = spelled.decode("latin-1").strip('"')
-    return SPELLINGS.get(name, name)
+    return GAP if spelled == _ELLIPSIS else SPELLINGS.get(name, name)
 
 
 @functools.lru_cache(maxsize=4096)

@@ -1,5 +1,8 @@
 """What other releases call today's ops, so that nothing above the grammar knows about releases."""
 
+GAP = "..."
+"""The name of the op that stands for text which someone has left out."""
+
 _DISPATCH_OPS = (
     "tensor.load",
     "tensor.store",
@@ -32,6 +35,7 @@ SPELLINGS = {
     "stream.parameter.load": "stream.cmd.parameter.load",
     "stream.parameter.read": "stream.cmd.parameter.read",
     "stream.parameter.gather": "stream.cmd.parameter.gather",
+    "hal.executable_layout.lookup": "hal.pipeline_layout.lookup",
     "hal.executable.target": "hal.executable.variant",
     "hal.executable.entry_point": "hal.executable.export",
     **{f"flow.dispatch.{name}": f"iree_tensor_ext.dispatch.{name}" for name in _DISPATCH_OPS},

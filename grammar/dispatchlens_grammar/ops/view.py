@@ -102,7 +102,7 @@ class View:
         if self.is_generic or self.syntax is None:
             return self.all("result_type")
         is_comparison = self.syntax.result_types == ("i1",)
-        if is_comparison and "<" in self.one("operand_type").removeprefix("complex<"):
+        if is_comparison and "<" in (self.optional("operand_type") or "").removeprefix("complex<"):
             return ()  # Comparing vectors or tensors gives a vector or tensor of i1.
         return self._declared_types(self.syntax.result_types)
 

@@ -41,6 +41,10 @@ BR = keyword(b"br")
 COND_BR = keyword(b"cond_br")
 YIELD = keyword(b"yield")
 
+DOTS = keyword(b"...")
+ELLIPSIS = keyword("\N{HORIZONTAL ELLIPSIS}".encode())
+GAP_LENGTH = 3  # Of either, in bytes.
+
 RETURN_LENGTH = len("return")
 LONGEST_QUOTED_NAME = 200
 NOT_A_LABEL = 0
@@ -116,6 +120,11 @@ def starts_op(text: Text, at: int, end: int) -> bool:
     return op_name_end(text, name_start, end) > name_start
 
 
+def is_gap(text: Text, at: int, end: int) -> bool:
+    """Returns whether three dots or an ellipsis stand here, as where someone has left text out."""
+    return at + GAP_LENGTH <= end and word_key(text, at, at + GAP_LENGTH) in (DOTS, ELLIPSIS)
+
+
 def label_end(text: Text, at: int, end: int) -> int:
     """Returns the offset after the colon of `^name(arguments):`, or `NOT_A_LABEL` for a successor."""
     at = skip_blank(text, name_end(text, at + 1, end), end)
@@ -152,6 +161,8 @@ def opens_region(text: Text, at: int, end: int, region_may_follow: bool, expects
         return region_may_follow and not expects_dictionary
     if text[first] == CARET:
         return True
+    if is_gap(text, first, end):
+        return region_may_follow and not expects_dictionary and first > at + 1
     if text[first] == PERCENT:
         return starts_op(text, first, end) or is_unfinished_op(text, first, end)
     if expects_dictionary or not starts_op(text, first, end):

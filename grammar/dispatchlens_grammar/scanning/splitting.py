@@ -1,7 +1,7 @@
 """Splits a text into chunks that hold one module each.
 
 A split file has `// -----` between its modules, a pass log has a header before each dump, and markdown has its code
-between fences.
+between fences. In a log of errors, each op that a note prints is a chunk.
 """
 
 import codecs
@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from dispatchlens_grammar.positions import Span
+from dispatchlens_grammar.scanning.error_logs import NOTE, first_diagnostic, logged_ops
 from dispatchlens_grammar.text import PageReleaser, Text
 
 _FENCE = b"```"
@@ -18,8 +19,11 @@ _DUMP_HEADER = re.compile(rb"// (?:-----// |\*\*\* )(?P<title>IR Dump .*?)(?: //
 _SEPARATOR = re.compile(rb"// -----\s*")
 _BEFORE_A_MARKER = b" \t" + codecs.BOM_UTF8
 
-MARKERS = (b"// -----", b"// *** IR Dump", _FENCE)
-"""Every line that divides chunks starts with one of these."""
+_LINE_STARTS = (b"// -----", b"// *** IR Dump", _FENCE)
+_LOGGED_OP_TITLE = "the op of an error"
+
+MARKERS = (*_LINE_STARTS, NOTE)
+"""Every line that divides chunks holds one of these."""
 
 
 class ChunkRange(NamedTuple):
@@ -29,10 +33,37 @@ class ChunkRange(NamedTuple):
     end: int
     title: str | None
     """The header of a dump in a pass log."""
+    complaint: str | None = None
+    """What the compiler said of the op, if this is one that a log of errors prints."""
 
 
 def find_chunks(text: Text, blobs: list[Span]) -> list[ChunkRange]:
     """Returns the chunks of a text, of which there is always at least one."""
+    chunks = _divided(text, blobs)
+    if not _has_logged_op(text, blobs):
+        return chunks
+    return [part for chunk in chunks for part in _with_logged_ops(text, chunk)]
+
+
+def _has_logged_op(text: Text, blobs: list[Span]) -> bool:
+    pages = PageReleaser(text)
+    for gap in _between_blobs(text, blobs):
+        if text.find(NOTE, *gap) >= 0:
+            return True
+        pages.passed(gap.end)
+    return False
+
+
+def _with_logged_ops(text: Text, chunk: ChunkRange) -> list[ChunkRange]:
+    """Returns the ops that the diagnostics in a chunk print, after the dump that those follow if there is one."""
+    span = Span(chunk.start, chunk.end)
+    logged = [ChunkRange(*op.span, _LOGGED_OP_TITLE, op.complaint) for op in logged_ops(text, span)]
+    if logged and chunk.title:
+        return [chunk._replace(end=first_diagnostic(text, span)), *logged]
+    return logged or [chunk]
+
+
+def _divided(text: Text, blobs: list[Span]) -> list[ChunkRange]:
     lines = {span: text[span.start : span.end].strip() for span in _marker_lines(text, blobs)}
     is_markdown = any(line.startswith(_FENCE) for line in lines.values())
     chunks: list[ChunkRange] = []
@@ -68,7 +99,7 @@ def _marker_lines(text: Text, blobs: list[Span]) -> list[Span]:
     lines: list[Span] = []
     pages = PageReleaser(text)
     for gap in _between_blobs(text, blobs):
-        for marker in MARKERS:
+        for marker in _LINE_STARTS:
             lines += _lines_starting_with(marker, text, gap)
         pages.passed(gap.end)
     return sorted(lines)

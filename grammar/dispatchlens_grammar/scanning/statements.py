@@ -15,8 +15,10 @@ from dispatchlens_grammar.scanning.lexing import (
 )
 from dispatchlens_grammar.scanning.lookahead import (
     ANYWHERE,
+    GAP_LENGTH,
     NOT_A_LABEL,
     NOWHERE,
+    is_gap,
     label_end,
     op_name_end,
     results_end,
@@ -59,6 +61,8 @@ def start_statement(
         return start_alias(text, at, end, nodes, state, last_end, starts_line or follows_alias)
     stop = op_name_end(text, at, end)
     if stop == at:
+        if (starts_line or state[CURRENT] == NO_NODE) and is_gap(text, at, end):
+            return begin(nodes, state, OP, last_end, at, at, at + GAP_LENGTH)
         return NO_STATEMENT
     if state[CURRENT] != NO_NODE:
         where = where_name_starts_op(text, at, stop, end)

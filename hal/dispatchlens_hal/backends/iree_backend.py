@@ -14,19 +14,22 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from dispatchlens_analyses.errors import InputError
+from dispatchlens_analyses.host.arguments import Parameter
 from dispatchlens_analyses.host.dry_runs import DryRun, dry_run
-from dispatchlens_analyses.host.values import array_type_text
+from dispatchlens_analyses.host.values import byte_length
+from dispatchlens_analyses.model.dispatchables import sites_or_exports
 from dispatchlens_analyses.rewrites.benchmarks import BenchmarkFile, plan_benchmarks
 from dispatchlens_analyses.rewrites.devices import compile_flags
 from dispatchlens_analyses.statistics.costs import cost_of
 from dispatchlens_analyses.symbolic.nodes import bounds
 from dispatchlens_grammar.tree import Op
+from dispatchlens_grammar.values.scalars import numpy_type
+from dispatchlens_hal.arrays import copy_into
 from dispatchlens_hal.backends.registry import BackendInfo
 from dispatchlens_hal.device.arguments import Call
 from dispatchlens_hal.iree_tools import IreeError, IreeTools
 from dispatchlens_hal.measure.context import RunContext
-from dispatchlens_hal.measure.iree_device import IreeDevice, choose_device, parameters_flag
+from dispatchlens_hal.measure.iree_device import IreeDevice, choose_device, input_flag, parameters_flag
 from dispatchlens_hal.measure.site_profiles import calls_in, untimed_sites, with_shares, with_work
 from dispatchlens_hal.measure.timing import summarize_samples, with_timing
 from dispatchlens_hal.protocol.common import BackendDescription, Data, Place, StandIn
@@ -55,25 +58,25 @@ def profile(context: RunContext, request: ProfileRequest, backend: BackendInfo) 
     program = context.program
     job = request.job
     request.tools.find("iree-compile")
-    if not program.sites:
-        raise InputError("IREE times dispatch sites, and this file has none")
-    call = Call(program, job)
+    has_only_executables = bool(program.executables) and not program.sites
+    call = None if has_only_executables else Call(program, job)
     load_runs = [dry_run(program, initializer) for initializer in program.initializers]
-    sites = untimed_sites(context.selected(job), call.why_unreached)
+    sites = untimed_sites(context.selected(job), call.why_unreached if call else "")
     for run in load_runs:
         _add_work(sites, run, at_load=True)
-    _add_work(sites, call.dry_run(), at_load=False)
+    if call:
+        _add_work(sites, call.dry_run(), at_load=False)
 
-    reached = [site for site in program.sites if site.op in sites and sites[site.op].workload is not None]
-    plan = plan_benchmarks(program, reached, call.shapes)
+    reached = {op for op, site in sites.items() if site.workload is not None or not call}
+    plan = plan_benchmarks(program, sites_or_exports(program, reached), call.shapes if call else None)
     for site, reason in plan.skipped:
         sites[site.op] = replace(sites[site.op], reason=reason)
     device = choose_device(program, request.tools, job.settings.thread_count)
     folder = _work_folder(digest(*(file.text for file in plan.files), repr(request.tools)))
     runner = _Runner(request.tools, device, folder)
     untimed = Profile(
-        function=call.function.symbol,
-        inputs=list(map(str, call.inputs)),
+        function=call.function.symbol if call else None,
+        inputs=list(map(str, call.inputs)) if call else [],
         backend=BackendDescription(name=backend.name, label=backend.label, threads=device.threads, device=device.name),
         data=Data.SYNTHETIC,
         synthetic=_SYNTHETIC,
@@ -87,7 +90,9 @@ def profile(context: RunContext, request: ProfileRequest, backend: BackendInfo) 
     entries = list(sites.values())
     return replace(
         untimed,
-        total=_time_whole_call(runner, job, call, load_runs),
+        total=_time_whole_call(runner, job, call, load_runs)
+        if call
+        else CallTiming(reason="the file has no host code"),
         dispatches=with_shares(entries) if job.selection is None else entries,
     )
 
@@ -235,7 +240,7 @@ def _time_whole_call(runner: _Runner, job: Job, call: Call, load_runs: Sequence[
     flags = ["--device_allocator=caching", f"--function={call.function.symbol}"]
     flags += map(parameters_flag, parameter_files)
     for position, (parameter, argument) in enumerate(zip(call.parameters, call.inputs)):
-        flags.append(_input_flag(argument, parameter.is_scalar, runner.folder / f"input{position}.npy"))
+        flags.append(_input_flag(argument, parameter, runner.folder / f"input{position}.bin"))
     chunk = call.program.chunk
     build = runner.compile("whole.mlir", chunk.document.text[chunk.start : chunk.end], compile_flags(call.program))
     try:
@@ -256,12 +261,11 @@ def _lacks_weights(run: DryRun, has_parameter_files: bool) -> bool:
     return False
 
 
-def _input_flag(argument: Input, is_scalar: bool, path: Path) -> str:
-    """Returns the flag that gives IREE an input. An array of several values is saved at `path` for it."""
-    if argument.values is not None and argument.values.size > 1:
-        np.save(path, argument.values.reshape(argument.shape))
-        return f"--input=@{path}"
-    value = 1 if argument.values is None else argument.values.item()
-    if is_scalar:
-        return f"--input={value}"
-    return f"--input={array_type_text(argument.shape, argument.element)}={value}"
+def _input_flag(argument: Input, parameter: Parameter, path: Path) -> str:
+    """Returns the flag that gives IREE an input. One without values is all ones."""
+    values = np.ones(1, numpy_type(argument.element)) if argument.values is None else argument.values
+    if parameter.is_scalar:
+        return f"--input={values.item():d}" if values.dtype.kind in "iub" else f"--input={values.item()}"
+    data = np.empty(bounds(byte_length(argument.shape, argument.element))[0], np.uint8)
+    copy_into(data, values, argument.element, argument.shape)
+    return input_flag(parameter, argument.shape, argument.element, data, path)

@@ -10,21 +10,23 @@ from msgspec.structs import replace
 from dispatchlens_analyses.errors import InputError, ProgramError
 from dispatchlens_analyses.host.commands import Command, Dispatch
 from dispatchlens_analyses.host.dry_runs import dry_run
+from dispatchlens_analyses.host.lone_exports import without_site
 from dispatchlens_analyses.model.dispatchables import Dispatchable
 from dispatchlens_analyses.statistics.costs import cost_of
 from dispatchlens_analyses.statistics.totals import call_totals
 from dispatchlens_analyses.symbolic.nodes import bounds
 from dispatchlens_grammar.tree import Op
+from dispatchlens_hal.arrays import Bytes
 from dispatchlens_hal.backends.registry import BackendInfo
 from dispatchlens_hal.device.arguments import Call
 from dispatchlens_hal.device.launches import CommandLaunch
 from dispatchlens_hal.device.processor import CommandBuffer
-from dispatchlens_hal.device.storage import Bytes, Gap
+from dispatchlens_hal.device.storage import Gap
 from dispatchlens_hal.measure.context import AnnouncingDevice, RunContext
 from dispatchlens_hal.measure.replay import Replay, Snapshot, overwritten_inputs
 from dispatchlens_hal.measure.roofline import beats_its_roof, placed_under, products_per_lane
 from dispatchlens_hal.measure.site_profiles import calls_in, untimed_sites, with_shares, with_work
-from dispatchlens_hal.measure.stand_alone import on_synthetic_bindings, without_site
+from dispatchlens_hal.measure.stand_alone import on_synthetic_bindings
 from dispatchlens_hal.measure.timing import RoundLength, Sampler, with_timing
 from dispatchlens_hal.protocol.common import BackendDescription, Place, StandIn
 from dispatchlens_hal.protocol.profiles import CallTiming, Profile, SiteProfile, Status, Timing

@@ -1,6 +1,5 @@
-"""The inputs of a call, and the conversions between arrays and the bytes of the device."""
+"""The function that a job calls, and its inputs."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,15 +7,14 @@ import numpy as np
 from dispatchlens_analyses.errors import InputError
 from dispatchlens_analyses.host.arguments import Parameter, is_benchmark
 from dispatchlens_analyses.host.dry_runs import DryRun, Inputs, dry_run
+from dispatchlens_analyses.host.transients import transients_position, transients_size
 from dispatchlens_analyses.kernels.footprints import element_as_used
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.statistics.costs import cost_of
 from dispatchlens_analyses.symbolic.nodes import bounds
 from dispatchlens_grammar.tree import Op
-from dispatchlens_grammar.values.scalars import numpy_type, pack_bits, scalar_bytes, scalar_from_bytes
+from dispatchlens_grammar.values.scalars import scalar_bytes, scalar_from_bytes
 from dispatchlens_grammar.values.types import is_float, signless, storage_bits
-from dispatchlens_hal.device.storage import Bytes
-from dispatchlens_hal.protocol.arrays import NumpyArray
 from dispatchlens_hal.protocol.jobs import Input, Job
 
 
@@ -27,7 +25,10 @@ class Call:
         self.program = program
         self.function = program.entry_point(job.function)
         self.parameters = dry_run(program, self.function).parameters
-        self.inputs = self._default_inputs() if job.inputs is None else self._converted(job.inputs)
+        self._transients_position = transients_position(self.function)
+        self.inputs = self._converted(
+            self._with_transients(self._default_inputs() if job.inputs is None else job.inputs)
+        )
 
     @property
     def shapes(self) -> Inputs:
@@ -64,19 +65,46 @@ class Call:
         if is_benchmark(self.function):
             batch_size = np.array(1, np.int32)
             return [Input((), "i32", batch_size)]
-        if not all(parameter.is_static for parameter in self.parameters):
-            flags = " ".join(f"--input={parameter}".replace("×", "x") for parameter in self.parameters)
+        parameters = [
+            parameter for position, parameter in enumerate(self.parameters) if position != self._transients_position
+        ]
+        if not all(parameter.is_static for parameter in parameters):
+            flags = " ".join(f"--input={parameter}".replace("×", "x") for parameter in parameters)
             raise InputError(f"@{self.function.symbol} has dynamic sizes; give them, as in {flags}", self.function)
-        return [_synthetic_input(parameter) for parameter in self.parameters]
+        return [_synthetic_input(parameter) for parameter in parameters]
+
+    def _with_transients(self, inputs: Sequence[Input]) -> Sequence[Input]:
+        """Returns the inputs with a buffer for the function's transients, if it takes one and they lack only that."""
+        position = self._transients_position
+        if position is None or len(inputs) != len(self.parameters) - 1:
+            return inputs
+
+        def with_buffer(size: int) -> list[Input]:
+            return [*inputs[:position], Input((size,), "i8", np.zeros(1, np.int8)), *inputs[position:]]
+
+        size = transients_size(self.program, self.function, [argument.outline for argument in with_buffer(0)])
+        return inputs if size is None else with_buffer(size)
 
     def _converted(self, inputs: Sequence[Input]) -> list[Input]:
-        """Returns the inputs, with each number in the type of its parameter."""
+        """Returns the inputs, with numbers and narrow integers in the types of their parameters."""
         converted = list(inputs)
         for position, (parameter, argument) in enumerate(zip(self.parameters, inputs)):
-            if parameter.is_scalar and parameter.element and not argument.shape and argument.values is not None:
+            if not parameter.element or argument.values is None:
+                continue
+            if parameter.is_scalar and not argument.shape:
                 number = argument.values.item()
                 converted[position] = _scalar_input(number, signless(parameter.element), position, self.function)
+            elif _holds_narrow_integers(argument, parameter.element):
+                converted[position] = Input(argument.shape, parameter.element, argument.values)
         return converted
+
+
+def _holds_narrow_integers(argument: Input, element: str) -> bool:
+    """Returns whether an input has a byte for each element of a type narrower than that, and all of them fit it."""
+    bits = storage_bits(element)
+    if bits >= 8 or is_float(element) or signless(argument.element) != "i8" or argument.values is None:
+        return False
+    return bool(((argument.values >= -(1 << bits - 1)) & (argument.values < 1 << bits)).all())
 
 
 def _synthetic_input(parameter: Parameter) -> Input:
@@ -90,28 +118,3 @@ def _scalar_input(number: int | float, element: str, position: int, function: Op
         raise InputError(f"input {position} is {number}, but @{function.symbol} expects {element}", function)
     rounded = scalar_from_bytes(scalar_bytes(number, element), element)
     return Input((), element, np.array(rounded))
-
-
-def array_from(data: Bytes, element: str, shape: Sequence[int]) -> NumpyArray:
-    """Returns bytes as an array: a view where elements take whole bytes, and otherwise a copy with a byte for each."""
-    bits = storage_bits(element)
-    if bits < 8:
-        # Each element moves to the top of a byte of its own, so that shifting it back extends its sign.
-        shifts = np.arange(8 - bits, -1, -bits, dtype=np.uint8)
-        lifted = (data[:, None] << shifts).view(numpy_type(element))
-        elements: NumpyArray = (lifted >> (8 - bits)).reshape(-1)[: math.prod(shape)]
-    elif element == "i1":
-        elements = data != 0
-    else:
-        elements = data.view(numpy_type(element))
-    return elements.reshape(shape)
-
-
-def copy_into(data: Bytes, values: NumpyArray, element: str, shape: Sequence[int]) -> None:
-    """Writes all elements of a tensor, or one element repeated, as the device stores them."""
-    bits = storage_bits(element)
-    if bits < 8:
-        elements = np.broadcast_to(values.reshape(-1), math.prod(shape)).astype(np.uint8)
-        data[:] = np.frombuffer(pack_bits(elements.tobytes(), bits), np.uint8)
-    else:
-        data.view(numpy_type(element))[:] = values.reshape(-1)

@@ -33,7 +33,9 @@ class Device(Machine):
         self.memory = DeviceMemory(settings, self.allows_synthetic)
         self.peak_transient_bytes = 0
         self._transient_bytes = 0
+        self.scalar_sites: set[Op] = set()  # They sum in the order and at the precision that the IR states.
         self._launcher = Launcher(self.memory, kernels, self.target)
+        self._scalar_launcher = Launcher(self.memory, kernels, host_target(self.threads, is_scalar=True))
 
     def begin_call(self) -> None:
         self.memory.call += 1
@@ -60,7 +62,8 @@ class Device(Machine):
 
     def prepare(self, command: Command, instruments: Instruments | None = None) -> CommandLaunch:
         """Returns a command ready to run. Raises `ProgramError` if it cannot be compiled or would leave its buffers."""
-        return self._launcher.prepare(command, instruments or self.instruments)
+        launcher = self._scalar_launcher if command.op in self.scalar_sites else self._launcher
+        return launcher.prepare(command, instruments or self.instruments)
 
     def run_together(self, launches: Sequence[Launch]) -> int:
         """Runs launches as one wave, and returns the nanoseconds that they took."""

@@ -20,8 +20,10 @@ from dispatchlens_analyses.statistics.memory import memory_of
 from dispatchlens_analyses.symbolic.nodes import bounds
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.scalars import numpy_type
-from dispatchlens_hal.device.arguments import Call, array_from, copy_into
+from dispatchlens_hal.arrays import array_from, copy_into
+from dispatchlens_hal.device.arguments import Call
 from dispatchlens_hal.device.device import Device
+from dispatchlens_hal.device.memory import DeviceMemory
 from dispatchlens_hal.device.weight_checks import check_sizes
 from dispatchlens_hal.protocol.arrays import NumpyArray
 from dispatchlens_hal.protocol.common import StandIn
@@ -68,7 +70,7 @@ class Instance:
         self._is_loaded = True
 
     def call(self, call: Call) -> Sequence[object]:
-        """Runs a call and returns the host's values, which `download` turns into arrays."""
+        """Runs a call and returns the host's values, which `typed_results` turns into arrays."""
         return self.enter(call.function, self.upload(call))
 
     def upload(self, call: Call) -> list[Value]:
@@ -94,18 +96,14 @@ class Instance:
         self.device.begin_call()
         return self._host.enter(function, arguments)
 
-    def download(self, function: Op, values: Sequence[object]) -> list[NumpyArray]:
-        """Returns copies of a function's results, leaving out those that only synchronise."""
-        return [result.values for result in self.typed_results(function, values)]
-
     def typed_results(self, function: Op, values: Sequence[object]) -> list[Result]:
-        """Returns what `download` does, with the element types."""
+        """Returns copies of a function's results, leaving out those that only synchronise."""
         _, result_types = function.view.signature
         results = []
         for value, result_type in zip(values, itertools.chain(result_types, itertools.repeat(""))):
             if isinstance(value, Array | Range):
                 element = value.element if isinstance(value, Array) and value.shape is not None else None
-                results.append(Result(self._view_of(value, function).copy(), element or "i8"))
+                results.append(Result(tensor_values(self.device.memory, value, function).copy(), element or "i8"))
             elif isinstance(value, int | float):
                 results.append(Result(np.array(value).astype(numpy_type(result_type)), result_type))
             elif result_type not in _TYPES_WITHOUT_DATA:
@@ -121,16 +119,16 @@ class Instance:
                 exports += map(self.program.export_at, sites_in(callee).values())
         return [export for export in dict.fromkeys(exports) if export]
 
-    def _view_of(self, value: Array | Range, function: Op) -> NumpyArray:
-        """Returns a buffer as its tensor, or as bytes if it has no shape and type."""
-        memory = self.device.memory
-        if isinstance(value, Range):
-            return memory.read_as(value, "i8", function)
-        if not value.element or value.shape is None:
-            return memory.read_as(value.range, "i8", function)
-        tensor_range = value.range.part(0, byte_length(value.shape, value.element))
-        data = memory.read_as(tensor_range, value.element, function)
-        return array_from(data, value.element, [bounds(size)[0] for size in value.shape])
+
+def tensor_values(memory: DeviceMemory, value: Array | Range, op: Op) -> NumpyArray:
+    """Returns a buffer as its tensor, or as bytes if it has no shape and type."""
+    if isinstance(value, Range):
+        return memory.read_as(value, "i8", op)
+    if not value.element or value.shape is None:
+        return memory.read_as(value.range, "i8", op)
+    tensor_range = value.range.part(0, byte_length(value.shape, value.element))
+    data = memory.read_as(tensor_range, value.element, op)
+    return array_from(data, value.element, [bounds(size)[0] for size in value.shape])
 
 
 def _outline(argument: Input) -> Shape:

@@ -10,8 +10,9 @@ from dispatchlens_analyses.host.values import Allocation, Range
 from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.constants import Part
+from dispatchlens_hal.arrays import Bytes
 from dispatchlens_hal.device.parameters import Parameters, StoredParameter
-from dispatchlens_hal.device.storage import LOAD_TIME, Allocator, Bytes, Gap, Storage, Weight
+from dispatchlens_hal.device.storage import LOAD_TIME, Allocator, Gap, Storage, Weight
 from dispatchlens_hal.protocol.common import Data, StandIn
 from dispatchlens_hal.protocol.jobs import RunSettings
 from dispatchlens_hal.synthetic import fill_synthetic

@@ -1,4 +1,4 @@
-"""Weights in .irpa and .safetensors files. They are mapped, so they take memory only as they are read."""
+"""Weights in .irpa, .safetensors and .gguf files. They are mapped, so they take memory only as they are read."""
 
 import struct
 from collections.abc import Callable, Sequence
@@ -9,9 +9,10 @@ import msgspec
 import numpy as np
 
 from dispatchlens_analyses.errors import InputError
-from dispatchlens_hal.device.storage import Bytes
+from dispatchlens_hal.arrays import Bytes
 from dispatchlens_hal.protocol.jobs import ParameterFile, file_stamp
 
+_GGUF_MAGIC = b"GGUF"
 _IRPA_MAGIC = b"IRPA"
 # The magic, the major version, the offset of the next header, the number of entries, and the offsets of the entries,
 # the names and the stored bytes. The fields that we do not need are skipped.
@@ -24,7 +25,7 @@ _IRPA_SPLAT = struct.Struct("<Q16sB")  # The length, the pattern, and the length
 _IRPA_DATA_TYPE = 2
 _IRPA_DATA = struct.Struct("<QQ")  # The offset and length of the stored bytes.
 _SAFETENSORS_HEADER = struct.Struct("<Q")  # The length of the table.
-_SAFETENSORS_TYPES = {
+_ELEMENT_TYPES = {
     **{name.upper(): name for name in ("f64", "f32", "f16", "bf16", "i64", "i32", "i16", "i8")},
     **{f"U{bits}": f"i{bits}" for bits in (64, 32, 16, 8)},
     "F8_E4M3": "f8E4M3FN",
@@ -79,13 +80,30 @@ def read_archive(path: Path) -> dict[str, StoredParameter]:
     except ValueError as error:  # An empty file cannot be mapped.
         raise InputError(f"cannot read the parameters in {path}: {error}") from None
     try:
-        return parse_archive(data)
+        is_gguf = data[: len(_GGUF_MAGIC)].tobytes() == _GGUF_MAGIC
+        return _read_gguf(path, data) if is_gguf else parse_archive(data)
     except DamagedArchiveError as error:
-        raise InputError(f"{path} is not a sound .irpa or .safetensors file: {error}") from None
+        raise InputError(f"{path} is not a sound .irpa, .safetensors or .gguf file: {error}") from None
+
+
+def _read_gguf(path: Path, data: Bytes) -> dict[str, StoredParameter]:
+    """A quantised tensor is its blocks as they are stored, which is how IREE gives it to a program."""
+    import gguf
+
+    try:
+        tensors = gguf.GGUFReader(path).tensors
+    except Exception as error:  # The library raises many kinds for a damaged table.
+        raise DamagedArchiveError(str(error)) from None
+    return {
+        tensor.name: _stored(
+            _slice(data, tensor.data_offset, tensor.n_bytes), _ELEMENT_TYPES.get(tensor.tensor_type.name)
+        )
+        for tensor in tensors
+    }
 
 
 def parse_archive(data: Bytes) -> dict[str, StoredParameter]:
-    """Returns the parameters in the bytes of a file of either format. Raises `DamagedArchiveError`."""
+    """Returns the parameters in the bytes of an .irpa or .safetensors file. Raises `DamagedArchiveError`."""
     if data[: len(_IRPA_MAGIC)].tobytes() == _IRPA_MAGIC:
         return _parse_irpa(data)
     return _parse_safetensors(data)
@@ -168,5 +186,5 @@ def _parse_safetensors(data: Bytes) -> dict[str, StoredParameter]:
     parameters = {}
     for name, tensor in tensors.items():
         start, end = tensor.data_offsets
-        parameters[name] = _stored(_slice(contents, start, end - start), _SAFETENSORS_TYPES.get(tensor.dtype))
+        parameters[name] = _stored(_slice(contents, start, end - start), _ELEMENT_TYPES.get(tensor.dtype))
     return parameters

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from dispatchlens_analyses.errors import InputError
 from dispatchlens_analyses.units import byte_size
 from dispatchlens_grammar.tree import Op
+from dispatchlens_hal.arrays import Bytes
 
-Bytes = NDArray[np.uint8]
 Words = NDArray[np.int64]
 LOAD_TIME = 0  # The number of the "call" in which a module's initializers run.
 _ALIGNMENT = 64

@@ -10,8 +10,9 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from dispatchlens_hal.arrays import Bytes
 from dispatchlens_hal.device import processor_intrinsics, processor_loop
-from dispatchlens_hal.device.storage import Bytes, Words, aligned_bytes
+from dispatchlens_hal.device.storage import Words, aligned_bytes
 from dispatchlens_native.objects import load_numba_function
 
 _LOOP_ARGUMENTS = 4

@@ -1,14 +1,21 @@
 """Chooses the device that IREE's tools run a program on."""
 
+from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
+from dispatchlens_analyses.host.arguments import Parameter
+from dispatchlens_analyses.host.values import array_type_text
 from dispatchlens_analyses.model.program import Program
-from dispatchlens_analyses.rewrites.devices import device_driver
+from dispatchlens_analyses.rewrites.devices import device_driver, device_flags
+from dispatchlens_analyses.symbolic.nodes import Index
+from dispatchlens_hal.arrays import Bytes
 from dispatchlens_hal.iree_tools import IreeTools
 from dispatchlens_hal.protocol.jobs import ParameterFile
 
 _ONE_THREAD_DRIVER = "local-sync"
 _THREADED_DRIVER = "local-task"
+_RUNTIME_TYPES = {"complex<f32>": "cf64", "complex<f64>": "cf128", "index": "i64"}
 
 
 class IreeDevice(NamedTuple):
@@ -26,7 +33,7 @@ def choose_device(program: Program, tools: IreeTools, threads: int) -> IreeDevic
     name = tools.device or device_driver(program)
     if not tools.device and name == _ONE_THREAD_DRIVER and threads > 1:
         name = _THREADED_DRIVER
-    flags = [f"--device={name}"]
+    flags = device_flags(program, name)
     if name == _THREADED_DRIVER:
         flags.append(f"--task_topology_group_count={threads}")
     flags += tools.run_flags
@@ -38,3 +45,10 @@ def choose_device(program: Program, tools: IreeTools, threads: int) -> IreeDevic
 def parameters_flag(file: ParameterFile) -> str:
     """Returns the flag that gives IREE's runtime a file of parameters."""
     return f"--parameters={file.scope}={file.path}" if file.scope else f"--parameters={file.path}"
+
+
+def input_flag(parameter: Parameter, shape: Sequence[Index], element: str | None, data: Bytes, path: Path) -> str:
+    """Returns the flag that gives IREE an array, which it writes to `path`. Only raw bytes suit every type."""
+    data.tofile(path)
+    marker = "&" if parameter.is_storage else ""
+    return f"--input={marker}{array_type_text(shape, _RUNTIME_TYPES.get(element or '', element))}=@{path}"

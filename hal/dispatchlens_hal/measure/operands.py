@@ -8,14 +8,16 @@ from dispatchlens_analyses.errors import InputError, ProgramError
 from dispatchlens_analyses.host.commands import Command, Dispatch
 from dispatchlens_analyses.model.executables import Export
 from dispatchlens_analyses.model.program import Program
-from dispatchlens_analyses.rewrites.devices import command_line, compile_flags, device_driver
+from dispatchlens_analyses.rewrites.devices import command_line, compile_flags, device_flags
 from dispatchlens_analyses.rewrites.mlir_text import spelling_of
 from dispatchlens_analyses.rewrites.reproducers import Piece, pieces_of, reproducer_function
 from dispatchlens_analyses.rewrites.standalone import standalone_module
 from dispatchlens_grammar.tree import Op
-from dispatchlens_hal.device.arguments import Call, array_from
+from dispatchlens_hal.arrays import array_from
+from dispatchlens_hal.device.arguments import Call
 from dispatchlens_hal.device.launches import Launch
 from dispatchlens_hal.measure.context import AnnouncingDevice, RunContext
+from dispatchlens_hal.measure.replay import Snapshot, overwritten_inputs
 from dispatchlens_hal.protocol.arrays import NumpyArray
 from dispatchlens_hal.protocol.common import Data
 from dispatchlens_hal.protocol.jobs import Job
@@ -54,6 +56,7 @@ class Observer(AnnouncingDevice):
         self._context = context
         self._job = job
         self._observe = observe
+        self._overwritten = Snapshot()
 
     def run(self, call: Call) -> None:
         instance = self._context.prepare(self, call)
@@ -79,10 +82,19 @@ class Observer(AnnouncingDevice):
             self.run_together([launch])
             return
         inputs = [self._copy_of(dispatch, piece) for piece in input_pieces]
+        self._overwritten = Snapshot(overwritten_inputs(self.memory, dispatch))
         self.run_together([launch])
         if output_pieces:
             outputs = [self._copy_of(dispatch, piece) for piece in output_pieces]
             self._observe(Observation(dispatch, dispatch.export, inputs, outputs, output_pieces, self.memory.data))
+
+    def repeated_as_stated(self, observation: Observation) -> Observation:
+        """Runs the dispatch that is being observed again, in the order and at the precision that the IR states."""
+        dispatch = observation.dispatch
+        self._overwritten.restore()
+        self.scalar_sites.add(dispatch.op)
+        self.run_together([self.prepare(dispatch)])
+        return observation._replace(outputs=[self._copy_of(dispatch, piece) for piece in observation.output_pieces])
 
     def _copy_of(self, dispatch: Dispatch, piece: Piece) -> NumpyArray:
         data = self.memory.bytes_of(piece.range_in(dispatch), dispatch.op)
@@ -127,7 +139,7 @@ def reproducer_of(program: Program, observation: Observation, origin: str) -> Re
         command_line(
             "iree-run-module",
             f"--module={_REPRODUCER_BINARY}",
-            f"--device={device_driver(program)}",
+            *device_flags(program),
             f"--function={REPRODUCER_FUNCTION}",
             *(f"--input=@{name}" for name in inputs),
             *(f"--expected_output=@{name}" for name in outputs),

@@ -8,9 +8,10 @@ import numpy as np
 
 from dispatchlens_analyses.captures import RING_PADDING
 from dispatchlens_grammar.tree import Op
+from dispatchlens_hal.arrays import Bytes
 from dispatchlens_hal.compiler import probes
 from dispatchlens_hal.compiler.non_finite import blamed_origin
-from dispatchlens_hal.device.storage import Bytes, Words
+from dispatchlens_hal.device.storage import Words
 
 # The words of a watched value. All but the count are doubles.
 _WATCH_COUNT = 0

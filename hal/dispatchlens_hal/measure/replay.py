@@ -6,9 +6,9 @@ from dispatchlens_analyses.host.commands import Command
 from dispatchlens_analyses.host.values import Range
 from dispatchlens_analyses.statistics.costs import cost_of
 from dispatchlens_analyses.statistics.dependencies import conflict
+from dispatchlens_hal.arrays import Bytes
 from dispatchlens_hal.device.launches import CommandLaunch
 from dispatchlens_hal.device.memory import DeviceMemory
-from dispatchlens_hal.device.storage import Bytes
 
 _MOST_WAVES = 200_000
 

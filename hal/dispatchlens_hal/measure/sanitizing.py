@@ -30,7 +30,7 @@ from dispatchlens_hal.protocol.findings import (
     OutputSummary,
     SanitizedSite,
     SanitizeResult,
-    SkippedSite,
+    UncheckedSite,
 )
 from dispatchlens_hal.protocol.requests import SanitizeRequest
 
@@ -93,14 +93,14 @@ class _Sanitizer(AnnouncingDevice):
         """Returns the time spent in kernels and in the scans of their results."""
         return self._kernel_ns + self._scanner.nanoseconds
 
-    def skipped_sites(self, sites: Iterable[Dispatchable], why_not_run: str) -> Iterator[SkippedSite]:
+    def skipped_sites(self, sites: Iterable[Dispatchable], why_not_run: str) -> Iterator[UncheckedSite]:
         """Yields each site at which any check that was asked for was not made."""
         for op, symbol, _ in sites:
             reason = self._gaps.get(op) if op in self.sites else why_not_run
             if not self._job.selects(op.start):
                 reason = _NOT_SELECTED
             if reason:
-                yield SkippedSite(line=op.line, offset=op.start, symbol=symbol, reason=reason)
+                yield UncheckedSite(line=op.line, offset=op.start, symbol=symbol, reason=reason)
 
     def begin_call(self) -> None:
         super().begin_call()

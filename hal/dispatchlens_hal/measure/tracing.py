@@ -16,12 +16,13 @@ from dispatchlens_analyses.statistics.costs import cost_of
 from dispatchlens_analyses.symbolic.nodes import total
 from dispatchlens_analyses.symbolic.sizes import number_or_none
 from dispatchlens_grammar.tree import Op
+from dispatchlens_hal.arrays import Bytes
 from dispatchlens_hal.compiler import probes
 from dispatchlens_hal.compiler.library import PLAIN
 from dispatchlens_hal.compiler.target import Instruments
 from dispatchlens_hal.device.arguments import Call
 from dispatchlens_hal.device.launches import CommandLaunch, Launch
-from dispatchlens_hal.device.storage import Bytes, aligned_bytes
+from dispatchlens_hal.device.storage import aligned_bytes
 from dispatchlens_hal.measure.context import AnnouncingDevice, RunContext
 from dispatchlens_hal.measure.probe_words import ProbeWords, Traffic
 from dispatchlens_hal.measure.replay import Replay

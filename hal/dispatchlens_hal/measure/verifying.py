@@ -1,6 +1,7 @@
 """Gives each dispatch the same operands on IREE as it had on our device, and finds the first whose results differ."""
 
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
@@ -10,8 +11,9 @@ from dispatchlens_analyses.model.dispatchables import Dispatchable
 from dispatchlens_analyses.rewrites.devices import compile_flags
 from dispatchlens_analyses.rewrites.reproducers import Piece
 from dispatchlens_grammar.tree import Op
+from dispatchlens_hal.arrays import array_from
 from dispatchlens_hal.comparing import difference, why_telling_little
-from dispatchlens_hal.device.arguments import Call, array_from
+from dispatchlens_hal.device.arguments import Call
 from dispatchlens_hal.iree_tools import IreeError
 from dispatchlens_hal.measure.context import RunContext
 from dispatchlens_hal.measure.iree_device import choose_device
@@ -31,7 +33,7 @@ from dispatchlens_hal.protocol.findings import (
     Caveat,
     FindingCode,
     RunFinding,
-    SkippedSite,
+    UncheckedSite,
     Verification,
     VerifyResult,
 )
@@ -39,6 +41,8 @@ from dispatchlens_hal.protocol.progress import Activity
 from dispatchlens_hal.protocol.requests import VerifyRequest
 from dispatchlens_hal.protocol.runs import Reproducer
 from dispatchlens_native.cache import digest
+
+_LOSES_PRECISION = "its accumulator loses precision, so that a wider one gives another result"
 
 
 def verify(context: RunContext, request: VerifyRequest) -> VerifyResult:
@@ -84,7 +88,8 @@ class _Verifier:
             return CallComparison(status="skipped", reason="only a selection is compared")
         if self._findings:
             return CallComparison(status="skipped", reason="the comparison ended before it")
-        comparison, op, code = CallVerifier(self._context, self._request, self._call, self._folder).verdict()
+        verifier = CallVerifier(self._context, self._request, self._call, self._folder, self._observer.scalar_sites)
+        comparison, op, code = verifier.verdict()
         if op is not None:
             self._report(op, code, comparison.reason or "")
         return comparison
@@ -97,6 +102,19 @@ class _Verifier:
             iree_outputs = self._run_on_iree(observation)
         except IreeError as error:
             self._stop_at(op, FindingCode.IREE_FAILED, error.message)
+        if self._mismatch(observation, iree_outputs):
+            # Our vector code may sum more precisely than the IR says, and IREE is not wrong to follow the IR.
+            observation = self._observer.repeated_as_stated(observation)
+            if mismatch := self._mismatch(observation, iree_outputs):
+                self._reproducer = reproducer_of(self._context.program, observation, self._request.origin)
+                self._stop_at(op, FindingCode.MISMATCH, mismatch)
+            self._caveats.append(Caveat(line=op.line, offset=op.start, reason=_LOSES_PRECISION))
+        for piece, ours in zip(observation.output_pieces, observation.outputs):
+            if reason := why_telling_little(_with_true_type(ours, piece)):
+                self._caveats.append(Caveat(line=op.line, offset=op.start, reason=f"binding {piece.binding} {reason}"))
+        self._agreed.add(op)
+
+    def _mismatch(self, observation: Observation, iree_outputs: Sequence[NumpyArray]) -> str | None:
         for piece, ours, theirs in zip(observation.output_pieces, observation.outputs, iree_outputs):
             mismatch = difference(
                 _with_true_type(theirs, piece),
@@ -106,11 +124,8 @@ class _Verifier:
                 names=("IREE", "our CPU HAL"),
             )
             if mismatch:
-                self._reproducer = reproducer_of(self._context.program, observation, self._request.origin)
-                self._stop_at(op, FindingCode.MISMATCH, f"binding {piece.binding}: {mismatch}")
-            if reason := why_telling_little(_with_true_type(ours, piece)):
-                self._caveats.append(Caveat(line=op.line, offset=op.start, reason=f"binding {piece.binding} {reason}"))
-        self._agreed.add(op)
+                return f"binding {piece.binding}: {mismatch}"
+        return None
 
     def _report(self, op: Op, code: FindingCode, message: str) -> None:
         self._findings[op] = RunFinding(
@@ -148,14 +163,14 @@ class _Verifier:
             tools.run("iree-compile", *flags, "-", "-o", str(binary), stdin=module)
         return binary
 
-    def _unverified(self, site: Dispatchable) -> SkippedSite:
+    def _unverified(self, site: Dispatchable) -> UncheckedSite:
         if site.op in self._observer.reached:
             reason = self._observer.reached[site.op] or "it writes nothing"
         elif self._findings:
             reason = "the comparison ended before it"
         else:
             reason = self._call.why_unreached
-        return SkippedSite(line=site.op.line, offset=site.op.start, symbol=site.symbol, reason=reason)
+        return UncheckedSite(line=site.op.line, offset=site.op.start, symbol=site.symbol, reason=reason)
 
 
 def _with_true_type(saved: NumpyArray, piece: Piece) -> NumpyArray:

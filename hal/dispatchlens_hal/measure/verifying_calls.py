@@ -13,20 +13,20 @@ import numpy as np
 
 from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.host.commands import Command
-from dispatchlens_analyses.host.values import Array, array_type_text, byte_length
+from dispatchlens_analyses.host.values import Array, byte_length
 from dispatchlens_analyses.rewrites.devices import compile_flags
 from dispatchlens_analyses.rewrites.probing import PROBE_FUNCTION, Probe, can_probe, with_probes
 from dispatchlens_analyses.statistics.costs import cost_of
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.types import storage_bits
+from dispatchlens_hal.arrays import Bytes, array_from
 from dispatchlens_hal.comparing import difference, why_telling_little
-from dispatchlens_hal.device.arguments import Call, array_from
+from dispatchlens_hal.device.arguments import Call
 from dispatchlens_hal.device.device import Device
 from dispatchlens_hal.device.instance import Result
-from dispatchlens_hal.device.storage import Bytes
 from dispatchlens_hal.iree_tools import IreeError
 from dispatchlens_hal.measure.context import AnnouncingDevice, RunContext
-from dispatchlens_hal.measure.iree_device import choose_device, parameters_flag
+from dispatchlens_hal.measure.iree_device import choose_device, input_flag, parameters_flag
 from dispatchlens_hal.measure.sanitizer.scanning import element_of
 from dispatchlens_hal.measure.sanitizer.touches import extent_of
 from dispatchlens_hal.protocol.common import StandIn
@@ -109,11 +109,14 @@ class _Follower(AnnouncingDevice):
 class CallVerifier:
     """Compares one call. IREE's files go in `folder`."""
 
-    def __init__(self, context: RunContext, request: VerifyRequest, call: Call, folder: Path) -> None:
+    def __init__(
+        self, context: RunContext, request: VerifyRequest, call: Call, folder: Path, scalar_sites: set[Op]
+    ) -> None:
         self._context = context
         self._request = request
         self._call = call
         self._folder = folder
+        self._scalar_sites = scalar_sites
         self._input_flags: list[str] = []
 
     def verdict(self) -> CallVerdict:
@@ -182,14 +185,16 @@ class CallVerifier:
     def _run_ours(self, device: Device) -> list[Result]:
         """Returns our results, and writes the inputs for IREE. Synthetic ones are the same on every run."""
         call = self._call
+        device.scalar_sites = self._scalar_sites
         instance = self._context.prepare(device, call)
         arguments = instance.upload(call)
         self._input_flags = []
         for position, argument in enumerate(arguments):
             if isinstance(argument, Array):
                 path = self._folder / f"argument{position}.bin"
-                device.memory.bytes_of(argument.range, call.function).tofile(path)
-                self._input_flags.append(f"--input={array_type_text(argument.shape or (), argument.element)}=@{path}")
+                data = device.memory.bytes_of(argument.range, call.function)
+                parameter = call.parameters[argument.argument or 0]
+                self._input_flags.append(input_flag(parameter, argument.shape or (), argument.element, data, path))
             elif isinstance(argument, int | float):
                 self._input_flags.append(f"--input={argument}")
         return instance.typed_results(call.function, instance.enter(call.function, arguments))

@@ -93,7 +93,7 @@ class SanitizedSite(Place, frozen=True, kw_only=True):
     """What its first execution wrote. The list is empty without the `nan` check."""
 
 
-class SkippedSite(Place, frozen=True, kw_only=True):
+class UncheckedSite(Place, frozen=True, kw_only=True):
     """A site that was not checked or compared, or not in full."""
 
     symbol: str
@@ -117,7 +117,7 @@ class SanitizeResult(msgspec.Struct, frozen=True, kw_only=True):
     """The faults, in the order of the text."""
     sites: list[SanitizedSite]
     """The sites that were checked, in the order in which they ran."""
-    skipped: list[SkippedSite]
+    skipped: list[UncheckedSite]
     """The sites that were not checked, or not in full."""
     device_ns: int
     """The time spent in kernels and in scanning their results, in nanoseconds."""
@@ -152,7 +152,7 @@ class Verification(msgspec.Struct, frozen=True, kw_only=True):
     """The first site at which IREE differs or fails. The comparison ends there."""
     agreed: list[Line]
     """The lines of the sites on which the two agree."""
-    skipped: list[SkippedSite]
+    skipped: list[UncheckedSite]
     """The sites that were not compared."""
     caveats: list[Caveat]
     """The sites on which agreeing shows little."""

@@ -13,6 +13,8 @@ class RunResult(msgspec.Struct, frozen=True, kw_only=True):
 
     function: str | None
     results: list[NumpyArray]
+    elements: list[str]
+    """The element type of each result, which may be one that numpy lacks."""
     synthetic: list[StandIn]
     peak_transient_bytes: int
 

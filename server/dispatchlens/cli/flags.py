@@ -4,6 +4,8 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+_OTHER_SPELLINGS = {"--output": ["-o"], "--expected-output": ["--expected_output"]}
+
 
 class Flag(NamedTuple):
     """An option such as `--line`, or a positional argument. One with neither `metavar` nor `choices` is a switch."""
@@ -21,7 +23,7 @@ class Flag(NamedTuple):
 
     @property
     def spellings(self) -> list[str]:
-        return [self.name, "-o"] if self.name == "--output" else [self.name]
+        return [self.name, *_OTHER_SPELLINGS.get(self.name, ())]
 
     def add_to(self, parser: ArgumentParser) -> None:
         """Makes the parser take this flag."""
@@ -60,7 +62,7 @@ def formats(*names: str) -> Flag:
     return Flag("--format", f"how to print the result (default: {names[0]})", choices=names, default=names[0])
 
 
-FILE = Flag("file", "MLIR text or bytecode, or - for standard input", "FILE", is_required=True)
+FILE = Flag("file", "MLIR text or bytecode, an .onnx model, or - for standard input", "FILE", is_required=True)
 TEXT_OR_JSON = formats("text", "json")
 FINDING_FORMATS = formats("text", "json", "sarif")
 NEW_FILE = Flag("--output", "the new file, or -", "PATH", is_required=True)
@@ -69,7 +71,10 @@ TARGET = Flag("--target", "only the variants that match", "GLOB", default="*")
 BACKEND = Flag("--backend", "numba (ours), iree, or a glob such as '*' for both (default: numba)", "GLOB")
 RING_SIZE = Flag("--buffer-size", "the size of the ring, a power of two (default: 16mib)", "SIZE")
 CHUNK = Flag(
-    "--chunk", "the module of a split file or pass log, from 1 (default: the last with a dispatch)", "N", parse=int
+    "--chunk",
+    "the module of a split file or pass log, from 1 (default: the last with sites and kernels)",
+    "N",
+    parse=int,
 )
 
 SETTINGS = (
@@ -82,6 +87,7 @@ SETTINGS = (
         is_repeatable=True,
         dest="iree_compile_flags",
     ),
+    Flag("--dim", "the size of a named dimension of an ONNX model", "NAME=SIZE", is_repeatable=True, dest="dims"),
     Flag("--timeout", "seconds after which whatever executes is stopped (default: 300)", "SECONDS", parse=float),
 )
 READING = (CHUNK, *SETTINGS)
@@ -93,9 +99,10 @@ CALLING = (
         "SPEC",
         is_repeatable=True,
     ),
+    Flag("--flagfile", "a file with more flags, one to a line, as for iree-run-module", "PATH"),
 )
 RUNNING = (
-    Flag("--parameters", "weights in an .irpa or .safetensors file", "[SCOPE=]FILE", is_repeatable=True),
+    Flag("--parameters", "weights in an .irpa, .safetensors or .gguf file", "[SCOPE=]FILE", is_repeatable=True),
     Flag("--threads", "how many threads to run on (default: all cores)", "N", parse=int),
     Flag("--memory-limit", "refuse a run that needs more (default: half of RAM)", "SIZE"),
 )

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from dispatchlens.cli.overwriting import refuse_lossy_outputs
-from dispatchlens.cli.parser import build_parser, command_named
+from dispatchlens.cli.parser import command_named, parse_command_line
 from dispatchlens.errors import Error
 
 _RECURSION_LIMIT = 20_000  # Regions may nest 500 deep, and so may expressions.
@@ -18,8 +18,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Runs the command that the arguments name, and returns its exit status."""
     words = list(sys.argv[1:] if arguments is None else arguments)
     _prepare_process()
-    options = build_parser(words[0] if words else "").parse_args(words)
     try:
+        options = parse_command_line(words)
         command = command_named(options.command)
         refuse_lossy_outputs(options, may_replace_file=command.is_rewrite)
         status = command.run(options)

@@ -14,6 +14,7 @@ from dispatchlens.workspace.files import write_folder
 from dispatchlens.workspace.reading import STANDARD_INPUT
 from dispatchlens.workspace.settings import file_of_input, split_scope
 from dispatchlens.workspace.settings_files import nearest_file, settings_above
+from dispatchlens.workspace.sources import is_onnx_file
 
 _READ_PATHS = ("file", "baseline", "imported", "capture")
 _READ_SPECS = ("input", "expected_output")
@@ -33,7 +34,8 @@ def refuse_lossy_outputs(options: Namespace, may_replace_file: bool) -> None:
     for path, count in Counter(resolved).items():
         if count > 1:
             raise UsageError(f"{path} is named for {count} outputs, and would keep only the last")
-    inputs = [path for path in _named_inputs(options) if not (may_replace_file and path == options.file)]
+    is_replaceable = may_replace_file and not is_onnx_file(options.file)
+    inputs = [path for path in _named_inputs(options) if not (is_replaceable and path == options.file)]
     refuse_overwriting(outputs, inputs)
 
 
@@ -66,7 +68,7 @@ def _named_outputs(options: Namespace) -> Iterator[str]:
     for name in _WRITTEN_PATHS:
         value = getattr(options, name, None)
         if isinstance(value, list):
-            yield from filter(None, map(file_of_input, value))
+            yield from (spec[1:] for spec in value if spec.startswith("@"))
         elif value and value != STANDARD_OUTPUT:
             yield value
 
@@ -77,7 +79,9 @@ def _named_inputs(options: Namespace) -> list[str]:
     specs = [spec for name in _READ_SPECS for spec in getattr(options, name, None) or ()]
     parameters = list(getattr(options, "parameters", None) or ())
 
-    beside = None if options.file in (None, STANDARD_INPUT) else Path(options.file)
+    paths += getattr(options, "files", ())
+    file = getattr(options, "file", None)
+    beside = None if file is None or file == STANDARD_INPUT else Path(file)
     if settings_file := nearest_file(beside):
         settings, _ = settings_above(beside, is_trusted=True)
         paths.append(str(settings_file))

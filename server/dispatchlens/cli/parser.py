@@ -2,8 +2,10 @@
 
 import argparse
 import importlib
+from collections.abc import Sequence
 
 from dispatchlens import __version__
+from dispatchlens.cli.flag_files import with_flag_files_read
 from dispatchlens.cli.flags import Command
 
 # The files in `commands/`, in the order in which the help lists them.
@@ -26,6 +28,7 @@ COMMAND_NAMES = (
     "report",
 )
 
+_IREE_FLAGS = ("--module", "--device", "--parameters")
 _FIRST_STEPS = """\
 examples:
   iree-compile model.mlir --compile-to=stream ... -o model.stream.mlir
@@ -37,6 +40,15 @@ def command_named(name: str) -> Command:
     """Returns one of `COMMAND_NAMES`, which imports what that command needs."""
     command: Command = importlib.import_module(f"dispatchlens.cli.commands.{name}").COMMAND
     return command
+
+
+def parse_command_line(words: Sequence[str]) -> argparse.Namespace:
+    """Returns the options on a command line and in its flag files. It exits after the help, or a wrong flag."""
+    first_word = words[0] if words else ""
+    if first_word in COMMAND_NAMES:
+        own_flags = {flag.name for flag in command_named(first_word).flags}
+        words = list(with_flag_files_read(words, [flag for flag in _IREE_FLAGS if flag not in own_flags]))
+    return build_parser(first_word).parse_args(words)
 
 
 def build_parser(first_word: str) -> argparse.ArgumentParser:

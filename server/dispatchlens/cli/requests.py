@@ -3,13 +3,13 @@
 from argparse import Namespace
 
 from dispatchlens.workspace.calls import Call
-from dispatchlens.workspace.inputs import parse_input
+from dispatchlens.workspace.inputs import parse_inputs
 from dispatchlens.workspace.selections import Selection
 
 
 def call_from(options: Namespace) -> Call:
     """Returns the call that `--function` and `--input` name."""
-    inputs = tuple(map(parse_input, options.input)) if options.input else None
+    inputs = parse_inputs(options.input) if options.input else None
     return Call(function=options.function, inputs=inputs)
 
 

@@ -24,6 +24,8 @@ class _EventRow(msgspec.Struct, frozen=True):
     duration_ns: float | None = None
     command_buffer_id: int = 0
     command_index: int = 0
+    start_host_time_ns: int = 0
+    start_tick: int = 0
 
 
 class _GroupRow(msgspec.Struct, frozen=True):
@@ -35,18 +37,20 @@ class _GroupRow(msgspec.Struct, frozen=True):
     avg_ns: float | None = None
 
 
-class CommandPosition(NamedTuple):
-    """Where a dispatch was recorded, which tells the sites of one export apart."""
+class Execution(NamedTuple):
+    """One recorded dispatch."""
 
+    start: int
     command_buffer: int
     command: int
+    duration_ns: float
 
 
 @dataclass
 class ExportTimes:
     """What a profile says of one export."""
 
-    durations: dict[CommandPosition, list[float]] = field(default_factory=lambda: defaultdict(list))
+    executions: list[Execution] = field(default_factory=list)
     summary: Timing | None = None
     """The minimum and the mean over all its sites, which is all that a profile without events has."""
 
@@ -69,8 +73,9 @@ def _add_row(line: bytes, times: dict[str, ExportTimes]) -> None:
     if kind.endswith("dispatch_event"):
         event = msgspec.json.decode(line, type=_EventRow, strict=False)
         if event.valid and event.duration_ns is not None:
-            position = CommandPosition(event.command_buffer_id, event.command_index)
-            times[event.key].durations[position].append(event.duration_ns)
+            start = event.start_host_time_ns or event.start_tick
+            execution = Execution(start, event.command_buffer_id, event.command_index, event.duration_ns)
+            times[event.key].executions.append(execution)
     elif kind.endswith("dispatch_group"):
         group = msgspec.json.decode(line, type=_GroupRow, strict=False)
         if group.avg_ns is not None:

@@ -23,22 +23,27 @@ def sarif_log(findings: Sequence[ReportedFinding]) -> bytes:
     return json_bytes({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]})
 
 
+def _message(text: str) -> object:
+    """A single brace would start a placeholder."""
+    return {"text": text.replace("{", "{{").replace("}", "}}")}
+
+
 def _rule(code: str) -> object:
     description = code
     if lint := LINTS.get(code):
         first_paragraph = lint.explanation.partition("\n\n")[0]
         description = " ".join(first_paragraph.split())
-    return {"id": code, "shortDescription": {"text": description}}
+    return {"id": code, "shortDescription": _message(description)}
 
 
 def _result(finding: ReportedFinding) -> object:
     related = [
-        {"physicalLocation": _physical_location(other), "message": {"text": other.message}} for other in finding.related
+        {"physicalLocation": _physical_location(other), "message": _message(other.message)} for other in finding.related
     ]
     return {
         "ruleId": finding.code,
         "level": finding.severity if finding.severity in ("error", "warning") else "note",
-        "message": {"text": finding.message},
+        "message": _message(finding.message),
         "locations": [{"physicalLocation": _physical_location(finding)}],
         "relatedLocations": related,
     }

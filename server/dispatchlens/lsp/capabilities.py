@@ -15,6 +15,7 @@ class ClientSupport(NamedTuple):
     code_lens_refresh: bool = False
     code_action_literals: bool = False
     hierarchical_symbols: bool = False
+    markdown_hovers: bool = True
     folding_range_limit: int | None = None
     show_document: bool = False
     work_done_progress: bool = False
@@ -30,6 +31,7 @@ def client_support(capabilities: types.ClientCapabilities) -> ClientSupport:
     text_document = capabilities.text_document or types.TextDocumentClientCapabilities()
     code_action = text_document.code_action or types.CodeActionClientCapabilities()
     document_symbol = text_document.document_symbol or types.DocumentSymbolClientCapabilities()
+    hover = text_document.hover or types.HoverClientCapabilities()
     folding_range = text_document.folding_range or types.FoldingRangeClientCapabilities()
 
     window = capabilities.window or types.WindowClientCapabilities()
@@ -43,6 +45,7 @@ def client_support(capabilities: types.ClientCapabilities) -> ClientSupport:
         code_lens_refresh=bool(code_lens.refresh_support),
         code_action_literals=code_action.code_action_literal_support is not None,
         hierarchical_symbols=bool(document_symbol.hierarchical_document_symbol_support),
+        markdown_hovers=not hover.content_format or hover.content_format[0] == types.MarkupKind.Markdown,
         folding_range_limit=folding_range.range_limit,
         show_document=show_document.support,
         work_done_progress=bool(window.work_done_progress),

@@ -13,7 +13,7 @@ from pygls.uris import to_fs_path
 from dispatchlens.errors import Error
 from dispatchlens.lsp.garbage import CollectorPacer
 from dispatchlens.lsp.measurements import MeasurementStore
-from dispatchlens.workspace.inputs import parse_input
+from dispatchlens.workspace.inputs import parse_inputs
 from dispatchlens.workspace.settings import Settings
 from dispatchlens.workspace.sources import Source
 from dispatchlens_analyses.errors import InputError
@@ -237,7 +237,7 @@ class OpenDocument:
         """Returns the shapes of inputs, or None if one cannot be read. That may load a file, so it is cached."""
         if specs not in self._shapes_by_specs:
             try:
-                self._shapes_by_specs[specs] = [parse_input(spec).outline for spec in specs]
+                self._shapes_by_specs[specs] = [argument.outline for argument in parse_inputs(specs)]
             except Error:
                 self._shapes_by_specs[specs] = None
         return self._shapes_by_specs[specs]

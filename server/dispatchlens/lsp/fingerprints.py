@@ -8,7 +8,6 @@ from dispatchlens.lsp.measurements import Fingerprint, Measurement, Reach
 from dispatchlens_analyses.host.commands import Dispatch
 from dispatchlens_analyses.host.dry_runs import executions
 from dispatchlens_analyses.model.caching import own_cache
-from dispatchlens_analyses.model.executables import EXECUTABLES
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.model.sites import Site
 from dispatchlens_analyses.model.structure import structure_of
@@ -69,10 +68,6 @@ def _program_digest(program: Program) -> str:
 
 def _digest_of(op: Op) -> str:
     return digest("".join(without_noise(op.source.decode("latin-1")).split()))
-
-
-def enclosing_executable(op: Op) -> Op | None:
-    return next((ancestor for ancestor in op.ancestors() if ancestor.name in EXECUTABLES), None)
 
 
 def _site_fingerprint(document: OpenDocument, program: Program, site: Site) -> object:

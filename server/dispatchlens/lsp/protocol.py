@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import enum
+import typing
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from lsprotocol import types
@@ -14,6 +17,17 @@ if TYPE_CHECKING:
     from cattrs import Converter
 
 
+def _is_list_of_enumeration(kind: object) -> bool:
+    items = typing.get_args(kind)
+    return typing.get_origin(kind) is Sequence and isinstance(items[0], enum.EnumType)
+
+
+def _known_cases(values: Sequence[object], kind: object) -> list[enum.Enum]:
+    """Leaves out the cases of a later version of LSP, which a server must ignore."""
+    (enumeration,) = typing.get_args(kind)
+    return [case for value in values for case in enumeration if case.value == value]
+
+
 class AnsweringProtocol(LanguageServerProtocol):
     """Answers with an error where pygls stays silent: to a request that is malformed, or comes at the wrong time."""
 
@@ -22,6 +36,7 @@ class AnsweringProtocol(LanguageServerProtocol):
         self.is_initialized = False
         # pygls would turn the parameters of our own requests into tuples. They stay JSON, for msgspec to read.
         converter.register_structure_hook(JsonRPCRequestMessage, lambda message, _: JsonRPCRequestMessage(**message))
+        converter.register_structure_hook_func(_is_list_of_enumeration, _known_cases)
 
     @property
     def is_shut_down(self) -> bool:

@@ -8,6 +8,7 @@ from dispatchlens.errors import Error
 from dispatchlens.workspace.calls import Call, resolve
 from dispatchlens.workspace.selections import Selection
 from dispatchlens.workspace.workspace import Workspace
+from dispatchlens_analyses.model.dispatchables import dispatchables, sites_or_exports
 from dispatchlens_analyses.rewrites.benchmarks import BenchmarkListing, plan_benchmarks
 
 
@@ -33,7 +34,7 @@ def benchmarks(workspace: Workspace, request: BenchmarksRequest) -> Benchmarks:
     """Returns the benchmarks of the selected sites. Raises `Error` if the module has no site."""
     source = workspace.checked_source()
     call = resolve(source, workspace.settings, request.call, request.selection)
-    sites = [site for site in source.program.sites if call.includes(site.op)]
+    sites = sites_or_exports(source.program, {op for op, _, _ in dispatchables(source.program) if call.includes(op)})
     if not sites:
         raise Error(f"{source.name} has no dispatch site to benchmark")
     with source.placing_errors():

@@ -1,6 +1,7 @@
 """`check`: the static errors and lints of every chunk of a file."""
 
-from collections.abc import Iterable
+import dataclasses
+from collections.abc import Iterable, Sequence
 from itertools import chain
 
 import msgspec
@@ -11,6 +12,7 @@ from dispatchlens.workspace.sources import Source
 from dispatchlens.workspace.workspace import Workspace
 from dispatchlens_analyses.checking import lint_findings, static_findings
 from dispatchlens_analyses.findings import Finding
+from dispatchlens_analyses.model.program import program_of
 from dispatchlens_grammar.tree import Chunk
 
 
@@ -19,7 +21,7 @@ class CheckRequest(msgspec.Struct, frozen=True, kw_only=True):
 
     call: Call = Call()
     with_iree: bool = False
-    """Whether IREE's verifier runs too."""
+    """Whether IREE verifies the file too, and compiles each of its executables."""
 
 
 class CheckReport(msgspec.Struct, frozen=True, kw_only=True):
@@ -29,15 +31,48 @@ class CheckReport(msgspec.Struct, frozen=True, kw_only=True):
     """The errors and lints, in the order of the files and their text."""
 
 
-def check(workspace: Workspace, request: CheckRequest) -> CheckReport:
-    """Returns the findings of every chunk of the file. An input program is checked as it is, not compiled."""
+class CheckOutcome(msgspec.Struct, frozen=True, kw_only=True):
+    """The findings, and each executable that IREE cannot compile as a file of its own."""
+
+    report: CheckReport
+    reproducers: dict[str, bytes]
+
+
+def check(workspace: Workspace, request: CheckRequest) -> CheckOutcome:
+    """Returns the findings of every chunk of the file. The lints take an input program as it is."""
     file = workspace.file
+    sources = [Source(file.name, file.document, index) for index in range(len(file.document.chunks))]
+    _require_function(sources, request.call.function)
     findings: list[ReportedFinding] = []
-    for index in range(len(file.document.chunks)):
-        source = Source(file.name, file.document, index)
-        in_order = sorted(_findings_of(source, workspace, request), key=lambda finding: finding.span)
-        findings += (reported(source, finding) for finding in in_order)
-    return CheckReport(findings=findings)
+    reproducers: dict[str, bytes] = {}
+    for source in sources:
+        own_findings = _findings_of(source, workspace, request)
+        if request.with_iree and _may_compile(source.program.chunk, own_findings):
+            from dispatchlens.operations.compile_executables import compile_executables
+
+            failures = compile_executables(dataclasses.replace(workspace, file=file if len(sources) == 1 else source))
+            own_findings += failures.findings
+            reproducers |= failures.reproducers
+        findings += (reported(source, finding) for finding in sorted(own_findings, key=lambda finding: finding.span))
+    return CheckOutcome(report=CheckReport(findings=findings), reproducers=reproducers)
+
+
+def _require_function(sources: Sequence[Source], name: str | None) -> None:
+    """Raises `Error` if a function is named that no chunk has. A chunk with errors may hide it."""
+    if name and not any(source.program.chunk.problems or _has_function(source, name) for source in sources):
+        with sources[-1].placing_errors():
+            sources[-1].program.entry_point(name)
+
+
+def _has_function(source: Source, name: str) -> bool:
+    return any(function.symbol == name.removeprefix("@") and function.regions for function in source.program.functions)
+
+
+def _may_compile(chunk: Chunk, findings: Sequence[Finding]) -> bool:
+    """Returns whether IREE has accepted a chunk. A pass log has too many to compile them all."""
+    return (
+        not chunk.title and may_lint(chunk, findings) and all(finding.code != "other-release" for finding in findings)
+    )
 
 
 def may_lint(chunk: Chunk, findings: Iterable[Finding]) -> bool:
@@ -47,13 +82,12 @@ def may_lint(chunk: Chunk, findings: Iterable[Finding]) -> bool:
 
 
 def verifier_findings(chunk: Chunk, workspace: Workspace) -> list[Finding]:
-    """Returns what IREE's verifier says of a chunk. Raises `IreeError` if IREE is missing, crashes or hangs."""
+    """Returns what IREE's verifier says of a chunk. Raises `IreeError` if IREE is missing."""
     from dispatchlens.workspace.verifier import iree_findings
     from dispatchlens_analyses.checking import first_error
 
     workspace.require_trust()
-    is_partial_dump = chunk.title and not chunk.module  # One function of a pass log names symbols that it lacks.
-    if is_partial_dump or first_error(chunk):
+    if chunk.is_excerpt or program_of(chunk).has_gaps or first_error(chunk):
         return []
     return iree_findings(chunk, workspace.settings)
 
@@ -63,7 +97,10 @@ def _findings_of(source: Source, workspace: Workspace, request: CheckRequest) ->
     with source.placing_errors():
         findings = list(chain.from_iterable(static_findings(chunk)))
         if may_lint(chunk, findings):
-            shapes = resolve(source, workspace.settings, request.call).input_shapes() if source.program.sites else {}
+            is_called = source.program.sites and (
+                not request.call.function or _has_function(source, request.call.function)
+            )
+            shapes = resolve(source, workspace.settings, request.call).input_shapes() if is_called else {}
             findings += chain.from_iterable(lint_findings(chunk, shapes, workspace.settings.disabled_lints))
         if request.with_iree:
             findings += verifier_findings(chunk, workspace)

@@ -90,7 +90,7 @@ def report(workspace: Workspace, request: ReportRequest) -> Report:
 def _with_function_chosen(workspace: Workspace, call: Call) -> Call:
     """Returns the call with the name of its function. A page needs one, so among equals the first will do."""
     resolved = resolve(workspace.source, workspace.settings, call)
-    names = [function.symbol for function in workspace.source.program.entry_points]
+    names = [function.symbol for function in workspace.source.program.own_entry_points]
     if resolved.function_name is None and "main" not in names:
         return Call(function=names[0] if names else None, inputs=call.inputs)
     return Call(function=resolved.function().symbol, inputs=call.inputs)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sized
+import itertools
+from collections.abc import Sequence, Sized
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,12 +12,14 @@ import msgspec
 from dispatchlens.errors import UsageError
 from dispatchlens.operations.call import CallRequest, call_function
 from dispatchlens.workspace.calls import Call
-from dispatchlens.workspace.files import npy_bytes, write_atomically
-from dispatchlens.workspace.inputs import element_type, parse_input
+from dispatchlens.workspace.files import npy_bytes, read_file, write_atomically
+from dispatchlens.workspace.inputs import element_type, parse_inputs
 from dispatchlens.workspace.workspace import Workspace
 from dispatchlens_analyses.host.arguments import fits
 from dispatchlens_analyses.host.values import array_type_text
 from dispatchlens_analyses.units import counted
+from dispatchlens_grammar.values.scalars import numpy_type, pack_bits
+from dispatchlens_grammar.values.types import storage_bits
 from dispatchlens_hal.protocol.common import Data, finite_or_text
 from dispatchlens_hal.protocol.jobs import Input
 from dispatchlens_hal.protocol.runs import RunResult
@@ -35,7 +38,7 @@ class RunRequest(msgspec.Struct, frozen=True, kw_only=True):
 
     call: Call = Call()
     outputs: tuple[str, ...] = ()
-    """`@PATH` saves a result, `-` lists its values, and an empty text drops it."""
+    """`@PATH` saves a result, `+PATH` appends it, `-` lists its values, and an empty text drops it."""
     expected: tuple[str, ...] = ()
     """What each result should be, spelled like an input."""
     rtol: float | None = None
@@ -76,9 +79,11 @@ class RunReport(msgspec.Struct, frozen=True, kw_only=True):
 def run(workspace: Workspace, request: RunRequest) -> RunReport:
     """Calls the function, writes the results that are to be saved, and returns what became of each."""
     for spec in request.outputs:
-        if spec not in (_DROP, _LIST) and not spec.startswith("@"):
-            raise UsageError(f"--output takes @PATH.npy, - or nothing, not '{spec}'")
-    expectations = list(map(_expectation, request.expected))
+        if spec not in (_DROP, _LIST) and not spec.startswith(("@", "+")):
+            raise UsageError(f"--output takes @PATH.npy, +PATH.npy, - or nothing, not '{spec}'")
+    expectations = _expectations(request.expected)
+    if test_names := _test_functions(workspace, request):
+        return _run_tests(workspace, test_names, request)
 
     answer = call_function(workspace, CallRequest(call=request.call, is_scalar=request.is_scalar))
     _require_one_for_each_result("--output", request.outputs, answer)
@@ -89,20 +94,44 @@ def run(workspace: Workspace, request: RunRequest) -> RunReport:
     count = len(answer.results)
     outputs = request.outputs or [_DROP if expectations else _LIST] * count
     reports = [
-        _handle_result(result, output, expectation, request)
-        for result, output, expectation in zip(answer.results, outputs, expectations or [None] * count)
+        _handle_result(result, element, output, expectation, request)
+        for result, element, output, expectation in zip(
+            answer.results, answer.elements, outputs, expectations or [None] * count
+        )
     ]
     data = Data.SYNTHETIC if answer.synthetic else Data.GIVEN
     return RunReport(function=answer.function, data=data, results=reports)
 
 
-def _expectation(spec: str) -> Input | None:
-    if spec in _NO_EXPECTATION:
-        return None
-    expected = parse_input(spec)
-    if expected.values is None:
-        raise UsageError(f"the expectation '{spec}' has no values; write them after '=', or (ignored) to check nothing")
-    return expected
+def _test_functions(workspace: Workspace, request: RunRequest) -> list[str]:
+    """Returns the functions of one of IREE's test files, unless the request names one. They take and give nothing."""
+    functions = workspace.source.program.own_entry_points
+    if request.call.function or workspace.settings.function or len(functions) < 2:
+        return []
+    views = [function.view_or_none for function in functions]
+    if any(view is None or view.signature.inputs or view.signature.results for view in views):
+        return []
+    names = [function.symbol or "" for function in functions]
+    return [] if "main" in names else names
+
+
+def _run_tests(workspace: Workspace, names: list[str], request: RunRequest) -> RunReport:
+    for name in names:
+        call_function(workspace, CallRequest(call=Call(function=name), is_scalar=request.is_scalar))
+    workspace.note(f"ran {counted(len(names), 'function')}, and no check failed")
+    return RunReport(function=None, data=Data.GIVEN, results=[])
+
+
+def _expectations(specs: Sequence[str]) -> list[Input | None]:
+    expectations: list[Input | None] = []
+    for is_ignored, group in itertools.groupby(specs, _NO_EXPECTATION.__contains__):
+        alike = list(group)
+        expectations += [None] * len(alike) if is_ignored else parse_inputs(alike)
+    for expected in filter(None, expectations):
+        if expected.values is None:
+            advice = "write them after '=', or (ignored) to check nothing"
+            raise UsageError(f"the expectation '{expected}' has no values; {advice}")
+    return expectations
 
 
 def _require_one_for_each_result(flag: str, specs: Sized, answer: RunResult) -> None:
@@ -111,14 +140,26 @@ def _require_one_for_each_result(flag: str, specs: Sized, answer: RunResult) -> 
         raise UsageError(f"@{answer.function} has {results}, but {flag} is given {counted(len(specs), 'time')}")
 
 
-def _handle_result(result: np.ndarray, output: str, expectation: Input | None, request: RunRequest) -> ResultReport:
-    file = output[1:] if output.startswith("@") else None
+def _save(result: np.ndarray, element: str, output: str) -> None:
+    """Writes a result as a .npy file, or else as the bytes that a device holds."""
+    path = Path(output[1:])
+    content = npy_bytes(result) if path.suffix == ".npy" else result.tobytes()
+    if path.suffix != ".npy" and storage_bits(element) < 8:
+        content = pack_bits(content, storage_bits(element))
+    is_appended = output.startswith("+") and path.is_file()
+    write_atomically(path, read_file(path) + content if is_appended else content)
+
+
+def _handle_result(
+    result: np.ndarray, element: str, output: str, expectation: Input | None, request: RunRequest
+) -> ResultReport:
+    file = None if output in (_DROP, _LIST) else output[1:]
     if file is not None:
-        write_atomically(Path(file), npy_bytes(result) if file.endswith(".npy") else result.tobytes())
+        _save(result, element, output)
     is_listed = output == _LIST
     mismatch = _mismatch(result, expectation, request) if expectation else None
     return ResultReport(
-        type=array_type_text(result.shape, element_type(result.dtype)),
+        type=array_type_text(result.shape, element if storage_bits(element) < 8 else element_type(result.dtype)),
         values=_first_values(result) if is_listed else None,
         truncated=is_listed and result.size > _LISTED_ELEMENTS,
         file=file,
@@ -152,7 +193,7 @@ def _mismatch(result: np.ndarray, expected: Input, request: RunRequest) -> str |
 
     element = element_type(result.dtype)
     is_number = not expected.shape and not result.shape  # A bare number has no type of its own.
-    expected_element = "i8" if expected.element.endswith("i4") else expected.element  # numpy has no 4-bit integers.
+    expected_element = element_type(numpy_type(expected.element))  # numpy has no 4-bit integers.
     if not is_number and not fits(result.shape, element, expected.shape, expected_element):
         result_type = array_type_text(result.shape, element)
         return f"got {result_type}, expected {array_type_text(expected.shape, expected.element)}"

@@ -9,7 +9,7 @@ from dispatchlens.workspace.selections import Selection
 from dispatchlens.workspace.workspace import Workspace
 from dispatchlens_hal.protocol import requests
 from dispatchlens_hal.protocol.common import Data
-from dispatchlens_hal.protocol.findings import Check, SanitizedSite, SkippedSite
+from dispatchlens_hal.protocol.findings import Check, SanitizedSite, UncheckedSite
 
 
 class SanitizeRequest(msgspec.Struct, frozen=True, kw_only=True):
@@ -37,7 +37,7 @@ class SanitizeReport(msgspec.Struct, frozen=True, kw_only=True):
     """The faults, in the order of the text."""
     sites: list[SanitizedSite]
     """The sites that were checked, in the order in which they ran."""
-    skipped: list[SkippedSite]
+    skipped: list[UncheckedSite]
     """The sites that were not checked, or not in full."""
     device_ns: int
     """The time spent in kernels and in scanning their results, in nanoseconds."""

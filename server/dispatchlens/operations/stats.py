@@ -31,6 +31,8 @@ class StatsOutcome(msgspec.Struct, frozen=True, kw_only=True):
 def stats(workspace: Workspace, request: StatsRequest) -> StatsOutcome:
     """Returns the statistics. A module with errors has them too, as long as its text can be followed."""
     source = workspace.source
+    if source.program.has_gaps:
+        workspace.note("dots stand for parts of this program, and the counts cover only what is there")
     shapes = resolve(source, workspace.settings, request.call).input_shapes()
     with source.placing_errors():
         result = source.with_own_lines(statistics(source.program, shapes))

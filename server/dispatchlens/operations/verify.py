@@ -14,7 +14,7 @@ from dispatchlens.workspace.workspace import Workspace
 from dispatchlens_grammar.positions import Line
 from dispatchlens_hal.protocol import requests
 from dispatchlens_hal.protocol.common import Data, StandIn
-from dispatchlens_hal.protocol.findings import CallComparison, Caveat, SkippedSite
+from dispatchlens_hal.protocol.findings import CallComparison, Caveat, UncheckedSite
 
 
 class VerifyRequest(msgspec.Struct, frozen=True, kw_only=True):
@@ -39,7 +39,7 @@ class VerifyReport(msgspec.Struct, frozen=True, kw_only=True):
     """The first site at which IREE differs or fails. The comparison ends there."""
     agreed: list[Line]
     """The lines of the sites on which the two agree."""
-    skipped: list[SkippedSite]
+    skipped: list[UncheckedSite]
     """The sites that were not compared."""
     caveats: list[Caveat]
     """The sites on which agreeing shows little."""

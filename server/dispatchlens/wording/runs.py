@@ -10,7 +10,7 @@ from dispatchlens.wording.phrases import value_range
 from dispatchlens_analyses.units import counted
 from dispatchlens_grammar.positions import Line
 from dispatchlens_hal.backends.registry import OUR_DEVICE
-from dispatchlens_hal.protocol.findings import Caveat, OutputSummary, SkippedSite
+from dispatchlens_hal.protocol.findings import Caveat, OutputSummary, UncheckedSite
 
 
 def run_lines(report: RunReport) -> Iterator[str]:
@@ -53,7 +53,7 @@ def what_was_verified(report: VerifyReport) -> Iterator[str]:
         yield f"The whole call agrees{f', though {report.call.reason}' if report.call.reason else ''}."
 
 
-def _skipped_lines(heading: str, sites: Iterable[SkippedSite | Caveat]) -> Iterator[str]:
+def _skipped_lines(heading: str, sites: Iterable[UncheckedSite | Caveat]) -> Iterator[str]:
     lines_by_reason: dict[str, list[Line]] = defaultdict(list)
     for site in sites:
         lines_by_reason[site.reason].append(site.line)

@@ -19,7 +19,7 @@ from dispatchlens_analyses.statistics.report import Statistics
 from dispatchlens_analyses.statistics.sites import SiteStatistics
 from dispatchlens_analyses.statistics.submissions import SubmissionStatistics
 from dispatchlens_analyses.statistics.synchronization import Synchronization
-from dispatchlens_analyses.units import byte_size, counted
+from dispatchlens_analyses.units import byte_size, counted, flop_count
 from dispatchlens_grammar.values.patterns import symbol_text
 
 _RULE = "=" * 76
@@ -264,6 +264,12 @@ def _counts_by_kind(counts: Mapping[str, int]) -> str:
 def _executables(exports: Sequence[ExportStatistics], excerpts: Excerpts, limit: int | None) -> Iterator[str]:
     header = ("line", "operands", "bindings (alignment)", "sites", "workloads", "root op", "export")
     yield from _table(header, [_export_row(export, limit) for export in exports], limit)
+    for export in exports:
+        if export.unknown:
+            yield f"The cost of {export.symbol} is not known: {next(iter(export.unknown.values()))}"
+        elif isinstance(export.flops, int):
+            traffic = f"reads {byte_size(export.bytes_read or 0)}, writes {byte_size(export.bytes_written or 0)}"
+            yield f"One execution of {export.symbol}: {flop_count(export.flops)}, {traffic}"
     for text in excerpts.executables:
         yield from _excerpt(text)
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import msgspec
 
-from dispatchlens.workspace.inputs import parse_input
+from dispatchlens.workspace.inputs import parse_inputs
 from dispatchlens.workspace.selections import Selection, selected_offsets
 from dispatchlens.workspace.settings import Settings
 from dispatchlens.workspace.sources import Source
@@ -45,15 +45,13 @@ class ResolvedCall:
         if not self.settings.inputs or not self.source.program.entry_points:
             return None
         specs = self.settings.inputs.get(self.function().symbol or "")
-        return None if specs is None else tuple(map(parse_input, specs))
+        return None if specs is None else parse_inputs(specs)
 
     def input_shapes(self) -> Inputs:
         """Returns the argument shapes of each function that has inputs. Raises `Error` if they do not fit it."""
         program = self.source.program
         public_names = {function.symbol for function in program.entry_points}
-        inputs = {
-            name: tuple(map(parse_input, specs)) for name, specs in self.settings.inputs.items() if name in public_names
-        }
+        inputs = {name: parse_inputs(specs) for name, specs in self.settings.inputs.items() if name in public_names}
         if self.requested_inputs is not None:
             inputs[self.function().symbol or ""] = self.requested_inputs
         shapes = {name: [argument.outline for argument in arguments] for name, arguments in inputs.items()}
@@ -71,6 +69,9 @@ def resolve(source: Source, settings: Settings, call: Call, selection: Selection
     """Returns what a request is about. Unless it names a function, its selection chooses one that reaches it."""
     sites = selected_offsets(source, selection) if selection else None
     function_name = call.function or settings.function
+    if call.function:
+        with source.placing_errors():
+            source.program.entry_point(call.function)
     if sites and not call.function:
         function_name = _function_reaching(source.program, sites, settings.function)
     return ResolvedCall(source, settings, function_name, call.inputs, sites)

@@ -1,6 +1,7 @@
 """Has the user's IREE compile a module to a later phase."""
 
 import os
+import platform
 
 from dispatchlens.errors import Error, Place
 from dispatchlens.workspace.iree import iree_tools
@@ -11,6 +12,16 @@ from dispatchlens_analyses.rewrites.devices import compile_flags
 from dispatchlens_grammar.tree import Chunk
 from dispatchlens_grammar.values.patterns import quote
 from dispatchlens_hal.iree_tools import HOST_CPU, IreeError
+from dispatchlens_hal.protocol.jobs import file_stamp
+from dispatchlens_native.cache import cached, digest
+
+
+class CompileError(Error):
+    """IREE could not compile a module, or is missing."""
+
+    def __init__(self, message: str, place: Place | None, failure: IreeError) -> None:
+        super().__init__(message, place)
+        self.failure = failure
 
 
 def text_for_iree(chunk: Chunk) -> bytes:
@@ -25,11 +36,29 @@ def compiled_text(source: Source, phase: str, settings: Settings) -> bytes:
     text = text_for_iree(source.program.chunk)
     flags = _input_flags(text, settings) if source.is_input_program else compile_flags(source.program)
     arguments = [*flags, *settings.iree_compile_flags, f"--compile-to={phase}", "--mlir-print-debuginfo", "-"]
+    tools = iree_tools(settings)
+
+    def compile_now() -> bytes:
+        return tools.run("iree-compile", *arguments, stdin=text, timeout=settings.timeout)
+
     try:
-        printed = iree_tools(settings).run("iree-compile", *arguments, stdin=text, timeout=settings.timeout)
+        # The user's own build, and the files that their flags name, may change unseen.
+        if source.model and not settings.iree_path and not settings.iree_compile_flags:
+            compiler = tools.find("iree-compile")
+            key = digest(text, *arguments, compiler, repr(file_stamp(compiler)), platform.node())
+            printed = cached("compiled", key, compile_now)
+        else:
+            printed = compile_now()
     except IreeError as error:
-        raise Error(error.message, _place_of_first_error(source, error)) from None
+        raise CompileError(_explained(source, error), _place_of_first_error(source, error), error) from None
     return printed.replace(b'"<stdin>"', quote(os.path.abspath(source.name)).encode())
+
+
+def _explained(source: Source, error: IreeError) -> str:
+    from dispatchlens.workspace.releases import sign_of_other_release
+
+    sign = sign_of_other_release(source.program.chunk, error.message) if error.diagnostics else None
+    return f"{error.message}. The file seems to be for another release of IREE: {sign}" if sign else error.message
 
 
 def _input_flags(text: bytes, settings: Settings) -> list[str]:

@@ -1,5 +1,6 @@
 """Sends a request to the worker, and puts its answer and its errors into the terms of the user's file."""
 
+import dataclasses
 import mmap
 import os
 from typing import TypeVar
@@ -7,9 +8,11 @@ from typing import TypeVar
 from dispatchlens.errors import Error
 from dispatchlens.workspace.calls import Call, ResolvedCall, resolve
 from dispatchlens.workspace.selections import Selection
-from dispatchlens.workspace.settings import split_scope
+from dispatchlens.workspace.settings import Settings, split_scope
+from dispatchlens.workspace.sources import Source
 from dispatchlens.workspace.workspace import Workspace
-from dispatchlens_hal.protocol.jobs import Job, LargeFile, ParameterFile, RunSettings
+from dispatchlens_analyses.host.dry_runs import dry_run
+from dispatchlens_hal.protocol.jobs import Input, Job, LargeFile, ParameterFile, RunSettings
 from dispatchlens_hal.protocol.progress import ProgressNote
 from dispatchlens_hal.protocol.requests import Request
 from dispatchlens_hal.worker.client import RunCancelledError, RunError
@@ -21,7 +24,30 @@ def prepare_call(workspace: Workspace, call: Call, selection: Selection | None =
     """Returns the call that a request is about. Raises `Error` if the module has errors, or may not be run."""
     workspace.require_trust()
     workspace.worker.start()  # It imports its modules while we check the text.
-    return resolve(workspace.checked_source(), workspace.settings, call, selection)
+    resolved = resolve(workspace.checked_source(), workspace.settings, call, selection)
+    return _with_usual_sizes(resolved, workspace)
+
+
+def _with_usual_sizes(call: ResolvedCall, workspace: Workspace) -> ResolvedCall:
+    """Returns the call of an ONNX model with sizes for its dynamic dimensions, if it has no inputs to give them."""
+    model = call.source.model
+    if model is None or call.inputs() is not None:
+        return call
+    inputs = model.imported.inputs
+    assumed = {
+        f"{name or 'unnamed'}={size}": None
+        for argument in inputs
+        for name, size in zip(argument.dimensions, argument.usual_shape())
+        if isinstance(name, str)
+    }
+    if not assumed:
+        return call
+    workspace.note(f"taking {', '.join(assumed)}; set other sizes with --dim or --input")
+    parameters = dry_run(call.source.program, call.function()).parameters
+    synthetic = (
+        Input(argument.usual_shape(), parameter.element or "") for argument, parameter in zip(inputs, parameters)
+    )
+    return dataclasses.replace(call, requested_inputs=tuple(synthetic))
 
 
 def job_for(call: ResolvedCall, is_scalar: bool = False) -> Job:
@@ -29,17 +55,24 @@ def job_for(call: ResolvedCall, is_scalar: bool = False) -> Job:
     source = call.source
     settings = call.settings
     text = source.document.text
-    parameter_files = tuple(
-        ParameterFile(scope, os.path.abspath(path)) for scope, path in map(split_scope, settings.parameters)
-    )
     return Job(
         text=LargeFile(os.path.abspath(source.name), source.stamp) if isinstance(text, mmap.mmap) else text,
         chunk=source.chunk,
         function=call.function_name,
         inputs=call.inputs(),
-        settings=RunSettings(settings.threads, settings.memory_limit, parameter_files, is_scalar),
+        settings=RunSettings(settings.threads, settings.memory_limit, parameter_files(source, settings), is_scalar),
         selection=call.sites,
     )
+
+
+def parameter_files(source: Source, settings: Settings) -> tuple[ParameterFile, ...]:
+    """Returns the user's files of weights, and after them that of an imported model."""
+    files = [ParameterFile(scope, os.path.abspath(path)) for scope, path in map(split_scope, settings.parameters)]
+    if source.model and source.model.weights_path:
+        from dispatchlens.workspace.onnx_models import WEIGHTS_SCOPE
+
+        files.append(ParameterFile(WEIGHTS_SCOPE, source.model.weights_path))
+    return tuple(files)
 
 
 def execute(workspace: Workspace, request: Request[_Result]) -> _Result:

@@ -8,11 +8,11 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dispatchlens.errors import UsageError
-from dispatchlens.workspace.files import unreadable
+from dispatchlens.workspace.input_files import InputFiles
+from dispatchlens.workspace.settings import file_of_input
 from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.values.scalars import numpy_type
 from dispatchlens_grammar.values.types import bit_width, is_float, storage_bits
@@ -24,44 +24,46 @@ if TYPE_CHECKING:
 
 _SHAPED = re.compile(
     r"(?P<dimensions>(?:\d{1,19}x){0,32})"
-    r"(?P<element>(?:[su]?i|b?f)\d+(?:E\w+)?|index|complex<f(?:32|64)>)"
+    r"(?P<element>(?:[su]?i|b?f)\d+(?:E\w+)?|index|complex<f(?:32|64)>|cf64|cf128)"
     r"(?:=(?P<values>.*))?",
     re.DOTALL,
 )
 _SEPARATORS = re.compile(r"[\s,\[\]()]+")
 _FORMS = "write @x.npy, 4xf32=1,2,3,4, 4x8xf32=1, a bare shape such as 4x8xf32, or a number"
 _ROUNDING_MARGIN = 1.25  # Up to this multiple of the greatest float, a number may just round down to it.
-_NPY_MAGIC = b"\x93NUMPY"
+_COMPLEX_TYPES = {"cf64": "complex<f32>", "cf128": "complex<f64>"}  # As IREE's runtime names them.
 
 
 class _SpecError(Exception):
     """A part of an input's spelling is wrong."""
 
 
-def parse_input(spec: str) -> Input:
-    """Returns the input that a text such as `@x.npy`, `2xf32=1,2` or `4x8xf32` stands for."""
+def parse_inputs(specs: Sequence[str]) -> tuple[Input, ...]:
+    """Returns the inputs that texts such as `@x.npy`, `2xf32=1,2` or `4x8xf32` stand for.
+
+    As in IREE, `@` starts at the beginning of a file, `+` goes on where the last input from that file ended, and `*`
+    takes all the arrays that are left.
+    """
+    files = InputFiles()
+    inputs = tuple(argument for spec in specs for argument in _inputs_in(spec, files))
+    files.refuse_unread_bytes()
+    return inputs
+
+
+def _inputs_in(spec: str, files: InputFiles) -> list[Input]:
     text = spec.strip().strip('"')
-    if text.startswith("@"):
-        return from_array(load_array(Path(text[1:])))
+    is_storage = text.startswith("&")
+    text = text.removeprefix("&")
     match = _SHAPED.fullmatch(text)
+    if not match and file_of_input(text) is not None:
+        return [from_array(array) for array in files.arrays(text)]
     try:
-        return _shaped_input(match) if match else _scalar_input(text)
+        argument = _shaped_input(match, files) if match else _scalar_input(text)
     except (_SpecError, MalformedError) as error:
         raise UsageError(f"the input '{spec[:80]}' is not understood: {error if match else _FORMS}") from None
-
-
-def load_array(path: Path) -> np.ndarray:
-    """Returns the array in a .npy file. Raises `UsageError` if that is missing or damaged."""
-    import numpy as np
-
-    try:
-        with path.open("rb") as file:
-            if file.read(len(_NPY_MAGIC)) != _NPY_MAGIC:
-                raise ValueError("it is not a .npy file")
-        # Mapping checks the stated shape against the file's size before anything is allocated.
-        return np.array(np.load(path, mmap_mode="r", allow_pickle=False))
-    except Exception as error:  # numpy raises many kinds for a damaged header.
-        raise unreadable(path, error) from None
+    if is_storage and argument.values is None:
+        return [_listed_input(argument.shape, argument.element, "0 0" if "complex" in argument.element else "0")]
+    return [argument]
 
 
 def from_array(values: ArrayLike) -> Input:
@@ -97,16 +99,16 @@ def _scalar_input(text: str) -> Input:
     return _listed_input((), element, text)
 
 
-def _shaped_input(match: re.Match[str]) -> Input:
+def _shaped_input(match: re.Match[str], files: InputFiles) -> Input:
     shape = tuple(int(size) for size in match["dimensions"].split("x")[:-1])
-    element = match["element"]
+    element = _COMPLEX_TYPES.get(match["element"], match["element"])
     values = match["values"]
     if storage_bits(element) > 64 and not element.startswith("complex"):
         raise _SpecError(f"{element} is not a supported type")
     if values is None:
         return Input(shape, element)
-    if values.startswith("@"):
-        return _raw_input(shape, element, Path(values[1:]))
+    if file_of_input(values) is not None:
+        return Input(shape, element, files.raw_elements(values, element, math.prod(shape)))
     return _listed_input(shape, element, values)
 
 
@@ -118,8 +120,8 @@ def _number(text: str) -> int | float:
     except ValueError:
         pass
     try:
-        return float(text)
-    except ValueError:
+        return float.fromhex(text) if "0x" in text.lower() else float(text)
+    except (ValueError, OverflowError):
         raise _SpecError(f"'{text[:20]}' is not a number") from None
 
 
@@ -172,16 +174,3 @@ def _integer_values(numbers: Sequence[int | float], element: str) -> np.ndarray:
         if number != 0 and (isinstance(number, float) or not -limit // 2 <= number < limit):
             raise _SpecError(f"{number} does not fit {element}")
     return np.array([int(number) % (1 << 64) for number in numbers], np.uint64).astype(dtype)
-
-
-def _raw_input(shape: tuple[int, ...], element: str, path: Path) -> Input:
-    """Returns an input whose values are the bytes of a file."""
-    import numpy as np
-
-    try:
-        values = np.fromfile(path, numpy_type(element))
-    except (OSError, ValueError) as error:
-        raise _SpecError(unreadable(path, error).message) from None
-    if values.size != math.prod(shape) or storage_bits(element) < 8:
-        raise _SpecError(f"{path} holds {values.size} whole elements, not {math.prod(shape)}")
-    return Input(shape, element, values)

@@ -2,6 +2,7 @@
 
 import re
 from collections import deque
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from dispatchlens_grammar.tree import Op
@@ -24,27 +25,40 @@ class Origin(NamedTuple):
 
 def origins_in(location: str, op: Op) -> list[Origin]:
     """Returns the places that a location, or the alias of one, names. The innermost comes first."""
-    aliases = op.anchor.chunk.aliases
-    origins: list[Origin] = []
-    followed: set[str] = set()
-    pending = deque([location])
-    while pending and len(followed) < _MOST_ALIASES:
-        for file, line, column, alias in _PLACE_OR_ALIAS.findall(pending.popleft()):
-            if line:
-                origins.append(Origin(unquote(file), int(line), int(column or 1)))
-            elif alias in aliases and alias not in followed:
-                followed.add(alias)
-                pending.append(aliases[alias].own_text())
+    origins = (Origin(text, int(line), int(column or 1)) for text, line, column in _parts_of(location, op) if line)
     return list(dict.fromkeys(origins))
 
 
 def origins_of(op: Op) -> list[Origin]:
     """Returns the places that the location at the end of an op names."""
+    return origins_in(_location_of(op), op)
+
+
+def name_of(op: Op) -> str | None:
+    """Returns the first name, such as that of an ONNX node, in the location at the end of an op."""
+    return next((text for text, line, _ in _parts_of(_location_of(op), op) if text and not line), None)
+
+
+def _parts_of(location: str, op: Op) -> Iterator[tuple[str, str, str]]:
+    """Yields each string in a location, with the line and the column that follow it if it names a file."""
+    aliases = op.anchor.chunk.aliases
+    followed: set[str] = set()
+    pending = deque([location])
+    while pending and len(followed) < _MOST_ALIASES:
+        for string, line, column, alias in _PLACE_OR_ALIAS.findall(pending.popleft()):
+            if string:
+                yield unquote(string), line, column
+            elif alias in aliases and alias not in followed:
+                followed.add(alias)
+                pending.append(aliases[alias].own_text())
+
+
+def _location_of(op: Op) -> str:
     *_, (_, tail) = op.own_segments()
     if b"loc(" not in tail:
-        return []
+        return ""
     locations = [text for text in _LOCATION_OR_STRING.findall(tail.decode("latin-1")) if text.startswith("loc")]
-    return origins_in(locations[-1], op) if locations else []
+    return locations[-1] if locations else ""
 
 
 def without_locations(text: bytes) -> bytes:

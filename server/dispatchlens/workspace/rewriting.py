@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from dispatchlens.workspace.sources import Source
-from dispatchlens_analyses.rewrites.devices import command_line, compile_flags, device_driver
+from dispatchlens_analyses.rewrites.devices import command_line, compile_flags, device_flags
 from dispatchlens_analyses.rewrites.edits import Edit, applied, line_break
 from dispatchlens_analyses.rewrites.mlir_text import comment
 
@@ -31,8 +31,8 @@ class Rewrite:
 
     def _instructions(self, name: str) -> list[str]:
         program = self.source.program
-        function = next((op.symbol for op in program.entry_points), None)
-        run_flags = ["--module=module.vmfb", f"--device={device_driver(program)}", f"--function={function}"]
+        function = next((op.symbol for op in program.own_entry_points), None)
+        run_flags = ["--module=module.vmfb", *device_flags(program), f"--function={function}"]
         if self.writes_capture:
             run_flags.append(f"--instrument_file={_CAPTURE}")
         lines = [

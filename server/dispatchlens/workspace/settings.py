@@ -16,6 +16,11 @@ Hint = Literal["flops", "bytes", "intensity", "root", "live", "time", "sizes"]
 HINTS: tuple[Hint, ...] = get_args(Hint)
 
 _SIZE = re.compile(r"(\d{1,20}(?:\.\d{1,9})?)\s*([kmgt]?)(i?)b?", re.IGNORECASE)
+# A plus sign starts a path only where it does not start a number.
+_FILE_SPEC = re.compile(
+    r'[\s"&]*(?:[\w<>]+=)?(?:[@*]|\+(?!(?:[\d.]+(?:e[-+]?\d+)?|0x[\da-f.p+-]+|inf|nan)(?:[\s,"]|$)))(?P<path>.*)',
+    re.DOTALL | re.IGNORECASE,
+)
 _SIZE_FORM = "a size such as 4096, 16mib or 2gb"
 _SIZE_SETTINGS = ("memory_limit", "buffer_size")
 
@@ -25,6 +30,9 @@ _OptionalWord = Annotated[_Word | None, Meta(description="a string")]
 _Words = Annotated[tuple[_Word, ...], Meta(description="a list of strings")]
 _InputTable = Annotated[
     dict[str, tuple[_Word, ...]], Meta(description="a table with a list of inputs for each function")
+]
+_Sizes = Annotated[
+    tuple[Annotated[str, Meta(pattern=r"^.+=\d{1,9}$")], ...], Meta(description="a list of sizes such as batch_size=1")
 ]
 _ThreadCount = Annotated[Annotated[int, Meta(ge=1, le=1024)] | None, Meta(description="a whole number from 1 to 1024")]
 _Seconds = Annotated[float, Meta(gt=0, le=1e7, description="a number of seconds above 0")]
@@ -36,6 +44,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
     function: _OptionalWord = None
     inputs: _InputTable = {}
+    dims: _Sizes = ()
     parameters: _Words = ()
     backend: _OptionalWord = None
     threads: _ThreadCount = None
@@ -94,8 +103,8 @@ def parse_size(value: object, name: str) -> int:
 
 def file_of_input(spec: str) -> str | None:
     """Returns the file that an input such as `@x.npy` or `4xf32=@x.bin` names, or None if it names none."""
-    _, at_sign, path = spec.partition("@")
-    return path.strip().rstrip('"') if at_sign else None
+    match = _FILE_SPEC.fullmatch(spec)
+    return match["path"].strip().rstrip('"') if match else None
 
 
 def anchored_inputs(specs: Sequence[str], folder: Path) -> tuple[str, ...]:
@@ -103,7 +112,7 @@ def anchored_inputs(specs: Sequence[str], folder: Path) -> tuple[str, ...]:
 
     def anchored(spec: str) -> str:
         path = file_of_input(spec)
-        return spec if path is None else f"{spec.partition('@')[0]}@{folder / path}"
+        return spec if path is None else f"{spec[: spec.rindex(path)]}{folder / path}"
 
     return tuple(map(anchored, specs))
 

@@ -17,6 +17,7 @@ from dispatchlens.errors import Error, Place, UsageError
 from dispatchlens.workspace.reading import read_text, shown_name
 from dispatchlens.workspace.settings import Settings
 from dispatchlens_analyses.errors import ProgramError
+from dispatchlens_analyses.model.functions import FUNCTIONS
 from dispatchlens_analyses.model.program import Program, default_chunk, program_of
 from dispatchlens_grammar.document import Document
 from dispatchlens_grammar.errors import MalformedError
@@ -25,6 +26,7 @@ from dispatchlens_grammar.text import Text
 from dispatchlens_grammar.tree import Op
 
 if TYPE_CHECKING:
+    from dispatchlens.workspace.onnx_models import OnnxModel
     from dispatchlens_hal.protocol.jobs import FileStamp
 
 _Result = TypeVar("_Result")
@@ -58,6 +60,7 @@ class Source:
         self.document = document
         self.chunk = chunk
         self.original = original
+        self.model: OnnxModel | None = original.model if original else None  # What the text was imported from.
         # A mapped text follows its file, so whoever maps it again must be able to tell that it has changed.
         self.stamp = _stamp_of(name) if isinstance(document.text, mmap.mmap) else None
 
@@ -82,8 +85,7 @@ class Source:
         program = self.program
         if program.executables or program.chunk.problems:
             return False
-        ops = (op for function in program.functions for op in function.walk())
-        return any(op.name.startswith(_INPUT_DIALECTS) for op in ops)
+        return any(map(_needs_dispatches, program.functions))
 
     def chunk_note(self) -> str | None:
         """Returns a note that says which chunk this is, if the file has several."""
@@ -123,6 +125,13 @@ class Source:
     def line(self, op: Op) -> Line:
         """Returns the line of the user's file that an op stands for."""
         return Line(self.place(op.start).line) if self.original else op.line
+
+    def node_of(self, op: Op) -> str | None:
+        """Returns the name of the ONNX node, or of any other named location, that an op was compiled from."""
+        from dispatchlens.workspace.origins import name_of
+
+        origin = self.original.program.chunk.op_at(self.own_offset(op.start)) if self.original else op
+        return name_of(origin) if origin and origin.name not in ("builtin.module", *FUNCTIONS) else None
 
     def with_own_lines(self, result: _Result) -> _Result:
         """Returns a result about this module with each `Line`, and each line that a text cites, in the user's file."""
@@ -166,7 +175,29 @@ class Source:
 
 def open_source(name: str | Path, settings: Settings, chunk_number: int | None = None) -> Source:
     """Reads a file, or standard input for `-`, and returns one of its chunks."""
-    return Source.of_text(shown_name(str(name)), read_text(str(name), settings), chunk_number)
+    if not is_onnx_file(name):
+        return Source.of_text(shown_name(str(name)), read_text(str(name), settings), chunk_number)
+    from dispatchlens.workspace.onnx_models import onnx_model
+
+    model = onnx_model(str(name), settings)
+    source = Source.of_text(str(name), model.imported.text.encode(), chunk_number)
+    source.model = model
+    return source
+
+
+def is_onnx_file(name: str | Path) -> bool:
+    return str(name).lower().endswith(".onnx")
+
+
+def _needs_dispatches(function: Op) -> bool:
+    """Returns whether a function computes on tensors itself."""
+    names = function.names_inside()
+    if any(name.startswith(_INPUT_DIALECTS) for name in names):
+        return True
+    if any(name.startswith(("stream.", "hal.command_buffer.")) for name in names):
+        return False
+    arithmetic = [name for name in names if name.startswith(("arith.", "math.")) and name != "arith.constant"]
+    return any("tensor<" in op.anchor.chunk.expand(op.own_text()) for op in function.find(*arithmetic))
 
 
 def _stamp_of(path: str) -> FileStamp | None:

@@ -1,10 +1,12 @@
 """What each op in host code means. Importing a module registers its handlers."""
 
 from dispatchlens_analyses.host.ops import (
+    check,
     control,
     flow,
     hal,
     hal_commands,
+    lists,
     parameters,
     scalar,
     stream,
@@ -14,10 +16,12 @@ from dispatchlens_analyses.host.ops import (
 )
 
 __all__ = [
+    "check",
     "control",
     "flow",
     "hal",
     "hal_commands",
+    "lists",
     "parameters",
     "scalar",
     "stream",

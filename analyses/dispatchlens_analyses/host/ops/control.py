@@ -17,6 +17,8 @@ from dispatchlens_analyses.host.ssa_values import Value, merged_lists
 from dispatchlens_analyses.symbolic.nodes import Index, is_unknown, unknown
 from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.tree import Op, Region
+from dispatchlens_grammar.values.scalars import wrap
+from dispatchlens_grammar.values.types import bit_width
 
 # Runs one turn of a loop on the values that the loop carries, and returns them for the next turn.
 _Turn = Callable[[list[Value]], list[Value]]
@@ -66,10 +68,17 @@ def for_loop(host: Host, op: Op) -> list[Value]:
     lower = host.size("lower")
     step = host.size("step")
     carried = host.operands("initial")
-    trips = trip_count(lower, host.size("upper"), step)
+    upper = host.size("upper")
+    bits = bit_width(op.view.optional("counter_type") or op.view.optional("lower_type") or "index")
+    if op.view.attribute("unsigned_cmp") is not None:
+        lower, upper, step = (
+            bound % (1 << bits) if isinstance(bound, int) else bound for bound in (lower, upper, step)
+        )
+    trips = trip_count(lower, upper, step)
     if isinstance(trips, int) and (host.machine.is_exact or trips <= turns_to_follow(host)):
         for turn in range(trips):
-            carried = host.run(body, [lower + turn * step, *carried])
+            counter = lower + turn * step
+            carried = host.run(body, [wrap(counter, bits) if isinstance(counter, int) else counter, *carried])
         return carried
     if host.machine.is_exact:
         cause = "the step of this loop is zero" if step == 0 else "the bounds of this loop are not numbers"

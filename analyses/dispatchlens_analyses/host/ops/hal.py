@@ -12,8 +12,9 @@ from dispatchlens_analyses.host.ssa_values import Fence, Value
 from dispatchlens_analyses.host.values import Array, Handle
 from dispatchlens_analyses.symbolic.nodes import unknown
 from dispatchlens_grammar.tree import Op
-from dispatchlens_grammar.values.attributes import as_int, body_of
-from dispatchlens_grammar.values.types import is_scalar
+from dispatchlens_grammar.values.attributes import body_of
+from dispatchlens_grammar.values.scalars import scalar_value
+from dispatchlens_grammar.values.types import is_scalar, signless
 
 _STATUS_OK = 0
 _UNKNOWN_VIEW = "it is a size of a buffer view that we know nothing of"
@@ -38,6 +39,7 @@ _UNKNOWN_VIEW = "it is a size of a buffer view that we know nothing of"
     "hal.executable.lookup.function",
     "hal.fence.signal",
     "hal.memory_type",
+    "hal.pipeline_layout.lookup",
 )
 def bookkeeping(host: Host, op: Op) -> list[Value]:
     """Gives placeholders, as only a real HAL looks into these results. A number is 1, which is the count of devices."""
@@ -55,11 +57,13 @@ def element_type(host: Host, op: Op) -> Value:
 
 @evaluates("hal.device.query")
 def query(host: Host, op: Op) -> list[Value]:
-    """Gives whether the device knows the key, and the answer. It supports any feature, and knows no other key."""
-    if result_type(op, 1) == "i1":
+    """Gives whether the device knows the key, and the answer. It has any feature that the HAL itself names."""
+    answer_type = result_type(op, 1)
+    category = op.view.attribute("category") or op.view.attribute("key") or ""
+    if answer_type == "i1" and category.startswith('"hal.'):
         return [1, 1]
     default = op.view.attribute("value") or op.view.attribute("default") or "0"
-    return [0, as_int(default)]
+    return [0, scalar_value(default, signless(answer_type))]
 
 
 @evaluates("hal.fence.create")

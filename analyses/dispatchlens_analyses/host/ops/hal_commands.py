@@ -1,7 +1,9 @@
 """The command buffers of the hal dialect: recording commands, and submitting them."""
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import TypeVar
 
 from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.host.commands import Barrier, BoundRange, Command, Copy, Dispatch, Fill
@@ -15,6 +17,7 @@ from dispatchlens_grammar.tree import Op
 
 # What each slot of a command buffer is bound to in one submission.
 _BindingTable = Mapping[Allocation, Range]
+_Pushed = TypeVar("_Pushed")
 
 
 @evaluates("hal.command_buffer.create")
@@ -33,20 +36,42 @@ def dispatch(host: Host, op: Op) -> None:
     counts = host.operands("workload")
     if not counts:
         raise MalformedError("it has no workgroup count")
+    command_buffer = _command_buffer(host)
+    bindings = _bindings(host) or _in_order(command_buffer.pushed_bindings)
     command = Dispatch(
         op,
         host.times,
         export=host.dispatched_export(),
         workload=(),
-        constants=host.push_constants(),
+        constants=host.push_constants() or _in_order(command_buffer.pushed_constants),
         # The hal dialect does not say how a binding is accessed.
-        bindings=[BoundRange(bound, "rw") for bound in _bindings(host)],
+        bindings=[BoundRange(bound, "rw") for bound in bindings],
     )
     if isinstance(counts[0], DeferredCount):
         command.workload = counts[0].workload
     else:
         command.grid = [as_size(count) for count in counts]
-    _command_buffer(host).commands.append(command)
+    command_buffer.commands.append(command)
+
+
+@evaluates("hal.command_buffer.push_descriptor_set")
+def push_descriptor_set(host: Host, op: Op) -> None:
+    if host.size("set") != 0:
+        raise ProgramError("only descriptor set 0 is supported", op)
+    for ordinal, bound in zip(host.sizes("binding"), _bindings(host)):
+        if not isinstance(ordinal, int):
+            raise MalformedError("the ordinal of a binding is not a number")
+        _command_buffer(host).pushed_bindings[ordinal] = bound
+
+
+@evaluates("hal.command_buffer.push_constants")
+def push_constants(host: Host, op: Op) -> None:
+    _command_buffer(host).pushed_constants.update(enumerate(host.push_constants(), op.view.integer("offset")))
+
+
+def _in_order(pushed: Mapping[int, _Pushed]) -> list[_Pushed]:
+    """Returns what was pushed, up to the first ordinal that has nothing."""
+    return [pushed[ordinal] for ordinal in itertools.takewhile(pushed.__contains__, itertools.count())]
 
 
 @evaluates("hal.command_buffer.execution_barrier")

@@ -8,6 +8,7 @@ from dispatchlens_analyses.host.evaluator import Host, evaluates
 from dispatchlens_analyses.host.operands import result_type
 from dispatchlens_analyses.host.ssa_values import Fence, Value
 from dispatchlens_analyses.host.values import Array, Lifetime
+from dispatchlens_analyses.symbolic.nodes import unknown
 from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.types import bit_width, require_shaped, resource_lifetime
@@ -28,6 +29,22 @@ def allocate(host: Host, op: Op) -> list[Value]:
 def deallocate(host: Host, op: Op) -> Value:
     host.machine.record(Released(host.resource("source").allocation, op, host.awaited(), host.times))
     return host.signal(host.awaited())
+
+
+@evaluates("stream.resource.retain")
+def retain(host: Host, op: Op) -> None:
+    host.other_owners[host.resource("source").allocation] += 1
+
+
+@evaluates("stream.resource.release", "stream.resource.is_terminal")
+def is_last_owner(host: Host, op: Op) -> Value:
+    if not host.machine.is_exact:
+        return unknown("it depends on how many owners a resource has")
+    allocation = host.resource("source").allocation
+    is_last = host.other_owners[allocation] == 0
+    if op.name == "stream.resource.release" and not is_last:
+        host.other_owners[allocation] -= 1
+    return int(is_last)
 
 
 @evaluates("stream.resource.size")

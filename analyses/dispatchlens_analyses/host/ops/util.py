@@ -1,15 +1,20 @@
 """The util dialect, and the ops of other dialects that only pass values on, print them or check them."""
 
+import functools
+
 from dispatchlens_analyses.errors import InputError, ProgramError
 from dispatchlens_analyses.host.evaluator import Host, evaluates
 from dispatchlens_analyses.host.formulas import within_limits
-from dispatchlens_analyses.host.operands import require_count
-from dispatchlens_analyses.host.ssa_values import Value
+from dispatchlens_analyses.host.operands import require_count, result_type
+from dispatchlens_analyses.host.ssa_values import Value, merged
 from dispatchlens_analyses.host.values import Allocation
 from dispatchlens_analyses.symbolic.nodes import Node, ceil_div, first_unknown
+from dispatchlens_analyses.symbolic.sizes import Scalar, compute
+from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.constants import constant_parts, storage_size
 from dispatchlens_grammar.values.patterns import unquote
+from dispatchlens_grammar.values.types import signless
 
 
 @evaluates("util.global.load")
@@ -46,6 +51,29 @@ def align(host: Host, op: Op) -> Value:
     return within_limits(ceil_div(size, alignment) * alignment)
 
 
+@evaluates("util.range.min", "util.range.max")
+def extreme(host: Host, op: Op) -> Value:
+    """Compares sizes, and so reads numbers as unsigned."""
+    operands = host.sizes("operand")
+    if not operands:
+        raise MalformedError("it has no operand")
+    name = "minui" if op.name == "util.range.min" else "maxui"
+    element = signless(result_type(op))
+    result: Scalar = operands[0]
+    for operand in operands[1:]:
+        result = compute(name, element, element, [result, operand], "")
+    return result
+
+
+@evaluates("util.switch")
+def switch(host: Host, op: Op) -> Value:
+    selector = host.operand("selector")
+    choices = host.operands("operand")
+    if not isinstance(selector, int):
+        return functools.reduce(merged, choices, host.operand("default"))
+    return choices[selector] if 0 <= selector < len(choices) else host.operand("default")
+
+
 @evaluates("util.cmp.eq", "util.cmp.ne")
 def compare_references(host: Host, op: Op) -> Value:
     operands = host.operands("operand")
@@ -56,7 +84,7 @@ def compare_references(host: Host, op: Op) -> Value:
     return int(are_equal if op.name == "util.cmp.eq" else not are_equal)
 
 
-@evaluates("util.assume.int", "util.optimization_barrier", "hal.tensor.barrier")
+@evaluates("util.assume.int", "util.optimization_barrier", "hal.tensor.barrier", "hal.tensor.transients")
 def pass_through(host: Host, op: Op) -> list[Value]:
     return host.operands("operand")
 

@@ -19,4 +19,5 @@ from dispatchlens_analyses.kernels.ops import (  # noqa: F401
     softmax,
     sorting,
     tensor,
+    winograd,
 )

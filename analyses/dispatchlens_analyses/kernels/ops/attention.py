@@ -1,7 +1,7 @@
 """Attention, `softmax(scale * Q Kᵀ + mask) V`, a block of query rows at a time so that the scores stay in the cache.
 
 The online form goes through only some of the keys. It leaves the result undivided, and also updates each row's running
-maximum and sum.
+maximum and sum. IREE keeps that maximum in base 2.
 """
 
 import math
@@ -18,6 +18,7 @@ from dispatchlens_analyses.kernels.ops.linalg import IndexedOperand, indexed_ope
 from dispatchlens_analyses.kernels.tensors import Tensor
 from dispatchlens_analyses.symbolic.building import build, compare, select
 from dispatchlens_analyses.symbolic.nodes import Index, Node, ceil_div, constant, minimum, product
+from dispatchlens_grammar.values.attributes import as_dictionary
 
 _ROWS_PER_BLOCK = 96
 _SCORES_IN_CACHE = 32 << 10
@@ -74,6 +75,8 @@ class _Attention:
         self.outputs = operands[len(inputs) :]
         self.extents = loop_extents(operands)
         self.loops = _classify_loops([self.query, self.key, self.value, self.outputs[0]])
+        settings = as_dictionary(op.view.attribute("decomposition_config") or "{}")
+        self.is_in_base_2 = self.is_online and settings.get("use_exp2") != "false"
         self.wide_type = accumulation_type(self.output_tensors[0].element)
 
     def extents_of(self, loops: Sequence[int]) -> list[Index]:
@@ -123,7 +126,8 @@ class _Attention:
         score = self.compute("mulf", dot_product, self.element(self.scale, indices))
         if self.op.source_op.body:
             score = self._modified(score, indices)
-        return self._masked(cast(score, self.wide_type), indices)
+        score = self._masked(cast(score, self.wide_type), indices)
+        return self.compute("mulf", score, self.number(math.log2(math.e))) if self.is_in_base_2 else score
 
     def _modified(self, score: Node, indices: _Indices) -> Node:
         """Returns what the op's region makes of a score."""
@@ -234,7 +238,7 @@ class _RowBlock:
 
     def _exp_below_maximum(self, value: Node, position: _Position) -> Node:
         difference = self._attention.compute("subf", value, self._maxima(position))
-        return self._attention.compute("exp", difference)
+        return self._attention.compute("exp2" if self._attention.is_in_base_2 else "exp", difference)
 
     def _over_keys(self, combiner: str, start: Node, term: _Formula, position: _Position) -> Node:
         keys = self._attention.loops.keys

@@ -1,5 +1,6 @@
 """The complex dialect, as arithmetic on real and imaginary parts."""
 
+import math
 from collections.abc import Callable, Sequence
 
 from dispatchlens_analyses.kernels.builder import KernelBuilder, lowers
@@ -65,7 +66,8 @@ class ComplexArithmetic:
         # Dividing by the modulus twice keeps its square from overflowing.
         modulus = self.abs(right)
         direction = self._scaled("divf", right, modulus)
-        return self._scaled("divf", self.mul(left, self.conj(direction)), modulus)
+        quotient = self._scaled("divf", self.mul(left, self.conj(direction)), modulus)
+        return _with_limits_of_division(quotient, left, modulus)
 
     def abs(self, value: Node) -> Node:
         return self._real("hypot", self.re(value), self.im(value))
@@ -143,6 +145,16 @@ class ComplexArithmetic:
     def _product_of(self, of_real: str, of_imaginary: str, value: Node) -> Node:
         """Returns one function of a value's real part times another of its imaginary part."""
         return self._real("mulf", self._real(of_real, self.re(value)), self._real(of_imaginary, self.im(value)))
+
+
+def _with_limits_of_division(quotient: Node, dividend: Node, divisor_modulus: Node) -> Node:
+    """Returns a quotient that is infinite where the divisor is zero, and zero where only the divisor is infinite."""
+    element = divisor_modulus.type
+    infinity = constant(math.inf, element)
+    for limit, factor in ((constant(0, element), infinity), (infinity, constant(0, element))):
+        scaled = complex_of(*(build("mulf", element, part, factor) for part in dividend.args))
+        quotient = select(compare("oeq", divisor_modulus, limit), scaled, quotient)
+    return quotient
 
 
 def _constant_like(value: Node, real: float, imaginary: float = 0) -> Node:

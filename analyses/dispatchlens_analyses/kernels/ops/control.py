@@ -75,8 +75,9 @@ def counted_loop(builder: KernelBuilder, op: OpReader) -> Sequence[Value]:
     counter_type = op.scalar("lower").type
     if not is_integer(counter_type):
         raise MalformedError(f"its bounds have the type {counter_type}, but should be integers")
+    is_signed = op.view.attribute("unsigned_cmp") is None
     lower, upper, step = (
-        plain(cast(op.scalar_of_type(field, counter_type), INDEX)) for field in ("lower", "upper", "step")
+        plain(cast(op.scalar_of_type(field, counter_type), INDEX, is_signed)) for field in ("lower", "upper", "step")
     )
     steps = _range(lower, upper, step)
     if builder.context.is_in_scalar_body:

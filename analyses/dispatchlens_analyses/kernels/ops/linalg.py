@@ -186,7 +186,7 @@ def generic(builder: KernelBuilder, op: OpReader) -> list[Tensor]:
     return structured(builder, op, stated_maps(op), region_body(builder, op))
 
 
-@lowers("linalg.index")
+@lowers("linalg.index", "iree_linalg_ext.index")
 def loop_index(builder: KernelBuilder, op: OpReader) -> Node:
     point = builder.context.loop_indices
     return lift(point[op.dimension("dim", len(point))])

@@ -14,7 +14,7 @@ from dispatchlens_analyses.symbolic.arithmetic import predicate_name
 from dispatchlens_analyses.symbolic.building import build, compare
 from dispatchlens_analyses.symbolic.nodes import Index, Node, constant, product
 from dispatchlens_grammar.errors import MalformedError
-from dispatchlens_grammar.values.types import bit_width
+from dispatchlens_grammar.values.types import bit_width, is_float
 
 _SCALE_TYPE = "f8E8M0FNU"
 _MULTIPLIED_EXPONENTS = range(1, 9)  # For these, a few products are faster than the C library's `pow`.
@@ -95,7 +95,9 @@ def selection(builder: KernelBuilder, op: OpReader) -> Data:
 def power(builder: KernelBuilder, op: OpReader) -> Data:
     def raised(base: Node, exponent: Node) -> Node:
         if exponent.op != "constant" or exponent.detail not in _MULTIPLIED_EXPONENTS:
-            return builder.apply("powf", base, cast(exponent, base.type))
+            # A narrower float might round an integer exponent, and so lose whether it is odd.
+            wide_type = "f64" if op.name == "math.fpowi" and is_float(base.type) else base.type
+            return cast(builder.apply("powf", cast(base, wide_type), cast(exponent, wide_type)), base.type)
         result = base
         with builder.context.uncounted():
             for _ in range(int(exponent.detail) - 1):

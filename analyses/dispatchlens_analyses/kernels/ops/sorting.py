@@ -10,7 +10,7 @@ from dispatchlens_analyses.kernels.folds import accumulator_of, fold_values
 from dispatchlens_analyses.kernels.ir import Store, counters_for
 from dispatchlens_analyses.kernels.operands import OpReader
 from dispatchlens_analyses.kernels.ops.rows import Row, loop_over_rows
-from dispatchlens_analyses.kernels.tensors import Tensor
+from dispatchlens_analyses.kernels.tensors import Tensor, tensor_of
 from dispatchlens_analyses.symbolic.building import all_of, build, compare, select
 from dispatchlens_analyses.symbolic.nodes import INDEX, Index, Node, lift, minimum, product, unknown, variable
 from dispatchlens_grammar.errors import MalformedError
@@ -35,8 +35,28 @@ def sort(builder: KernelBuilder, op: OpReader) -> list[Tensor]:
     axis = op.dimension("dimension", len(shape))
     results = [builder.statements.temporary(source.element, source.shape) for source in sources]
     with loop_over_rows(builder, shape, axis) as row:
-        _MergeSort(builder, op, sources, shape[axis]).sort(row, results)
+        _MergeSort(builder, op, sources, shape[axis], key_count=len(sources)).sort(row, results)
     return results
+
+
+@lowers("iree_linalg_ext.topk_v2")
+def first_of_sorted(builder: KernelBuilder, op: OpReader) -> list[Tensor]:
+    """Sorts each row with its indices, and keeps as much of it as the outputs hold."""
+    sources = op.tensors("input")
+    outputs = op.tensors("output")
+    expect_count_between(outputs, 1, 2, "outputs")
+    expect_count_between(sources, 1, len(outputs), "inputs")
+    shape = sources[0].shape
+    axis = op.dimension("dimension", len(shape))
+    if len(sources) < len(outputs):
+        sources.append(tensor_of(shape, lambda indices: cast(lift(indices[axis]), outputs[1].element)))
+    results = [builder.statements.temporary(source.element, shape) for source in sources]
+    with loop_over_rows(builder, shape, axis) as row:
+        _MergeSort(builder, op, sources, shape[axis], key_count=1).sort(row, results)
+    for output in outputs:
+        for needed, available in zip(output.shape, shape):
+            builder.context.require(needed, available)
+    return [result.viewed(output.shape, lambda indices: indices) for result, output in zip(results, outputs)]
 
 
 class _Candidates(NamedTuple):
@@ -49,12 +69,16 @@ class _Candidates(NamedTuple):
 class _MergeSort:
     """A stable, bottom-up merge sort of one row. Each pass merges runs from one half of a temporary into the other."""
 
-    def __init__(self, builder: KernelBuilder, op: OpReader, sources: Sequence[Tensor], length: Index) -> None:
+    def __init__(
+        self, builder: KernelBuilder, op: OpReader, sources: Sequence[Tensor], length: Index, key_count: int
+    ) -> None:
+        """The comparator sees the first `key_count` of the sources."""
         statements = builder.statements
         self._builder = builder
         self._op = op
         self._sources = sources
         self._length = length
+        self._key_count = key_count
         self._scratch = [statements.temporary(source.element, (2, length)) for source in sources]
         self._run_length = statements.scalar_temporary(INDEX)
         self._sorted_half = statements.scalar_temporary(INDEX)
@@ -104,7 +128,7 @@ class _MergeSort:
         # Whatever has been merged so far and did not come from the left run came from the right one.
         right = middle + position - left
         candidates = [_Candidates(self._read(scratch, left), self._read(scratch, right)) for scratch in self._scratch]
-        right_is_first = self._right_is_strictly_first(candidates)
+        right_is_first = self._right_is_strictly_first(candidates[: self._key_count])
         right_wins = all_of([compare("slt", right, end), right_is_first])
         takes_right = _either(compare("sge", left, middle), right_wins)
         moves = [

@@ -15,7 +15,7 @@ from dispatchlens_analyses.rewrites.benchmarks.stream_form import stream_form
 from dispatchlens_analyses.rewrites.devices import (
     command_line,
     compile_flags,
-    device_driver,
+    device_flags,
     device_globals,
     module_name,
 )
@@ -98,7 +98,7 @@ class FileWriter:
     def _heading(self, benchmarks: Sequence[Benchmark], stem: str, flags: Sequence[str]) -> list[str]:
         run_flags = (
             f"--module={stem}.vmfb",
-            f"--device={device_driver(self._program)}",
+            *device_flags(self._program),
             f"--batch_size={_SUGGESTED_BATCH_SIZE}",
         )
         return [

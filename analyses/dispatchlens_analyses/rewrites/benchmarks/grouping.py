@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.host.commands import Dispatch
 from dispatchlens_analyses.host.dry_runs import DryRun, Inputs, dry_run, executions
+from dispatchlens_analyses.host.lone_exports import without_site
 from dispatchlens_analyses.model.executables import Export
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.model.sites import Site
@@ -75,6 +77,16 @@ class BenchmarkGroups:
             reason = self._add_executions(site, chosen)
         if reason is not None:
             self.refusals.append(Refusal(site, reason))
+
+    def add_lone(self, export: Export) -> None:
+        """Adds the benchmark of an export that nothing dispatches. The export stands for its site."""
+        op = export.op or export.executable
+        site = Site(op, op, [export.reference])
+        try:
+            if self._is_chosen(export):
+                self._benchmark_for(without_site(export), export).sites[site] = False
+        except ProgramError as error:
+            self.refusals.append(Refusal(site, error.message))
 
     def _is_chosen(self, export: Export) -> bool:
         return export.variant is None or is_chosen_variant(export.variant, self._target)

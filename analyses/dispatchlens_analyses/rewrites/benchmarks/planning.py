@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from dispatchlens_analyses.host.dry_runs import Inputs
+from dispatchlens_analyses.model.executables import Export
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.model.sites import Site
 from dispatchlens_analyses.rewrites.benchmarks.files import BenchmarkFile, FileWriter
@@ -33,21 +34,24 @@ def _own_line(op: Op) -> int:
 
 def plan_benchmarks(
     program: Program,
-    sites: Sequence[Site],
+    sites: Sequence[Site | Export],
     inputs: Inputs | None = None,
     source_name: str = "the program",
     target: str = "*",
     line_of: Callable[[Op], int] = _own_line,
     prefers_stream: bool = False,
 ) -> BenchmarkSet:
-    """Returns the benchmarks of some sites. Nothing is written to disk.
+    """Returns the benchmarks of some sites, or of exports that have none. Nothing is written to disk.
 
     `inputs` give the dynamic sizes, and the glob `target` chooses among variants. The comment at the top of each file
     refers to the sites by `source_name` and `line_of`. With `prefers_stream`, the host code uses no hal ops.
     """
     groups = BenchmarkGroups(program, inputs, target)
     for site in sites:
-        groups.add(site)
+        if isinstance(site, Site):
+            groups.add(site)
+        else:
+            groups.add_lone(site)
     writer = FileWriter(program, source_name, line_of, prefers_stream)
     files = [writer.write(benchmarks) for benchmarks in groups.by_variant()]
     return BenchmarkSet(files, groups.refusals)

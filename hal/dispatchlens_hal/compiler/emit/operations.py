@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Sequence
 
 from dispatchlens_analyses.symbolic.nodes import Node
+from dispatchlens_grammar.values.types import bit_width
 from dispatchlens_hal.compiler.emit import integers, narrow_floats
 from dispatchlens_hal.compiler.emit.functions import FUNCTIONS
 from dispatchlens_hal.compiler.emit.instructions import (
@@ -140,8 +141,7 @@ def _convert(code: Instructions, op: str, value: Value, source_kind: str, kind: 
     if op in _SIGNED_RESIZES or op in _UNSIGNED_RESIZES:
         return code.resize(value, element, is_signed=op in _SIGNED_RESIZES)
     if op in ("fptosi", "fptoui"):
-        result_type = vector_of(element, width_of(value))
-        return code.intrinsic(f"{op}.sat", value, result=result_type, overloads=[result_type, value.type])
+        return _to_integer(code, op, value, kind)
     if op in ("sitofp", "uitofp"):
         return narrow_floats.rounded(code, code.convert(op, value, element), kind)
     if op == "bitcast":
@@ -149,6 +149,23 @@ def _convert(code: Instructions, op: str, value: Value, source_kind: str, kind: 
     if op in _FLOAT_RESIZES:
         return _resize_float(code, value, source_kind, kind)
     return None
+
+
+def _to_integer(code: Instructions, op: str, value: Value, kind: str) -> Value:
+    """Converts a float as IREE does on x86, where MLIR leaves the result open and quantised models rely on it.
+
+    A narrow type gets the low bits of an i32. What does not fit that, or an i64, becomes the least integer.
+    """
+    bits = max(bit_width(kind), 32)
+    if op == "fptoui" and bits == bit_width(kind):
+        result_type = vector_of(register_type(kind), width_of(value))
+        return code.intrinsic("fptoui.sat", value, result=result_type, overloads=[result_type, value.type])
+    wide_type = register_type(f"i{bits}")
+    limit = code.number(element_of(value), 2.0 ** (bits - 1), width_of(value))
+    fits = code.fcmp_ordered("<", code.intrinsic("fabs", value), limit)
+    least = code.number(wide_type, -(1 << (bits - 1)), width_of(value))
+    converted = code.select(fits, code.convert("fptosi", value, wide_type), least)
+    return code.resize(converted, register_type(kind), is_signed=True)
 
 
 def _bitcast(code: Instructions, value: Value, source_kind: str, kind: str) -> Value:

@@ -11,10 +11,10 @@ from dispatchlens_analyses.kernels.ir import Kernel
 from dispatchlens_analyses.statistics.costs import Access, cost_of
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.scalars import numpy_type
+from dispatchlens_hal.arrays import Bytes
 from dispatchlens_hal.compiler import probes
 from dispatchlens_hal.compiler.non_finite import INF_SLOT, NAN_SLOT, sums_in_a_narrow_range
 from dispatchlens_hal.device.launches import CommandLaunch
-from dispatchlens_hal.device.storage import Bytes
 from dispatchlens_hal.measure.probe_words import ProbeWords
 from dispatchlens_hal.measure.sanitizer.finding_log import FindingLog, related_place
 from dispatchlens_hal.measure.sanitizer.scanning import Summary, element_of

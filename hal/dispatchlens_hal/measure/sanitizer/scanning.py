@@ -11,12 +11,12 @@ from dispatchlens_analyses.statistics.costs import Access
 from dispatchlens_analyses.symbolic.building import build, compare, fold
 from dispatchlens_analyses.symbolic.nodes import Node, constant, node, plain, variable
 from dispatchlens_grammar.values.types import storage_bits
+from dispatchlens_hal.arrays import Bytes
 from dispatchlens_hal.compiler.library import KernelLibrary
 from dispatchlens_hal.compiler.target import host_target
 from dispatchlens_hal.device.launches import Launch, LoadedKernel
 from dispatchlens_hal.device.memory import Region
 from dispatchlens_hal.device.processor import CommandBuffer
-from dispatchlens_hal.device.storage import Bytes
 
 _BLOCK_ELEMENTS = 1 << 20  # Few enough for counts and a sum in f32 lanes.
 _COUNT_SLOT = GRID_SLOTS

@@ -11,13 +11,13 @@ from dispatchlens_analyses.kernels.ir import Kernel, Loop, Nest
 from dispatchlens_analyses.model.caching import own_cache
 from dispatchlens_analyses.model.executables import Export
 from dispatchlens_analyses.statistics.costs import Access, cost_of
+from dispatchlens_hal.arrays import Bytes
 from dispatchlens_hal.compiler.library import KernelLibrary
 from dispatchlens_hal.compiler.marking import Marking, Watched, marking_of
 from dispatchlens_hal.compiler.target import host_target
 from dispatchlens_hal.device.launches import CommandLaunch, Launch, LoadedKernel, ParameterValues
 from dispatchlens_hal.device.memory import DeviceMemory, Region
 from dispatchlens_hal.device.processor import CommandBuffer
-from dispatchlens_hal.device.storage import Bytes
 from dispatchlens_hal.measure.replay import Snapshot
 
 Mask = NDArray[np.bool_]

@@ -6,6 +6,7 @@ from dispatchlens.cli import flags
 from dispatchlens.cli.findings import show_findings
 from dispatchlens.cli.flags import Command, Flag
 from dispatchlens.cli.opening import settings_for
+from dispatchlens.cli.overwriting import write_new_folder
 from dispatchlens.cli.printing import complain, note
 from dispatchlens.cli.requests import call_from
 from dispatchlens.errors import UsageError
@@ -29,9 +30,13 @@ def _run(options: Namespace) -> int:
             complain("error", error.message)
             reading_status = error.exit_status
             continue
-        report = check(Workspace(source, settings, on_note=note), request)
-        findings += report.findings
-        lines += finding_lines(source, report.findings)
+        outcome = check(Workspace(source, settings, on_note=note), request)
+        findings += outcome.report.findings
+        lines += finding_lines(source, outcome.report.findings)
+        if outcome.reproducers and options.output:
+            lines += (f"A reproducer is {path}" for path in write_new_folder(options, outcome.reproducers))
+        elif outcome.reproducers:
+            lines.append("--output DIR writes each of those executables alone, as a reproducer.")
     if reading_status and not findings and options.format == "text":
         return reading_status  # "No findings" would be false of a file that was not read.
     lines.append(finding_counts(findings))
@@ -43,7 +48,8 @@ COMMAND = Command(
     flags=[
         Flag("files", "files to check, every chunk of each", "FILE", is_required=True, is_repeatable=True),
         flags.FINDING_FORMATS,
-        Flag("--iree", "also run IREE's verifier"),
+        Flag("--iree", "also run IREE's verifier, and compile each executable alone"),
+        Flag("--output", "write the executables that IREE cannot compile here", "DIR"),
         Flag("--disable", "turn a lint off", "LINT", is_repeatable=True, dest="disabled_lints"),
         *flags.CALLING,
         *flags.SETTINGS,

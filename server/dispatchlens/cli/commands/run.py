@@ -33,7 +33,7 @@ COMMAND = Command(
         flags.TEXT_OR_JSON,
         Flag(
             "--output",
-            "once per result: @PATH.npy to save it, - to print it, or nothing to drop it",
+            "once per result: @PATH.npy to save it, +PATH.npy to append it, - to print it, or nothing to drop it",
             "@PATH",
             is_repeatable=True,
         ),

@@ -4,19 +4,36 @@ from argparse import Namespace
 
 from dispatchlens.cli import flags
 from dispatchlens.cli.flags import Command, Flag
-from dispatchlens.cli.opening import open_workspace
+from dispatchlens.cli.opening import open_workspace, settings_for
 from dispatchlens.cli.printing import complain, deliver, note
+from dispatchlens.errors import UsageError, printable
 from dispatchlens.formats.json_reports import as_json, json_bytes
 from dispatchlens.operations.aggregate import aggregate_csv
+from dispatchlens.workspace.sources import open_source
 from dispatchlens.workspace.workspace import Workspace
 
 
 def _run(options: Namespace) -> int:
+    if options.dumps:
+        return _list_dumps(options)
     workspace = open_workspace(options)
     if options.format == "csv" and not options.fail_if:
-        deliver(options.output, aggregate_csv(workspace).encode())
+        deliver(options.output, aggregate_csv(workspace, options.function).encode())
         return 0
     return _run_with_costs(workspace, options)
+
+
+def _list_dumps(options: Namespace) -> int:
+    from dispatchlens.operations.list_dumps import list_dumps
+    from dispatchlens.wording.dumps import dump_table
+
+    if options.format == "csv" or options.fail_if:
+        raise UsageError("--dumps goes with neither --format csv nor --fail-if")
+    settings = settings_for(options, options.file)
+    listing = list_dumps(Workspace(open_source(options.file, settings, chunk_number=1), settings))
+    text = "".join(f"{printable(line)}\n" for line in dump_table(listing))
+    deliver(options.output, json_bytes(as_json(listing)) if options.format == "json" else text.encode())
+    return 0
 
 
 def _run_with_costs(workspace: Workspace, options: Namespace) -> int:
@@ -54,6 +71,7 @@ COMMAND = Command(
             "BUDGET",
             is_repeatable=True,
         ),
+        Flag("--dumps", "list every dump of a pass log, and the passes that changed the dispatches, FLOPs or peak"),
         *flags.CALLING,
         *flags.READING,
     ],

@@ -28,6 +28,7 @@ COMMANDS: dict[str, Command] = {
     "report": report.write_report,
     "generateBenchmark": writing.write_benchmarks,
     "extract": writing.write_reproducer,
+    "compileExecutables": writing.find_compile_failures,
     "instrument": writing.write_instrumented,
     "link": writing.link_executables,
     "elide": writing.write_elided,

@@ -12,6 +12,8 @@ from dispatchlens.lsp.commands.inputs import Ask, prepare_function, prepare_site
 from dispatchlens.lsp.commands.invocation import Invocation
 from dispatchlens.lsp.commands.running import run_on_worker
 from dispatchlens.operations.benchmarks import Benchmarks, BenchmarksRequest, benchmarks
+from dispatchlens.operations.check import CheckReport
+from dispatchlens.operations.compile_executables import compile_executables
 from dispatchlens.operations.elide import ElideRequest, elide
 from dispatchlens.operations.extract import ExtractRequest, extract
 from dispatchlens.operations.instrument import instrument
@@ -21,6 +23,7 @@ from dispatchlens.operations.open_phase import OpenPhaseRequest, open_phase
 from dispatchlens.operations.stats import StatsRequest, stats
 from dispatchlens.wording.lowerings import lowering_table
 from dispatchlens.wording.statistics import statistics_text
+from dispatchlens.workspace.findings import reported
 from dispatchlens_analyses.rewrites.edits import Edit
 from dispatchlens_analyses.rewrites.mlir_text import safe_name
 from dispatchlens_analyses.units import counted
@@ -51,6 +54,20 @@ async def write_reproducer(invocation: Invocation) -> Answer:
     extraction = await run_on_worker(invocation, workspace, title, lambda: extract(workspace, request))
     folder = safe_name(f"{extraction.export}_reproducer")
     return Answer(extraction.report(), write_and_show(invocation, extraction.files, folder))
+
+
+async def find_compile_failures(invocation: Invocation) -> Answer:
+    """Marks the sites whose executables IREE cannot compile, and writes each of those alone."""
+    workspace = invocation.workspace()
+    failures = await asyncio.to_thread(compile_executables, workspace)
+    invocation.require_unedited()
+    invocation.document.iree_findings = failures.findings
+    report = CheckReport(findings=[reported(workspace.file, finding) for finding in failures.findings])
+    if not failures.findings:
+        invocation.server.tell("IREE fails on no executable of this module.")
+    if not failures.reproducers:
+        return Answer(report)
+    return Answer(report, write_and_show(invocation, failures.reproducers, "failing_executables"))
 
 
 async def write_instrumented(invocation: Invocation) -> Answer:

@@ -74,6 +74,12 @@ class _SelectedLines:
     def __init__(self, document: OpenDocument, lsp_range: types.Range) -> None:
         lines = document.lines_of(lsp_range)
         chunk = document.parsed.chunk_at(lines.start)
+        first_line_end = document.lines.end_of(lsp_range.start.line)
+        following = document.parsed.chunk_at(first_line_end + 1)
+        self._is_at_header = following.title is not None and lines.start < following.start
+        if self._is_at_header:
+            chunk = following
+            lsp_range = document.range(chunk.start + 1, chunk.start + 1)
         self._document = document
         self._program = program_of(chunk)
         self._is_input_program = document.source_of(chunk).is_input_program
@@ -93,7 +99,7 @@ class _SelectedLines:
             yield from self._site_offers()
         yield from self._watch_offers()
         is_at_totals = not self._ops_with_totals.isdisjoint(self._ops_starting_here)
-        if not (self._sites or is_at_totals or self._is_input_program):
+        if not (self._sites or is_at_totals or self._is_input_program or self._is_at_header):
             return
         yield from self._function_offers()
         # A site's menu is long enough without these.
@@ -161,6 +167,7 @@ class _SelectedLines:
             yield offer("Write an instrumented copy", "instrument", module)
         if len(self._program.executables) > 1:
             yield offer("Link executables", "link", module)
+        yield offer("Find the executables that IREE cannot compile", "compileExecutables", module)
         yield offer("Write a copy without large constants", "elide", module)
         for phase in _phases_after(self._program.phase):
             yield offer(f"Compile with IREE and open the {phase} phase", "openPhase", replace(module, phase=phase))

@@ -45,22 +45,22 @@ def apply_initialization_options(server: LensServer, options: object) -> None:
     _apply(server, options)
 
 
-async def pull_settings(server: LensServer) -> None:
-    """Asks the editor for its settings, if it can be asked."""
+async def pull_settings(server: LensServer, have_changed: bool = False) -> None:
+    """Asks the editor for its settings, if it can be asked. Having none at first leaves the initialization options."""
     # Our extension sends only what the user has set. Asking would add its defaults, and hide `dispatchlens.toml`.
     if server.has_extension or not server.supports.configuration:
         return
     params = types.ConfigurationParams([types.ConfigurationItem(section=_SECTION)])
     (section,) = await server.workspace_configuration_async(params)
-    if section:
-        _apply(server, section)
+    if section or have_changed:
+        _apply(server, section or {})
 
 
 def _configuration_changed(server: LensServer, params: types.DidChangeConfigurationParams) -> None:
     if isinstance(params.settings, dict) and _SECTION in params.settings:
         _apply(server, params.settings)
     else:
-        server.in_background(pull_settings(server))
+        server.in_background(pull_settings(server, have_changed=True))
 
 
 def _watched_files_changed(server: LensServer, params: types.DidChangeWatchedFilesParams) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from lsprotocol import types
 
 from dispatchlens.lsp.documents import OpenDocument, program_at
-from dispatchlens.lsp.features.markdown import bullet_list, code_block, escaped
+from dispatchlens.lsp.features.markdown import as_plain_text, bullet_list, code_block, escaped
 from dispatchlens.lsp.features.targets import Target, result_at, target_at
 from dispatchlens.lsp.fingerprints import measurements_at
 from dispatchlens.lsp.server import LensServer
@@ -50,7 +50,10 @@ def _hover(server: LensServer, document: OpenDocument, params: types.HoverParams
     text = "\n\n".join(_describe_place(document, op, offset, target))
     if not text:
         return None
-    content = types.MarkupContent(types.MarkupKind.Markdown, text)
+    if server.supports.markdown_hovers:
+        content = types.MarkupContent(types.MarkupKind.Markdown, text)
+    else:
+        content = types.MarkupContent(types.MarkupKind.PlainText, as_plain_text(text))
     return types.Hover(content, document.range(*target.span) if target else None)
 
 

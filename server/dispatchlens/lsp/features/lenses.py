@@ -8,11 +8,14 @@ from lsprotocol import types
 from dispatchlens.lsp.documents import OpenDocument, program_at
 from dispatchlens.lsp.features.offers import arguments_at, offer, ops_with_totals, run_offers
 from dispatchlens.lsp.server import LensServer
+from dispatchlens.wording.dumps import dump_summary
 from dispatchlens_analyses.host.dry_runs import Inputs, dry_run
-from dispatchlens_analyses.model.executables import EXECUTABLES, exports_of
+from dispatchlens_analyses.model.executables import exports_of, is_executable
 from dispatchlens_analyses.model.functions import enclosing_function, function_kind
 from dispatchlens_analyses.model.program import Program, program_of
 from dispatchlens_analyses.model.sites import Site
+from dispatchlens_analyses.statistics.dumps import dump_listing
+from dispatchlens_analyses.statistics.exports import lone_cost
 from dispatchlens_analyses.statistics.memory import memory_of
 from dispatchlens_analyses.statistics.totals import Totals, call_totals, site_cost, totals_of
 from dispatchlens_analyses.symbolic.nodes import total
@@ -20,6 +23,7 @@ from dispatchlens_analyses.units import byte_size, counted, flop_count
 from dispatchlens_grammar.tree import Op
 
 _EAGER_TOTALS_LIMIT = 400  # In a document with more sites, a lens gets its totals only when it comes on screen.
+_DUMP_LENS_LIMIT = 20_000  # A pass log with more sites in all would keep the editor waiting.
 _SITE_LENS_LIMIT = 2000  # In a document with more sites, they get no lenses of their own.
 
 
@@ -39,9 +43,20 @@ def _code_lenses(server: LensServer, document: OpenDocument, params: types.CodeL
     programs = [program_of(chunk) for chunk in document.parsed.chunks]
     site_count = sum(len(program.sites) for program in programs)
     lenses: list[types.CodeLens] = []
+    if site_count <= _DUMP_LENS_LIMIT and any(program.chunk.title for program in programs):
+        lenses += _dump_lenses(document)
     for program in programs:
         lenses += _lenses_of_program(document, program, site_count)
     return lenses
+
+
+def _dump_lenses(document: OpenDocument) -> Iterator[types.CodeLens]:
+    """Yields the figures of each dump of a pass log, on its header."""
+    chunks = document.parsed.chunks
+    for chunk, dump in zip(chunks, dump_listing(chunks).dumps):
+        if chunk.members and (summary := dump_summary(dump)):
+            header = document.range(document.lines.start_of(dump.line - 1), chunk.start)
+            yield types.CodeLens(header, offer(summary, "statistics", arguments_at(document, chunk.members[0])))
 
 
 def _lenses_of_program(document: OpenDocument, program: Program, site_count: int) -> Iterator[types.CodeLens]:
@@ -94,7 +109,7 @@ def _totals_text(document: OpenDocument, op: Op) -> str:
     if op.name == "builtin.module":
         return _module_totals(program)
     shapes = document.input_shapes(program)
-    if op.name in EXECUTABLES:
+    if is_executable(op):
         return _executable_totals(program, op, shapes)
     function = enclosing_function(op)
     if function is None or function is op:
@@ -117,6 +132,9 @@ def _executable_totals(program: Program, executable: Op, shapes: Inputs) -> str:
     if sites:
         parts.append(flop_count(total(site.cost.flops * site.calls for site in sites)))
         parts.append(byte_size(total(site.cost.bytes * site.calls for site in sites)))
+    elif not program.sites:
+        costs = [lone_cost(export) for export in exports_of(executable)]
+        parts += flop_count(total(cost.flops for cost in costs)), byte_size(total(cost.bytes for cost in costs))
     return " · ".join(parts)
 
 

@@ -29,7 +29,8 @@ def _initialize(server: LensServer, params: types.InitializeParams) -> None:
     server.supports = client_support(params.capabilities)
     encoding = ServerCapabilitiesBuilder.choose_position_encoding(params.capabilities)
     server.position_encoding = types.PositionEncodingKind(encoding).value
-    if params.root_uri and (root := to_fs_path(params.root_uri)):
+    root_uri = params.workspace_folders[0].uri if params.workspace_folders else params.root_uri
+    if root_uri and (root := to_fs_path(root_uri)):
         server.root = Path(root)
     configuration.apply_initialization_options(server, params.initialization_options)
     if params.process_id:

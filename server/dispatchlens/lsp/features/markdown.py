@@ -5,6 +5,9 @@ from collections.abc import Sequence
 
 _SPECIAL_CHARACTER = re.compile(r"[\\`*_\[\]<>|#!&~$:@]")
 _BACKTICKS = re.compile("`+")
+_MARK = re.compile(
+    r"^(?P<fence>`{3,})\w*\n(?P<code>.*?)\n(?P=fence)$|\\(?P<character>.)|\*\*", re.MULTILINE | re.DOTALL
+)
 _SHORTEST_FENCE = 3
 _CODE_LIMIT = 1200  # Characters.
 _BULLET_LIMIT = 12
@@ -31,3 +34,8 @@ def code_block(code: str, language: str) -> str:
     longest_run = max(map(len, _BACKTICKS.findall(code)), default=0)
     fence = "`" * max(_SHORTEST_FENCE, longest_run + 1)
     return f"{fence}{language}\n{code}\n{fence}"
+
+
+def as_plain_text(markdown: str) -> str:
+    """Returns what this module's Markdown says, without its marks."""
+    return _MARK.sub(lambda mark: mark["code"] or mark["character"] or "", markdown)

@@ -7,7 +7,7 @@ from lsprotocol import types
 
 from dispatchlens.lsp.documents import OpenDocument, program_at
 from dispatchlens.lsp.messages import COMMAND_PREFIX, CommandArguments, Range
-from dispatchlens_analyses.model.executables import EXECUTABLES
+from dispatchlens_analyses.model.executables import is_executable
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.model.sites import sites_in
 from dispatchlens_grammar.tree import Op
@@ -36,12 +36,12 @@ def run_offers(document: OpenDocument, op: Op) -> list[types.Command]:
     if program.site_of(op):
         site = arguments_for(document, document.range(op.start, op.end))
         return [offer("Run dispatch", "profile", site), offer("Generate benchmark", "generateBenchmark", site)]
-    if op.name in EXECUTABLES or op.name in SUBMISSIONS:
+    if is_executable(op) or op.name in SUBMISSIONS:
         its_sites = arguments_for(document, document.range(op.start, op.end))
-        offers = [offer("Run its dispatches", "profile", its_sites)]
-        if program.sites:
-            offers.append(offer("Generate benchmarks", "generateBenchmark", its_sites))
-        return offers
+        return [
+            offer("Run its dispatches", "profile", its_sites),
+            offer("Generate benchmarks", "generateBenchmark", its_sites),
+        ]
     if _can_be_timed(program, op):
         whole_call = msgspec.structs.replace(arguments_at(document, op), function=op.symbol, all=True)
         return [offer("Run function", "profile", whole_call)]

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from dispatchlens.lsp.documents import OpenDocument, Span
-from dispatchlens.lsp.fingerprints import enclosing_executable
-from dispatchlens_analyses.model.executables import VARIANT, Export, exports_of
+from dispatchlens_analyses.model.executables import VARIANT, Export, enclosing_executable, exports_of
 from dispatchlens_grammar.names import Definition, global_references, names_of
 from dispatchlens_grammar.scanning.tables import ALIAS
 from dispatchlens_grammar.tree import Chunk, Op

@@ -1,0 +1,114 @@
+"""The dumps of a pass log, and which passes changed the count of dispatches, the FLOPs or the peak of memory."""
+
+import typing
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from dispatchlens_analyses.host.dry_runs import dry_run
+from dispatchlens_analyses.model.program import Program, program_of
+from dispatchlens_analyses.model.sites import sites_in
+from dispatchlens_analyses.statistics.memory import memory_of
+from dispatchlens_analyses.statistics.totals import call_totals
+from dispatchlens_analyses.symbolic.nodes import Index
+from dispatchlens_grammar.positions import Line
+from dispatchlens_grammar.tree import Chunk
+
+FigureName = Literal["dispatches", "flops", "peak_transient_bytes"]
+_Figures = dict[tuple[str, FigureName], int]
+"""The figures that a dump gives as numbers, by the function that they are of."""
+
+_CACHE_KEY = "dump figures"
+
+
+class DumpChange(Struct, frozen=True, kw_only=True):
+    """A figure of a function that differs from the last earlier dump that gave it."""
+
+    function: str
+    """The function."""
+    figure: FigureName
+    """Which figure it is."""
+    before: int
+    """Its earlier value."""
+    after: int
+    """Its value in this dump."""
+
+
+class Dump(Struct, frozen=True, kw_only=True):
+    """One module of a pass log or a split file. The figures are sums over its public functions."""
+
+    chunk: int
+    """Its number, as `--chunk` takes it."""
+    line: Line
+    """The line of its header."""
+    title: str | None
+    """Its header, which names the pass."""
+    dispatches: int | None
+    """How many dispatches a call executes."""
+    flops: int | None
+    """Their arithmetic, which is not known in a dump without the kernels."""
+    peak_transient_bytes: int | None
+    """The most transient memory that is allocated at once."""
+    changes: list[DumpChange]
+    """What the pass changed."""
+
+
+class DumpListing(Struct, frozen=True, kw_only=True):
+    """All the modules of a file."""
+
+    dumps: list[Dump]
+    """Each of them, in order."""
+
+
+def dump_listing(chunks: Sequence[Chunk]) -> DumpListing:
+    """Returns every dump. Many print only one function, so each figure is followed function by function."""
+    dumps = []
+    latest: _Figures = {}
+    for number, chunk in enumerate(chunks, 1):
+        figures = _figures_of(chunk)
+        changes = [
+            DumpChange(function=function, figure=name, before=latest[function, name], after=value)
+            for (function, name), value in figures.items()
+            if latest.get((function, name), value) != value
+        ]
+        latest |= figures
+        dump = Dump(
+            chunk=number,
+            line=Line(chunk.document.lines.line_of(chunk.start) + 1),
+            title=chunk.title,
+            dispatches=_sum_of(chunk, "dispatches"),
+            flops=_sum_of(chunk, "flops"),
+            peak_transient_bytes=_sum_of(chunk, "peak_transient_bytes"),
+            changes=changes,
+        )
+        dumps.append(dump)
+    return DumpListing(dumps=dumps)
+
+
+def _sum_of(chunk: Chunk, name: FigureName) -> int | None:
+    functions = program_of(chunk).own_entry_points
+    values = [_figures_of(chunk).get((function.symbol or "", name)) for function in functions]
+    return None if not values or None in values else sum(value or 0 for value in values)
+
+
+def _figures_of(chunk: Chunk) -> _Figures:
+    if _CACHE_KEY not in chunk.cache:
+        chunk.cache[_CACHE_KEY] = {} if chunk.problems else dict(_known_figures(program_of(chunk)))
+    return typing.cast(_Figures, chunk.cache[_CACHE_KEY])
+
+
+def _known_figures(program: Program) -> Iterator[tuple[tuple[str, FigureName], int]]:
+    for function in program.own_entry_points:
+        if not any(map(sites_in, program.reachable(function))):
+            continue  # Its work is not in dispatches yet, or no longer.
+        run = dry_run(program, function)
+        totals = call_totals(run)
+        figures: dict[FigureName, Index] = {
+            "dispatches": totals.dispatches,
+            "flops": totals.flops,
+            "peak_transient_bytes": memory_of(run).peak_transient,
+        }
+        for name, value in figures.items():
+            if isinstance(value, int):
+                yield (function.symbol or "", name), value

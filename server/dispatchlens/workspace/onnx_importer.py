@@ -1,0 +1,87 @@
+"""A program that imports an ONNX model with IREE's importer. It runs apart, since that may crash or take long.
+
+Its arguments are the model, the file for the weights, and the sizes of named dimensions as JSON. It prints an
+`OnnxImport` as JSON.
+"""
+
+import contextlib
+import json
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+import msgspec
+import onnx
+from iree.compiler.extras import onnx_importer
+from iree.compiler.ir import Context
+from iree.compiler.tools.import_onnx.importer_externalization_overrides import IREENodeImporter, ParamData
+
+from dispatchlens.workspace.onnx_models import WEIGHTS_SCOPE, OnnxImport, OnnxInput
+
+_LEAST_OPSET = 17  # IREE lowers the ops as they are defined from here on.
+_LEAST_WEIGHT_ELEMENTS = 100  # Smaller tensors, such as shapes and scales, must be known while compiling.
+_LARGEST_IN_MEMORY = 2_000_000_000  # Protocol buffers hold no more.
+
+
+def import_model(path: Path, weights_path: str, sizes: Mapping[str, int]) -> OnnxImport:
+    """Returns the model's text, with the name of each node as a location, and writes its weights."""
+    outline = onnx.load(path, load_external_data=False)
+    data_files = {
+        str(path.parent / entry.value)
+        for tensor in outline.graph.initializer
+        for entry in tensor.external_data
+        if entry.key == "location"
+    }
+    _set_sizes(outline.graph, sizes)
+    model = _with_shapes(outline, path.parent, sum(Path(file).stat().st_size for file in data_files))
+
+    info = onnx_importer.ModelInfo(model)
+    module = info.create_module(context=Context()).operation
+    weights = ParamData(None, _LEAST_WEIGHT_ELEMENTS, WEIGHTS_SCOPE, str(path.parent), weights_path, None)
+    importer = IREENodeImporter.define_function(info.main_graph, module, weights)
+    importer.import_all()
+    module.verify()
+    if importer.globals:
+        importer.save_params()
+    return OnnxImport(
+        text=module.get_asm(enable_debug_info=True, use_local_scope=True),
+        inputs=[_input_of(value) for value in info.main_graph.input_map.values()],
+        data_files=sorted(data_files),
+        has_weights=bool(importer.globals),
+    )
+
+
+def _set_sizes(graph: onnx.GraphProto, sizes: Mapping[str, int]) -> None:
+    values = (*graph.input, *graph.output, *graph.value_info)
+    dimensions = [dimension for value in values for dimension in value.type.tensor_type.shape.dim]
+    names = {dimension.dim_param for dimension in dimensions} - {""}
+    if missing := sorted(sizes.keys() - names):
+        raise ValueError(f"it has no dimension '{missing[0]}'; it names {', '.join(sorted(names)) or 'none'}")
+    for dimension in dimensions:
+        if dimension.dim_param in sizes:
+            dimension.dim_value = sizes[dimension.dim_param]
+
+
+def _with_shapes(outline: onnx.ModelProto, data_folder: Path, data_bytes: int) -> onnx.ModelProto:
+    """Returns the model at an opset that IREE lowers, with the shape of each value inferred."""
+    if data_bytes > _LARGEST_IN_MEMORY:
+        return onnx.shape_inference.infer_shapes(outline, data_prop=True)
+    onnx.load_external_data_for_model(outline, str(data_folder))
+    opset = next((entry.version for entry in outline.opset_import if entry.domain in ("", "ai.onnx")), _LEAST_OPSET)
+    if opset < _LEAST_OPSET:
+        # The converter lacks some ops, and IREE may well know their older forms.
+        with contextlib.suppress(RuntimeError, onnx.version_converter.ConvertError):
+            outline = onnx.version_converter.convert_version(outline, _LEAST_OPSET)
+    return onnx.shape_inference.infer_shapes(outline, data_prop=True)
+
+
+def _input_of(value: onnx.ValueInfoProto) -> OnnxInput:
+    dimensions = value.type.tensor_type.shape.dim
+    return OnnxInput(
+        value.name, [size.dim_value if size.HasField("dim_value") else size.dim_param for size in dimensions]
+    )
+
+
+if __name__ == "__main__":
+    model_path, weights_file, stated_sizes = sys.argv[1:]
+    sys.stdout.buffer.write(msgspec.json.encode(import_model(Path(model_path), weights_file, json.loads(stated_sizes))))
