@@ -1,4 +1,4 @@
-"""Teaches msgspec the one type of ours that results hold.
+"""Teaches msgspec the types of ours that results hold.
 
 Every result is a frozen `msgspec.Struct`. The docstring after a field is that key's entry in the JSON reference.
 """
@@ -8,8 +8,10 @@ from typing import Any
 from dispatchlens_grammar.positions import Line
 
 
-def encode_line(value: object) -> int:
-    """Is the `enc_hook` for results."""
+def encode_subclass(value: object) -> int | str:
+    """Is the `enc_hook` for results. A line is a kind of number, and a formula a kind of text."""
+    if isinstance(value, str):
+        return str(value)
     if isinstance(value, Line):
         return int(value)
     raise NotImplementedError(f"a result cannot hold a {type(value).__name__}")

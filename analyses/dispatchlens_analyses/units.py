@@ -1,5 +1,6 @@
 """Writes figures as people read them. A figure that is not known is `?`."""
 
+from dispatchlens_analyses.symbolic.approximating import APPROXIMATELY, brief_text
 from dispatchlens_analyses.symbolic.nodes import Index, Node
 from dispatchlens_analyses.symbolic.printing import expression_text
 
@@ -16,7 +17,7 @@ def byte_size(size: Index | None) -> str:
     if size is None:
         return "? B"
     if isinstance(size, Node):
-        return _symbolic(size, "B")
+        return with_unit(brief_text(size), "B")
     return _scaled(size, 1024, _BYTE_UNITS)
 
 
@@ -25,7 +26,7 @@ def flop_count(count: Index | float | None) -> str:
     if count is None:
         return "? FLOP"
     if isinstance(count, Node):
-        return _symbolic(count, "FLOP")
+        return with_unit(brief_text(count), "FLOP")
     return _scaled(count, 1000, _FLOP_UNITS)
 
 
@@ -57,7 +58,8 @@ def _scaled(value: float, base: int, units: tuple[str, ...]) -> str:
     return f"{value:.3g} {unit}"
 
 
-def _symbolic(value: Node, unit: str) -> str:
-    text = expression_text(value)
-    has_several_terms = value.op == "sum" and len(value.detail) > 1
-    return f"({text}) {unit}" if has_several_terms else f"{text} {unit}"
+def with_unit(formula: str, unit: str) -> str:
+    """Returns `4·n B`, or with several terms `(4·n + 64) B`."""
+    terms = formula.removeprefix(APPROXIMATELY)
+    mark = formula.removesuffix(terms)
+    return f"{mark}({terms}) {unit}" if " + " in terms or " - " in terms else f"{formula} {unit}"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import msgspec
@@ -113,19 +114,20 @@ class Names:
 
     def _bind_operands(self, op: Op, view: View, context: _Context) -> list[_Mention]:
         """Binds the names that an op uses, and returns those that it defines for its regions."""
-        undefined_arguments = [*view.all("argument"), *view.all("later_argument")]
+        undefined_arguments = Counter([*view.all("argument"), *view.all("later_argument")])
+        tied_names = set(view.all("tied")).difference(view.all("target"))
         stated_types = dict(view.typed_operands())
         # A function names an argument again to tie a result to it, outside the region that defines it.
         ties_results_to_arguments = "returned_tie" in view.fields
         arguments: list[_Mention] = []
         for mention in _mentions(op.own_segments()):
             name = mention.name
-            if name in undefined_arguments and not mention.is_captured:
-                undefined_arguments.remove(name)
+            if undefined_arguments[name] and not mention.is_captured:
+                undefined_arguments[name] -= 1
                 arguments.append(mention)
-            elif ties_results_to_arguments and any(name == argument.name for argument in arguments):
+            elif ties_results_to_arguments and name in undefined_arguments:
                 continue
-            elif name in view.all("tied") and name not in view.all("target"):
+            elif name in tied_names:
                 # IREE does not look at the name of the one operand that an op can be tied to.
                 self._use(mention, op, None, _Context(context.scopes, is_lenient=True))
             else:
@@ -303,7 +305,7 @@ def _comes_too_late(definition: Definition, user: Op) -> bool:
         return False
     for region in producer.parent.regions:
         for block in region.blocks:
-            if producer in block.ops:
+            if block.ops and block.ops[0].start <= producer.start <= block.ops[-1].start:
                 return block.ops[0].start <= user.start
     return False
 

@@ -194,7 +194,10 @@ class Op(ScannedOp):
 
     def children(self) -> list[Op]:
         """Returns the ops directly inside this one, from every block of every region."""
-        return [op for region in self.regions for block in region.blocks for op in block.ops]
+        regions = self.regions
+        if len(regions) == 1 and len(regions[0].blocks) == 1:
+            return regions[0].blocks[0].ops  # A search must not copy the thousands of ops of a function.
+        return [op for region in regions for block in region.blocks for op in block.ops]
 
     def walk(self) -> Iterator[Op]:
         """Yields this op and all inside it, in the order of the text."""

@@ -23,6 +23,7 @@ from dispatchlens.workspace.settings import Settings, with_values
 from dispatchlens.workspace.settings_files import settings_above
 from dispatchlens.workspace.sources import Source, is_onnx_file, open_source
 from dispatchlens.workspace.workspace import Workspace
+from dispatchlens_analyses.statistics.groups import GROUPINGS, Grouping
 from dispatchlens_hal.protocol.jobs import Input
 from dispatchlens_hal.worker.client import Worker
 
@@ -41,10 +42,11 @@ class Module:
         self._closers = [weakref.finalize(self, worker.close) for worker in workers]
         self._generation_with_globals: int | None = None
 
-    def stats(self, function: str | None = None, *inputs: Any) -> dict[str, Any]:
+    def stats(self, function: str | None = None, *inputs: Any, by: str | None = None) -> dict[str, Any]:
         """Returns what `dispatchlens stats --format json` prints. The inputs give the function's dynamic sizes."""
         call = Call(function=_function_name(function), inputs=_as_inputs(inputs) or None)
-        return as_json(stats(self._calling, StatsRequest(call=call)).statistics)
+        outcome = stats(self._calling, StatsRequest(call=call, by=_grouping(by)))
+        return as_json(outcome.statistics, outcome.overview)
 
     def call(self, function: str | None = None, *inputs: Any) -> list[Any]:
         """Runs a function on our CPU HAL, and returns its results as numpy arrays. Globals persist between calls."""
@@ -54,10 +56,10 @@ class Module:
         self._generation_with_globals = self._calling.worker.generation
         return answer.results
 
-    def profile(self, function: str | None = None, *inputs: Any) -> dict[str, Any]:
+    def profile(self, function: str | None = None, *inputs: Any, by: str | None = None) -> dict[str, Any]:
         """Returns what `dispatchlens profile --format json` prints. Without inputs, the data is synthetic."""
         call = Call(function=_function_name(function), inputs=_as_inputs(inputs) or None)
-        return as_json(profile(self._profiling, ProfileRequest(call=call)))
+        return as_json(profile(self._profiling, ProfileRequest(call=call, by=_grouping(by))))
 
     def close(self) -> None:
         """Ends the worker processes. That also happens when the module is collected."""
@@ -131,6 +133,13 @@ def _function_name(function: object) -> str | None:
         return function
     kind = type(function).__name__
     raise UsageError(f"the first argument is the function's name, or None for the usual one, and not {kind}")
+
+
+def _grouping(by: object) -> Grouping | None:
+    grouping = next((grouping for grouping in GROUPINGS if grouping == by), None)
+    if grouping is None and by is not None:
+        raise UsageError(f"'by' must be one of {', '.join(GROUPINGS)}, not {by!r:.40}")
+    return grouping
 
 
 def _as_inputs(values: Sequence[Any]) -> tuple[Input, ...]:

@@ -29,7 +29,7 @@ def test_both_schedules_equal_numpy(seed, monkeypatch):
     # A machine with wide vectors can run the schedules for narrower ones too.
     if seed % 2 and host_target().has("avx2"):
         narrower = Target(host_cpu()[0], *(("haswell", "+avx2,+fma,+f16c") if seed % 4 == 1 else ("x86-64", "")))
-        monkeypatch.setattr(device, "host_target", lambda threads, _: replace(narrower, threads=threads))
+        monkeypatch.setattr(device, "host_target", lambda threads, is_scalar: replace(narrower, threads=threads))
         assert_close(our_results(kernel.text, kernel.inputs)[0], kernel.expected)
 
 

@@ -25,6 +25,7 @@ export function registerCommands(
     benchmarkSelection: () => sender.send("generateBenchmark"),
     benchmarkAll: () => sender.send("generateBenchmark", { all: true }),
     extractDispatch: () => sender.send("extract"),
+    findCompileFailures: () => sender.send("compileExecutables"),
     traceFunction: () => sender.send("trace", { all: true }),
     traceMemory: () => sender.send("trace", { memory: true }),
     watchValue: () => sender.send("watch"),
@@ -43,6 +44,7 @@ export function registerCommands(
     chooseProfile: () => chooseProfile(sender),
     openExample: () => openExample(context),
     rankBy: () => view.chooseMeasure(),
+    groupBy: () => view.chooseGrouping(),
     restart: () => server.restart(),
     showLog: () => server.log.show(),
   };

@@ -2,16 +2,16 @@
 
 import * as vscode from "vscode";
 import { HeatMarks, startOfLine } from "./heat";
-import { Measure, Site } from "./protocol";
+import { Grouping, Measure, Site } from "./protocol";
+import { figureText, grouped, isGroup, ranked, Row, siteDescription } from "./rows";
 import { Server } from "./server";
 import { wantsHeatMarks } from "./settings";
 
 const LABELS: Record<Measure, string> = { time: "Time", flops: "FLOPs", bytes: "Bytes" };
 const MEASURES: Measure[] = ["time", "flops", "bytes"];
-const GENERATED_PREFIX = /^.*?dispatch_\d+_/; // IREE starts the name of every export with this.
-const UNKNOWN_FIGURE = -1; // Ranks below every figure that is known.
+const GROUPINGS: Grouping[] = ["site", "export", "kind", "layer", "source"];
 
-export class DispatchesView implements vscode.TreeDataProvider<Site>, vscode.Disposable {
+export class DispatchesView implements vscode.TreeDataProvider<Row>, vscode.Disposable {
   /** The file of IR that last had the focus. It stays while the focus is on a report or on another kind of file. */
   document?: vscode.TextDocument;
   private readonly treeChanged = new vscode.EventEmitter<void>();
@@ -21,6 +21,7 @@ export class DispatchesView implements vscode.TreeDataProvider<Site>, vscode.Dis
   private readonly heatMarks = new HeatMarks();
   private sites: Site[] = [];
   private chosenMeasure?: Measure;
+  private grouping: Grouping = "site";
   private latestRefresh = 0;
 
   constructor(private readonly server: Server) {}
@@ -45,19 +46,36 @@ export class DispatchesView implements vscode.TreeDataProvider<Site>, vscode.Dis
     this.treeChanged.fire();
   }
 
-  getChildren(): Site[] {
-    const measure = this.measure;
-    this.view.description = this.sites.length > 0 ? `by ${LABELS[measure]}` : "";
-    const figureOf = (site: Site) => site.figures[measure] ?? UNKNOWN_FIGURE;
-    return [...this.sites].sort((first, second) => figureOf(second) - figureOf(first));
+  /** Asks the user what to group the sites by. */
+  async chooseGrouping(): Promise<void> {
+    const items = GROUPINGS.map((grouping) => ({ label: grouping, grouping }));
+    const item = await vscode.window.showQuickPick(items, { title: "Group dispatches by" });
+    if (item) this.grouping = item.grouping;
+    this.treeChanged.fire();
   }
 
-  getTreeItem(site: Site): vscode.TreeItem {
+  getChildren(parent?: Row): Row[] {
+    const measure = this.measure;
+    if (parent) return isGroup(parent) ? ranked(parent.sites, measure) : [];
+    this.view.description = this.sites.length > 0 ? `by ${LABELS[measure]}` : "";
+    return ranked<Row>(this.grouping === "site" ? this.sites : grouped(this.sites, this.grouping), measure);
+  }
+
+  getTreeItem(row: Row): vscode.TreeItem {
+    if (!isGroup(row)) return this.siteItem(row);
+    return {
+      label: figureText(row, this.measure),
+      description: `${row.name} · ${row.sites.length} ${row.sites.length === 1 ? "site" : "sites"}`,
+      collapsibleState: vscode.TreeItemCollapsibleState.Collapsed,
+    };
+  }
+
+  private siteItem(site: Site): vscode.TreeItem {
     const tooltipLines = [`${site.name}, line ${site.line + 1}`, `${site.texts.flops} · ${site.texts.bytes}`];
     if (site.detail) tooltipLines.push(site.detail);
     return {
-      label: site.texts[this.measure] ?? "not timed",
-      description: site.name.replace(GENERATED_PREFIX, ""),
+      label: figureText(site, this.measure),
+      description: siteDescription(site),
       tooltip: tooltipLines.join("\n"),
       command: {
         command: "vscode.open",

@@ -24,10 +24,18 @@ export interface CommandAnswer {
 
 export type Measure = "time" | "flops" | "bytes";
 
+export type Grouping = "site" | "export" | "kind" | "layer" | "source";
+
 /** A dispatch site. Its line counts from 0, and a figure that is not known is null. */
 export interface Site {
   line: number;
   name: string;
+  /** What the model calls the site. */
+  label: string | null;
+  groups: Record<Grouping, string>;
+  function: string;
+  calls: number | null;
+  /** These are of all executions in one call, and the texts are of one execution. */
   figures: Record<Measure, number | null>;
   texts: Record<Measure, string | null>;
   detail: string | null;

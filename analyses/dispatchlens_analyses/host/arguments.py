@@ -4,6 +4,7 @@ The type `!hal.buffer_view` does not say what it holds. So a function is first e
 on the shapes that its code asserts or imports them as.
 """
 
+import itertools
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -87,7 +88,8 @@ def dimension_of(state: HostState, array: Array, axis: int) -> Index:
         raise MalformedError(f"there is no dimension {axis}")
     if array.shape is None:
         if axis not in array.dimensions:
-            array.dimensions[axis] = _new_symbol(state, f"dimension {axis} of input {array.argument}", least=1)
+            meaning = f"dimension {axis} of input {array.argument}"
+            array.dimensions[axis] = _new_symbol(state, meaning, 1, state.size_names.get((array.argument, axis)))
         return array.dimensions[axis]
     if axis >= len(array.shape):
         raise InputError(f"{_array_name(array)} has rank {len(array.shape)}, and needs a dimension {axis}", state.op)
@@ -165,10 +167,13 @@ def _array_name(array: Array) -> str:
     return "a buffer view" if array.argument is None else f"input {array.argument}"
 
 
-def _new_symbol(state: HostState, meaning: str, least: int) -> Index:
-    count = len(state.symbols)
-    name = _SYMBOL_LETTERS[count] if count < len(_SYMBOL_LETTERS) else f"n{count}"
-    state.symbols[name] = meaning
+def _new_symbol(state: HostState, meaning: str, least: int, name: str | None = None) -> Index:
+    """Returns a size that has a letter of its own, or else the source's name, which several dimensions may share."""
+    if name is None:
+        taken = {*state.symbols, *state.size_names.values()}
+        names = itertools.chain(_SYMBOL_LETTERS, (f"n{number}" for number in itertools.count(len(_SYMBOL_LETTERS))))
+        name = next(name for name in names if name not in taken)
+    state.symbols.setdefault(name, meaning)
     return symbol(name, least)
 
 

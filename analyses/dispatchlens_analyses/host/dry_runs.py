@@ -109,6 +109,11 @@ def _value_at_entry(function: Op, is_first_call: bool, host: Host, variable: Op)
 
 def _evaluate_call(program: Program, function: Op, shapes: Sequence[Shape] | None, is_first_call: bool) -> DryRun:
     host = Host(program, Machine(), functools.partial(_value_at_entry, function, is_first_call))
+    host.size_names = {
+        (position, axis): name
+        for (owner, position, axis), name in program.size_names.items()
+        if owner == (function.symbol or "").removesuffix("$async")
+    }
     # Inputs are checked against what a dry run without them has learned.
     parameters = () if shapes is None else dry_run(program, function).parameters
     arguments: list[Value] = []

@@ -45,6 +45,7 @@ class HostState(OperandReader):
         self.times: Index = 1  # How often the code that is being evaluated runs.
         self.steps = 0  # How many ops have been evaluated.
         self.symbols: dict[str, str] = {}  # What each dynamic size stands for, by its letter.
+        self.size_names: dict[tuple[int | None, int], str] = {}  # What the source calls an axis of an input.
         self.first_turns: dict[Op, Dispatch] = {}  # What each site of a summarised loop does the first time.
 
     def allocate(self, size: Index, kind: AllocationKind, is_queued: bool = False) -> Range:

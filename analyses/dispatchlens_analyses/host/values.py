@@ -6,8 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from dispatchlens_analyses.symbolic.intervals import UNBOUNDED
 from dispatchlens_analyses.symbolic.nodes import Index, Node, product
 from dispatchlens_analyses.symbolic.printing import expression_text
+from dispatchlens_analyses.symbolic.sizes import typical
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.constants import Part
 from dispatchlens_grammar.values.types import storage_bits
@@ -98,3 +100,25 @@ def array_type_text(shape: Sequence[Index | None], element: str | None) -> str:
     # Next to the letter of a dynamic size, an x would read as one more letter.
     separator = "×" if any(isinstance(size, Node) for size in shape) else "x"
     return separator.join([*sizes, element or "?"])
+
+
+class ByteSpan(NamedTuple):
+    """The bytes of its allocation that a range takes at typical sizes."""
+
+    start: int
+    end: int
+
+    def overlaps(self, other: ByteSpan) -> bool:
+        return max(self.start, other.start) < min(self.end, other.end)
+
+    def covers(self, other: ByteSpan) -> bool:
+        return self.start <= other.start and other.end <= self.end
+
+
+def typical_span(buffer_range: Range) -> ByteSpan:
+    """Returns where a range lies at typical sizes. What is not known of it may reach anywhere."""
+    start = typical(buffer_range.offset)
+    length = typical(buffer_range.length)
+    if start is None:
+        return ByteSpan(0, UNBOUNDED)
+    return ByteSpan(start, UNBOUNDED if length is None else start + length)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from operator import attrgetter
 from typing import TypeVar
 
@@ -26,8 +26,9 @@ from dispatchlens_analyses.model.functions import (
     is_initializer,
     root_symbol,
 )
+from dispatchlens_analyses.model.origins import name_of
 from dispatchlens_analyses.model.phases import phase_of
-from dispatchlens_analyses.model.sites import Site, sites_in
+from dispatchlens_analyses.model.sites import SITES, Site, site_at, sites_in
 from dispatchlens_grammar.document import Document
 from dispatchlens_grammar.ops.spellings import GAP
 from dispatchlens_grammar.tree import Chunk, Op
@@ -37,6 +38,9 @@ _COMPANION_SUFFIXES = ("$async", "_transients_size", "$async_transients_size")
 _FUNCTIONS_LISTED = 12  # In the message that asks which function is meant.
 _Result = TypeVar("_Result")
 
+SizeNames = Mapping[tuple[str, int, int], str]
+"""The names of dynamic sizes, by the function, the position of its input, and the axis."""
+
 
 class Program:
     """One version of a module, which lives until the next edit. Get one with `program_of`."""
@@ -44,6 +48,9 @@ class Program:
     def __init__(self, chunk: Chunk) -> None:
         self.chunk = chunk
         self._dependencies = DependencyTracker(self._answer)
+        # Whoever compiled the module from an input program replaces these two with what that program says.
+        self.node_of: Callable[[Op], str | None] = name_of
+        self.size_names: SizeNames = {}
 
     @functools.cached_property
     def declarations(self) -> list[Op]:
@@ -89,6 +96,14 @@ class Program:
         return [site for function in self.functions for site in sites_in(function).values()]
 
     @functools.cached_property
+    def sites_by_executable(self) -> dict[Op, list[Site]]:
+        by_executable: dict[Op, list[Site]] = {}
+        for site in self.sites:
+            for executable in dict.fromkeys(export.executable for export in self.exports_at(site)):
+                by_executable.setdefault(executable, []).append(site)
+        return by_executable
+
+    @functools.cached_property
     def phase(self) -> str:
         """Returns how far IREE has compiled the module, such as `flow` or `stream`."""
         return phase_of(self.sites, self.executables, self.functions)
@@ -109,6 +124,14 @@ class Program:
             raise InputError("the module has no function to call")
         problem = f"there is no function {symbol_text(wanted)}" if name else "say which function with --function"
         raise InputError(f"{problem}; the module has {_listing(candidates)}")
+
+    def wrapper_of(self, function: Op) -> Op:
+        """Returns `f` for the `f$async` that it calls and waits for, and any other function as it is."""
+        name = function.symbol or ""
+        wrapper = self.chunk.symbols().get(name.removesuffix("$async")) if name.endswith("$async") else None
+        if wrapper is None or wrapper not in self.entry_points or sites_in(wrapper):
+            return function
+        return wrapper if function in self.reachable(wrapper) else function
 
     def lookup(self, reference: str, user: Op) -> Op | None:
         """Returns the op that the first part of a reference names, as seen from the op that uses it."""
@@ -143,10 +166,8 @@ class Program:
 
     def site_of(self, op: Op) -> Site | None:
         """Returns the site that an op is, or None for any other op."""
-        function = enclosing_function(op)
-        if function is None:
-            return None
-        return sites_in(function).get(op)
+        function = enclosing_function(op) if op.name in SITES else None
+        return site_at(op, function) if function else None
 
     def reachable(self, function: Op) -> list[Op]:
         """Returns the function and all that it calls, directly or not."""
@@ -266,7 +287,7 @@ def _listing(functions: Sequence[Op]) -> str:
 
 def _referenced_exports(executable: Op, path: Sequence[str]) -> list[Export]:
     """Returns the exports that `@executable::@export` or `@executable::@variant::@export` names."""
-    if not exports_of(executable) and executable.find("hal.executable.binary"):
+    if not exports_of(executable) and executable.holds_any(("hal.executable.binary",)):
         return [Export(executable, None, path[-1])]
     if len(path) < 2:
         return []

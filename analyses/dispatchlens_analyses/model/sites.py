@@ -35,10 +35,12 @@ class Site:
 def sites_in(function: Op) -> dict[Op, Site]:
     """Returns the sites of a function by their ops, in the order of the text."""
 
-    def find_sites() -> dict[Op, Site]:
-        return {op: Site(op, function, _references(op, function)) for op in function.find(*SITES)}
+    return own_cache(function, "sites", lambda: {op: site_at(op, function) for op in function.find(*SITES)})
 
-    return own_cache(function, "sites", find_sites)
+
+def site_at(op: Op, function: Op) -> Site:
+    """Returns the site that a dispatch op is. It does not look at the function's other sites."""
+    return own_cache(op, "site", lambda: Site(op, function, _references(op, function)))
 
 
 def _references(site_op: Op, function: Op) -> Sequence[str]:
@@ -53,7 +55,11 @@ def _references(site_op: Op, function: Op) -> Sequence[str]:
 
 def _looked_up_reference(export_value: str, function: Op) -> Sequence[str]:
     """Returns the reference that the op which defines this value looks up, or nothing if it cannot be read."""
-    lookup = next((op for op in function.find(*_EXPORT_LOOKUPS) if export_value in op.results), None)
+
+    def find_lookups() -> dict[str, Op]:
+        return {result: op for op in reversed(function.find(*_EXPORT_LOOKUPS)) for result in op.results}
+
+    lookup = own_cache(function, "export lookups", find_lookups).get(export_value)
     if lookup is None or lookup.view_or_none is None:
         return []
     references = lookup.view.listed("function") or lookup.view.listed("target")

@@ -9,14 +9,16 @@ from dispatchlens_analyses.host.values import Range, array_type_text
 from dispatchlens_analyses.host.workgroups import stated_grid
 from dispatchlens_analyses.kernels.footprints import Footprint
 from dispatchlens_analyses.kernels.ir import Kernel
+from dispatchlens_analyses.model.caching import own_cache
 from dispatchlens_analyses.model.executables import Export
-from dispatchlens_analyses.symbolic.nodes import Index, Node, bounds, first_unknown, total, unknown
+from dispatchlens_analyses.symbolic.nodes import Index, Node, bounds, first_unknown, total, unknown, walk
 from dispatchlens_analyses.symbolic.sizes import Scalar, evaluate
 from dispatchlens_grammar.tree import Op
 
 ParameterValues = dict[Node, Scalar]
 
 _GRID_RANK = 3
+_SIZES_KEPT = 256
 _WORKING_OP_PREFIXES = ("linalg.", "iree_linalg_ext.", "tensor.pad", "tensor.concat", "iree_encoding.")
 _BODY_OP_SUFFIXES = (".yield", ".index")
 
@@ -119,29 +121,73 @@ def _kernel_cost(dispatch: Dispatch) -> Cost:
     if export is None:
         raise ProgramError("its executable is not in this file")
     known = parameter_values(dispatch, export.kernel)
-    accesses = [_kernel_access(dispatch, footprint, known) for footprint in export.footprints]
-    flops_by_op = {op: evaluate(flops, known) for op, flops in export.kernel.work.items()}
-    root = _heaviest_op(flops_by_op) or root_op(export)
-    return _cost_with(flops=total(flops_by_op.values()), accesses=accesses, root=root)
+    work = own_cache(export.function or export.executable, "work", lambda: _Work(export)).at(known)
+    accesses = [_kernel_access(dispatch, *touched, known) for touched in zip(export.footprints, work.tensors)]
+    return _cost_with(flops=work.flops, accesses=accesses, root=work.root)
 
 
-def _kernel_access(dispatch: Dispatch, footprint: Footprint, known: ParameterValues) -> Access:
+class _TouchedTensor(NamedTuple):
+    """What a footprint comes to at some sizes, wherever it starts."""
+
+    length: Index
+    size: Index
+    type: str
+
+
+class _SizedWork(NamedTuple):
+    flops: Index
+    root: Op | None
+    tensors: list[_TouchedTensor]
+
+
+class _Work:
+    """Works out what a kernel does once for each set of sizes. Most of its sites differ only in their offsets."""
+
+    def __init__(self, export: Export) -> None:
+        self._export = export
+        self._lengths = [footprint.end - footprint.start for footprint in export.footprints]
+        sizes = [size for footprint in export.footprints for size in (footprint.size, *footprint.span.shape)]
+        parts = walk([*export.kernel.work.values(), *self._lengths, *sizes])
+        self._size_parameters = [part for part in parts if part.op == "parameter"]
+        self._by_sizes: dict[tuple[Scalar | None, ...], _SizedWork] = {}
+
+    def at(self, known: ParameterValues) -> _SizedWork:
+        sizes = tuple(map(known.get, self._size_parameters))
+        if sizes not in self._by_sizes:
+            if len(self._by_sizes) >= _SIZES_KEPT:
+                self._by_sizes.clear()
+            self._by_sizes[sizes] = self._evaluated(known)
+        return self._by_sizes[sizes]
+
+    def _evaluated(self, known: ParameterValues) -> _SizedWork:
+        export = self._export
+        tensors = [
+            _TouchedTensor(
+                length=evaluate(length, known),
+                size=evaluate(footprint.size, known),
+                type=array_type_text([evaluate(size, known) for size in footprint.span.shape], footprint.span.element),
+            )
+            for footprint, length in zip(export.footprints, self._lengths)
+        ]
+        flops_by_op = {op: evaluate(flops, known) for op, flops in export.kernel.work.items()}
+        return _SizedWork(total(flops_by_op.values()), _heaviest_op(flops_by_op) or root_op(export), tensors)
+
+
+def _kernel_access(dispatch: Dispatch, footprint: Footprint, tensor: _TouchedTensor, known: ParameterValues) -> Access:
     """Returns what one of the kernel's footprints comes to at a dispatch."""
     span = footprint.span
     if span.binding is None or span.binding >= len(dispatch.bindings):
         raise ProgramError(f"the site has no binding {span.binding}")
     start = evaluate(footprint.start, known)
-    end = evaluate(footprint.end, known)
-    size = evaluate(footprint.size, known)
     binding_range = dispatch.bindings[span.binding].range.placed
-    is_located = first_unknown((start, end)) is None
+    is_located = first_unknown((start, tensor.length)) is None
     return Access(
-        range=binding_range.part(start, end - start) if is_located else binding_range,
+        range=binding_range.part(start, tensor.length) if is_located else binding_range,
         is_write=footprint.is_write,
-        size=size,
+        size=tensor.size,
         is_exact=is_located and footprint.is_exact,
         binding=span.binding,
-        type=array_type_text([evaluate(extent, known) for extent in span.shape], span.element),
+        type=tensor.type,
     )
 
 

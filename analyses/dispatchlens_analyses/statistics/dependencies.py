@@ -1,12 +1,16 @@
-"""Which commands of a submission must wait for which, going by the bytes that they touch."""
+"""Which commands of a submission must wait for which, going by the bytes that they touch.
+
+Where sizes are dynamic, the answer is that for typical ones. Formulas of offsets seldom prove anything for all sizes.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from dispatchlens_analyses.host.commands import Barrier, Command, Submission
 from dispatchlens_analyses.host.planner import may_overlap
-from dispatchlens_analyses.host.values import Allocation, Range
+from dispatchlens_analyses.host.values import Allocation, ByteSpan, Range, typical_span
 from dispatchlens_analyses.statistics.costs import Access, cost_of
+from dispatchlens_analyses.symbolic.intervals import UNBOUNDED
 from dispatchlens_analyses.symbolic.nodes import Index, bounds
 
 
@@ -55,12 +59,18 @@ def graph_of(submission: Submission) -> Graph:
     return Graph(predecessors, _critical_path(predecessors))
 
 
+class _Touch(NamedTuple):
+    span: ByteSpan
+    is_write: bool
+    command: Command
+
+
 class _AccessHistory:
     """Remembers the accesses of earlier commands for as long as a later command may have to wait for them."""
 
     def __init__(self, accesses: Mapping[Command, Sequence[Access]]) -> None:
         # Allocations that are only read, such as weights, order nothing and so get no entry.
-        self._by_allocation: dict[Allocation, list[tuple[Access, Command]]] = {
+        self._by_allocation: dict[Allocation, list[_Touch]] = {
             access.range.allocation: []
             for command_accesses in accesses.values()
             for access in command_accesses
@@ -69,22 +79,23 @@ class _AccessHistory:
 
     def add(self, command: Command, accesses: Sequence[Access]) -> list[Command]:
         """Records the next command, and returns the earlier ones that it must wait for."""
-        tracked = [access for access in accesses if access.range.allocation in self._by_allocation]
-        predecessors = [earlier for access in tracked for earlier in self._commands_in_conflict_with(access)]
-        for access in tracked:
-            self._record(command, access)
+        tracked = [
+            (self._by_allocation[access.range.allocation], _Touch(typical_span(access.range), access.is_write, command))
+            for access in accesses
+            if access.range.allocation in self._by_allocation
+        ]
+        predecessors = [
+            earlier.command
+            for history, touch in tracked
+            for earlier in history
+            if (earlier.is_write or touch.is_write) and earlier.span.overlaps(touch.span)
+        ]
+        for history, touch in tracked:
+            if touch.is_write and touch.span.end < UNBOUNDED:
+                # What conflicts with an access that this write covers also conflicts with the write, which is later.
+                history[:] = [earlier for earlier in history if not touch.span.covers(earlier.span)]
+            history.append(touch)
         return list(dict.fromkeys(predecessors))
-
-    def _commands_in_conflict_with(self, access: Access) -> list[Command]:
-        entries = self._by_allocation[access.range.allocation]
-        return [command for earlier, command in entries if conflict(earlier, access)]
-
-    def _record(self, command: Command, access: Access) -> None:
-        entries = self._by_allocation[access.range.allocation]
-        if access.is_write:
-            # Whatever conflicts with an access that this write covers also conflicts with the write, which comes later.
-            entries[:] = [(earlier, owner) for earlier, owner in entries if not covers(access.range, earlier.range)]
-        entries.append((access, command))
 
 
 def covers(outer: Range, inner: Range) -> bool:

@@ -1,6 +1,6 @@
 """The statistics of each export: its interface, and the sites that dispatch it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import msgspec
 from msgspec import UNSET, Struct, UnsetType
@@ -11,6 +11,7 @@ from dispatchlens_analyses.model.executables import Export, exports_of
 from dispatchlens_analyses.model.functions import argument_types_of
 from dispatchlens_analyses.model.interfaces import binding_alignments
 from dispatchlens_analyses.model.program import Program
+from dispatchlens_analyses.model.sites import Site
 from dispatchlens_analyses.statistics.costs import Cost, cost_of, root_op
 from dispatchlens_analyses.statistics.figures import TextByKey, explain
 from dispatchlens_analyses.statistics.sites import SiteStatistics
@@ -48,10 +49,10 @@ class ExportStatistics(Struct, frozen=True, kw_only=True):
     """The reason for each of those figures that is null."""
 
 
-def export_statistics(program: Program, site_entries: Sequence[SiteStatistics]) -> list[ExportStatistics]:
-    """Returns an entry for each export. `site_entries` has one entry for each of `program.sites`, in that order."""
+def export_statistics(program: Program, site_entries: Mapping[Site, SiteStatistics]) -> list[ExportStatistics]:
+    """Returns an entry for each export."""
     callers: dict[Export, list[SiteStatistics]] = {}
-    for site, site_entry in zip(program.sites, site_entries):
+    for site, site_entry in site_entries.items():
         for export in program.exports_at(site):
             callers.setdefault(export, []).append(site_entry)
     exports = [export for executable in program.executables for export in exports_of(executable)]

@@ -10,10 +10,24 @@ from typing import NamedTuple, Protocol, overload
 
 from msgspec import UNSET, UnsetType
 
+from dispatchlens_analyses.symbolic.approximating import brief_text
 from dispatchlens_analyses.symbolic.nodes import Index, Node, is_unknown
 from dispatchlens_analyses.symbolic.printing import expression_text
+from dispatchlens_analyses.symbolic.sizes import typical
 
 TextByKey = dict[str, str] | UnsetType
+
+
+class Formula(str):
+    """The exact text of a figure that depends on dynamic sizes. It keeps the expression, for a shorter form."""
+
+    expression: Node
+
+    @classmethod
+    def of(cls, expression: Node) -> Formula:
+        formula = cls(expression_text(expression))
+        formula.expression = expression
+        return formula
 
 
 class Figure(NamedTuple):
@@ -22,6 +36,23 @@ class Figure(NamedTuple):
     number: int | None
     formula: str | None = None
     reason: str | None = None
+
+    @classmethod
+    def of(cls, value: Index) -> Figure:
+        if isinstance(value, int):
+            return cls(value)
+        return cls(None, reason=value.detail) if is_unknown(value) else cls(None, Formula.of(value))
+
+    @property
+    def brief_formula(self) -> str | None:
+        """The formula, or its leading terms if it is long."""
+        return brief_text(self.formula.expression) if isinstance(self.formula, Formula) else self.formula
+
+    @property
+    def magnitude(self) -> int:
+        """What to rank by: the number, or the formula's value at typical sizes. What is not known ranks last."""
+        size = typical(self.formula.expression) if isinstance(self.formula, Formula) else self.number
+        return -1 if size is None else size
 
 
 class Explanations(NamedTuple):
@@ -41,7 +72,7 @@ def explain(**figures: Index) -> Explanations:
         if is_unknown(value):
             reasons[key] = value.detail
         else:
-            formulas[key] = expression_text(value)
+            formulas[key] = Formula.of(value)
     return Explanations(formulas or UNSET, reasons or UNSET)
 
 

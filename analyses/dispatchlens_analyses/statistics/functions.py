@@ -8,12 +8,15 @@ from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.host.dry_runs import DryRun
 from dispatchlens_analyses.host.values import Array
 from dispatchlens_analyses.model.functions import function_kind, function_name
+from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.statistics.figures import FigureOf, TextByKey, explain
 from dispatchlens_analyses.statistics.memory import LiveTensor, Memory, memory_of
+from dispatchlens_analyses.statistics.memory_needs import MemoryNeeds, memory_needs
 from dispatchlens_analyses.statistics.totals import call_totals
 from dispatchlens_analyses.symbolic.nodes import total
 from dispatchlens_analyses.symbolic.sizes import number_or_none
 from dispatchlens_grammar.positions import Line
+from dispatchlens_grammar.tree import Op
 
 
 class TensorStatistics(Struct, frozen=True, kw_only=True):
@@ -88,6 +91,10 @@ class FunctionStatistics(Struct, frozen=True, kw_only=True):
     """Where most transient bytes are live. A function that records no command has no such place."""
     not_evaluated: list[str]
     """The parts of the function that could not be followed, each with the reason and its line."""
+    memory: MemoryNeeds | None
+    """All the memory that a call needs. Only a public function has this."""
+    wrapper: str | None
+    """For an `$async` companion, the function that calls it and waits, and does nothing else."""
 
     dispatches_figure = FigureOf("dispatches")
     flops_figure = FigureOf("flops")
@@ -98,8 +105,8 @@ class FunctionStatistics(Struct, frozen=True, kw_only=True):
     result_bytes_figure = FigureOf("result_bytes")
 
 
-def function_statistics(run: DryRun) -> FunctionStatistics:
-    """Returns the statistics of the function that a dry run called."""
+def function_statistics(program: Program, function: Op, run: DryRun) -> FunctionStatistics:
+    """Returns the statistics of a function, given the dry run of its call."""
     memory = memory_of(run)
     totals = call_totals(run)
     result_bytes = total(result.range.length for result in run.results if isinstance(result, Array))
@@ -113,9 +120,9 @@ def function_statistics(run: DryRun) -> FunctionStatistics:
         result_bytes=result_bytes,
     )
     return FunctionStatistics(
-        name=function_name(run.function),
-        kind=function_kind(run.function),
-        line=run.function.line,
+        name=function_name(function),
+        kind=function_kind(function),
+        line=function.line,
         arguments=[str(parameter) for parameter in run.parameters],
         symbols=run.symbols,
         dispatches=number_or_none(totals.dispatches),
@@ -129,6 +136,8 @@ def function_statistics(run: DryRun) -> FunctionStatistics:
         unknown=explanations.unknown,
         fullest=_fullest_point(memory),
         not_evaluated=distinct_messages([*run.gaps, run.failure]),
+        memory=memory_needs(program, run) if function_kind(function) == "public" else None,
+        wrapper=None if program.wrapper_of(function) is function else program.wrapper_of(function).symbol,
     )
 
 

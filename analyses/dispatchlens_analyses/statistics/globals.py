@@ -115,3 +115,10 @@ def _parts_copied_at_load(program: Program, variable: Op, allocation: Allocation
 
 def _writes_to(command: Command, allocation: Allocation) -> bool:
     return any(bound.access != "ro" and bound.range.placed.allocation is allocation for bound in command.ranges)
+
+
+def held_allocations(program: Program, kind: GlobalKind) -> list[Allocation]:
+    """Returns the memory that the globals of one kind hold once the module is loaded. Many may share one block."""
+    variables = (variable for variable in program.globals if global_kind(variable) == kind)
+    ranges = (_storage_after_loading(program, variable) for variable in variables)
+    return list(dict.fromkeys(held.placed.allocation for held in ranges if held))

@@ -246,6 +246,6 @@ def hazards_in(dry_run: DryRun) -> list[Hazard]:
         return []  # What was not evaluated may have been a wait.
     finder = HazardFinder()
     hazards = [hazard for event in dry_run.events for hazard in finder.take(event)]
-    if dry_run.results:
+    if dry_run.results and dry_run.function.view_or_none:
         hazards += hazards_at_return(finder, dry_run.function, dry_run.results)
     return hazards

@@ -1,6 +1,7 @@
 """Where the memory of a call goes: what is allocated, and which tensors in it are still needed at each command.
 
-Time is counted in *steps*. A step is one wave of commands, which ends at a barrier or with its submission.
+Time is counted in *steps*. A step is one wave of commands, which ends at a barrier or with its submission. Which
+tensors share bytes is decided at typical sizes.
 """
 
 from collections.abc import Sequence
@@ -10,11 +11,11 @@ from typing import NamedTuple
 from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.host.commands import Allocated, Barrier, Command, Released
 from dispatchlens_analyses.host.dry_runs import DryRun
-from dispatchlens_analyses.host.planner import may_overlap
-from dispatchlens_analyses.host.values import Allocation, Range
+from dispatchlens_analyses.host.values import Allocation, Range, typical_span
 from dispatchlens_analyses.statistics.costs import Access, cost_of
-from dispatchlens_analyses.statistics.dependencies import is_never_negative
-from dispatchlens_analyses.symbolic.nodes import Index, bounds, is_unknown, maximum, total, unknown
+from dispatchlens_analyses.symbolic.intervals import UNBOUNDED
+from dispatchlens_analyses.symbolic.nodes import Index, maximum, total, unknown
+from dispatchlens_analyses.symbolic.sizes import typical
 from dispatchlens_grammar.ops.spellings import GAP
 from dispatchlens_grammar.tree import Op
 
@@ -31,6 +32,9 @@ class LiveTensor:
     type: str | None
     born: int
     last_used: int
+
+    def __post_init__(self) -> None:
+        self.span = typical_span(self.range)
 
 
 @dataclass(frozen=True)
@@ -58,8 +62,8 @@ class Memory:
         return [tensor for tensor in self.tensors if tensor.born <= step <= tensor.last_used]
 
     def _most_live_bytes_at(self, command: Command) -> int:
-        _, greatest = bounds(self.live_bytes_at(command))
-        return greatest
+        size = typical(self.live_bytes_at(command))
+        return UNBOUNDED if size is None else size
 
 
 def memory_of(run: DryRun) -> Memory:
@@ -185,20 +189,14 @@ class _Liveness:
         """
         if tensor.last_used not in (tensor.born, self._step):
             return False
-        return is_never_negative(tensor.range.length - write.range.length)
+        span = typical_span(write.range)
+        return span.end < UNBOUNDED and tensor.span.end - tensor.span.start >= span.end - span.start
 
     def _tensors_touched_by(self, access: Access) -> list[LiveTensor]:
         candidates = self._not_overwritten.get(access.range.allocation, ())
-        return [tensor for tensor in candidates if _touches(tensor.range, access.range)]
+        span = typical_span(access.range)
+        return [tensor for tensor in candidates if tensor.span.overlaps(span)]
 
     def _keep_alive(self, tensors: Sequence[LiveTensor]) -> None:
         for tensor in tensors:
             tensor.last_used = self._step
-
-
-def _touches(first: Range, second: Range) -> bool:
-    """Returns whether two ranges are taken to share bytes. Those a dynamic distance apart hold different tensors."""
-    distance = first.offset - second.offset
-    if isinstance(distance, int):
-        return may_overlap(first, second)
-    return is_unknown(distance)

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from dispatchlens_analyses.host.dry_runs import Inputs, dry_run
+from dispatchlens_analyses.host.dry_runs import DryRun, Inputs, dry_run
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.statistics.aggregate import StreamAggregate, stream_aggregate
 from dispatchlens_analyses.statistics.counts import count_program, is_root
@@ -12,6 +12,7 @@ from dispatchlens_analyses.statistics.globals import GlobalStatistics, global_st
 from dispatchlens_analyses.statistics.sites import SiteStatistics, site_statistics
 from dispatchlens_analyses.statistics.submissions import SubmissionStatistics, submission_statistics
 from dispatchlens_analyses.statistics.synchronization import Synchronization, synchronization
+from dispatchlens_grammar.tree import Op
 
 
 class Statistics(msgspec.Struct, frozen=True, kw_only=True):
@@ -39,23 +40,35 @@ class Statistics(msgspec.Struct, frozen=True, kw_only=True):
     """Each entry point of each executable."""
 
 
-def statistics(program: Program, inputs: Inputs | None = None) -> Statistics:
-    """Returns the statistics of a program. Without `inputs`, a figure that depends on a dynamic size is a formula."""
+def statistics(program: Program, inputs: Inputs | None = None, only: Op | None = None) -> Statistics:
+    """Returns the statistics of a program, or those of `only` one function and of loading the module.
+
+    Without `inputs`, a figure that depends on a dynamic size is a formula.
+    """
     counts = count_program(program)
-    runs = [dry_run(program, function, inputs) for function in program.functions if function.regions]
+    roots = [*program.initializers, only] if only else program.functions
+    reached = {function for root in roots for function in program.reachable(root)}
+    functions = [function for function in program.functions if function.regions and function in reached]
+    runs = {function: _run_for(program, function, inputs) for function in functions}
     # The events of a function that another one calls are already among those of its caller.
-    root_runs = [run for run in runs if is_root(program, run.function)]
-    sites = [site_statistics(program, site, inputs) for site in program.sites]
-    site_positions = {site.op: position for position, site in enumerate(program.sites)}
+    root_runs = [run for function, run in runs.items() if function is only or is_root(program, function)]
+    sites = {site: site_statistics(program, site, inputs) for site in program.sites if site.function in reached}
+    site_positions = {site.op: position for position, site in enumerate(sites)}
     return Statistics(
         phase=program.phase,
         stream_aggregate=stream_aggregate(counts),
         transient_size_is_minimum=counts.is_transient_minimum,
         collectives=counts.ops["collective"],
-        functions=[function_statistics(run) for run in runs],
-        dispatches=sites,
+        functions=[function_statistics(program, function, run) for function, run in runs.items()],
+        dispatches=list(sites.values()),
         globals=global_statistics(program),
         synchronization=synchronization(root_runs),
         submissions=[entry for run in root_runs for entry in submission_statistics(run, site_positions)],
         exports=export_statistics(program, sites),
     )
+
+
+def _run_for(program: Program, function: Op, inputs: Inputs | None) -> DryRun:
+    """Returns the call of a function. An `$async` companion does what its wrapper does, and so shares that call."""
+    has_own_inputs = function.symbol in (inputs or ())
+    return dry_run(program, function if has_own_inputs else program.wrapper_of(function), inputs)

@@ -8,6 +8,7 @@ from dispatchlens_analyses.model.functions import function_kind, function_name
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.model.sites import Site
 from dispatchlens_analyses.statistics.figures import FigureOf, TextByKey, explain
+from dispatchlens_analyses.statistics.labels import SiteLabel, label_of
 from dispatchlens_analyses.statistics.memory import memory_of
 from dispatchlens_analyses.statistics.totals import SiteCost, site_cost
 from dispatchlens_analyses.symbolic.nodes import Index
@@ -56,6 +57,8 @@ class SiteStatistics(Struct, frozen=True, kw_only=True):
     """The type of each tensor that the kernel reads."""
     writes: list[str]
     """The type of each tensor that the kernel writes."""
+    label: SiteLabel
+    """What the site is, in the model's terms."""
 
     flops_figure = FigureOf("flops")
     bytes_read_figure = FigureOf("bytes_read")
@@ -97,6 +100,7 @@ def site_statistics(program: Program, site: Site, inputs: Inputs | None) -> Site
         workload=_workload(execution.dispatch),
         reads=[access.type for access in cost.accesses if access.type and not access.is_write],
         writes=[access.type for access in cost.accesses if access.type and access.is_write],
+        label=label_of(program, site, execution.dry_run),
     )
 
 

@@ -10,7 +10,7 @@ import itertools
 import math
 import weakref
 from collections.abc import Hashable, Iterable, Iterator
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
 
 from dispatchlens_analyses.symbolic.intervals import UNBOUNDED, Interval, indices_below, range_of_type
@@ -19,7 +19,6 @@ from dispatchlens_grammar.values.types import is_float
 
 INDEX = "index"
 _LARGEST_SIZE = (1 << 32) - 1
-_BOUNDS_DEPTH = 12  # How far down `bounds` looks. Expressions share parts, so a full walk could take exponential time.
 _WRAPPING_RANGES = {"addi": Interval.plus, "subi": Interval.minus, "muli": Interval.times}
 _EXACT_RANGES = {"floordiv": Interval.floor_divided, "minsi": Interval.minimum, "maxsi": Interval.maximum}
 _BELOW_SECOND_ARGUMENT = ("mod", "checked")
@@ -46,13 +45,14 @@ class Node:
     `serial` orders nodes by age, which gives the terms of a polynomial one order.
     """
 
-    __slots__ = ("__weakref__", "args", "detail", "free", "is_data", "op", "serial", "type")
+    __slots__ = ("__weakref__", "args", "detail", "free", "interval", "is_data", "op", "serial", "type")
 
     def __init__(self, op: str, kind: str, args: tuple[Node, ...], detail: Any) -> None:
         self.op = op
         self.type = kind
         self.args = args
         self.detail = detail
+        self.interval: Interval | None = None  # What `bounds` has found.
         # Parameters outlive kernels, so their order must not depend on which kernel came first.
         self.serial: int = detail - UNBOUNDED if op == "parameter" else next(_serials)
         self.free: frozenset[Node] = frozenset((self,)) if op == "variable" else frozenset()
@@ -72,10 +72,17 @@ class Node:
         return f"{self.op}[{self.detail}]"
 
     def __add__(self, other: Index) -> Index:
+        if other == 0 and self.op != "constant":
+            return self
         return total((self, other))
 
     def __sub__(self, other: Index) -> Index:
-        return total((self, other * -1))
+        if missing := first_unknown((self, other)):
+            return missing
+        terms = terms_of(self)
+        for factors, coefficient in terms_of(other).items():
+            terms[factors] = terms.get(factors, 0) - coefficient
+        return from_terms(terms)
 
     def __rsub__(self, other: Index) -> Index:
         return total((other, self * -1))
@@ -161,7 +168,10 @@ class Division(NamedTuple):
 
 def node(op: str, kind: str, args: tuple[Node, ...] = (), detail: object = None) -> Node:
     """Returns the one node with these parts, without simplifying it."""
-    key = (op, kind, _identity(detail), *map(id, args))
+    return _interned_node((op, kind, _identity(detail), *map(id, args)), op, kind, args, detail)
+
+
+def _interned_node(key: Hashable, op: str, kind: str, args: tuple[Node, ...], detail: object) -> Node:
     existing = _interned.get(key)
     if existing is not None:
         return existing
@@ -259,14 +269,14 @@ def from_terms(terms: Terms) -> Index:
             return coefficient
         if len(factors) == 1 and coefficient == 1:
             return factors[0]
-    nonzero_terms.sort(key=_term_order)
-    distinct_factors = dict.fromkeys(factor for factors, _ in nonzero_terms for factor in factors)
-    return node("sum", INDEX, tuple(distinct_factors), tuple(nonzero_terms))
-
-
-def _term_order(term: tuple[Factors, int]) -> list[int]:
-    factors, _ = term
-    return [factor.serial for factor in factors]
+    # Making polynomials is most of the work on a dynamic model, so they have a key that is quick to make.
+    numbered = sorted([([factor.serial for factor in term[0]], term) for term in nonzero_terms], key=itemgetter(0))
+    key = tuple([(coefficient, *map(id, factors)) for _, (factors, coefficient) in numbered])
+    if existing := _interned.get(key):
+        return existing
+    ordered = tuple([term for _, term in numbered])
+    distinct_factors = dict.fromkeys([factor for factors, _ in ordered for factor in factors])
+    return _interned_node(key, "sum", INDEX, tuple(distinct_factors), ordered)
 
 
 def total(values: Iterable[Index]) -> Index:
@@ -278,7 +288,7 @@ def total(values: Iterable[Index]) -> Index:
         elif value.op == "unknown":
             return value
         else:
-            for factors, coefficient in terms_of(value).items():
+            for factors, coefficient in value.detail if value.op == "sum" else terms_of(value).items():
                 terms[factors] = terms.get(factors, 0) + coefficient
     return from_terms(terms)
 
@@ -433,10 +443,16 @@ def is_below(value: Index, limit: Index) -> bool:
     return low >= 0 and high < bounds(limit).low
 
 
-def bounds(value: Index, depth: int = _BOUNDS_DEPTH) -> Interval:
+def bounds(value: Index) -> Interval:
     """Returns the least and the greatest value that an integer can have, as far as its form shows."""
     if isinstance(value, int):
         return Interval(value, value)
+    if value.interval is None:
+        value.interval = _find_bounds(value)
+    return value.interval
+
+
+def _find_bounds(value: Node) -> Interval:
     op = value.op
     if op == "constant":
         return Interval(value.detail, value.detail)
@@ -444,37 +460,35 @@ def bounds(value: Index, depth: int = _BOUNDS_DEPTH) -> Interval:
         return Interval(value.detail.least, _LARGEST_SIZE)
     if op == "variable" and value.type == INDEX and value.detail.extent is not None:
         return indices_below(bounds(value.detail.extent))
-    if depth == 0:
-        return range_of_type(value.type)
     if op == "sum":
-        return _polynomial_bounds(value, depth - 1)
-    return _operation_bounds(value, depth - 1)
+        return _polynomial_bounds(value)
+    return _operation_bounds(value)
 
 
-def _polynomial_bounds(polynomial: Node, depth: int) -> Interval:
+def _polynomial_bounds(polynomial: Node) -> Interval:
     low = 0
     high = 0
     for factors, coefficient in polynomial.detail:
         term = Interval(coefficient, coefficient)
         for factor in factors:
-            term = term.times(bounds(factor, depth))
+            term = term.times(bounds(factor))
         low += term.low
         high += term.high
     return Interval(low, high)
 
 
-def _operation_bounds(value: Node, depth: int) -> Interval:
+def _operation_bounds(value: Node) -> Interval:
     op = value.op
     args = value.args
     if op in _BELOW_SECOND_ARGUMENT:
-        return indices_below(bounds(args[1], depth))
+        return indices_below(bounds(args[1]))
     if op in _EXACT_RANGES:
-        return _EXACT_RANGES[op](bounds(args[0], depth), bounds(args[1], depth))
+        return _EXACT_RANGES[op](bounds(args[0]), bounds(args[1]))
     type_range = range_of_type(value.type)
     if op in _WRAPPING_RANGES:
-        unwrapped = _WRAPPING_RANGES[op](bounds(args[0], depth), bounds(args[1], depth))
+        unwrapped = _WRAPPING_RANGES[op](bounds(args[0]), bounds(args[1]))
     elif op in _WIDENING_CASTS and args[0].type != "i1":
-        unwrapped = bounds(args[0], depth)
+        unwrapped = bounds(args[0])
         if op.endswith("ui") and unwrapped.low < 0:
             unwrapped = Interval(0, 2 * range_of_type(args[0].type).high + 1)
     else:

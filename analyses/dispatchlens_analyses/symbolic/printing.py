@@ -1,5 +1,7 @@
 """Writes expressions of dynamic sizes as people read them."""
 
+import functools
+import itertools
 from typing import NamedTuple
 
 from dispatchlens_analyses.symbolic.nodes import Factors, Node, terms_of
@@ -45,6 +47,7 @@ def _operand_text(value: Node) -> str:
     return f"({text})" if " " in text else text
 
 
+@functools.lru_cache(maxsize=4096)
 def _polynomial_text(polynomial: Node) -> str:
     first, *others = sorted(
         _Term(-len(factors), _powers(factors), coefficient) for factors, coefficient in terms_of(polynomial).items()
@@ -60,8 +63,8 @@ def _polynomial_text(polynomial: Node) -> str:
 def _powers(factors: Factors) -> list[str]:
     """Returns `m` and `n²` for the factors n, m and n."""
     exponents = {expression_text(factor): factors.count(factor) for factor in factors}
-    powers = []
-    for base, exponent in exponents.items():
-        superscript = str(exponent).translate(_SUPERSCRIPTS) if exponent > 1 else ""
-        powers.append(base + superscript)
-    return sorted(powers)
+    return sorted(itertools.starmap(power_text, exponents.items()))
+
+
+def power_text(base: str, exponent: int) -> str:
+    return base + str(exponent).translate(_SUPERSCRIPTS) if exponent > 1 else base

@@ -3,6 +3,7 @@
 An expression stands for a size below 2^32, so casts leave it as it is and its high word is zero.
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Mapping, Sequence
@@ -14,6 +15,7 @@ from dispatchlens_analyses.symbolic.nodes import Index, Node, first_unknown, pro
 from dispatchlens_grammar.errors import MalformedError
 
 Scalar = int | float | Node
+TYPICAL_SIZE = 128
 
 _SIZE_OPS = SIGNED_INDEX_OPS | NATURAL_INDEX_OPS
 _SIZE_BITS = 32
@@ -156,6 +158,16 @@ def _run_loop(loop: Node, known: dict[Node, Any]) -> list[Scalar]:
         known_in_turn.update(zip(loop.detail.accumulators, accumulated))
         accumulated = [evaluate(value, known_in_turn) for value in arguments.following]
     return accumulated
+
+
+def typical(size: Index) -> int | None:
+    """Returns a size where each dynamic size is `TYPICAL_SIZE`, or None if it is unknown. It serves to order sizes."""
+    return size if isinstance(size, int) else _typical_value(size)
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _typical_value(size: Node) -> int | None:
+    return number_or_none(evaluate(size, {part: TYPICAL_SIZE for part in walk([size]) if part.op == "symbol"}))
 
 
 def number_or_none(value: object) -> int | None:

@@ -59,7 +59,8 @@ class _Sentence:
     """A shape as the grammars read it: a word for each token, without dictionaries and what introduces them."""
 
     def __init__(self, shape: Shape) -> None:
-        self.text = ""
+        self._words: list[str] = []
+        self._length = 0
         self.positions: dict[int, int] = {}  # The position of the token, by the offset of its word in `text`.
         self.dictionaries: list[int] = []
         self.bracketed_dictionaries: list[int] = []
@@ -67,6 +68,7 @@ class _Sentence:
         for position, kind in enumerate(shape):
             if kind != Kind.IGNORED and not _introduces_dictionary(shape, position):
                 self._add_token(shape, position)
+        self.text = " ".join(self._words)
 
     def position_of(self, offset: int | None) -> int:
         """Returns the position of the token whose word starts at an offset of `text`, or 0 if none does."""
@@ -90,10 +92,9 @@ class _Sentence:
             self._depth += 1
         elif word in (")", "]", "}"):
             self._depth -= 1
-        if self.text:
-            self.text += " "
-        self.positions[len(self.text)] = position
-        self.text += word
+        self.positions[self._length] = position
+        self._words.append(word)
+        self._length += len(word) + 1
 
 
 @functools.lru_cache(maxsize=8192)
@@ -151,10 +152,10 @@ def _introduces_dictionary(shape: Shape, position: int) -> bool:
 
 def _is_encoding(shape: Shape, position: int) -> bool:
     """Returns whether `in` follows a type and its dimensions, which is further than an LALR parser looks."""
-    following = shape[position + 1 :]
-    if following[:1] == ("{",) and "}" in following:
-        following = following[following.index("}") + 1 :]
-    return following[:1] == ("in",)
+    following = position + 1
+    if shape[following : following + 1] == ("{",):
+        following = next((later + 1 for later in range(following, len(shape)) if shape[later] == "}"), following)
+    return shape[following : following + 1] == ("in",)
 
 
 def _parse(parser: Lark, rule: str, sentence: _Sentence) -> Tree[Any]:

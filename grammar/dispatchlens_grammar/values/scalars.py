@@ -66,9 +66,17 @@ def _float_bytes(value: Number, element: str) -> bytes:
     try:
         if element in _FLOAT_FORMATS:
             return struct.pack(_FLOAT_FORMATS[element], float(value))
+        if element == "bf16" and not math.isnan(value):
+            return _bfloat_bytes(float(value))
         return bytes(numpy_type(element).type(float(value)).tobytes())
     except OverflowError:
         return _float_bytes(math.inf if value > 0 else -math.inf, element)
+
+
+def _bfloat_bytes(value: float) -> bytes:
+    """Returns the upper half of an f32, rounded to even. Language models are in bf16, and need no numpy for this."""
+    bits = int.from_bytes(struct.pack("<f", value), "little")
+    return (bits + 0x7FFF + (bits >> 16 & 1) >> 16).to_bytes(2, "little")
 
 
 def scalar_from_bytes(data: bytes, element: str) -> Number:
@@ -79,6 +87,8 @@ def scalar_from_bytes(data: bytes, element: str) -> Number:
         raise MalformedError(f"a value of type {element} needs {scalar_size(element)} bytes, but has {len(data)}")
     if element in _FLOAT_FORMATS:
         return float(struct.unpack(_FLOAT_FORMATS[element], data)[0])
+    if element == "bf16":
+        return scalar_from_bytes(bytes(2) + data, "f32")
     import numpy as np
 
     return float(np.frombuffer(data, numpy_type(element))[0])

@@ -2,8 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Hashable, Sequence
 
 from msgspec.structs import replace
 
@@ -11,21 +10,23 @@ from dispatchlens_analyses.errors import InputError, ProgramError
 from dispatchlens_analyses.host.commands import Command, Dispatch
 from dispatchlens_analyses.host.dry_runs import dry_run
 from dispatchlens_analyses.host.lone_exports import without_site
+from dispatchlens_analyses.host.values import Range
 from dispatchlens_analyses.model.dispatchables import Dispatchable
 from dispatchlens_analyses.statistics.costs import cost_of
 from dispatchlens_analyses.statistics.totals import call_totals
 from dispatchlens_analyses.symbolic.nodes import bounds
 from dispatchlens_grammar.tree import Op
-from dispatchlens_hal.arrays import Bytes
 from dispatchlens_hal.backends.registry import BackendInfo
 from dispatchlens_hal.device.arguments import Call
 from dispatchlens_hal.device.launches import CommandLaunch
 from dispatchlens_hal.device.processor import CommandBuffer
-from dispatchlens_hal.device.storage import Gap
+from dispatchlens_hal.device.storage import LOAD_TIME, Gap
 from dispatchlens_hal.measure.context import AnnouncingDevice, RunContext
-from dispatchlens_hal.measure.replay import Replay, Snapshot, overwritten_inputs
-from dispatchlens_hal.measure.roofline import beats_its_roof, placed_under, products_per_lane
+from dispatchlens_hal.measure.in_call import InCallTimer
+from dispatchlens_hal.measure.replay import Replay
+from dispatchlens_hal.measure.roofline import beats_its_roof, cold_weights, placed_under, products_per_lane
 from dispatchlens_hal.measure.site_profiles import calls_in, untimed_sites, with_shares, with_work
+from dispatchlens_hal.measure.site_samplers import THREADED_BATCH_NS, SiteSampler, WorkKeys
 from dispatchlens_hal.measure.stand_alone import on_synthetic_bindings
 from dispatchlens_hal.measure.timing import RoundLength, Sampler, with_timing
 from dispatchlens_hal.protocol.common import BackendDescription, Place, StandIn
@@ -33,10 +34,7 @@ from dispatchlens_hal.protocol.profiles import CallTiming, Profile, SiteProfile,
 from dispatchlens_hal.protocol.progress import Activity, ProfileBegun, SiteTimed
 from dispatchlens_hal.protocol.requests import ProfileRequest
 
-_SITE_ROUND = RoundLength(least_seconds=0.004, most_seconds=0.02)
 _CALL_ROUND = RoundLength(least_seconds=0.05, most_seconds=0.2)
-_BATCH_NS = 300_000
-_THREADED_BATCH_NS = 1_000_000  # Waking the other threads must be a small part of a sample.
 _LATER_ROUNDS = 2
 _LATER_ROUNDS_BELOW_NS = 3e8  # A longer call gets only one round.
 _LONG_CALL_FLOPS = 100e9  # Beyond this, selected sites are timed without running the call up to them.
@@ -69,22 +67,14 @@ def profile(context: RunContext, request: ProfileRequest, backend: BackendInfo) 
     return replace(
         untimed,
         # The times of a selection do not add up to the call's.
-        dispatches=with_shares(profiler.final_sites(), None if job.selection is None else total.median_ns),
+        dispatches=with_shares(
+            profiler.final_sites(), None if job.selection is None else total.median_ns, total.transfers_ns or 0
+        ),
         data=profiler.memory.data,
         synthetic=sorted(profiler.memory.stand_ins),
         roofs=context.roofline.roofs(profiler.threads),
         total=total,
     )
-
-
-class _SiteSampler(NamedTuple):
-    """Times one launch, each time from the inputs that it finds at the start of a round."""
-
-    sampler: Sampler
-    overwritten_inputs: list[Bytes]
-
-    def take_round(self) -> Timing:
-        return self.sampler.take_round(_SITE_ROUND, Snapshot(self.overwritten_inputs).restorer)
 
 
 class _Profiler(AnnouncingDevice):
@@ -100,7 +90,10 @@ class _Profiler(AnnouncingDevice):
         self._crashes = {site.offset: site.message for site in request.crashed}
         self._sites_reached = 0
         self._products_per_lane: dict[Op, float] = {}  # What each timed site's element type does to the compute roof.
-        self._samplers: dict[CommandLaunch, _SiteSampler] = {}
+        self._samplers: dict[CommandLaunch, SiteSampler] = {}  # Those of the call, which get later rounds.
+        self._work_keys = WorkKeys()
+        self._samplers_by_work: dict[Hashable, SiteSampler] = {}
+        self._constant_bytes: dict[Op, int] = {}
 
     def activity_at(self, command: Command) -> Activity:
         doing = "timing" if self._is_selected(command) else "running"
@@ -125,15 +118,23 @@ class _Profiler(AnnouncingDevice):
             return CallTiming(reason=self.replay.why_not or "the call runs no command")
         self.progress(Activity(doing="timing the whole call", done=self._sites_reached, total=len(self.sites)))
         buffer = CommandBuffer(self.replay.waves)
-        sampler = Sampler(functools.partial(buffer.run, self.threads), _THREADED_BATCH_NS)
+        sampler = Sampler(functools.partial(buffer.run, self.threads), THREADED_BATCH_NS)
+        in_call = InCallTimer(self.replay.waves, buffer, self.threads)
         restore = self.replay.snapshot.restorer
-        timing = sampler.take_round(_CALL_ROUND, restore)
-        if timing.median_ns is not None and timing.median_ns < _LATER_ROUNDS_BELOW_NS:
-            # A machine is slow for moments at a time. Samples from other moments put that into the spread.
-            for _ in range(_LATER_ROUNDS):
+        # A machine is slow for moments at a time. Samples from other moments put that into the spread.
+        for later_rounds in range(1 + _LATER_ROUNDS):
+            if later_rounds:
                 self._time_sites_again()
-                timing = sampler.take_round(_CALL_ROUND, restore)
-        return with_timing(CallTiming(), timing)
+            timing = sampler.take_round(_CALL_ROUND, restore)
+            in_call.take_round(timing.median_ns or 0, restore)
+            if (timing.median_ns or 0) >= _LATER_ROUNDS_BELOW_NS:
+                break
+        times = in_call.medians()
+        for op, site in self.sites.items():
+            if op in times and site.calls and not site.at_load:
+                self.sites[op] = replace(site, in_call_ns=round(times[op] / site.calls, 1))
+        transfers = {launch.command.op for launch in self.replay.launches if not isinstance(launch.command, Dispatch)}
+        return with_timing(CallTiming(transfers_ns=round(sum(map(times.__getitem__, transfers)), 1)), timing)
 
     def final_sites(self) -> list[SiteProfile]:
         """Returns the entries, placed under the roofs by their final times."""
@@ -178,13 +179,22 @@ class _Profiler(AnnouncingDevice):
         self.sites[dispatch.op] = site
 
     def _time(self, launch: CommandLaunch) -> None:
-        """Takes the first round of a site's samples, which leaves memory as one execution would."""
+        """Gives a site its first time alone, and leaves memory as one execution would."""
         op = launch.command.op
-        batch_ns = _BATCH_NS if self.threads == 1 else _THREADED_BATCH_NS
-        run = functools.partial(CommandBuffer([[launch]]).run, self.threads)
-        sampler = _SiteSampler(Sampler(run, batch_ns), overwritten_inputs(self.memory, launch.command))
+        work = self._work_keys.key_of(launch)
+        if sampler := self._samplers_by_work.get(work):
+            sampler.ops.append(op)
+            self.run_together([launch])
+        else:
+            sampler = self._samplers_by_work[work] = SiteSampler(launch, self.memory, self.threads)
+            sampler.take_round()
+            if self.replay.waves:
+                self._samplers[launch] = sampler
+        reads = (access for access in cost_of(launch.command).accesses if not access.is_write)
+        self._constant_bytes[op] = sum(bounds(read.size).low for read in reads if self._is_from_load(read.range))
         self.sites[op] = replace(
-            with_timing(self.sites[op], sampler.take_round()),
+            with_timing(self.sites[op], sampler.timing),
+            timed_at=None if sampler.ops[0] is op else sampler.ops[0].line,
             status=Status.OK,
             reason=None,
             compile_ns=launch.compiled.compile_ns,
@@ -192,8 +202,6 @@ class _Profiler(AnnouncingDevice):
             data=self.memory.data,
         )
         launch.compiled.compile_ns = 0  # Later sites that share the kernel get it for free.
-        if self.replay.waves:
-            self._samplers[launch] = sampler
         self._products_per_lane[op] = products_per_lane(launch.compiled)
         self._place_under_roofs(op)
         self.progress(SiteTimed(site=self.sites[op], synthetic=sorted(self.memory.stand_ins)))
@@ -203,13 +211,18 @@ class _Profiler(AnnouncingDevice):
         self.replay.snapshot.restore()
         for launch in self.replay.launches:
             if sampler := self._samplers.get(launch):
-                op = launch.command.op
-                self.sites[op] = with_timing(self.sites[op], sampler.take_round())
+                sampler.take_round()
+                self.sites |= {op: with_timing(self.sites[op], sampler.timing) for op in sampler.ops}
             else:
                 self.run_together([launch])
 
     def _place_under_roofs(self, op: Op) -> None:
-        self.sites[op] = placed_under(self._roofline.roofs(self.threads), self.sites[op], self._products_per_lane[op])
+        roofs = self._roofline.roofs(self.threads)
+        site = placed_under(roofs, self.sites[op], self._products_per_lane[op])
+        self.sites[op] = replace(site, cold_weights=cold_weights(roofs, site, self._constant_bytes[op]))
+
+    def _is_from_load(self, buffer_range: Range) -> bool:
+        return self.memory.storage_of(buffer_range.allocation).call == LOAD_TIME
 
     def _skip(self, command: Command, error: ProgramError) -> None:
         """Leaves gaps where a command that cannot run would write, so that the later ones can still be timed."""

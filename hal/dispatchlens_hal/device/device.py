@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from dispatchlens_analyses.host.commands import Allocated, Command, Event, Machine, Released, Submission
+from dispatchlens_analyses.host.commands import IMMEDIATE, Allocated, Command, Event, Machine, Released, Submission
 from dispatchlens_analyses.host.values import Allocation, Range
 from dispatchlens_analyses.statistics.dependencies import waves
 from dispatchlens_grammar.tree import Op
@@ -45,12 +45,19 @@ class Device(Machine):
     def record(self, event: Event) -> None:
         """Carries out what the host code asks for."""
         if isinstance(event, Submission):
-            for wave in waves(event.commands):
-                self.run_wave(wave)
+            self.submit(event)
+            # Its timepoint lives on, and must not keep the memory of this and all earlier work from being freed.
+            event.commands = ()
+            event.awaited = IMMEDIATE
         elif isinstance(event, Allocated) and not event.allocation.contents:  # A constant is loaded when it is used.
             self._allocate(event.allocation)
         elif isinstance(event, Released):
             self._release(event.allocation)
+
+    def submit(self, submission: Submission) -> None:
+        """Runs the commands of a submission, wave by wave."""
+        for wave in waves(submission.commands):
+            self.run_wave(wave)
 
     def read(self, source: Range, element: str, op: Op) -> int | float:
         """Returns the number that the host code reads back from a buffer."""

@@ -17,6 +17,8 @@ _METHOD_VERSION = "3"  # Raise it when the probes change, so that stored roofs a
 _WORKING_SETS = (32 << 10, 512 << 10, 4 << 20, 16 << 20, 128 << 20)
 _SHARED_CACHE_FROM = 1 << 20  # Smaller working sets lie in the caches that each core has to itself.
 _PRODUCTS_PER_LANE = {("dot4", "i32"): 4.0, ("dot2", "i32"): 2.0, ("multiply_add", "f64"): 0.5}
+_COLD_SLOWDOWN = 1.15  # A site that is this much slower in its call than alone does not find its data in a cache.
+_BOUND_FROM = 0.5  # The share of a site's time that its weights must explain.
 _MARGIN = 1.1  # What is this much faster than a roof shows that the roof is too low.
 
 
@@ -96,6 +98,16 @@ def placed_under(roofs: Roofs, site: SiteProfile, products: float) -> SiteProfil
         roof_ns=round(roof_ns, 1),
         roof_share=round(roof_ns / site.median_ns, 4),
     )
+
+
+def cold_weights(roofs: Roofs, site: SiteProfile, weight_bytes: int) -> float | None:
+    """Returns the share of main memory's bandwidth at which a site reads its weights, if that is what bounds it."""
+    if not site.in_call_ns or not site.median_ns:
+        return None
+    *_, last_cache, main_memory = roofs.gbytes
+    are_cold = weight_bytes > last_cache.working_set or site.in_call_ns > _COLD_SLOWDOWN * site.median_ns
+    share = weight_bytes / site.in_call_ns / main_memory.gbytes
+    return round(share, 4) if are_cold and share >= _BOUND_FROM else None
 
 
 def beats_its_roof(site: SiteProfile) -> bool:

@@ -107,15 +107,16 @@ class _Sanitizer(AnnouncingDevice):
         self.memory_checks.end_loading()
 
     def record(self, event: Event) -> None:
-        if isinstance(event, Submission):
-            try:
-                super().record(event)
-            finally:
-                # Which bytes a command touches is known once it has run. A race may be why the run stops.
-                self.memory_checks.take(event)
-        else:
-            super().record(event)
+        super().record(event)
+        if not isinstance(event, Submission):
             self.memory_checks.take(event)
+
+    def submit(self, submission: Submission) -> None:
+        try:
+            super().submit(submission)
+        finally:
+            # Which bytes a command touches is known once it has run. A race may be why the run stops.
+            self.memory_checks.take(submission)
 
     def run_wave(self, wave: Sequence[Command]) -> None:
         for command in wave:

@@ -39,10 +39,12 @@ def calls_in(dry_run: DryRun, op: Op) -> int | None:
     return number_or_none(total(dispatch.times for dispatch in dry_run.dispatches[op]))
 
 
-def with_shares(sites: Sequence[SiteProfile], call_ns: float | None = None) -> list[SiteProfile]:
+def with_shares(
+    sites: Sequence[SiteProfile], call_ns: float | None = None, transfers_ns: float = 0
+) -> list[SiteProfile]:
     """Returns the entries with their shares of the time of the whole call, which by default is the sum of theirs."""
     times = [_time_in_call(site) for site in sites]
-    call_ns = call_ns or sum(time for time in times if time)
+    call_ns = call_ns or transfers_ns + sum(time for time in times if time)
     if not call_ns:
         return list(sites)
     return [
@@ -55,4 +57,4 @@ def _time_in_call(site: SiteProfile) -> float | None:
     """Returns the nanoseconds of all of a site's executions, or None if it was not timed as a part of the call."""
     if site.status is not Status.OK or site.at_load or not site.calls or site.median_ns is None:
         return None
-    return site.median_ns * site.calls
+    return (site.median_ns if site.in_call_ns is None else site.in_call_ns) * site.calls

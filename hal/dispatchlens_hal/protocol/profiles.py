@@ -8,6 +8,9 @@ from enum import StrEnum
 import msgspec
 from msgspec import UNSET, UnsetType
 
+from dispatchlens_analyses.advice.evidence import Advice
+from dispatchlens_analyses.statistics.groups import Group
+from dispatchlens_analyses.statistics.labels import SiteLabel
 from dispatchlens_grammar.positions import Line
 from dispatchlens_hal.protocol.common import BackendDescription, Data, Place, StandIn
 
@@ -51,6 +54,8 @@ class CallTiming(Timing, frozen=True, kw_only=True):
 
     reason: str | None = None
     """Why the call was not timed."""
+    transfers_ns: float | None = None
+    """The part of the call that its fills and copies take, which are no sites."""
     commands: list[str] | UnsetType = UNSET
     """The shell commands that repeat the measurement, if IREE's tools made it."""
 
@@ -81,6 +86,14 @@ class SiteProfile(Timing, frozen=True, kw_only=True):
     """Why the site was not timed."""
     cause: Place | UnsetType | None = UNSET
     """The op that made the site fail on our own device, or null if no single op did."""
+    label: SiteLabel | None = None
+    """What the site is, in the model's terms."""
+    in_call_ns: float | None = None
+    """The median time of one execution inside the whole call. The other times are those of the site alone."""
+    timed_at: Line | None = None
+    """The line of an earlier site with the same kernel and sizes, if the time alone is that site's."""
+    cold_weights: float | None = None
+    """If fetching its weights bounds the site inside the call, the share of the memory's bandwidth that it reaches."""
     at_load: bool = False
     """Whether the site runs when the module is loaded, and not in the call."""
     workload: list[int | None] | None = None
@@ -163,3 +176,7 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True):
     """The selected sites, in the order of the text."""
     backends: list[BackendTotal] | UnsetType = UNSET
     """With several backends, each of them."""
+    groups: list[Group] | UnsetType = UNSET
+    """With `--by`, the sites of the call in groups."""
+    advice: list[Advice] = []
+    """What to change, with what would save most first."""

@@ -14,7 +14,7 @@ from typing import IO, Any
 import msgspec
 from msgspec.msgpack import Ext
 
-from dispatchlens_analyses.records import decode_line, encode_line
+from dispatchlens_analyses.records import decode_line, encode_subclass
 from dispatchlens_hal.protocol.arrays import NumpyArray
 
 # The msgpack document, and then its attachments.
@@ -95,12 +95,12 @@ class _Encoder:
         self._attachments.append(content)
         return len(self._attachments)
 
-    def _encode_custom(self, value: object) -> Ext | int:
+    def _encode_custom(self, value: object) -> Ext | int | str:
         # If numpy has not been imported, the value cannot be an array.
         numpy = sys.modules.get("numpy")
         if numpy and isinstance(value, numpy.ndarray):
             return self._encode_array(value)
-        return encode_line(value)
+        return encode_subclass(value)
 
     def _encode_array(self, array: NumpyArray) -> Ext:
         if not array.dtype.isnative:

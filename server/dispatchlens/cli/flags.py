@@ -69,6 +69,7 @@ NEW_FILE = Flag("--output", "the new file, or -", "PATH", is_required=True)
 NEW_FOLDER = Flag("--output", "the folder to write to", "DIR", is_required=True)
 TARGET = Flag("--target", "only the variants that match", "GLOB", default="*")
 BACKEND = Flag("--backend", "numba (ours), iree, or a glob such as '*' for both (default: numba)", "GLOB")
+BY = Flag("--by", "group the sites", choices=("site", "export", "kind", "layer", "source"))
 RING_SIZE = Flag("--buffer-size", "the size of the ring, a power of two (default: 16mib)", "SIZE")
 CHUNK = Flag(
     "--chunk",

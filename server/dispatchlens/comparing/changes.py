@@ -1,12 +1,14 @@
 """What has changed between two programs, or between two profiles."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from enum import StrEnum
 
 import msgspec
+from msgspec import UNSET, UnsetType
 
 from dispatchlens.comparing.outlines import Outline, OutlinedSite, SiteSummary, Totals
 from dispatchlens.comparing.pairing import absorbing_site, paired_sites
+from dispatchlens_analyses.statistics.groups import Group
 from dispatchlens_hal.protocol.common import Data
 from dispatchlens_hal.protocol.profiles import Profile, Timing
 
@@ -66,6 +68,13 @@ class SiteChange(msgspec.Struct, frozen=True, kw_only=True):
     """The median of `after`."""
 
 
+class GroupChange(Group, frozen=True, kw_only=True):
+    """A group of the second side, which is empty if only the first has it."""
+
+    before: Group | None
+    """The group of that name on the first side."""
+
+
 class Conditions(msgspec.Struct, frozen=True, kw_only=True):
     """How a profile was taken."""
 
@@ -92,6 +101,16 @@ class Comparison(msgspec.Struct, frozen=True, kw_only=True):
     """How each profile was taken. The list is empty for programs."""
     sites: list[SiteChange]
     """The sites of the second program, then those that only the first has."""
+    groups: list[GroupChange] | UnsetType = UNSET
+    """With `--by`, the groups of both sides."""
+
+
+def group_changes(before: Sequence[Group], after: Sequence[Group]) -> list[GroupChange]:
+    """Returns the groups of both sides, paired by name."""
+    old = {group.name: group for group in before}
+    new = {group.name: group for group in after}
+    gone = [Group(name=name, sites=0, flops=0, bytes=0) for name in old if name not in new]
+    return [GroupChange(**msgspec.structs.asdict(group), before=old.get(group.name)) for group in (*after, *gone)]
 
 
 def compare_outlines(before: Outline, after: Outline) -> Comparison:

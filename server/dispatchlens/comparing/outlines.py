@@ -7,13 +7,13 @@ from enum import StrEnum
 
 import msgspec
 
-from dispatchlens.workspace.origins import origins_of
 from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.host.commands import Dispatch
 from dispatchlens_analyses.host.dry_runs import Inputs, executions
 from dispatchlens_analyses.kernels.folds import is_contraction
 from dispatchlens_analyses.kernels.ir import GRID_SLOTS, all_statements, expressions_of
 from dispatchlens_analyses.model.executables import Export
+from dispatchlens_analyses.model.origins import origins_of
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.model.sites import Site
 from dispatchlens_analyses.model.structure import structure_of

@@ -1,8 +1,9 @@
 """Pairs the sites of two programs by structure and origin, since every compilation renames them."""
 
-import difflib
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
+
+from rapidfuzz.distance import LCSseq
 
 from dispatchlens.comparing.outlines import OutlinedSite, SiteKind
 
@@ -25,12 +26,7 @@ class _Step(NamedTuple):
 
 def paired_sites(old: Sequence[OutlinedSite], new: Sequence[OutlinedSite]) -> list[Pair]:
     """Returns the pairs of sites that do the same work: equal ones, then similar ones in order, then moved ones."""
-    matcher = difflib.SequenceMatcher(None, [site.work for site in old], [site.work for site in new], autojunk=False)
-    pairs = [
-        (old[block.a + step], new[block.b + step])
-        for block in matcher.get_matching_blocks()
-        for step in range(block.size)
-    ]
+    pairs = _equal_in_order(old, new)
     # The first alignment keeps the order, so that the second is left with the sites that moved.
     for _ in range(2):
         paired_old = {first.offset for first, _ in pairs}
@@ -40,6 +36,17 @@ def paired_sites(old: Sequence[OutlinedSite], new: Sequence[OutlinedSite]) -> li
             [site for site in new if site.offset not in paired_new],
         )
     return pairs
+
+
+def _equal_in_order(old: Sequence[OutlinedSite], new: Sequence[OutlinedSite]) -> list[Pair]:
+    """Returns a longest common subsequence. The layers of a model repeat, which is the worst case of `difflib`."""
+    numbers: dict[object, int] = {}
+    old_numbers, new_numbers = ([numbers.setdefault(site.work, len(numbers)) for site in sites] for sites in (old, new))
+    return [
+        (old[block.a + step], new[block.b + step])
+        for block in LCSseq.opcodes(old_numbers, new_numbers).as_matching_blocks()
+        for step in range(block.size)
+    ]
 
 
 def absorbing_site(

@@ -22,7 +22,7 @@ def typical_ns(timing: Timing) -> float | None:
 
 def spent_ns(site: SiteProfile) -> float:
     """Returns the time that all executions of a site take in a call. A site that has no time adds nothing."""
-    return (typical_ns(site) or 0) * (site.calls or 1)
+    return (site.in_call_ns or typical_ns(site) or 0) * (site.calls or 1)
 
 
 def rate_of(site: SiteProfile) -> Rate | None:

@@ -52,7 +52,11 @@ async def _check(server: LensServer, document: OpenDocument, pause: float) -> No
         if not was_cancelled:
             document.findings = findings
             _publish(server, document)
-            server.refresh_dispatches_view(document)
+            if document.has_provisional_hints:
+                document.has_provisional_hints = False
+                server.refresh_views(document)
+            else:
+                server.refresh_dispatches_view(document)
 
 
 async def _collect(

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import asyncio
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
+from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -61,6 +63,7 @@ class OpenDocument:
         self._shapes_by_specs: dict[tuple[str, ...], list[Shape] | None] = {}
 
         self.check_task: asyncio.Future[None] | None = None
+        self.has_provisional_hints = False  # Whether the editor must ask for them again once the check has ended.
         self.findings: list[Finding] = []
         self.iree_findings: list[Finding] = []  # From IREE's verifier, as of the last save.
         self.measurements = MeasurementStore()
@@ -133,7 +136,9 @@ class OpenDocument:
         while pending:
             op = pending.pop()
             ops.append(op)
-            pending += (child for child in reversed(op.children()) if child.start <= end and start <= child.end)
+            children = op.children()
+            first = bisect_left(children, start, key=attrgetter("end"))
+            pending += reversed(children[first : bisect_right(children, end, key=attrgetter("start"))])
         return ops
 
     def source_of(self, chunk: Chunk) -> Source:
@@ -176,6 +181,10 @@ class OpenDocument:
         self.findings = []
         self.iree_findings = []
         self.measurements.follow_edit(edit.start, edit.end, growth=len(self.parsed.text) - old_size)
+
+    @property
+    def is_being_checked(self) -> bool:
+        return self.check_task is not None and not self.check_task.done()
 
     def cancel_check(self) -> None:
         if self.check_task:

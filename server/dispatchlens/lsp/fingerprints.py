@@ -31,8 +31,7 @@ def current_measurements(document: OpenDocument, code: str | None = None) -> Ite
 
 def measurements_at(document: OpenDocument, op: Op) -> list[Measurement]:
     """Returns the measurements of one op that still hold."""
-    offset = marked_offset(op)
-    marked_here = (measurement for measurement in document.measurements.items if measurement.mark.offset == offset)
+    marked_here = document.measurements.at(marked_offset(op))
     return [measurement for measurement in marked_here if _holds(document, measurement, op)]
 
 

@@ -41,10 +41,22 @@ class Fingerprint(NamedTuple):
 class SiteTime(NamedTuple):
     """The figures of a timing that hints and the Dispatches view show."""
 
-    symbol: str
     median_ns: float | None
     mean_ns: float | None  # An imported profile may have nothing better.
     calls: int | None
+    in_call_ns: float | None
+    baseline_ns: float | None  # The time on IREE, if that was taken beside ours.
+    site_offset: int  # In the analysed text. It tells apart the sites that one op of an input program has become.
+
+    @property
+    def execution_ns(self) -> float | None:
+        """The time of one execution: inside the call, if that is known."""
+        return self.in_call_ns or self.median_ns or self.mean_ns
+
+    @property
+    def call_ns(self) -> float | None:
+        """The time of all executions in one call."""
+        return self.execution_ns * (self.calls or 1) if self.execution_ns else None
 
 
 class Message(NamedTuple):
@@ -79,15 +91,28 @@ class MeasurementStore:
     """The measurements of one document, and the profiles that its next timings are compared with."""
 
     def __init__(self) -> None:
-        self.items: list[Measurement] = []
+        self._by_offset: dict[int, list[Measurement]] = {}
         self.last_profile: SavedProfile | None = None
         self.baseline: SavedProfile | None = None
         self._marks: set[Mark] = set()
         self._runs_under_way = 0
 
+    @property
+    def items(self) -> list[Measurement]:
+        return [measurement for measurements in self._by_offset.values() for measurement in measurements]
+
+    def at(self, offset: int | None) -> list[Measurement]:
+        """Returns the measurements whose marks are at an offset."""
+        return [] if offset is None else self._by_offset.get(offset, [])
+
+    def put(self, offset: int | None, measurements: list[Measurement]) -> None:
+        """Replaces the measurements at an offset. Those of a text that is gone are dropped."""
+        if offset is not None:
+            self._by_offset[offset] = measurements
+
     def clear(self) -> None:
         """Forgets all that was measured. A run that is under way will still add its results."""
-        self.items = []
+        self._by_offset = {}
         self.last_profile = None
         self.baseline = None
 
@@ -103,14 +128,17 @@ class MeasurementStore:
             if mark.offset is None or mark.offset < start:
                 continue
             mark.offset = mark.offset + growth if mark.offset >= end else None
+        moved = self.items
+        self._by_offset = {}
+        for measurement in moved:
+            self.put(measurement.mark.offset, [*self.at(measurement.mark.offset), measurement])
 
     def begin_run(self) -> None:
         self._runs_under_way += 1
 
     def end_run(self) -> None:
-        """Drops the measurements whose text is gone and, unless another run needs them, the marks that are unused."""
+        """Drops the marks that are unused, unless another run needs them."""
         self._runs_under_way -= 1
-        self.items = [measurement for measurement in self.items if measurement.mark.offset is not None]
         if self._runs_under_way:
             return
         self._marks = set()

@@ -88,12 +88,12 @@ class DocumentParams(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class SiteFigures(msgspec.Struct, frozen=True, kw_only=True):
-    """The numbers that sites are ranked by. One that is not known is null."""
+    """The numbers that sites are ranked by, for all executions in one call. One that is not known is null."""
 
     flops: int | float | None
     bytes: int | float | None
     time: float | None
-    """The nanoseconds of all the site's executions in one call."""
+    """In nanoseconds."""
 
 
 class SiteTexts(msgspec.Struct, frozen=True, kw_only=True):
@@ -112,6 +112,14 @@ class SiteRow(msgspec.Struct, frozen=True, kw_only=True):
     """The site's line, counted from 0 as in all of LSP."""
     name: str
     """The name of the export that the site dispatches."""
+    label: str | None
+    """What the model calls the site."""
+    groups: dict[str, str]
+    """The name of its group, for each way to group the sites."""
+    function: str
+    """The function or initializer whose call reaches it."""
+    calls: int | None
+    """How often that call runs it."""
     figures: SiteFigures
     texts: SiteTexts
     detail: str | None

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import asdict, replace
 
+from dispatchlens.comparing.model_terms import in_model_terms
 from dispatchlens.comparing.outlines import sum_if_known
 from dispatchlens.errors import Error, UsageError
 from dispatchlens.formats.iree_profiles import Execution, ExportTimes, read_rows
@@ -22,6 +23,7 @@ from dispatchlens.workspace.selections import Selection, selected_offsets
 from dispatchlens.workspace.workspace import Workspace
 from dispatchlens_analyses.host.commands import Dispatch
 from dispatchlens_analyses.host.dry_runs import dry_run
+from dispatchlens_analyses.statistics.groups import Grouping
 from dispatchlens_analyses.statistics.sites import SiteStatistics
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.patterns import symbol_path
@@ -38,6 +40,7 @@ class ImportProfileRequest(msgspec.Struct, frozen=True, kw_only=True):
     path: Path
     call: Call = Call()
     selection: Selection = Selection()
+    by: Grouping | None = None
 
 
 def import_profile(workspace: Workspace, request: ImportProfileRequest) -> Profile:
@@ -50,13 +53,14 @@ def import_profile(workspace: Workspace, request: ImportProfileRequest) -> Profi
     sites = _with_times(untimed, _reach_order(call), read_rows(_rows_of(request.path, workspace)))
     if not any(site.status is Status.OK for site in sites):
         raise UsageError(f"the profile times no dispatch of this file; {_HOW_TO_RECORD}")
-    return Profile(
+    imported = Profile(
         function=call.function_name or next((entry.entry_point for entry in entries if not entry.at_load), None),
         backend=_IMPORTED,
         data=Data.GIVEN,
         total=CallTiming(reason="an imported profile has no whole calls"),
         dispatches=[site for site in sites if selected is None or site.offset in selected],
     )
+    return in_model_terms(imported, call, request.by)
 
 
 def _rows_of(path: Path, workspace: Workspace) -> bytes:

@@ -3,11 +3,13 @@
 import msgspec
 
 from dispatchlens.comparing.backends import side_by_side
+from dispatchlens.comparing.model_terms import in_model_terms
 from dispatchlens.workspace.calls import Call
 from dispatchlens.workspace.execution import execute, job_for, prepare_call
 from dispatchlens.workspace.iree import iree_tools
 from dispatchlens.workspace.selections import Selection
 from dispatchlens.workspace.workspace import Workspace
+from dispatchlens_analyses.statistics.groups import Grouping
 from dispatchlens_hal.backends.registry import OUR_DEVICE, BackendInfo, backends_matching
 from dispatchlens_hal.protocol import requests
 from dispatchlens_hal.protocol.profiles import Profile, Status
@@ -18,17 +20,19 @@ class ProfileRequest(msgspec.Struct, frozen=True, kw_only=True):
 
     call: Call = Call()
     selection: Selection = Selection()
+    by: Grouping | None = None
 
 
 def profile(workspace: Workspace, request: ProfileRequest) -> Profile:
     """Returns the profile of the first backend, which holds the times of any others beside its own."""
     backends = chosen_backends(workspace)
-    job = job_for(prepare_call(workspace, request.call, request.selection))
+    call = prepare_call(workspace, request.call, request.selection)
+    job = job_for(call)
     tools = iree_tools(workspace.settings)
     profiles = [
         execute(workspace, requests.ProfileRequest(job=job, backend=backend.name, tools=tools)) for backend in backends
     ]
-    return side_by_side(profiles)
+    return in_model_terms(side_by_side(profiles), call, request.by)
 
 
 def chosen_backends(workspace: Workspace) -> list[BackendInfo]:

@@ -9,11 +9,13 @@ from dispatchlens.errors import Error, UsageError
 from dispatchlens.formats.saved_profiles import SavedProfile
 from dispatchlens.operations.profile import ProfileRequest, profile
 from dispatchlens.operations.save_profile import saved_form
-from dispatchlens.operations.stats import StatsRequest, stats
+from dispatchlens.operations.stats import Overview, StatsRequest, stats
 from dispatchlens.operations.trace import TraceRequest, trace
 from dispatchlens.workspace.calls import Call, resolve
 from dispatchlens.workspace.workspace import Workspace
+from dispatchlens_analyses.advice.evidence import Advice
 from dispatchlens_analyses.statistics.functions import FunctionStatistics
+from dispatchlens_analyses.statistics.groups import Group, Grouping
 from dispatchlens_analyses.statistics.report import Statistics
 from dispatchlens_analyses.statistics.sites import SiteStatistics
 from dispatchlens_hal.backends.registry import OUR_DEVICE, backend_of
@@ -29,6 +31,8 @@ class ReportRequest(msgspec.Struct, frozen=True, kw_only=True):
     """Whether nothing is to be run."""
     baseline: SavedProfile | None = None
     """An earlier profile to set the times against."""
+    by: Grouping | None = None
+    """How to group the sites. By default that is by layer, if the model names any, and otherwise by kind."""
 
 
 class ReportedSite(msgspec.Struct, frozen=True, kw_only=True):
@@ -54,6 +58,9 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     why_not_timed: str | None
     timeline: list[TimelineEvent]
     comparison: Comparison | None
+    by: Grouping
+    groups: list[Group]
+    advice: list[Advice]
 
 
 def report(workspace: Workspace, request: ReportRequest) -> Report:
@@ -63,13 +70,15 @@ def report(workspace: Workspace, request: ReportRequest) -> Report:
 
     call = _with_function_chosen(workspace, request.call)
     statistics = stats(workspace, StatsRequest(call=call)).statistics
+    by = request.by or ("layer" if any(site.label.layer for site in statistics.dispatches) else "kind")
+    overview = stats(workspace, StatsRequest(call=call, by=by, is_brief=True)).overview if call.function else Overview()
 
     timed = None
     timeline = []
     why_not_timed = "nothing was run for this report" if request.is_static else None
     if not request.is_static:
         try:
-            timed = saved_form(workspace, profile(workspace, ProfileRequest(call=call)), call)
+            timed = saved_form(workspace, profile(workspace, ProfileRequest(call=call, by=by)), call)
             timeline = _timeline(workspace, call, timed)
         except Error as error:
             why_not_timed = None if timed else error.with_line()
@@ -84,6 +93,9 @@ def report(workspace: Workspace, request: ReportRequest) -> Report:
         why_not_timed=why_not_timed,
         timeline=timeline,
         comparison=compare_profiles(baseline, baseline.program, timed, timed.program) if baseline and timed else None,
+        by=by,
+        groups=(timed or overview).groups or [],
+        advice=(timed or overview).advice,
     )
 
 

@@ -1,12 +1,20 @@
 """`stats`: the counts, costs, memory and dependencies of a module."""
 
 import msgspec
+from msgspec import UNSET, UnsetType
 
 from dispatchlens.comparing.budgets import parse_budget
 from dispatchlens.workspace.calls import Call, resolve
+from dispatchlens.workspace.sources import Source
 from dispatchlens.workspace.workspace import Workspace
+from dispatchlens_analyses.advice.advising import advise
+from dispatchlens_analyses.advice.evidence import Advice, Subject
+from dispatchlens_analyses.host.dry_runs import Inputs, dry_run
 from dispatchlens_analyses.statistics.excerpts import Excerpts, excerpts_of
+from dispatchlens_analyses.statistics.groups import Group, Grouping, groups_in
+from dispatchlens_analyses.statistics.memory_needs import MemoryFit, memory_fit
 from dispatchlens_analyses.statistics.report import Statistics, statistics
+from dispatchlens_grammar.tree import Op
 
 
 class StatsRequest(msgspec.Struct, frozen=True, kw_only=True):
@@ -16,12 +24,30 @@ class StatsRequest(msgspec.Struct, frozen=True, kw_only=True):
     budgets: tuple[str, ...] = ()
     """Conditions that must not hold, such as `dispatches > 200`."""
     with_excerpts: bool = False
+    is_brief: bool = False
+    """Whether to leave out the functions that the call does not reach, if it names one."""
+    by: Grouping | None = None
+    memory_budget: int | None = None
+
+
+class Overview(msgspec.Struct, frozen=True, kw_only=True):
+    """What is said of the one function that a request is about. A file with several needs `--function` for it."""
+
+    function: str | None = None
+    """That function."""
+    advice: list[Advice] = []
+    """What to change, with what would save most first."""
+    groups: list[Group] | UnsetType = UNSET
+    """With `--by`, the sites of a call in groups."""
+    memory_fit: MemoryFit | UnsetType = UNSET
+    """With `--memory-budget`, how large its dynamic sizes may be."""
 
 
 class StatsOutcome(msgspec.Struct, frozen=True, kw_only=True):
     """The statistics, and what else was asked for."""
 
     statistics: Statistics
+    overview: Overview
     breaches: list[str]
     """A sentence for each budget that is not kept."""
     excerpts: Excerpts | None
@@ -33,11 +59,29 @@ def stats(workspace: Workspace, request: StatsRequest) -> StatsOutcome:
     source = workspace.source
     if source.program.has_gaps:
         workspace.note("dots stand for parts of this program, and the counts cover only what is there")
-    shapes = resolve(source, workspace.settings, request.call).input_shapes()
+    call = resolve(source, workspace.settings, request.call)
+    shapes = call.input_shapes()
+    program = source.program
+    function = call.function() if request.by or request.memory_budget else call.function_if_clear()
     with source.placing_errors():
-        result = source.with_own_lines(statistics(source.program, shapes))
-        excerpts = excerpts_of(source.program, result) if request.with_excerpts and not source.original else None
-    return StatsOutcome(statistics=result, breaches=_breaches(request.budgets, result), excerpts=excerpts)
+        only = function if request.is_brief and call.function_name and not request.budgets else None
+        result = source.with_own_lines(statistics(program, shapes, only))
+        overview = source.with_own_lines(_overview(source, function, shapes, request)) if function else Overview()
+        excerpts = excerpts_of(program, result) if request.with_excerpts and not source.original else None
+    breaches = _breaches(request.budgets, result)
+    return StatsOutcome(statistics=result, overview=overview, breaches=breaches, excerpts=excerpts)
+
+
+def _overview(source: Source, function: Op, shapes: Inputs, request: StatsRequest) -> Overview:
+    program = source.program
+    run = dry_run(program, function, shapes)
+    budget = request.memory_budget
+    return Overview(
+        function=function.symbol,
+        advice=advise(Subject(program, run, times={}, call_ns=None)),
+        groups=groups_in(program, run, request.by, source.line) if request.by else UNSET,
+        memory_fit=memory_fit(program, dry_run(program, function), budget) if budget else UNSET,
+    )
 
 
 def _breaches(budgets: tuple[str, ...], result: Statistics) -> list[str]:

@@ -39,6 +39,7 @@ class Section(NamedTuple):
     table: tables.Table | None = None
     svg: str | None = None
     is_wide: bool = False
+    is_prose: bool = False
     warning: str | None = None
     notes: Sequence[str] = ()
 
@@ -61,6 +62,7 @@ def page_of(report: Report) -> str:
         file_name=report.file_name,
         facts=_facts(report),
         tiles=_tiles(report),
+        overview=list(filter(None, (_advice(report), _groups(report)))),
         dispatches=_dispatches(report, sites),
         comparisons=list(filter(None, comparisons)),
         pair=[_roofline(report, sites), _live_memory(report, sites)],
@@ -97,8 +99,24 @@ def _tiles(report: Report) -> list[Tile]:
             Tile("Read", bytes_text(function.bytes_read_figure)),
             Tile("Peak transient", bytes_text(function.peak_transient_bytes_figure)),
         ]
+        if function.memory:
+            tiles.append(Tile("Memory of a call", bytes_text(function.memory.call_figure)))
     tiles.append(Tile("Executables", str(report.statistics.stream_aggregate.executable.executable_count)))
     return tiles
+
+
+def _advice(report: Report) -> Section | None:
+    if not report.advice:
+        return None
+    return Section(
+        "What to try", "What would save most comes first.", table=tables.advice_table(report.advice), is_prose=True
+    )
+
+
+def _groups(report: Report) -> Section | None:
+    if len(report.groups) < 2:
+        return None
+    return Section(f"By {report.by}", "The groups add up to the call.", table=tables.group_table(report.groups))
 
 
 def _dispatches(report: Report, sites: Sequence[SiteRow]) -> Section:

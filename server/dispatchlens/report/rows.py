@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from dispatchlens.comparing.rates import spent_ns
 from dispatchlens.operations.report import Report, ReportedSite
-from dispatchlens.wording.phrases import export_name
+from dispatchlens.wording.phrases import site_name
 from dispatchlens_analyses.statistics.figures import Figure
 from dispatchlens_analyses.statistics.sites import SiteStatistics
 from dispatchlens_hal.protocol.profiles import SiteProfile
@@ -32,7 +32,7 @@ class SiteRow:
     @property
     def name(self) -> str:
         """The export, and how often or when it runs."""
-        name = export_name(self.entry.symbol)
+        name = site_name(self.entry.symbol, self.entry.label)
         if self.entry.at_load:
             name += " (at load)"
         if self.entry.calls and self.entry.calls > 1:

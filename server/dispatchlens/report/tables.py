@@ -7,10 +7,13 @@ from dispatchlens.comparing.changes import Comparison, SiteChange
 from dispatchlens.comparing.rates import rate_of
 from dispatchlens.report.rows import SiteRow
 from dispatchlens.wording.figures import bytes_text, flops_text
+from dispatchlens.wording.overviews import group_time, ranked_groups, stake
 from dispatchlens.wording.phrases import export_name, time_with_spread
 from dispatchlens.wording.profiles import baseline_timing, rate
+from dispatchlens_analyses.advice.evidence import Advice
 from dispatchlens_analyses.statistics.figures import Figure
 from dispatchlens_analyses.statistics.functions import FullestPoint
+from dispatchlens_analyses.statistics.groups import Group
 from dispatchlens_analyses.units import duration
 from dispatchlens_hal.backends.registry import BASELINE
 from dispatchlens_hal.protocol.profiles import BackendTiming, SiteProfile, Status
@@ -41,12 +44,38 @@ class Table(NamedTuple):
 
 def dispatch_table(sites: Sequence[SiteRow], is_timed: bool) -> Table:
     """Returns the main table, with the costliest site first."""
-    timing_headings = ("Median", "Share", "Rate", "Roof") if is_timed else ()
+    timing_headings = ("In call", "Alone", "Share", "Rate", "Roof") if is_timed else ()
     rows = []
     for site in sorted(sites, key=lambda site: site.rank):
         cells = [*_naming_cells(site), *(_timing_cells(site.timing) if site.timing else ()), *_cost_cells(site)]
         rows.append(Row(cells, site.entry.line, site.number, site.is_hot, site.remark))
     return Table(("Line", "Dispatch", *timing_headings, "Work", "Read", "Written"), rows)
+
+
+def group_table(groups: Sequence[Group]) -> Table:
+    """Returns the groups, with the costliest first."""
+    is_timed = any(map(group_time, groups))
+    rows = []
+    for group in ranked_groups(groups):
+        cells = [Cell(group.name), _figure(str(group.sites), group.sites)]
+        cells += [_duration(group_time(group))] if is_timed else []
+        rows.append(
+            Row([*cells, _figure(flops_text(group.flops_figure), group.flops), _size(group.bytes_figure)], None)
+        )
+    return Table(("Group", "Sites", *(("Time",) if is_timed else ()), "Work", "Traffic"), rows)
+
+
+def advice_table(advice: Sequence[Advice]) -> Table:
+    rows = []
+    for entry in advice:
+        cells = [
+            _line(entry.lines[0]),
+            Cell(entry.evidence),
+            Cell(entry.remedy),
+            _figure(stake(entry) or "?", entry.share),
+        ]
+        rows.append(Row(cells, entry.lines[0]))
+    return Table(("Line", "Found", "Try", "At stake"), rows)
 
 
 def backend_table(sites: Sequence[SiteRow]) -> Table:
@@ -84,6 +113,7 @@ def _naming_cells(site: SiteRow) -> list[Cell]:
 def _timing_cells(timing: SiteProfile) -> list[Cell]:
     measured_rate = rate_of(timing)
     return [
+        _duration(timing.in_call_ns),
         _time(timing),
         _figure("-" if timing.share is None else f"{timing.share:.1%}", timing.share),
         _figure(rate(timing) or "-", measured_rate.per_ns if measured_rate else None),

@@ -3,9 +3,11 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 
-from dispatchlens.comparing.changes import Comparison, Conditions, SiteChange, SiteStatus, TimeChange
+from dispatchlens.comparing.changes import Comparison, Conditions, GroupChange, SiteChange, SiteStatus, TimeChange
 from dispatchlens.comparing.outlines import SiteSummary
 from dispatchlens.wording.columns import aligned
+from dispatchlens.wording.figures import flops_text
+from dispatchlens.wording.overviews import group_time
 from dispatchlens.wording.phrases import export_name
 from dispatchlens_analyses.units import byte_size, counted, duration, flop_count
 
@@ -65,6 +67,10 @@ def comparison_table(comparison: Comparison) -> Iterator[str]:
     if comparison.time:
         yield f"  time of a call: {_times(comparison.time)}"
 
+    if comparison.groups:
+        yield ""
+        yield from aligned([("A", "B", "change", "group"), *map(_group_row, comparison.groups)])
+
     counts = Counter(site.status for site in comparison.sites)
     yield ""
     yield "Sites: " + (", ".join(f"{count} {status}" for status, count in counts.items()) or "none")
@@ -73,6 +79,20 @@ def comparison_table(comparison: Comparison) -> Iterator[str]:
         rows += ((site.status, _site(site.before), _site(site.after), _times(site.time)) for site in notable)
         has_times = bool(comparison.conditions)
         yield from aligned(rows if has_times else [row[:-1] for row in rows])
+
+
+def _group_row(group: GroupChange) -> tuple[str, str, str, str]:
+    """Compares the times of a group if it has any, and otherwise its work."""
+    sides = (group.before, group if group.sites or group_time(group) else None)
+    if any(side and group_time(side) for side in sides):
+        figures = [group_time(side) if side else None for side in sides]
+        texts = [duration(figure) if side else "-" for side, figure in zip(sides, figures)]
+    else:
+        figures = [side.flops if side else None for side in sides]
+        texts = [flops_text(side.flops_figure) if side else "-" for side in sides]
+    before, after = figures
+    change = 0 if before == after == 0 else after / before - 1 if before and after is not None else None
+    return texts[0], texts[1], _growth(change) if all(sides) else "added" if sides[1] else "removed", group.name
 
 
 def is_notable(site: SiteChange) -> bool:

@@ -1,10 +1,15 @@
 """Small phrases that the terminal, the editor and the report share."""
 
+import re
+
+from dispatchlens_analyses.statistics.labels import SiteLabel
 from dispatchlens_analyses.units import counted, duration
 from dispatchlens_grammar.values.patterns import symbol_path
 from dispatchlens_hal.backends.registry import title_of
 from dispatchlens_hal.protocol.common import BackendDescription, Data
 from dispatchlens_hal.protocol.profiles import Timing
+
+_GENERATED_PREFIX = re.compile(r"^.*?dispatch_\d+_")
 
 
 def dotted(*parts: str | None) -> str:
@@ -15,6 +20,14 @@ def dotted(*parts: str | None) -> str:
 def export_name(symbol: str) -> str:
     """Returns `matmul` for `@executable::@matmul`."""
     return symbol_path(symbol)[-1] if symbol.startswith("@") else symbol
+
+
+def site_name(symbol: str, label: SiteLabel | None) -> str:
+    """Returns what the model calls a site, with its kernel's name without IREE's numbering, or else just the export."""
+    export = export_name(symbol)
+    if label is None or label.name is None:
+        return export
+    return f"{label.name} ({_GENERATED_PREFIX.sub('', export)})"
 
 
 def conditions(backend: BackendDescription, data: Data) -> str:

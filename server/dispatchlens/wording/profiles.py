@@ -5,14 +5,17 @@ from collections.abc import Iterator, Sequence
 
 from dispatchlens.comparing.rates import rate_of, spent_ns
 from dispatchlens.wording.columns import aligned
-from dispatchlens.wording.phrases import conditions, dotted, export_name, time_with_spread
+from dispatchlens.wording.overviews import advice_lines, group_table
+from dispatchlens.wording.phrases import conditions, dotted, site_name, time_with_spread
 from dispatchlens_analyses.units import counted, duration
 from dispatchlens_grammar.positions import Line
 from dispatchlens_hal.backends.registry import BASELINE, backend_of
 from dispatchlens_hal.protocol.common import BackendDescription, Data
 from dispatchlens_hal.protocol.profiles import BackendTiming, Bound, CallTiming, Profile, SiteProfile, Status
 
-_HEADER = ("line", "median", "share", "rate", "roof", "dispatch")
+_HEADER = ("line", "in call", "share", "alone", "rate", "limit", "dispatch")
+_LINES_NAMED = 8
+_AT_LOAD_SHOWN = 3
 _COMPARED_HEADER = ("line", BASELINE.label, "ours", "roofline", "to win", "dispatch")
 
 
@@ -44,6 +47,10 @@ def timing_message(
     if site.status is not Status.OK:
         return f"Not timed: {site.reason}"
     parts = [time_with_spread(site), rate(site), roof(site)]
+    if site.in_call_ns is not None:
+        parts[0] = f"{duration(site.in_call_ns)} in the call, {parts[0]} alone"
+    if site.cold_weights:
+        parts.append(f"bound by cold weights, at {site.cold_weights:.0%} of the memory's bandwidth")
     if site.at_load:
         parts.append("at load")
     elif site.share is not None:
@@ -84,10 +91,17 @@ def profile_table(profile: Profile, top: int = 0) -> Iterator[str]:
     """Yields the lines of a profile, with the slowest sites first. `top` limits the rows, unless it is 0."""
     yield from call_times(profile)
 
+    yield from advice_lines(profile.advice)
+
     timed = [site for site in profile.dispatches if site.status is Status.OK]
+    if profile.groups:
+        yield ""
+        yield from group_table(profile.groups, top or None, "--top 0 lists all")
     title = f"@{profile.function}" if profile.function else "Exports"
     yield from _ranking(title, [site for site in timed if not site.at_load], top)
-    yield from _ranking("At load", [site for site in timed if site.at_load], top)
+    if profile.total.transfers_ns:
+        yield f"  Fills and copies take {duration(profile.total.transfers_ns)} more."
+    yield from _ranking("At load", [site for site in timed if site.at_load], min(top, _AT_LOAD_SHOWN))
 
     if remarks := list(_remarks(profile.dispatches)):
         yield ""
@@ -110,7 +124,9 @@ def _ranking(title: str, sites: Sequence[SiteProfile], top: int) -> Iterator[str
     hidden = ranked[len(shown) :]
     yield ""
     yield f"{title}: {counted(len(sites), 'dispatch')}, {_sum_of(sites)} in sum"
-    yield from aligned([_COMPARED_HEADER if is_compared else _HEADER, *map(_row, shown)])
+    rows = [_COMPARED_HEADER if is_compared else _HEADER, *map(_row, shown)]
+    has_only_times_alone = not is_compared and all(site.in_call_ns is None for site in sites)
+    yield from aligned([(row[0], *row[2:]) for row in rows] if has_only_times_alone else rows)
     if hidden:
         yield f"  and {len(hidden)} more, {_sum_of(hidden)} in sum (--top 0 lists all)"
 
@@ -120,7 +136,7 @@ def _sum_of(sites: Sequence[SiteProfile]) -> str:
 
 
 def _row(site: SiteProfile) -> Sequence[object]:
-    name = export_name(site.symbol)
+    name = site_name(site.symbol, site.label)
     if site.calls and site.calls > 1:
         name += f" ×{site.calls}"
     if theirs := baseline_timing(site):
@@ -135,7 +151,8 @@ def _row(site: SiteProfile) -> Sequence[object]:
         )
     share = "-" if site.share is None else f"{site.share:.1%}"
     roof_share = f"{site.roof_share:.0%} of {site.bound}" if site.bound else "-"
-    return site.line, time_with_spread(site), share, rate(site) or "-", roof_share, name
+    limit = f"{site.cold_weights:.0%} of cold memory" if site.cold_weights else roof_share
+    return site.line, duration(site.in_call_ns), share, time_with_spread(site), rate(site) or "-", limit, name
 
 
 def _remarks(sites: Sequence[SiteProfile]) -> Iterator[str]:
@@ -150,7 +167,10 @@ def _remarks(sites: Sequence[SiteProfile]) -> Iterator[str]:
         if site.scalar_reason:
             lines_by_remark[f"ran as scalar code: {site.scalar_reason}"].append(site.line)
     for remark, lines in lines_by_remark.items():
-        yield f"Line {', '.join(map(str, lines))} {remark}"
+        if len(lines) > _LINES_NAMED:
+            yield f"{len(lines)} sites, from line {min(lines)} to {max(lines)}, {remark}"
+        else:
+            yield f"Line {', '.join(map(str, lines))} {remark}"
 
 
 def _reproduction(sites: Sequence[SiteProfile]) -> Iterator[str]:

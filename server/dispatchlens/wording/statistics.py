@@ -1,6 +1,6 @@
-"""The statistics of a program as a report of comment lines, in the manner of IREE's own.
+"""All statistics of a program as a report of comment lines, in the manner of IREE's own.
 
-Each section is a function that yields its lines. `limit` is the most rows that a table shows, or None for all of them.
+Each section is a function that yields its lines.
 """
 
 from collections import Counter
@@ -9,8 +9,11 @@ from statistics import fmean
 
 from msgspec import UNSET
 
+from dispatchlens.operations.stats import Overview
 from dispatchlens.wording.columns import aligned
 from dispatchlens.wording.figures import bytes_text, count_text, flops_text
+from dispatchlens.wording.overviews import advice_lines, fit_text, group_table, memory_lines
+from dispatchlens.wording.phrases import site_name
 from dispatchlens_analyses.statistics.excerpts import Excerpts
 from dispatchlens_analyses.statistics.exports import ExportStatistics
 from dispatchlens_analyses.statistics.functions import FullestPoint, FunctionStatistics
@@ -24,58 +27,45 @@ from dispatchlens_grammar.values.patterns import symbol_text
 
 _RULE = "=" * 76
 _MEBIBYTE = 1 << 20
-_ROWS_SHOWN = 20
-_LINE_NUMBERS_SHOWN = 8
-_SITES_SHOWN = 3
+_GAPS_SHOWN = 5
 _WORKLOADS_SHOWN = 4
 _EXCERPT_WIDTH = 400
 
 _Row = Sequence[object]
 
 
-def statistics_text(statistics: Statistics, is_verbose: bool = False, excerpts: Excerpts | None = None) -> str:
-    """Returns the report. A verbose one has every row of every table, and the IR in `excerpts` if that is given."""
-    limit = None if is_verbose else _ROWS_SHOWN
-    if excerpts is None or not is_verbose:
-        excerpts = Excerpts(submissions={}, executables=[])
+def statistics_text(statistics: Statistics, overview: Overview, excerpts: Excerpts | None = None) -> str:
+    """Returns the report, with every row of every table, exact formulas, and the IR in `excerpts`."""
+    excerpts = excerpts or Excerpts(submissions={}, executables=[])
     sections = {
-        "Aggregate Statistics (static, whole-program)": _aggregate(statistics),
-        "Functions": _functions(statistics.functions, limit),
-        "Dispatches": _dispatches(statistics.dispatches, limit),
-        "Constants / Variables": _globals(statistics.globals, limit),
-        "Synchronization": _synchronization(statistics.synchronization, limit),
-        "Streams": _streams(statistics.submissions, excerpts, limit),
-        "Executables": _executables(statistics.exports, excerpts, limit),
+        "Aggregate Statistics (static, whole-program)": aggregate_lines(statistics),
+        "Functions": _functions(statistics.functions, overview),
+        "Dispatches": _dispatches(statistics.dispatches),
+        "Constants / Variables": _globals(statistics.globals),
+        "Synchronization": _synchronization(statistics.synchronization),
+        "Streams": _streams(statistics.submissions, excerpts),
+        "Executables": _executables(statistics.exports, excerpts),
     }
     lines: list[str] = []
     for title, section in sections.items():
         body = list(section) or ["None."]
         lines += [_RULE, title, _RULE, *body, ""]
-    return "".join(_commented(lines))
+    return "".join(commented(lines))
 
 
-def _commented(texts: Iterable[str]) -> Iterator[str]:
+def commented(texts: Iterable[str]) -> Iterator[str]:
     """Yields each line as an MLIR comment. A name or an attribute may have brought line breaks of its own."""
     for text in texts:
         for line in text.splitlines() or [""]:
             yield f"// {line}".rstrip() + "\n"
 
 
-def _table(header: Sequence[str], rows: Sequence[_Row], limit: int | None) -> Iterator[str]:
-    if not rows:
-        return
-    shown = rows[:limit]
-    yield from aligned([header, *shown])
-    if len(shown) < len(rows):
-        yield f"  and {len(rows) - len(shown)} more (--format verbose lists all)"
+def _table(header: Sequence[str], rows: Sequence[_Row]) -> list[str]:
+    return aligned([header, *rows]) if rows else []
 
 
-def _line_numbers(lines: Sequence[int], limit: int | None = _LINE_NUMBERS_SHOWN) -> str:
-    if not lines:
-        return "none"
-    shown = lines[:limit]
-    text = ", ".join(map(str, shown))
-    return f"{text}, ..." if len(shown) < len(lines) else text
+def _line_numbers(lines: Sequence[int]) -> str:
+    return ", ".join(map(str, lines)) or "none"
 
 
 def _excerpt(text: str) -> Iterator[str]:
@@ -83,7 +73,7 @@ def _excerpt(text: str) -> Iterator[str]:
         yield line if len(line) < _EXCERPT_WIDTH else f"{line[:_EXCERPT_WIDTH]} ..."
 
 
-def _aggregate(statistics: Statistics) -> Iterator[str]:
+def aggregate_lines(statistics: Statistics) -> Iterator[str]:
     aggregate = statistics.stream_aggregate
     execution = aggregate.execution
     constant_storage = _storage(aggregate.globals.constant_size)
@@ -114,14 +104,22 @@ def _executable_reuse(executable_count: int, dispatch_count: int) -> str:
     return f"{executable_count}, {percent}% reuse"
 
 
-def _functions(functions: Sequence[FunctionStatistics], limit: int | None) -> Iterator[str]:
+def _functions(functions: Sequence[FunctionStatistics], overview: Overview) -> Iterator[str]:
     for function in functions:
-        is_idle_helper = function.kind != "public" and function.dispatches == 0
-        if limit is None or not is_idle_helper:
-            yield from _function(function, limit)
+        if function.wrapper:
+            yield f"{symbol_text(function.name)}, line {function.line}, is the body of {symbol_text(function.wrapper)}"
+            continue
+        yield from function_lines(function, is_exact=True)
+        if function.fullest is not None and function.fullest.tensors:
+            yield from _fullest_point(function.fullest)
+    if overview.memory_fit:
+        yield fit_text(overview.memory_fit)
+    yield from advice_lines(overview.advice)
+    if overview.groups:
+        yield from ("", *group_table(overview.groups, None, ""))
 
 
-def _function(function: FunctionStatistics, limit: int | None) -> Iterator[str]:
+def function_lines(function: FunctionStatistics, is_exact: bool) -> Iterator[str]:
     if function.kind == "initializer":
         title = "Initializer"
         occasion = "At load"
@@ -131,62 +129,75 @@ def _function(function: FunctionStatistics, limit: int | None) -> Iterator[str]:
     yield f"{title}, line {function.line}"
     for letter, meaning in function.symbols.items():
         yield f"  {letter} is {meaning}"
-    work = f"{count_text(function.dispatches_figure)} dispatches, {flops_text(function.flops_figure)}"
-    traffic = f"reads {bytes_text(function.bytes_read_figure)}, writes {bytes_text(function.bytes_written_figure)}"
-    yield f"  {occasion}: {work}, {traffic}"
-    transient_peak = bytes_text(function.peak_transient_bytes_figure)
-    yield f"  Peak memory: {transient_peak} transient, {bytes_text(function.peak_bytes_figure)} with results"
+    work = (
+        f"{count_text(function.dispatches_figure, is_exact)} dispatches, {flops_text(function.flops_figure, is_exact)}"
+    )
+    reads = bytes_text(function.bytes_read_figure, is_exact)
+    yield f"  {occasion}: {work}, reads {reads}, writes {bytes_text(function.bytes_written_figure, is_exact)}"
+    if function.memory:
+        yield from (f"  {line}" for line in memory_lines(function.memory, is_exact))
+    if is_exact or not function.memory:
+        transient_peak = bytes_text(function.peak_transient_bytes_figure, is_exact)
+        yield f"  Peak: {transient_peak} transient, {bytes_text(function.peak_bytes_figure, is_exact)} with results"
     if function.unknown is not UNSET:
         for reason in dict.fromkeys(function.unknown.values()):
             yield f"  Not known: {reason}"
-    for reason in function.not_evaluated[:limit]:
+    for reason in function.not_evaluated[: None if is_exact else _GAPS_SHOWN]:
         yield f"  Not evaluated: {reason}"
-    if function.fullest is not None and function.fullest.tensors:
-        yield from _fullest_point(function.fullest, limit)
 
 
-def _fullest_point(fullest: FullestPoint, limit: int | None) -> Iterator[str]:
-    yield f"  Most is needed at line {fullest.line}: {bytes_text(fullest.live_bytes_figure)}"
+def _fullest_point(fullest: FullestPoint) -> Iterator[str]:
+    yield f"  Most is needed at line {fullest.line}: {bytes_text(fullest.live_bytes_figure, is_exact=True)}"
     rows = [
         (tensor.producer, tensor.type or "bytes", count_text(tensor.offset_figure), bytes_text(tensor.bytes_figure))
         for tensor in fullest.tensors
     ]
-    for line in _table(("from line", "tensor", "offset", "size"), rows, limit):
+    for line in _table(("from line", "tensor", "offset", "size"), rows):
         yield f"  {line}"
 
 
-def _dispatches(sites: Sequence[SiteStatistics], limit: int | None) -> Iterator[str]:
-    yield from _site_table("Per call", [site for site in sites if not site.at_load], limit)
-    yield from _site_table("At load", [site for site in sites if site.at_load], limit)
+def _dispatches(sites: Sequence[SiteStatistics]) -> Iterator[str]:
+    yield from site_table("Per call", [site for site in sites if not site.at_load])
+    yield from site_table("At load", [site for site in sites if site.at_load])
     reasons = Counter(reason for site in sites if (reason := site.flops_figure.reason))
-    for reason, site_count in reasons.most_common(limit):
+    for reason, site_count in reasons.most_common():
         yield f"The cost of {counted(site_count, 'site')} is not known: {reason}"
 
 
-def _site_table(title: str, sites: Sequence[SiteStatistics], limit: int | None) -> Iterator[str]:
+def site_table(title: str, sites: Sequence[SiteStatistics], limit: int | None = None) -> Iterator[str]:
+    """Yields the sites with most FLOPs first. A table with a limit has short formulas, and equal sites share a row."""
     if not sites:
         return
     yield f"{title}, by FLOPs:"
-    heaviest_first = sorted(sites, key=lambda site: site.flops or 0, reverse=True)
-    header = ("line", "work", "read", "written", "FLOP/B", "calls", "root op", "export")
-    yield from _table(header, [_site_row(site) for site in heaviest_first], limit)
+    heaviest_first = sorted(sites, key=lambda site: site.flops_figure.magnitude, reverse=True)
+    header = ("line", "work", "read", "written", "FLOP/B", "calls", "kind", "dispatch")
+    if limit is None:
+        yield from _table(header, [_site_row(site, is_exact=True) for site in heaviest_first])
+        return
+    alike: dict[object, list[SiteStatistics]] = {}
+    for site in heaviest_first:
+        alike.setdefault((site.symbol, site.flops_figure, site.calls), []).append(site)
+    shown = list(alike.values())[:limit]
+    yield from _table(header, [_site_row(first, is_exact=False, others=len(rest)) for first, *rest in shown])
+    if hidden := len(sites) - sum(map(len, shown)):
+        yield f"  and {hidden} more (--by layer or --by kind groups them)"
 
 
-def _site_row(site: SiteStatistics) -> _Row:
-    work = flops_text(site.flops_figure)
+def _site_row(site: SiteStatistics, is_exact: bool, others: int = 0) -> _Row:
+    work = flops_text(site.flops_figure, is_exact)
     return (
         site.line,
         f"{work} (varies)" if site.varies else work,
-        bytes_text(site.bytes_read_figure),
-        bytes_text(site.bytes_written_figure),
+        bytes_text(site.bytes_read_figure, is_exact),
+        bytes_text(site.bytes_written_figure, is_exact),
         "?" if site.intensity is None else f"{site.intensity:.3g}",
-        count_text(site.calls_figure),
-        site.root_op or "-",
-        site.symbol.rpartition("::")[2],
+        count_text(site.calls_figure, is_exact),
+        site.label.kind,
+        site_name(site.symbol, site.label) + (f" and {others} like it" if others else ""),
     )
 
 
-def _globals(entries: Sequence[GlobalStatistics], limit: int | None) -> Iterator[str]:
+def _globals(entries: Sequence[GlobalStatistics]) -> Iterator[str]:
     groups: dict[str, list[int | None]] = {}
     for entry in entries:
         title = f"{entry.kind.capitalize()}s, {entry.source or 'not set at load'}"
@@ -199,10 +210,10 @@ def _globals(entries: Sequence[GlobalStatistics], limit: int | None) -> Iterator
         (entry.line, bytes_text(entry.bytes_figure), entry.kind, entry.source or "-", symbol_text(entry.name or ""))
         for entry in largest_first
     ]
-    yield from _table(("line", "size", "kind", "source", "global"), rows, limit)
+    yield from _table(("line", "size", "kind", "source", "global"), rows)
 
 
-def _synchronization(synchronization: Synchronization, limit: int | None) -> Iterator[str]:
+def _synchronization(synchronization: Synchronization) -> Iterator[str]:
     awaits = synchronization.awaits
     splitting_count = sum(wait.splits_work for wait in awaits)
     yield f"Awaits: {len(awaits)}, of which {splitting_count} hold up later submissions"
@@ -210,20 +221,20 @@ def _synchronization(synchronization: Synchronization, limit: int | None) -> Ite
         (wait.line, wait.function, _line_numbers(wait.waits_for), "yes" if wait.splits_work else "no")
         for wait in awaits
     ]
-    yield from _table(("line", "function", "waits for lines", "splits work"), await_rows, limit)
+    yield from _table(("line", "function", "waits for lines", "splits work"), await_rows)
 
     readbacks = synchronization.readbacks
     yield f"Readbacks: {len(readbacks)}, through {bytes_text(synchronization.staging_bytes_figure)} of staging memory"
     readback_rows = [(readback.line, readback.function, bytes_text(readback.bytes_figure)) for readback in readbacks]
-    yield from _table(("line", "function", "size"), readback_rows, limit)
+    yield from _table(("line", "function", "size"), readback_rows)
 
 
-def _streams(submissions: Sequence[SubmissionStatistics], excerpts: Excerpts, limit: int | None) -> Iterator[str]:
+def _streams(submissions: Sequence[SubmissionStatistics], excerpts: Excerpts) -> Iterator[str]:
     with_commands = [submission for submission in submissions if submission.graph]
     if with_commands:
         yield _average_submission(with_commands)
-    for submission in with_commands[:limit]:
-        yield from _submission(submission, limit)
+    for submission in with_commands:
+        yield from _submission(submission)
         if submission.line in excerpts.submissions:
             yield from _excerpt(excerpts.submissions[submission.line])
 
@@ -239,7 +250,7 @@ def _average_submission(submissions: Sequence[SubmissionStatistics]) -> str:
     )
 
 
-def _submission(submission: SubmissionStatistics, limit: int | None) -> Iterator[str]:
+def _submission(submission: SubmissionStatistics) -> Iterator[str]:
     heading = f"{submission.path}, line {submission.line}"
     yield f"{heading}, at load" if submission.at_load else heading
     yield f"  Affinity: {submission.affinity or 'any'}"
@@ -249,7 +260,7 @@ def _submission(submission: SubmissionStatistics, limit: int | None) -> Iterator
         f"  Concurrency: {submission.concurrent_share:.0%} of commands share a region; "
         f"their bytes allow {submission.concurrency:.2f} at once"
     )
-    path_lines = _line_numbers(submission.critical_path, None if limit is None else _LINE_NUMBERS_SHOWN)
+    path_lines = _line_numbers(submission.critical_path)
     yield f"  Critical path: {len(submission.critical_path)} commands, lines {path_lines}"
     yield (
         f"  Waits for submissions: {_line_numbers(submission.after)}; "
@@ -261,26 +272,31 @@ def _counts_by_kind(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{count} {kind}" for kind, count in counts.items()) or "none"
 
 
-def _executables(exports: Sequence[ExportStatistics], excerpts: Excerpts, limit: int | None) -> Iterator[str]:
+def _executables(exports: Sequence[ExportStatistics], excerpts: Excerpts) -> Iterator[str]:
     header = ("line", "operands", "bindings (alignment)", "sites", "workloads", "root op", "export")
-    yield from _table(header, [_export_row(export, limit) for export in exports], limit)
+    yield from _table(header, [_export_row(export) for export in exports])
+    yield from export_costs(exports)
+    for text in excerpts.executables:
+        yield from _excerpt(text)
+
+
+def export_costs(exports: Sequence[ExportStatistics]) -> Iterator[str]:
+    """Yields what each export costs, in a file that has no sites."""
     for export in exports:
         if export.unknown:
             yield f"The cost of {export.symbol} is not known: {next(iter(export.unknown.values()))}"
         elif isinstance(export.flops, int):
             traffic = f"reads {byte_size(export.bytes_read or 0)}, writes {byte_size(export.bytes_written or 0)}"
             yield f"One execution of {export.symbol}: {flop_count(export.flops)}, {traffic}"
-    for text in excerpts.executables:
-        yield from _excerpt(text)
 
 
-def _export_row(export: ExportStatistics, limit: int | None) -> _Row:
+def _export_row(export: ExportStatistics) -> _Row:
     workloads = " ".join(_workload(sizes) for sizes in export.workloads[:_WORKLOADS_SHOWN])
     return (
         export.line,
         "?" if export.operands is None else export.operands,
         _bindings(export.binding_alignments),
-        _line_numbers(export.sites, None if limit is None else _SITES_SHOWN),
+        _line_numbers(export.sites),
         workloads or "-",
         export.root_op or "-",
         export.symbol,

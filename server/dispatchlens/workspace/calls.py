@@ -8,6 +8,7 @@ from dispatchlens.workspace.inputs import parse_inputs
 from dispatchlens.workspace.selections import Selection, selected_offsets
 from dispatchlens.workspace.settings import Settings
 from dispatchlens.workspace.sources import Source
+from dispatchlens_analyses.errors import InputError
 from dispatchlens_analyses.host.dry_runs import Inputs, dry_run
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_grammar.tree import Op
@@ -37,6 +38,13 @@ class ResolvedCall:
         """Returns the function to call. Raises `Error` if there is no such function, or several to choose from."""
         with self.source.placing_errors():
             return self.source.program.entry_point(self.function_name)
+
+    def function_if_clear(self) -> Op | None:
+        """Returns the function to call, or None if there is no host code, or several functions to choose from."""
+        try:
+            return self.source.program.entry_point(self.function_name)
+        except InputError:
+            return None
 
     def inputs(self) -> tuple[Input, ...] | None:
         """Returns the inputs of the function, or None if neither the request nor the settings give any."""

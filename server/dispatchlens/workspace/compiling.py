@@ -5,9 +5,9 @@ import platform
 
 from dispatchlens.errors import Error, Place
 from dispatchlens.workspace.iree import iree_tools
-from dispatchlens.workspace.origins import without_locations
 from dispatchlens.workspace.settings import Settings
 from dispatchlens.workspace.sources import Source
+from dispatchlens_analyses.model.origins import without_locations
 from dispatchlens_analyses.rewrites.devices import compile_flags
 from dispatchlens_grammar.tree import Chunk
 from dispatchlens_grammar.values.patterns import quote

@@ -44,7 +44,7 @@ def import_model(path: Path, weights_path: str, sizes: Mapping[str, int]) -> Onn
     if importer.globals:
         importer.save_params()
     return OnnxImport(
-        text=module.get_asm(enable_debug_info=True, use_local_scope=True),
+        text=module.get_asm(enable_debug_info=True),
         inputs=[_input_of(value) for value in info.main_graph.input_map.values()],
         data_files=sorted(data_files),
         has_weights=bool(importer.globals),

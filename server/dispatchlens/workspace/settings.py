@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from dispatchlens.errors import UsageError
 
-Hint = Literal["flops", "bytes", "intensity", "root", "live", "time", "sizes"]
+Hint = Literal["flops", "bytes", "intensity", "root", "live", "time", "sizes", "layer"]
 HINTS: tuple[Hint, ...] = get_args(Hint)
 
 _SIZE = re.compile(r"(\d{1,20}(?:\.\d{1,9})?)\s*([kmgt]?)(i?)b?", re.IGNORECASE)
@@ -51,7 +51,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     timeout: _Seconds = 300
     memory_limit: int | None = None
     buffer_size: int = 16 << 20
-    hints: _Hints = ("flops", "bytes", "time", "sizes")
+    hints: _Hints = ("flops", "bytes", "time", "sizes", "layer")
     disabled_lints: _Words = ()
     verify_on_save: Annotated[bool, Meta(description="true or false")] = True
     iree_path: _OptionalWord = None

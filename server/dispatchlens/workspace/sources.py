@@ -63,6 +63,17 @@ class Source:
         self.model: OnnxModel | None = original.model if original else None  # What the text was imported from.
         # A mapped text follows its file, so whoever maps it again must be able to tell that it has changed.
         self.stamp = _stamp_of(name) if isinstance(document.text, mmap.mmap) else None
+        if original:
+            self._take_names_from(original)
+
+    def _take_names_from(self, original: Source) -> None:
+        from dispatchlens.workspace.size_names import onnx_size_names, torch_size_names
+
+        program = original.program
+        self.program.size_names = (
+            onnx_size_names(program, self.model.imported.inputs) if self.model else torch_size_names(program)
+        )
+        self.program.node_of = self._node_of
 
     @classmethod
     def of_text(cls, name: str, text: Text, chunk_number: int | None = None) -> Source:
@@ -100,7 +111,7 @@ class Source:
         """Returns the place in the user's text that an offset in this module came from."""
         if self.original is None:
             return offset
-        from dispatchlens.workspace.origins import origins_of
+        from dispatchlens_analyses.model.origins import origins_of
 
         path = os.path.abspath(self.name)
         innermost = self.program.chunk.op_at(offset)
@@ -126,11 +137,11 @@ class Source:
         """Returns the line of the user's file that an op stands for."""
         return Line(self.place(op.start).line) if self.original else op.line
 
-    def node_of(self, op: Op) -> str | None:
+    def _node_of(self, op: Op) -> str | None:
         """Returns the name of the ONNX node, or of any other named location, that an op was compiled from."""
-        from dispatchlens.workspace.origins import name_of
+        from dispatchlens_analyses.model.origins import name_of
 
-        origin = self.original.program.chunk.op_at(self.own_offset(op.start)) if self.original else op
+        origin = (self.original or self).program.chunk.op_at(self.own_offset(op.start))
         return name_of(origin) if origin and origin.name not in ("builtin.module", *FUNCTIONS) else None
 
     def with_own_lines(self, result: _Result) -> _Result:

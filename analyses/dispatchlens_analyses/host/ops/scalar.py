@@ -90,8 +90,17 @@ def _computed(op: Op, operands: Sequence[Value]) -> Scalar:
         return unknown("an operand is no number")
 
     stated = _stated_arithmetic(op.view)
-    result: Scalar = compute(stated.name, stated.result_type, stated.operand_type, scalars, stated.predicate)
+    if any(isinstance(operand, float) for operand in scalars):
+        return _result_of(stated, *scalars)  # A cache would take -0.0 for 0.0.
+    return _remembered_result_of(stated, *scalars)
+
+
+def _result_of(stated: _Arithmetic, *operands: Scalar) -> Scalar:
+    result: Scalar = compute(stated.name, stated.result_type, stated.operand_type, operands, stated.predicate)
     return within_limits(result) if isinstance(result, Node) else result
+
+
+_remembered_result_of = functools.lru_cache(maxsize=1 << 14)(_result_of)
 
 
 @functools.lru_cache(maxsize=4096)

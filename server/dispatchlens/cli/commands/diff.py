@@ -24,7 +24,7 @@ def _run(options: Namespace) -> int:
     contents = {name: read_content(name) for name in dict.fromkeys((options.before, options.after))}
     before = _side(options.before, contents[options.before], chunks[0], options)
     after = _side(options.after, contents[options.after], chunks[-1], options)
-    outcome = diff(before, after, DiffRequest(call=call_from(options), threshold=options.threshold))
+    outcome = diff(before, after, DiffRequest(call=call_from(options), by=options.by, threshold=options.threshold))
     if warning := unlike_conditions(outcome.comparison):
         complain("warning", warning)
     show(options, comparison_table(outcome.comparison), outcome.comparison)
@@ -49,6 +49,7 @@ COMMAND = Command(
         Flag("before", "a file of IR, or a saved profile", "A", is_required=True),
         Flag("after", "another of the same kind", "B", is_required=True),
         flags.TEXT_OR_JSON,
+        flags.BY,
         Flag(
             "--threshold",
             "exit with 1 if time (profiles) or a total (programs) grows by more than this",

@@ -25,11 +25,11 @@ def _run(options: Namespace) -> int:
 
         workspace = open_workspace(options)
         result = import_profile(
-            workspace, ImportProfileRequest(path=Path(options.imported), call=call, selection=selection)
+            workspace, ImportProfileRequest(path=Path(options.imported), call=call, selection=selection, by=options.by)
         )
     else:
         with executing_workspace(options) as workspace:
-            result = profile(workspace, ProfileRequest(call=call, selection=selection))
+            result = profile(workspace, ProfileRequest(call=call, selection=selection, by=options.by))
     if options.save:
         from dispatchlens.operations.save_profile import saved_form
 
@@ -55,9 +55,10 @@ COMMAND = Command(
         flags.FILE,
         flags.TEXT_OR_JSON,
         flags.BACKEND,
+        flags.BY,
         Flag("--save", "also write the profile here, for diff and report", "PATH"),
         Flag("--import", "take the times from an iree-profile bundle or its JSON lines", "PATH", dest="imported"),
-        Flag("--top", "rows of the table; 0 is all (default: 25)", "N", parse=int, default=25),
+        Flag("--top", "rows of the table; 0 is all (default: 15)", "N", parse=int, default=15),
         *flags.SELECTING,
         *flags.CALLING,
         *flags.RUNNING,
@@ -66,6 +67,7 @@ COMMAND = Command(
     ],
     examples=[
         "model.mlir",
+        "model.mlir --by layer",
         "model.mlir --dispatch '*matmul*' --threads 1",
         "model.mlir --backend '*' --save before.json",
     ],

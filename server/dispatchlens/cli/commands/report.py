@@ -18,7 +18,7 @@ def _run(options: Namespace) -> int:
     from dispatchlens.report.page import page_of  # Its plotting library is slow to import.
 
     baseline = read_saved(Path(options.baseline)) if options.baseline else None
-    request = ReportRequest(call=call_from(options), is_static=options.static, baseline=baseline)
+    request = ReportRequest(call=call_from(options), is_static=options.static, baseline=baseline, by=options.by)
     if options.static:
         result = report(open_workspace(options), request)
     else:
@@ -41,6 +41,7 @@ COMMAND = Command(
         Flag("--static", "run nothing, and leave the timings out"),
         Flag("--baseline", "a saved profile to compare with", "PATH"),
         flags.BACKEND,
+        flags.BY,
         *flags.CALLING,
         *flags.RUNNING,
         *flags.ON_IREE,

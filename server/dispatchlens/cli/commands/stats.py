@@ -9,6 +9,7 @@ from dispatchlens.cli.printing import complain, deliver, note
 from dispatchlens.errors import UsageError, printable
 from dispatchlens.formats.json_reports import as_json, json_bytes
 from dispatchlens.operations.aggregate import aggregate_csv
+from dispatchlens.workspace.settings import parse_size
 from dispatchlens.workspace.sources import open_source
 from dispatchlens.workspace.workspace import Workspace
 
@@ -16,6 +17,8 @@ from dispatchlens.workspace.workspace import Workspace
 def _run(options: Namespace) -> int:
     if options.dumps:
         return _list_dumps(options)
+    if options.format == "csv" and (options.by or options.memory_budget):
+        raise UsageError("--format csv is IREE's own table, which has no place for --by or --memory-budget")
     workspace = open_workspace(options)
     if options.format == "csv" and not options.fail_if:
         deliver(options.output, aggregate_csv(workspace, options.function).encode())
@@ -41,22 +44,33 @@ def _run_with_costs(workspace: Workspace, options: Namespace) -> int:
     from dispatchlens.cli.requests import call_from
     from dispatchlens.operations.stats import StatsRequest, stats
     from dispatchlens.wording.statistics import statistics_text
+    from dispatchlens.wording.summaries import summary_text
 
     is_verbose = options.format == "verbose"
-    request = StatsRequest(call=call_from(options), budgets=tuple(options.fail_if or ()), with_excerpts=is_verbose)
+    request = StatsRequest(
+        call=call_from(options),
+        budgets=tuple(options.fail_if or ()),
+        with_excerpts=is_verbose,
+        is_brief=options.format == "pretty",
+        by=options.by,
+        memory_budget=parse_size(options.memory_budget, "--memory-budget") if options.memory_budget else None,
+    )
     outcome = stats(workspace, request)
     if options.format == "json":
-        content = json_bytes(as_json(outcome.statistics))
+        content = json_bytes(as_json(outcome.statistics, outcome.overview))
     elif options.format == "csv":
         content = aggregate_csv(workspace).encode()
+    elif is_verbose:
+        content = statistics_text(outcome.statistics, outcome.overview, outcome.excerpts).encode()
     else:
-        content = statistics_text(outcome.statistics, is_verbose, outcome.excerpts).encode()
+        content = summary_text(outcome.statistics, outcome.overview).encode()
     deliver(options.output, content)
     if options.format != "json" and any(site.expressions for site in outcome.statistics.dispatches):
         note("some sizes are dynamic; give the inputs' shapes with --input to get numbers")
     for breach in outcome.breaches:
         complain("over budget", breach)
-    return 1 if outcome.breaches else 0
+    fit = outcome.overview.memory_fit
+    return 1 if outcome.breaches or (fit and fit.fits is False) else 0
 
 
 COMMAND = Command(
@@ -71,10 +85,17 @@ COMMAND = Command(
             "BUDGET",
             is_repeatable=True,
         ),
+        flags.BY,
+        Flag("--memory-budget", "find the largest dynamic size at which a call fits in this much", "SIZE"),
         Flag("--dumps", "list every dump of a pass log, and the passes that changed the dispatches, FLOPs or peak"),
         *flags.CALLING,
         *flags.READING,
     ],
-    examples=["model.mlir", "model.mlir --input 1x128xi64 --format json", "model.mlir --fail-if 'dispatches > 200'"],
+    examples=[
+        "model.mlir",
+        "model.mlir --input 1x128xi64 --by layer",
+        "model.mlir --memory-budget 2gib",
+        "model.mlir --fail-if 'dispatches > 200'",
+    ],
     run=_run,
 )

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import msgspec
 
 from dispatchlens.formats.json_reports import as_json
-from dispatchlens_analyses.records import encode_line
+from dispatchlens_analyses.records import encode_subclass
 
 
 class WrittenFiles(msgspec.Struct, frozen=True, kw_only=True):
@@ -28,9 +28,10 @@ class Answer(NamedTuple):
 
     result: msgspec.Struct | None = None
     effect: WrittenFiles | AppliedEdit | CurrentInputs | None = None
+    supplement: msgspec.Struct | None = None  # More keys of the result.
 
     def to_json(self) -> object:
         """Returns one object with the keys of both. Those of the result are the command line's."""
-        result_keys = as_json(self.result) if self.result else {}
-        effect_keys = msgspec.to_builtins(self.effect, enc_hook=encode_line) if self.effect else {}
+        result_keys = as_json(*filter(None, (self.result, self.supplement))) if self.result else {}
+        effect_keys = msgspec.to_builtins(self.effect, enc_hook=encode_subclass) if self.effect else {}
         return {**result_keys, **effect_keys} or None

@@ -49,18 +49,15 @@ class Recorder:
         if marked is None:
             return
         measurement = Measurement(marked.mark, marked.fingerprint, message, self._related_marks(related))
-        kept = [old for old in self._store.items if not self._replaces(measurement, old)]
-        self._store.items = [*kept, measurement]
+        kept = [old for old in self._store.at(marked.mark.offset) if not self._replaces(measurement, old)]
+        self._store.put(marked.mark.offset, [*kept, measurement])
         self._added.add(measurement)
 
     def clear(self, codes: Collection[str]) -> None:
         """Removes the measurements with these codes from the marked ops."""
-        offsets = {marked.mark.offset for marked in self._marked_ops.values()}
-
-        def is_cleared(measurement: Measurement) -> bool:
-            return measurement.message.code in codes and measurement.mark.offset in offsets
-
-        self._store.items = [measurement for measurement in self._store.items if not is_cleared(measurement)]
+        for offset in {marked.mark.offset for marked in self._marked_ops.values()}:
+            if measurements := self._store.at(offset):
+                self._store.put(offset, [old for old in measurements if old.message.code not in codes])
 
     def _related_marks(self, related: Iterable[LocatedMessage]) -> list[RelatedMark]:
         marks = []
@@ -70,7 +67,7 @@ class Recorder:
         return marks
 
     def _replaces(self, new: Measurement, old: Measurement) -> bool:
-        if old.mark.offset != new.mark.offset or old.message.code != new.message.code:
+        if old.message.code != new.message.code:
             return False
         # One op of an input program may have become several sites, and each of them keeps its own measurement.
         is_of_sibling_site = old in self._added and old.mark is not new.mark

@@ -106,8 +106,7 @@ def _show_early_timing(
 ) -> None:
     text = timing_message(site, backend, site.data or Data.SYNTHETIC)
     recorder.add(site.offset, _message(site, text))
-    check_task = invocation.document.check_task
-    if check_task is None or check_task.done():
+    if not invocation.document.is_being_checked:
         check_soon(invocation.server, invocation.document, _EARLY_TIMINGS_PAUSE_SECONDS)
 
 
@@ -140,7 +139,14 @@ def _message(site: SiteProfile, text: str) -> Message:
         code=TIMING,
         text=text,
         severity="warning" if site.status is Status.FAILED else "information",
-        time=SiteTime(site.symbol, site.median_ns, site.mean_ns or None, site.calls),
+        time=SiteTime(
+            median_ns=site.median_ns,
+            mean_ns=site.mean_ns or None,
+            calls=site.calls,
+            in_call_ns=site.in_call_ns,
+            baseline_ns=baseline.median_ns if baseline else None,
+            site_offset=site.offset,
+        ),
         shell_commands=site.commands or baseline_commands or (),
     )
 

@@ -1,5 +1,6 @@
 """Inlay hints: what each site costs, and how large each allocation is."""
 
+import itertools
 from collections.abc import Collection, Iterable, Sequence
 
 from lsprotocol import types
@@ -14,13 +15,19 @@ from dispatchlens_analyses.host.dry_runs import Inputs, dry_run
 from dispatchlens_analyses.model.functions import enclosing_function
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.model.sites import SITES, Site
+from dispatchlens_analyses.statistics.costs import Cost
+from dispatchlens_analyses.statistics.exports import lone_cost
+from dispatchlens_analyses.statistics.labels import label_of
 from dispatchlens_analyses.statistics.memory import memory_of
 from dispatchlens_analyses.statistics.totals import SiteCost, site_cost
+from dispatchlens_analyses.symbolic.nodes import total
 from dispatchlens_analyses.symbolic.printing import expression_text
-from dispatchlens_analyses.units import byte_size, duration, flop_count
+from dispatchlens_analyses.units import byte_size, counted, duration, flop_count
 from dispatchlens_grammar.tree import Op
+from dispatchlens_hal.backends.registry import BASELINE
 
 _ALLOCATIONS = ("stream.resource.alloc", "stream.resource.alloca", "hal.allocator.allocate", "hal.device.queue.alloca")
+_HUGE_FUNCTION_BYTES = 1 << 20
 _HINTED_OPS = frozenset((*SITES, *_ALLOCATIONS))
 
 
@@ -59,24 +66,76 @@ def _hint(
 ) -> types.InlayHint | None:
     """Returns an op's hint, if the settings leave it anything to say. An op of an input program may have many sites."""
     wanted = document.settings.hints
-    costs = [site_cost(program, site, shapes) for site in sites]
     timings = _timings_at(document, op) if "time" in wanted else []
+    if not timings and (provisional := _provisional_hint(document, program, sites)):
+        return provisional
+    costs = [site_cost(program, site, shapes) for site in sites]
 
-    parts = [duration(timing.time.median_ns) for timing in timings if timing.time and timing.time.median_ns]
+    parts = _times(timings)
     if op.name in _ALLOCATIONS and "sizes" in wanted:
         parts.append(_allocation_size(program, op, shapes))
-    else:
-        parts.append(_joined(" + ", (_cost_label(cost, wanted) for cost in costs)))
+    elif len(costs) > 1:
+        parts += _total_label(costs, wanted)
+    elif costs:
+        parts.append(_cost_label(costs[0], wanted))
+    if costs and "layer" in wanted:
+        parts.append(label_of(program, sites[0], costs[0].dry_run).name or "")
     label = _joined(" · ", parts)
     if not label:
         return None
 
     tooltip_lines = [timing.text for timing in timings]
     tooltip_lines += (f"Not known: {cost.cost.why_unknown}" for cost in costs if cost.cost.why_unknown)
+    return _hint_at(document, op, label, "\n".join(tooltip_lines) or None)
+
+
+def _hint_at(document: OpenDocument, op: Op, label: str, tooltip: str | None = None) -> types.InlayHint:
     # Lines of IR are long, so the hint stands after the op's name, where it is on the screen.
     _, name_end = op.name_span
-    tooltip = "\n".join(tooltip_lines) or None
     return types.InlayHint(document.position(name_end), label, tooltip=tooltip, padding_left=True)
+
+
+def _provisional_hint(document: OpenDocument, program: Program, sites: Sequence[Site]) -> types.InlayHint | None:
+    """Returns the cost that a site's kernel alone decides, while the check has yet to follow a huge function."""
+    if len(sites) != 1 or document.compiled or not document.is_being_checked:
+        return None
+    (site,) = sites
+    export = program.export_at(site)
+    is_in_straight_code = all(op.name.startswith("stream.") for op in _ops_between(site))
+    if site.function.end - site.function.start < _HUGE_FUNCTION_BYTES or export is None or not is_in_straight_code:
+        return None
+    cost = lone_cost(export)
+    if not isinstance(cost.flops + cost.bytes, int):
+        return None
+    document.has_provisional_hints = True
+    label = _joined(" · ", (_work_figure(cost, name) for name in document.settings.hints))
+    return _hint_at(document, site.op, label) if label else None
+
+
+def _ops_between(site: Site) -> Iterable[Op]:
+    return itertools.takewhile(lambda op: op is not site.function, site.op.ancestors())
+
+
+def _times(timings: Sequence[Message]) -> list[str]:
+    """Returns the time of one execution of a site, or the total of several sites, and IREE's beside it."""
+    times = [timing.time for timing in timings if timing.time and timing.time.execution_ns]
+    if not times:
+        return []
+    counts = [time.calls or 1 for time in times] if len(times) > 1 else [1]
+    ours = duration(sum((time.execution_ns or 0) * count for time, count in zip(times, counts)))
+    if not all(time.baseline_ns for time in times):
+        return [ours]
+    theirs = duration(sum((time.baseline_ns or 0) * count for time, count in zip(times, counts)))
+    return [f"{ours} ({BASELINE.label} {theirs})"]
+
+
+def _total_label(costs: Sequence[SiteCost], wanted: Collection[Hint]) -> list[str]:
+    """Returns the count and the cost of the sites that one op of an input program has become."""
+    figures = {
+        "flops": flop_count(total(site.cost.flops * site.calls for site in costs)),
+        "bytes": byte_size(total(site.cost.bytes * site.calls for site in costs)),
+    }
+    return [counted(len(costs), "dispatch"), *(figures[name] for name in wanted if name in figures)]
 
 
 def _joined(separator: str, parts: Iterable[str]) -> str:
@@ -101,20 +160,22 @@ def _cost_label(site: SiteCost, wanted: Collection[Hint]) -> str:
 
 def _figure(site: SiteCost, name: Hint) -> str:
     """Returns the text for one word of the `hints` setting. It is empty where the word says nothing about this site."""
-    cost = site.cost
+    if name == "live" and site.dispatch:
+        return f"{byte_size(memory_of(site.dry_run).live_bytes_at(site.dispatch))} live"
+    text = _work_figure(site.cost, name)
+    return f"{text} first" if name == "flops" and site.varies else text
+
+
+def _work_figure(cost: Cost, name: Hint) -> str:
     match name:
         case "flops":
-            return f"{flop_count(cost.flops)} first" if site.varies else flop_count(cost.flops)
+            return flop_count(cost.flops)
         case "bytes":
             return byte_size(cost.bytes)
         case "intensity":
             return "? FLOP/B" if cost.intensity is None else f"{cost.intensity:.3g} FLOP/B"
         case "root" if cost.root:
             return cost.root.name.rpartition(".")[2]
-        case "live" if site.dispatch:
-            memory = memory_of(site.dry_run)
-            step = memory.steps[site.dispatch]
-            return f"{byte_size(memory.live[step])} live"
     return ""
 
 

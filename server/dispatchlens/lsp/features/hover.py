@@ -13,6 +13,8 @@ from dispatchlens.lsp.features.markdown import as_plain_text, bullet_list, code_
 from dispatchlens.lsp.features.targets import Target, result_at, target_at
 from dispatchlens.lsp.fingerprints import measurements_at
 from dispatchlens.lsp.server import LensServer
+from dispatchlens.wording.overviews import memory_lines
+from dispatchlens.wording.phrases import dotted
 from dispatchlens_analyses.host.commands import Dispatch
 from dispatchlens_analyses.host.dry_runs import DryRun, dry_run
 from dispatchlens_analyses.host.values import byte_length
@@ -20,7 +22,9 @@ from dispatchlens_analyses.model.functions import enclosing_function, function_k
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.model.sites import SITES, Site
 from dispatchlens_analyses.statistics.costs import Cost
+from dispatchlens_analyses.statistics.labels import label_of
 from dispatchlens_analyses.statistics.memory import Memory, memory_of
+from dispatchlens_analyses.statistics.memory_needs import memory_needs
 from dispatchlens_analyses.statistics.totals import SiteCost, call_totals, site_cost
 from dispatchlens_analyses.symbolic.printing import expression_text
 from dispatchlens_analyses.units import byte_size, counted, flop_count
@@ -90,6 +94,10 @@ def _describe_site(document: OpenDocument, program: Program, site: Site) -> Iter
     title = f"**{escaped(export_name)}**"
     yield f"{title} · {escaped(cost.root.name)}" if cost.root else title
 
+    label = label_of(program, site, figures.dry_run)
+    names = {"layer": label.layer, "weight": label.weight, "node": label.node}
+    yield dotted(label.kind, *(f"{role} {escaped(name)}" for role, name in names.items() if name))
+
     work = f"{flop_count(cost.flops)} · reads {byte_size(cost.bytes_read)} · writes {byte_size(cost.bytes_written)}"
     yield work if cost.intensity is None else f"{work} · {cost.intensity:.3g} FLOP/B"
 
@@ -156,6 +164,8 @@ def _describe_function(document: OpenDocument, function: Op) -> Iterator[str]:
         f"{counted(totals.dispatches, 'dispatch')} · {flop_count(totals.flops)} · "
         f"reads {byte_size(totals.bytes_read)} · writes {byte_size(totals.bytes_written)}"
     )
+    if function_kind(function) == "public":
+        yield ": ".join(line.strip() for line in memory_lines(memory_needs(program, call)))
     yield from _describe_peak_memory(memory_of(call))
     yield from _describe_size_symbols(call)
 

@@ -13,7 +13,6 @@ from dispatchlens_analyses.host.dry_runs import Inputs, dry_run
 from dispatchlens_analyses.model.executables import exports_of, is_executable
 from dispatchlens_analyses.model.functions import enclosing_function, function_kind
 from dispatchlens_analyses.model.program import Program, program_of
-from dispatchlens_analyses.model.sites import Site
 from dispatchlens_analyses.statistics.dumps import dump_listing
 from dispatchlens_analyses.statistics.exports import lone_cost
 from dispatchlens_analyses.statistics.memory import memory_of
@@ -127,7 +126,7 @@ def _module_totals(program: Program) -> str:
 
 
 def _executable_totals(program: Program, executable: Op, shapes: Inputs) -> str:
-    sites = [site_cost(program, site, shapes) for site in _sites_of_executable(program, executable)]
+    sites = [site_cost(program, site, shapes) for site in program.sites_by_executable.get(executable, ())]
     parts = [counted(len(exports_of(executable)), "export"), counted(len(sites), "site")]
     if sites:
         parts.append(flop_count(total(site.cost.flops * site.calls for site in sites)))
@@ -138,17 +137,8 @@ def _executable_totals(program: Program, executable: Op, shapes: Inputs) -> str:
     return " · ".join(parts)
 
 
-def _sites_of_executable(program: Program, executable: Op) -> Iterator[Site]:
-    export_names = tuple(export.name for export in exports_of(executable))
-    for site in program.sites:
-        # Comparing the text is much cheaper than resolving every site for every executable.
-        may_match = site.symbol.endswith(export_names) or '"' in site.symbol
-        if may_match and any(export.executable is executable for export in program.exports_at(site)):
-            yield site
-
-
 def _function_totals(program: Program, function: Op, shapes: Inputs) -> str:
-    call = dry_run(program, function, shapes)
+    call = dry_run(program, function if function.symbol in shapes else program.wrapper_of(function), shapes)
     text = f"{_work_text(call_totals(call))} · peak {byte_size(memory_of(call).peak_transient)}"
     return f"{text} at load" if function_kind(function) == "initializer" else text
 

@@ -9,8 +9,8 @@ from lsprotocol import types
 from dispatchlens.lsp.documents import OpenDocument, program_at
 from dispatchlens.lsp.features.targets import definition_span, export_of, namesakes, target_at, uses_of
 from dispatchlens.lsp.server import LensServer
-from dispatchlens.workspace.origins import origins_in
 from dispatchlens_analyses.model.executables import Export
+from dispatchlens_analyses.model.origins import origins_in
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.patterns import LOCATION
 

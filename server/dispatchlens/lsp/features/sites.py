@@ -5,14 +5,16 @@ import msgspec
 from dispatchlens.errors import UsageError
 from dispatchlens.lsp.documents import OpenDocument
 from dispatchlens.lsp.fingerprints import current_measurements
-from dispatchlens.lsp.measurements import TIMING, Message, SiteTime
+from dispatchlens.lsp.measurements import TIMING, Message
 from dispatchlens.lsp.messages import SITES, DocumentParams, SiteFigures, SiteRow, SiteTexts, read_message
 from dispatchlens.lsp.server import LensServer, response_error
 from dispatchlens.wording.phrases import export_name
-from dispatchlens_analyses.model.program import default_chunk, program_of
+from dispatchlens_analyses.model.functions import function_name
+from dispatchlens_analyses.model.program import Program, default_chunk, program_of
 from dispatchlens_analyses.model.sites import Site
-from dispatchlens_analyses.statistics.costs import Cost
-from dispatchlens_analyses.statistics.totals import site_cost
+from dispatchlens_analyses.statistics.groups import GROUPINGS, group_name
+from dispatchlens_analyses.statistics.labels import label_of
+from dispatchlens_analyses.statistics.totals import SiteCost, site_cost
 from dispatchlens_analyses.symbolic.sizes import number_or_none
 from dispatchlens_analyses.units import byte_size, duration, flop_count
 from dispatchlens_grammar.tree import Op
@@ -42,17 +44,17 @@ def _site_rows(document: OpenDocument) -> list[SiteRow]:
     rows = []
     for site in program.sites:
         op = _op_in_document(document, site)
-        cost = site_cost(program, site, shapes).cost
-        rows.append(_row(site, op, cost, timings.get((op, site.symbol))))
+        identity = site.op.start if document.compiled else None
+        rows.append(_row(program, site, op, site_cost(program, site, shapes), timings.get((op, identity))))
     return rows
 
 
-def _timings(document: OpenDocument) -> dict[tuple[Op, str], Message]:
-    """Returns the timings by op and symbol, since one op of an input program may have become several sites."""
+def _timings(document: OpenDocument) -> dict[tuple[Op, int | None], Message]:
+    """Returns the timings by op, and for an input program also by site, since one op may have become several."""
     timings = {}
     for measurement, op in current_measurements(document, TIMING):
         if time := measurement.message.time:
-            timings[op, time.symbol] = measurement.message
+            timings[op, time.site_offset if document.compiled else None] = measurement.message
     return timings
 
 
@@ -62,24 +64,26 @@ def _op_in_document(document: OpenDocument, site: Site) -> Op:
     return document.op_behind(document.compiled, site.op) or site.op
 
 
-def _row(site: Site, op: Op, cost: Cost, timing: Message | None) -> SiteRow:
+def _row(program: Program, site: Site, op: Op, figures: SiteCost, timing: Message | None) -> SiteRow:
     time = timing.time if timing else None
-    execution_ns = _execution_ns(time)
-    call_ns = execution_ns * (time.calls or 1) if time and execution_ns else None
+    cost = figures.cost
+    label = label_of(program, site, figures.dry_run)
     return SiteRow(
         line=op.line - 1,
         name=export_name(site.symbol),
-        figures=SiteFigures(flops=number_or_none(cost.flops), bytes=number_or_none(cost.bytes), time=call_ns),
+        label=label.name,
+        groups={by: group_name(by, op.line, site.symbol, label) for by in GROUPINGS},
+        function=function_name(figures.dry_run.function),
+        calls=time.calls if time else number_or_none(figures.calls),
+        figures=SiteFigures(
+            flops=number_or_none(cost.flops * figures.calls),
+            bytes=number_or_none(cost.bytes * figures.calls),
+            time=time.call_ns if time else None,
+        ),
         texts=SiteTexts(
             flops=flop_count(cost.flops),
             bytes=byte_size(cost.bytes),
-            time=duration(execution_ns) if execution_ns else None,
+            time=duration(time.execution_ns) if time and time.execution_ns else None,
         ),
         detail=timing.text if timing else None,
     )
-
-
-def _execution_ns(time: SiteTime | None) -> float | None:
-    if time is None:
-        return None
-    return time.median_ns or time.mean_ns

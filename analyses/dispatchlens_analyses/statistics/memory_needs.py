@@ -1,0 +1,179 @@
+"""Whether a model will fit: all the memory that a call needs, and that loading the module needs."""
+
+import typing
+from bisect import bisect_right
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from msgspec import UNSET, Struct
+
+from dispatchlens_analyses.host.commands import Allocated
+from dispatchlens_analyses.host.dry_runs import DryRun, dry_run
+from dispatchlens_analyses.host.ssa_values import range_of
+from dispatchlens_analyses.host.values import Allocation
+from dispatchlens_analyses.model.functions import function_name
+from dispatchlens_analyses.model.program import Program
+from dispatchlens_analyses.statistics.figures import FigureOf, TextByKey, explain
+from dispatchlens_analyses.statistics.globals import held_allocations
+from dispatchlens_analyses.statistics.memory import memory_of
+from dispatchlens_analyses.symbolic.nodes import Index, Node, bounds, maximum, total, walk
+from dispatchlens_analyses.symbolic.sizes import evaluate, number_or_none
+from dispatchlens_analyses.units import byte_size
+
+_LARGEST_SIZE = (1 << 32) - 1
+
+
+class MemoryNeeds(Struct, frozen=True, kw_only=True):
+    """The bytes that a device must have for a call."""
+
+    weights: int | None
+    """The constants and parameters that stay loaded."""
+    state: int | None
+    """The globals that calls change, such as a cache of keys and values."""
+    inputs: int | None
+    """The arguments."""
+    results: int | None
+    """The results that the call allocates."""
+    transients: int | None
+    """The most that the call holds at once beside those."""
+    call: int | None
+    """The sum of those five."""
+    load_peak: int | None
+    """The most that is held at once while the module loads. A weight that is repacked is there twice."""
+    expressions: TextByKey = UNSET
+    """The formula of each figure here that depends on a dynamic size."""
+    unknown: TextByKey = UNSET
+    """The reason for each figure here that is neither a number nor a formula."""
+
+    weights_figure = FigureOf("weights")
+    state_figure = FigureOf("state")
+    inputs_figure = FigureOf("inputs")
+    results_figure = FigureOf("results")
+    transients_figure = FigureOf("transients")
+    call_figure = FigureOf("call")
+    load_peak_figure = FigureOf("load_peak")
+
+
+class MemoryFit(Struct, frozen=True, kw_only=True):
+    """How large the dynamic sizes of a function may be within a budget."""
+
+    function: str
+    """The function."""
+    budget: int
+    """The bytes that are available."""
+    fits: bool | None
+    """Whether the module loads, and a call fits at the smallest sizes."""
+    symbols: list[str]
+    """The dynamic sizes that the memory depends on. They are all taken to be equal."""
+    largest_size: int | None
+    """The largest value of those at which a call fits."""
+    bytes: int | None
+    """What a call needs at that size, or else at the smallest."""
+    reason: str | None
+    """Why it does not fit, or why that is not known."""
+
+
+class Needs(NamedTuple):
+    """The figures of `MemoryNeeds`, as numbers or expressions."""
+
+    weights: Index
+    state: Index
+    inputs: Index
+    results: Index
+    transients: Index
+    load_peak: Index
+
+    @property
+    def call(self) -> Index:
+        return total((self.weights, self.state, self.inputs, self.results, self.transients))
+
+
+def needs_of(program: Program, run: DryRun) -> Needs:
+    """Returns what the call of a dry run needs."""
+    weights, state, load_peak = _loaded(program)
+    allocated = {event.allocation for event in run.events if isinstance(event, Allocated)}
+    returned = (held.placed.allocation for held in map(range_of, run.results) if held)
+    results = _size_of(allocation for allocation in returned if allocation in allocated)
+    used = (bound.range.allocation for command in run.commands for bound in command.ranges)
+    # Before scheduling, a function names its constants itself.
+    own_constants = [allocation for allocation in used if allocation.contents and allocation not in allocated]
+    return Needs(
+        weights=_size_of([*weights, *(allocation for allocation in own_constants if allocation not in state)]),
+        state=_size_of(state),
+        inputs=_size_of(run.inputs),
+        results=results,
+        transients=memory_of(run).peak - results,
+        load_peak=load_peak,
+    )
+
+
+def memory_needs(program: Program, run: DryRun) -> MemoryNeeds:
+    needs = needs_of(program, run)
+    figures = {**needs._asdict(), "call": needs.call}
+    explanations = explain(**figures)
+    numbers = {name: number_or_none(value) for name, value in figures.items()}
+    return MemoryNeeds(**numbers, expressions=explanations.expressions, unknown=explanations.unknown)
+
+
+def memory_fit(program: Program, run: DryRun, budget: int) -> MemoryFit:
+    """Returns the largest size at which a call fits. Memory is taken to grow with the sizes."""
+    needs = needs_of(program, run)
+    symbols = [part for part in walk([needs.call]) if part.op == "symbol"]
+
+    def bytes_at(size: int) -> Index:
+        value: Index = evaluate(needs.call, dict.fromkeys(symbols, size))
+        return value
+
+    fits, reason = _verdict(bytes_at(1), needs.load_peak, budget)
+    largest = None
+    if fits and symbols:
+        sizes = range(1, _LARGEST_SIZE + 1)
+        largest = bisect_right(sizes, budget, key=lambda size: bounds(bytes_at(size)).high)
+    return MemoryFit(
+        function=function_name(run.function),
+        budget=budget,
+        fits=fits,
+        symbols=sorted(symbol.detail.name for symbol in symbols),
+        largest_size=largest,
+        bytes=number_or_none(bytes_at(largest or 1)),
+        reason=reason,
+    )
+
+
+def _verdict(least_call: Index, load_peak: Index, budget: int) -> tuple[bool | None, str | None]:
+    for doing, size in (("loading the module", load_peak), ("a call", least_call)):
+        if isinstance(size, Node):
+            return None, f"what {doing} needs is not known: {size.detail}"
+        if size > budget:
+            return False, f"{doing} needs at least {byte_size(size)}"
+    return True, None
+
+
+class _Loaded(NamedTuple):
+    weights: list[Allocation]
+    state: list[Allocation]
+    peak: Index
+
+
+def _loaded(program: Program) -> _Loaded:
+    if "loaded" not in program.chunk.cache:
+        state = held_allocations(program, "variable")
+        weights = [allocation for allocation in held_allocations(program, "constant") if allocation not in state]
+        program.chunk.cache["loaded"] = _Loaded(weights, state, _load_peak(program, {*weights, *state}))
+    return typing.cast(_Loaded, program.chunk.cache["loaded"])
+
+
+def _load_peak(program: Program, kept: set[Allocation]) -> Index:
+    """Returns the most that the initializers hold. What no global keeps is freed when its initializer ends."""
+    runs = [dry_run(program, initializer) for initializer in program.initializers]
+    allocated = [{event.allocation for event in run.events if isinstance(event, Allocated)} for run in runs]
+    held = _size_of(kept.difference(*allocated))
+    peak = held
+    for run, allocations in zip(runs, allocated):
+        peak = maximum(peak, held + memory_of(run).peak)
+        held += _size_of(allocations & kept)
+    return peak
+
+
+def _size_of(allocations: Iterable[Allocation]) -> Index:
+    return total(allocation.size for allocation in dict.fromkeys(allocations))

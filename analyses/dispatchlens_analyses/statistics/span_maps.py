@@ -1,0 +1,40 @@
+"""Remembers a value for each run of bytes in each allocation."""
+
+from bisect import bisect_left, bisect_right
+from typing import Generic, TypeVar
+
+from dispatchlens_analyses.host.values import Allocation, ByteSpan, Range, typical_span
+
+_Value = TypeVar("_Value")
+
+
+class SpanMap(Generic[_Value]):
+    """Where sizes are dynamic, ranges lie as they do at typical ones."""
+
+    def __init__(self) -> None:
+        # The runs of one allocation are sorted, and do not overlap.
+        self._runs: dict[Allocation, list[tuple[ByteSpan, _Value]]] = {}
+
+    def at(self, buffer_range: Range) -> list[_Value]:
+        """Returns the values that any byte of a range has."""
+        runs = self._runs.get(buffer_range.allocation)
+        if not runs:
+            return []
+        return [value for _, value in runs[_overlapping(runs, typical_span(buffer_range))]]
+
+    def assign(self, buffer_range: Range, value: _Value) -> None:
+        """Gives a value to all bytes of a range."""
+        span = typical_span(buffer_range)
+        if span.start >= span.end:
+            return
+        runs = self._runs.setdefault(buffer_range.allocation, [])
+        replaced = _overlapping(runs, span)
+        old_runs = runs[replaced]
+        before = [(ByteSpan(old.start, span.start), kept) for old, kept in old_runs[:1] if old.start < span.start]
+        after = [(ByteSpan(span.end, old.end), kept) for old, kept in old_runs[-1:] if span.end < old.end]
+        runs[replaced] = [*before, (span, value), *after]
+
+
+def _overlapping(runs: list[tuple[ByteSpan, _Value]], span: ByteSpan) -> slice:
+    first = bisect_right(runs, span.start, key=lambda run: run[0].end)
+    return slice(first, bisect_left(runs, span.end, first, key=lambda run: run[0].start))

@@ -1,0 +1,57 @@
+"""Times each command inside the whole call, where it finds its weights as the commands before it left them."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dispatchlens_grammar.tree import Op
+from dispatchlens_hal.device import processor_loop as layout
+from dispatchlens_hal.device.launches import CommandLaunch
+from dispatchlens_hal.device.processor import CommandBuffer
+
+_SAMPLES_IN_A_ROUND = 3
+_SHORT_CALL_NS = 2_000_000  # A shorter call is run twice in a row, so that our own code has not cooled its caches.
+
+
+class InCallTimer:
+    """Reads the clock around each workgroup of a replayed call."""
+
+    def __init__(self, waves: Sequence[Sequence[CommandLaunch]], buffer: CommandBuffer, threads: int) -> None:
+        self._buffer = buffer
+        self._threads = threads
+        self._timeline = buffer.new_timeline()
+        self._samples: list[NDArray[np.float64]] = []
+        launches = [launch for wave in waves for launch in wave]
+        numbers = {op: number for number, op in enumerate(dict.fromkeys(launch.command.op for launch in launches))}
+        self._ops = list(numbers)
+        tickets = [len(tickets) for tickets in buffer.ticket_ranges]
+        self._op_of_ticket = np.repeat([numbers[launch.command.op] for launch in launches], tickets).astype(int)
+        wave_of_launch = np.repeat(np.arange(len(waves)), [len(wave) for wave in waves])
+        _, self._wave_starts, self._wave_of_ticket = np.unique(
+            np.repeat(wave_of_launch, tickets), return_index=True, return_inverse=True
+        )
+
+    def take_round(self, call_ns: float, restore: Callable[[], None] | None) -> None:
+        """Adds a few samples. `restore` undoes what a call does to its inputs and to the globals."""
+        repeats = 2 if call_ns < _SHORT_CALL_NS and not restore else 1
+        for _ in range(_SAMPLES_IN_A_ROUND):
+            if restore:
+                restore()
+            self._buffer.run(self._threads, repeats, self._timeline)
+            self._samples.append(self._time_of_each_op())
+
+    def medians(self) -> dict[Op, float]:
+        """Returns the nanoseconds that all executions of each op take in one call."""
+        return dict(zip(self._ops, np.median(self._samples, axis=0).tolist()))
+
+    def _time_of_each_op(self) -> NDArray[np.float64]:
+        """Commands that run at once share the time of their wave, by how long each kept the threads busy."""
+        if not self._buffer.tickets:
+            return np.zeros(len(self._ops))
+        starts = self._timeline[:, layout.SPAN_START]
+        ends = self._timeline[:, layout.SPAN_END]
+        wave_ns = np.diff(np.maximum.reduceat(ends, self._wave_starts), prepend=starts.min())
+        busy_ns = np.maximum(ends - starts, 1)
+        scale = wave_ns / np.add.reduceat(busy_ns, self._wave_starts)
+        return np.bincount(self._op_of_ticket, busy_ns * scale[self._wave_of_ticket], len(self._ops)).astype(float)

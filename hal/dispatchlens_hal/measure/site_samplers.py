@@ -1,0 +1,51 @@
+"""Times sites alone, once for each distinct kernel and size."""
+
+import functools
+from collections.abc import Hashable
+
+from dispatchlens_analyses.kernels.ir import Kernel, all_statements, expressions_of
+from dispatchlens_analyses.statistics.costs import cost_of
+from dispatchlens_analyses.symbolic.nodes import Node, walk
+from dispatchlens_hal.device.launches import CommandLaunch
+from dispatchlens_hal.device.memory import DeviceMemory
+from dispatchlens_hal.device.processor import CommandBuffer
+from dispatchlens_hal.measure.replay import Snapshot, overwritten_inputs
+from dispatchlens_hal.measure.timing import RoundLength, Sampler
+from dispatchlens_hal.protocol.profiles import Timing
+
+THREADED_BATCH_NS = 1_000_000  # Waking the other threads must be a small part of a sample.
+_BATCH_NS = 300_000
+_ROUND = RoundLength(least_seconds=0.004, most_seconds=0.02)
+
+
+class SiteSampler:
+    """Times one launch, each time from the inputs that it finds at the start of a round."""
+
+    def __init__(self, launch: CommandLaunch, memory: DeviceMemory, threads: int) -> None:
+        self.ops = [launch.command.op]  # The site that is run, and then those that share its time.
+        self.timing = Timing()
+        run = functools.partial(CommandBuffer([[launch]]).run, threads)
+        self._sampler = Sampler(run, _BATCH_NS if threads == 1 else THREADED_BATCH_NS)
+        self._overwritten_inputs = overwritten_inputs(memory, launch.command)
+
+    def take_round(self) -> None:
+        """Adds samples to the timing, and leaves memory as one execution would."""
+        self.timing = self._sampler.take_round(_ROUND, Snapshot(self._overwritten_inputs).restorer)
+
+
+class WorkKeys:
+    """Tells which launches do the same work, although at other addresses."""
+
+    def __init__(self) -> None:
+        self._computing_parameters: dict[Kernel, list[Node]] = {}
+
+    def key_of(self, launch: CommandLaunch) -> Hashable:
+        cost = cost_of(launch.command)
+        if cost.why_unknown:
+            return launch  # Its work depends on its data.
+        kernel = launch.kernel
+        if kernel not in self._computing_parameters:
+            roots = (root for statement in all_statements(kernel.statements) for root in expressions_of(statement))
+            self._computing_parameters[kernel] = [part for part in walk(roots) if part.op == "parameter"]
+        values = tuple(map(launch.parameters.get, self._computing_parameters[kernel]))
+        return launch.compiled, values, tuple(access.type for access in cost.accesses), cost.bytes

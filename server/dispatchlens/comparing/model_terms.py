@@ -1,0 +1,87 @@
+"""Adds to a profile what the static analyses know of the model: labels, groups and advice."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from msgspec import UNSET
+from msgspec.structs import replace
+
+from dispatchlens.comparing.outlines import sum_if_known
+from dispatchlens.comparing.rates import spent_ns, typical_ns
+from dispatchlens.workspace.calls import ResolvedCall
+from dispatchlens_analyses.advice.advising import advise
+from dispatchlens_analyses.advice.evidence import Subject
+from dispatchlens_analyses.host.commands import Barrier, Dispatch
+from dispatchlens_analyses.host.dry_runs import DryRun, dry_run
+from dispatchlens_analyses.model.program import Program
+from dispatchlens_analyses.statistics.costs import cost_of
+from dispatchlens_analyses.statistics.groups import Group, Grouping, group_name
+from dispatchlens_analyses.statistics.labels import label_of
+from dispatchlens_analyses.symbolic.sizes import typical
+from dispatchlens_hal.protocol.profiles import Profile, SiteProfile, Status
+
+TRANSFERS = "(fills and copies)"
+
+
+def in_model_terms(profile: Profile, call: ResolvedCall, by: Grouping | None = None) -> Profile:
+    """Returns the profile with a label on each site that has run, and with advice if it is of a whole call."""
+    program = call.source.program
+    function = call.function_if_clear()
+    if function is None or not program.sites:
+        return replace(profile, groups=profile_groups(profile, by) if by else UNSET)
+    with call.source.placing_errors():
+        run = dry_run(program, function, call.input_shapes())
+        runs = [*(dry_run(program, initializer) for initializer in program.initializers), run]
+        labels = {
+            op.start: label_of(program, site, reaching)
+            for reaching in runs
+            for op in reaching.dispatches
+            if call.includes(op) and (site := program.site_of(op))
+        }
+        profile = replace(
+            profile, dispatches=[replace(site, label=labels.get(site.offset)) for site in profile.dispatches]
+        )
+        advice = advise(_subject(program, run, profile)) if call.sites is None else []
+    return replace(
+        profile, advice=call.source.with_own_lines(advice), groups=profile_groups(profile, by) if by else UNSET
+    )
+
+
+def profile_groups(profile: Profile, by: Grouping) -> list[Group]:
+    """Returns the groups of the sites that ran in the call, and one more for its fills and copies."""
+    members: dict[str, list[SiteProfile]] = defaultdict(list)
+    for site in profile.dispatches:
+        if site.status is not Status.SKIPPED and not site.at_load:
+            members[group_name(by, site.line, site.symbol, site.label)].append(site)
+    groups = [_group(name, sites) for name, sites in members.items()]
+    if profile.total.transfers_ns:
+        groups.append(Group(name=TRANSFERS, sites=0, flops=0, bytes=None, in_call_ns=profile.total.transfers_ns))
+    return groups
+
+
+def _group(name: str, sites: Sequence[SiteProfile]) -> Group:
+    is_timed = all(site.in_call_ns is not None for site in sites)
+    return Group(
+        name=name,
+        sites=len(sites),
+        flops=sum_if_known(None if site.flops is None else site.flops * (site.calls or 1) for site in sites),
+        bytes=sum_if_known(None if site.bytes is None else site.bytes * (site.calls or 1) for site in sites),
+        in_call_ns=round(sum(map(spent_ns, sites)), 1) if is_timed else None,
+        alone_ns=round(sum((typical_ns(site) or 0) * (site.calls or 1) for site in sites), 1)
+        if all(map(typical_ns, sites))
+        else None,
+    )
+
+
+def _subject(program: Program, run: DryRun, profile: Profile) -> Subject:
+    """Fills and copies are timed together, so each gets a part of that time by its bytes."""
+    if profile.total.transfers_ns is None:
+        return Subject(program, run, times={}, call_ns=None)
+    by_offset = {site.offset: spent_ns(site) for site in profile.dispatches}
+    times = {op: by_offset.get(op.start, 0) for op in run.dispatches}
+    transfers = [command for command in run.commands if not isinstance(command, Dispatch | Barrier)]
+    sizes = [typical(cost_of(command).bytes) or 0 for command in transfers]
+    ns_per_byte = profile.total.transfers_ns / max(sum(sizes), 1)
+    for command, size in zip(transfers, sizes):
+        times[command.op] = times.get(command.op, 0) + size * ns_per_byte
+    return Subject(program, run, times, profile.total.median_ns)
