@@ -33,17 +33,24 @@ class _Entry(NamedTuple):
     checked_by: object
 
 
+class _Computation(NamedTuple):
+    """What a computation that is running has asked so far, and the remembered results whose answers are among those."""
+
+    answers: dict[Question, object]
+    used: set[tuple[Op, Hashable]]
+
+
 class DependencyTracker:
     """Remembers results that depend on other members of one version of a module, along with what they asked of it."""
 
     def __init__(self, answer: Callable[[Question], object]) -> None:
         self._answer = answer
-        self._in_progress: list[dict[Question, object]] = []  # The answers to each computation that is running.
+        self._in_progress: list[_Computation] = []
 
     def note(self, question: Question, answer: object) -> None:
         """Notes that the computation which is running, if any, depends on this answer."""
         if self._in_progress:
-            self._in_progress[-1][question] = answer
+            self._in_progress[-1].answers[question] = answer
 
     def remember(self, owner: Op, key: Hashable, compute: Callable[[], _Result]) -> _Result:
         """Returns `compute()`, which runs again only if the owner or the answer to one of its questions changes."""
@@ -55,8 +62,9 @@ class DependencyTracker:
         entries[key] = _Entry(entry.result, entry.answers, self)
         if len(entries) > _RESULTS_KEPT:
             del entries[next(iter(entries))]
-        if self._in_progress:
-            self._in_progress[-1].update(entry.answers)
+        if self._in_progress and (owner, key) not in self._in_progress[-1].used:
+            self._in_progress[-1].used.add((owner, key))
+            self._in_progress[-1].answers.update(entry.answers)
         result: _Result = entry.result
         return result
 
@@ -72,7 +80,7 @@ class DependencyTracker:
 
     def _computed(self, compute: Callable[[], object]) -> _Entry:
         answers: dict[Question, object] = {}
-        self._in_progress.append(answers)
+        self._in_progress.append(_Computation(answers, set()))
         try:
             return _Entry(compute(), answers, self)
         finally:

@@ -9,7 +9,7 @@ from msgspec import Struct
 from dispatchlens_analyses.host.dry_runs import dry_run
 from dispatchlens_analyses.model.program import Program, program_of
 from dispatchlens_analyses.model.sites import sites_in
-from dispatchlens_analyses.statistics.memory import memory_of
+from dispatchlens_analyses.statistics.memory import peaks_of
 from dispatchlens_analyses.statistics.totals import call_totals
 from dispatchlens_analyses.symbolic.nodes import Index
 from dispatchlens_grammar.positions import Line
@@ -107,7 +107,7 @@ def _known_figures(program: Program) -> Iterator[tuple[tuple[str, FigureName], i
         figures: dict[FigureName, Index] = {
             "dispatches": totals.dispatches,
             "flops": totals.flops,
-            "peak_transient_bytes": memory_of(run).peak_transient,
+            "peak_transient_bytes": peaks_of(run).transient,
         }
         for name, value in figures.items():
             if isinstance(value, int):

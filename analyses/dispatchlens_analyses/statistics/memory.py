@@ -88,7 +88,7 @@ def _may_hide_work(gap: ProgramError) -> bool:
 
 
 def _find_memory(run: DryRun) -> Memory:
-    peaks = _find_peaks(run)
+    peaks = peaks_of(run)
     liveness = _Liveness()
     for submission in run.submissions:
         liveness.add_submission(submission.commands)
@@ -101,12 +101,19 @@ def _find_memory(run: DryRun) -> Memory:
     )
 
 
-class _Peaks(NamedTuple):
+class Peaks(NamedTuple):
+    """The most bytes that a call has allocated at once."""
+
     transient: Index
     overall: Index
 
 
-def _find_peaks(run: DryRun) -> _Peaks:
+def peaks_of(run: DryRun) -> Peaks:
+    """Returns the peaks alone, which is much less work than `memory_of`."""
+    return run.derived(_find_peaks)
+
+
+def _find_peaks(run: DryRun) -> Peaks:
     """Returns the most bytes that the call has allocated at once. Releasing memory from before it changes nothing."""
     held: set[Allocation] = set()
     held_transient = held_overall = incompleteness(run)
@@ -125,7 +132,7 @@ def _find_peaks(run: DryRun) -> _Peaks:
             held_transient += change
         peak_overall = maximum(peak_overall, held_overall)
         peak_transient = maximum(peak_transient, held_transient)
-    return _Peaks(peak_transient, peak_overall)
+    return Peaks(peak_transient, peak_overall)
 
 
 class _Liveness:

@@ -15,7 +15,7 @@ from dispatchlens_analyses.model.functions import function_name
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.statistics.figures import FigureOf, TextByKey, explain
 from dispatchlens_analyses.statistics.globals import held_allocations
-from dispatchlens_analyses.statistics.memory import memory_of
+from dispatchlens_analyses.statistics.memory import peaks_of
 from dispatchlens_analyses.symbolic.nodes import Index, Node, bounds, maximum, total, walk
 from dispatchlens_analyses.symbolic.sizes import evaluate, number_or_none
 from dispatchlens_analyses.units import byte_size
@@ -102,7 +102,7 @@ def needs_of(program: Program, run: DryRun) -> Needs:
         state=_size_of(state),
         inputs=_size_of(run.inputs),
         results=results,
-        transients=memory_of(run).peak - results,
+        transients=peaks_of(run).overall - results,
         load_peak=load_peak,
     )
 
@@ -170,7 +170,7 @@ def _load_peak(program: Program, kept: set[Allocation]) -> Index:
     held = _size_of(kept.difference(*allocated))
     peak = held
     for run, allocations in zip(runs, allocated):
-        peak = maximum(peak, held + memory_of(run).peak)
+        peak = maximum(peak, held + peaks_of(run).overall)
         held += _size_of(allocations & kept)
     return peak
 

@@ -16,7 +16,7 @@ from dispatchlens_analyses.host.values import Array, Range, byte_length
 from dispatchlens_analyses.model.executables import Export
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.model.sites import sites_in
-from dispatchlens_analyses.statistics.memory import memory_of
+from dispatchlens_analyses.statistics.memory import peaks_of
 from dispatchlens_analyses.symbolic.nodes import bounds
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.scalars import numpy_type
@@ -51,7 +51,7 @@ class Instance:
 
     def prepare(self, call: Call) -> None:
         """Checks the inputs and the memory that a call needs, and compiles, before anything is allocated."""
-        peak_bytes = max(bounds(memory_of(call.dry_run()).peak)[0], 0)
+        peak_bytes = max(bounds(peaks_of(call.dry_run()).overall)[0], 0)
         input_bytes = sum(bounds(byte_length(argument.shape, argument.element))[0] for argument in call.inputs)
         device = self.device
         device.memory.parameters.check_unchanged()

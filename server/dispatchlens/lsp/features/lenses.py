@@ -15,7 +15,7 @@ from dispatchlens_analyses.model.functions import enclosing_function, function_k
 from dispatchlens_analyses.model.program import Program, program_of
 from dispatchlens_analyses.statistics.dumps import dump_listing
 from dispatchlens_analyses.statistics.exports import lone_cost
-from dispatchlens_analyses.statistics.memory import memory_of
+from dispatchlens_analyses.statistics.memory import peaks_of
 from dispatchlens_analyses.statistics.totals import Totals, call_totals, site_cost, totals_of
 from dispatchlens_analyses.symbolic.nodes import total
 from dispatchlens_analyses.units import byte_size, counted, flop_count
@@ -139,7 +139,7 @@ def _executable_totals(program: Program, executable: Op, shapes: Inputs) -> str:
 
 def _function_totals(program: Program, function: Op, shapes: Inputs) -> str:
     call = dry_run(program, function if function.symbol in shapes else program.wrapper_of(function), shapes)
-    text = f"{_work_text(call_totals(call))} · peak {byte_size(memory_of(call).peak_transient)}"
+    text = f"{_work_text(call_totals(call))} · peak {byte_size(peaks_of(call).transient)}"
     return f"{text} at load" if function_kind(function) == "initializer" else text
 
 
