@@ -11,8 +11,10 @@ import psutil
 from benchmarks.measuring import LENS, best_of, call, peak_bytes, seconds, table
 from benchmarks.reading import TRANSFORMER
 from dispatchlens_analyses.units import byte_size, duration
-from tests.programs import FILL, commands, step
-from tests.wire import Wire
+from tests.language_models import TINY, Decoder
+from tests.programs import FILL, N_TIMES, commands, step
+from tests.support import compiled
+from tests.wire import Wire, span
 
 
 def _sites(count: int) -> str:
@@ -34,16 +36,60 @@ def _long_kernel(count: int) -> str:
     return commands(FILL + step(0, 64), kernel="\n".join(ops))
 
 
+def _decoder(layers: int) -> str:
+    """Each layer has nine parameters and a dozen sites."""
+    return compiled(Decoder(TINY._replace(layers=layers)).text)
+
+
+def _host_loop(turns: int) -> str:
+    return compiled(N_TIMES.replace("tensor.dim %x, %c0 : tensor<?xf32>", f"arith.constant {turns} : index"))
+
+
+def _chunks(count: int) -> str:
+    return "\n// -----\n".join([_sites(4)] * count)
+
+
+_TOKENS = f"--input=16x{TINY.hidden}xf32"
+_NO_FILE = ("--output", os.devnull)
 CASES: list[tuple[str, int, Callable[[int], str], tuple[str, ...]]] = [
-    ("`link`, executables", 500, _executables, ("link", "--output", os.devnull)),
-    ("`stats`, sites", 500, _sites, ("stats", "--format=json")),
-    ("`check`, sites", 500, _sites, ("check",)),
-    ("`run`, sites", 500, _sites, ("run",)),
-    ("`report --static`, sites", 500, _sites, ("report", "--static", "--output", os.devnull)),
+    ("`link`, executables", 500, _executables, ("link", *_NO_FILE)),
+    *(
+        (f"`{words[0]}`, sites", 500, _sites, words)
+        for words in (
+            ("stats", "--format=json"),
+            ("check",),
+            ("lower",),
+            ("run",),
+            ("profile",),
+            ("sanitize",),
+            ("instrument", *_NO_FILE),
+            ("report", "--static", *_NO_FILE),
+        )
+    ),
     ("`stats`, ops in a kernel", 100, _long_kernel, ("stats",)),
     ("`run`, ops in a kernel", 100, _long_kernel, ("run",)),
     ("`check`, sites on one line", 500, lambda count: _sites(count).replace("\n", " "), ("check",)),
+    ("`stats --by layer`, layers and their parameters", 8, _decoder, ("stats", "--by=layer")),
+    ("`profile`, layers and their parameters", 8, _decoder, ("profile", _TOKENS)),
+    ("`check`, chunks", 50, _chunks, ("check",)),
+    ("`stats --dumps`, chunks", 50, _chunks, ("stats", "--dumps")),
+    ("`run`, turns of a host loop", 500, _host_loop, ("run", "--input=65536xf32=1")),
 ]
+
+
+def _editor_requests(text: str) -> tuple[float, int]:
+    """Returns the seconds from opening a file to its hints, lenses, outline and sites, and the memory then."""
+    with Wire() as wire:
+        wire.initialize()
+
+        def ask() -> None:
+            uri = wire.open("/model.mlir", text)
+            wire.ask("inlayHint", uri, range=span(0, last_line=text.count("\n")))
+            for request in ("codeLens", "documentSymbol", "foldingRange"):
+                wire.ask(request, uri)
+            wire.request("dispatchlens/sites", uri=uri)
+
+        return seconds(ask), psutil.Process(wire.process.pid).memory_info().rss
 
 
 def _open_files(count: int) -> tuple[float, int]:
@@ -64,7 +110,9 @@ def run(folder: Path) -> None:
 
     def rows() -> Iterator[tuple[str, ...]]:
         cases = [(name, count, partial(measured, make, words)) for name, count, make, words in CASES]
-        for name, count, measure in (*cases, ("the server, open files", 10, _open_files)):
+        cases.append(("the server, layers", 8, lambda layers: _editor_requests(_decoder(layers))))
+        cases.append(("the server, open files", 10, _open_files))
+        for name, count, measure in cases:
             (time, memory), (later, more) = measure(count), measure(10 * count)
             times = f"{duration(1e9 * time)} → {duration(1e9 * later)}", f"{later / time:.1f}×"
             yield name, f"{count} → {10 * count}", *times, f"{byte_size(memory)} → {byte_size(more)}"

@@ -20,7 +20,7 @@ TRANSFORMER = (EXAMPLES / "transformer.stream.mlir").read_text()
 _IREE_SERVER = """import ctypes, sys
 arguments = (ctypes.c_char_p * 3)(b"server", b"--log=error")
 ctypes.CDLL(sys.argv[1]).ireeMlirLspServerRunMain(2, arguments)"""
-_IREE_STATISTICS = "--pass-pipeline=builtin.module(iree-stream-dump-statistics{output-format=csv})"
+IREE_STATISTICS = "--pass-pipeline=builtin.module(iree-stream-dump-statistics{output-format=csv})"
 
 
 def many_transformers(copies: int) -> str:
@@ -62,7 +62,7 @@ def _session(command: list[str], text: str, edits: int) -> list[float]:
 
 
 def _statistics(path: Path, rounds: int = ROUNDS) -> tuple[list[float], list[int]]:
-    commands = (*LENS, "stats", path, "--format=csv"), (IREE.find("iree-opt"), _IREE_STATISTICS, path, "-o", os.devnull)
+    commands = (*LENS, "stats", path, "--format=csv"), (IREE.find("iree-opt"), IREE_STATISTICS, path, "-o", os.devnull)
     times = best_of(*(partial(seconds, partial(call, *each)) for each in commands), rounds=rounds)
     return times, [peak_bytes(*each) for each in commands]
 

@@ -60,10 +60,9 @@ PLAIN = linear("%w = tensor.cast %stored : tensor<1024x1024xf32> to tensor<1024x
 _CACHE = "tensor<4096x256xf32>"
 _STEP = "%next = tensor.insert_slice %row into %cache[%position, 0] [1, 256] [1, 1] : tensor<1x256xf32> into " + _CACHE
 COPIED_CACHE = f"""
-util.func public @main(%cache: {_CACHE}, %row: tensor<1x256xf32>) -> {_CACHE} {{
-  %position = arith.constant 7 : index
-  {_STEP}
-  util.return %next : {_CACHE}
+util.func public @main(%cache: {_CACHE}, %row: tensor<1x256xf32>) -> tensor<4097x256xf32> {{
+  %next = tensor.concat dim(0) %cache, %row : ({_CACHE}, tensor<1x256xf32>) -> tensor<4097x256xf32>
+  util.return %next : tensor<4097x256xf32>
 }}"""
 CACHE_IN_PLACE = f"""
 util.global private mutable @cache = dense<0.0> : {_CACHE}

@@ -17,6 +17,7 @@ from dispatchlens.operations.decode_capture import CaptureRecords
 from dispatchlens.operations.extract import ExtractReport
 from dispatchlens.operations.run import RunReport
 from dispatchlens.operations.sanitize import SanitizeReport
+from dispatchlens.operations.stats import Overview
 from dispatchlens.operations.verify import VerifyReport
 from dispatchlens_analyses.captures import CaptureSummary
 from dispatchlens_analyses.rewrites.benchmarks import BenchmarkListing
@@ -31,6 +32,7 @@ from dispatchlens_hal.protocol.traces import Trace
 REPORTS = {
     "check": CheckReport,
     "stats": Statistics,
+    "stats, beside those": Overview,
     "stats --dumps": DumpListing,
     "lower": Lowering,
     "run": RunReport,

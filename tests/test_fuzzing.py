@@ -14,6 +14,7 @@ from dispatchlens.comparing.changes import compare_profiles
 from dispatchlens.errors import Error
 from dispatchlens.formats.json_reports import as_json
 from dispatchlens.formats.saved_profiles import parse_saved
+from dispatchlens.operations.stats import Overview
 from dispatchlens.wording.comparisons import comparison_table
 from dispatchlens.wording.statistics import statistics_text
 from dispatchlens.workspace.inputs import parse_inputs
@@ -81,7 +82,7 @@ def test_the_analyses_take_any_text(seeded):
     for chunk in Document(damaged(seeded.choice(samples()), seeded)).chunks:
         report = statistics(program_of(chunk))
         assert len(as_json(report)["dispatches"]) == len(program_of(chunk).sites)
-        assert "Dispatches" in statistics_text(report, False, None) and "Dispatches" in csv_report(program_of(chunk))
+        assert "Dispatches" in statistics_text(report, Overview()) and "Dispatches" in csv_report(program_of(chunk))
         list(lint_findings(chunk))
 
 

@@ -23,6 +23,7 @@ FLAGGED = {
     "duplicate-executable": SECOND_EXECUTABLE + commands(step(0, 64) + step(64, 128).replace("@step", "@other")),
     "unused-executable": SECOND_EXECUTABLE.replace("arith.negf", "math.absf") + SOUND,
     "needless-serial": commands(step(0, 64) + step(128, 192)),
+    "unknown-name": SOUND.replace("arith.negf", "arith.ngef"),
 }
 
 

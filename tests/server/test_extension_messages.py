@@ -63,7 +63,7 @@ def test_the_sites_have_the_costs_of_the_command_line_and_a_time_once_run(wire, 
 
     profile = run_command(wire, "profile", uri, range=span(rows[1]["line"]))["result"]
     times = [row["figures"]["time"] for row in wire.request("dispatchlens/sites", uri=uri)]
-    assert times == [None, profile["dispatches"][0]["median_ns"], None]
+    assert times == [None, profile["dispatches"][0]["in_call_ns"], None]
 
 
 def test_a_document_that_is_not_open_has_no_sites(wire):

@@ -101,7 +101,7 @@ def test_verify_finds_the_command_at_which_only_the_whole_call_goes_wrong(model,
     assert lens_json("verify", model)["call"] == {"status": "agrees", "reason": None}
     line = lines_with(model.read_text(), "stream.cmd.dispatch")[1]
     site = "\n".join(model.read_text().split("\n")[line - 1 : line + 1])
-    shifted = re.sub(r"(ro %\w+\[)%\w+", r"\1%shifted", site)
+    shifted = re.sub(r"(ro %\w+\[)%\w+ for %\w+", r"\1%shifted for %c672", site)
     (tmp_path / "iree-run-module").symlink_to(IREE.find("iree-run-module"))
     compiler = tmp_path / "iree-compile"
     compiler.write_text(f"""#!{sys.executable}

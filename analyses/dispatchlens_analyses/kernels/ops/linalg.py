@@ -14,10 +14,13 @@ from dispatchlens_analyses.kernels.tensors import Data, Memory, Tensor, element_
 from dispatchlens_analyses.symbolic.building import substitute
 from dispatchlens_analyses.symbolic.nodes import Index, Node, lift, product
 from dispatchlens_grammar.errors import MalformedError
+from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.affine import AffineMap, affine_map
 
 Body = Callable[[list[Node]], Sequence[Node]]
 """Takes an element of each input and then of each output, and gives the new element of each output."""
+
+_SOFTMAX_TERM = ("arith.subf", "math.exp")
 
 
 class IndexedOperand(NamedTuple):
@@ -183,7 +186,17 @@ def _output_tensor(shape: Sequence[Index], output_map: AffineMap, counters: Sequ
 
 @lowers("linalg.generic")
 def generic(builder: KernelBuilder, op: OpReader) -> list[Tensor]:
-    return structured(builder, op, stated_maps(op), region_body(builder, op))
+    results = structured(builder, op, stated_maps(op), region_body(builder, op))
+    if _ends_a_decomposed_softmax(builder.context.op):
+        builder.context.count_work(-len(_SOFTMAX_TERM) * product(results[0].shape))
+    return results
+
+
+def _ends_a_decomposed_softmax(op: Op) -> bool:
+    """IREE's code generator computes the terms of a softmax twice. They count once, so that all phases agree."""
+    if [child.name for child in op.children()] != [*_SOFTMAX_TERM, "arith.divf", "linalg.yield"]:
+        return False
+    return "lowering_config" in op.own_text()
 
 
 @lowers("linalg.index", "iree_linalg_ext.index")

@@ -22,7 +22,7 @@ from dispatchlens.operations.lower import LowerRequest, lower
 from dispatchlens.operations.open_phase import OpenPhaseRequest, open_phase
 from dispatchlens.operations.stats import StatsRequest, stats
 from dispatchlens.wording.lowerings import lowering_table
-from dispatchlens.wording.summaries import summary_text
+from dispatchlens.wording.statistics import statistics_text
 from dispatchlens.workspace.findings import reported
 from dispatchlens_analyses.rewrites.edits import Edit
 from dispatchlens_analyses.rewrites.mlir_text import safe_name
@@ -107,7 +107,7 @@ async def write_statistics(invocation: Invocation) -> Answer:
     """Writes the statistics of the module as the command line prints them."""
     prepared = await prepare_function(invocation)
     outcome = await asyncio.to_thread(stats, prepared.workspace, StatsRequest(call=prepared.call))
-    text = summary_text(outcome.statistics, outcome.overview)
+    text = statistics_text(outcome.statistics, outcome.overview)
     return Answer(outcome.statistics, write_and_show(invocation, {"statistics.txt": text.encode()}), outcome.overview)
 
 
