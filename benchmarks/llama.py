@@ -1,4 +1,4 @@
-"""A generated model of Llama-70B's shape, without weights: the statistics and the first hints, beside iree-opt's totals."""
+"""A generated model of Llama-70B's shape, without weights: statistics and the first hints, beside iree-opt's totals."""
 
 import os
 from functools import partial

@@ -143,7 +143,8 @@ HOST_CASES = {
         %ones = stream.tensor.splat %w1 : i32 -> {_FOUR}
         %filled = stream.tensor.fill %w5, %ones[%c1 for %c2] : i32 -> tensor<4xi32> in %ones as {_ANY}{{%c16}}
         %stored = stream.tensor.store %w7, %filled[%c1] : i32 -> tensor<4xi32> in %filled as {_ANY}{{%c16}}
-        %copy = stream.tensor.clone %stored : {_FOUR} -> {_FOUR}
+        %updated = stream.tensor.update %stored, %empty[%c0] : {_FOUR} -> tensor<4xi32> in %empty as {_ANY}{{%c16}}
+        %copy = stream.tensor.clone %updated : {_FOUR} -> {_FOUR}
         %encoded = stream.tensor.encode %copy : {_FOUR} -> {_FOUR}
         %part = stream.tensor.slice %encoded[%c1 for %c2] : {_FOUR} -> tensor<2xi32> in {_ANY}{{%c8}}
         %seven = stream.tensor.load %part[%c0] : tensor<2xi32> in {_ANY}{{%c8}} -> i32
@@ -164,7 +165,9 @@ HOST_CASES = {
         %filled = stream.async.fill %w5, %ones[%c0 to %c4 for %c4] : i32 -> %ones as {_ANY}{{%c16}}
         %copied = stream.async.copy %numbers[%c8 to %c12], %filled[%c4 to %c8], %c4 : {_ANY}{{%c16}} -> %filled as {_ANY}{{%c16}}
         %stored = stream.async.store %w7, %copied[%c8] : i32 -> %copied as {_ANY}{{%c16}}
-        %copy = stream.async.clone %stored : {_ANY}{{%c16}} -> {_ANY}{{%c16}}
+        %updated = stream.async.update %stored, %blank[%c0 to %c16] : {_ANY}{{%c16}} -> %blank as {_ANY}{{%c16}}
+        %cast = stream.async.cast %updated : {_ANY}{{%c16}} -> {_ANY}{{%c16}}
+        %copy = stream.async.clone %cast : {_ANY}{{%c16}} -> {_ANY}{{%c16}}
         %held = stream.async.barrier %copy : {_ANY}{{%c16}}
         %moved = stream.async.transfer %held : {_ANY}{{%c16}} -> {_STAGING}
         %part = stream.async.slice %moved[%c4 to %c12] : {_STAGING} -> {_ANY}{{%c8}}
@@ -247,6 +250,8 @@ HOST_CASES = {
     "command buffers of old releases": (
         f"""{_DEVICE}%shared = hal.ex.shared_device : !hal.device
         %layout = hal.pipeline_layout.lookup device(%shared : !hal.device) layout(#hal.pipeline.layout<push_constants = 1, sets = []>) : !hal.pipeline_layout
+        %resolved = hal.device.resolve on(#hal.device.affinity<@device>) : !hal.device
+        %executable = hal.executable.lookup device(%shared : !hal.device) executable(@unit) : !hal.executable
         %ordinal = hal.executable.export.ordinal target(@unit::@double) : index
         %commands = hal.command_buffer.create device(%shared : !hal.device) mode(OneShot) categories(Dispatch) : !hal.command_buffer
         hal.command_buffer.fill_buffer<%commands : !hal.command_buffer> target(%buffer : !hal.buffer)[%c0, %c16] pattern(%w5 : i32)

@@ -50,8 +50,8 @@ _GRID = [
     for figure in ("id", "count", "size")
 ]
 
-# Its scores get their key's position added, and its maximum is in base 2.
-_SCORES = _A @ _B.mT / 16 + np.arange(3, dtype=np.float32) / np.float32(math.log2(math.e))
+# An online attention whose scores get their key's position added. Its maximum is in base 2.
+_SCORES = _A @ _B.mT / 16 + np.arange(3, dtype=np.float32)
 _POWERS = _SCORES * np.float32(math.log2(math.e))
 _TERMS = np.exp2(_POWERS - _POWERS.max(2, keepdims=True))
 _ATTENTION_MAPS = ", ".join(

@@ -1,5 +1,6 @@
 """Has numba turn plain Python functions into LLVM IR, and says what that IR depends on."""
 
+import functools
 import os
 import sys
 from collections.abc import Callable, Iterable
@@ -17,6 +18,7 @@ Intrinsics = Callable[[], dict[str, Any]]
 
 # With these, the code needs neither Python's exceptions nor numba's runtime, so it loads without numba.
 _NUMBA_OPTIONS = {"error_model": "numpy", "_nrt": False}
+_NAME_DIGITS = 16
 
 
 class NumbaSource:
@@ -30,12 +32,20 @@ class NumbaSource:
 
     def version(self) -> str:
         """Returns a digest of all that decides the LLVM IR, without importing numba."""
+        return digest(self._meaning, sys.version, installed_version("numba"), installed_version("numpy"))
+
+    @property
+    def prebuilt_path(self) -> Path:
+        """Where the package has the LLVM IR of exactly these sources, if that was made when it was built."""
+        return Path(__file__).with_name(f"{self._name}-{self._meaning[:_NAME_DIGITS]}.ll")
+
+    @functools.cached_property
+    def _meaning(self) -> str:
         sources = [Path(file).read_bytes() for file in self._source_files()]
         # numba compiles the values of globals in, and they may come from a module that is not listed.
         constants = [f"{name} = {value!r}" for name, value in self._globals().items() if _is_constant(value)]
         settings = sorted(f"{name}={value}" for name, value in os.environ.items() if name.startswith("NUMBA_"))
-        packages = [sys.version, installed_version("numba"), installed_version("numpy")]
-        return digest(self._name, *sources, *constants, *settings, *packages)
+        return digest(self._name, *sources, *constants, *settings)
 
     def to_llvm(self) -> str:
         """Returns a module of LLVM IR in which the function has its own name and the C calling convention."""

@@ -78,22 +78,29 @@ def target_machine(triple: str, cpu: str, features: str) -> TargetMachine:
     )
 
 
-def compile_object(source: str, machine: TargetMachine, entry: str | None = None) -> bytes:
-    """Compiles a kernel's LLVM IR to object code.
+def compile_object(source: str, machine: TargetMachine) -> bytes:
+    """Compiles LLVM IR that needs little optimizing, such as a kernel's, to object code."""
+    module = _parsed(source, machine)
+    _kernel_passes().run(module, _pass_builder(machine))
+    return bytes(machine.emit_object(module))
 
-    With `entry`, the source is a module of numba's instead. It gets LLVM's full pipeline, and keeps only that function
-    and what it uses.
-    """
+
+def _optimized(source: str, entry: str) -> str:
+    """Runs LLVM's full pipeline on a module of numba's, and keeps only the function `entry` and what it uses."""
+    machine = target_machine(*host_cpu())
+    module = _parsed(source, machine)
+    _internalize(module, entry)
+    builder = _pass_builder(machine)
+    builder.getModulePassManager().run(module, builder)
+    return str(module)
+
+
+def _parsed(source: str, machine: TargetMachine) -> LlvmModule:
     module = llvm.parse_assembly(source, llvm.create_context())
     module.triple = machine.triple
     module.data_layout = str(machine.target_data)
-    if entry:
-        _internalize(module, entry)
     module.verify()
-    builder = _pass_builder(machine)
-    passes = builder.getModulePassManager() if entry else _kernel_passes()
-    passes.run(module, builder)
-    return bytes(machine.emit_object(module))
+    return module
 
 
 def _internalize(module: LlvmModule, entry: str) -> None:
@@ -128,9 +135,17 @@ def code_generator_version() -> str:
 
 
 def is_compiled(name: str, modules: Iterable[ModuleType], signature: Signature, extras: Intrinsics = dict) -> bool:
-    """Returns whether `load_numba_function` would find its object code in the cache."""
+    """Returns whether `load_numba_function` would do without numba."""
     source = NumbaSource(name, modules, signature, extras)
-    return read_entry(_CACHE_GROUP, _cache_key(source)) is not None
+    return source.prebuilt_path.exists() or read_entry(_CACHE_GROUP, _cache_key(source)) is not None
+
+
+def prebuild(name: str, modules: Iterable[ModuleType], signature: Signature) -> Path:
+    """Writes the LLVM IR of a function into this package, and returns its path. It serves any 64-bit processor."""
+    source = NumbaSource(name, modules, signature, dict)
+    if not source.prebuilt_path.exists():
+        source.prebuilt_path.write_text(_optimized(source.to_llvm(), name), "utf-8")
+    return source.prebuilt_path
 
 
 def load_numba_function(
@@ -143,7 +158,9 @@ def load_numba_function(
     source = NumbaSource(name, modules, signature, extras)
 
     def build() -> bytes:
-        return compile_object(source.to_llvm(), target_machine(*host_cpu()), entry=name)
+        prebuilt = source.prebuilt_path
+        llvm_ir = prebuilt.read_text("utf-8") if prebuilt.exists() else _optimized(source.to_llvm(), name)
+        return compile_object(llvm_ir, target_machine(*host_cpu()))
 
     code = LoadedObject(cached(_CACHE_GROUP, _cache_key(source), build))
     return LoadedFunction(code, code.address(name))

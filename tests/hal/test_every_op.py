@@ -10,7 +10,7 @@ from dispatchlens_analyses.host.evaluator import HANDLERS
 from dispatchlens_analyses.kernels.builder import LOWERINGS
 from dispatchlens_hal.protocol.jobs import ParameterFile
 from tests.hal.test_device import CASES
-from tests.programs import RUNNING_SUM, SCALED_BY_PARAMETER, contraction
+from tests.programs import LAYERS, RUNNING_SUM, SCALED_BY_PARAMETER, contraction
 from tests.rare_host_ops import HOST_CASES, host_program
 from tests.rare_ops import KERNEL_CASES, PRODUCT_OPS, WINDOW_OP, named_case
 from tests.support import (
@@ -27,6 +27,8 @@ from tests.support import (
 )
 
 NAMED_OPS = [*PRODUCT_OPS, *filter(WINDOW_OP.fullmatch, sorted(LOWERINGS))]
+_FOR_WINOGRAD = "{__winograd_conv, strides = dense<1> : tensor<2xi64>, dilations = dense<1> : tensor<2xi64>}"
+CONVOLUTION = contraction("conv_2d_nhwc_hwcf", (1, 10, 10, 4), (3, 3, 4, 5), (1, 8, 8, 5), _FOR_WINOGRAD)
 
 
 @pytest.mark.parametrize("name", KERNEL_CASES)
@@ -52,17 +54,14 @@ def test_a_host_op(name, tmp_path):
     assert our_results(host_program(body), [], parameters=(ParameterFile("", str(path)),)) == [wanted]
 
 
+def _winograd_convolution():
+    conversion = "builtin.module(util.func(iree-linalg-ext-convert-conv2d-to-winograd))"
+    return compiled(CONVOLUTION, "stream", f"--iree-preprocessing-pass-pipeline={conversion}")
+
+
 def test_winograd_transforms_give_the_convolution():
-    attributes = "{__winograd_conv, strides = dense<1> : tensor<2xi64>, dilations = dense<1> : tensor<2xi64>}"
-    source = contraction("conv_2d_nhwc_hwcf", (1, 10, 10, 4), (3, 3, 4, 5), (1, 8, 8, 5), attributes)
     inputs = [small_integers((1, 10, 10, 4)), small_integers((3, 3, 4, 5))]
-    text = compiled(
-        source,
-        "stream",
-        "--iree-preprocessing-pass-pipeline=builtin.module(util.func(iree-linalg-ext-convert-conv2d-to-winograd))",
-    )
-    assert len(set(re.findall(r"iree_linalg_ext\.winograd\.\w+", text))) == 3
-    assert_close(*our_results(text, inputs), *iree_results(source, inputs), atol=1e-2)
+    assert_close(*our_results(_winograd_convolution(), inputs), *iree_results(CONVOLUTION, inputs), atol=1e-2)
 
 
 def test_no_op_lacks_a_test():
@@ -72,5 +71,6 @@ def test_no_op_lacks_a_test():
     phases = ("flow", "stream", "executable-sources", "executable-configurations", "hal")
     words = set(re.findall(r"[\w.]+", " ".join([*sources, *NAMED_OPS, *KERNEL_CASES])))
     words.update(*(re.findall(r"[\w.]+", compiled(source, phase)) for source in programs for phase in phases))
+    words.update(re.findall(r"[\w.]+", compiled(LAYERS, "flow", "--iree-opt-data-tiling") + _winograd_convolution()))
     names = {name for name in (*LOWERINGS, *HANDLERS) if not name.endswith("*")}
     assert {name for name in names - words if name.partition(".")[2] not in words} == set()

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from dispatchlens_analyses.captures import LoadRecord, WorkgroupRecord, capture_summary, read_capture
+from dispatchlens_analyses.captures.records import StoreRecord
 from dispatchlens_analyses.errors import InputError
 from dispatchlens_hal.compiler.emit.stages import emit_module
 from dispatchlens_hal.compiler.schedule import schedule
@@ -61,13 +62,15 @@ def test_the_instrument_ops_write_records():
       %key = arith.constant 0 : index
       %seen = hal.instrument.value[%ring : memref<4352xi8> for %key] 3 = %old : f32
       %read = hal.instrument.memory.load[%ring : memref<4352xi8> for %key] %data[%id], %old : memref<24xf32>, f32
+      %kept = hal.instrument.memory.store[%ring : memref<4352xi8> for %key] %data[%id], %old : memref<24xf32>, f32
       hal.instrument.print[%ring : memref<4352xi8> for %key] "%d holds %.1f %n%%" * (%id, %old : index, f32)
       %new ="""
     text = tiled_kernel().replace("%new =", ops)
     result = perform(TraceRequest(job=job(text, [np.arange(24, dtype=np.float32)], threads=1), wants_capture=True))
-    value, load, message = list(read_capture(result.capture).decode())[-3:]
+    value, load, store, message = list(read_capture(result.capture).decode())[-4:]
     assert (value.ordinal, value.value) == (3, 23.0)
     assert isinstance(load, LoadRecord) and load.length == 4
+    assert isinstance(store, StoreRecord) and store.address == load.address
     assert message.text == "23 holds 23.0 %n%"
 
 

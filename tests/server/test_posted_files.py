@@ -72,6 +72,7 @@ def test_a_function_that_does_not_exist_is_refused(saved, command):
 
 def test_an_executable_that_iree_cannot_compile_is_a_finding_with_a_reproducer(saved, tmp_path):
     path = saved(text := compiled(LAYERS))
+    assert lens_json("check", path, "--iree")["findings"] == []
     no_stack = "--iree-compile-flag=--iree-llvmcpu-stack-allocation-limit=1"
     report = lens_json("check", path, "--iree", no_stack, "--output", tmp_path / "bugs", status=1)
     failures = [finding for finding in report["findings"] if finding["code"] == "compile-failed"]

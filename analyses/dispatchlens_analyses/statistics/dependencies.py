@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from dispatchlens_analyses.host.commands import Barrier, Command, Submission
 from dispatchlens_analyses.host.planner import may_overlap
-from dispatchlens_analyses.host.values import Allocation, ByteSpan, Range, typical_span
+from dispatchlens_analyses.host.values import Range
 from dispatchlens_analyses.statistics.costs import Access, cost_of
-from dispatchlens_analyses.symbolic.intervals import UNBOUNDED
+from dispatchlens_analyses.statistics.span_maps import SpanMap
 from dispatchlens_analyses.symbolic.nodes import Index, bounds
 
 
@@ -59,43 +59,37 @@ def graph_of(submission: Submission) -> Graph:
     return Graph(predecessors, _critical_path(predecessors))
 
 
-class _Touch(NamedTuple):
-    span: ByteSpan
-    is_write: bool
-    command: Command
-
-
 class _AccessHistory:
-    """Remembers the accesses of earlier commands for as long as a later command may have to wait for them."""
+    """Remembers who last wrote each byte, and who has read it since."""
 
     def __init__(self, accesses: Mapping[Command, Sequence[Access]]) -> None:
-        # Allocations that are only read, such as weights, order nothing and so get no entry.
-        self._by_allocation: dict[Allocation, list[_Touch]] = {
-            access.range.allocation: []
-            for command_accesses in accesses.values()
-            for access in command_accesses
-            if access.is_write
+        # Allocations that are only read, such as weights, order nothing and so are left out.
+        self._written = {
+            access.range.allocation for accesses in accesses.values() for access in accesses if access.is_write
         }
+        self._users = SpanMap[_Users]()
 
     def add(self, command: Command, accesses: Sequence[Access]) -> list[Command]:
         """Records the next command, and returns the earlier ones that it must wait for."""
-        tracked = [
-            (self._by_allocation[access.range.allocation], _Touch(typical_span(access.range), access.is_write, command))
-            for access in accesses
-            if access.range.allocation in self._by_allocation
-        ]
-        predecessors = [
-            earlier.command
-            for history, touch in tracked
-            for earlier in history
-            if (earlier.is_write or touch.is_write) and earlier.span.overlaps(touch.span)
-        ]
-        for history, touch in tracked:
-            if touch.is_write and touch.span.end < UNBOUNDED:
-                # What conflicts with an access that this write covers also conflicts with the write, which is later.
-                history[:] = [earlier for earlier in history if not touch.span.covers(earlier.span)]
-            history.append(touch)
-        return list(dict.fromkeys(predecessors))
+        tracked = [access for access in accesses if access.range.allocation in self._written]
+        predecessors: list[Command | None] = []
+        for access in tracked:
+            for users in self._users.at(access.range):
+                predecessors += (users.writer, *users.readers) if access.is_write else (users.writer,)
+        for access in sorted(tracked, key=lambda access: access.is_write):
+            if access.is_write:
+                self._users.assign(access.range, _Users(command, ()))
+            else:
+                self._users.update(access.range, _Users(None, ()), lambda users: users.with_reader(command))
+        return list(dict.fromkeys(filter(None, predecessors)))
+
+
+class _Users(NamedTuple):
+    writer: Command | None
+    readers: tuple[Command, ...]
+
+    def with_reader(self, reader: Command) -> "_Users":
+        return _Users(self.writer, (*self.readers, reader))
 
 
 def covers(outer: Range, inner: Range) -> bool:

@@ -13,6 +13,7 @@ from dispatchlens_analyses.host.commands import Allocated, Barrier, Command, Rel
 from dispatchlens_analyses.host.dry_runs import DryRun
 from dispatchlens_analyses.host.values import Allocation, Range, typical_span
 from dispatchlens_analyses.statistics.costs import Access, cost_of
+from dispatchlens_analyses.statistics.span_maps import SpanMap
 from dispatchlens_analyses.symbolic.intervals import UNBOUNDED
 from dispatchlens_analyses.symbolic.nodes import Index, maximum, total, unknown
 from dispatchlens_analyses.symbolic.sizes import typical
@@ -142,7 +143,8 @@ class _Liveness:
         self.tensors: list[LiveTensor] = []
         self.steps: dict[Command, int] = {}
         self._step = 0
-        self._not_overwritten: dict[Allocation, list[LiveTensor]] = {}
+        self._last_written = SpanMap[LiveTensor]()
+        self._overwritten: set[LiveTensor] = set()
 
     def add_submission(self, commands: Sequence[Command]) -> None:
         for command in commands:
@@ -184,9 +186,8 @@ class _Liveness:
             return
         tensor = LiveTensor(command.op, write.range, write.type, born=self._step, last_used=self._step)
         self.tensors.append(tensor)
-        allocation = write.range.allocation
-        untouched = [other for other in self._not_overwritten.get(allocation, ()) if other not in touched]
-        self._not_overwritten[allocation] = [*untouched, tensor]
+        self._overwritten.update(touched)
+        self._last_written.assign(write.range, tensor)
 
     def _is_continued_by(self, tensor: LiveTensor, write: Access) -> bool:
         """Returns whether a write goes on with a tensor instead of replacing it.
@@ -200,9 +201,7 @@ class _Liveness:
         return span.end < UNBOUNDED and tensor.span.end - tensor.span.start >= span.end - span.start
 
     def _tensors_touched_by(self, access: Access) -> list[LiveTensor]:
-        candidates = self._not_overwritten.get(access.range.allocation, ())
-        span = typical_span(access.range)
-        return [tensor for tensor in candidates if tensor.span.overlaps(span)]
+        return [tensor for tensor in self._last_written.at(access.range) if tensor not in self._overwritten]
 
     def _keep_alive(self, tensors: Sequence[LiveTensor]) -> None:
         for tensor in tensors:

@@ -7,6 +7,7 @@ import itertools
 import threading
 from array import array
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from dispatchlens_grammar.positions import Span
@@ -103,12 +104,19 @@ def _as_c_argument(value: int | Text | array[int]) -> int | bytes:
 
 
 def load_compiled_scanner() -> Scanner:
-    """Returns the compiled scanner, which takes seconds if it is not in the disk cache. Later scans all use it."""
+    """Returns the compiled scanner, which takes seconds if it was edited since the build. Later scans all use it."""
     global _compiled_scanner
     with _compiling:
         if _compiled_scanner is None:
             _compiled_scanner = _CompiledScanner()
         return _compiled_scanner
+
+
+def prebuild_scanner() -> Path:
+    """Writes the scanner's LLVM IR into the package, which is how a build saves its users the wait for numba."""
+    from dispatchlens_native.objects import prebuild
+
+    return prebuild("scan", _SCANNER_MODULES, _numba_signature)
 
 
 def scan_range(text: Text, start: int, end: int, blobs: Sequence[Span], compiled: bool | None = None) -> Scan:

@@ -1,5 +1,6 @@
 """The entry point. Whatever goes wrong ends in a message and an exit status."""
 
+import atexit
 import gc
 import io
 import os
@@ -11,7 +12,7 @@ from dispatchlens.cli.parser import command_named, parse_command_line
 from dispatchlens.errors import Error
 
 _RECURSION_LIMIT = 20_000  # Regions may nest 500 deep, and so may expressions.
-_COLLECTOR_THRESHOLDS = (200_000, 50, 100)  # Reading makes millions of objects that all stay alive.
+_COLLECTOR_THRESHOLDS = (2_000_000, 5, 10)  # Reading makes millions of objects that all stay alive.
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -43,6 +44,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _prepare_process() -> None:
+    atexit.register(gc.freeze)  # Python's last collection would visit every object, only to end the process.
     sys.setrecursionlimit(_RECURSION_LIMIT)
     gc.set_threshold(*_COLLECTOR_THRESHOLDS)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy's idle threads would spin beside the worker's.

@@ -84,7 +84,9 @@ def _with_executable_sources(workspace: Workspace) -> Source:
 
 def _alone(program: Program, executable: Op) -> bytes:
     heading = ["Compile this executable alone:", command_line("iree-compile", _ALONE, "FILE", "-o", "executable.bin")]
-    return standalone_module(program, heading, exports_of(executable), host_code="")
+    module = standalone_module(program, heading, exports_of(executable), host_code="")
+    # IREE drops a private executable that nothing dispatches, and then crashes for lack of one.
+    return module.replace(b"hal.executable private ", b"hal.executable public ")
 
 
 def _why_failing(module: bytes, workspace: Workspace) -> str | None:
