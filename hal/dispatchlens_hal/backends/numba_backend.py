@@ -81,6 +81,7 @@ class _Profiler(AnnouncingDevice):
     """Runs one command at a time, and times the first execution of each selected site."""
 
     allows_synthetic = True
+    allows_winograd = True
 
     def __init__(self, context: RunContext, request: ProfileRequest, sites: dict[Op, SiteProfile]) -> None:
         super().__init__(context, request.job.settings)
@@ -117,9 +118,11 @@ class _Profiler(AnnouncingDevice):
         if not self.replay.waves:
             return CallTiming(reason=self.replay.why_not or "the call runs no command")
         self.progress(Activity(doing="timing the whole call", done=self._sites_reached, total=len(self.sites)))
-        buffer = CommandBuffer(self.replay.waves)
+        self.launcher.compile_for_kept_weights(launch.command for launch in self.replay.launches)
+        waves = [list(map(self.launcher.with_kept_weights, wave)) for wave in self.replay.waves]
+        buffer = CommandBuffer(waves)
         sampler = Sampler(functools.partial(buffer.run, self.threads), THREADED_BATCH_NS)
-        in_call = InCallTimer(self.replay.waves, buffer, self.threads)
+        in_call = InCallTimer(waves, buffer, self.threads)
         restore = self.replay.snapshot.restorer
         # A machine is slow for moments at a time. Samples from other moments put that into the spread.
         for later_rounds in range(1 + _LATER_ROUNDS):
@@ -134,7 +137,10 @@ class _Profiler(AnnouncingDevice):
             if op in times and site.calls and not site.at_load:
                 self.sites[op] = replace(site, in_call_ns=round(times[op] / site.calls, 1))
         transfers = {launch.command.op for launch in self.replay.launches if not isinstance(launch.command, Dispatch)}
-        return with_timing(CallTiming(transfers_ns=round(sum(map(times.__getitem__, transfers)), 1)), timing)
+        transfers_ns = round(sum(map(times.__getitem__, transfers)), 1)
+        return with_timing(
+            CallTiming(transfers_ns=transfers_ns, packed_bytes=self.launcher.kept_weights.byte_count), timing
+        )
 
     def final_sites(self) -> list[SiteProfile]:
         """Returns the entries, placed under the roofs by their final times."""

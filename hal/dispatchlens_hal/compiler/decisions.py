@@ -56,6 +56,7 @@ class Chooser:
 
     def __init__(self, target: Target, fixed: FixedSteps) -> None:
         self._threaded_target = target
+        self._inner_target = replace(target, threads=1, constant_bindings=(), allows_winograd=False)
         self._target = target
         self._unused_fixed = {number: list(steps) for number, steps in fixed.items()}
         self._nests: list[list[AnyStep]] = []
@@ -67,7 +68,7 @@ class Chooser:
 
     def begin_nest(self, may_use_threads: bool) -> None:
         self._nests.append([])
-        self._target = self._threaded_target if may_use_threads else replace(self._threaded_target, threads=1)
+        self._target = self._threaded_target if may_use_threads else self._inner_target
 
     def step(self, kind: type[StepT], choose: Callable[[Target], StepT | None], part: str = "") -> StepT | None:
         step = self._take_fixed(kind, part)
@@ -100,7 +101,12 @@ class Chooser:
             if unused:
                 raise PlanError(f"nest {number} has no use for the step `{unused[0]}`")
         nests = tuple(NestPlan(steps=tuple(steps)) for steps in self._nests)
-        return Plan(nests=nests, reductions=tuple(self._reductions), is_scalar=self.is_scalar)
+        return Plan(
+            nests=nests,
+            reductions=tuple(self._reductions),
+            is_scalar=self.is_scalar,
+            constant_bindings=self._threaded_target.constant_bindings,
+        )
 
 
 class PlanReader:

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -80,6 +80,9 @@ class KernelLibrary:
     def __len__(self) -> int:
         return len(self._loaded)
 
+    def __iter__(self) -> Iterator[CompiledKernel]:
+        return iter(self._loaded.values())
+
     def compile(self, kernel: Kernel, target: Target, instruments: Instruments = PLAIN) -> CompiledKernel:
         """Returns the kernel's machine code: as already loaded, from the disk cache, or freshly compiled."""
         key = cache_key(kernel, target, instruments)
@@ -92,27 +95,35 @@ class KernelLibrary:
 
     def compile_ahead(self, exports: Iterable[Export], target: Target, instruments: Instruments = PLAIN) -> None:
         """Compiles on all cores, if there is enough to do. A kernel that fails is left for `compile` to report."""
-        missing: dict[str, Kernel] = {}
+        jobs = []
         for export in exports:
             with contextlib.suppress(ProgramError):
-                kernel = kernel_for(export, instruments)
+                jobs.append((kernel_for(export, instruments), target))
+        self.compile_all(jobs, instruments)
+
+    def compile_all(self, jobs: Iterable[tuple[Kernel, Target]], instruments: Instruments = PLAIN) -> None:
+        """The same for kernels that each have a target of their own, on one processor."""
+        missing: dict[str, tuple[Kernel, Target]] = {}
+        for kernel, target in jobs:
+            with contextlib.suppress(ProgramError):
                 key = cache_key(kernel, target, instruments)
                 if self._stored(key, kernel, target) is None:
-                    missing[key] = kernel
+                    missing[key] = (kernel, target)
 
         spare_cores = (os.cpu_count() or 1) - 1
         if len(missing) >= _PARALLEL_FROM and spare_cores > 0:
             helpers = min(spare_cores, len(missing) // _KERNELS_PER_HELPER, _MOST_HELPERS)
-            self._compile_in_parallel(missing, target, instruments, helpers)
+            self._compile_in_parallel(missing, instruments, helpers)
         if missing:
             trim(_CACHE_GROUP)
 
     def _compile_in_parallel(
-        self, kernels: Mapping[str, Kernel], target: Target, instruments: Instruments, helpers: int
+        self, jobs: Mapping[str, tuple[Kernel, Target]], instruments: Instruments, helpers: int
     ) -> None:
         emitted: dict[str, _Emitted] = {}
-        with Assembler(helpers, target.processor) as assembler:
-            for key, kernel in kernels.items():
+        _, any_target = next(iter(jobs.values()))
+        with Assembler(helpers, any_target.processor) as assembler:
+            for key, (kernel, target) in jobs.items():
                 with contextlib.suppress(ProgramError):
                     emitted[key] = _emit(key, kernel, target, instruments)
                     assembler.submit(key, emitted[key].llvm_ir)

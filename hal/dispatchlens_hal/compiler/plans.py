@@ -9,8 +9,10 @@ from dispatchlens_hal.compiler.steps import (
     DynamicSplit,
     FixedSplit,
     MicroKernel,
+    PackAhead,
     PlanError,
     Prefetch,
+    ReadAhead,
     Reduction,
     RegisterTile,
     RepackFilters,
@@ -20,11 +22,15 @@ from dispatchlens_hal.compiler.steps import (
     StreamRows,
     Vectorize,
     WhyScalar,
+    Winograd,
 )
 
 StepT = TypeVar("StepT", bound=Step)
 AnyStep = (
     RegisterTile
+    | PackAhead
+    | Winograd
+    | ReadAhead
     | Blocking
     | MicroKernel
     | Prefetch
@@ -59,6 +65,8 @@ class NestPlan(msgspec.Struct, frozen=True, kw_only=True):
         """The name of the schedule that the nest gets."""
         if self.find(RegisterTile) is not None:
             return "contraction"
+        if self.find(Winograd) is not None:
+            return "Winograd, as the next nests"
         if self.find(SlidingWindow) is not None:
             return "sliding window"
         if all(not isinstance(step, Vectorize) for step in self.steps) and self.find(Scalar) is not None:
@@ -77,6 +85,8 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     """Whether the whole kernel is plain loops, which sum in order and call the C library's functions."""
     fallback: WhyScalar | None = None
     """Why the whole kernel is scalar, unless the target asked for that."""
+    constant_bindings: tuple[int, ...] = ()
+    """The bindings that must hold the same bytes on every launch."""
 
     @property
     def scalar_reason(self) -> str | None:

@@ -1,5 +1,6 @@
 """Schedules a kernel: `choose` makes a plan for a target, and `apply` builds the loops that a plan describes."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -11,17 +12,28 @@ from dispatchlens_hal.compiler import passes
 from dispatchlens_hal.compiler.decisions import Chooser, Decisions, FixedSteps, PlanReader, required_step
 from dispatchlens_hal.compiler.nests import VectorNest, is_sub_byte, places_of
 from dispatchlens_hal.compiler.plans import Plan
-from dispatchlens_hal.compiler.schedules import reductions, streaming, threads, vectors, windows
+from dispatchlens_hal.compiler.schedules import (
+    reading_ahead,
+    reductions,
+    streaming,
+    threads,
+    vectors,
+    windows,
+    winograd,
+)
+from dispatchlens_hal.compiler.schedules.contraction.matching import Contraction, find_contractions
 from dispatchlens_hal.compiler.schedules.contraction.scheduling import schedule_contraction
 from dispatchlens_hal.compiler.stages import Schedule, group_into_stages, place_temporaries
 from dispatchlens_hal.compiler.steps import (
     PartStep,
     PlanError,
+    ReadAhead,
     RepackFilters,
     SlidingWindow,
     Split,
     StreamRows,
     WhyScalar,
+    Winograd,
 )
 from dispatchlens_hal.compiler.target import Target
 
@@ -64,8 +76,9 @@ def _build(kernel: Kernel, decisions: Decisions) -> Schedule | WhyScalar:
         folds.visit_statements(statements)
     if folds.has_uneven_loop:
         return WhyScalar.UNEVEN_LOOP
-    stages = group_into_stages(statements, may_use_threads)
-    return Schedule(kernel, decisions.finish(), stages, place_temporaries(stages), folds.fold_lanes)
+    plan = decisions.finish()
+    stages = group_into_stages(statements, may_use_threads, plan.constant_bindings)
+    return Schedule(kernel, plan, stages, place_temporaries(stages), folds.fold_lanes)
 
 
 def _stores_sub_bytes(kernel: Kernel) -> bool:
@@ -87,7 +100,7 @@ class _Scheduler:
             if isinstance(statement, Nest):
                 for nest in self._after_passes(statement):
                     self._decisions.begin_nest(may_use_threads)
-                    scheduled += self._schedule_nest(nest)
+                    scheduled += self._schedule_nest(nest, may_use_threads)
             else:
                 scheduled.append(self._schedule_control(statement))
         return scheduled
@@ -117,17 +130,24 @@ class _Scheduler:
             return nest
         return passes.with_simplified_loops(nest)
 
-    def _schedule_nest(self, nest: Nest) -> list[Statement]:
+    def _schedule_nest(self, nest: Nest, may_use_threads: bool) -> list[Statement]:
         if isinstance(nest, VectorNest):
             return [nest]  # Whoever built the kernel has scheduled it.
         if self._decisions.is_scalar:
             return self._across_threads(nest)
-        contraction = schedule_contraction(nest, self._decisions, self._finish)
-        if contraction is not None:
-            return [contraction]
+        contractions = find_contractions(nest)
+        if transformed := self._with_winograd(contractions):
+            return self.statements(transformed, may_use_threads)
+        if loops := schedule_contraction(contractions, self._decisions, self._finish):
+            return list(loops)
         *filter_copies, nest = self._with_filters_repacked(nest)
         copying = [self._finish("repack filter", copy) for copy in filter_copies]
         return [*copying, *self._across_threads(nest)]
+
+    def _with_winograd(self, contractions: Sequence[Contraction]) -> list[Statement]:
+        convolution = winograd.find_convolution(contractions)
+        step = convolution and self._decisions.step(Winograd, partial(winograd.choose, convolution))
+        return winograd.apply(step, convolution) if step and convolution else []
 
     def _with_filters_repacked(self, nest: Nest) -> list[Nest]:
         window = windows.find_window(nest)
@@ -151,6 +171,8 @@ class _Scheduler:
         if sliding is not None:
             return sliding
 
+        if ahead := self._decisions.step(ReadAhead, partial(reading_ahead.choose, nest)):
+            nest = reading_ahead.apply(ahead, nest)
         body = self._vectorized("body", nest)
         column_sum = streaming.find_column_sum(body)
         if column_sum is None:

@@ -1,12 +1,26 @@
 """A scheduled kernel: its stages of workgroups, and where its temporary buffers lie."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import functools
+import itertools
+import operator
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import NamedTuple
 
 from dispatchlens_analyses.errors import ProgramError
-from dispatchlens_analyses.kernels.ir import Buffer, Kernel, Loop, Statement, all_statements, expressions_of, loads_in
+from dispatchlens_analyses.kernels.ir import (
+    Buffer,
+    Kernel,
+    Loop,
+    Nest,
+    Statement,
+    all_statements,
+    expressions_of,
+    loads_in,
+    reads_of,
+)
 from dispatchlens_analyses.symbolic.intervals import UNBOUNDED
 from dispatchlens_analyses.symbolic.nodes import (
     Index,
@@ -20,8 +34,9 @@ from dispatchlens_analyses.symbolic.nodes import (
     terms_of,
     total,
     variable,
+    walk,
 )
-from dispatchlens_hal.compiler.nests import upper_bound
+from dispatchlens_hal.compiler.nests import places_of, upper_bound
 from dispatchlens_hal.compiler.plans import Plan
 
 _ALIGNMENT = 64  # Of each temporary, in bytes.
@@ -35,6 +50,7 @@ class Stage:
     workgroup: Node  # The variable that holds the workgroup's number.
     count: Index
     body: list[Statement]
+    is_constant: bool = False  # Whether it fills shared temporaries from constant data alone. Such stages come first.
 
     def buffers(self) -> list[Buffer]:
         """Returns the buffer of each access in the stage, in order."""
@@ -79,14 +95,54 @@ class Schedule:
     scratch: Scratch
     fold_lanes: Mapping[Node, FoldLanes]  # For each fold that runs across lanes by itself.
 
+    @functools.cached_property
+    def constant_parameters(self) -> list[Node]:
+        """The parameters that decide what the constant stages make."""
+        stages = [stage for stage in self.stages if stage.is_constant]
+        roots = [root for stage in stages for part in all_statements(stage.body) for root in expressions_of(part)]
+        roots += (buffer.offset for stage in stages for buffer in stage.buffers())
+        return [part for part in walk([*roots, *(stage.count for stage in stages)]) if part.op == "parameter"]
+
 
 def stage_name(number: int) -> str:
     """Returns the symbol of a stage's function."""
     return f"stage{number}"
 
 
-def group_into_stages(statements: Sequence[Statement], may_use_threads: bool) -> list[Stage]:
+def group_into_stages(
+    statements: Sequence[Statement], may_use_threads: bool, constant_bindings: Collection[int]
+) -> list[Stage]:
     """Makes a stage of each parallel loop, and a stage of one workgroup of each run of other statements."""
+    is_constant = _constant_statements(statements, constant_bindings)
+    once = _grouped(itertools.compress(statements, is_constant), may_use_threads)
+    always = _grouped(itertools.compress(statements, map(operator.not_, is_constant)), may_use_threads)
+    return [*(replace(stage, is_constant=True) for stage in once), *(always or [Stage(variable(1), 1, [])])]
+
+
+def _constant_statements(statements: Sequence[Statement], constant_bindings: Collection[int]) -> list[bool]:
+    """Returns for each statement whether it only fills temporaries of its own from constant data."""
+    if not constant_bindings:
+        return [False] * len(statements)
+    inner = [list(all_statements([statement])) for statement in statements]
+    written = [
+        {place.detail for part in parts if isinstance(part, Nest) for place in places_of(part)} for parts in inner
+    ]
+    writers = Counter(buffer for buffers in written for buffer in buffers)
+    kept: set[Buffer] = set()
+    verdicts = []
+    for parts, own in zip(inner, written):
+        read = {load.detail for part in parts for load in reads_of(part)} - own
+        is_constant = (
+            bool(read and own)
+            and all(buffer.binding in constant_bindings or buffer.data or buffer in kept for buffer in read)
+            and all(buffer.is_temporary and writers[buffer] == 1 for buffer in own)
+        )
+        verdicts.append(is_constant)
+        kept |= own if is_constant else set()
+    return verdicts
+
+
+def _grouped(statements: Iterable[Statement], may_use_threads: bool) -> list[Stage]:
     stages: list[Stage] = []
     for statement in statements:
         if may_use_threads and isinstance(statement, Loop) and _can_be_launched(statement):
@@ -95,7 +151,7 @@ def group_into_stages(statements: Sequence[Statement], may_use_threads: bool) ->
             stages[-1].body.append(statement)
         else:
             stages.append(Stage(variable(1), 1, [statement]))
-    return stages or [Stage(variable(1), 1, [])]
+    return stages
 
 
 def _can_be_launched(loop: Loop) -> bool:

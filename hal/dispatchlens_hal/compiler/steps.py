@@ -43,9 +43,11 @@ class RegisterTile(Step, frozen=True, kw_only=True):
     lanes: int
     """The results in one register."""
     products_per_lane: int
-    """How many products one instruction adds to a lane: 1, 2 of 16-bit integers, or 4 of bytes."""
+    """How many products one instruction adds to a lane: 1, 2 of 16-bit integers or of bf16, or 4 of bytes."""
     packs_a: bool
     """Whether A is copied into a buffer first. Otherwise it is read where it lies."""
+    packs_b: bool = True
+    """The same for B, which may already lie as one panel."""
 
     @property
     def nr(self) -> int:
@@ -59,8 +61,41 @@ class RegisterTile(Step, frozen=True, kw_only=True):
             _when(self.sum_number > 0, f"sum {self.sum_number}"),
             _when(self.swaps_factors, "factors swapped"),
             _when(self.products_per_lane > 1, f"{self.products_per_lane} products per lane"),
-            "packs A and B" if self.packs_a else "packs B",
+            f"packs {' and '.join(filter(None, (_when(self.packs_a, 'A'), _when(self.packs_b, 'B')))) or 'nothing'}",
         )
+
+
+class PackAhead(Step, frozen=True, kw_only=True):
+    """Packs all of B in a stage of its own. B is constant, so the device runs that stage only once."""
+
+    def __str__(self) -> str:
+        return "B is packed ahead, and kept"
+
+
+class Winograd(Step, frozen=True, kw_only=True):
+    """Computes a 3x3 convolution in tiles of 4x4 results, with a quarter of the multiplications."""
+
+    tile_rows: int
+    """The rows of tiles that a workgroup takes."""
+    panel: int
+    """The filters that lie side by side once they are transformed."""
+    panels: int
+    """How many such panels a workgroup takes."""
+
+    def __str__(self) -> str:
+        return f"Winograd: {self.tile_rows} rows of tiles by {self.panels} x {self.panel} filters"
+
+
+class ReadAhead(Step, frozen=True, kw_only=True):
+    """Has a sum ask early for the parts of a large array that it reads only once."""
+
+    distance: int
+    """How many bytes early, along a row."""
+    rows: int
+    """How many rows early, where the sum runs down short rows."""
+
+    def __str__(self) -> str:
+        return f"read ahead: {self.distance} bytes or {self.rows} rows"
 
 
 class Blocking(Step, frozen=True, kw_only=True):

@@ -1,8 +1,10 @@
 """The machine that a kernel is compiled for, and the instruments that are built into it."""
 
-from dataclasses import dataclass, field
+import os
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from dispatchlens_analyses.errors import InputError
 from dispatchlens_native.objects import Cpu, host_cpu
 
 KIB = 1 << 10
@@ -12,6 +14,15 @@ AVX512_BYTES = 64
 AVX2_BYTES = 32
 BASELINE_VECTOR_BYTES = 16  # SSE2 and NEON.
 LANE_BITS = 32
+
+_V2 = ("sse2", "ssse3", "sse4.1", "sse4.2", "popcnt")
+_V3 = (*_V2, "avx", "avx2", "bmi", "bmi2", "f16c", "fma")
+X86_LEVELS = {
+    "x86-64": ("sse2",),
+    "x86-64-v2": _V2,
+    "x86-64-v3": _V3,
+    "x86-64-v4": (*_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"),
+}
 
 
 class Caches(NamedTuple):
@@ -29,12 +40,18 @@ class Caches(NamedTuple):
     # All panels that are packed at once. Cores with AVX-512 have twice the L2 of the others.
     block_bytes: int = 256 * KIB
     avx512_block_bytes: int = 512 * KIB
+    # The panels that are used at once if they were packed ahead. The next such block arrives beside them.
+    kept_block_bytes: int = 128 * KIB
     # The partial results of a sum that is done in blocks.
     partial_sum_bytes: int = 2 * MIB
     # A larger A is taken to come from memory on every pass over it.
     resident_a_bytes: int = 2 * MIB
     # B of this size or more is taken to come from memory, and is prefetched.
     prefetched_b_bytes: int = 512 * KIB
+    # The same for an array that a sum reads only once, such as the weights of a matvec.
+    streamed_bytes: int = 128 * KIB
+    # The transformed filter of a convolution stays in L2 up to this size.
+    resident_filter_bytes: int = 640 * KIB
 
 
 @dataclass(frozen=True)
@@ -48,6 +65,10 @@ class Target:
     # Asks for plain loops and the C library's functions, which the fast schedules are tested against.
     is_scalar: bool = False
     caches: Caches = field(default_factory=Caches)
+    # Winograd's algorithm turns an Inf into NaNs all around it, which would mislead a search for the first.
+    allows_winograd: bool = True
+    # The bindings that hold the same bytes on every launch, so that what is made of them alone can be kept.
+    constant_bindings: tuple[int, ...] = ()
 
     @property
     def processor(self) -> Cpu:
@@ -94,7 +115,12 @@ class Target:
     @property
     def multiplies_bytes(self) -> bool:
         """Whether one instruction adds four products of bytes to each lane (VNNI)."""
-        return self.has("avx512vnni")
+        return self.has("avx512vnni") or (self.has("avxvnni") and self.vector_bytes == AVX2_BYTES)
+
+    @property
+    def multiplies_bf16_pairs(self) -> bool:
+        """Whether one instruction adds two products of bf16 to each lane. On cores with AMX, two of f32 are faster."""
+        return self.has("avx512bf16") and not self.has("amx-bf16")
 
 
 @dataclass(frozen=True)
@@ -110,6 +136,12 @@ class Instruments:
 
 
 def host_target(threads: int = 1, is_scalar: bool = False) -> Target:
-    """Returns the target for the processor that this process runs on."""
+    """Returns the target for this machine's processor, or for the level of x86-64 that `DISPATCHLENS_CPU` names."""
     triple, cpu, features = host_cpu()
-    return Target(triple, cpu, features, threads, is_scalar)
+    target = Target(triple, cpu, features, threads, is_scalar)
+    level = os.environ.get("DISPATCHLENS_CPU")
+    if not level:
+        return target
+    if level not in X86_LEVELS or not all(map(target.has, X86_LEVELS[level])):
+        raise InputError(f"DISPATCHLENS_CPU must be one of {', '.join(X86_LEVELS)}, and one that this processor has")
+    return replace(target, cpu=level, features=",".join(f"+{feature}" for feature in X86_LEVELS[level]))

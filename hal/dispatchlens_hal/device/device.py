@@ -1,6 +1,7 @@
 """Our device, as the machine that the host evaluator drives. Each submission runs as it is made."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from dispatchlens_analyses.host.commands import IMMEDIATE, Allocated, Command, Event, Machine, Released, Submission
 from dispatchlens_analyses.host.values import Allocation, Range
@@ -13,6 +14,7 @@ from dispatchlens_hal.device.launcher import Launcher
 from dispatchlens_hal.device.launches import CommandLaunch, Launch
 from dispatchlens_hal.device.memory import DeviceMemory
 from dispatchlens_hal.device.processor import CommandBuffer
+from dispatchlens_hal.device.recordings import Recorder
 from dispatchlens_hal.protocol.jobs import RunSettings
 
 
@@ -22,19 +24,24 @@ class Device(Machine):
     is_exact = True
     allows_synthetic = False
     """Whether missing weights may be made up. They may not where the results are what the user wants."""
+    allows_winograd = False
+    """Whether speed counts for more than keeping a NaN or an Inf in its place."""
+    keeps_weights = False
+    """Whether every call finds the weights packed."""
     instruments = PLAIN
     """What is built into the kernels, unless a launch asks for something else."""
 
     def __init__(self, settings: RunSettings, kernels: KernelLibrary) -> None:
         super().__init__()
         self.threads = settings.thread_count
-        self.target = host_target(self.threads, settings.is_scalar)
+        self.target = replace(host_target(self.threads, settings.is_scalar), allows_winograd=self.allows_winograd)
         self.kernels = kernels
         self.memory = DeviceMemory(settings, self.allows_synthetic)
         self.peak_transient_bytes = 0
         self._transient_bytes = 0
+        self.recorder: Recorder | None = None
         self.scalar_sites: set[Op] = set()  # They sum in the order and at the precision that the IR states.
-        self._launcher = Launcher(self.memory, kernels, self.target)
+        self.launcher = Launcher(self.memory, kernels, self.target)
         self._scalar_launcher = Launcher(self.memory, kernels, host_target(self.threads, is_scalar=True))
 
     def begin_call(self) -> None:
@@ -61,15 +68,22 @@ class Device(Machine):
 
     def read(self, source: Range, element: str, op: Op) -> int | float:
         """Returns the number that the host code reads back from a buffer."""
+        if self.recorder:
+            self.recorder.give_up()
         return scalar_from_bytes(self.memory.read_as(source, element, op).tobytes(), element)
 
     def run_wave(self, wave: Sequence[Command]) -> None:
         """Runs commands that do not depend on each other."""
-        self.run_together([self.prepare(command) for command in wave])
+        launches = [self.prepare(command) for command in wave]
+        if self.recorder:
+            self.recorder.add(launches)
+        self.run_together(launches)
 
     def prepare(self, command: Command, instruments: Instruments | None = None) -> CommandLaunch:
         """Returns a command ready to run. Raises `ProgramError` if it cannot be compiled or would leave its buffers."""
-        launcher = self._scalar_launcher if command.op in self.scalar_sites else self._launcher
+        if self.keeps_weights and not self.memory.is_loading:
+            return self.launcher.prepare_with_kept_weights(command)
+        launcher = self._scalar_launcher if command.op in self.scalar_sites else self.launcher
         return launcher.prepare(command, instruments or self.instruments)
 
     def run_together(self, launches: Sequence[Launch]) -> int:

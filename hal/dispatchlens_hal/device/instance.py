@@ -1,7 +1,7 @@
 """A module loaded on a device: its initializers have run, and its globals last from call to call."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ from dispatchlens_analyses.host.arguments import Shape, given_arguments
 from dispatchlens_analyses.host.constants import declared_value
 from dispatchlens_analyses.host.dry_runs import dry_run
 from dispatchlens_analyses.host.evaluator import Host
-from dispatchlens_analyses.host.ssa_values import Value
+from dispatchlens_analyses.host.ssa_values import HostList, Value
 from dispatchlens_analyses.host.values import Array, Range, byte_length
 from dispatchlens_analyses.model.executables import Export
 from dispatchlens_analyses.model.program import Program
@@ -24,12 +24,15 @@ from dispatchlens_hal.arrays import array_from, copy_into
 from dispatchlens_hal.device.arguments import Call
 from dispatchlens_hal.device.device import Device
 from dispatchlens_hal.device.memory import DeviceMemory
+from dispatchlens_hal.device.processor import CommandBuffer
+from dispatchlens_hal.device.recordings import Recorder, Recording
 from dispatchlens_hal.device.weight_checks import check_sizes
 from dispatchlens_hal.protocol.arrays import NumpyArray
 from dispatchlens_hal.protocol.common import StandIn
 from dispatchlens_hal.protocol.jobs import Input
 
 _SYNTHETIC_SCALAR = 1
+_RECORDINGS_KEPT = 4  # Each holds the memory of a whole call.
 _TYPES_WITHOUT_DATA = ("!hal.fence", "!stream.timepoint")
 
 
@@ -48,6 +51,7 @@ class Instance:
         self.device = device
         self._host = Host(program, device, lambda _, variable: declared_value(variable))
         self._is_loaded = False
+        self._recordings: dict[Hashable, Recording] = {}
 
     def prepare(self, call: Call) -> None:
         """Checks the inputs and the memory that a call needs, and compiles, before anything is allocated."""
@@ -59,7 +63,12 @@ class Instance:
             load_runs = [dry_run(self.program, initializer) for initializer in self.program.initializers]
             check_sizes(device.memory.parameters, [*load_runs, call.dry_run()])
         device.memory.allocator.check(input_bytes + peak_bytes, call.function)
-        device.kernels.compile_ahead(self._exports_needed(call.function), device.target, device.instruments)
+        roots = [] if self._is_loaded else list(self.program.initializers)
+        if device.keeps_weights:
+            device.launcher.compile_for_kept_weights(call.dry_run().commands)
+        else:
+            roots.append(call.function)
+        device.kernels.compile_ahead(self._exports_needed(roots), device.target, device.instruments)
 
     def load(self) -> None:
         """Runs the initializers, unless they have run."""
@@ -73,11 +82,56 @@ class Instance:
         """Runs a call and returns the host's values, which `typed_results` turns into arrays."""
         return self.enter(call.function, self.upload(call))
 
+    def call_and_record(self, call: Call) -> Sequence[object]:
+        """Runs a call, and keeps it for `replay` if its host code neither reads data nor changes a global."""
+        self.load()
+        globals_before = dict(self._host.globals)
+        arguments = self.upload(call)
+        recorder = self.device.recorder = Recorder()
+        recordings, self._recordings = self._recordings, {}  # They are void if the call fails halfway.
+        try:
+            results = self.enter(call.function, arguments)
+        finally:
+            self.device.recorder = None
+        if any(self._has_changed(variable, globals_before) for variable in self._host.globals):
+            return results
+        self._recordings = dict(list(recordings.items())[1 - _RECORDINGS_KEPT :])
+        if recorder.waves is not None:
+            peak = self.device.peak_transient_bytes
+            self._recordings[_sizes_of(call)] = Recording(arguments, results, CommandBuffer(recorder.waves), peak)
+        return results
+
+    def _has_changed(self, variable: Op, before: Mapping[Op, Value]) -> bool:
+        """A global that is loaded for the first time counts as changed, unless nothing can change it."""
+        value = self._host.globals[variable]
+        if isinstance(value, HostList):
+            return True  # It changes in place.
+        if variable not in before:
+            return variable.view.attribute("is_mutable") is not None
+        is_timepoint = isinstance(value, frozenset)  # All work has ended by the time that a call returns.
+        return not is_timepoint and value != before[variable]
+
+    def replay(self, call: Call) -> Sequence[object] | None:
+        """Runs a call from the recording of an earlier one with the same sizes. Returns None if there is none."""
+        recording = self._recordings.get(_sizes_of(call))
+        if recording is None:
+            return None
+        device = self.device
+        device.memory.parameters.check_unchanged()
+        self._copy_inputs(call, recording.arguments)
+        recording.commands.run(device.threads)
+        device.peak_transient_bytes = recording.peak_transient_bytes
+        return recording.results
+
     def upload(self, call: Call) -> list[Value]:
         """Returns the arguments of a call, with its inputs copied to the device, since a dispatch may write to them."""
         self.load()
-        memory = self.device.memory
         values = given_arguments(call.function, call.parameters, [_outline(argument) for argument in call.inputs])
+        self._copy_inputs(call, values)
+        return values
+
+    def _copy_inputs(self, call: Call, values: Sequence[Value]) -> None:
+        memory = self.device.memory
         arrays = {value.argument: value for value in values if isinstance(value, Array)}
         for position, argument in enumerate(call.inputs):
             if argument.values is None:
@@ -89,7 +143,6 @@ class Instance:
                 memory.make_up(data, call.element_as_used(position), argument.shape, StandIn.INPUTS)
             else:
                 copy_into(data, argument.values, argument.element, argument.shape)
-        return values
 
     def enter(self, function: Op, arguments: Sequence[Value]) -> Sequence[object]:
         """Runs a function on arguments that are on the device."""
@@ -97,22 +150,21 @@ class Instance:
         return self._host.enter(function, arguments)
 
     def typed_results(self, function: Op, values: Sequence[object]) -> list[Result]:
-        """Returns copies of a function's results, leaving out those that only synchronise."""
+        """Returns a function's results, but for those that only synchronise. They may be views of our memory."""
         _, result_types = function.view.signature
         results = []
         for value, result_type in zip(values, itertools.chain(result_types, itertools.repeat(""))):
             if isinstance(value, Array | Range):
                 element = value.element if isinstance(value, Array) and value.shape is not None else None
-                results.append(Result(tensor_values(self.device.memory, value, function).copy(), element or "i8"))
+                results.append(Result(tensor_values(self.device.memory, value, function), element or "i8"))
             elif isinstance(value, int | float):
                 results.append(Result(np.array(value).astype(numpy_type(result_type)), result_type))
             elif result_type not in _TYPES_WITHOUT_DATA:
                 raise ProgramError(f"a result of the type {result_type} cannot be returned as an array", function)
         return results
 
-    def _exports_needed(self, function: Op) -> list[Export]:
-        """Returns the exports that a function, or an initializer that has yet to run, may dispatch."""
-        roots = [function] if self._is_loaded else [*self.program.initializers, function]
+    def _exports_needed(self, roots: Sequence[Op]) -> list[Export]:
+        """Returns the exports that these functions may dispatch."""
         exports: list[Export | None] = []
         for root in roots:
             for callee in self.program.reachable(root):
@@ -129,6 +181,10 @@ def tensor_values(memory: DeviceMemory, value: Array | Range, op: Op) -> NumpyAr
     tensor_range = value.range.part(0, byte_length(value.shape, value.element))
     data = memory.read_as(tensor_range, value.element, op)
     return array_from(data, value.element, [bounds(size)[0] for size in value.shape])
+
+
+def _sizes_of(call: Call) -> Hashable:
+    return call.function, tuple(map(str, call.inputs))
 
 
 def _outline(argument: Input) -> Shape:

@@ -1,6 +1,8 @@
 """Turns commands into launches, once it is sure that they stay inside their buffers."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from dispatchlens_analyses.errors import InputError, ProgramError
 from dispatchlens_analyses.host.commands import Command, Constant, Copy, Dispatch, Fill
@@ -13,11 +15,12 @@ from dispatchlens_analyses.symbolic.sizes import evaluate
 from dispatchlens_analyses.units import counted
 from dispatchlens_grammar.values.scalars import scalar_bytes, scalar_from_bytes
 from dispatchlens_grammar.values.types import storage_bits
-from dispatchlens_hal.compiler.library import KernelLibrary, kernel_for
+from dispatchlens_hal.compiler.library import PLAIN, KernelLibrary, kernel_for
 from dispatchlens_hal.compiler.target import Instruments, Target
+from dispatchlens_hal.device.kept_weights import KeptWeights, constant_bindings
 from dispatchlens_hal.device.launches import CommandLaunch, LoadedKernel, ParameterValues
 from dispatchlens_hal.device.memory import ELIDED_CONSTANT, DeviceMemory, OutOfBoundsError, Region
-from dispatchlens_hal.device.storage import Gap
+from dispatchlens_hal.device.storage import LOAD_TIME, Gap
 from dispatchlens_hal.device.transfers import Transfer, plan_copy, plan_fill, transfer_kernel
 from dispatchlens_hal.device.weight_checks import check_type
 from dispatchlens_hal.protocol.common import StandIn
@@ -32,8 +35,42 @@ class Launcher:
         self._memory = memory
         self._kernels = kernels
         self._target = target
-        self._export_kernels: dict[tuple[Export, Instruments], LoadedKernel] = {}
+        self.kept_weights = KeptWeights(memory.allocator, target.threads)
+        self._export_kernels: dict[tuple[Export, Instruments, tuple[int, ...]], LoadedKernel] = {}
         self._transfer_kernels: dict[tuple[str, bool], LoadedKernel] = {}
+
+    def prepare_with_kept_weights(self, command: Command) -> CommandLaunch:
+        """Returns the launch of a command that finds its weights packed, where the memory limit allows."""
+        if isinstance(command, Dispatch) and (bindings := constant_bindings(command)):
+            regions = [self._memory.region_of(bound.range, command.op) for bound in command.ranges]
+            if all(regions[number].storage.call == LOAD_TIME for number in bindings):
+                launch = self._prepare_dispatch(command, regions, PLAIN, bindings)
+                if self.kept_weights.attach(launch):
+                    return launch
+        return self.prepare(command, PLAIN)
+
+    def with_kept_weights(self, plain: CommandLaunch) -> CommandLaunch:
+        """Returns a launch that does the same as an earlier one, and finds its weights packed if it can."""
+        command = plain.command
+        bindings = constant_bindings(command)
+        if not bindings or any(plain.bindings[number].storage.call != LOAD_TIME for number in bindings):
+            return plain
+        assert isinstance(command, Dispatch) and command.export
+        loaded = self._load_export(command.export, PLAIN, bindings)
+        launch = CommandLaunch(command, loaded, plain.parameters, plain.bindings, is_heavy=plain.is_heavy)
+        return launch if self.kept_weights.attach(launch) else plain
+
+    def compile_for_kept_weights(self, commands: Iterable[Command]) -> None:
+        """Compiles, on all cores, the kernels that these commands need if their weights are kept."""
+        jobs: dict[tuple[Kernel, Target], None] = {}
+        for command in commands:
+            with contextlib.suppress(ProgramError):
+                if isinstance(command, Dispatch) and command.export:
+                    jobs[command.export.kernel, self._target_for(constant_bindings(command))] = None
+        self._kernels.compile_all(jobs)
+
+    def _target_for(self, constants: tuple[int, ...]) -> Target:
+        return replace(self._target, constant_bindings=constants)
 
     def prepare(self, command: Command, instruments: Instruments) -> CommandLaunch:
         """Returns the launch of a command. The instruments are built into the kernel of a dispatch."""
@@ -67,11 +104,11 @@ class Launcher:
         return CommandLaunch(command, loaded, parameters, bindings, is_heavy=bindings[0].length > _HEAVY_WORK)
 
     def _prepare_dispatch(
-        self, dispatch: Dispatch, bindings: Sequence[Region], instruments: Instruments
+        self, dispatch: Dispatch, bindings: Sequence[Region], instruments: Instruments, constants: tuple[int, ...] = ()
     ) -> CommandLaunch:
         if dispatch.export is None:
             raise ProgramError("the executable of this dispatch is not in this file", dispatch.op)
-        loaded = self._load_export(dispatch.export, instruments)
+        loaded = self._load_export(dispatch.export, instruments, constants)
         kernel = loaded.kernel
         if kernel.elided:
             if not self._memory.allows_synthetic:
@@ -84,7 +121,7 @@ class Launcher:
         self._prepare_bindings(dispatch, dispatch.export, bindings, parameters)
         is_heavy = bounds(cost.flops + cost.bytes)[1] > _HEAVY_WORK
         launch = CommandLaunch(dispatch, loaded, parameters, bindings, is_heavy=is_heavy)
-        scratch_bytes = launch.shared_bytes + launch.private_bytes * self._target.threads
+        scratch_bytes = (0 if constants else launch.shared_bytes) + launch.private_bytes * self._target.threads
         self._memory.allocator.check(scratch_bytes, dispatch.op)
         return launch
 
@@ -120,11 +157,13 @@ class Launcher:
                 shape = [bounds(evaluate(extent, parameters))[0] for extent in span.shape]
                 self._memory.fill_gaps(touched, element_as_used(export.kernel, span), shape, dispatch.op)
 
-    def _load_export(self, export: Export, instruments: Instruments) -> LoadedKernel:
-        key = (export, instruments)
+    def _load_export(self, export: Export, instruments: Instruments, constants: tuple[int, ...]) -> LoadedKernel:
+        key = (export, instruments, constants)
         if key not in self._export_kernels:
             kernel = kernel_for(export, instruments)
-            self._export_kernels[key] = LoadedKernel(kernel, self._kernels.compile(kernel, self._target, instruments))
+            self._export_kernels[key] = LoadedKernel(
+                kernel, self._kernels.compile(kernel, self._target_for(constants), instruments)
+            )
         return self._export_kernels[key]
 
     def _load_transfer(self, element: str, is_fill: bool) -> LoadedKernel:

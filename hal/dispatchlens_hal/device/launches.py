@@ -12,6 +12,7 @@ from dispatchlens_analyses.symbolic.nodes import Index, Node
 from dispatchlens_analyses.symbolic.sizes import evaluate
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.scalars import scalar_bytes
+from dispatchlens_hal.arrays import Bytes
 from dispatchlens_hal.compiler.library import CompiledKernel
 from dispatchlens_hal.device.memory import Region
 from dispatchlens_hal.device.storage import Words
@@ -32,6 +33,7 @@ class StageLaunch(NamedTuple):
 
     entry_point: int
     workgroups: int
+    is_constant: bool
 
 
 class Launch:
@@ -52,10 +54,11 @@ class Launch:
         self.bindings = bindings
         self.is_heavy = is_heavy  # Whether it is worth a thread of its own in a concurrent region.
         self.probes: Words | None = None  # What instrumented code reports through.
+        self.kept_scratch: Bytes | None = None  # Its own shared arena, if that holds what its constant stages made.
 
         schedule = self.compiled.schedule
         self.stages = [
-            StageLaunch(entry_point, max(self._number(stage.count, op), 0))
+            StageLaunch(entry_point, max(self._number(stage.count, op), 0), stage.is_constant)
             for entry_point, stage in zip(self.compiled.entry_points, schedule.stages)
         ]
         self.private_bytes = self._number(schedule.scratch.private_bytes, op)

@@ -137,7 +137,7 @@ class DeviceMemory:
             self.allocator.check(size, allocation.op)
             storage = Storage(parameters[0].read()[:size], LOAD_TIME)
         else:
-            storage = Storage(self.allocator.take(size, allocation.op), LOAD_TIME)
+            storage = Storage(self.allocator.take_new(size, allocation.op), LOAD_TIME)
             for part, parameter in zip(allocation.contents, parameters):
                 _load_part(storage, part, parameter)
         for part, parameter in zip(allocation.contents, parameters):

@@ -33,7 +33,7 @@ class CommandBuffer:
         self._pool = thread_pool()
         self._launches = [launch for wave in waves for launch in wave]
         self._private_bytes = max((launch.private_bytes for launch in self._launches), default=0)
-        shared_bytes = max((sum(launch.shared_bytes for launch in wave) for wave in waves), default=0)
+        shared_bytes = max((sum(map(_borrowed_bytes, wave)) for wave in waves), default=0)
         self._shared_scratch = self._pool.shared_scratch.at_least(shared_bytes)
         self._is_parallel = any(map(_gains_from_threads, waves))
         self._table = np.array([row for wave in waves for row in self._record_wave(wave)], np.int64)
@@ -63,8 +63,9 @@ class CommandBuffer:
         wave_start = self.tickets
         shared_scratch = self._shared_scratch.ctypes.data
         for launch in wave:
-            rows += self._record_launch(launch, wave_start, shared_scratch)
-            shared_scratch += launch.shared_bytes
+            kept = launch.kept_scratch
+            rows += self._record_launch(launch, wave_start, shared_scratch if kept is None else kept.ctypes.data)
+            shared_scratch += _borrowed_bytes(launch)
         return rows
 
     def _record_launch(self, launch: Launch, wave_start: int, shared_scratch: int) -> list[_Row]:
@@ -87,6 +88,10 @@ class CommandBuffer:
             awaited = row.end_ticket
         self.ticket_ranges.append(range(launch_start, self.tickets))
         return rows
+
+
+def _borrowed_bytes(launch: Launch) -> int:
+    return launch.shared_bytes if launch.kept_scratch is None else 0
 
 
 def _gains_from_threads(wave: Sequence[Launch]) -> bool:

@@ -88,6 +88,10 @@ class Allocator:
         """Returns a block, which counts against the limit until nothing refers to it. A reused one is not zeroed."""
         if spare_blocks := self._spare_by_size.get(size):
             return spare_blocks.pop()
+        return self.take_new(size, op)
+
+    def take_new(self, size: int, op: Op | None) -> Bytes:
+        """Returns a block for data that must last. A spare one may still serve a recorded call as a transient."""
         self.check(size, op)
         data = aligned_bytes(size)
         self.in_use += size

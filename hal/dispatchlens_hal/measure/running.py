@@ -20,6 +20,8 @@ class _TestingDevice(AnnouncingDevice):
     """Judges the `check` ops of a test. A measurement passes over them, as its data may be synthetic."""
 
     def expect(self, expectation: Expectation) -> None:
+        if self.recorder:
+            self.recorder.give_up()
         if fault := self._fault(expectation):
             raise ProgramError(f"{expectation.op.name} failed: {fault}", expectation.op)
 
@@ -37,18 +39,29 @@ class _TestingDevice(AnnouncingDevice):
         return np.array(value) if isinstance(value, int) else tensor_values(self.memory, value, op)
 
 
+class _LastingDevice(_TestingDevice):
+    """Holds a module that is called again, for which a longer compilation and packing the weights pay."""
+
+    allows_winograd = True
+    keeps_weights = True
+
+
 def run(context: RunContext, request: RunRequest) -> RunResult:
     """Returns the results of a call. It is refused if any weight that it reads is missing."""
     call = Call(context.program, request.job)
     instance = context.kept_instance if request.keeps_globals else None
+    values = instance.replay(call) if instance else None
     if instance is None:
-        instance = Instance(context.program, _TestingDevice(context, request.job.settings))
-    context.progress(Activity(doing="compiling"))
-    instance.prepare(call)
-    instance.load()
-    if request.keeps_globals:
-        context.kept_instance = instance
-    results = instance.typed_results(call.function, instance.call(call))
+        device = _LastingDevice if request.keeps_globals else _TestingDevice
+        instance = Instance(context.program, device(context, request.job.settings))
+    if values is None:
+        context.progress(Activity(doing="compiling"))
+        instance.prepare(call)
+        instance.load()
+        if request.keeps_globals:
+            context.kept_instance = instance
+        values = instance.call_and_record(call) if request.keeps_globals else instance.call(call)
+    results = instance.typed_results(call.function, values)
     return RunResult(
         function=call.function.symbol,
         results=[result.values for result in results],

@@ -94,7 +94,8 @@ class LargeFile(msgspec.Struct, frozen=True):
 class Job(msgspec.Struct, frozen=True, kw_only=True):
     """A call of one function of one module."""
 
-    text: bytes | LargeFile
+    text: bytes | LargeFile | None
+    """None stands for the text of the worker's last request."""
     chunk: int = 0
     """Which module is meant, in a text that holds several."""
     function: str | None = None

@@ -56,6 +56,8 @@ class CallTiming(Timing, frozen=True, kw_only=True):
     """Why the call was not timed."""
     transfers_ns: float | None = None
     """The part of the call that its fills and copies take, which are no sites."""
+    packed_bytes: int | None = None
+    """The weights that our own device packed once, before the call. A site's time alone includes its packing."""
     commands: list[str] | UnsetType = UNSET
     """The shell commands that repeat the measurement, if IREE's tools made it."""
 

@@ -1,11 +1,12 @@
 """Carries typed messages over a pipe.
 
-A message travels as a frame: its msgpack document, and then the bytes of each array that it holds. Those are written
-from the array's own memory and read into the memory of the receiver's array, so they are never copied and have no
-size limit. A msgpack extension stands in the document for each of them, and for what else msgpack cannot hold.
+A message travels as a frame: its msgpack document, and then the bytes of each array that it holds, which have no size
+limit. Where both ends share memory, arrays of a middling size go through that instead. A msgpack extension stands in
+the document for each array, and for what else msgpack cannot hold.
 """
 
 import io
+import math
 import struct
 import sys
 from enum import IntEnum
@@ -16,11 +17,13 @@ from msgspec.msgpack import Ext
 
 from dispatchlens_analyses.records import decode_line, encode_subclass
 from dispatchlens_hal.protocol.arrays import NumpyArray
+from dispatchlens_hal.worker.shared_memory import SharedMemory
 
 # The msgpack document, and then its attachments.
 Frame = list[bytearray]
 
 _LENGTH = struct.Struct("<Q")
+_SHARED_BYTES = range(16 << 10, 256 << 20)  # The shared memory never shrinks, so the largest arrays stay out of it.
 _MSGPACK_INTEGERS = range(-(1 << 63), 1 << 64)
 
 
@@ -38,14 +41,15 @@ class _Extension(IntEnum):
 
 class _ArrayHeader(msgspec.Struct, array_like=True):
     part: int
-    """The position of the array's bytes in the frame."""
+    """The position of the array's bytes in the frame, or their offset in the shared memory."""
     dtype: str
     shape: tuple[int, ...]
+    is_shared: bool
 
 
-def send(stream: IO[bytes], message: msgspec.Struct) -> None:
+def send(stream: IO[bytes], message: msgspec.Struct, shared: SharedMemory | None = None) -> None:
     """Writes a message. Nothing is written if it cannot be encoded."""
-    parts = _Encoder().encode(message)
+    parts = _Encoder(shared).encode(message)
     try:
         stream.write(_LENGTH.pack(len(parts)))
         for part in parts:
@@ -61,13 +65,13 @@ def read_frame(stream: IO[bytes]) -> Frame:
     return [_read_exactly(stream, _read_length(stream)) for _ in range(_read_length(stream))]
 
 
-def decode(frame: Frame, kind: Any) -> Any:
+def decode(frame: Frame, kind: Any, shared: SharedMemory | None = None) -> Any:
     """Returns the message in a frame. `kind` is its type, or a union of tagged types."""
 
     def restore(code: int, payload: memoryview) -> object:
         match _Extension(code):
             case _Extension.ARRAY:
-                return _array_in(frame, msgspec.msgpack.decode(payload, type=_ArrayHeader))
+                return _array_in(frame, msgspec.msgpack.decode(payload, type=_ArrayHeader), shared)
             case _Extension.BYTES:
                 return bytes(frame[_LENGTH.unpack(payload)[0]])
             case _Extension.LARGE_INTEGER:
@@ -82,7 +86,9 @@ def decode(frame: Frame, kind: Any) -> Any:
 class _Encoder:
     """Turns one message into the parts of a frame."""
 
-    def __init__(self) -> None:
+    def __init__(self, shared: SharedMemory | None) -> None:
+        self._shared = shared
+        self._shared_end = 0
         self._attachments: list[memoryview] = []
 
     def encode(self, message: msgspec.Struct) -> list[memoryview]:
@@ -105,8 +111,14 @@ class _Encoder:
     def _encode_array(self, array: NumpyArray) -> Ext:
         if not array.dtype.isnative:
             array = array.astype(array.dtype.newbyteorder("="))
-        part = self._attach(array.ravel().view("uint8").data)
-        return Ext(_Extension.ARRAY.value, msgspec.msgpack.encode(_ArrayHeader(part, array.dtype.name, array.shape)))
+        content = array.ravel().view("uint8").data
+        if self._shared and len(content) in _SHARED_BYTES:
+            header = _ArrayHeader(self._shared_end, array.dtype.name, array.shape, is_shared=True)
+            self._shared.at(self._shared_end, len(content))[:] = content
+            self._shared_end += len(content)
+        else:
+            header = _ArrayHeader(self._attach(content), array.dtype.name, array.shape, is_shared=False)
+        return Ext(_Extension.ARRAY.value, msgspec.msgpack.encode(header))
 
     def _escaped(self, value: object) -> object:
         """Returns a document with an extension in place of each value that msgpack may not be able to hold."""
@@ -124,7 +136,7 @@ class _Encoder:
         return value
 
 
-def _array_in(frame: Frame, header: _ArrayHeader) -> NumpyArray:
+def _array_in(frame: Frame, header: _ArrayHeader, shared: SharedMemory | None) -> NumpyArray:
     import numpy as np
 
     if hasattr(np, header.dtype):
@@ -133,6 +145,9 @@ def _array_in(frame: Frame, header: _ArrayHeader) -> NumpyArray:
         import ml_dtypes
 
         dtype = np.dtype(getattr(ml_dtypes, header.dtype))
+    if shared and header.is_shared:
+        content = shared.at(header.part, math.prod(header.shape) * dtype.itemsize)
+        return np.frombuffer(content, dtype).reshape(header.shape).copy()
     return np.frombuffer(frame[header.part], dtype).reshape(header.shape)
 
 

@@ -15,11 +15,13 @@ from typing import IO, Any
 import msgspec
 
 from dispatchlens_analyses.records import decode_line
+from dispatchlens_hal.protocol.jobs import LargeFile
 from dispatchlens_hal.protocol.progress import Activity, Failure, Progress, Reply, Success
 from dispatchlens_hal.protocol.requests import CrashedSite, ProfileRequest, Request, ResultT
 from dispatchlens_hal.worker import channel
 from dispatchlens_hal.worker.partial_profiles import PartialProfile
 from dispatchlens_hal.worker.processes import end_process_group
+from dispatchlens_hal.worker.shared_memory import SharedMemory
 
 DEFAULT_TIMEOUT = 300.0
 _CRASHES_SURVIVED = 8
@@ -60,6 +62,8 @@ class Worker:
         self.generation = 0  # Counts the processes, so that a caller can tell when their state is gone.
         self._process: subprocess.Popen[bytes] | None = None
         self._stderr: IO[bytes] | None = None
+        self._shared: SharedMemory | None = None
+        self._text_sent: bytes | LargeFile | None = None  # The text that the process has open.
         self._request_lock = threading.Lock()
         self._start_lock = threading.Lock()
         self._why_stopped: RunError | None = None
@@ -78,8 +82,11 @@ class Worker:
             self._discard()
             with contextlib.suppress(OSError):
                 self._stderr = tempfile.TemporaryFile()  # noqa: SIM115
+            self._shared = SharedMemory.create()
+            descriptors = [self._shared.descriptor] if self._shared else []
             self._process = subprocess.Popen(
-                _COMMAND,
+                [*_COMMAND, *map(str, descriptors)],
+                pass_fds=descriptors,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=self._stderr or subprocess.DEVNULL,
@@ -148,10 +155,11 @@ class Worker:
         assert process.stdin and process.stdout
         current_offset = None
         try:
-            channel.send(process.stdin, request)
+            channel.send(process.stdin, self._without_known_text(request), self._shared)
             while True:
-                reply: Reply = channel.decode(channel.read_frame(process.stdout), Reply)
+                reply: Reply = channel.decode(channel.read_frame(process.stdout), Reply, self._shared)
                 if isinstance(reply, Success | Failure):
+                    self._text_sent = request.job.text if isinstance(reply, Success) else None
                     return reply
                 if isinstance(reply, Activity):
                     current_offset = reply.place.offset if reply.place else None
@@ -163,6 +171,11 @@ class Worker:
             # The process is still at work, and its replies would be taken for those of the next request.
             self.stop()
             raise
+
+    def _without_known_text(self, request: Request[Any]) -> Request[Any]:
+        if request.job.text is not self._text_sent:
+            return request
+        return msgspec.structs.replace(request, job=msgspec.structs.replace(request.job, text=None))
 
     @contextlib.contextmanager
     def _time_limit(self, deadline: float, timeout: float) -> Iterator[None]:
@@ -201,8 +214,12 @@ class Worker:
             for stream in filter(None, (self._process.stdin, self._process.stdout, self._stderr)):
                 with contextlib.suppress(OSError):
                     stream.close()
+        if self._shared:
+            self._shared.close()
         self._process = None
         self._stderr = None
+        self._shared = None
+        self._text_sent = None
 
 
 def _avoiding(request: Request[Any], death: WorkerDiedError) -> ProfileRequest | None:

@@ -12,9 +12,11 @@ from typing import IO, NoReturn
 from dispatchlens_hal.protocol.requests import AnyRequest
 from dispatchlens_hal.worker import channel
 from dispatchlens_hal.worker.processes import end_process_group
+from dispatchlens_hal.worker.shared_memory import SharedMemory
 
 RECURSION_LIMIT = 30_000
 STACK_BYTES = 256 << 20
+_OBJECTS_WORTH_COLLECTING = 2000
 _GC_THRESHOLDS = (50_000, 20, 100)
 
 
@@ -63,10 +65,14 @@ def _serve(requests: queue.SimpleQueue[channel.Frame], replies: IO[bytes]) -> No
     from dispatchlens_hal.worker.session import Session
 
     gc.freeze()
-    session = Session(functools.partial(channel.send, replies))
+    shared = SharedMemory(int(sys.argv[1])) if sys.argv[1:] else None
+    session = Session(functools.partial(channel.send, replies, shared=shared))
     while True:
-        session.answer(channel.decode(requests.get(), AnyRequest))
-        gc.collect()
+        session.answer(channel.decode(requests.get(), AnyRequest, shared))
+        # A request leaves its memory in cycles. A replayed call makes few objects, and the next may follow at once.
+        young_objects, young_collections, _ = gc.get_count()
+        if young_collections or young_objects > _OBJECTS_WORTH_COLLECTING or not session.was_kept_call:
+            gc.collect()
 
 
 if __name__ == "__main__":

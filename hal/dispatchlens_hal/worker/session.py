@@ -40,11 +40,13 @@ class Session:
 
     def __init__(self, send: Callable[[Reply], None]) -> None:
         self.open_text: OpenText | None = None
+        self.was_kept_call = False  # Whether the last request called a module that stays loaded.
         self._send = send
         self._roofline = Roofline()
 
     def answer(self, request: AnyRequest) -> None:
         """Sends progress notes, and then one success or one failure."""
+        self.was_kept_call = isinstance(request, RunRequest) and request.keeps_globals
         try:
             self._send(Success(perform(self._context_for(request.job), request)))
         except ProgramError as error:
@@ -64,8 +66,9 @@ class Session:
             self._send(Failure(message=message))
 
     def _context_for(self, job: Job) -> RunContext:
-        if self.open_text is None or self.open_text.text != job.text:
+        if job.text is not None and (self.open_text is None or self.open_text.text != job.text):
             self.open_text = OpenText(job.text)
+        assert self.open_text
         contexts = self.open_text.contexts
         if job.chunk not in contexts:
             program = program_of(self.open_text.document.chunks[job.chunk])

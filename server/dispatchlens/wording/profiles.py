@@ -7,7 +7,7 @@ from dispatchlens.comparing.rates import rate_of, spent_ns
 from dispatchlens.wording.columns import aligned
 from dispatchlens.wording.overviews import advice_lines, group_table
 from dispatchlens.wording.phrases import conditions, dotted, site_name, time_with_spread
-from dispatchlens_analyses.units import counted, duration
+from dispatchlens_analyses.units import byte_size, counted, duration
 from dispatchlens_grammar.positions import Line
 from dispatchlens_hal.backends.registry import BASELINE, backend_of
 from dispatchlens_hal.protocol.common import BackendDescription, Data
@@ -101,6 +101,9 @@ def profile_table(profile: Profile, top: int = 0) -> Iterator[str]:
     yield from _ranking(title, [site for site in timed if not site.at_load], top)
     if profile.total.transfers_ns:
         yield f"  Fills and copies take {duration(profile.total.transfers_ns)} more."
+    if profile.total.packed_bytes:
+        packed = byte_size(profile.total.packed_bytes)
+        yield f"  The call finds {packed} of weights packed once and for all. A time alone includes the packing."
     yield from _ranking("At load", [site for site in timed if site.at_load], min(top, _AT_LOAD_SHOWN))
 
     if remarks := list(_remarks(profile.dispatches)):

@@ -27,6 +27,7 @@ from dispatchlens_grammar.tree import Op
 
 if TYPE_CHECKING:
     from dispatchlens.workspace.onnx_models import OnnxModel
+    from dispatchlens_analyses.findings import Finding
     from dispatchlens_hal.protocol.jobs import FileStamp
 
 _Result = TypeVar("_Result")
@@ -90,7 +91,7 @@ class Source:
     def program(self) -> Program:
         return program_of(self.document.chunks[self.chunk])
 
-    @property
+    @functools.cached_property
     def is_input_program(self) -> bool:
         """Whether IREE must compile it before it has dispatches."""
         program = self.program
@@ -163,13 +164,16 @@ class Source:
 
     def refuse_errors(self) -> None:
         """Raises `Error` for the first error that `check` would report. What IREE has just printed has none."""
-        from dispatchlens_analyses.checking import first_error
-
         self.refuse_unreadable()
-        finding = None if self.original else first_error(self.program.chunk)
-        if finding:
+        if finding := self._first_error:
             related = [self.place(op.start) for op, _ in finding.related]
             raise Error(finding.message, self.place(finding.span[0]), related)
+
+    @functools.cached_property
+    def _first_error(self) -> Finding | None:
+        from dispatchlens_analyses.checking import first_error
+
+        return None if self.original else first_error(self.program.chunk)
 
     @contextlib.contextmanager
     def placing_errors(self) -> Iterator[None]:

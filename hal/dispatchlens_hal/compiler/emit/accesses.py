@@ -5,7 +5,7 @@ from dispatchlens_analyses.symbolic.nodes import Index, Node, stride_along
 from dispatchlens_grammar.values.types import storage_bits
 from dispatchlens_hal.compiler.emit import memory
 from dispatchlens_hal.compiler.emit.buffers import Buffers
-from dispatchlens_hal.compiler.emit.instructions import I32, VOID, Value
+from dispatchlens_hal.compiler.emit.instructions import I8, I32, VOID, Value
 from dispatchlens_hal.compiler.emit.instruments import Recorder
 from dispatchlens_hal.compiler.emit.values import Values
 from dispatchlens_hal.compiler.nests import SHUFFLED_STRIDES, is_sub_byte
@@ -84,9 +84,14 @@ class Accesses:
         self._recorder.access(access.detail, address, stored, 1 if is_run else None, is_store=True)
 
     def prefetch(self, access: Node) -> None:
-        """Asks for the cache line of an element. The address may lie outside its buffer."""
-        address = self._buffers.address_of(access)
-        self._code.intrinsic("prefetch", address, _FOR_READING, _INTO_L2, _AS_DATA, result=VOID)
+        """Asks for the cache lines of an element, or of a vector of neighbours. They may lie outside their buffer."""
+        code = self._code
+        element = memory.storage_type(access.type)
+        first = code.element(self._buffers.base_of(access.detail), self._position(access, is_run=True), element)
+        length = max(self._values.width(access), 1) * storage_bits(access.type) // 8
+        for offset in range(0, length, code.target.caches.line_bytes):
+            address = code.element(first, code.index(offset), I8)
+            code.intrinsic("prefetch", address, _FOR_READING, _INTO_L2, _AS_DATA, result=VOID)
 
     def _stride(self, access: Node) -> Index | None:
         """Returns the elements between neighbouring lanes, or None if the access is scalar or has no one stride."""

@@ -1,16 +1,12 @@
-"""The integer ops that take more than one instruction: divisions, powers and dot products."""
-
-from llvmlite import ir
+"""The integer ops that take more than one instruction: divisions and powers."""
 
 from dispatchlens_analyses.symbolic.nodes import Node
-from dispatchlens_hal.compiler.emit.instructions import I1, I8, I16, I32, Instructions, Value, element_of, width_of
+from dispatchlens_hal.compiler.emit.instructions import I1, Instructions, Value, element_of
 from dispatchlens_hal.compiler.nests import lower_bound
 
 _UNSIGNED_DIVISIONS = ("divui", "remui", "ceildivui")
 DIVISIONS = (*_UNSIGNED_DIVISIONS, "divsi", "remsi", "floordivsi", "ceildivsi", "floordiv", "mod")
 _REMAINDERS = ("remui", "remsi", "mod")
-# x86's instruction that adds two products of 16-bit integers, by its lanes.
-_PMADDWD = {16: "llvm.x86.avx512.pmaddw.d.512", 8: "llvm.x86.avx2.pmadd.wd", 4: "llvm.x86.sse2.pmadd.wd"}
 
 
 def divide(code: Instructions, division: Node, dividend: Value, divisor: Value) -> Value:
@@ -77,22 +73,3 @@ def power(code: Instructions, base: Value, exponent: Value) -> Value:
     is_reciprocal = code.icmp_signed("<", exponent, zero)
     is_not_unit = code.icmp_signed("!=", code.intrinsic("abs", base, I1(0)), one)
     return code.select(code.and_(is_reciprocal, is_not_unit), zero, result)
-
-
-def dot2(code: Instructions, left: Value, right: Value, addend: Value) -> Value:
-    """Adds to each lane the two products of the pairs of 16-bit integers that `left` and `right` hold there."""
-    width = width_of(left)
-    factors = (left, right)
-    if code.target.is_x86 and width == code.target.lanes:
-        pairs = [code.bitcast(factor, ir.VectorType(I16, 2 * width)) for factor in factors]
-        return code.add(code.external(_PMADDWD[width], left.type, *pairs), addend)
-    low_product = code.mul(*(code.resize(code.resize(factor, I16), I32, is_signed=True) for factor in factors))
-    high_product = code.mul(*(code.ashr(factor, code.like(factor, I16.width)) for factor in factors))
-    return code.add(code.add(low_product, high_product), addend)
-
-
-def dot4(code: Instructions, unsigned: Value, signed: Value, addend: Value) -> Value:
-    """Adds to each lane the four products of the bytes that `unsigned` and `signed` hold there. This needs VNNI."""
-    bytes_type = ir.VectorType(I8, 4 * width_of(unsigned))
-    factors = [code.bitcast(factor, bytes_type) for factor in (unsigned, signed)]
-    return code.external("llvm.x86.avx512.vpdpbusd.512", unsigned.type, addend, *factors)

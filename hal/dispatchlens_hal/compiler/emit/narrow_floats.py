@@ -7,7 +7,7 @@ from typing import NamedTuple
 from llvmlite import ir
 
 from dispatchlens_analyses.errors import ProgramError
-from dispatchlens_hal.compiler.emit.instructions import F32, F64, I8, I16, I32, I64, Instructions, Value
+from dispatchlens_hal.compiler.emit.instructions import F32, F64, I8, I16, I32, I64, Instructions, Value, width_of
 
 _F32_FRACTION_BITS = 23
 _F32_BIAS = 127
@@ -148,7 +148,20 @@ def encode(code: Instructions, value: Value, kind: str) -> Value:
         return code.resize(code.lshr(word, code.like(word, _F32_FRACTION_BITS)), I8)
     if kind == "f16" and code.target.converts_halves:
         return code.convert("bitcast", code.convert("fptrunc", value, ir.HalfType()), I16)
+    if kind == "bf16":
+        return code.resize(
+            code.lshr(_rounded_to_upper_half(code, value), code.number(I32, I16.width, width_of(value))), I16
+        )
     return _encode_fields(code, value, _format_of(kind))
+
+
+def _rounded_to_upper_half(code: Instructions, value: Value) -> Value:
+    """Returns a word whose upper half is the nearest bf16. That has the exponents of f32, so a carry does the rest."""
+    word = code.convert("bitcast", value, I32)
+    last_kept_bit = code.and_(code.lshr(word, code.like(word, I16.width)), code.like(word, 1))
+    rounded_word = code.add(word, code.add(last_kept_bit, code.like(word, (1 << I16.width - 1) - 1)))
+    nan = code.like(word, _FORMATS["bf16"].nan << I16.width)
+    return code.select(code.fcmp_unordered("uno", value, value), nan, rounded_word)
 
 
 def _encode_fields(code: Instructions, value: Value, layout: _Format) -> Value:

@@ -1,6 +1,6 @@
 """Emits a nest: point by point, a vector at a time, or in squares that are transposed in registers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from dispatchlens_analyses.kernels.ir import Nest, loads_in
@@ -16,7 +16,7 @@ from dispatchlens_hal.compiler.emit.loops import (
     scalar_loops,
     vector_steps,
 )
-from dispatchlens_hal.compiler.nests import VectorNest, transposed_loads
+from dispatchlens_hal.compiler.nests import VectorNest, is_sub_byte, transposed_loads
 
 
 def emit_nest(values: Expressions, nest: Nest) -> None:
@@ -102,7 +102,10 @@ class _Squares:
         code = self._code
         down_a_column = self._as_vector(rows)
         loads = transposed_loads(self._nest, self._column, self._row)
-        squares = {load: self._load_transposed(load, down_a_column, columns) for load in loads}
+        if value := self._value_to_transpose(loads):
+            squares = {value: self._computed_transposed(value, down_a_column, columns)}
+        else:
+            squares = {load: self._load_transposed(load, down_a_column, columns) for load in loads}
 
         along_a_row = self._as_vector(columns)
         row_count = code.index(self._width) if rows.length is None else rows.length
@@ -124,9 +127,37 @@ class _Squares:
                 with self._values.scope({self._column: code.add(columns.first, column)}):
                     loaded_columns.append(self._values.accesses.load(load))
 
-        row_type = loaded_columns[0].type
+        return self._stored_transposed(loaded_columns)
+
+    def _value_to_transpose(self, loads: Sequence[Node]) -> Node | None:
+        """Returns the nest's only value if it merges several transposed loads and no other, as a packed word does."""
+        value = self._nest.stores[0].value
+        moving = [load for load in loads_in([value]) if not load.free.isdisjoint((self._row, self._column))]
+        is_merged = len(self._nest.stores) == 1 and len(loads) == len(moving) > 1
+        return value if is_merged and not is_sub_byte(value.type) else None
+
+    def _computed_transposed(self, value: Node, down_a_column: VectorStep, columns: _Side) -> Value:
+        """Returns a stack slot with the rows of a value's square, which is computed column by column."""
+        code = self._code
+        column_type = vector_of(memory.storage_type(value.type), self._width)
+        computed = code.slot(column_type, self._width)
+        column_count = code.index(self._width) if columns.length is None else columns.length
+        with (
+            code.counting(code.index(0), column_count) as column,
+            self._values.scope({self._column: code.add(columns.first, column)}),
+            in_lanes(self._values, self._row, down_a_column, self._width),
+        ):
+            stored = memory.to_storage(code, self._values.value(value), value.type)
+            code.store(stored, code.element(computed, column, column_type))
+        return self._stored_transposed(
+            [self._read_row(value, computed, code.index(column)) for column in range(self._width)]
+        )
+
+    def _stored_transposed(self, columns: Sequence[Value]) -> Value:
+        code = self._code
+        row_type = columns[0].type
         square = code.slot(row_type, self._width)
-        for number, row in enumerate(memory.transposed(code, loaded_columns)):
+        for number, row in enumerate(memory.transposed(code, columns)):
             code.store(row, code.element(square, code.index(number), row_type))
         return square
 

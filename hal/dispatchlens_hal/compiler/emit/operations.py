@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from dispatchlens_analyses.symbolic.nodes import Node
 from dispatchlens_grammar.values.types import bit_width
-from dispatchlens_hal.compiler.emit import integers, narrow_floats
+from dispatchlens_hal.compiler.emit import dot_products, integers, narrow_floats
 from dispatchlens_hal.compiler.emit.functions import FUNCTIONS
 from dispatchlens_hal.compiler.emit.instructions import (
     F32,
@@ -106,8 +106,8 @@ def _multiply_add(code: Instructions, left: Value, right: Value, addend: Value) 
 _COMPOUND_OPS: dict[str, Callable[..., Value]] = {
     "rsqrt": _reciprocal_root,
     "multiply_add": _multiply_add,
-    "dot2": integers.dot2,
-    "dot4": integers.dot4,
+    "dot2": dot_products.dot2,
+    "dot4": dot_products.dot4,
     "ipowi": integers.power,
 }
 

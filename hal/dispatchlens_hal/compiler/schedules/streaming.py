@@ -17,7 +17,7 @@ from dispatchlens_hal.compiler.steps import StreamRows, require
 
 _ROWS_AT_A_TIME = 8
 _FEWEST_ROWS = 64
-_FEWEST_VECTORS_IN_A_ROW = 4
+_FEWEST_VECTORS_IN_A_ROW = 2
 # These accumulate in f32, so storing their partial sums would round them early.
 _WIDENED_TYPES = ("f16", "bf16")
 

@@ -47,6 +47,13 @@ class _BlockSizes:
         self._tile = tiled.tile
         self._target = target
         self._caches = target.caches
+        a_bytes = self._contraction.nominal_points(self._contraction.rows) * self._contraction.element_bytes
+        a_bytes *= max(map(nominal_size, tiled.depth_extents))
+        # Each block of columns passes over A again, which costs little if A needs no packing and is in the cache.
+        is_a_cheap = not self._tile.packs_a and a_bytes <= self._caches.resident_a_bytes
+        self._block_bytes = (
+            self._caches.kept_block_bytes if tiled.is_packed_ahead and is_a_cheap else target.block_bytes
+        )
         self._depth, *inner_depths = tiled.depth_extents
         self._inner_depth = math.prod(map(nominal_size, inner_depths))
         self._row_count = self._contraction.extents[self._contraction.rows[0]]
@@ -84,7 +91,7 @@ class _BlockSizes:
         contraction = self._contraction
         panel_count = ceil_div(contraction.extents[contraction.column], self._tile.nr)
         block_depth = min(nominal_size(self._depth), max_depth) * self._inner_depth
-        panels_that_fit = self._target.block_bytes // (self._panel_row_bytes * block_depth)
+        panels_that_fit = self._block_bytes // (self._panel_row_bytes * block_depth)
         panels_per_workgroup = math.ceil(nominal_size(panel_count) / workgroups)
         limit = _MOST_PANELS if contraction.stores_in_order else _MOST_TRANSPOSED_PANELS
         panels = _even_block(panel_count, min(panels_that_fit, panels_per_workgroup, limit))

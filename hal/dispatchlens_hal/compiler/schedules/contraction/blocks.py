@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 
-from dispatchlens_analyses.kernels.ir import delinearize
+import msgspec
+
+from dispatchlens_analyses.kernels.ir import delinearize, linearize
 from dispatchlens_analyses.symbolic.nodes import Index, Node, ceil_div, maximum, minimum, product, variable
 from dispatchlens_hal.compiler.schedules.contraction.register_tiles import TiledContraction
 from dispatchlens_hal.compiler.steps import Blocking, require
@@ -29,8 +31,10 @@ class Block:
 
     def __init__(self, tiled: TiledContraction, blocking: Blocking) -> None:
         _check(blocking, tiled)
+        self.tiled = tiled
         self.contraction = tiled.contraction
         self.tile = tiled.tile
+        self.factors = tiled.factors
         self.blocking = blocking
         self.max_panels = blocking.nc // self.tile.nr
         self.whole_depths = tiled.depth_extents
@@ -54,6 +58,8 @@ class Block:
         self.workgroup = variable(self.workgroup_count)
         *batch_indices, column_block, row_group = delinearize(self.workgroup, grid)
         self.batch_point: Point = dict(zip(contraction.batch, batch_indices))
+        self._column_blocks = grid[:-1]
+        self._column_block = linearize([*batch_indices, column_block], self._column_blocks)
 
         self.first_column = column_block * blocking.nc
         self.column_count = all_columns
@@ -77,6 +83,20 @@ class Block:
     @property
     def is_depth_blocked(self) -> bool:
         return self.blocking.kc is not None
+
+    @property
+    def b_block_count(self) -> Index:
+        """The blocks that all of B has."""
+        return product([*self._column_blocks, self.depth_block_count])
+
+    @property
+    def b_block(self) -> Index:
+        """Which of those this one is."""
+        return self._column_block * self.depth_block_count + self.depth_block
+
+    def with_all_rows(self) -> "Block":
+        """Returns the same blocks of B, with one workgroup for each block of columns."""
+        return Block(self.tiled, msgspec.structs.replace(self.blocking, mc=None, row_groups=1))
 
     @property
     def panel_count(self) -> Index:

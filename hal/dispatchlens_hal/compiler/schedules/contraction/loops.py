@@ -3,7 +3,7 @@
 ```text
 parallel for each workgroup:      one matrix of the batch, nc columns, at most mc rows
   for each kc steps of the sum:
-    pack B
+    pack B, unless it was packed ahead
     for each strip of rows:
       pack A, if it must be
       for each mr rows:
@@ -16,6 +16,7 @@ parallel for each workgroup:      one matrix of the batch, nc columns, at most m
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from dispatchlens_analyses.kernels.elements import cast
 from dispatchlens_analyses.kernels.ir import (
     Branch,
     Buffer,
@@ -28,12 +29,14 @@ from dispatchlens_analyses.kernels.ir import (
     linearize,
 )
 from dispatchlens_analyses.symbolic.building import build, compare, select, substitute
-from dispatchlens_analyses.symbolic.nodes import Index, Node, ceil_div, constant, minimum, node, product, variable
+from dispatchlens_analyses.symbolic.nodes import Index, Node, ceil_div, constant, lift, minimum, node, product, variable
 from dispatchlens_hal.compiler.nests import VectorNest, with_loops
-from dispatchlens_hal.compiler.schedules.contraction import packing, prefetching
+from dispatchlens_hal.compiler.schedules.contraction import prefetching
 from dispatchlens_hal.compiler.schedules.contraction.blocks import Block, Point, Strip
 from dispatchlens_hal.compiler.schedules.contraction.epilogues import epilogue_at
+from dispatchlens_hal.compiler.schedules.contraction.factors import ZERO
 from dispatchlens_hal.compiler.schedules.contraction.micro_kernels import Product, SumLoops
+from dispatchlens_hal.compiler.schedules.contraction.packing import PackedA, PackedB
 from dispatchlens_hal.compiler.schedules.parts import FinishPart
 from dispatchlens_hal.compiler.steps import MicroKernel, Prefetch
 
@@ -42,6 +45,7 @@ class _TileRow(NamedTuple):
     """One row of a register tile."""
 
     number: Index  # Within the strip.
+    indices: Sequence[Index]  # The same along each of the strip's loops.
     point: Point
 
 
@@ -57,7 +61,6 @@ class ContractionLoops:
     def __init__(
         self,
         block: Block,
-        factors: packing.Factors,
         micro_kernel: MicroKernel,
         prefetch: Prefetch | None,
         finish: FinishPart,
@@ -65,42 +68,38 @@ class ContractionLoops:
         self._block = block
         self._contraction = block.contraction
         self._tile = block.tile
-        self._factors = factors
+        self._factors = block.factors
         self._micro_kernel = micro_kernel
         self._prefetch = prefetch
         self._finish = finish
 
         kind = self._contraction.accumulator_type
         inner_rows = product(self._contraction.extents_of(self._contraction.rows[1:]))
-        self._packed_a = Buffer(kind, (block.blocking.strip * inner_rows, *block.max_depths))
-        self._packed_b = Buffer(kind, (block.max_panels, *block.max_depths, self._tile.nr))
-        self._corrections = Buffer(kind, (block.max_panels, self._tile.nr))
+        self._packed_a = PackedA(block)
+        self._packed_b = PackedB(block)
         # Partial sums must last from one block of the depth to the next. Finished ones last only for their strip.
         held_rows = block.max_rows if block.is_depth_blocked else block.blocking.strip
         self._sums = Buffer(kind, (held_rows * inner_rows + self._tile.mr, block.blocking.nc + self._tile.lanes))
 
-    def build(self) -> Loop:
-        """Returns the parallel loop over the workgroups."""
+    def build(self) -> list[Loop]:
+        """Returns the parallel loop over the workgroups, after the one that packs B ahead, if there is one."""
+        block = self._block
+        if not block.tiled.is_packed_ahead:
+            return [_over_blocks(block, [*self._packed_b.fill(block, self._finish), self._strips()])]
+        ahead = block.with_all_rows()
+        return [_over_blocks(ahead, self._packed_b.fill(ahead, self._finish)), _over_blocks(block, [self._strips()])]
+
+    def _strips(self) -> Loop:
         block = self._block
         strip_length = block.blocking.strip
         strip_count = 1 if strip_length == block.row_count else ceil_div(block.row_count, strip_length)
         strip_number = variable(strip_count)
-
-        body: list[Statement] = [*packing.pack_b(block, self._factors.b, self._packed_b, self._finish)]
-        if self._factors.is_a_offset:
-            corrections = packing.offset_corrections(block, self._packed_b, self._corrections)
-            body.append(self._finish("offset corrections", corrections))
         strip = Strip(block, offset=0 if strip_count == 1 else strip_number * strip_length)
-        body.append(Loop(strip_number, strip_count, self._strip_body(strip)))
-
-        depth_loop = Loop(block.depth_block, block.depth_block_count, body)
-        return Loop(block.workgroup, block.workgroup_count, [depth_loop], is_parallel=True)
+        return Loop(strip_number, strip_count, self._strip_body(strip))
 
     def _strip_body(self, strip: Strip) -> list[Statement]:
         block = self._block
-        body: list[Statement] = []
-        if self._tile.packs_a:
-            body.append(self._finish("pack A", packing.pack_a(block, strip, self._factors.a, self._packed_a)))
+        body = self._packed_a.fill(strip, self._finish)
 
         tile_count = ceil_div(strip.flat_count, self._tile.mr)
         panel_count = block.panel_count
@@ -121,17 +120,20 @@ class ContractionLoops:
         rows = self._tile_rows(strip, counters.tile)
         columns = [vector * tile.lanes + counters.lane for vector in range(tile.vectors)]  # Within the panel.
 
-        a_values = [self._a_at(row, loops.depth_indices) for row in rows]
-        b_values = [self._packed_b.load([counters.panel, *loops.depth_indices, column]) for column in columns]
+        a_values = [self._packed_a.at(strip, row.indices, loops.depth_indices) for row in rows]
+        b_values = [self._packed_b.at(self._block, counters.panel, loops.depth_indices, column) for column in columns]
         if self._prefetch is not None:
-            wanted = prefetching.apply(self._prefetch, self._block, self._turn_in_block(strip, counters, loops))
+            turn = self._turn_in_block(strip, counters, loops)
+            wanted = prefetching.apply(self._prefetch, self._block, self._packed_b.panels, turn)
             a_values[0] = node("prefetch", a_values[0].type, (a_values[0], wanted))
 
         # From here on, every list has an entry for each register, row by row.
         registers = [(row, column) for row in rows for column in columns]
         panel_start = counters.panel * tile.nr
         held = [self._held_sum(strip, row.number, panel_start + column) for row, column in registers]
-        initial = [self._initial_sum(place, counters.panel, column) for place, (_, column) in zip(held, registers)]
+        initial = [
+            self._initial_sum(place, row, counters.panel, column) for place, (row, column) in zip(held, registers)
+        ]
         sums = loops.sums([Product(a, b) for a in a_values for b in b_values], initial)
 
         stores = []
@@ -148,13 +150,8 @@ class ContractionLoops:
         numbers = [tile_number * mr + row for row in range(mr)]
         if strip.flat_count % mr != 0:
             numbers = [minimum(number, strip.flat_count - 1) for number in numbers]
-        return [_TileRow(number, strip.at_row(delinearize(number, strip.shape))) for number in numbers]
-
-    def _a_at(self, row: _TileRow, depth_indices: Sequence[Node]) -> Node:
-        if self._tile.packs_a:
-            return self._packed_a.load([row.number, *depth_indices])
-        (value,) = substitute([self._contraction.a], self._block.at_depth(depth_indices) | row.point)
-        return value
+        indices = [delinearize(number, strip.shape) for number in numbers]
+        return [_TileRow(number, row, strip.at_row(row)) for number, row in zip(numbers, indices)]
 
     def _turn_in_block(self, strip: Strip, counters: _TileCounters, loops: SumLoops) -> Index:
         """Returns how many turns the micro-kernel has taken since B was packed."""
@@ -167,12 +164,21 @@ class ContractionLoops:
         first_row = strip.flat_offset if self._block.is_depth_blocked else 0
         return self._sums.load([first_row + row, column])
 
-    def _initial_sum(self, held: Node, panel: Node, column: Index) -> Node:
-        value = constant(0, self._contraction.accumulator_type)
-        if self._block.is_depth_blocked:
-            value = select(compare("eq", self._block.depth_block, 0), value, held)
-        if self._factors.is_a_offset:
-            value = build("addi", "i32", value, self._corrections.load([panel, column]))
+    def _initial_sum(self, held: Node, row: _TileRow, panel: Node, column: Index) -> Node:
+        """Returns the sum so far, with what the offsets of the factors add in this block."""
+        block = self._block
+        contraction = self._contraction
+        a_offset, b_offset = substitute([self._factors.a_offset, self._factors.b_offset], block.batch_point | row.point)
+        value = constant(0, contraction.accumulator_type)
+        if a_offset is not ZERO and b_offset is not ZERO:
+            steps = cast(lift(product(contraction.extents_of(contraction.depth))), "i32")
+            value = build("muli", "i32", build("muli", "i32", a_offset, b_offset), steps)
+        if block.is_depth_blocked:
+            value = select(compare("eq", block.depth_block, 0), value, held)
+        sums = (self._packed_b.column_sum(block, panel, column), self._packed_a.row_sum(row.indices))
+        for offset, other_sum in zip((a_offset, b_offset), sums):
+            if offset is not ZERO:
+                value = build("addi", "i32", value, build("muli", "i32", offset, other_sum))
         return value
 
     def _epilogue_at(self, row: Point, column: Index, value: Node) -> Nest:
@@ -190,3 +196,8 @@ class ContractionLoops:
         loop_for[contraction.column] = (column, self._block.column_count)
         loops = [loop_for[counter] for counter in contraction.nest.variables if counter in loop_for]
         return with_loops(nest, dict(loops))
+
+
+def _over_blocks(block: Block, body: list[Statement]) -> Loop:
+    depth_loop = Loop(block.depth_block, block.depth_block_count, body)
+    return Loop(block.workgroup, block.workgroup_count, [depth_loop], is_parallel=True)

@@ -21,7 +21,7 @@ _MOST_DIRECT_OPS = 4  # Ops of an epilogue that are worth repeating for every re
 _CHEAP_OPS = ("addf", "mulf", "subf", "addi", "cmpf", "select")
 _FREE_OPS = ("constant", "variable", "load")
 # The op that adds this many products to each lane of an accumulator.
-_ACCUMULATING_OPS = {1: "multiply_add", 2: "dot2", 4: "dot4"}
+ACCUMULATING_OPS = {1: "multiply_add", 2: "dot2", 4: "dot4"}
 
 
 class Product(NamedTuple):
@@ -108,7 +108,7 @@ def accumulate(
 ) -> list[Node]:
     """Returns the results of one fold that has an accumulator for each of the products."""
     kind = block.contraction.accumulator_type
-    op = _ACCUMULATING_OPS[block.tile.products_per_lane]
+    op = ACCUMULATING_OPS[block.tile.products_per_lane]
     accumulators = [variable(kind=kind) for _ in products]
     following = [node(op, kind, (a, b, accumulator)) for (a, b), accumulator in zip(products, accumulators)]
     return fold(counters, extents, accumulators, initial, following)

@@ -1,104 +1,172 @@
-"""Builds the nests that copy a contraction's factors into the order and the type that the micro-kernel reads."""
+"""The buffers that hold a contraction's factors in the order and the type that the micro-kernel reads."""
 
-from dispatchlens_analyses.kernels.elements import cast
-from dispatchlens_analyses.kernels.ir import Buffer, Nest, Store, counters_for, linearize
-from dispatchlens_analyses.symbolic.building import build, compare, select, substitute
-from dispatchlens_analyses.symbolic.nodes import Index, Node, constant, minimum
-from dispatchlens_hal.compiler.nests import VectorNest, lower_bound, strides_along
-from dispatchlens_hal.compiler.schedules.contraction.blocks import Block, Strip
-from dispatchlens_hal.compiler.schedules.contraction.micro_kernels import Product, accumulate
-from dispatchlens_hal.compiler.schedules.contraction.register_tiles import TiledContraction
+from collections.abc import Sequence
+
+from dispatchlens_analyses.kernels.folds import reduction
+from dispatchlens_analyses.kernels.ir import Buffer, Nest, Statement, Store, counters_for, loads_in
+from dispatchlens_analyses.symbolic.building import rewrite, substitute
+from dispatchlens_analyses.symbolic.nodes import Index, Node, node, total, variable
+from dispatchlens_hal.compiler.nests import VectorNest, is_contiguous_along, stride_of
+from dispatchlens_hal.compiler.schedules.contraction.blocks import Block, Point, Strip
+from dispatchlens_hal.compiler.schedules.contraction.factors import ZERO, ones
+from dispatchlens_hal.compiler.schedules.contraction.matching import nominal_size
+from dispatchlens_hal.compiler.schedules.contraction.micro_kernels import ACCUMULATING_OPS, Product, accumulate
 from dispatchlens_hal.compiler.schedules.parts import FinishPart
-from dispatchlens_hal.compiler.target import LANE_BITS
-
-_BYTE_OFFSET = 128  # Makes a signed byte unsigned.
-_FOUR_BYTE_OFFSETS = 0x80808080 - (1 << 32)  # One in each byte of an i32.
 
 
-class Factors:
-    """The values that go into the packed buffers: A and B in the accumulator's type, or several to a lane."""
+class PackedB:
+    """`[block, panel, *depth, column]`. It holds one block at a time, unless all are packed ahead."""
 
-    def __init__(self, tiled: TiledContraction) -> None:
-        contraction = tiled.contraction
-        self.a = cast(contraction.a, contraction.accumulator_type)
-        self.b = cast(contraction.b, contraction.accumulator_type)
-        # The instruction for bytes takes A unsigned, so a signed A is moved up, and the sums start that much lower.
-        self.is_a_offset = tiled.tile.products_per_lane == 4 and lower_bound(self.a) < 0
-        if tiled.tile.products_per_lane > 1:
-            self.a = _side_by_side(tiled, self.a, _BYTE_OFFSET if self.is_a_offset else 0)
-            self.b = _side_by_side(tiled, self.b, 0)
+    def __init__(self, block: Block) -> None:
+        blocks = block.b_block_count if block.tiled.is_packed_ahead else 1
+        self.panels = Buffer(block.factors.b.type, (blocks, block.max_panels, *block.max_depths, block.tile.nr))
+        self._column_sums = Buffer("i32", (blocks, block.max_panels, block.tile.nr))
 
+    def at(self, block: Block, panel: Index, depth: Sequence[Index], column: Index) -> Node:
+        if block.tile.packs_b:
+            return self.panels.load([_place_of(block), panel, *depth, column])
+        return _b_at(block, panel, depth, column)
 
-def _i32(value: int) -> Node:
-    return constant(value, "i32")
+    def column_sum(self, block: Block, panel: Index, column: Index) -> Node:
+        return self._column_sums.load([_place_of(block), panel, column])
 
+    def fill(self, block: Block, finish: FinishPart) -> list[Statement]:
+        """Returns the nests that pack a block: its whole panels, the rest, and the sums that an offset of A needs.
 
-def _side_by_side(tiled: TiledContraction, factor: Node, offset: int) -> Node:
-    """Returns a word that holds a factor's neighbours along the sum, each plus `offset`. Past the end they are 0."""
-    (counter,) = tiled.contraction.depth
-    length = tiled.contraction.extents[counter]
-    count = tiled.tile.products_per_lane
-    bits = LANE_BITS // count
-    word = _i32(0)
-    for field_number in range(count):
-        step = counter * count + field_number
-        if field_number == 0 or length % count == 0:
-            (value,) = substitute([factor], {counter: step})
-        else:
-            (clamped,) = substitute([factor], {counter: minimum(step, length - 1)})
-            value = select(compare("slt", step, length), clamped, _i32(0))
-        value = build("addi", "i32", value, _i32(offset))
-        field = build("andi", "i32", value, _i32((1 << bits) - 1))
-        word = build("ori", "i32", word, build("shli", "i32", field, _i32(field_number * bits)))
-    return word
+        Lanes past the last column keep whatever they held, since their sums are never stored.
+        """
+        whole_panels = block.column_count // block.tile.nr
+        last_width = block.column_count - whole_panels * block.tile.nr
+        nests: list[Statement] = []
+        if block.tile.packs_b and whole_panels != 0:
+            nests.append(finish("pack B", self._copy(block, 0, whole_panels, block.tile.nr)))
+        if last_width != 0:
+            nests.append(finish("pack B's last panel", self._copy(block, whole_panels, 1, last_width)))
+        if block.factors.a_offset is not ZERO:
+            nests.append(finish("column sums", self._summing(block)))
+        return nests
 
-
-def pack_b(block: Block, b: Node, packed: Buffer, finish: FinishPart) -> list[Nest]:
-    """Returns the nests that fill `packed[panel, *depth, column]`: one for the whole panels, and one for the rest.
-
-    Lanes past the last column keep whatever they held, since their sums are never stored.
-    """
-    nr = block.tile.nr
-    whole_panels = block.column_count // nr
-    last_width = block.column_count - whole_panels * nr
-
-    def copy_panels(first_panel: Index, panel_count: Index, width: Index) -> Nest:
+    def _copy(self, block: Block, first_panel: Index, panel_count: Index, width: Index) -> Nest:
         extents = [panel_count, *block.depths, width]
         counters = counters_for(extents)
         panel, *depth, column = counters
-        point = block.at_depth(depth) | block.at_column((first_panel + panel) * nr + column)
-        (value,) = substitute([b], point)
-        store = Store(packed.load([first_panel + panel, *depth, column]), value)
-
+        position = (block, first_panel + panel, depth, column)
         order = counters
-        if strides_along([block.contraction.b], block.contraction.column) == [1]:
+        if is_contiguous_along([block.factors.b], block.contraction.column):
             order = [*depth, panel, column]  # This reads B in the order of memory.
         extent_of = dict(zip(counters, extents))
-        return Nest(order, [extent_of[counter] for counter in order], [store])
+        return Nest(order, [extent_of[counter] for counter in order], [Store(self.at(*position), _b_at(*position))])
 
-    nests = []
-    if whole_panels != 0:
-        nests.append(finish("pack B", copy_panels(0, whole_panels, nr)))
-    if last_width != 0:
-        nests.append(finish("pack B's last panel", copy_panels(whole_panels, 1, last_width)))
-    return nests
-
-
-def pack_a(block: Block, strip: Strip, a: Node, packed: Buffer) -> Nest:
-    """Returns the nest that fills `packed[row, *depth]` for a strip."""
-    rows = counters_for(strip.shape)
-    depth = counters_for(block.depths)
-    (value,) = substitute([a], block.at_depth(depth) | strip.at_row(rows))
-    place = packed.load([linearize(rows, strip.shape), *depth])
-    return Nest([*rows, *depth], [*strip.shape, *block.depths], [Store(place, value)])
+    def _summing(self, block: Block) -> VectorNest:
+        extents = [block.panel_count, block.tile.nr]
+        panel, column = counters_for(extents)
+        depth = counters_for(block.depths)
+        term = Product(ones(block.tile.products_per_lane), self.at(block, panel, depth, column))
+        (column_sum,) = accumulate(block, depth, block.depths, [term], [ZERO])
+        store = Store(self.column_sum(block, panel, column), column_sum)
+        return VectorNest(
+            [panel, column],
+            extents,
+            [store],
+            width=block.tile.nr if block.tile.nr.bit_count() == 1 else block.tile.lanes,
+        )
 
 
-def offset_corrections(block: Block, packed_b: Buffer, corrections: Buffer) -> VectorNest:
-    """Returns the nest that fills `corrections[panel, column]` with what undoes the offset of A in that column."""
-    extents = [block.panel_count, block.tile.nr]
-    panel, column = counters_for(extents)
-    depth = counters_for(block.depths)
-    offsets_times_b = Product(_i32(_FOUR_BYTE_OFFSETS), packed_b.load([panel, *depth, column]))
-    (excess,) = accumulate(block, depth, block.depths, [offsets_times_b], [_i32(0)])
-    store = Store(corrections.load([panel, column]), build("subi", "i32", _i32(0), excess))
-    return VectorNest([panel, column], extents, [store], width=block.tile.lanes)
+def _place_of(block: Block) -> Index:
+    return block.b_block if block.tiled.is_packed_ahead else 0
+
+
+def _b_at(block: Block, panel: Index, depth: Sequence[Index], column: Index) -> Node:
+    return substitute([block.factors.b], block.at_depth(depth) | block.at_column(panel * block.tile.nr + column))[0]
+
+
+class PackedA:
+    """The rows of one strip, with an axis for each loop over the rows and the depth.
+
+    The loops of a convolution's positions and of its window share one axis, so that what overlaps is packed once.
+    """
+
+    def __init__(self, block: Block) -> None:
+        contraction = block.contraction
+        self._block = block
+        self._counters = [*contraction.rows, *contraction.depth]
+        self._axes = _window_axes(block) or [{counter: 1} for counter in self._counters]
+        largest_strip = [block.blocking.strip, *contraction.extents_of(contraction.rows[1:])]
+        self._rows = Buffer(block.factors.a.type, tuple(self._lengths([*largest_strip, *block.max_depths])))
+        self._row_sums = Buffer("i32", tuple(largest_strip))
+
+    def at(self, strip: Strip, row: Sequence[Index], depth: Sequence[Index]) -> Node:
+        if not self._block.tile.packs_a:
+            return substitute([self._block.factors.a], self._block.at_depth(depth) | strip.at_row(row))[0]
+        index_of = dict(zip(self._counters, [*row, *depth]))
+        return self._rows.load(
+            [total(index_of[counter] * step for counter, step in axis.items()) for axis in self._axes]
+        )
+
+    def row_sum(self, row: Sequence[Index]) -> Node:
+        return self._row_sums.load(row)
+
+    def fill(self, strip: Strip, finish: FinishPart) -> list[Statement]:
+        """Returns the nests that pack a strip, and that find the sums which an offset of B needs."""
+        nests: list[Statement] = []
+        if self._block.tile.packs_a:
+            nests.append(finish("pack A", self._copy(strip)))
+        if self._block.factors.b_offset is not ZERO:
+            nests.append(finish("row sums", self._summing(strip)))
+        return nests
+
+    def _lengths(self, extents: Sequence[Index]) -> list[Index]:
+        extent_of = dict(zip(self._counters, extents))
+        return [total((extent_of[counter] - 1) * step for counter, step in axis.items()) + 1 for axis in self._axes]
+
+    def _copy(self, strip: Strip) -> Nest:
+        lengths = self._lengths([*strip.shape, *self._block.depths])
+        positions = counters_for(lengths)
+        # Along a shared axis, the loop whose step is 1 runs on through the places of the others.
+        index_of: Point = dict.fromkeys(self._counters, 0)
+        index_of |= {min(axis, key=axis.__getitem__): position for axis, position in zip(self._axes, positions)}
+        row = [index_of[counter] for counter in self._block.contraction.rows]
+        depth = [index_of[counter] for counter in self._block.contraction.depth]
+        (value,) = substitute([self._block.factors.a], self._block.at_depth(depth) | strip.at_row(row))
+        return Nest(positions, lengths, [Store(self._rows.load(positions), value)])
+
+    def _summing(self, strip: Strip) -> Nest:
+        row = counters_for(strip.shape)
+        count = self._block.tile.products_per_lane
+
+        def parts_at(depth: Sequence[Node]) -> Node:
+            return node(ACCUMULATING_OPS[count], "i32", (self.at(strip, row, depth), ones(count), ZERO))
+
+        return Nest(row, strip.shape, [Store(self.row_sum(row), reduction("addi", ZERO, self._block.depths, parts_at))])
+
+
+def _window_axes(block: Block) -> list[dict[Node, int]]:
+    """Returns the loops of each axis with their steps along it, or nothing unless A is one array with windows in it."""
+    contraction = block.contraction
+    counters = [*contraction.rows, *contraction.depth]
+    loads = [load for load in loads_in([contraction.a]) if not load.free.isdisjoint(counters)]
+    if len(loads) != 1 or len(contraction.depth) < 2:
+        return []
+    (elementwise,) = rewrite(
+        [contraction.a], lambda original, rebuilt: variable(kind=original.type) if original is loads[0] else rebuilt
+    )
+    strides = {
+        counter: stride
+        for counter in counters
+        if isinstance(stride := stride_of(loads[0], counter), int) and stride > 0
+    }
+    if len(strides) < len(counters) or not elementwise.free.isdisjoint(counters):
+        return []
+
+    channel = block.factors.grouped
+    others = [counter for counter in counters if counter is not channel]
+    shared = [counter for counter in others if strides[counter] < strides[channel]] or others
+    unit = min(strides[counter] for counter in shared)
+    if any(strides[counter] % unit for counter in shared):
+        return []
+    window = {counter: strides[counter] // unit for counter in shared}
+    span = sum((nominal_size(contraction.extents[counter]) - 1) * step for counter, step in window.items()) + 1
+    if span >= contraction.nominal_points(shared):
+        return []
+    axes = [window, *({counter: 1} for counter in counters if counter not in window)]
+    return sorted(axes, key=lambda axis: -min(map(strides.__getitem__, axis)))

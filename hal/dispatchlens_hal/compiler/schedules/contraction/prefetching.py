@@ -49,7 +49,7 @@ def _layout_of(block: Block) -> _Layout | None:
     steps = product(block.max_depths) * block.tile.products_per_lane
     if column_stride == 1 and step_stride is not None:
         return _Layout(load, run_count=steps, run_length=block.blocking.nc, run_stride=step_stride)
-    is_dense_along_sum = stride_of(load, contraction.depth[0]) == product(block.max_depths[1:])
+    is_dense_along_sum = stride_of(load, contraction.depth[0]) == product(contraction.extents_of(contraction.depth[1:]))
     if column_stride is not None and is_dense_along_sum and isinstance(steps, int):
         return _Layout(load, run_count=block.blocking.nc, run_length=steps, run_stride=column_stride)
     return None
@@ -60,13 +60,10 @@ def choose(block: Block, micro_kernel: MicroKernel, target: Target) -> Prefetch 
     contraction = block.contraction
     if contraction.nominal_points(contraction.rows) > _MOST_TILES * block.tile.mr:
         return None
-    is_only_block = block.depth_block_count == 1 and block.column_count == contraction.extents[contraction.column]
-    layout = None if is_only_block else _layout_of(block)
-    if layout is None or upper_bound(layout.load.detail.byte_length) < target.caches.prefetched_b_bytes:
-        return None
-
     line_bytes = target.caches.line_bytes
-    lines = nominal_size(layout.run_count) * layout.lines_per_run(line_bytes)
+    lines = _lines_of_block(block, target)
+    if not lines:
+        return None
     rows = nominal_size(block.max_rows) * contraction.nominal_points(contraction.rows[1:])
     tiles = math.ceil(rows / block.tile.mr) * block.max_panels
     turns = tiles * nominal_size(product(turn_extents(micro_kernel, block)))
@@ -74,8 +71,31 @@ def choose(block: Block, micro_kernel: MicroKernel, target: Target) -> Prefetch 
     return Prefetch(rate=rate, line_bytes=line_bytes, column_blocks_ahead=target.threads)
 
 
-def apply(step: Prefetch, block: Block, turn: Index) -> Node:
+def _lines_of_block(block: Block, target: Target) -> int:
+    """Returns how many cache lines to ask for, which is none if B is small, or lies in a way that we cannot follow."""
+    contraction = block.contraction
+    line_bytes = target.caches.line_bytes
+    if block.tiled.is_packed_ahead:
+        return nominal_size(product(block.max_depths)) * block.blocking.nc * contraction.element_bytes // line_bytes
+    layout = None if block.b_block_count == 1 else _layout_of(block)
+    if layout is None or upper_bound(layout.load.detail.byte_length) < target.caches.prefetched_b_bytes:
+        return 0
+    return nominal_size(layout.run_count) * layout.lines_per_run(line_bytes)
+
+
+def apply(step: Prefetch, block: Block, packed: Buffer, turn: Index) -> Node:
     """Returns the element of B to ask for at a turn of the micro-kernel, where turns count through the whole block."""
+    line = _shifted_right(turn * step.rate, _RATE_BITS)
+    if not block.tiled.is_packed_ahead:
+        return _in_unpacked_b(step, block, line)
+    # After a kernel's last block come the first ones of the next kernel, which the device keeps right behind it.
+    ends_its_columns = (block.depth_block + 1) // block.depth_block_count
+    next_block = block.b_block + 1 + ends_its_columns * (step.column_blocks_ahead - 1) * block.depth_block_count
+    elements_per_line = step.line_bytes // block.contraction.element_bytes
+    return packed.load([next_block, *[0] * (len(packed.shape) - 2), line * elements_per_line])
+
+
+def _in_unpacked_b(step: Prefetch, block: Block, line: Node) -> Node:
     layout = _layout_of(block)
     if layout is None:
         raise PlanError("B does not lie in memory so that it can be prefetched")
@@ -84,7 +104,6 @@ def apply(step: Prefetch, block: Block, turn: Index) -> Node:
     lines_per_run = layout.lines_per_run(step.line_bytes)
 
     next_block = _start_of_next_block(block, step.column_blocks_ahead)
-    line = _shifted_right(turn * step.rate, _RATE_BITS)
     run = _shifted_right(line, lines_per_run.bit_length() - 1)
     (start,) = substitute(layout.load.args, next_block)
     gap_between_runs = layout.run_stride - lines_per_run * elements_per_line
@@ -98,7 +117,11 @@ def _start_of_next_block(block: Block, column_blocks_ahead: int) -> Point:
     wraps_around = (block.depth_block + 1) // block.depth_block_count  # 1 in the last block, and otherwise 0.
     next_depth_block = block.depth_block + 1 - wraps_around * block.depth_block_count
     start: Point = dict.fromkeys(contraction.depth, 0)
-    start[contraction.depth[0]] = next_depth_block * block.max_depths[0] * block.tile.products_per_lane
+    steps_per_lane = block.tile.products_per_lane if contraction.depth[0] is block.factors.grouped else 1
+    start[contraction.depth[0]] = next_depth_block * block.max_depths[0] * steps_per_lane
+    if contraction.batch and block.column_count == contraction.extents[contraction.column]:
+        matrix = contraction.batch[-1]
+        return start | block.batch_point | block.at_column(0) | {matrix: block.batch_point[matrix] + wraps_around}
     return start | block.batch_point | block.at_column(wraps_around * block.blocking.nc * column_blocks_ahead)
 
 

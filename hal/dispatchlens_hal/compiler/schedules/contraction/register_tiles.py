@@ -6,19 +6,19 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import NamedTuple
 
-from dispatchlens_analyses.symbolic.nodes import Index, Node, bounds, ceil_div
-from dispatchlens_hal.compiler.nests import is_contiguous_along, strides_along
-from dispatchlens_hal.compiler.schedules.contraction.matching import Contraction, largest_stride
+from dispatchlens_analyses.kernels.ir import loads_in
+from dispatchlens_analyses.symbolic.nodes import Index, Node, ceil_div
+from dispatchlens_hal.compiler.nests import is_contiguous_along, stride_of, strides_along
+from dispatchlens_hal.compiler.schedules.contraction.factors import Factors, factors_of
+from dispatchlens_hal.compiler.schedules.contraction.matching import Contraction, largest_stride, nominal_size
 from dispatchlens_hal.compiler.steps import PlanError, RegisterTile, require, require_vector_width
 from dispatchlens_hal.compiler.target import Target
 
 _MOST_VECTORS = 4
 _MOST_ROWS = 14
 
-# The ranges that the integer dot-product instructions take.
-_SIGNED_BYTE = range(-128, 128)
-_UNSIGNED_BYTE = range(256)
-_SIGNED_HALF_WORD = range(-32767, 32768)  # Without -32768, two of whose squares overflow a lane.
+_MOST_KEPT_GROWTH = 2  # Weights that packing would blow up further are quicker to read as they are.
+_LONGEST_UNPACKED_ROW = 512  # Bytes. Rows of B that lie further apart crowd a few sets of the cache.
 
 # The cost model, in cycles. It is for a core that starts two multiply-adds or two loads in a cycle.
 _MULTIPLY_ADDS_PER_CYCLE = 2
@@ -44,14 +44,20 @@ class TiledContraction:
 
     contraction: Contraction
     tile: RegisterTile
+    factors: Factors
+    is_packed_ahead: bool = False
 
     @property
     def depth_extents(self) -> list[Index]:
         """The extents of the sum's loops, where the products that share a lane count as one step."""
-        outermost, *inner = self.contraction.extents_of(self.contraction.depth)
-        if self.tile.products_per_lane > 1:
-            outermost = ceil_div(outermost, self.tile.products_per_lane)
-        return [outermost, *inner]
+        return _depth_extents(self.contraction, self.factors, self.tile.products_per_lane)
+
+
+def _depth_extents(contraction: Contraction, factors: Factors, products_per_lane: int) -> list[Index]:
+    return [
+        ceil_div(extent, products_per_lane if counter is factors.grouped else 1)
+        for counter, extent in zip(contraction.depth, contraction.extents_of(contraction.depth))
+    ]
 
 
 class _Candidate(NamedTuple):
@@ -67,13 +73,13 @@ def choose(contractions: Sequence[Contraction], target: Target) -> RegisterTile:
 
 def _candidates(contraction: Contraction, target: Target) -> Iterator[_Candidate]:
     lanes = target.vector_bytes // contraction.element_bytes
-    products_per_lane = _best_products_per_lane(contraction, target)
-    packs_a = _must_pack_a(contraction, products_per_lane)
-    costs = _CostModel(contraction, lanes, packs_a)
+    products_per_lane, factors = _widest_factors(contraction, target)
+    packs_a = factors.a.op != "load"
+    costs = _CostModel(contraction, factors, products_per_lane, lanes, target)
 
     # Beside the tile, registers hold a row of B, a broadcast element of A, and a product that is not fused.
     spare_registers = 1 if target.is_x86 else 2
-    if products_per_lane > 1 and not target.multiplies_bytes:
+    if products_per_lane > 1 and contraction.accumulator_type == "i32" and not target.multiplies_bytes:
         spare_registers += 1
     for vectors in range(1, _MOST_VECTORS + 1):
         most_rows = min((target.registers - vectors - spare_registers) // vectors, _MOST_ROWS)
@@ -87,60 +93,70 @@ def _candidates(contraction: Contraction, target: Target) -> Iterator[_Candidate
                 lanes=lanes,
                 products_per_lane=products_per_lane,
                 packs_a=packs_a,
+                packs_b=not _lies_as_panels(contraction, factors, vectors * lanes),
             )
             yield _Candidate(costs.cycles(tile), tile)
 
 
-def _best_products_per_lane(contraction: Contraction, target: Target) -> int:
-    if target.multiplies_bytes and _can_share_a_lane(contraction, 4):
-        return 4
-    if _can_share_a_lane(contraction, 2):
-        return 2
-    return 1
+def _widest_factors(contraction: Contraction, target: Target) -> tuple[int, Factors]:
+    """Returns the most products that the target can add to a lane at once, and the operands for that."""
+    if contraction.accumulator_type == "i32":
+        counts = [4, 2, 1] if target.multiplies_bytes else [2, 1]
+    else:
+        counts = [2, 1] if target.multiplies_bf16_pairs else [1]
+    return next((count, factors) for count in counts if (factors := factors_of(contraction, count)))
 
 
-def _can_share_a_lane(contraction: Contraction, products: int) -> bool:
-    """Returns whether the factors are integers so small that this many of them fit in 32 bits."""
-    if contraction.accumulator_type != "i32" or len(contraction.depth) != 1:
+def _can_be_read_in_place(contraction: Contraction, factors: Factors, nr: int) -> bool:
+    """Returns whether whole vectors can be loaded from where B lies."""
+    has_whole_panels = contraction.extents[contraction.column] % nr == 0
+    return factors.b.op == "load" and stride_of(factors.b, contraction.column) == 1 and has_whole_panels
+
+
+def _lies_as_panels(contraction: Contraction, factors: Factors, nr: int) -> bool:
+    row_bytes = largest_stride(factors.b, contraction.depth[-1]) * contraction.element_bytes
+    return _can_be_read_in_place(contraction, factors, nr) and row_bytes <= _LONGEST_UNPACKED_ROW
+
+
+def can_keep_b(contraction: Contraction, products_per_lane: int, target: Target) -> bool:
+    """Returns whether B is made of constants alone, and is not much larger once it is packed."""
+    loads = loads_in([contraction.b])
+    if not loads or not all(load.detail.binding in target.constant_bindings for load in loads):
         return False
-    if products == 4:
-        a_is_byte = _lies_in(contraction.a, _SIGNED_BYTE) or _lies_in(contraction.a, _UNSIGNED_BYTE)
-        return a_is_byte and _lies_in(contraction.b, _SIGNED_BYTE)
-    return products == 2 and _lies_in(contraction.a, _SIGNED_HALF_WORD) and _lies_in(contraction.b, _SIGNED_HALF_WORD)
-
-
-def _lies_in(value: Node, allowed: range) -> bool:
-    least, greatest = bounds(value)
-    return least in allowed and greatest in allowed
-
-
-def _must_pack_a(contraction: Contraction, products_per_lane: int) -> bool:
-    """Returns whether A does not already lie in memory as the micro-kernel needs it."""
-    a = contraction.a
-    return products_per_lane > 1 or a.op != "load" or a.type != contraction.accumulator_type
+    packed_bits = 8 * contraction.element_bytes // products_per_lane
+    packed = packed_bits * contraction.nominal_points([*contraction.batch, contraction.column, *contraction.depth])
+    return packed <= _MOST_KEPT_GROWTH * 8 * max(nominal_size(load.detail.byte_length) for load in loads)
 
 
 class _CostModel:
     """Estimates the cycles of a contraction. What does not depend on the tile's shape is worked out once."""
 
-    def __init__(self, contraction: Contraction, lanes: int, packs_a: bool) -> None:
+    def __init__(
+        self, contraction: Contraction, factors: Factors, products_per_lane: int, lanes: int, target: Target
+    ) -> None:
         self._batches = contraction.nominal_points(contraction.batch)
         self._m = contraction.nominal_points(contraction.rows)
         self._n = contraction.nominal_points([contraction.column])
-        self._k = contraction.nominal_points(contraction.depth)
+        depths = list(map(nominal_size, _depth_extents(contraction, factors, products_per_lane)))
+        self._k = math.prod(depths)
 
         # A that is read down its columns takes a new cache line, and soon a new page, at every step.
-        self._reads_a_far_apart = not packs_a and largest_stride(contraction.a, contraction.depth[-1]) > _NEARBY_STRIDE
+        packs_a = factors.a.op != "load"
+        self._reads_a_far_apart = not packs_a and largest_stride(factors.a, contraction.depth[-1]) > _NEARBY_STRIDE
         vectors_in_a_row = math.ceil(self._n / lanes)
         store_cycles = _STORE_CYCLES if contraction.stores_in_order else _SCATTERED_STORE_CYCLES
-        self._packing_b = self._k * vectors_in_a_row * _cycles_to_pack_a_vector(contraction, lanes)
         self._storing = self._m * vectors_in_a_row * store_cycles
-        self._packing_a = self._m * self._k / _A_ELEMENTS_PACKED_PER_CYCLE if packs_a else 0
+        # The windows of a convolution overlap, and what they share is packed once.
+        self._packing_a = self._m * max(depths) / _A_ELEMENTS_PACKED_PER_CYCLE if packs_a else 0
+        self._packing_b = 0
+        if not can_keep_b(contraction, products_per_lane, target):
+            self._packing_b = self._k * vectors_in_a_row * _cycles_to_pack_a_vector(contraction, factors.b, lanes)
 
     def cycles(self, tile: RegisterTile) -> float:
         tile_count = math.ceil(self._m / tile.mr) * math.ceil(self._n / tile.nr)
         multiplying = tile_count * (self._k * self._cycles_per_step(tile) + _TILE_CYCLES)
-        return self._batches * (multiplying + self._packing_b + self._storing + self._packing_a)
+        packing_b = self._packing_b if tile.packs_b else 0
+        return self._batches * (multiplying + packing_b + self._storing + self._packing_a)
 
     def _cycles_per_step(self, tile: RegisterTile) -> float:
         arithmetic = max(tile.mr * tile.vectors / _MULTIPLY_ADDS_PER_CYCLE, _MULTIPLY_ADD_LATENCY)
@@ -151,12 +167,13 @@ class _CostModel:
         return cycles * _STRIDED_A_SLOWDOWN if self._reads_a_far_apart else cycles
 
 
-def _cycles_to_pack_a_vector(contraction: Contraction, lanes: int) -> int:
-    if is_contiguous_along([contraction.b], contraction.column):
+def _cycles_to_pack_a_vector(contraction: Contraction, b: Node, lanes: int) -> int:
+    if is_contiguous_along([b], contraction.column):
         return _COPY_CYCLES
-    if any(strides_along([contraction.b], counter) == [1] for counter in contraction.depth):
-        return _TRANSPOSE_CYCLES
-    return _GATHER_CYCLES_PER_LANE * lanes
+    loads = max(len(strides_along([b], contraction.column)), 1)
+    if any(set(strides_along([b], counter)) == {1} for counter in contraction.depth):
+        return _TRANSPOSE_CYCLES * loads
+    return _GATHER_CYCLES_PER_LANE * lanes * loads
 
 
 def apply(tile: RegisterTile, contractions: Sequence[Contraction]) -> TiledContraction:
@@ -164,11 +181,12 @@ def apply(tile: RegisterTile, contractions: Sequence[Contraction]) -> TiledContr
     contraction = _reading_named_by(tile, contractions)
     require(tile.mr > 0 and tile.vectors > 0, "a register tile must hold at least one register")
     require_vector_width(tile.lanes)
-    if tile.products_per_lane != 1:
-        fits = _can_share_a_lane(contraction, tile.products_per_lane)
-        require(fits, f"{tile.products_per_lane} of these products do not fit in a lane")
-    require(tile.packs_a or not _must_pack_a(contraction, tile.products_per_lane), "A must be packed")
-    return TiledContraction(contraction, tile)
+    factors = factors_of(contraction, tile.products_per_lane)
+    if factors is None:
+        raise PlanError(f"{tile.products_per_lane} of these products do not fit in a lane")
+    require(tile.packs_a or factors.a.op == "load", "A must be packed")
+    require(tile.packs_b or _can_be_read_in_place(contraction, factors, tile.nr), "B must be packed")
+    return TiledContraction(contraction, tile, factors)
 
 
 def _reading_named_by(tile: RegisterTile, contractions: Sequence[Contraction]) -> Contraction:

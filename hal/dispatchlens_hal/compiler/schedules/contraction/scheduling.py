@@ -1,31 +1,37 @@
 """Takes a contraction through its steps, in order."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
-from dispatchlens_analyses.kernels.ir import Loop, Nest
+from dispatchlens_analyses.kernels.ir import Loop
 from dispatchlens_hal.compiler.decisions import Decisions, required_step
 from dispatchlens_hal.compiler.schedules.contraction import blocking, micro_kernels, prefetching, register_tiles
 from dispatchlens_hal.compiler.schedules.contraction.blocks import Block
 from dispatchlens_hal.compiler.schedules.contraction.loops import ContractionLoops
-from dispatchlens_hal.compiler.schedules.contraction.matching import find_contractions
-from dispatchlens_hal.compiler.schedules.contraction.packing import Factors
+from dispatchlens_hal.compiler.schedules.contraction.matching import Contraction
+from dispatchlens_hal.compiler.schedules.contraction.register_tiles import TiledContraction
 from dispatchlens_hal.compiler.schedules.parts import FinishPart
-from dispatchlens_hal.compiler.steps import Blocking, MicroKernel, Prefetch, RegisterTile
+from dispatchlens_hal.compiler.steps import Blocking, MicroKernel, PackAhead, Prefetch, RegisterTile
+from dispatchlens_hal.compiler.target import Target
 
 
-def schedule_contraction(nest: Nest, decisions: Decisions, finish: FinishPart) -> Loop | None:
-    """Returns the nest's loops under the contraction schedule, or None if it does not get that schedule."""
-    contractions = find_contractions(nest)
-    if not contractions:
-        return None
-    tile = decisions.step(RegisterTile, partial(register_tiles.choose, contractions))
+def schedule_contraction(contractions: Sequence[Contraction], decisions: Decisions, finish: FinishPart) -> list[Loop]:
+    """Returns the loops of a nest that has these readings, or none if it does not get the contraction schedule."""
+    tile = decisions.step(RegisterTile, partial(register_tiles.choose, contractions)) if contractions else None
     if tile is None:
-        return None
+        return []
     tiled = register_tiles.apply(tile, contractions)
-    factors = Factors(tiled)
+    is_packed_ahead = decisions.step(PackAhead, partial(_choose_packing_ahead, tiled)) is not None
+    tiled = replace(tiled, is_packed_ahead=is_packed_ahead)
 
     block = Block(tiled, required_step(decisions, Blocking, partial(blocking.choose, tiled)))
     micro_kernel = required_step(decisions, MicroKernel, lambda _target: micro_kernels.choose(block))
     micro_kernels.check(micro_kernel, block)
     prefetch = decisions.step(Prefetch, partial(prefetching.choose, block, micro_kernel))
-    return ContractionLoops(block, factors, micro_kernel, prefetch, finish).build()
+    return ContractionLoops(block, micro_kernel, prefetch, finish).build()
+
+
+def _choose_packing_ahead(tiled: TiledContraction, target: Target) -> PackAhead | None:
+    can_be_kept = register_tiles.can_keep_b(tiled.contraction, tiled.tile.products_per_lane, target)
+    return PackAhead() if can_be_kept and tiled.tile.packs_b else None

@@ -1,0 +1,82 @@
+"""Packs the weights of a loaded module once."""
+
+from collections.abc import Hashable
+
+from dispatchlens_analyses.host.commands import Command, Dispatch
+from dispatchlens_analyses.kernels.folds import product_operands
+from dispatchlens_analyses.kernels.ir import Kernel, all_statements, expressions_of
+from dispatchlens_analyses.model.caching import own_cache
+from dispatchlens_hal.arrays import Bytes
+from dispatchlens_hal.compiler.folds import folds_in
+from dispatchlens_hal.device.launches import CommandLaunch
+from dispatchlens_hal.device.processor import CommandBuffer
+from dispatchlens_hal.device.storage import Allocator, aligned_bytes
+
+_SLAB_BYTES = 64 << 20
+_ALIGNMENT = 64
+
+
+def constant_bindings(command: Command) -> tuple[int, ...]:
+    """Returns the bindings of a dispatch that hold weights, or none if its kernel would not pack them."""
+    if not isinstance(command, Dispatch) or command.export is None or command.export.function is None:
+        return ()
+    kernel = command.export.kernel
+    if not own_cache(command.export.function, "packs", lambda: _has_matmul(kernel)):
+        return ()
+    kinds = (bound.range.placed.allocation.kind if bound.access == "ro" else None for bound in command.bindings)
+    return tuple(number for number, kind in enumerate(kinds) if kind == "constant")
+
+
+def _has_matmul(kernel: Kernel) -> bool:
+    """Returns whether the kernel has a sum of products that uses each of its factors several times."""
+    roots = [root for statement in all_statements(kernel.statements) for root in expressions_of(statement)]
+    products = ((loop, factors) for loop in folds_in(roots) if (factors := product_operands(loop)))
+    return any(loop.free & a.free - b.free and loop.free & b.free - a.free for loop, (a, b) in products)
+
+
+class KeptWeights:
+    """Owns what the constant stages of kernels have made."""
+
+    def __init__(self, allocator: Allocator, threads: int) -> None:
+        self.byte_count = 0
+        self._allocator = allocator
+        self._threads = threads
+        self._arenas: dict[Hashable, Bytes] = {}
+        self._free = aligned_bytes(0)
+
+    def attach(self, launch: CommandLaunch) -> bool:
+        """Leaves a launch only the stages that must run each time. Returns False if the memory limit forbids that."""
+        stages = launch.stages
+        if not stages[0].is_constant:
+            return True
+        key = _what_is_packed(launch)
+        is_new = key not in self._arenas
+        if is_new:
+            # The other half of what is left is for the calls themselves.
+            if 2 * launch.shared_bytes + _SLAB_BYTES > self._allocator.limit - self._allocator.in_use - self.byte_count:
+                return False
+            self._arenas[key] = self._take(launch.shared_bytes)
+        launch.kept_scratch = self._arenas[key]
+        if is_new:
+            launch.stages = [stage for stage in stages if stage.is_constant]
+            CommandBuffer([[launch]]).run(self._threads)
+        launch.stages = [stage for stage in stages if not stage.is_constant]
+        return True
+
+    def _take(self, size: int) -> Bytes:
+        """Weights lie in the order of their use, so that a kernel which reads ahead reaches those of the next."""
+        size += -size % _ALIGNMENT
+        if size > self._free.size:
+            self._free = self._allocator.take_new(max(size, min(_SLAB_BYTES, 2 * self.byte_count)), None)
+        arena, self._free = self._free[:size], self._free[size:]
+        self.byte_count += size
+        return arena
+
+
+def _what_is_packed(launch: CommandLaunch) -> Hashable:
+    """Returns a key that two launches share only if their constant stages make the same."""
+    schedule = launch.compiled.schedule
+    addresses = tuple(launch.binding_addresses[list(schedule.plan.constant_bindings)].tolist())
+    values = tuple(map(launch.parameters.get, schedule.constant_parameters))
+    # A kernel's other shared temporaries lie in the same arena, so two sites that may overlap must not share it.
+    return launch.compiled, addresses, values, launch.shared_bytes, launch.command.op
