@@ -129,11 +129,14 @@ class MicroKernel(Step, frozen=True, kw_only=True):
     """Whether the sum's innermost loop, such as a row of a convolution's filter, is written out whole."""
     stores_directly: bool
     """Whether results go from the registers to their places, without a buffer and an epilogue nest."""
+    prefetches_a: bool = False
+    """Whether each tile asks for the rows of A that the next one reads."""
 
     def __str__(self) -> str:
         return _phrases(
             f"micro-kernel: unroll {self.unroll}",
             _when(self.unrolls_window, "window row written out"),
+            _when(self.prefetches_a, "prefetches A"),
             "stores directly" if self.stores_directly else "stores through a buffer",
         )
 

@@ -3,8 +3,6 @@
 The processor's own prefetcher stops at the end of each page, and loses track of several rows at once.
 """
 
-import os
-
 from dispatchlens_analyses.kernels.folds import product_operands
 from dispatchlens_analyses.kernels.ir import Nest, loads_in
 from dispatchlens_analyses.symbolic.nodes import Index, Node, node
@@ -14,7 +12,7 @@ from dispatchlens_hal.compiler.nests import is_sub_byte, lower_bound, stride_of,
 from dispatchlens_hal.compiler.steps import ReadAhead
 from dispatchlens_hal.compiler.target import Target
 
-_DISTANCE = 2048  # Bytes.
+_DISTANCE = 3072  # Bytes.
 _ROWS = 16
 _LONGEST_SHORT_ROW = 8192  # Bytes.
 
@@ -41,11 +39,7 @@ def choose(nest: Nest, target: Target) -> ReadAhead | None:
     if target.is_scalar or not loads or product_operands(folds_in(nest.roots)[0]) is None:
         return None
     is_large = any(lower_bound(load.detail.byte_length) >= target.caches.streamed_bytes for load in loads)
-    return (
-        ReadAhead(distance=int(os.environ.get("RD", _DISTANCE)), rows=int(os.environ.get("RR", _ROWS)))
-        if is_large
-        else None
-    )
+    return ReadAhead(distance=_DISTANCE, rows=_ROWS) if is_large else None
 
 
 def apply(step: ReadAhead, nest: Nest) -> Nest:

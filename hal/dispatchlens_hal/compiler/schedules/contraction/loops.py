@@ -29,7 +29,18 @@ from dispatchlens_analyses.kernels.ir import (
     linearize,
 )
 from dispatchlens_analyses.symbolic.building import build, compare, select, substitute
-from dispatchlens_analyses.symbolic.nodes import Index, Node, ceil_div, constant, lift, minimum, node, product, variable
+from dispatchlens_analyses.symbolic.nodes import (
+    INDEX,
+    Index,
+    Node,
+    ceil_div,
+    constant,
+    lift,
+    minimum,
+    node,
+    product,
+    variable,
+)
 from dispatchlens_hal.compiler.nests import VectorNest, with_loops
 from dispatchlens_hal.compiler.schedules.contraction import prefetching
 from dispatchlens_hal.compiler.schedules.contraction.blocks import Block, Point, Strip
@@ -126,6 +137,10 @@ class ContractionLoops:
             turn = self._turn_in_block(strip, counters, loops)
             wanted = prefetching.apply(self._prefetch, self._block, self._packed_b.panels, turn)
             a_values[0] = node("prefetch", a_values[0].type, (a_values[0], wanted))
+        if self._micro_kernel.prefetches_a:
+            a_values[-1] = node(
+                "prefetch", a_values[-1].type, (a_values[-1], self._in_next_tile(strip, counters, loops))
+            )
 
         # From here on, every list has an entry for each register, row by row.
         registers = [(row, column) for row in rows for column in columns]
@@ -152,6 +167,12 @@ class ContractionLoops:
             numbers = [minimum(number, strip.flat_count - 1) for number in numbers]
         indices = [delinearize(number, strip.shape) for number in numbers]
         return [_TileRow(number, row, strip.at_row(row)) for number, row in zip(numbers, indices)]
+
+    def _in_next_tile(self, strip: Strip, counters: _TileCounters, loops: SumLoops) -> Node:
+        """Returns the element of A to ask for. The turns go round the next tile's rows as they move along them."""
+        row_mask = (1 << (self._tile.mr - 1).bit_length()) - 1
+        row = (counters.tile + 1) * self._tile.mr + node("andi", INDEX, (lift(loops.turn), lift(row_mask)))
+        return self._packed_a.at(strip, [row], [loops.turn * self._micro_kernel.unroll])
 
     def _turn_in_block(self, strip: Strip, counters: _TileCounters, loops: SumLoops) -> Index:
         """Returns how many turns the micro-kernel has taken since B was packed."""

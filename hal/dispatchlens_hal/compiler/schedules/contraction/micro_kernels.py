@@ -7,10 +7,11 @@ from dispatchlens_analyses.kernels.ir import counters_for, linearize
 from dispatchlens_analyses.symbolic.building import fold
 from dispatchlens_analyses.symbolic.nodes import INDEX, Index, Node, lift, node, product, variable, walk
 from dispatchlens_hal.compiler.folds import unrolled
-from dispatchlens_hal.compiler.nests import is_contiguous_along, is_repeatable, upper_bound
+from dispatchlens_hal.compiler.nests import is_contiguous_along, is_repeatable, stride_of, upper_bound
 from dispatchlens_hal.compiler.schedules.contraction.blocks import Block
 from dispatchlens_hal.compiler.schedules.contraction.epilogues import epilogue_at
 from dispatchlens_hal.compiler.steps import MicroKernel, require
+from dispatchlens_hal.compiler.target import Target
 
 UNROLLED_STEPS = 4
 _SMALL_TILE_REGISTERS = 12
@@ -31,13 +32,23 @@ class Product(NamedTuple):
     b: Node
 
 
-def choose(block: Block) -> MicroKernel:
+def choose(block: Block, target: Target) -> MicroKernel:
     """Returns how far to unroll the sum, and whether to store straight from the registers."""
     return MicroKernel(
         unroll=UNROLLED_STEPS if _gains_from_unrolling(block) else 1,
         unrolls_window=_has_short_window(block),
         stores_directly=_can_store_directly(block) and _has_light_epilogue(block),
+        prefetches_a=_reads_far_rows(block, target),
     )
+
+
+def _reads_far_rows(block: Block, target: Target) -> bool:
+    """Returns whether A is a large matrix that is read where it lies. The hardware misses its short rows."""
+    contraction = block.contraction
+    if block.tile.packs_a or len(contraction.depth) > 1 or len(contraction.rows) > 1:
+        return False
+    a_bytes = contraction.nominal_points([*contraction.rows, *contraction.depth]) * contraction.element_bytes
+    return a_bytes > target.caches.resident_a_bytes and stride_of(block.factors.a, contraction.depth[0]) == 1
 
 
 def _gains_from_unrolling(block: Block) -> bool:

@@ -26,7 +26,7 @@ def schedule_contraction(contractions: Sequence[Contraction], decisions: Decisio
     tiled = replace(tiled, is_packed_ahead=is_packed_ahead)
 
     block = Block(tiled, required_step(decisions, Blocking, partial(blocking.choose, tiled)))
-    micro_kernel = required_step(decisions, MicroKernel, lambda _target: micro_kernels.choose(block))
+    micro_kernel = required_step(decisions, MicroKernel, partial(micro_kernels.choose, block))
     micro_kernels.check(micro_kernel, block)
     prefetch = decisions.step(Prefetch, partial(prefetching.choose, block, micro_kernel))
     return ContractionLoops(block, micro_kernel, prefetch, finish).build()
