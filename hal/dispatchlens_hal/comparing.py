@@ -30,11 +30,12 @@ def difference(
     atol: float | None = None,
     names: tuple[str, str] = ("got", "expected"),
     slack: float = 1,
+    least_tolerance: float = 0,
 ) -> str | None:
     """Returns a sentence on how two arrays differ, or None if they agree. `names` are what it calls them.
 
     Integers must be equal. For floats, the default absolute tolerance scales with the ordinary expected elements.
-    `slack` multiplies the default tolerances.
+    `slack` multiplies the default tolerances, and `least_tolerance` is a floor for them.
     """
     actual_name, expected_name = names
     if actual.shape != expected.shape:
@@ -42,7 +43,8 @@ def difference(
     if expected.dtype.kind in "iub":
         differs, error, rule = _compare_integers(actual, expected)
     else:
-        differs, error, rule = _compare_floats(actual, expected, rtol, atol, slack)
+        tolerance = max(_usual_tolerance(expected) * slack, least_tolerance)
+        differs, error, rule = _compare_floats(actual, expected, rtol, atol, tolerance)
     if not differs.any():
         return None
     worst = np.unravel_index(int(np.argmax(np.where(differs, error, -1))), actual.shape)
@@ -58,9 +60,8 @@ def _compare_integers(actual: NumpyArray, expected: NumpyArray) -> _Comparison:
 
 
 def _compare_floats(
-    actual: NumpyArray, expected: NumpyArray, rtol: float | None, atol: float | None, slack: float
+    actual: NumpyArray, expected: NumpyArray, rtol: float | None, atol: float | None, tolerance: float
 ) -> _Comparison:
-    tolerance = _usual_tolerance(expected) * slack
     least_normal = float(ml_dtypes.finfo(expected.dtype).smallest_normal)  # Denormals may be flushed to zero.
     wide_type = np.complex128 if expected.dtype.kind == "c" else np.float64
     actual = actual.astype(wide_type)

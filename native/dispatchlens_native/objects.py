@@ -23,6 +23,9 @@ llvm.initialize_native_asmprinter()
 TargetMachine = Any
 LlvmModule = Any
 
+EMBEDDED_ELF = "-unknown-unknown-eabi-elf"
+"""Follows the architecture in the triple of the libraries that IREE's runtime loads by itself, on any system."""
+
 _CACHE_GROUP = "native"
 _OPTIMIZATION_LEVEL = 2
 _loading = threading.Lock()
@@ -68,10 +71,14 @@ def host_cpu() -> Cpu:
 
 
 def target_machine(triple: str, cpu: str, features: str) -> TargetMachine:
-    """Returns LLVM's code generator for a processor, set up for code that `LoadedObject` can load."""
+    """Returns LLVM's code generator for a processor. Its code is for `LoadedObject`, or for IREE's linker."""
     if triple != host_cpu().triple:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
+    if triple.endswith(EMBEDDED_ELF):
+        return llvm.Target.from_triple(triple).create_target_machine(
+            cpu, features, opt=_OPTIMIZATION_LEVEL, reloc="pic", codemodel="small"
+        )
     relocation = "static" if triple.startswith("x86") else "default"
     return llvm.Target.from_triple(triple).create_target_machine(
         cpu, features, opt=_OPTIMIZATION_LEVEL, reloc=relocation, codemodel="jitdefault", jit=True

@@ -1,6 +1,7 @@
 """Every op on the page of supported ops is parsed and run by a test."""
 
 import re
+import subprocess
 
 import numpy as np
 import pytest
@@ -8,18 +9,22 @@ import safetensors.numpy
 
 from dispatchlens_analyses.host.evaluator import HANDLERS
 from dispatchlens_analyses.kernels.builder import LOWERINGS
+from dispatchlens_hal.iree_tools import HOST_CPU
 from dispatchlens_hal.protocol.jobs import ParameterFile
 from tests.hal.test_device import CASES
 from tests.programs import LAYERS, RUNNING_SUM, SCALED_BY_PARAMETER, contraction
 from tests.rare_host_ops import HOST_CASES, host_program
 from tests.rare_ops import KERNEL_CASES, PRODUCT_OPS, WINDOW_OP, named_case
 from tests.support import (
+    IREE,
     ROOT,
     assert_close,
     check_kernel,
     compiled,
     iree_results,
     kernel_program,
+    lens,
+    our_profile,
     our_results,
     reprinted,
     small_integers,
@@ -62,6 +67,31 @@ def _winograd_convolution():
 def test_winograd_transforms_give_the_convolution():
     inputs = [small_integers((1, 10, 10, 4)), small_integers((3, 3, 4, 5))]
     assert_close(*our_results(_winograd_convolution(), inputs), *iree_results(CONVOLUTION, inputs), atol=1e-2)
+
+
+@pytest.mark.parametrize(
+    ("after_pass", "ops"),
+    [
+        ("iree-stream-conversion", ["stream.tensor.dispatch", "stream.tensor.sizeof"]),
+        ("iree-stream-schedule-concurrency", ["stream.async.execute", "stream.async.dispatch"]),
+    ],
+)
+def test_ops_that_live_only_between_phases(after_pass, ops):
+    dumping = [f"--mlir-print-ir-after={after_pass}", "--mlir-print-ir-module-scope", "--mlir-disable-threading"]
+    command = [IREE.find("iree-compile"), *HOST_CPU, *dumping, "--compile-to=stream", "-"]
+    log = subprocess.run(command, input=LAYERS, capture_output=True, text=True, check=True).stderr
+    dump = log.rpartition("//----- //")[2]
+    assert all(op in dump for op in ops)
+    inputs = CASES["layers"][1]
+    assert_close(*our_results(dump, inputs), *iree_results(LAYERS, inputs), rtol=1e-4, atol=1e-5)
+
+
+def test_a_benchmark_in_the_hal_dialect_runs(tmp_path):
+    (path := tmp_path / "model.mlir").write_text(compiled(CONVOLUTION, "executable-sources"))
+    lens("benchmarks", path, "--output", tmp_path / "benchmarks")
+    text = next((tmp_path / "benchmarks").glob("*.mlir")).read_text()
+    assert "hal.executable.calculate_workgroups" in text
+    assert {site.status for site in our_profile(text).dispatches} == {"ok"}
 
 
 def test_no_op_lacks_a_test():

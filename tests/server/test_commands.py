@@ -165,7 +165,7 @@ async def test_link_is_one_edit(client, edit):
         ("Write an instrumented copy", "hal.instrument.workgroup"),
         ("Write a copy without large constants", "math.exp"),
         ("List allocations", "barrier"),
-        ("Show statistics", "Peak memory"),
+        ("Show statistics", "Peak: "),
         ("Open report", "Roofline"),
         ("Compile with IREE and open the hal phase", "hal.command_buffer"),
     ],

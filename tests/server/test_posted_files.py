@@ -73,8 +73,8 @@ def test_a_function_that_does_not_exist_is_refused(saved, command):
 def test_an_executable_that_iree_cannot_compile_is_a_finding_with_a_reproducer(saved, tmp_path):
     path = saved(text := compiled(LAYERS))
     assert lens_json("check", path, "--iree")["findings"] == []
-    no_stack = "--iree-compile-flag=--iree-llvmcpu-stack-allocation-limit=1"
-    report = lens_json("check", path, "--iree", no_stack, "--output", tmp_path / "bugs", status=1)
+    no_vectors = "--iree-compile-flag=--iree-llvmcpu-max-allowed-number-of-native-vectors=0"
+    report = lens_json("check", path, "--iree", no_vectors, "--output", tmp_path / "bugs", status=1)
     failures = [finding for finding in report["findings"] if finding["code"] == "compile-failed"]
     assert failures and {finding["line"] for finding in failures} <= set(lines_with(text, "stream.cmd.dispatch"))
     assert len(list((tmp_path / "bugs").iterdir())) == len(failures)

@@ -11,29 +11,24 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 import msgspec
-import numpy as np
 from msgspec.structs import replace
 
-from dispatchlens_analyses.host.arguments import Parameter
 from dispatchlens_analyses.host.dry_runs import DryRun, dry_run
-from dispatchlens_analyses.host.values import byte_length
 from dispatchlens_analyses.model.dispatchables import sites_or_exports
 from dispatchlens_analyses.rewrites.benchmarks import BenchmarkFile, plan_benchmarks
 from dispatchlens_analyses.rewrites.devices import compile_flags
 from dispatchlens_analyses.statistics.costs import cost_of
 from dispatchlens_analyses.symbolic.nodes import bounds
 from dispatchlens_grammar.tree import Op
-from dispatchlens_grammar.values.scalars import numpy_type
-from dispatchlens_hal.arrays import copy_into
 from dispatchlens_hal.backends.registry import BackendInfo
 from dispatchlens_hal.device.arguments import Call
 from dispatchlens_hal.iree_tools import IreeError, IreeTools
 from dispatchlens_hal.measure.context import RunContext
-from dispatchlens_hal.measure.iree_device import IreeDevice, choose_device, input_flag, parameters_flag
+from dispatchlens_hal.measure.iree_device import IreeDevice, choose_device, input_flags, parameters_flag
 from dispatchlens_hal.measure.site_profiles import calls_in, untimed_sites, with_shares, with_work
 from dispatchlens_hal.measure.timing import summarize_samples, with_timing
 from dispatchlens_hal.protocol.common import BackendDescription, Data, Place, StandIn
-from dispatchlens_hal.protocol.jobs import Input, Job
+from dispatchlens_hal.protocol.jobs import Job
 from dispatchlens_hal.protocol.profiles import CallTiming, Profile, SiteProfile, Status, Timing
 from dispatchlens_hal.protocol.progress import Activity, ProfileBegun, Progress, SiteTimed
 from dispatchlens_hal.protocol.requests import ProfileRequest
@@ -149,13 +144,13 @@ class _Runner(NamedTuple):
         if build.error:
             raise build.error
         command = ["iree-benchmark-module", f"--module={build.binary}", *self.device.flags, *flags, *_SAMPLING_FLAGS]
-        timings = _parse_timings(self.tools.run(*command))
+        timings = parse_timings(self.tools.run(*command))
         if timings is None:
             raise IreeError(f"iree-benchmark-module printed no timings. The command was: {shlex.join(command)}")
         return _Measurement(timings, [build.command, shlex.join(command)])
 
 
-def _parse_timings(output: bytes) -> dict[str, Timing] | None:
+def parse_timings(output: bytes) -> dict[str, Timing] | None:
     """Returns the timing of each function in what iree-benchmark-module printed, or None if that holds no report."""
     _, brace, rest = output.partition(b"{")
     try:
@@ -239,8 +234,7 @@ def _time_whole_call(runner: _Runner, job: Job, call: Call, load_runs: Sequence[
         return CallTiming(reason="IREE cannot run the whole call without its weights")
     flags = ["--device_allocator=caching", f"--function={call.function.symbol}"]
     flags += map(parameters_flag, parameter_files)
-    for position, (parameter, argument) in enumerate(zip(call.parameters, call.inputs)):
-        flags.append(_input_flag(argument, parameter, runner.folder / f"input{position}.bin"))
+    flags += input_flags(call, runner.folder)
     chunk = call.program.chunk
     build = runner.compile("whole.mlir", chunk.document.text[chunk.start : chunk.end], compile_flags(call.program))
     try:
@@ -259,13 +253,3 @@ def _lacks_weights(run: DryRun, has_parameter_files: bool) -> bool:
                 if not part.decode and not (part.parameter and has_parameter_files):
                     return True
     return False
-
-
-def _input_flag(argument: Input, parameter: Parameter, path: Path) -> str:
-    """Returns the flag that gives IREE an input. One without values is all ones."""
-    values = np.ones(1, numpy_type(argument.element)) if argument.values is None else argument.values
-    if parameter.is_scalar:
-        return f"--input={values.item():d}" if values.dtype.kind in "iub" else f"--input={values.item()}"
-    data = np.empty(bounds(byte_length(argument.shape, argument.element))[0], np.uint8)
-    copy_into(data, values, argument.element, argument.shape)
-    return input_flag(parameter, argument.shape, argument.element, data, path)

@@ -5,6 +5,7 @@ llvmlite holds one lock for the whole process, so parallel work takes other proc
 
 import contextlib
 import functools
+import os
 import pickle
 import queue
 import subprocess
@@ -14,6 +15,10 @@ import time
 from typing import NamedTuple, Self
 
 from dispatchlens_native.objects import Cpu, compile_object, target_machine
+
+_PARALLEL_FROM = 4
+_MODULES_PER_HELPER = 2
+_MOST_HELPERS = 8
 
 _machine = functools.cache(target_machine)
 
@@ -40,6 +45,14 @@ def assemble_timed(llvm_ir: str, processor: Cpu) -> Assembled:
     start = time.perf_counter_ns()
     code = assemble(llvm_ir, *processor)
     return Assembled(code, time.perf_counter_ns() - start)
+
+
+def helpers_for(module_count: int) -> int:
+    """Returns how many other processes repay their start for this many modules."""
+    if module_count < _PARALLEL_FROM:
+        return 0
+    spare_cores = (os.cpu_count() or 1) - 1
+    return min(spare_cores, module_count // _MODULES_PER_HELPER, _MOST_HELPERS)
 
 
 class Assembler:

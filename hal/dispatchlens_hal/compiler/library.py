@@ -14,7 +14,7 @@ from dispatchlens_analyses.kernels.ir import Kernel
 from dispatchlens_analyses.kernels.lowering import lower_kernel
 from dispatchlens_analyses.model.caching import own_cache
 from dispatchlens_analyses.model.executables import Export
-from dispatchlens_hal.compiler.assembling import Assembler, assemble_timed
+from dispatchlens_hal.compiler.assembling import Assembler, assemble_timed, helpers_for
 from dispatchlens_hal.compiler.cache_keys import cache_key
 from dispatchlens_hal.compiler.non_finite import with_blames, with_screens
 from dispatchlens_hal.compiler.printing import kernel_text, schedule_text
@@ -27,9 +27,6 @@ from dispatchlens_native.objects import LoadedObject
 PLAIN = Instruments()
 
 _CACHE_GROUP = "kernels"
-_PARALLEL_FROM = 4  # Kernels to compile, from which other processes repay their start.
-_KERNELS_PER_HELPER = 2
-_MOST_HELPERS = 8
 _DUMP_NAME_LENGTH = 12
 
 
@@ -110,9 +107,7 @@ class KernelLibrary:
                 if self._stored(key, kernel, target) is None:
                     missing[key] = (kernel, target)
 
-        spare_cores = (os.cpu_count() or 1) - 1
-        if len(missing) >= _PARALLEL_FROM and spare_cores > 0:
-            helpers = min(spare_cores, len(missing) // _KERNELS_PER_HELPER, _MOST_HELPERS)
+        if helpers := helpers_for(len(missing)):
             self._compile_in_parallel(missing, instruments, helpers)
         if missing:
             trim(_CACHE_GROUP)

@@ -63,6 +63,7 @@ class Arena(StrEnum):
 
     PRIVATE = "private"  # Each thread has one. It holds the temporaries that only one stage uses.
     SHARED = "shared"  # It holds the temporaries that pass from one stage to another.
+    KEPT = "kept"  # It holds what the constant stages make, for a runtime that keeps that apart from the shared arena.
 
 
 class Placement(NamedTuple):
@@ -74,8 +75,9 @@ class Scratch(NamedTuple):
     """Where a kernel's temporaries lie. One that has no placement is a single element, and lives on the stack."""
 
     placements: dict[Buffer, Placement]
-    private_bytes: Index
+    private_bytes_by_stage: Sequence[Index]
     shared_bytes: Index
+    kept_bytes: Index
 
 
 class FoldLanes(NamedTuple):
@@ -159,25 +161,23 @@ def _can_be_launched(loop: Loop) -> bool:
     return loop.is_parallel and not lift(loop.extent).is_data
 
 
-def place_temporaries(stages: Sequence[Stage]) -> Scratch:
+def place_temporaries(stages: Sequence[Stage], has_kept_arena: bool = False) -> Scratch:
     """Lays out the temporaries. Stages run one after another, so each starts again at the private arena's front."""
     placements = {}
     private_ends: list[Index] = [0] * len(stages)
-    shared_end: Index = 0
+    ends: dict[Arena, Index] = {Arena.SHARED: 0, Arena.KEPT: 0}
     for buffer, stage_numbers in _stages_by_temporary(stages).items():
         size = ceil_div(buffer.bytes_of(maximum(_ceiling(product(buffer.shape)), 1)), _ALIGNMENT) * _ALIGNMENT
         if len(stage_numbers) > 1:
-            placements[buffer] = Placement(Arena.SHARED, shared_end)
-            shared_end += size
+            is_kept = has_kept_arena and stages[min(stage_numbers)].is_constant
+            arena = Arena.KEPT if is_kept else Arena.SHARED
+            placements[buffer] = Placement(arena, ends[arena])
+            ends[arena] += size
         elif buffer.shape != (1,):
             (stage_number,) = stage_numbers
             placements[buffer] = Placement(Arena.PRIVATE, private_ends[stage_number])
             private_ends[stage_number] += size
-
-    private_bytes: Index = 0
-    for end in private_ends:
-        private_bytes = maximum(private_bytes, end)
-    return Scratch(placements, private_bytes, maximum(0, shared_end))
+    return Scratch(placements, private_ends, maximum(0, ends[Arena.SHARED]), ends[Arena.KEPT])
 
 
 def _stages_by_temporary(stages: Sequence[Stage]) -> dict[Buffer, set[int]]:

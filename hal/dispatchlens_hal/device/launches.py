@@ -61,7 +61,7 @@ class Launch:
             StageLaunch(entry_point, max(self._number(stage.count, op), 0), stage.is_constant)
             for entry_point, stage in zip(self.compiled.entry_points, schedule.stages)
         ]
-        self.private_bytes = self._number(schedule.scratch.private_bytes, op)
+        self.private_bytes = max(self._number(size, op) for size in schedule.scratch.private_bytes_by_stage)
         self.shared_bytes = self._number(schedule.scratch.shared_bytes, op)
         self.parameter_words = self._pack_parameters()
         self.binding_addresses = np.array([region.storage.address + region.start for region in bindings], np.int64)

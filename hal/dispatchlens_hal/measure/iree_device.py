@@ -4,14 +4,18 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from dispatchlens_analyses.host.arguments import Parameter
-from dispatchlens_analyses.host.values import array_type_text
+from dispatchlens_analyses.host.values import array_type_text, byte_length
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.rewrites.devices import device_driver, device_flags
-from dispatchlens_analyses.symbolic.nodes import Index
-from dispatchlens_hal.arrays import Bytes
+from dispatchlens_analyses.symbolic.nodes import Index, bounds
+from dispatchlens_hal.arrays import Bytes, copy_into
+from dispatchlens_hal.device.arguments import Call
 from dispatchlens_hal.iree_tools import IreeTools
 from dispatchlens_hal.protocol.jobs import ParameterFile
+from dispatchlens_hal.synthetic import fill_synthetic
 
 _ONE_THREAD_DRIVER = "local-sync"
 _THREADED_DRIVER = "local-task"
@@ -52,3 +56,20 @@ def input_flag(parameter: Parameter, shape: Sequence[Index], element: str | None
     data.tofile(path)
     marker = "&" if parameter.is_storage else ""
     return f"--input={marker}{array_type_text(shape, _RUNTIME_TYPES.get(element or '', element))}=@{path}"
+
+
+def input_flags(call: Call, folder: Path) -> list[str]:
+    """Returns the flags that give IREE the inputs of a call, written to a folder. Missing values are made up."""
+    flags = []
+    for position, (parameter, argument) in enumerate(zip(call.parameters, call.inputs)):
+        if parameter.is_scalar:
+            value = 1 if argument.values is None else argument.values.item()
+            flags.append(f"--input={int(value) if isinstance(value, bool) else value}")
+            continue
+        data = np.empty(bounds(byte_length(argument.shape, argument.element))[0], np.uint8)
+        if argument.values is None:
+            fill_synthetic(data, call.element_as_used(position), argument.shape, position, is_weight=False)
+        else:
+            copy_into(data, argument.values, argument.element, argument.shape)
+        flags.append(input_flag(parameter, argument.shape, argument.element, data, folder / f"input{position}.bin"))
+    return flags

@@ -7,6 +7,7 @@ import msgspec
 from dispatchlens_hal.iree_tools import IreeTools
 from dispatchlens_hal.protocol.findings import Check, SanitizeResult, VerifyResult
 from dispatchlens_hal.protocol.jobs import Job
+from dispatchlens_hal.protocol.optimizations import Embedding, OptimizeResult
 from dispatchlens_hal.protocol.profiles import Profile
 from dispatchlens_hal.protocol.runs import Reproducer, RunResult
 from dispatchlens_hal.protocol.traces import TraceResult
@@ -101,4 +102,31 @@ class VerifyRequest(Request[VerifyResult], frozen=True, kw_only=True):
         return VerifyResult
 
 
-AnyRequest = RunRequest | ProfileRequest | TraceRequest | SanitizeRequest | OperandsRequest | VerifyRequest
+class InputProgram(msgspec.Struct, frozen=True):
+    """What a job's module was compiled from, and the flags that this took beside the user's."""
+
+    text: bytes
+    flags: list[str]
+    quoted_path: str
+    """The user's file, as the locations in the job's module spell it."""
+
+
+class OptimizeRequest(Request[OptimizeResult], frozen=True, kw_only=True):
+    """Searches for the fastest module that stock IREE runs. The job's module is at the stream phase."""
+
+    tools: IreeTools = IreeTools()
+    input_program: InputProgram | None = None
+    """Without it, no flags are searched."""
+    budget: float
+    """The seconds after which no further trial starts."""
+    embedding: Embedding = "auto"
+    rtol: float | None = None
+    atol: float | None = None
+
+    def result_type(self) -> type[OptimizeResult]:
+        return OptimizeResult
+
+
+AnyRequest = (
+    RunRequest | ProfileRequest | TraceRequest | SanitizeRequest | OperandsRequest | VerifyRequest | OptimizeRequest
+)

@@ -17,6 +17,7 @@ from dispatchlens_hal.protocol.progress import Failure, Reply, Success
 from dispatchlens_hal.protocol.requests import (
     AnyRequest,
     OperandsRequest,
+    OptimizeRequest,
     ProfileRequest,
     RunRequest,
     SanitizeRequest,
@@ -104,6 +105,10 @@ def perform(context: RunContext, request: AnyRequest) -> object:
             from dispatchlens_hal.measure.verifying import verify
 
             return verify(context, request)
+        case OptimizeRequest():
+            from dispatchlens_hal.optimizing.search import optimize
+
+            return optimize(context, request)
     assert_never(request)
 
 

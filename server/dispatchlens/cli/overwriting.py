@@ -39,9 +39,9 @@ def refuse_lossy_outputs(options: Namespace, may_replace_file: bool) -> None:
     refuse_overwriting(outputs, inputs)
 
 
-def write_new_folder(options: Namespace, files: Mapping[str, bytes]) -> list[Path]:
-    """Writes files into the folder that `--output` names, unless any of them is an input."""
-    folder = Path(options.output)
+def write_new_folder(options: Namespace, files: Mapping[str, bytes], folder: Path | None = None) -> list[Path]:
+    """Writes files into a folder, by default the one that `--output` names, unless any of them is an input."""
+    folder = folder or Path(options.output)
     refuse_overwriting([str(folder / name) for name in files], _named_inputs(options))
     return write_folder(folder, files)
 

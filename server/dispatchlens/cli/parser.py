@@ -19,6 +19,7 @@ COMMAND_NAMES = (
     "trace",
     "sanitize",
     "verify",
+    "optimize",
     "benchmarks",
     "extract",
     "instrument",

@@ -13,7 +13,6 @@ from msgspec.structs import asdict, replace
 from dispatchlens.comparing.model_terms import in_model_terms
 from dispatchlens.comparing.outlines import sum_if_known
 from dispatchlens.errors import Error, UsageError
-from dispatchlens.formats.iree_profiles import Execution, ExportTimes, read_rows
 from dispatchlens.formats.saved_profiles import starts_as_json_object
 from dispatchlens.operations.stats import StatsRequest, stats
 from dispatchlens.workspace.calls import Call, ResolvedCall, resolve
@@ -21,12 +20,14 @@ from dispatchlens.workspace.files import read_file
 from dispatchlens.workspace.iree import iree_tools
 from dispatchlens.workspace.selections import Selection, selected_offsets
 from dispatchlens.workspace.workspace import Workspace
+from dispatchlens_analyses.errors import InputError
 from dispatchlens_analyses.host.commands import Dispatch
 from dispatchlens_analyses.host.dry_runs import dry_run
 from dispatchlens_analyses.statistics.groups import Grouping
 from dispatchlens_analyses.statistics.sites import SiteStatistics
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.patterns import symbol_path
+from dispatchlens_hal.backends.iree_profiles import Execution, ExportTimes, read_rows
 from dispatchlens_hal.protocol.common import BackendDescription, Data
 from dispatchlens_hal.protocol.profiles import NOISY_SPREAD, CallTiming, Profile, SiteProfile, Status, Timing
 
@@ -50,7 +51,7 @@ def import_profile(workspace: Workspace, request: ImportProfileRequest) -> Profi
     entries = stats(workspace, StatsRequest(call=request.call)).statistics.dispatches
     untimed = [_untimed_site(entry, site.op.start) for site, entry in zip(source.program.sites, entries)]
     call = resolve(source, workspace.settings, request.call)
-    sites = _with_times(untimed, _reach_order(call), read_rows(_rows_of(request.path, workspace)))
+    sites = _with_times(untimed, _reach_order(call), _times_in(request.path, workspace))
     if not any(site.status is Status.OK for site in sites):
         raise UsageError(f"the profile times no dispatch of this file; {_HOW_TO_RECORD}")
     imported = Profile(
@@ -61,6 +62,13 @@ def import_profile(workspace: Workspace, request: ImportProfileRequest) -> Profi
         dispatches=[site for site in sites if selected is None or site.offset in selected],
     )
     return in_model_terms(imported, call, request.by)
+
+
+def _times_in(path: Path, workspace: Workspace) -> dict[str, ExportTimes]:
+    try:
+        return read_rows(_rows_of(path, workspace))
+    except InputError as error:
+        raise UsageError(error.message) from None
 
 
 def _rows_of(path: Path, workspace: Workspace) -> bytes:

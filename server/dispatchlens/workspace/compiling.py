@@ -34,7 +34,7 @@ def text_for_iree(chunk: Chunk) -> bytes:
 def compiled_text(source: Source, phase: str, settings: Settings) -> bytes:
     """Returns a module at a later phase, with locations that name its lines. Raises `Error` if IREE refuses it."""
     text = text_for_iree(source.program.chunk)
-    flags = _input_flags(text, settings) if source.is_input_program else compile_flags(source.program)
+    flags = input_program_flags(text, settings) if source.is_input_program else compile_flags(source.program)
     arguments = [*flags, *settings.iree_compile_flags, f"--compile-to={phase}", "--mlir-print-debuginfo", "-"]
     tools = iree_tools(settings)
 
@@ -51,7 +51,12 @@ def compiled_text(source: Source, phase: str, settings: Settings) -> bytes:
             printed = compile_now()
     except IreeError as error:
         raise CompileError(_explained(source, error), _place_of_first_error(source, error), error) from None
-    return printed.replace(b'"<stdin>"', quote(os.path.abspath(source.name)).encode())
+    return printed.replace(b'"<stdin>"', quoted_path(source).encode())
+
+
+def quoted_path(source: Source) -> str:
+    """Returns the file of a source as a location spells it."""
+    return quote(os.path.abspath(source.name))
 
 
 def _explained(source: Source, error: IreeError) -> str:
@@ -61,7 +66,7 @@ def _explained(source: Source, error: IreeError) -> str:
     return f"{error.message}. The file seems to be for another release of IREE: {sign}" if sign else error.message
 
 
-def _input_flags(text: bytes, settings: Settings) -> list[str]:
+def input_program_flags(text: bytes, settings: Settings) -> list[str]:
     """Returns the flags that an input program needs beside the user's."""
     flags_name_target = any(
         "-target-device" in flag or "-target-backends" in flag for flag in settings.iree_compile_flags

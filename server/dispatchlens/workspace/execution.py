@@ -77,6 +77,11 @@ def parameter_files(source: Source, settings: Settings) -> tuple[ParameterFile, 
 
 def execute(workspace: Workspace, request: Request[_Result]) -> _Result:
     """Returns the worker's answer. Its lines are the user's, and its offsets are those of `workspace.source`."""
+    return workspace.source.with_own_lines(ask_worker(workspace, request, workspace.settings.timeout))
+
+
+def ask_worker(workspace: Workspace, request: Request[_Result], timeout: float) -> _Result:
+    """Returns the worker's answer as it is. Only the progress and the errors are put into the user's terms."""
     source = workspace.source
 
     def on_progress(note: ProgressNote) -> None:
@@ -84,11 +89,10 @@ def execute(workspace: Workspace, request: Request[_Result]) -> _Result:
             workspace.on_progress(source.with_own_lines(note))
 
     try:
-        result = workspace.worker.request(request, on_progress, workspace.settings.timeout)
+        return workspace.worker.request(request, on_progress, timeout)
     except RunCancelledError:
         raise
     except RunError as error:
         place = None if error.offset is None else source.place(error.offset)
         related = [source.place(offset) for offset in error.related]
         raise Error(source.with_own_lines(error.message), place, related) from None
-    return source.with_own_lines(result)

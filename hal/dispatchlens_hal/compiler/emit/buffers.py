@@ -28,6 +28,7 @@ class StageArguments(NamedTuple):
     shared_arena: Value
     probe_area: Value
     thread: Value
+    kept_arena: Value = None
 
 
 STAGE_TYPE = ir.FunctionType(VOID, [POINTER, POINTER, I64, POINTER, POINTER, POINTER, I64])
@@ -40,7 +41,11 @@ class Buffers:
         self._values = values
         self._code = values.code
         self._bindings = arguments.bindings
-        self._arenas = {Arena.PRIVATE: arguments.private_arena, Arena.SHARED: arguments.shared_arena}
+        self._arenas = {
+            Arena.PRIVATE: arguments.private_arena,
+            Arena.SHARED: arguments.shared_arena,
+            Arena.KEPT: arguments.kept_arena,
+        }
         self._placements = scratch.placements
         self._bases: dict[Buffer, Value] = {}
 

@@ -23,17 +23,17 @@ def emit_module(schedule: Schedule, target: Target, instruments: Instruments) ->
     for number, stage in enumerate(schedule.stages):
         function = ir.Function(module, STAGE_TYPE, stage_name(number))
         function.attributes.add("nounwind")
-        _StageEmitter(function, schedule, target, instruments).emit(stage)
-    return _with_vector_width(str(module), 8 * target.vector_bytes)
+        StageEmitter(function, schedule, target, instruments).emit(stage)
+    return with_vector_width(str(module), 8 * target.vector_bytes)
 
 
-def _with_vector_width(llvm_ir: str, bits: int) -> str:
+def with_vector_width(llvm_ir: str, bits: int) -> str:
     """Adds the attributes that keep LLVM from splitting 512-bit vectors in two. llvmlite cannot state them."""
     attributes = f'nounwind "min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"'
     return llvm_ir.replace(") nounwind\n{", f") {attributes}\n{{")
 
 
-class _StageEmitter:
+class StageEmitter:
     """Fills in the function of one stage."""
 
     def __init__(self, function: Value, schedule: Schedule, target: Target, instruments: Instruments) -> None:

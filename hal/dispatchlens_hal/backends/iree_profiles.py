@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from dispatchlens.errors import UsageError
+from dispatchlens_analyses.errors import InputError
 from dispatchlens_grammar.decoding import to_utf8
 from dispatchlens_hal.protocol.profiles import Timing
 
@@ -56,14 +56,14 @@ class ExportTimes:
 
 
 def read_rows(content: bytes) -> dict[str, ExportTimes]:
-    """Returns the times of each export by its name. Raises `UsageError` at the first line that is no such row."""
+    """Returns the times of each export by its name. Raises `InputError` at the first line that is no such row."""
     times: dict[str, ExportTimes] = defaultdict(ExportTimes)
     for number, line in enumerate(to_utf8(content).splitlines(), 1):
         try:
             if line.strip():
                 _add_row(line, times)
         except (msgspec.DecodeError, RecursionError):
-            raise UsageError(f"line {number} is not a row of `iree-profile dispatch --format=jsonl`") from None
+            raise InputError(f"line {number} is not a row of `iree-profile dispatch --format=jsonl`") from None
     return dict(times)
 
 

@@ -1,0 +1,107 @@
+"""The executable that stands for a kernel in object code. Each of its exports only calls a function of the object."""
+
+from collections.abc import Sequence
+from enum import StrEnum
+from typing import NamedTuple
+
+from dispatchlens_analyses.rewrites.mlir_text import block
+from dispatchlens_analyses.symbolic.nodes import Index
+
+_SPAN = "memref<1xi8>"  # Only its address is used.
+
+
+class Area(StrEnum):
+    """Memory that the host code gives a kernel beside the site's own bindings."""
+
+    SHARED = "shared"  # It passes values from one entry to the next, during one execution of a site.
+    SLOTS = "slots"  # It has a part for each workgroup, where workgroup-local memory would be too small.
+    KEPT = "kept"  # It holds what is made of a site's weights when the module is loaded.
+
+
+class Entry(NamedTuple):
+    """A function of the object, which is one dispatch.
+
+    It takes a base and an offset for each binding and then each area, the push constants, the number of the workgroup,
+    and last the workgroup's local memory if it needs any.
+    """
+
+    symbol: str
+    workgroups: int
+    bindings: Sequence[int]
+    """The positions of the site's bindings that it uses."""
+    areas: Sequence[Area]
+    constants: Sequence[int]
+    """The positions of the site's push constants that it uses."""
+    local_bytes: int
+    runs_at_load: bool
+
+
+class ObjectKernel(NamedTuple):
+    """A kernel in object code. Its entries run one after another, and its sizes may depend on the push constants."""
+
+    name: str
+    entries: Sequence[Entry]
+    shared_bytes: Index
+    slots_bytes: Index
+    kept_bytes: int
+
+    @property
+    def file_name(self) -> str:
+        return f"{self.name}.o"
+
+
+def shim_executable(kernel: ObjectKernel) -> str:
+    """Returns a `stream.executable` with an export for each entry of a kernel."""
+    exports = [_export(entry) for entry in kernel.entries]
+    functions = [text for entry in kernel.entries for text in _functions(entry, kernel.file_name)]
+    return block(f"stream.executable private @{kernel.name}", [*exports, block("builtin.module", functions)])
+
+
+def export_name(entry: Entry) -> str:
+    """Returns the name under which IREE's tools report an entry."""
+    return f"{entry.symbol}_shim"
+
+
+def _export(entry: Entry) -> str:
+    lines = [
+        f"%count = arith.constant {entry.workgroups} : index",
+        "%one = arith.constant 1 : index",
+        "stream.return %count, %one, %one : index, index, index",
+    ]
+    return block(f"stream.executable.export public @{export_name(entry)} workgroups() -> (index, index, index)", lines)
+
+
+def _functions(entry: Entry, object_file: str) -> list[str]:
+    """Returns the declaration of an entry, and the kernel function that calls it."""
+    bindings = [*(f"%binding{position}" for position in entry.bindings), *(f"%{area}" for area in entry.areas)]
+    constants = [f"%constant{position}" for position in entry.constants]
+
+    lines = ["%zero = arith.constant 0 : index"]
+    types_by_operand: dict[str, str] = {}
+    for binding in bindings:
+        lines += _address_of(binding)
+        types_by_operand |= {f"{binding}_parts#0": "memref<i8>", f"{binding}_parts#1": "index"}
+    types_by_operand |= dict.fromkeys(constants, "i32")
+    lines.append("%workgroup = stream.dispatch.workgroup.id[0] : index")
+    types_by_operand["%workgroup"] = "index"
+    if entry.local_bytes:
+        local_type = f"memref<{entry.local_bytes}xi8, #iree_codegen.workgroup_local>"
+        lines.append(f"%local = memref.alloc() : {local_type}")
+        types_by_operand["%local"] = local_type
+
+    types = ", ".join(types_by_operand.values())
+    lines += [f"func.call @{entry.symbol}({', '.join(types_by_operand)}) : ({types}) -> ()", "return"]
+    arguments = [*(f"{name}: !stream.binding" for name in bindings), *(f"{name}: i32" for name in constants)]
+    objects = f'hal.executable.objects = [#hal.executable.object<{{path = "{object_file}"}}>]'
+    return [
+        f"func.func private @{entry.symbol}({types}) attributes {{{objects}, hal.import.static, llvm.bareptr = true}}",
+        block(f"func.func @{export_name(entry)}({', '.join(arguments)})", lines),
+    ]
+
+
+def _address_of(binding: str) -> list[str]:
+    metadata = f"iree_codegen.extract_strided_metadata {binding}_span : {_SPAN} -> memref<i8>, index, index, index"
+    return [
+        f"{binding}_span = stream.binding.subspan {binding}[%zero] : !stream.binding -> {_SPAN}",
+        f"{binding}_parts:4 = {metadata}",
+    ]

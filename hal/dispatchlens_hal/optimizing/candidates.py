@@ -1,0 +1,61 @@
+"""What the search tries: sets of IREE's flags, and tunings of our own plans. The likeliest gains come first."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+from dispatchlens_hal.compiler.target import Target
+
+
+class FlagSet(NamedTuple):
+    """Flags for `iree-compile`, which work together."""
+
+    name: str
+    flags: tuple[str, ...]
+    helps_our_kernels: bool = False
+    """Whether they change the dispatches in a way that our kernels may gain from too."""
+    is_for_cpu: bool = False
+
+
+_O3 = "--iree-opt-level=O3"
+_TILING = ("--iree-opt-data-tiling", "--iree-llvmcpu-enable-ukernels=all")
+_IM2COL = "--iree-global-opt-use-im2col-for-convs"
+
+STOCK = FlagSet("stock IREE", ())
+FLAG_SETS = (
+    FlagSet("O3", (_O3,), helps_our_kernels=True),
+    FlagSet("O3, data tiling, microkernels, im2col", (_O3, *_TILING, _IM2COL), is_for_cpu=True),
+    FlagSet("integer math for quantised ops", ("--iree-global-opt-enable-qdq-to-integer-math",), True),
+    FlagSet("data tiling, microkernels", _TILING, is_for_cpu=True),
+    FlagSet("aggressive fusion", ("--iree-dispatch-creation-enable-aggressive-fusion",), True),
+    FlagSet("im2col", (_IM2COL,)),
+    FlagSet("O2", ("--iree-opt-level=O2",), helps_our_kernels=True),
+    FlagSet("propagated transposes", ("--iree-opt-aggressively-propagate-transposes",), True),
+    FlagSet("padding fused", ("--iree-dispatch-creation-enable-fuse-padding-into-linalg-consumer-ops",)),
+    FlagSet("contractions fused", ("--iree-dispatch-creation-enable-fuse-horizontal-contractions",)),
+    FlagSet("split reductions", ("--iree-dispatch-creation-enable-split-reduction",)),
+    FlagSet("data tiling", ("--iree-opt-data-tiling",)),
+)
+
+
+def _with_blocks_scaled(target: Target, factor: float) -> Target:
+    caches = target.caches
+    scaled = caches._replace(
+        panel_bytes=int(caches.panel_bytes * factor),
+        block_bytes=int(caches.block_bytes * factor),
+        avx512_block_bytes=int(caches.avx512_block_bytes * factor),
+        kept_block_bytes=int(caches.kept_block_bytes * factor),
+    )
+    return replace(target, caches=scaled)
+
+
+USUAL = "the usual plan"
+TUNINGS: dict[str, Callable[[Target], Target]] = {
+    USUAL: lambda target: target,
+    "one thread": lambda target: replace(target, threads=1),
+    "more workgroups": lambda target: replace(target, threads=2 * target.threads),
+    "no Winograd": lambda target: replace(target, allows_winograd=False),
+    "larger blocks": lambda target: _with_blocks_scaled(target, 1.75),
+    "smaller blocks": lambda target: _with_blocks_scaled(target, 0.5),
+}
+"""Each changes the target that a kernel's plan is chosen for."""

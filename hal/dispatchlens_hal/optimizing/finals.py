@@ -1,0 +1,52 @@
+"""Times the best builds against the stock module in alternating rounds, so that a slow moment hits all alike."""
+
+import statistics
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from dispatchlens_hal.optimizing.running import ModuleRunner
+from dispatchlens_hal.optimizing.trials import Build
+from dispatchlens_hal.protocol.progress import Activity, Progress
+
+_FINALISTS = 3
+_WITHIN_REACH = 1.4  # Of the best time so far. One timing on a busy machine can be off by this much.
+_FEWEST_ROUNDS = 3
+_MOST_ROUNDS = 5
+_LEAST_DIFFERENCE = 1.05
+
+
+class Verdict(NamedTuple):
+    """The fastest finalist, and its speed-up. That is 1 unless every round agrees that there is a difference."""
+
+    winner: Build
+    speedup: float
+    rounds: int
+
+
+def run_finals(
+    runner: ModuleRunner, stock: Build, rivals: Sequence[Build], deadline: float, progress: Progress
+) -> Verdict:
+    """Returns the verdict on builds that are `ok`, and gives the finalists their times from these rounds."""
+    ranked = sorted(rivals, key=_time_of)
+    finalists = [build for build in ranked[:_FINALISTS] if _time_of(build) <= _WITHIN_REACH * _time_of(ranked[0])]
+    times: dict[Build, list[float]] = {build: [] for build in (stock, *finalists)}
+    for done in range(_MOST_ROUNDS):
+        if done >= _FEWEST_ROUNDS and time.monotonic() > deadline:
+            break
+        progress(Activity(doing="timing the finalists", done=done, total=_MOST_ROUNDS))
+        for build, own_times in times.items():
+            own_times.append(runner.nanoseconds(build.binary, _time_of(build)))
+    for build, own_times in times.items():
+        build.nanoseconds = round(statistics.median(own_times), 1)
+
+    winner = min(finalists, key=_time_of, default=stock)
+    speedup = _time_of(stock) / _time_of(winner)
+    wins = {ours < theirs for ours, theirs in zip(times[winner], times[stock])}
+    is_clear = len(wins) == 1 and max(speedup, 1 / speedup) >= _LEAST_DIFFERENCE
+    return Verdict(winner, round(speedup, 3) if is_clear else 1.0, len(times[stock]))
+
+
+def _time_of(build: Build) -> float:
+    assert build.nanoseconds, "only a build that is ok reaches the finals"
+    return build.nanoseconds

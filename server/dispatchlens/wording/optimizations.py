@@ -1,0 +1,81 @@
+"""The words and tables for what `optimize` found."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from dispatchlens.wording.columns import aligned
+from dispatchlens_analyses.units import byte_size, counted, duration
+from dispatchlens_hal.protocol.common import Data
+from dispatchlens_hal.protocol.optimizations import Optimization, SiteChoice, Trial
+
+_SITES_LISTED = 15
+_IREE_KERNEL = "IREE's kernel"
+
+
+def headline(optimization: Optimization) -> str:
+    """Returns a sentence on what was gained."""
+    speedup = optimization.speedup
+    if speedup is None or optimization.stock_ns is None or optimization.optimized_ns is None:
+        return f"The module for {optimization.target} was built, but not run."
+    where = optimization.device
+    if optimization.threads:
+        where += f" with {counted(optimization.threads, 'thread')}"
+    data = ", synthetic inputs" if optimization.data is Data.SYNTHETIC else ""
+    conditions = f"on IREE's {where}, median of {optimization.rounds} alternating rounds{data}"
+    if speedup == 1:
+        return f"No gain beyond noise: stock IREE takes {duration(optimization.stock_ns)} ({conditions})."
+    times = f"{duration(optimization.stock_ns)} → {duration(optimization.optimized_ns)}"
+    return f"{speedup:.2f}x the speed of stock IREE: {times} ({conditions})."
+
+
+def contents(optimization: Optimization) -> list[str]:
+    """Returns sentences on what the chosen module is made of."""
+    ours = sum(site.chosen == "ours" for site in optimization.dispatches)
+    sites = counted(len(optimization.dispatches), "site")
+    sentences = [f"It is for {optimization.target}, and runs our kernels at {ours} of {sites}."]
+    if optimization.flags:
+        sentences.append(f"It adds the flags {' '.join(optimization.flags)}.")
+    if optimization.packed_bytes:
+        sentences.append(f"When it is loaded, it packs weights into {byte_size(optimization.packed_bytes)} more.")
+    return [*sentences, *(f"Note: {note}." for note in optimization.notes)]
+
+
+def choice_text(site: SiteChoice) -> str:
+    """Returns what a site runs, and why."""
+    return f"{'our kernel' if site.chosen == 'ours' else _IREE_KERNEL}: {site.reason}"
+
+
+def optimization_lines(optimization: Optimization) -> list[str]:
+    """Returns the table of trials, that of the costliest sites, and the conclusion."""
+    trials = [("", "trial", "time", "outcome"), *map(_trial_row, optimization.trials)]
+    return [
+        *aligned(trials),
+        "",
+        *_site_lines(optimization.dispatches),
+        headline(optimization),
+        *contents(optimization),
+    ]
+
+
+def _trial_row(trial: Trial) -> tuple[str, ...]:
+    outcome = f"{trial.status}: {trial.reason}" if trial.reason else " ".join(trial.flags)
+    return "*" if trial.is_chosen else "", trial.name, _time(trial.median_ns), outcome
+
+
+def _site_lines(sites: Sequence[SiteChoice]) -> list[str]:
+    counts = Counter((site.symbol, site.chosen, site.reason) for site in sites)
+    firsts = {(site.symbol, site.chosen, site.reason): site for site in reversed(sites)}
+    ranked = sorted(firsts.items(), key=lambda item: -counts[item[0]] * (item[1].iree_ns or item[1].ours_ns or 0))
+    rows = [("line", "sites", "IREE", "ours", "export", "chosen")]
+    for key, site in ranked[:_SITES_LISTED]:
+        export = site.symbol.rpartition("@")[2]
+        rows.append(
+            (str(site.line), str(counts[key]), _time(site.iree_ns), _time(site.ours_ns), export, choice_text(site))
+        )
+    left_out = len(ranked) - _SITES_LISTED
+    more = [f"--format json lists {counted(left_out, 'more export')}."] if left_out > 0 else []
+    return [*aligned(rows), *more, ""] if sites else []
+
+
+def _time(nanoseconds: float | None) -> str:
+    return "" if nanoseconds is None else duration(nanoseconds)
