@@ -14,6 +14,7 @@ from dispatchlens.formats.json_reports import SCHEMA_VERSION
 from dispatchlens.formats.saved_profiles import SavedProfile
 from dispatchlens.operations.check import CheckReport
 from dispatchlens.operations.decode_capture import CaptureRecords
+from dispatchlens.operations.drift import DriftReport
 from dispatchlens.operations.extract import ExtractReport
 from dispatchlens.operations.run import RunReport
 from dispatchlens.operations.sanitize import SanitizeReport
@@ -25,6 +26,7 @@ from dispatchlens_analyses.statistics.dumps import DumpListing
 from dispatchlens_analyses.statistics.lowering import Lowering
 from dispatchlens_analyses.statistics.report import Statistics
 from dispatchlens_grammar.positions import Line
+from dispatchlens_hal.protocol.optimizations import Optimization
 from dispatchlens_hal.protocol.profiles import Profile
 from dispatchlens_hal.protocol.traces import Trace
 
@@ -43,6 +45,8 @@ REPORTS = {
     "trace --records": CaptureRecords,
     "sanitize": SanitizeReport,
     "verify": VerifyReport,
+    "verify --against": DriftReport,
+    "optimize": Optimization,
     "benchmarks": BenchmarkListing,
     "extract": ExtractReport,
     "diff": Comparison,

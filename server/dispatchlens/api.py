@@ -8,15 +8,17 @@ import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar, get_args
 
 from dispatchlens.errors import Error, UsageError
 from dispatchlens.formats.json_reports import as_json
 from dispatchlens.operations.call import CallRequest, call_function
+from dispatchlens.operations.optimize import DEFAULT_BUDGET, OptimizeRequest, optimize
 from dispatchlens.operations.profile import ProfileRequest, profile
 from dispatchlens.operations.stats import StatsRequest, stats
 from dispatchlens.workspace.calls import Call
-from dispatchlens.workspace.files import read_file
+from dispatchlens.workspace.execution import parameter_files
+from dispatchlens.workspace.files import read_file, refuse_overwriting, write_folder
 from dispatchlens.workspace.inputs import from_array, parse_inputs
 from dispatchlens.workspace.reading import as_text
 from dispatchlens.workspace.settings import Settings, with_values
@@ -25,9 +27,11 @@ from dispatchlens.workspace.sources import Source, is_onnx_file, open_source
 from dispatchlens.workspace.workspace import Workspace
 from dispatchlens_analyses.statistics.groups import GROUPINGS, Grouping
 from dispatchlens_hal.protocol.jobs import Input
+from dispatchlens_hal.protocol.optimizations import Embedding
 from dispatchlens_hal.worker.client import Worker
 
 _RECURSION_LIMIT = 10_000  # Regions may nest 500 deep.
+_Choice = TypeVar("_Choice", bound=str)
 _log = logging.getLogger("dispatchlens")
 
 
@@ -60,6 +64,32 @@ class Module:
         """Returns what `dispatchlens profile --format json` prints. Without inputs, the data is synthetic."""
         call = Call(function=_function_name(function), inputs=_as_inputs(inputs) or None)
         return as_json(profile(self._profiling, ProfileRequest(call=call, by=_grouping(by))))
+
+    def optimize(
+        self,
+        output: str | os.PathLike[str],
+        function: str | None = None,
+        *inputs: Any,
+        budget: float = DEFAULT_BUDGET,
+        embed: str = "auto",
+        keep: str | os.PathLike[str] | None = None,
+    ) -> dict[str, Any]:
+        """Writes the fastest module for stock IREE. Returns what `dispatchlens optimize --format json` prints."""
+        call = Call(function=_function_name(function), inputs=_as_inputs(inputs) or None)
+        request = OptimizeRequest(call=call, budget=budget, embedding=_one_of(get_args(Embedding), embed, "embed"))
+        workspace = self._profiling
+        weights = [file.path for file in parameter_files(workspace.file, workspace.settings)]
+
+        def write(folder: Path, files: Mapping[str, bytes]) -> None:
+            refuse_overwriting([str(folder / name) for name in files], [workspace.file.name, *weights])
+            write_folder(folder, files)
+
+        refuse_overwriting([os.fspath(output)], [workspace.file.name, *weights])
+        optimized = optimize(workspace, request)
+        write(Path(output).parent, optimized.files(Path(output).name))
+        if keep is not None:
+            write(Path(keep), optimized.build_files)
+        return as_json(optimized.optimization)
 
     def close(self) -> None:
         """Ends the worker processes. That also happens when the module is collected."""
@@ -136,10 +166,14 @@ def _function_name(function: object) -> str | None:
 
 
 def _grouping(by: object) -> Grouping | None:
-    grouping = next((grouping for grouping in GROUPINGS if grouping == by), None)
-    if grouping is None and by is not None:
-        raise UsageError(f"'by' must be one of {', '.join(GROUPINGS)}, not {by!r:.40}")
-    return grouping
+    return None if by is None else _one_of(GROUPINGS, by, "by")
+
+
+def _one_of(choices: Sequence[_Choice], value: object, keyword: str) -> _Choice:
+    for choice in choices:
+        if choice == value:
+            return choice
+    raise UsageError(f"'{keyword}' must be one of {', '.join(choices)}, not {value!r:.40}")
 
 
 def _as_inputs(values: Sequence[Any]) -> tuple[Input, ...]:

@@ -50,6 +50,8 @@ class Footprint(NamedTuple):
     """How many bytes of the range are touched."""
     is_exact: bool
     """Whether it is certain that every byte of the range is touched."""
+    corners: tuple[tuple[Index, ...], tuple[Index, ...]] | None
+    """The first and the last element of the one box that all accesses stay in, if they share one."""
 
 
 class _Access(NamedTuple):
@@ -183,6 +185,7 @@ def _footprint(span: Buffer, is_write: bool, accesses: Sequence[_Access]) -> Foo
         end=span.offset + span.bytes_of(end),
         size=span.bytes_of(touched),
         is_exact=any(access.is_sure and _run_length(access) == end - start for access in accesses),
+        corners=(distinct_boxes[0].first, distinct_boxes[0].last) if len(distinct_boxes) == 1 else None,
     )
 
 

@@ -69,6 +69,23 @@ def pieces_of(dispatch: Dispatch) -> Pieces:
     return _flow_pieces(dispatch) if is_flow_dispatch(dispatch) else _stream_pieces(dispatch)
 
 
+def written_parts(dispatch: Dispatch) -> list[tuple[Piece, tuple[slice, ...]]]:
+    """Returns each tensor that a dispatch writes to, with the slices of it that hold what is written."""
+    export = export_of(dispatch)
+    known = parameter_values(dispatch, export.kernel)
+    parts = []
+    for footprint in filter(lambda footprint: footprint.is_write, export.footprints):
+        span = footprint.span
+        piece = _piece_of_span(span, _evaluate_to_number(span.byte_length, known, dispatch.op), known, dispatch.op)
+        box: tuple[slice, ...] = ()
+        if footprint.corners and not span.stated_strides:
+            first, last = ([evaluate(index, known) for index in corner] for corner in footprint.corners)
+            if all(isinstance(index, int) for index in (*first, *last)):
+                box = tuple(slice(start, stop + 1) for start, stop in zip(first, last))
+        parts.append((piece, box))
+    return parts
+
+
 def reproducer_function(name: str, dispatch: Dispatch, spelling: Spelling) -> str:
     """Returns a public function whose arguments and results are the pieces of a dispatch."""
     pieces = pieces_of(dispatch)

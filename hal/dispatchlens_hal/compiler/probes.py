@@ -19,10 +19,11 @@ TRAFFIC_STORES = 2
 # For each watched value: its count as an integer, and then doubles.
 WATCHES = TRAFFIC + TRAFFIC_WORDS * BINDING_LIMIT
 WATCH_WORDS = 16
-WATCH_LIMIT = 4
+WATCH_LIMIT = 32
 WATCH_COUNT = 0
-WATCH_FIGURES = (1, 2, 3, 4)  # The least value, the greatest, the sum, and the count of NaNs.
-WATCH_SAMPLES = 5  # The first `SAMPLES` values start here.
+# The least value, the greatest, the sum, the count of NaNs, the sum of magnitudes, and the count of zeros.
+WATCH_FIGURES = (1, 2, 3, 4, 5, 6)
+WATCH_SAMPLES = 7  # The first `SAMPLES` values start here.
 SAMPLES = 6
 
 # The blame for a NaN, and the blame for an Inf. `non_finite.py` says how to read one.

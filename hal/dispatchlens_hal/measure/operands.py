@@ -16,6 +16,7 @@ from dispatchlens_grammar.tree import Op
 from dispatchlens_hal.arrays import array_from
 from dispatchlens_hal.device.arguments import Call
 from dispatchlens_hal.device.launches import Launch
+from dispatchlens_hal.device.memory import DeviceMemory
 from dispatchlens_hal.measure.context import AnnouncingDevice, RunContext
 from dispatchlens_hal.measure.replay import Snapshot, overwritten_inputs
 from dispatchlens_hal.protocol.arrays import NumpyArray
@@ -81,11 +82,11 @@ class Observer(AnnouncingDevice):
             self.reached[dispatch.op] = error.message
             self.run_together([launch])
             return
-        inputs = [self._copy_of(dispatch, piece) for piece in input_pieces]
+        inputs = [copy_of(self.memory, dispatch, piece) for piece in input_pieces]
         self._overwritten = Snapshot(overwritten_inputs(self.memory, dispatch))
         self.run_together([launch])
         if output_pieces:
-            outputs = [self._copy_of(dispatch, piece) for piece in output_pieces]
+            outputs = [copy_of(self.memory, dispatch, piece) for piece in output_pieces]
             self._observe(Observation(dispatch, dispatch.export, inputs, outputs, output_pieces, self.memory.data))
 
     def repeated_as_stated(self, observation: Observation) -> Observation:
@@ -94,11 +95,15 @@ class Observer(AnnouncingDevice):
         self._overwritten.restore()
         self.scalar_sites.add(dispatch.op)
         self.run_together([self.prepare(dispatch)])
-        return observation._replace(outputs=[self._copy_of(dispatch, piece) for piece in observation.output_pieces])
+        return observation._replace(
+            outputs=[copy_of(self.memory, dispatch, piece) for piece in observation.output_pieces]
+        )
 
-    def _copy_of(self, dispatch: Dispatch, piece: Piece) -> NumpyArray:
-        data = self.memory.bytes_of(piece.range_in(dispatch), dispatch.op)
-        return array_from(data, piece.as_saved.element, piece.as_saved.shape).copy()
+
+def copy_of(memory: DeviceMemory, dispatch: Dispatch, piece: Piece) -> NumpyArray:
+    """Returns a tensor of a dispatch as a .npy file holds it."""
+    data = memory.bytes_of(piece.range_in(dispatch), dispatch.op)
+    return array_from(data, piece.as_saved.element, piece.as_saved.shape).copy()
 
 
 def operands(context: RunContext, request: OperandsRequest) -> Reproducer:

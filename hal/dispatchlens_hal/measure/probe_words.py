@@ -19,7 +19,8 @@ _WATCH_LEAST = 1
 _WATCH_GREATEST = 2
 _WATCH_SUM = 3
 _WATCH_NANS = 4
-_WATCH_SAMPLES = 5
+_WATCH_MAGNITUDES = 5
+_WATCH_ZEROS = 6
 
 
 class Traffic(NamedTuple):
@@ -39,6 +40,8 @@ class Watch(NamedTuple):
     greatest: float
     total: float
     nans: int
+    total_magnitude: float
+    zeros: int
     samples: list[float]
 
 
@@ -75,8 +78,8 @@ class ProbeWords:
         rows = self.words[probes.TRAFFIC : probes.WATCHES].reshape(-1, probes.TRAFFIC_WORDS)
         return [Traffic(*row) for row in rows.tolist()]
 
-    def first_watch(self) -> Watch:
-        words = self.words[probes.WATCHES : probes.WATCHES + probes.WATCH_WORDS]
+    def watch(self, slot: int) -> Watch:
+        words = self.words[probes.WATCHES + slot * probes.WATCH_WORDS :][: probes.WATCH_WORDS]
         doubles = words.view(np.float64).tolist()
         count = int(words[_WATCH_COUNT])
         return Watch(
@@ -85,7 +88,9 @@ class ProbeWords:
             greatest=doubles[_WATCH_GREATEST],
             total=doubles[_WATCH_SUM],
             nans=int(doubles[_WATCH_NANS]),
-            samples=doubles[_WATCH_SAMPLES : _WATCH_SAMPLES + min(count, probes.SAMPLES)],
+            total_magnitude=doubles[_WATCH_MAGNITUDES],
+            zeros=int(doubles[_WATCH_ZEROS]),
+            samples=doubles[probes.WATCH_SAMPLES :][: min(count, probes.SAMPLES)],
         )
 
     def blame(self, slot: int) -> Op | None:

@@ -227,7 +227,7 @@ def _with_traffic(site: TracedSite, traffic_by_binding: Sequence[Traffic], launc
 
 def _watched_value(tracer: _Tracer, op: Op) -> WatchedValue:
     """Returns the summary of an op's values over all selected sites."""
-    watches = [tally.probes.first_watch() for tally in tracer.tallies.values()]
+    watches = [tally.probes.watch(0) for tally in tracer.tallies.values()]
     count = sum(watch.values_seen for watch in watches)
     nans = sum(watch.nans for watch in watches)
     samples = [finite_or_text(sample) for watch in watches for sample in watch.samples]

@@ -8,7 +8,6 @@ from typing import NoReturn
 import numpy as np
 
 from dispatchlens_analyses.model.dispatchables import Dispatchable
-from dispatchlens_analyses.rewrites.devices import compile_flags
 from dispatchlens_analyses.rewrites.reproducers import Piece
 from dispatchlens_grammar.tree import Op
 from dispatchlens_hal.arrays import array_from
@@ -16,15 +15,13 @@ from dispatchlens_hal.comparing import difference, why_telling_little
 from dispatchlens_hal.device.arguments import Call
 from dispatchlens_hal.iree_tools import IreeError
 from dispatchlens_hal.measure.context import RunContext
-from dispatchlens_hal.measure.iree_device import choose_device
 from dispatchlens_hal.measure.operands import (
-    REPRODUCER_FUNCTION,
     Observation,
     Observer,
     StopObserving,
-    module_of,
     reproducer_of,
 )
+from dispatchlens_hal.measure.site_on_iree import outputs_on_iree
 from dispatchlens_hal.measure.verifying_calls import CallVerifier
 from dispatchlens_hal.protocol.arrays import NumpyArray
 from dispatchlens_hal.protocol.common import Place
@@ -40,7 +37,6 @@ from dispatchlens_hal.protocol.findings import (
 from dispatchlens_hal.protocol.progress import Activity
 from dispatchlens_hal.protocol.requests import VerifyRequest
 from dispatchlens_hal.protocol.runs import Reproducer
-from dispatchlens_native.cache import digest
 
 _LOSES_PRECISION = "its accumulator loses precision, so that a wider one gives another result"
 
@@ -99,7 +95,7 @@ class _Verifier:
         activity = Activity(doing="verifying", place=Place.of(op), done=len(self._agreed), total=len(self._sites))
         self._context.progress(activity)
         try:
-            iree_outputs = self._run_on_iree(observation)
+            iree_outputs = outputs_on_iree(self._context.program, observation, self._request.tools, self._folder)
         except IreeError as error:
             self._stop_at(op, FindingCode.IREE_FAILED, error.message)
         if self._mismatch(observation, iree_outputs):
@@ -135,33 +131,6 @@ class _Verifier:
     def _stop_at(self, op: Op, code: FindingCode, message: str) -> NoReturn:
         self._report(op, code, message)
         raise StopObserving
-
-    def _run_on_iree(self, observation: Observation) -> list[NumpyArray]:
-        """Returns the outputs that IREE computes from the observed inputs."""
-        tools = self._request.tools
-        input_paths = [self._folder / f"input{position}.npy" for position in range(len(observation.inputs))]
-        output_paths = [self._folder / f"output{position}.npy" for position in range(len(observation.outputs))]
-        binary = self._compile(module_of(self._context.program, observation))
-        for path, array in zip(input_paths, observation.inputs):
-            np.save(path, array)
-        tools.run(
-            "iree-run-module",
-            f"--module={binary}",
-            *choose_device(self._context.program, tools, threads=1).flags,
-            f"--function={REPRODUCER_FUNCTION}",
-            *(f"--input=@{path}" for path in input_paths),
-            *(f"--output=@{path}" for path in output_paths),
-        )
-        return [np.load(path) for path in output_paths]
-
-    def _compile(self, module: bytes) -> Path:
-        """Returns the path of a module's binary. Sites that do the same share one."""
-        tools = self._request.tools
-        binary = self._folder / f"{digest(module)}.vmfb"
-        if not binary.exists():
-            flags = [*compile_flags(self._context.program), *tools.compile_flags]
-            tools.run("iree-compile", *flags, "-", "-o", str(binary), stdin=module)
-        return binary
 
     def _unverified(self, site: Dispatchable) -> UncheckedSite:
         if site.op in self._observer.reached:

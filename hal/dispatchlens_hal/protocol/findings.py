@@ -35,10 +35,11 @@ class FindingCode(StrEnum):
     RUN_FAILED = "run-failed"
     MISMATCH = "mismatch"
     IREE_FAILED = "iree-failed"
+    DRIFT = "drift"
 
 
 VERIFY_CODES = (FindingCode.MISMATCH, FindingCode.IREE_FAILED)
-SANITIZE_CODES = tuple(code for code in FindingCode if code not in VERIFY_CODES)
+SANITIZE_CODES = tuple(code for code in FindingCode if code not in (*VERIFY_CODES, FindingCode.DRIFT))
 
 
 class RelatedPlace(Place, frozen=True, kw_only=True):

@@ -5,6 +5,7 @@ from typing import Generic, TypeVar
 import msgspec
 
 from dispatchlens_hal.iree_tools import IreeTools
+from dispatchlens_hal.protocol.drifts import Drift, Recording
 from dispatchlens_hal.protocol.findings import Check, SanitizeResult, VerifyResult
 from dispatchlens_hal.protocol.jobs import Job
 from dispatchlens_hal.protocol.optimizations import Embedding, OptimizeResult
@@ -127,6 +128,36 @@ class OptimizeRequest(Request[OptimizeResult], frozen=True, kw_only=True):
         return OptimizeResult
 
 
+class RecordRequest(Request[Recording], frozen=True, kw_only=True):
+    """Calls the function, and writes every tensor that it makes into a folder."""
+
+    folder: str
+    on_iree: IreeTools | None = None
+    """With these, IREE runs each dispatch."""
+
+    def result_type(self) -> type[Recording]:
+        return Recording
+
+
+class DriftRequest(Request[Drift], frozen=True, kw_only=True):
+    """Finds where the values of a call part from those of a recording."""
+
+    reference: Recording
+    folder: str
+    on_iree: IreeTools | None = None
+
+    def result_type(self) -> type[Drift]:
+        return Drift
+
+
 AnyRequest = (
-    RunRequest | ProfileRequest | TraceRequest | SanitizeRequest | OperandsRequest | VerifyRequest | OptimizeRequest
+    RunRequest
+    | ProfileRequest
+    | TraceRequest
+    | SanitizeRequest
+    | OperandsRequest
+    | VerifyRequest
+    | OptimizeRequest
+    | RecordRequest
+    | DriftRequest
 )

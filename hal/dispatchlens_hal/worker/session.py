@@ -16,9 +16,11 @@ from dispatchlens_hal.protocol.jobs import Job, LargeFile, file_stamp
 from dispatchlens_hal.protocol.progress import Failure, Reply, Success
 from dispatchlens_hal.protocol.requests import (
     AnyRequest,
+    DriftRequest,
     OperandsRequest,
     OptimizeRequest,
     ProfileRequest,
+    RecordRequest,
     RunRequest,
     SanitizeRequest,
     TraceRequest,
@@ -109,6 +111,14 @@ def perform(context: RunContext, request: AnyRequest) -> object:
             from dispatchlens_hal.optimizing.search import optimize
 
             return optimize(context, request)
+        case RecordRequest():
+            from dispatchlens_hal.drift.recording import record
+
+            return record(context, request)
+        case DriftRequest():
+            from dispatchlens_hal.drift.blaming import find_drift
+
+            return find_drift(context, request)
     assert_never(request)
 
 

@@ -115,6 +115,15 @@ ON_IREE = (
     Flag("--device", "IREE's device, such as local-task or vulkan (default: the one that the IR names)", "NAME"),
     Flag("--iree-run-flag", "passed to IREE's runtime tools", "FLAG", is_repeatable=True, dest="iree_run_flags"),
 )
+AGAINST = (
+    Flag("--against", "compare the values with those of this trusted program, on the same inputs", "REFERENCE"),
+    Flag("--against-function", "the reference's function (default: the one of the same name)", "NAME"),
+    Flag("--against-chunk", "the reference's module in a split file or pass log", "N", parse=int),
+    Flag("--against-parameters", "the reference's weights (default: the same)", "[SCOPE=]FILE", is_repeatable=True),
+    Flag("--against-compile-flag", "passed to iree-compile for the reference alone", "FLAG", is_repeatable=True),
+    Flag("--against-iree-path", "the folder of the IREE tools for the reference", "DIR"),
+    Flag("--against-backend", "numba (ours) or iree, for the reference (default: numba)", "NAME"),
+)
 TOLERANCES = (
     Flag("--rtol", "the relative tolerance (default: by element type)", "X", parse=float),
     Flag("--atol", "the absolute tolerance (default: by element type)", "X", parse=float),

@@ -2,24 +2,22 @@
 
 import itertools
 import os
-import stat
 from argparse import Namespace
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from dispatchlens.cli.printing import STANDARD_OUTPUT
 from dispatchlens.errors import UsageError
-from dispatchlens.workspace.files import write_folder
+from dispatchlens.workspace.files import refuse_overwriting, write_folder
 from dispatchlens.workspace.reading import STANDARD_INPUT
 from dispatchlens.workspace.settings import file_of_input, split_scope
 from dispatchlens.workspace.settings_files import nearest_file, settings_above
 from dispatchlens.workspace.sources import is_onnx_file
 
-_READ_PATHS = ("file", "baseline", "imported", "capture")
+_READ_PATHS = ("file", "baseline", "imported", "capture", "against", "optimization")
 _READ_SPECS = ("input", "expected_output")
 _WRITTEN_PATHS = ("output", "save", "perfetto")
-_STANDARD_INPUT_DESCRIPTOR = 0
 
 
 def refuse_lossy_outputs(options: Namespace, may_replace_file: bool) -> None:
@@ -46,24 +44,6 @@ def write_new_folder(options: Namespace, files: Mapping[str, bytes], folder: Pat
     return write_folder(folder, files)
 
 
-def refuse_overwriting(outputs: Iterable[str], inputs: Iterable[str]) -> None:
-    """Raises `UsageError` if any of the outputs is the same file as any of the inputs."""
-    input_statuses = [_status(_STANDARD_INPUT_DESCRIPTOR if path == STANDARD_INPUT else path) for path in inputs]
-    for output in outputs:
-        status = _status(output)
-        if status and any(os.path.samestat(status, other) for other in input_statuses if other):
-            raise UsageError(f"{output} is an input of this command, so it is not written over; name another output")
-
-
-def _status(file: str | int) -> os.stat_result | None:
-    """Returns the status of a regular file. Nothing is lost by writing to anything else."""
-    try:
-        status = os.stat(file)
-    except (OSError, ValueError):  # A path with a NUL in it is a ValueError.
-        return None
-    return status if stat.S_ISREG(status.st_mode) else None
-
-
 def _named_outputs(options: Namespace) -> Iterator[str]:
     for name in _WRITTEN_PATHS:
         value = getattr(options, name, None)
@@ -77,7 +57,7 @@ def _named_inputs(options: Namespace) -> list[str]:
     """Returns the files that the flags name as inputs, and those that the settings do, trusted or not."""
     paths = [getattr(options, name, None) for name in _READ_PATHS]
     specs = [spec for name in _READ_SPECS for spec in getattr(options, name, None) or ()]
-    parameters = list(getattr(options, "parameters", None) or ())
+    parameters = [spec for name in ("parameters", "against_parameters") for spec in getattr(options, name, None) or ()]
 
     paths += getattr(options, "files", ())
     file = getattr(options, "file", None)

@@ -3,8 +3,8 @@
 from argparse import Namespace
 from pathlib import Path
 
-from dispatchlens.cli.overwriting import refuse_overwriting
 from dispatchlens.cli.printing import STANDARD_OUTPUT, deliver
+from dispatchlens.workspace.files import refuse_overwriting
 from dispatchlens.workspace.rewriting import Rewrite
 
 

@@ -9,10 +9,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from dispatchlens.formats.saved_profiles import SavedProfile
+    from dispatchlens_hal.protocol.optimizations import Optimization
 
 # The codes of measurements. Those that are findings of `sanitize` or `verify` have the finding's code.
 TIMING = "timing"
 INSTRUMENTATION = "instrumentation"
+OPTIMIZATION = "optimization"
+RELATIVE_ERROR = "relative-error"  # Shown as a hint, never as a diagnostic.
 OUTPUTS = "outputs"  # Shown only in a hover, never as a diagnostic.
 
 
@@ -54,6 +57,11 @@ class SiteTime(NamedTuple):
         return self.in_call_ns or self.median_ns or self.mean_ns
 
     @property
+    def has_headroom(self) -> bool:
+        """Whether IREE's kernel was timed too, and is slower than ours."""
+        return bool(self.baseline_ns and self.median_ns and self.baseline_ns > self.median_ns)
+
+    @property
     def call_ns(self) -> float | None:
         """The time of all executions in one call."""
         return self.execution_ns * (self.calls or 1) if self.execution_ns else None
@@ -68,6 +76,7 @@ class Message(NamedTuple):
     time: SiteTime | None = None
     output_summaries: Sequence[str] = ()
     shell_commands: Sequence[str] = ()  # They reproduce a time that IREE's tools took.
+    hint: str | None = None  # A few words for the inlay hint and the Dispatches view.
 
 
 class RelatedMark(NamedTuple):
@@ -94,6 +103,8 @@ class MeasurementStore:
         self._by_offset: dict[int, list[Measurement]] = {}
         self.last_profile: SavedProfile | None = None
         self.baseline: SavedProfile | None = None
+        # For the report. Their lines hold only until the next edit.
+        self.optimization: Optimization | None = None
         self._marks: set[Mark] = set()
         self._runs_under_way = 0
 
@@ -115,6 +126,7 @@ class MeasurementStore:
         self._by_offset = {}
         self.last_profile = None
         self.baseline = None
+        self.optimization = None
 
     def new_mark(self, offset: int) -> Mark:
         """Returns a mark that follows edits until the run ends, and after that for as long as a measurement has it."""
@@ -124,6 +136,7 @@ class MeasurementStore:
 
     def follow_edit(self, start: int, end: int, growth: int) -> None:
         """Moves the marks after a replacement of the text from `start` to `end`, and voids those inside it."""
+        self.optimization = None
         for mark in self._marks:
             if mark.offset is None or mark.offset < start:
                 continue

@@ -6,6 +6,7 @@ import msgspec
 from lsprotocol import types
 
 from dispatchlens.errors import UsageError
+from dispatchlens_hal.protocol.optimizations import Embedding
 
 COMMAND_PREFIX = "dispatchlens."
 SITES = "dispatchlens/sites"
@@ -79,6 +80,10 @@ class CommandArguments(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown
     """The file that `importProfile` reads."""
     target: str | None = None
     """A glob of the targets that `link` merges."""
+    budget: float | None = None
+    """The seconds that `optimize` may search for."""
+    embed: Embedding | None = None
+    """Where `optimize` puts our kernels."""
 
 
 class DocumentParams(msgspec.Struct, frozen=True, kw_only=True):

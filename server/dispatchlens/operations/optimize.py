@@ -21,6 +21,7 @@ from dispatchlens_hal.protocol.optimizations import Embedding, Optimization
 DEFAULT_BUDGET = 120.0
 _LONGEST_BUDGET = 1e6
 _EARLIER_PHASES = ("flow", "stream-tensor", "stream-async")
+OPTIMIZABLE_PHASES = ("input", *_EARLIER_PHASES, "stream")
 
 
 class OptimizeRequest(msgspec.Struct, frozen=True, kw_only=True):
@@ -100,6 +101,6 @@ def _at_stream_phase(workspace: Workspace) -> Workspace:
     if phase in _EARLIER_PHASES:
         compiled = Source(file.name, Document(workspace.at_phase("stream")), 0, file)
         return dataclasses.replace(workspace, compiled=compiled)
-    if phase not in ("stream", "input"):
+    if phase not in OPTIMIZABLE_PHASES:
         raise UsageError(f"{file.name} is at the {phase} phase; give the input program, or any phase up to stream")
     return workspace

@@ -45,6 +45,15 @@ def choice_text(site: SiteChoice) -> str:
     return f"{'our kernel' if site.chosen == 'ours' else _IREE_KERNEL}: {site.reason}"
 
 
+def choice_hint(sites: Sequence[SiteChoice]) -> str:
+    """Returns in a few words what the sites of one line run, and what that gains."""
+    if all(site.chosen == "iree" for site in sites):
+        return f"optimised: {_IREE_KERNEL}"
+    before = [site.iree_ns or 0 for site in sites]
+    after = [(site.ours_ns if site.chosen == "ours" else site.iree_ns) or 0 for site in sites]
+    return f"optimised: ours, {sum(before) / sum(after):.1f}x" if all(before + after) else "optimised: ours"
+
+
 def optimization_lines(optimization: Optimization) -> list[str]:
     """Returns the table of trials, that of the costliest sites, and the conclusion."""
     trials = [("", "trial", "time", "outcome"), *map(_trial_row, optimization.trials)]

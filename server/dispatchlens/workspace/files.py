@@ -3,7 +3,8 @@
 import contextlib
 import io
 import os
-from collections.abc import Mapping
+import stat
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,6 +12,8 @@ from dispatchlens.errors import Error, UsageError
 
 if TYPE_CHECKING:
     import numpy as np
+
+_STANDARD_INPUT_DESCRIPTOR = 0
 
 
 def unreadable(path: Path | str, cause: Exception) -> UsageError:
@@ -71,3 +74,21 @@ def npy_bytes(array: "np.ndarray") -> bytes:
     buffer = io.BytesIO()
     np.save(buffer, array, allow_pickle=False)
     return buffer.getvalue()
+
+
+def refuse_overwriting(outputs: Iterable[str], inputs: Iterable[str]) -> None:
+    """Raises `UsageError` if any of the outputs is the same file as any of the inputs."""
+    input_statuses = [_status(_STANDARD_INPUT_DESCRIPTOR if path == "-" else path) for path in inputs]
+    for output in outputs:
+        status = _status(output)
+        if status and any(os.path.samestat(status, other) for other in input_statuses if other):
+            raise UsageError(f"{output} is an input of this command, so it is not written over; name another output")
+
+
+def _status(file: str | int) -> os.stat_result | None:
+    """Returns the status of a regular file. Nothing is lost by writing to anything else."""
+    try:
+        status = os.stat(file)
+    except (OSError, ValueError):  # A path with a NUL in it is a ValueError.
+        return None
+    return status if stat.S_ISREG(status.st_mode) else None

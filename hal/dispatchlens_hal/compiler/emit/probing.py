@@ -104,12 +104,16 @@ class Prober:
         code = self._code
         is_nan = code.fcmp_unordered("uno", number, number)
         positions = [summary + figure for figure in probes.WATCH_FIGURES]
-        least, greatest, total, nan_count = (code.load(self._word(position), typ=F64) for position in positions)
+        so_far = (code.load(self._word(position), typ=F64) for position in positions)
+        least, greatest, total, nan_count, magnitudes, zero_count = so_far
+        is_zero = code.fcmp_ordered("==", number, number.type(0))
         figures = (
             code.intrinsic("minnum", least, number),
             code.intrinsic("maxnum", greatest, number),
             code.select(is_nan, total, code.fadd(total, number)),
             code.fadd(nan_count, code.uitofp(is_nan, F64)),
+            code.select(is_nan, magnitudes, code.fadd(magnitudes, code.intrinsic("fabs", number))),
+            code.fadd(zero_count, code.uitofp(is_zero, F64)),
         )
         for position, figure in zip(positions, figures):
             code.store(figure, self._word(position))

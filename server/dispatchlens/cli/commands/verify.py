@@ -7,13 +7,42 @@ from dispatchlens.cli.executing import executing_workspace
 from dispatchlens.cli.findings import show_findings
 from dispatchlens.cli.flags import Command, Flag
 from dispatchlens.cli.overwriting import write_new_folder
-from dispatchlens.cli.requests import call_from, selection_from
+from dispatchlens.cli.requests import call_from, drift_request_from, selection_from
+from dispatchlens.errors import UsageError
+from dispatchlens.operations.drift import DriftRequest, blamed_reproducers, drift
 from dispatchlens.operations.verify import VerifyRequest, verify
+from dispatchlens.wording.drifts import drift_table, what_was_compared
 from dispatchlens.wording.findings import finding_counts, finding_lines
 from dispatchlens.wording.runs import what_was_verified
 
 
 def _run(options: Namespace) -> int:
+    if request := drift_request_from(options):
+        return _against_reference(options, request)
+    if options.backend:
+        raise UsageError("--backend needs --against, since verify alone compares both backends")
+    return _against_iree(options)
+
+
+def _against_reference(options: Namespace, request: DriftRequest) -> int:
+    for flag in ("rtol", "atol", "line", "dispatch"):
+        if getattr(options, flag) is not None:
+            raise UsageError(
+                f"--{flag} does not go with --against, which follows the whole call and needs no tolerance"
+            )
+    with executing_workspace(options) as workspace:
+        report = drift(workspace, request)
+        files = blamed_reproducers(workspace, request, report.blame) if report.blame and options.output else {}
+    lines = [*drift_table(report), "", *finding_lines(workspace.source, report.findings), *what_was_compared(report)]
+    if files:
+        write_new_folder(options, files)
+        lines.append(f"The blamed site of both programs is in {options.output}")
+    elif report.blame:
+        lines.append("--output DIR writes the blamed site of both programs.")
+    return show_findings(options, lines, report, report.findings)
+
+
+def _against_iree(options: Namespace) -> int:
     with executing_workspace(options) as workspace:
         request = VerifyRequest(
             call=call_from(options), selection=selection_from(options), rtol=options.rtol, atol=options.atol
@@ -35,11 +64,13 @@ def _run(options: Namespace) -> int:
 
 
 COMMAND = Command(
-    summary="Compare our results with IREE's, dispatch by dispatch.",
+    summary="Compare our results with IREE's, dispatch by dispatch, or a program's values with a reference's.",
     flags=[
         flags.FILE,
         flags.FINDING_FORMATS,
-        Flag("--output", "write the reproducer of a mismatch here", "DIR"),
+        Flag("--output", "write the reproducer of a mismatch, or of the blamed site, here", "DIR"),
+        *flags.AGAINST,
+        Flag("--backend", "with --against: numba (ours) or iree, for FILE (default: numba)", "NAME"),
         *flags.TOLERANCES,
         *flags.SELECTING,
         *flags.CALLING,
@@ -47,6 +78,10 @@ COMMAND = Command(
         *flags.ON_IREE,
         *flags.READING,
     ],
-    examples=["model.mlir --input @x.npy", "model.mlir --iree-compile-flag=--iree-opt-level=O3 --output bug"],
+    examples=[
+        "model.mlir --input @x.npy",
+        "model.mlir --iree-compile-flag=--iree-opt-level=O3 --output bug",
+        "model_f16.mlir --against model_f32.mlir --input @x.npy",
+    ],
     run=_run,
 )

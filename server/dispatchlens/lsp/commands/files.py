@@ -17,9 +17,13 @@ _STEM_LIMIT = 150  # Leaves room for our suffixes within the 255 bytes that a fi
 
 def name_of_copy(invocation: Invocation, kind: str) -> str:
     """Returns the name for a changed copy of the document, such as `model.linked.mlir`."""
+    return f"{stem_of(invocation)}.{kind}.mlir"
+
+
+def stem_of(invocation: Invocation) -> str:
+    """Returns what the names of files that are made of the document start with."""
     path = invocation.document.path
-    stem = path.stem[:_STEM_LIMIT] if path else _UNTITLED
-    return f"{stem}.{kind}.mlir"
+    return path.stem[:_STEM_LIMIT] if path else _UNTITLED
 
 
 def write_files(invocation: Invocation, files: Mapping[str, bytes], group: str = "") -> list[Path]:

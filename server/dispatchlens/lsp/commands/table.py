@@ -7,7 +7,7 @@ from lsprotocol import types
 from pygls.exceptions import JsonRpcRequestCancelled
 
 from dispatchlens.errors import Error, UsageError
-from dispatchlens.lsp.commands import inspecting, report, state, timing, writing
+from dispatchlens.lsp.commands import inspecting, optimizing, report, state, timing, writing
 from dispatchlens.lsp.commands.answers import Answer
 from dispatchlens.lsp.commands.invocation import Invocation
 from dispatchlens.lsp.diagnostics import check_soon
@@ -24,6 +24,7 @@ COMMANDS: dict[str, Command] = {
     "watch": inspecting.watch_value,
     "sanitize": inspecting.sanitize_sites,
     "verify": inspecting.verify_sites,
+    "optimize": optimizing.write_optimized,
     "importProfile": timing.import_timings,
     "report": report.write_report,
     "generateBenchmark": writing.write_benchmarks,

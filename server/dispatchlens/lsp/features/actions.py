@@ -7,8 +7,15 @@ from msgspec.structs import replace
 
 from dispatchlens.lsp.diagnostics import as_diagnostic
 from dispatchlens.lsp.documents import LineSpan, OpenDocument
-from dispatchlens.lsp.features.offers import arguments_at, arguments_for, offer, ops_with_totals, run_offers
-from dispatchlens.lsp.fingerprints import current_measurements
+from dispatchlens.lsp.features.offers import (
+    arguments_at,
+    arguments_for,
+    can_be_optimized,
+    offer,
+    ops_with_totals,
+    run_offers,
+)
+from dispatchlens.lsp.fingerprints import current_measurements, measurements_at
 from dispatchlens.lsp.messages import CommandArguments
 from dispatchlens.lsp.server import LensServer
 from dispatchlens.operations.open_phase import PHASES
@@ -97,6 +104,8 @@ class _SelectedLines:
         yield from self._run_offers()
         if self._sites:
             yield from self._site_offers()
+        if can_be_optimized(self._program) and any(map(self._has_headroom, self._ops_starting_here)):
+            yield offer("Optimize: put our faster kernel into a module for IREE", "optimize", self._about_function())
         yield from self._watch_offers()
         is_at_totals = not self._ops_with_totals.isdisjoint(self._ops_starting_here)
         if not (self._sites or is_at_totals or self._is_input_program or self._is_at_header):
@@ -121,6 +130,10 @@ class _SelectedLines:
 
     def _has_lens(self, op: Op) -> bool:
         return op in self._ops_with_totals or (self._is_input_program and op in self._program.entry_points)
+
+    def _has_headroom(self, op: Op) -> bool:
+        times = (measurement.message.time for measurement in measurements_at(self._document, op))
+        return any(time and time.has_headroom for time in times)
 
     def _site_offers(self) -> Iterator[types.Command]:
         sites = self._about_selection

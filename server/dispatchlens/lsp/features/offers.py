@@ -7,6 +7,7 @@ from lsprotocol import types
 
 from dispatchlens.lsp.documents import OpenDocument, program_at
 from dispatchlens.lsp.messages import COMMAND_PREFIX, CommandArguments, Range
+from dispatchlens.operations.optimize import OPTIMIZABLE_PHASES
 from dispatchlens_analyses.model.executables import is_executable
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.model.sites import sites_in
@@ -44,10 +45,16 @@ def run_offers(document: OpenDocument, op: Op) -> list[types.Command]:
         ]
     if _can_be_timed(program, op):
         whole_call = msgspec.structs.replace(arguments_at(document, op), function=op.symbol, all=True)
-        return [offer("Run function", "profile", whole_call)]
+        offers = [offer("Run function", "profile", whole_call)]
+        return [*offers, offer("Optimize", "optimize", whole_call)] if can_be_optimized(program) else offers
     if op.name == "builtin.module":
         return [offer("Open report", "report", arguments_at(document, op))]
     return []
+
+
+def can_be_optimized(program: Program) -> bool:
+    """Returns whether IREE has yet to generate a program's kernels."""
+    return program.phase in OPTIMIZABLE_PHASES
 
 
 def ops_with_totals(program: Program) -> Iterator[Op]:

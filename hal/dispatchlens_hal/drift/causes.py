@@ -1,0 +1,132 @@
+"""Says why a site's output is wrong, from what each op of its kernel computed."""
+
+import math
+import sys
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import ml_dtypes
+import numpy as np
+
+from dispatchlens_grammar.tree import Op
+from dispatchlens_grammar.values.scalars import numpy_type
+from dispatchlens_grammar.values.types import is_float
+from dispatchlens_hal.drift.differences import is_integer, relative_error, scale_of
+from dispatchlens_hal.drift.kernel_ops import KernelOp
+from dispatchlens_hal.measure.probe_words import Watch
+from dispatchlens_hal.protocol.arrays import NumpyArray
+from dispatchlens_hal.protocol.drifts import Cause
+
+_SHRINKING_OPS = ("mulf", "divf", "truncf", "exp", "exp2", "powf", "fpowi")
+_CLAMPING_OPS = ("minimumf", "minnumf", "minsi", "maximumf", "maxnumf", "maxsi", "fptosi", "fptoui")
+_UNDERFLOWING_SHARE = 0.1
+_LEAST_CANCELLATION = 8  # Times smaller than an operand.
+_LARGE_ENOUGH = 0.1  # Of the error that is to be explained.
+
+
+class Explanation(NamedTuple):
+    cause: Cause
+    text: str
+    op: Op | None
+
+
+class WatchedOp(NamedTuple):
+    """An op of the kernel, with what it computed, and what its operands were as far as those were watched too."""
+
+    source: KernelOp
+    values: Watch
+    operands: Sequence[Watch]
+
+    @property
+    def name(self) -> str:
+        return self.source.op.name
+
+    @property
+    def element(self) -> str:
+        return self.source.elements[-1]
+
+
+def with_operands(watches: Sequence[tuple[KernelOp, Watch]]) -> list[WatchedOp]:
+    """Returns the ops that ran. A name in one body may be that of another value in the next."""
+    defined: dict[tuple[Op | None, str], Watch] = {}
+    watched = []
+    for source, values in filter(lambda entry: entry[1].values_seen, watches):
+        keys = ((source.op.parent, name) for name in source.operands)
+        watched.append(WatchedOp(source, values, [defined[key] for key in keys if key in defined]))
+        defined[source.op.parent, source.op.results[0]] = values
+    return watched
+
+
+def within_kernel(ops: Sequence[WatchedOp], error: float, input_magnitude: float) -> Iterator[Explanation]:
+    """Yields what the floats in a kernel show, with the gravest first. `error` is that of its output."""
+    floats = [op for op in ops if is_float(op.element)]
+    yield from _overflows(floats)
+    yield from _underflows(floats)
+    yield from _cancellations(floats, error, input_magnitude)
+
+
+def _overflows(ops: Sequence[WatchedOp]) -> Iterator[Explanation]:
+    for op in ops:
+        # A mask is -inf on purpose, and so is the start of a maximum.
+        is_infinite = op.values.greatest == math.inf or (op.values.least == -math.inf and "mul" in op.name)
+        if is_infinite and all(math.isfinite(operand.total_magnitude) for operand in op.operands):
+            largest = float(ml_dtypes.finfo(numpy_type(op.element)).max)
+            text = f"{op.name} overflows {op.element}, whose largest number is {largest:g}"
+            yield Explanation("overflow", text, op.source.op)
+
+
+def _underflows(ops: Sequence[WatchedOp]) -> Iterator[Explanation]:
+    for op in filter(lambda op: op.name.endswith(_SHRINKING_OPS), ops):
+        smallest = float(ml_dtypes.finfo(numpy_type(op.element)).tiny)
+        new_zeros = _zero_share(op.values) - sum(map(_zero_share, op.operands))
+        # Zeros may also come from an operand that was loaded, unless all that is left is tiny too.
+        is_known = len(op.operands) == len(op.source.operands) and not op.name.endswith(("exp", "exp2"))
+        if _magnitude(op.values) < smallest or (is_known and new_zeros > _UNDERFLOWING_SHARE):
+            text = (
+                f"{op.name} underflows {op.element}, whose smallest normal number is {smallest:.2g}: its results "
+                f"average {_magnitude(op.values):.2g}, and {_zero_share(op.values):.0%} of them are 0"
+            )
+            yield Explanation("underflow", text, op.source.op)
+
+
+def _cancellations(ops: Sequence[WatchedOp], error: float, input_magnitude: float) -> Iterator[Explanation]:
+    def shrinking(op: WatchedOp) -> float:
+        return before[op.source.op] / max(
+            _magnitude(op.values), sys.float_info.epsilon * before[op.source.op], sys.float_info.min
+        )
+
+    sums = [op for op in ops if op.name.endswith(("addf", "subf"))]
+    before = {op.source.op: max(map(_magnitude, op.operands), default=input_magnitude) for op in sums}
+    for op in sorted(sums, key=shrinking, reverse=True):
+        rounding = float(ml_dtypes.finfo(numpy_type(op.element)).eps)
+        if shrinking(op) >= _LEAST_CANCELLATION and shrinking(op) * rounding >= _LARGE_ENOUGH * min(error, 1):
+            text = (
+                f"{op.name} cancels values near {before[op.source.op]:.3g} down to about {_magnitude(op.values):.2g}, "
+                f"which leaves little but their rounding in {op.element}"
+            )
+            yield Explanation("cancellation", text, op.source.op)
+
+
+def saturation(ours: NumpyArray, theirs: NumpyArray, ops: Sequence[KernelOp]) -> Iterator[Explanation]:
+    """Yields an explanation if most of the error is in elements that stop at a limit which the reference passes."""
+    values = scale_of(ours, theirs).applied(ours)
+    reference = scale_of(theirs, ours).applied(theirs)
+    low = values.min()
+    high = values.max()
+    is_stopped = ((values == high) & (reference > high)) | ((values == low) & (reference < low))
+    clamps = [op for op, _, _ in ops if op.name.endswith(_CLAMPING_OPS)]
+    rest = relative_error(np.where(is_stopped, reference, values), reference)
+    if low < high and (clamps or is_integer(ours)) and rest < relative_error(values, reference) / 2:
+        text = (
+            f"{is_stopped.mean():.1%} of its values saturate: they stay within {low:.3g} to {high:.3g}, "
+            f"and the reference's reach from {reference.min():.3g} to {reference.max():.3g}"
+        )
+        yield Explanation("saturation", text, clamps[-1] if clamps else None)
+
+
+def _magnitude(values: Watch) -> float:
+    return values.total_magnitude / values.values_seen
+
+
+def _zero_share(values: Watch) -> float:
+    return values.zeros / values.values_seen

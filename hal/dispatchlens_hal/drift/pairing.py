@@ -1,0 +1,198 @@
+"""Decides which tensors of two recordings are the same. One that is in doubt stays unpaired."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Container, Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from dispatchlens_hal.drift.differences import relative_error
+from dispatchlens_hal.drift.kernel_ops import LEAST_ALLOWED_ERROR
+from dispatchlens_hal.drift.layouts import Layout, View, squeezed
+from dispatchlens_hal.drift.likeness import Likeness
+from dispatchlens_hal.drift.recording import values_of
+from dispatchlens_hal.protocol.drifts import Evidence, Recording
+
+_ALIKE = 0.5  # Tensors that are further apart are not paired by their values.
+_TIE = 1.25  # Distances within this factor, such as those to a tensor and to its copy, are equally good.
+_CLEARLY = 4  # A distance or an error is clearly smaller if it is by this factor.
+_SAME = 1e-5  # A distance below this is rounding in f32.
+_LONGEST_FUSION = 4  # How many of the reference's sites one of ours is taken to stand for.
+
+
+class Pair(NamedTuple):
+    """One of our tensors and one of the reference's, by their numbers."""
+
+    ours: int
+    theirs: int
+    layout: Layout
+    evidence: Evidence
+    error: float
+
+
+class Region(NamedTuple):
+    """A tensor with the unpaired ones that it was made from, and the paired ones at which that ends."""
+
+    members: set[int]
+    inputs: set[int]
+
+
+def region_of(recording: Recording, number: int, paired: Container[int]) -> Region:
+    region = Region({number}, set())
+    pending = [number]
+    while pending:
+        for operand in recording.tensors[pending.pop()].operands:
+            if operand in paired:
+                region.inputs.add(operand)
+            elif operand not in region.members:
+                region.members.add(operand)
+                pending.append(operand)
+    return region
+
+
+class Pairing:
+    """The pairs of two recordings, by the number of our tensor."""
+
+    def __init__(self, ours: Recording, theirs: Recording) -> None:
+        self.ours = ours
+        self.theirs = theirs
+        self.pairs: dict[int, Pair] = {}
+        self._taken: set[int] = set()
+        self._likeness = Likeness(ours, theirs)
+        self._distances = self._likeness.distances
+        self._nearest_to_theirs = self._distances.min(axis=0, initial=np.inf)
+        self._users: dict[int | None, list[int]] = defaultdict(list)
+        for number, tensor in enumerate(theirs.tensors):
+            for operand in tensor.operands:
+                self._users[operand].append(number)
+            if not tensor.operands:
+                self._users[None].append(number)
+
+        by_position = dict([*zip(ours.arguments, theirs.arguments), *zip(ours.results, theirs.results)])
+        for number in range(len(ours.tensors)):
+            if number in by_position:
+                self._add(number, by_position[number], "position")
+            elif (partner := self._by_computation(number)) is not None:
+                self._add(number, partner, "computation")
+            elif (partner := self._by_values(number)) is not None:
+                self._add(number, partner, "values")
+        self._drop_lookalikes()
+
+    def inputs_of(self, pair: Pair) -> list[Pair]:
+        """Returns the nearest pairs that a pair's tensor was made from."""
+        return [self.pairs[number] for number in region_of(self.ours, pair.ours, self.pairs).inputs]
+
+    def error_of_inputs(self, pair: Pair) -> float:
+        return max((other.error for other in self.inputs_of(pair)), default=0)
+
+    def users(self) -> dict[int, list[Pair]]:
+        """Returns for each of our paired tensors the nearest pairs that are made from it."""
+        users = defaultdict(list)
+        for pair in self.pairs.values():
+            for other in self.inputs_of(pair):
+                users[other.ours].append(pair)
+        return users
+
+    def allowed_error(self, pair: Pair) -> float:
+        """Returns the error that the element types explain which either program uses since the pair's inputs."""
+        our_region = region_of(self.ours, pair.ours, self.pairs)
+        their_region = region_of(self.theirs, pair.theirs, self._taken)
+        sides = ((self.ours, our_region), (self.theirs, their_region))
+        errors = (recording.tensors[number].allowed_error for recording, region in sides for number in region.members)
+        return max(LEAST_ALLOWED_ERROR, *errors)
+
+    def drop(self, pairs: Iterable[Pair]) -> None:
+        for pair in pairs:
+            del self.pairs[pair.ours]
+        self._taken = {pair.theirs for pair in self.pairs.values()}
+
+    def _add(self, ours: int, theirs: int, evidence: Evidence) -> None:
+        layout = self._layout(ours, theirs, evidence)
+        if layout is None:
+            return
+        values = layout.ours.read(values_of(self.ours, ours))
+        error = relative_error(values, layout.theirs.read(values_of(self.theirs, theirs)))
+        self.pairs[ours] = Pair(ours, theirs, layout, evidence, error)
+        self._taken.add(theirs)
+
+    def _layout(self, ours: int, theirs: int, evidence: Evidence) -> Layout | None:
+        """Values that have parted tell no layout, and then the shapes must agree."""
+        our_shape = self.ours.tensors[ours].shape
+        their_shape = self.theirs.tensors[theirs].shape
+        is_fixed = evidence == "position" and math.prod(our_shape) == math.prod(their_shape)
+        if self._distances[ours, theirs] < _ALIKE and not is_fixed:
+            return self._likeness.best_layout(ours, theirs)
+        if is_fixed or squeezed(our_shape) == squeezed(their_shape):
+            return Layout(View.plain(our_shape), View.plain(their_shape))
+        return None
+
+    def _by_computation(self, ours: int) -> int | None:
+        """Returns the one tensor of the reference that the same ops make of the same operands."""
+        region = region_of(self.ours, ours, self.pairs)
+        inputs = {self.pairs[number].theirs for number in region.inputs}
+        work = _work_in(self.ours, region)
+        origin = self.ours.tensors[ours].origin
+
+        def is_twin(theirs: int) -> bool:
+            their_region = region_of(self.theirs, theirs, self._taken)
+            return their_region.inputs == inputs and _work_in(self.theirs, their_region) == work
+
+        candidates = [
+            theirs
+            for theirs in self._unpaired_after(max(inputs, default=None))
+            if self._layout(ours, theirs, "computation") and is_twin(theirs) and not self._has_better(ours, theirs)
+        ]
+        tests: list[Callable[[int], bool]] = [
+            lambda theirs: True,
+            lambda theirs: self._distances[ours, theirs] < _ALIKE,
+            lambda theirs: origin is not None and self.theirs.tensors[theirs].origin == origin,
+        ]
+        for test in tests:
+            if len(passing := list(filter(test, candidates))) == 1:
+                return passing[0]
+        return None
+
+    def _unpaired_after(self, theirs: int | None) -> list[int]:
+        """Returns the reference's unpaired tensors that follow closely on one, or with None on weights alone."""
+        found: dict[int, None] = {}
+        latest = [theirs]
+        for _ in range(_LONGEST_FUSION):
+            users = [user for number in latest for user in self._users[number] if user not in self._taken]
+            latest = [user for user in dict.fromkeys(users) if user not in found]
+            found |= dict.fromkeys(users)
+        return [number for number in found if self.theirs.tensors[number].is_of_site]
+
+    def _has_better(self, ours: int, theirs: int) -> bool:
+        """Returns whether either tensor is clearly more like a third one."""
+        nearest = min(self._distances[ours].min(), self._nearest_to_theirs[theirs])
+        return bool(nearest < _ALIKE and _CLEARLY * nearest + _SAME < self._distances[ours, theirs] < np.inf)
+
+    def _by_values(self, ours: int) -> int | None:
+        """Returns the reference's nearest tensor, if ours is also the nearest to that."""
+        distances = self._distances[ours]
+        nearest = np.minimum(distances.min(initial=np.inf), self._nearest_to_theirs)
+        candidates: list[int] = np.flatnonzero((distances < _ALIKE) & (distances <= _TIE * nearest + _SAME)).tolist()
+
+        def preference(theirs: int) -> tuple[bool, bool, float]:
+            is_plain = self._likeness.best_layout(ours, theirs).is_plain
+            return theirs in self._taken, not is_plain, float(distances[theirs])
+
+        return min(candidates, key=preference, default=None)
+
+    def _drop_lookalikes(self) -> None:
+        """A product looks much like itself plus a bias. Unlike a real error, theirs is gone at the next pair."""
+        while True:
+            users = self.users()
+            lookalikes = []
+            for pair in filter(lambda pair: pair.evidence == "values" and users[pair.ours], self.pairs.values()):
+                around = max(self.error_of_inputs(pair), *(user.error for user in users[pair.ours]))
+                if pair.error > _CLEARLY * around + _SAME:
+                    lookalikes.append(pair)
+            if not lookalikes:
+                return
+            self.drop(lookalikes)
+
+
+def _work_in(recording: Recording, region: Region) -> Counter[str]:
+    return sum((Counter(recording.tensors[number].work) for number in region.members), Counter())

@@ -1,0 +1,61 @@
+"""The command that writes a faster module, and says on each line what that runs."""
+
+from collections.abc import Sequence
+
+from dispatchlens.lsp.commands.answers import Answer
+from dispatchlens.lsp.commands.files import stem_of, write_files, written_files
+from dispatchlens.lsp.commands.inputs import Ask, prepare_function
+from dispatchlens.lsp.commands.invocation import Invocation
+from dispatchlens.lsp.commands.recording import Recorder
+from dispatchlens.lsp.commands.running import run_on_worker
+from dispatchlens.lsp.measurements import OPTIMIZATION, Message, Reach
+from dispatchlens.operations.optimize import DEFAULT_BUDGET, OptimizeRequest, optimize
+from dispatchlens.wording.optimizations import choice_hint, choice_text, contents, headline, optimization_lines
+from dispatchlens.workspace.sources import Source
+from dispatchlens_grammar.tree import Op
+from dispatchlens_hal.protocol.optimizations import SiteChoice
+
+
+async def write_optimized(invocation: Invocation) -> Answer:
+    """Writes the module, the table of its trials, and the files that build it again."""
+    prepared = await prepare_function(invocation, Ask.IF_MISSING)
+    workspace = prepared.workspace
+    arguments = invocation.arguments
+    budget = DEFAULT_BUDGET if arguments.budget is None else arguments.budget
+    request = OptimizeRequest(call=prepared.call, budget=budget, embedding=arguments.embed or "auto")
+
+    ops_by_line = _ops_by_line(workspace.file)
+    with Recorder(invocation.document, workspace.file, ops_by_line.values(), Reach.PROGRAM) as recorder:
+        optimized = await run_on_worker(invocation, workspace, "Optimizing", lambda: optimize(workspace, request))
+        optimization = optimized.optimization
+        recorder.clear([OPTIMIZATION])
+        for line, sites in _choices_by_line(optimization.dispatches).items():
+            if op := ops_by_line.get(line):
+                text = "; ".join(dict.fromkeys(map(choice_text, sites)))
+                recorder.add(
+                    op.start, Message(OPTIMIZATION, f"in the optimised module, {text}", hint=choice_hint(sites))
+                )
+    if not invocation.is_outdated:
+        invocation.document.measurements.optimization = optimization
+
+    table = "".join(f"{line}\n" for line in optimization_lines(optimization))
+    files = {**optimized.files(f"{stem_of(invocation)}.vmfb"), "trials.txt": table.encode(), **optimized.build_files}
+    paths = write_files(invocation, files, "optimized")
+    invocation.server.tell(" ".join([headline(optimization), f"Wrote {paths[0]}.", *contents(optimization)]))
+    return Answer(optimization, written_files(paths))
+
+
+def _ops_by_line(file: Source) -> dict[int, Op]:
+    """Returns the ops that a choice may be about. Other flags form other dispatches of an input program's ops."""
+    program = file.program
+    if not file.is_input_program:
+        return {site.op.line: site.op for site in program.sites}
+    ops = [op for function in program.functions for op in function.walk()]
+    return {op.line: op for op in reversed(ops)}
+
+
+def _choices_by_line(sites: Sequence[SiteChoice]) -> dict[int, list[SiteChoice]]:
+    by_line: dict[int, list[SiteChoice]] = {}
+    for site in sites:
+        by_line.setdefault(site.line, []).append(site)
+    return by_line
