@@ -119,6 +119,7 @@ def _failure(tool: str, process: subprocess.CompletedProcess[bytes], quote: str)
     first_error = next((diagnostic.message for diagnostic in diagnostics if diagnostic.severity == "error"), None)
     first_lines = " ".join(output.strip().splitlines()[:_LINES_QUOTED])[:_MESSAGE_LENGTH]
     outcome = f"crashed ({signal.strsignal(-process.returncode)})" if process.returncode < 0 else "failed"
-    if cause := first_error or first_lines:
+    is_stack_dump = first_lines.startswith("Please report issues")
+    if cause := first_error or ("" if is_stack_dump else first_lines):
         outcome += f": {cause}"
     return IreeError(f"{tool} {outcome}. {quote}", diagnostics, output)

@@ -27,7 +27,7 @@ from dispatchlens_hal.protocol.findings import FindingCode, RunFinding
 from dispatchlens_hal.protocol.progress import Activity
 from dispatchlens_hal.protocol.requests import DriftRequest
 
-_MUCH_WORSE = 2  # Times the error of its inputs.
+_MUCH_WORSE = 3  # Times the error of its inputs.
 _MOST_ROUNDS = 4  # Of dropping the pairs that turn out to be none.
 
 

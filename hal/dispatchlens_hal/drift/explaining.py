@@ -13,7 +13,7 @@ from dispatchlens_hal.device.processor import CommandBuffer
 from dispatchlens_hal.drift.causes import Explanation, WatchedOp, saturation, with_operands, within_kernel
 from dispatchlens_hal.drift.differences import relative_error
 from dispatchlens_hal.drift.following import Slot, accumulator_of
-from dispatchlens_hal.drift.kernel_ops import kernel_ops
+from dispatchlens_hal.drift.kernel_ops import adding_op, kernel_ops
 from dispatchlens_hal.drift.pairing import Pair
 from dispatchlens_hal.drift.substituting import Substituter
 from dispatchlens_hal.measure.probe_words import ProbeWords
@@ -55,7 +55,7 @@ class Explainer:
             wide_error = relative_error(*self._output(slot, pair, is_as_stated=False))
             if wide_error < error / 2:
                 text = f"it adds up in {accumulator}, and with an f32 accumulator its error would be {wide_error:.2g}"
-                return Explanation("narrow-accumulator", text, root)
+                return Explanation("narrow-accumulator", text, adding_op(self._function, accumulator) or root)
         unexplained = Explanation("different-result", f"{_FROM_SAME_OPERANDS}, so its ops or its weights differ", root)
         return symptom or next(saturation(ours, theirs, kernel_ops(self._function)), unexplained)
 

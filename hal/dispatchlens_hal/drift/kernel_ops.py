@@ -45,7 +45,7 @@ def kernel_ops(function: Op) -> list[KernelOp]:
     """Returns the ops of a kernel that work on its data, and not on its push constants or its indices."""
 
     def described(op: Op) -> KernelOp:
-        _, _, text = without_noise(op.own_text()).partition("=")
+        text = without_noise(op.own_text())
         return KernelOp(op, _VALUE.findall(text), _ELEMENT.findall(text))
 
     def find() -> list[KernelOp]:
@@ -84,4 +84,13 @@ def narrow_accumulator(kernel: Kernel) -> str | None:
         for following in loop.detail.split(loop.args).following:
             if following.op in ("addf", "fma") and is_float(following.type) and bit_width(following.type) < 32:
                 return str(following.type)
+    return None
+
+
+def adding_op(function: Op, element: str) -> Op | None:
+    """Returns the first op that adds up values of a type: one in the body of a reduction, or a named contraction."""
+    for op, _, elements in kernel_ops(function):
+        is_in_reduction = op.name == "arith.addf" and op.parent is not None and "reduction" in op.parent.own_text()
+        if elements[-1] == element and (is_in_reduction or op.name.startswith(_TENSOR_OPS)):
+            return op
     return None

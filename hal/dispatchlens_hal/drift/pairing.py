@@ -15,6 +15,7 @@ from dispatchlens_hal.drift.recording import values_of
 from dispatchlens_hal.protocol.drifts import Evidence, Recording
 
 _ALIKE = 0.5  # Tensors that are further apart are not paired by their values.
+_CLOSE = 0.05
 _TIE = 1.25  # Distances within this factor, such as those to a tensor and to its copy, are equally good.
 _CLEARLY = 4  # A distance or an error is clearly smaller if it is by this factor.
 _SAME = 1e-5  # A distance below this is rounding in f32.
@@ -133,6 +134,7 @@ class Pairing:
         inputs = {self.pairs[number].theirs for number in region.inputs}
         work = _work_in(self.ours, region)
         origin = self.ours.tensors[ours].origin
+        weight = self.ours.tensors[ours].weight
 
         def is_twin(theirs: int) -> bool:
             their_region = region_of(self.theirs, theirs, self._taken)
@@ -147,6 +149,7 @@ class Pairing:
             lambda theirs: True,
             lambda theirs: self._distances[ours, theirs] < _ALIKE,
             lambda theirs: origin is not None and self.theirs.tensors[theirs].origin == origin,
+            lambda theirs: weight is not None and self.theirs.tensors[theirs].weight == weight,
         ]
         for test in tests:
             if len(passing := list(filter(test, candidates))) == 1:
@@ -172,7 +175,15 @@ class Pairing:
         """Returns the reference's nearest tensor, if ours is also the nearest to that."""
         distances = self._distances[ours]
         nearest = np.minimum(distances.min(initial=np.inf), self._nearest_to_theirs)
-        candidates: list[int] = np.flatnonzero((distances < _ALIKE) & (distances <= _TIE * nearest + _SAME)).tolist()
+        alike: list[int] = np.flatnonzero((distances < _ALIKE) & (distances <= _TIE * nearest + _SAME)).tolist()
+        # Layers can look alike too, so the reference must have come about as far since the last pairs as we have.
+        steps = len(region_of(self.ours, ours, self.pairs).members)
+        candidates = [
+            theirs
+            for theirs in alike
+            if len(region_of(self.theirs, theirs, self._taken).members) <= _TIE * steps + _LONGEST_FUSION
+            or distances[theirs] < _CLOSE
+        ]
 
         def preference(theirs: int) -> tuple[bool, bool, float]:
             is_plain = self._likeness.best_layout(ours, theirs).is_plain

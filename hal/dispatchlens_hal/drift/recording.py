@@ -11,6 +11,7 @@ from dispatchlens_analyses.host.commands import Command, Dispatch
 from dispatchlens_analyses.host.values import Array, Range
 from dispatchlens_analyses.model.origins import origins_of
 from dispatchlens_analyses.statistics.costs import cost_of
+from dispatchlens_analyses.statistics.labels import label_of
 from dispatchlens_analyses.statistics.span_maps import SpanMap
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.scalars import numpy_type
@@ -109,10 +110,16 @@ class Recorder(Follower):
             work=dict(work),
             allowed_error=max(allowed_error(function), allowed_error_of(output.element)),
             origin=_origin_of(dispatch.op),
+            weight=self._weight_of(dispatch.op),
             is_of_site=True,
         )
         self.slots[len(self._tensors)] = output.slot
         return self._add(tensor, output.values)
+
+    def _weight_of(self, op: Op) -> str | None:
+        program = self.call.program
+        site = program.site_of(op)
+        return label_of(program, site, self.call.dry_run()).weight if site else None
 
     def _at_function(self, values: NumpyArray, element: str, operands: list[int]) -> RecordedTensor:
         function = self.call.function

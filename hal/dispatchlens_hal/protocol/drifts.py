@@ -26,6 +26,8 @@ class RecordedTensor(Place, frozen=True, kw_only=True):
     """The relative error that the element types of its kernel explain."""
     origin: str | None = None
     """The place that its site was compiled from."""
+    weight: str | None = None
+    """The name of the largest parameter that its site reads."""
     is_of_site: bool = False
 
 

@@ -201,13 +201,14 @@ class _SubmissionRewrite:
         definitions = ops_behind(self._program, values, self._submission)
         assert definitions is not None, "a kernel packs its weights ahead only where `can_run_at_load`"
         kept = f"{self._prefix}kept"
-        awaiting = f"await({self._prefix}loaded) =>"
+        # Without `once`, IREE would keep the command buffer for next time, and crashes on that in an initializer.
+        submit = f"stream.cmd.execute once{self._on} await({self._prefix}loaded) =>"
         lines = [
             *map(as_in_initializer, definitions),
             *sizes.lines,
             *self._loads_of_timepoints(),
             f"{kept} = stream.resource.alloc uninitialized{self._on} : {self._kept_type(sizes)}",
-            execution(f"{kept}_done = stream.cmd.execute{self._on} {awaiting} with({', '.join(captures)})", dispatches),
+            execution(f"{kept}_done = {submit} with({', '.join(captures)})", dispatches),
             f"{kept}_ready = stream.timepoint.await {kept}_done => {kept} : {self._kept_type(sizes)}",
             f"util.global.store {kept}_ready, {self.kept_global} : {_CONSTANT}",
         ]
