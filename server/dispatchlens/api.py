@@ -13,9 +13,11 @@ from typing import Any, Self, TypeVar, get_args
 from dispatchlens.errors import Error, UsageError
 from dispatchlens.formats.json_reports import as_json
 from dispatchlens.operations.call import CallRequest, call_function
+from dispatchlens.operations.drift import drift_between
 from dispatchlens.operations.optimize import DEFAULT_BUDGET, OptimizeRequest, optimize
 from dispatchlens.operations.profile import ProfileRequest, profile
 from dispatchlens.operations.stats import StatsRequest, stats
+from dispatchlens.operations.verify import VerifyRequest, verify
 from dispatchlens.workspace.calls import Call
 from dispatchlens.workspace.execution import parameter_files
 from dispatchlens.workspace.files import read_file, refuse_overwriting, write_folder
@@ -64,6 +66,16 @@ class Module:
         """Returns what `dispatchlens profile --format json` prints. Without inputs, the data is synthetic."""
         call = Call(function=_function_name(function), inputs=_as_inputs(inputs) or None)
         return as_json(profile(self._profiling, ProfileRequest(call=call, by=_grouping(by))))
+
+    def verify(self, function: str | None = None, *inputs: Any, against: "Module | None" = None) -> dict[str, Any]:
+        """Returns what `dispatchlens verify --format json` prints. A reference runs as it was loaded."""
+        call = Call(function=_function_name(function), inputs=_as_inputs(inputs) or None)
+        if against is None:
+            return as_json(verify(self._profiling, VerifyRequest(call=call)).report)
+        if not isinstance(against, Module):
+            raise UsageError(f"'against' must be a module from load, not {type(against).__name__}")
+        reference = replace(against._profiling, shared_worker=self._profiling.worker)
+        return as_json(drift_between(self._profiling, call, reference))
 
     def optimize(
         self,
@@ -122,6 +134,8 @@ def load(
     threads: int | None = None,
     timeout: float | None = None,
     memory_limit: int | str | None = None,
+    iree_compile_flags: Sequence[str] = (),
+    iree_path: str | os.PathLike[str] | None = None,
     trust: bool = False,
 ) -> Module:
     """Reads IR or an ONNX model. The keywords are the flags of the same names, and win over `dispatchlens.toml`."""
@@ -143,6 +157,8 @@ def load(
         "threads": threads,
         "timeout": timeout,
         "memory_limit": memory_limit,
+        "iree_compile_flags": iree_compile_flags,
+        "iree_path": os.fspath(iree_path) if isinstance(iree_path, os.PathLike) else iree_path,
     }
     settings = with_values(settings, keywords, "load")
     workspace = Workspace(_own_source(os.fspath(path), settings, chunk), settings, on_note=_log.info)

@@ -9,6 +9,7 @@ import { Server } from "./server";
 import { canBeSent, ELIDE, FileCommand, REPORT, runOnCommandLine } from "./unsent";
 
 const PHASES = ["flow", "stream", "executable-sources", "executable-configurations", "hal"];
+const USUAL_BUDGET_SECONDS = 120;
 const NO_DOCUMENT = "open a file of IR first.";
 
 export function registerCommands(
@@ -31,6 +32,10 @@ export function registerCommands(
     watchValue: () => sender.send("watch"),
     sanitizeFunction: () => sender.send("sanitize", { all: true }),
     verifyFunction: () => sender.send("verify", { all: true }),
+    compareWithReference: () => sender.send("findDrift", { all: true }),
+    extractBlamed: () => sender.send("extractDrift"),
+    optimizeFunction: () => chooseBudget(sender),
+    cancel: () => server.cancelCommands(),
     showStatistics: () => sender.send("statistics"),
     showLowering: () => sender.send("lower", { all: true }),
     chooseInputs: () => sender.send("setInputs", { all: true }),
@@ -63,7 +68,8 @@ class CommandSender {
   async send(name: string, options: CommandOptions = {}, document = this.view.document): Promise<void> {
     if (!document) return showError(NO_DOCUMENT);
     if (!(await this.server.ensureRunning())) return;
-    const argument: CommandArguments = { uri: document.uri.toString(), range: selectionIn(document), ...options };
+    const [range, ...otherRanges] = selectionsIn(document);
+    const argument: CommandArguments = { uri: document.uri.toString(), range, otherRanges, ...options };
     await vscode.commands.executeCommand(`dispatchlens.${name}`, argument);
   }
 
@@ -88,12 +94,20 @@ class CommandSender {
   }
 }
 
-/** Returns the selection in a document as an LSP range, if the document is on the screen. */
-function selectionIn(document: vscode.TextDocument): Range | undefined {
-  const editor = vscode.window.visibleTextEditors.find((visible) => visible.document === document);
-  if (!editor) return undefined;
-  const { start, end } = editor.selection;
-  return Range.create(start.line, start.character, end.line, end.character);
+/** Returns the selections in a document, from the pane that has the focus if it is shown in several. */
+function selectionsIn(document: vscode.TextDocument): Range[] {
+  const editors = [vscode.window.activeTextEditor, ...vscode.window.visibleTextEditors];
+  const selections = editors.find((editor) => editor?.document === document)?.selections ?? [];
+  return selections.map(({ start, end }) => Range.create(start.line, start.character, end.line, end.character));
+}
+
+async function chooseBudget(sender: CommandSender): Promise<void> {
+  const seconds = await vscode.window.showInputBox({
+    title: "How many seconds may the search take?",
+    value: String(USUAL_BUDGET_SECONDS),
+    validateInput: (text) => (Number(text) > 0 && Number.isFinite(Number(text)) ? undefined : "Give a number above 0."),
+  });
+  if (seconds) await sender.send("optimize", { all: true, budget: Number(seconds) });
 }
 
 async function choosePhase(sender: CommandSender): Promise<void> {

@@ -1,6 +1,7 @@
 // Asks for the inputs of a function, one at a time.
 
 import * as vscode from "vscode";
+import { withoutLinks } from "./notifications";
 import { AskInputsParams } from "./protocol";
 
 const PROMPT = "A shape gets synthetic data. Or give values, as in 4xf32=1,2,3,4, or @file.npy.";
@@ -19,7 +20,7 @@ export async function askInputs(question: AskInputsParams): Promise<string[] | n
     const dimensions = parameter.split("×");
     const withKnownSizes = dimensions.map((dimension) => knownSizes.get(dimension) ?? dimension);
     const suggestion = question.current?.[index] ?? withKnownSizes.join("x");
-    const answer = await askForInput(title, suggestion, symbols);
+    const answer = await askForInput(title, suggestion, symbols, question.problem);
     if (!answer) return null;
     noteSizes(knownSizes, dimensions, answer);
     answers.push(answer);
@@ -42,11 +43,17 @@ function firstSymbolIn(input: string, symbols: string[]): string | undefined {
 }
 
 /** Returns one input, typed or chosen as a file, or undefined if the user gives up. */
-async function askForInput(title: string, suggestion: string, symbols: string[]): Promise<string | undefined> {
+async function askForInput(
+  title: string,
+  suggestion: string,
+  symbols: string[],
+  problem?: string | null,
+): Promise<string | undefined> {
   const box = vscode.window.createInputBox();
   box.title = title;
   box.prompt = PROMPT;
   box.value = suggestion;
+  if (problem) box.validationMessage = withoutLinks(problem);
   box.buttons = [CHOOSE_FILE];
   box.ignoreFocusOut = true;
   const symbol = firstSymbolIn(suggestion, symbols);
@@ -65,8 +72,9 @@ async function askForInput(title: string, suggestion: string, symbols: string[])
 function answerFrom(box: vscode.InputBox, symbols: string[]): Promise<string | undefined> {
   return new Promise((resolve) => {
     let isChoosingFile = false;
-    box.onDidChangeValue(() => {
-      box.validationMessage = undefined;
+    const suggestion = box.value;
+    box.onDidChangeValue((value) => {
+      if (value !== suggestion) box.validationMessage = undefined;
     });
     box.onDidAccept(() => {
       const symbol = firstSymbolIn(box.value, symbols);

@@ -91,11 +91,12 @@ async function problemWith(candidate: Candidate): Promise<string | undefined> {
   }
 }
 
-/** Makes a fresh virtual environment, and installs the wheel from `bundledFolder` in it. */
+/** Makes a fresh virtual environment, and installs the wheel from `bundledFolder` in it, with `extras` such as `[iree]`. */
 export async function install(
   selectedPython: string | undefined,
   bundledFolder: string,
   environment: string,
+  extras: string,
   signal?: AbortSignal,
 ): Promise<void> {
   const bundledFiles = await readdir(bundledFolder);
@@ -104,7 +105,7 @@ export async function install(
   const python = await suitablePython(selectedPython ? [selectedPython, ...PYTHON_NAMES] : PYTHON_NAMES);
   await execute(python, ["-I", "-m", "venv", "--clear", environment], { signal });
   const wheel = join(bundledFolder, wheelName);
-  await execute(pythonIn(environment), ["-P", "-m", "pip", "install", "--quiet", wheel], { signal });
+  await execute(pythonIn(environment), ["-P", "-m", "pip", "install", "--quiet", wheel + extras], { signal });
 }
 
 /** Returns the first interpreter that is recent enough, and can make a virtual environment. */

@@ -2,10 +2,13 @@
 
 import * as vscode from "vscode";
 
-/** Shows an error. A message may hold names from the IR, so nothing in it is left that VS Code would make a link of. */
+/** A message may hold names from the IR, so nothing in it is left that VS Code would make a link of. */
+export function withoutLinks(message: string): string {
+  return message.replaceAll("](", "] (");
+}
+
 export function showError(message: string): void {
-  const withoutLinks = message.replaceAll("](", "] (");
-  void vscode.window.showErrorMessage(`Dispatch Lens: ${withoutLinks}`);
+  void vscode.window.showErrorMessage(`Dispatch Lens: ${withoutLinks(message)}`);
 }
 
 /** Shows a notification while some work goes on. Its button aborts the signal that the work is given. */

@@ -9,12 +9,14 @@ export interface CommandOptions {
   memory?: boolean;
   phase?: string;
   path?: string;
+  budget?: number;
 }
 
 /** The one object that every command of the server takes. */
 export interface CommandArguments extends CommandOptions {
   uri: string;
   range?: Range;
+  otherRanges?: Range[];
 }
 
 /** The part of a command's answer that the extension reads. */
@@ -37,8 +39,10 @@ export interface Site {
   calls: number | null;
   /** These are of all executions in one call, and the texts are of one execution. */
   figures: Record<Measure, number | null>;
-  texts: Record<Measure, string | null>;
+  texts: Record<Measure | "ireeTime", string | null>;
   detail: string | null;
+  /** Its error beside a reference, and what the optimised module runs for it. */
+  remarks: string[];
 }
 
 export interface AskInputsParams {
@@ -49,8 +53,16 @@ export interface AskInputsParams {
   symbols: Record<string, string>;
   /** The inputs that the function has so far. */
   current?: string[] | null;
+  /** Why those were refused. */
+  problem?: string | null;
+}
+
+export interface AskReferenceParams {
+  /** The paths of the programs beside the document, with the most likely first. */
+  candidates: string[];
 }
 
 export const SITES = new RequestType<{ uri: string }, Site[], void>("dispatchlens/sites");
 export const ASK_INPUTS = new RequestType<AskInputsParams, string[] | null, void>("dispatchlens/askInputs");
+export const ASK_REFERENCE = new RequestType<AskReferenceParams, string | null, void>("dispatchlens/askReference");
 export const RESULTS_CHANGED = new NotificationType<{ uri: string }>("dispatchlens/resultsChanged");

@@ -48,10 +48,12 @@ export function figureText(row: Row, measure: Measure): string {
   return (isGroup(row) ? null : row.texts[measure]) ?? missing;
 }
 
-/** Returns what tells a site from the others: the model's name for it, its kernel, its count and its line. */
+/** Returns what other runs say of a site, and what tells it from the others: its names, its count and its line. */
 export function siteDescription(site: Site): string {
   const count = site.calls !== null && site.calls !== 1 ? `×${site.calls}` : null;
-  const parts = [site.label, site.name.replace(GENERATED_PREFIX, ""), count, `line ${site.line + 1}`];
+  const onIree = site.texts.ireeTime && `IREE ${site.texts.ireeTime}${count ? " each" : ""}`;
+  const names = [site.label, site.name.replace(GENERATED_PREFIX, "")];
+  const parts = [onIree, ...site.remarks, ...names, count, `line ${site.line + 1}`];
   return parts.filter((part) => part).join(" · ");
 }
 

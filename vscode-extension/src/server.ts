@@ -15,10 +15,21 @@ import {
 import { askInputs } from "./inputs";
 import { Candidate, candidates, install, search } from "./locating";
 import { showError, withCancelButton } from "./notifications";
-import { ASK_INPUTS, CommandAnswer, CommandArguments, RESULTS_CHANGED, Site, SITES } from "./protocol";
-import { showReport } from "./report";
+import { ASK_INPUTS, ASK_REFERENCE, CommandAnswer, CommandArguments, RESULTS_CHANGED, Site, SITES } from "./protocol";
+import { askReference } from "./references";
+import { EditsSince, showReport } from "./report";
 import { explicitSettings, selectedPython, serverPath } from "./settings";
 import { StatusItem } from "./status";
+
+const EXECUTE_COMMAND = "workspace/executeCommand";
+const INSTALLATIONS = [
+  {
+    label: "With IREE",
+    detail: "Also compiles input programs and ONNX models, verifies and optimizes.",
+    extras: "[iree]",
+  },
+  { label: "Without IREE", detail: "Smaller. It uses the IREE tools on PATH, if there are any.", extras: "" },
+];
 
 /** The buttons on the notification of a failure. */
 type Remedy = "Restart" | "Install" | "Open Settings" | "Show Log";
@@ -33,7 +44,7 @@ export class Server implements vscode.Disposable {
   private client?: LanguageClient;
   private readonly status = new StatusItem();
   private latestStart: Promise<void> = Promise.resolve();
-  private commandsUnderWay = 0;
+  private readonly commandsUnderWay = new Set<vscode.CancellationTokenSource>();
 
   constructor(private readonly context: vscode.ExtensionContext) {}
 
@@ -50,6 +61,10 @@ export class Server implements vscode.Disposable {
     await this.latestStart;
     if (!this.runningClient) await this.restart();
     return this.runningClient !== undefined;
+  }
+
+  cancelCommands(): void {
+    for (const cancellation of this.commandsUnderWay) cancellation.cancel();
   }
 
   sendSettings(): void {
@@ -132,21 +147,27 @@ export class Server implements vscode.Disposable {
     };
     const client = new LanguageClient("dispatchlens", "Dispatch Lens", serverOptions, clientOptions);
     client.onRequest(ASK_INPUTS, askInputs);
+    client.onRequest(ASK_REFERENCE, askReference);
     client.onNotification(RESULTS_CHANGED, () => this.resultsChanged.fire());
     return client;
   }
 
   /** Sends a command to the server and shows its failure, which the client library would only log. */
   private async executeCommand(command: string, args: CommandArguments[]): Promise<CommandAnswer | undefined> {
-    this.commandsUnderWay++;
+    const cancellation = new vscode.CancellationTokenSource();
+    this.commandsUnderWay.add(cancellation);
     this.updateStatus();
+    // A report is of the text as it is now, and the user may go on typing while it is made.
+    const edits =
+      command === "dispatchlens.report" && args[0] ? new EditsSince(vscode.Uri.parse(args[0].uri)) : undefined;
+    let isShown = false;
     try {
       const params = { command, arguments: args };
-      const answer = await this.client?.sendRequest<CommandAnswer>("workspace/executeCommand", params);
+      const answer = await this.client?.sendRequest<CommandAnswer>(EXECUTE_COMMAND, params, cancellation.token);
       const page = answer?.files?.[0];
-      const source = args[0]?.uri;
-      if (command === "dispatchlens.report" && page && source) {
-        await showReport(vscode.Uri.parse(page), vscode.Uri.parse(source));
+      if (edits && page) {
+        await showReport(vscode.Uri.parse(page), edits.source, edits);
+        isShown = true;
       }
       return answer;
     } catch (error) {
@@ -155,14 +176,18 @@ export class Server implements vscode.Disposable {
       if (code !== LSPErrorCodes.RequestCancelled && this.runningClient) showError(message);
       return undefined;
     } finally {
-      this.commandsUnderWay--;
+      if (!isShown) edits?.dispose();
+      this.commandsUnderWay.delete(cancellation);
+      cancellation.dispose();
       this.updateStatus();
     }
   }
 
   private updateStatus(): void {
+    const isBusy = this.commandsUnderWay.size > 0;
+    void vscode.commands.executeCommand("setContext", "dispatchlens.isBusy", isBusy);
     if (!this.runningClient || !this.executable) return;
-    if (this.commandsUnderWay > 0) {
+    if (isBusy) {
       this.status.showBusy();
     } else {
       this.status.showReady(this.executable.origin);
@@ -191,11 +216,13 @@ export class Server implements vscode.Disposable {
   }
 
   private async installBundledServer(): Promise<void> {
+    const choice = await vscode.window.showQuickPick(INSTALLATIONS, { title: "What to install", ignoreFocusOut: true });
+    if (!choice) return;
     try {
       const python = await selectedPython();
       const bundledFolder = this.context.asAbsolutePath("bundled");
       await withCancelButton("Installing the Dispatch Lens server", (signal) =>
-        install(python, bundledFolder, this.privateEnvironment, signal),
+        install(python, bundledFolder, this.privateEnvironment, choice.extras, signal),
       );
       await this.restart();
     } catch (error) {

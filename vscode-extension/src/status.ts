@@ -14,7 +14,8 @@ export class StatusItem {
   }
 
   showBusy(): void {
-    this.show("sync~spin", "Running");
+    this.show("sync~spin", "Click to cancel the run", "dispatchlens.cancel");
+    this.item.text += ": Cancel";
   }
 
   /** `origin` says where the server was found. */

@@ -140,10 +140,13 @@ class Pairing:
             their_region = region_of(self.theirs, theirs, self._taken)
             return their_region.inputs == inputs and _work_in(self.theirs, their_region) == work
 
+        # Once the operands have parted, a tensor may well look more like a third one than like its twin.
+        have_parted = any(not self.pairs[number].error < _CLOSE for number in region.inputs)
         candidates = [
             theirs
             for theirs in self._unpaired_after(max(inputs, default=None))
-            if self._layout(ours, theirs, "computation") and is_twin(theirs) and not self._has_better(ours, theirs)
+            if self._layout(ours, theirs, "computation") and is_twin(theirs)
+            if have_parted or not self._has_better(ours, theirs)
         ]
         tests: list[Callable[[int], bool]] = [
             lambda theirs: True,

@@ -15,7 +15,7 @@ from dispatchlens_hal.worker.processes import end_process_group
 from dispatchlens_hal.worker.shared_memory import SharedMemory
 
 RECURSION_LIMIT = 30_000
-STACK_BYTES = 256 << 20
+STACK_BYTES = 255 << 20  # Windows refuses 256 MiB.
 _OBJECTS_WORTH_COLLECTING = 2000
 _GC_THRESHOLDS = (50_000, 20, 100)
 
@@ -24,13 +24,14 @@ def main() -> None:
     """Serves on a thread with a deep stack, while this one listens, so that a run in progress can be abandoned."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy's idle threads would spin beside ours.
     replies = _take_standard_output()
+    source = _take_standard_input()
     sys.setrecursionlimit(RECURSION_LIMIT)
     gc.set_threshold(*_GC_THRESHOLDS)
     requests = queue.SimpleQueue[channel.Frame]()
     threading.stack_size(STACK_BYTES)
     threading.Thread(target=_serve_or_exit, args=(requests, replies), daemon=True).start()
     threading.stack_size(0)
-    _listen(sys.stdin.buffer, requests)
+    _listen(source, requests)
 
 
 def _take_standard_output() -> IO[bytes]:
@@ -38,6 +39,14 @@ def _take_standard_output() -> IO[bytes]:
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     return replies
+
+
+def _take_standard_input() -> IO[bytes]:
+    """Returns the pipe from the client. On Windows, loading a library hangs while a thread reads standard input."""
+    source = os.fdopen(os.dup(sys.stdin.fileno()), "rb")
+    with open(os.devnull, "rb") as nothing:
+        os.dup2(nothing.fileno(), sys.stdin.fileno())
+    return source
 
 
 def _listen(source: IO[bytes], requests: queue.SimpleQueue[channel.Frame]) -> NoReturn:

@@ -125,7 +125,7 @@ def compare_profiles(before: Profile, outline_before: Outline, after: Profile, o
     return Comparison(
         totals=_total_changes(outline_before.totals, outline_after.totals),
         time=_time_change(before.total, after.total),
-        conditions=[_conditions_of(before), _conditions_of(after)],
+        conditions=[conditions_of(before), conditions_of(after)],
         sites=_site_changes(outline_before, outline_after, timings_before, timings_after),
     )
 
@@ -163,7 +163,7 @@ def _time_regressions(comparison: Comparison, limit: float) -> list[str]:
     ]
 
 
-def _conditions_of(profile: Profile) -> Conditions:
+def conditions_of(profile: Profile) -> Conditions:
     return Conditions(
         backend=profile.backend.name,
         threads=profile.backend.threads,

@@ -12,7 +12,7 @@ from lsprotocol import types
 
 from dispatchlens.lsp.documents import OpenDocument
 from dispatchlens.lsp.fingerprints import current_measurements
-from dispatchlens.lsp.measurements import OUTPUTS, Measurement
+from dispatchlens.lsp.measurements import NO_DIAGNOSTICS, Measurement
 from dispatchlens.lsp.server import LensServer
 from dispatchlens.operations.check import may_lint
 from dispatchlens_analyses.checking import lint_findings, static_findings
@@ -109,7 +109,7 @@ def _findings_to_show(document: OpenDocument) -> Iterator[Finding]:
         yield Finding((0, 0), "warning", "settings", note)
 
     for measurement, op in current_measurements(document):
-        if measurement.message.code != OUTPUTS:
+        if measurement.message.code not in NO_DIAGNOSTICS:
             yield _as_finding(document, measurement, op)
 
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
+import functools
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
 from operator import attrgetter
@@ -13,6 +15,7 @@ from lsprotocol import types
 from pygls.uris import to_fs_path
 
 from dispatchlens.errors import Error
+from dispatchlens.lsp.compilations import Compilation
 from dispatchlens.lsp.garbage import CollectorPacer
 from dispatchlens.lsp.measurements import MeasurementStore
 from dispatchlens.workspace.inputs import parse_inputs
@@ -59,7 +62,8 @@ class OpenDocument:
 
         self.settings = Settings()
         self.settings_note: str | None = None
-        self._remembered_inputs: dict[str, tuple[str, ...]] = {}  # By the name of the function.
+        self.remembered_inputs: dict[str, tuple[str, ...]] = {}  # By the name of the function.
+        self.last_refusal: str | None = None  # Why the latest run failed, which other inputs may mend.
         self._shapes_by_specs: dict[tuple[str, ...], list[Shape] | None] = {}
 
         self.check_task: asyncio.Future[None] | None = None
@@ -68,7 +72,7 @@ class OpenDocument:
         self.iree_findings: list[Finding] = []  # From IREE's verifier, as of the last save.
         self.measurements = MeasurementStore()
 
-        self.compiled: Source | None = None  # An input program at the stream phase, until the next edit.
+        self.compilation: Compilation | None = None  # The latest, which an undo may bring back into use.
         self.compiled_path: Path | None = None  # Where that was written, if the user has opened it.
 
     @property
@@ -87,6 +91,22 @@ class OpenDocument:
     @property
     def lines(self) -> LineIndex:
         return self.parsed.lines
+
+    @functools.cached_property
+    def compiled(self) -> Source | None:
+        """An input program at the stream phase, if IREE has compiled this text with these settings."""
+        if self.compilation and self.compilation.is_of(self.text, self.compiler_settings):
+            return self.compilation.as_source(self.name, self.parsed)
+        return None
+
+    def keep_compilation(self, compilation: Compilation | None) -> None:
+        self.compilation = compilation
+        self.compiled_path = None
+        self._forget_compiled()
+
+    def _forget_compiled(self) -> None:
+        with contextlib.suppress(AttributeError):
+            del self.compiled
 
     # Positions.
 
@@ -177,7 +197,7 @@ class OpenDocument:
         was_read_anew = self.parsed.chunks is not old_chunks
         self._pacer.note_discarded(old_size if was_read_anew else 0, old_size)
 
-        self.compiled = None
+        self._forget_compiled()
         self.findings = []
         self.iree_findings = []
         self.measurements.follow_edit(edit.start, edit.end, growth=len(self.parsed.text) - old_size)
@@ -208,7 +228,7 @@ class OpenDocument:
     def use_settings(self, settings: Settings, note: str | None) -> None:
         """Replaces the settings. `note` says what was wrong with them or was left out, and becomes a diagnostic."""
         if (settings.iree_path, settings.iree_compile_flags) != self.compiler_settings:
-            self.compiled = None
+            self._forget_compiled()
         self.settings = settings
         self.settings_note = note
         self._shapes_by_specs.clear()
@@ -216,14 +236,14 @@ class OpenDocument:
     def remember_inputs(self, function_name: str, specs: tuple[str, ...]) -> None:
         """Keeps the inputs that the user gave a function. Giving none brings back those of the settings."""
         if specs:
-            self._remembered_inputs[function_name] = specs
+            self.remembered_inputs[function_name] = specs
         else:
-            self._remembered_inputs.pop(function_name, None)
+            self.remembered_inputs.pop(function_name, None)
         self._shapes_by_specs.clear()
 
     def input_specs(self) -> dict[str, tuple[str, ...]]:
         """Returns the inputs of each function that has some, spelled as for `iree-run-module`."""
-        return {**self.settings.inputs, **self._remembered_inputs}
+        return {**self.settings.inputs, **self.remembered_inputs}
 
     def input_shapes(self, program: Program) -> Inputs:
         """Returns the shapes of each function's inputs. Those that an edit has made unfit are left out in silence."""

@@ -4,15 +4,17 @@ import functools
 from collections.abc import Iterator
 
 from dispatchlens.lsp.documents import OpenDocument, program_at
-from dispatchlens.lsp.measurements import Fingerprint, Measurement, Reach
+from dispatchlens.lsp.measurements import OPTIMIZATION, RELATIVE_ERROR, DriftRun, Fingerprint, Measurement, Reach
 from dispatchlens_analyses.host.commands import Dispatch
 from dispatchlens_analyses.host.dry_runs import executions
 from dispatchlens_analyses.model.caching import own_cache
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.model.sites import Site
 from dispatchlens_analyses.model.structure import structure_of
+from dispatchlens_analyses.symbolic.nodes import Node
 from dispatchlens_grammar.ops.tokens import without_noise
 from dispatchlens_grammar.tree import Op
+from dispatchlens_hal.protocol.optimizations import Optimization
 from dispatchlens_native.cache import digest
 
 _DIGEST_KEY = "digest"  # In the cache of a chunk, which every edit clears.
@@ -35,6 +37,15 @@ def measurements_at(document: OpenDocument, op: Op) -> list[Measurement]:
     return [measurement for measurement in marked_here if _holds(document, measurement, op)]
 
 
+def current_drift(document: OpenDocument) -> DriftRun | None:
+    """Returns the latest comparison with a reference, unless the text, the inputs or the settings have changed."""
+    return document.measurements.drift if any(current_measurements(document, RELATIVE_ERROR)) else None
+
+
+def current_optimization(document: OpenDocument) -> Optimization | None:
+    return document.measurements.optimization if any(current_measurements(document, OPTIMIZATION)) else None
+
+
 def _holds(document: OpenDocument, measurement: Measurement, op: Op) -> bool:
     return fingerprint(document, op, measurement.fingerprint.reach) == measurement.fingerprint
 
@@ -50,8 +61,10 @@ def fingerprint(document: OpenDocument, op: Op, reach: Reach) -> Fingerprint:
     program = program_at(op)
     site = program.site_of(op)
     if site and reach is Reach.SITE:
-        return Fingerprint(reach, _site_fingerprint(document, program, site), document.run_settings)
-    return Fingerprint(reach, (_program_digest(program), repr(document.input_specs())), document.run_settings)
+        subject = _site_fingerprint(document, program, site)
+    else:
+        subject = (_program_digest(program), sorted(document.input_specs().items()))
+    return Fingerprint(reach, digest(repr(subject), repr(document.run_settings)))
 
 
 def _program_digest(program: Program) -> str:
@@ -78,5 +91,5 @@ def _site_fingerprint(document: OpenDocument, program: Program, site: Site) -> o
 
 
 def _sizes_of(dispatch: Dispatch) -> object:
-    binding_lengths = tuple(binding.range.length for binding in dispatch.bindings)
-    return tuple(dispatch.workload), tuple(dispatch.constants), binding_lengths
+    sizes = (*dispatch.workload, *dispatch.constants, *(binding.range.length for binding in dispatch.bindings))
+    return [None if isinstance(size, Node) else size for size in sizes]

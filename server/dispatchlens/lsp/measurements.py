@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
 from enum import Enum, auto
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from dispatchlens.formats.saved_profiles import SavedProfile
+    from dispatchlens.operations.drift import DriftReport, DriftRequest
+    from dispatchlens_hal.protocol.jobs import FileStamp
     from dispatchlens_hal.protocol.optimizations import Optimization
 
 # The codes of measurements. Those that are findings of `sanitize` or `verify` have the finding's code.
@@ -17,6 +20,7 @@ INSTRUMENTATION = "instrumentation"
 OPTIMIZATION = "optimization"
 RELATIVE_ERROR = "relative-error"  # Shown as a hint, never as a diagnostic.
 OUTPUTS = "outputs"  # Shown only in a hover, never as a diagnostic.
+NO_DIAGNOSTICS = (RELATIVE_ERROR, OUTPUTS)
 
 
 @dataclass(eq=False)
@@ -37,8 +41,7 @@ class Fingerprint(NamedTuple):
     """What a measurement depends on, as it was when the run began."""
 
     reach: Reach
-    text: object
-    settings: object
+    digest: str
 
 
 class SiteTime(NamedTuple):
@@ -49,7 +52,6 @@ class SiteTime(NamedTuple):
     calls: int | None
     in_call_ns: float | None
     baseline_ns: float | None  # The time on IREE, if that was taken beside ours.
-    site_offset: int  # In the analysed text. It tells apart the sites that one op of an input program has become.
 
     @property
     def execution_ns(self) -> float | None:
@@ -77,6 +79,7 @@ class Message(NamedTuple):
     output_summaries: Sequence[str] = ()
     shell_commands: Sequence[str] = ()  # They reproduce a time that IREE's tools took.
     hint: str | None = None  # A few words for the inlay hint and the Dispatches view.
+    site_offset: int | None = None  # In the analysed text. It tells apart the sites that one op has become.
 
 
 class RelatedMark(NamedTuple):
@@ -94,6 +97,14 @@ class Measurement:
     fingerprint: Fingerprint
     message: Message
     related: Sequence[RelatedMark] = ()
+    taken: datetime | None = field(default_factory=datetime.now)  # None once the message itself says when.
+
+
+class DriftRun(NamedTuple):
+    """A comparison with a reference, and how to make it again."""
+
+    request: DriftRequest
+    report: DriftReport
 
 
 class MeasurementStore:
@@ -105,12 +116,19 @@ class MeasurementStore:
         self.baseline: SavedProfile | None = None
         # For the report. Their lines hold only until the next edit.
         self.optimization: Optimization | None = None
+        self.drift: DriftRun | None = None
+        # The other files that runs have read, as they were then.
+        self.file_stamps: dict[str, FileStamp | None] = {}
         self._marks: set[Mark] = set()
         self._runs_under_way = 0
 
     @property
     def items(self) -> list[Measurement]:
         return [measurement for measurements in self._by_offset.values() for measurement in measurements]
+
+    @property
+    def offsets(self) -> Collection[int]:
+        return self._by_offset.keys()
 
     def at(self, offset: int | None) -> list[Measurement]:
         """Returns the measurements whose marks are at an offset."""
@@ -123,10 +141,15 @@ class MeasurementStore:
 
     def clear(self) -> None:
         """Forgets all that was measured. A run that is under way will still add its results."""
-        self._by_offset = {}
+        self.forget_measurements()
         self.last_profile = None
         self.baseline = None
+
+    def forget_measurements(self) -> None:
+        self._by_offset = {}
         self.optimization = None
+        self.drift = None
+        self.file_stamps = {}
 
     def new_mark(self, offset: int) -> Mark:
         """Returns a mark that follows edits until the run ends, and after that for as long as a measurement has it."""
@@ -137,6 +160,7 @@ class MeasurementStore:
     def follow_edit(self, start: int, end: int, growth: int) -> None:
         """Moves the marks after a replacement of the text from `start` to `end`, and voids those inside it."""
         self.optimization = None
+        self.drift = None
         for mark in self._marks:
             if mark.offset is None or mark.offset < start:
                 continue

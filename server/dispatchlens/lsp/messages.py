@@ -6,11 +6,13 @@ import msgspec
 from lsprotocol import types
 
 from dispatchlens.errors import UsageError
+from dispatchlens.workspace.references import Reference
 from dispatchlens_hal.protocol.optimizations import Embedding
 
 COMMAND_PREFIX = "dispatchlens."
 SITES = "dispatchlens/sites"
 ASK_INPUTS = "dispatchlens/askInputs"
+ASK_REFERENCE = "dispatchlens/askReference"
 RESULTS_CHANGED = "dispatchlens/resultsChanged"
 
 _Message = TypeVar("_Message")
@@ -62,12 +64,14 @@ class CommandArguments(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown
     """The open document."""
     range: Range | None = None
     """Chooses the chunk and the function, and selects the sites on its lines."""
+    other_ranges: tuple[Range, ...] | None = msgspec.field(default=None, name="otherRanges")
+    """Select more sites, as further cursors do."""
     all: bool | None = None
     """Whether the command is about every site, whatever the range."""
     function: str | None = None
     """The function to call."""
     inputs: tuple[str, ...] | None = None
-    """The function's inputs, spelled as for `iree-run-module`. They are remembered while the document is open."""
+    """The function's inputs, spelled as for `iree-run-module`. They are remembered, unless the command fails."""
     backend: str | None = None
     """A glob of the backends that `profile` times on."""
     threads: int | None = None
@@ -84,6 +88,8 @@ class CommandArguments(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown
     """The seconds that `optimize` may search for."""
     embed: Embedding | None = None
     """Where `optimize` puts our kernels."""
+    against: str | Reference | None = None
+    """The reference that `verify` and `findDrift` compare with: its path, or an object with its own settings too."""
 
 
 class DocumentParams(msgspec.Struct, frozen=True, kw_only=True):
@@ -108,6 +114,8 @@ class SiteTexts(msgspec.Struct, frozen=True, kw_only=True):
     bytes: str
     time: str | None
     """The time of one execution."""
+    iree_time: str | None = msgspec.field(name="ireeTime")
+    """IREE's time for the same, if that was taken beside ours."""
 
 
 class SiteRow(msgspec.Struct, frozen=True, kw_only=True):
@@ -129,6 +137,8 @@ class SiteRow(msgspec.Struct, frozen=True, kw_only=True):
     texts: SiteTexts
     detail: str | None
     """The message of the site's timing, if it has one that still holds."""
+    remarks: list[str]
+    """Its error beside a reference, and what the optimised module runs for it."""
 
 
 class AskInputsParams(msgspec.Struct, frozen=True, kw_only=True):
@@ -141,3 +151,12 @@ class AskInputsParams(msgspec.Struct, frozen=True, kw_only=True):
     """What each of those symbols stands for."""
     current: tuple[str, ...] | None
     """The inputs that the function has so far."""
+    problem: str | None
+    """Why those were refused."""
+
+
+class AskReferenceParams(msgspec.Struct, frozen=True, kw_only=True):
+    """The parameters of `dispatchlens/askReference`. The answer is the path of a program, or is null."""
+
+    candidates: list[str]
+    """The programs beside the document, with the most likely first."""

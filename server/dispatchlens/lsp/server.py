@@ -16,6 +16,7 @@ from dispatchlens import __version__
 from dispatchlens.errors import Error, UsageError
 from dispatchlens.lsp.capabilities import ClientSupport
 from dispatchlens.lsp.documents import OpenDocument
+from dispatchlens.lsp.editor_terms import in_editor_terms
 from dispatchlens.lsp.garbage import CollectorPacer
 from dispatchlens.lsp.messages import RESULTS_CHANGED, DocumentParams
 from dispatchlens.lsp.protocol import AnsweringProtocol
@@ -121,7 +122,7 @@ class LensServer(LanguageServer):
 
     def tell(self, message: str, kind: types.MessageType = types.MessageType.Info) -> None:
         """Shows the user a message."""
-        self.window_show_message(types.ShowMessageParams(kind, message))
+        self.window_show_message(types.ShowMessageParams(kind, in_editor_terms(message)))
 
     def log(self, message: str) -> None:
         """Adds a line to the editor's log of this server."""
@@ -161,4 +162,4 @@ class LensServer(LanguageServer):
 def response_error(error: Error) -> JsonRpcException:
     """Returns the exception that makes pygls answer a request with one of our errors."""
     code = types.ErrorCodes.InvalidParams if isinstance(error, UsageError) else types.LSPErrorCodes.RequestFailed
-    return JsonRpcException(error.with_line(), code)
+    return JsonRpcException(in_editor_terms(error.with_line()), code)

@@ -21,6 +21,8 @@ class BenchmarksRequest(msgspec.Struct, frozen=True, kw_only=True):
     """A glob for the variants to benchmark."""
     prefers_stream: bool = False
     """Whether a `hal.executable` is dispatched with stream ops, which every release of IREE reads."""
+    names_sites: bool = False
+    """Whether a file's name tells which of its executable's sites it has, so that it replaces no other site's file."""
 
 
 class Benchmarks(msgspec.Struct, frozen=True, kw_only=True):
@@ -46,6 +48,7 @@ def benchmarks(workspace: Workspace, request: BenchmarksRequest) -> Benchmarks:
             target=request.target,
             line_of=source.line,
             prefers_stream=request.prefers_stream,
+            names_sites=request.names_sites,
         )
     files = {file.name: file.text for file in planned.files}
     return Benchmarks(listing=source.with_own_lines(planned.listing()), files=files)

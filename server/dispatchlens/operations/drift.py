@@ -14,7 +14,8 @@ from dispatchlens.workspace.calls import Call
 from dispatchlens.workspace.execution import ask_worker, execute, job_for
 from dispatchlens.workspace.findings import ReportedFinding, reported_from_run
 from dispatchlens.workspace.iree import iree_tools
-from dispatchlens.workspace.references import Reference, Side, both_sides
+from dispatchlens.workspace.references import Reference
+from dispatchlens.workspace.sides import Side, both_sides, opened
 from dispatchlens.workspace.workspace import Workspace
 from dispatchlens_grammar.positions import Line
 from dispatchlens_hal.backends.registry import BackendInfo
@@ -57,8 +58,15 @@ class DriftReport(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def drift(workspace: Workspace, request: DriftRequest) -> DriftReport:
+    """Opens the reference, and compares the call with it."""
+    return drift_between(workspace, request.call, opened(request.reference, workspace), request.reference.function)
+
+
+def drift_between(
+    workspace: Workspace, call: Call, reference: Workspace, their_function: str | None = None
+) -> DriftReport:
     """Runs both programs, one after the other, and pairs their tensors."""
-    ours, theirs, data = both_sides(workspace, request.call, request.reference)
+    ours, theirs, data = both_sides(workspace, call, reference, their_function)
     with tempfile.TemporaryDirectory(prefix="dispatchlens-", ignore_cleanup_errors=True) as folder:
         recording_request = requests.RecordRequest(job=job_for(theirs.call), folder=folder, on_iree=_iree_of(theirs))
         recording = ask_worker(theirs.workspace, recording_request, workspace.settings.timeout)
@@ -86,7 +94,8 @@ def drift(workspace: Workspace, request: DriftRequest) -> DriftReport:
 
 def blamed_reproducers(workspace: Workspace, request: DriftRequest, blame: Blame) -> dict[str, bytes]:
     """Returns the files that repeat the blamed site of each program alone, with the operands that it had there."""
-    ours, theirs, _ = both_sides(workspace, request.call, request.reference)
+    reference = request.reference
+    ours, theirs, _ = both_sides(workspace, request.call, opened(reference, workspace), reference.function)
     files: dict[str, bytes] = {}
     for prefix, side, offset in (("program", ours, blame.offset), ("reference", theirs, blame.reference_offset)):
         job = job_for(dataclasses.replace(side.call, sites=frozenset({offset})))

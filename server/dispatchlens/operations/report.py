@@ -7,6 +7,7 @@ import msgspec
 from dispatchlens.comparing.changes import Comparison, compare_profiles
 from dispatchlens.errors import Error, UsageError
 from dispatchlens.formats.saved_profiles import SavedProfile
+from dispatchlens.operations.drift import DriftReport
 from dispatchlens.operations.profile import ProfileRequest, profile
 from dispatchlens.operations.save_profile import saved_form
 from dispatchlens.operations.stats import Overview, StatsRequest, stats
@@ -19,6 +20,7 @@ from dispatchlens_analyses.statistics.groups import Group, Grouping
 from dispatchlens_analyses.statistics.report import Statistics
 from dispatchlens_analyses.statistics.sites import SiteStatistics
 from dispatchlens_hal.backends.registry import OUR_DEVICE, backend_of
+from dispatchlens_hal.protocol.optimizations import Optimization
 from dispatchlens_hal.protocol.profiles import Profile, SiteProfile
 from dispatchlens_hal.protocol.traces import TimelineEvent
 
@@ -33,6 +35,10 @@ class ReportRequest(msgspec.Struct, frozen=True, kw_only=True):
     """An earlier profile to set the times against."""
     by: Grouping | None = None
     """How to group the sites. By default that is by layer, if the model names any, and otherwise by kind."""
+    drift: DriftReport | None = None
+    """A comparison of this program with a reference."""
+    optimization: Optimization | None = None
+    """What `optimize` made of this program."""
 
 
 class ReportedSite(msgspec.Struct, frozen=True, kw_only=True):
@@ -61,6 +67,8 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     by: Grouping
     groups: list[Group]
     advice: list[Advice]
+    drift: DriftReport | None
+    optimization: Optimization | None
 
 
 def report(workspace: Workspace, request: ReportRequest) -> Report:
@@ -96,6 +104,8 @@ def report(workspace: Workspace, request: ReportRequest) -> Report:
         by=by,
         groups=(timed or overview).groups or [],
         advice=(timed or overview).advice,
+        drift=request.drift,
+        optimization=request.optimization,
     )
 
 

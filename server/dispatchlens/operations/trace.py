@@ -49,10 +49,22 @@ def trace(workspace: Workspace, request: TraceRequest) -> TraceResult:
 def watched_op(source: Source, line: int) -> Op:
     """Returns the first op of a kernel that defines a value on a line. Raises `UsageError` if there is none."""
     if source.original:
-        raise UsageError(f"no op of a kernel starts at line {line}; an input program has no kernels yet")
+        return _compiled_from(source, source.original, line)
     start = source.document.lines.start_of(line - 1)
     ops = (op for op in source.program.chunk.walk() if op.start >= start and op.results)
     first = next(ops, None)
     if first is None or first.line != line:
         raise UsageError(f"no op of a kernel starts at line {line}")
     return first
+
+
+def _compiled_from(source: Source, original: Source, line: int) -> Op:
+    """Returns the op of a kernel that IREE made of the op on a line of an input program."""
+    written = watched_op(original, line)
+    for executable in source.program.executables:
+        for op in executable.find(written.name):
+            if source.line(op) == line:
+                return op
+    raise UsageError(
+        f"no kernel has the {written.name} of line {line}; IREE has rewritten it, so watch it in the stream phase"
+    )

@@ -1,5 +1,6 @@
 """The charts of the report. Each returns an SVG picture, or None if it would be empty."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ from matplotlib.collections import PolyCollection
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, MultipleLocator, NullFormatter
 
 from dispatchlens.comparing.rates import spent_ns
+from dispatchlens.operations.drift import DriftReport
 from dispatchlens.report.rows import SiteRow
 from dispatchlens.report.svg import FAINT, FULL_WIDTH, HALF_WIDTH, HOT, MAIN, drawn, link
 from dispatchlens_analyses.units import byte_size, duration
@@ -20,6 +22,8 @@ _AREA_RANGE = 170
 _LEAST_INTENSITY_SHOWN = 16  # The axis reaches this far, so that the bend of the roof is in the picture.
 _MANY_BARS = 150  # With more, the gaps between them would hide the bars.
 _LANE_HALF_HEIGHT = 0.38
+_USUAL_ERROR = 1e-6
+_EDGE_FACTOR = 20  # How far beyond the other errors those of 0 and those that are not finite stand.
 
 
 class _Bar(NamedTuple):
@@ -91,6 +95,38 @@ def _label_logarithmic_axes(axes: Axes) -> None:
         has_few_decades = high < 300 * low
         steps = LogLocator(subs=(1, 2, 5) if has_few_decades else (1,))
         axis.set(major_locator=steps, major_formatter=plain_numbers, minor_formatter=NullFormatter())
+
+
+def drift(report: DriftReport, sites: Sequence[SiteRow]) -> str | None:
+    """Draws the relative error of each paired tensor. One that is 0 or not finite stands at the edge."""
+    if not report.values:
+        return None
+    sites_by_offset = {site.offset: site for site in sites}
+    errors = [float(value.relative_error) for value in report.values]
+    ordinary = [error for error in errors if 0 < error < math.inf] or [_USUAL_ERROR]
+    bottom = min(ordinary) / _EDGE_FACTOR
+    top = max(ordinary) * _EDGE_FACTOR
+    heights = [max(error, bottom) if math.isfinite(error) else top for error in errors]
+    positions = range(1, len(heights) + 1)
+    blamed = [report.blame is not None and value.offset == report.blame.offset for value in report.values]
+
+    def draw(axes: Axes) -> None:
+        axes.plot(positions, heights, color=FAINT, linewidth=1)
+        areas = [_AREA_RANGE if is_blamed else 2 * _LEAST_AREA for is_blamed in blamed]
+        colours = [HOT if is_blamed else MAIN for is_blamed in blamed]
+        dots = axes.scatter(positions, heights, areas, colours, linewidths=0, zorder=3)
+        dots.set_urls([link(sites_by_offset.get(value.offset)) for value in report.values])
+        axes.set(yscale="log", ylim=(bottom / 2, top * 2), xlabel="paired tensor", ylabel="relative error")
+        decades = [tick for tick in axes.get_yticks() if 2 * bottom < tick < top / 2]
+        labels = {tick: f"{tick:.0e}" for tick in decades}
+        labels |= {bottom: "0"} if bottom in heights else {}
+        labels |= {top: "not finite"} if top in heights else {}
+        axes.set_yticks(list(labels), list(labels.values()))
+        axes.set_yticks([], minor=True)
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.grid(axis="y", linewidth=0.6)
+
+    return drawn("Error along the program", FULL_WIDTH, _HEIGHT, draw)
 
 
 def live_memory(sites: Sequence[SiteRow], peak: int | None) -> str | None:

@@ -14,7 +14,9 @@ from dispatchlens.operations.report import Report
 from dispatchlens.report import figures, graphs, tables
 from dispatchlens.report.rows import SiteRow, site_rows
 from dispatchlens.wording.comparisons import change_since, conditions_text, unlike_conditions
+from dispatchlens.wording.drifts import what_was_compared
 from dispatchlens.wording.figures import bytes_text, count_text, flops_text
+from dispatchlens.wording.optimizations import contents, headline
 from dispatchlens.wording.phrases import dotted, time_with_spread
 from dispatchlens.wording.profiles import call_times
 from dispatchlens_analyses.units import counted
@@ -56,13 +58,13 @@ def page_of(report: Report) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    comparisons = [_backends(report, sites), _baseline(report.comparison)]
+    comparisons = [_backends(report, sites), _baseline(report.comparison), *_optimization(report)]
     details = [_peak(report, sites), _timeline(report, sites), _dependencies(report, sites)]
     return environment.get_template("page.html").render(
         file_name=report.file_name,
         facts=_facts(report),
         tiles=_tiles(report),
-        overview=list(filter(None, (_advice(report), _groups(report)))),
+        overview=list(filter(None, (_drift(report, sites), _advice(report), _groups(report)))),
         dispatches=_dispatches(report, sites),
         comparisons=list(filter(None, comparisons)),
         pair=[_roofline(report, sites), _live_memory(report, sites)],
@@ -151,6 +153,32 @@ def _baseline(comparison: Comparison | None) -> Section | None:
         caption += f" A whole call: {whole_call}."
     table = tables.baseline_table(comparison)
     return Section("Against the baseline", caption, table=table, warning=unlike_conditions(comparison))
+
+
+def _drift(report: Report, sites: Sequence[SiteRow]) -> Section | None:
+    drift = report.drift
+    if drift is None:
+        return None
+    return Section(
+        "Error beside the reference",
+        "Each mark is a tensor that both programs compute, in the order in which this one makes them.",
+        "No site's tensor was found in the reference.",
+        svg=figures.drift(drift, sites),
+        warning="; ".join(f"line {finding.line}: {finding.message.rstrip('.')}" for finding in drift.findings),
+        notes=list(what_was_compared(drift)),
+    )
+
+
+def _optimization(report: Report) -> list[Section]:
+    optimization = report.optimization
+    if optimization is None:
+        return []
+    trials = tables.trial_table(optimization.trials)
+    choices = tables.choice_table(optimization.dispatches)
+    return [
+        Section("The optimised module", headline(optimization), table=trials, notes=contents(optimization)),
+        Section("Its kernels", "Each time is of one execution on IREE's runtime.", "It has no site.", table=choices),
+    ]
 
 
 def _why_untimed(report: Report) -> str:

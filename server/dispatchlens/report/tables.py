@@ -7,6 +7,7 @@ from dispatchlens.comparing.changes import Comparison, SiteChange
 from dispatchlens.comparing.rates import rate_of
 from dispatchlens.report.rows import SiteRow
 from dispatchlens.wording.figures import bytes_text, flops_text
+from dispatchlens.wording.optimizations import choice_text
 from dispatchlens.wording.overviews import group_time, ranked_groups, stake
 from dispatchlens.wording.phrases import export_name, time_with_spread
 from dispatchlens.wording.profiles import baseline_timing, rate
@@ -16,6 +17,7 @@ from dispatchlens_analyses.statistics.functions import FullestPoint
 from dispatchlens_analyses.statistics.groups import Group
 from dispatchlens_analyses.units import duration
 from dispatchlens_hal.backends.registry import BASELINE
+from dispatchlens_hal.protocol.optimizations import SiteChoice, Trial
 from dispatchlens_hal.protocol.profiles import BackendTiming, SiteProfile, Status
 
 
@@ -104,6 +106,30 @@ def peak_table(fullest: FullestPoint, sites: Sequence[SiteRow]) -> Table:
         cells = [_line(tensor.producer), producer, Cell(tensor.type or "bytes"), _size(tensor.bytes_figure)]
         rows.append(Row(cells, tensor.producer))
     return Table(("Line", "Produced by", "Tensor", "Size"), rows)
+
+
+def trial_table(trials: Sequence[Trial]) -> Table:
+    """Returns the ways to build a module that `optimize` tried, with the chosen one marked."""
+    rows = []
+    for trial in trials:
+        outcome = "chosen" if trial.is_chosen else trial.status
+        cells = [
+            Cell(trial.name),
+            _duration(trial.median_ns),
+            Cell(outcome),
+            Cell(trial.reason or " ".join(trial.flags)),
+        ]
+        rows.append(Row(cells, None, is_hot=trial.is_chosen))
+    return Table(("Trial", "Time of a call", "Outcome", "Flags, or the reason"), rows)
+
+
+def choice_table(choices: Sequence[SiteChoice]) -> Table:
+    """Returns whose kernel each site of an optimised module runs, with the slowest on IREE first."""
+    rows = []
+    for site in sorted(choices, key=lambda site: -(site.iree_ns or 0)):
+        times = [_duration(site.iree_ns), _duration(site.ours_ns)]
+        rows.append(Row([_line(site.line), Cell(export_name(site.symbol)), *times, Cell(choice_text(site))], site.line))
+    return Table(("Line", "Dispatch", BASELINE.label, "Ours", "Runs"), rows)
 
 
 def _naming_cells(site: SiteRow) -> list[Cell]:

@@ -19,8 +19,8 @@ class Selection(msgspec.Struct, frozen=True, kw_only=True):
     """Lines of the user's file. Each selects the sites that span it, or whose executable does."""
     globs: tuple[str, ...] = ()
     """Patterns for a site's symbol, or for the executable or export in it."""
-    span: tuple[int, int] | None = None
-    """Two offsets in the user's text. They select the sites between them, or else those of the executables there."""
+    spans: tuple[tuple[int, int], ...] = ()
+    """Pairs of offsets in the user's text. Each selects the sites in it, or else those of the executables there."""
 
 
 def selected_offsets(source: Source, selection: Selection) -> frozenset[int] | None:
@@ -36,8 +36,8 @@ def selected_offsets(source: Source, selection: Selection) -> frozenset[int] | N
         selected += _at_line(source, candidates, line)
     for glob in selection.globs:
         selected += _matching(candidates, glob)
-    if selection.span:
-        selected += _in_span(source, candidates, *selection.span)
+    for start, end in selection.spans:
+        selected += _in_span(source, candidates, start, end)
     return frozenset(dispatchable.op.start for dispatchable in selected)
 
 
@@ -82,7 +82,8 @@ def _in_span(source: Source, candidates: list[Dispatchable], start: int, end: in
     if not selected:
         selected = [candidate for candidate in candidates if is_touched(_executable(candidate))]
     if not selected:
-        raise Error("there is no dispatch here")
+        line = (source.original or source).document.lines.line_of(start) + 1
+        raise Error(f"there is no dispatch here, at line {line}")
     return selected
 
 

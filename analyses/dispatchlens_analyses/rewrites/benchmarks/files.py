@@ -29,6 +29,7 @@ from dispatchlens_grammar.tree import Op
 _Form = Callable[[str, Dispatch, Spelling], str]
 
 _SUGGESTED_BATCH_SIZE = 16
+_SITES_NAMED = 4
 
 
 @dataclass
@@ -70,11 +71,11 @@ class FileWriter:
         self._prefers_stream = prefers_stream
         self._file_names = _UniqueNames()
 
-    def write(self, benchmarks: list[Benchmark]) -> BenchmarkFile:
+    def write(self, benchmarks: list[Benchmark], names_sites: bool) -> BenchmarkFile:
         """Names the functions of benchmarks that all run the same variant, and returns their file."""
         _name_functions(benchmarks)
         exports = [export_of(benchmark.dispatch) for benchmark in benchmarks]
-        stem = self._file_stem(exports[0])
+        stem = self._file_stem(exports[0], self._site_words(benchmarks) if names_sites else [])
         form = self._form_for(benchmarks[0].dispatch)
         # Host code in hal ops is not lowered any further, so the compiler can start from the beginning.
         flags = [] if form is hal_form else compile_flags(self._program)
@@ -83,10 +84,20 @@ class FileWriter:
         text = standalone_module(self._program, self._heading(benchmarks, stem, flags), exports, host_code)
         return BenchmarkFile(f"{stem}.mlir", benchmarks, flags, text)
 
-    def _file_stem(self, export: Export) -> str:
+    def _file_stem(self, export: Export, last_words: Sequence[str]) -> str:
         executable_and_variant = export.path[:-1]
         wanted = safe_name("_".join([module_name(self._program), *executable_and_variant]))
-        return self._file_names.take(wanted) + "_benchmark"
+        return "_".join([self._file_names.take(wanted), *last_words, "benchmark"])
+
+    def _site_words(self, benchmarks: Sequence[Benchmark]) -> list[str]:
+        """Returns words such as `site2`, unless the benchmarks have every site of their executable."""
+        executable = export_of(benchmarks[0].dispatch).executable
+        all_sites = self._program.sites_by_executable.get(executable, ())
+        included = {site.op for benchmark in benchmarks for site in benchmark.sites}
+        words = [f"site{number}" for number, site in enumerate(all_sites, 1) if site.op in included]
+        if len(words) == len(all_sites):
+            return []
+        return words if len(words) <= _SITES_NAMED else [words[0], "to", words[-1]]
 
     def _form_for(self, dispatch: Dispatch) -> _Form:
         if is_flow_dispatch(dispatch):

@@ -3,27 +3,42 @@
 from argparse import Namespace
 from pathlib import Path
 
+import msgspec
+
 from dispatchlens.cli import flags
 from dispatchlens.cli.executing import executing_workspace
 from dispatchlens.cli.flags import Command, Flag
 from dispatchlens.cli.opening import open_workspace
 from dispatchlens.cli.printing import complain, deliver, note
-from dispatchlens.cli.requests import call_from
+from dispatchlens.cli.requests import call_from, drift_request_from
+from dispatchlens.errors import UsageError
 from dispatchlens.formats.saved_profiles import read_saved
+from dispatchlens.operations.drift import drift
 from dispatchlens.operations.report import ReportRequest, report
 from dispatchlens.wording.comparisons import unlike_conditions
+from dispatchlens.workspace.files import read_file
+from dispatchlens_analyses.records import decode_line
+from dispatchlens_grammar.decoding import to_utf8
+from dispatchlens_hal.protocol.optimizations import Optimization
 
 
 def _run(options: Namespace) -> int:
     from dispatchlens.report.page import page_of  # Its plotting library is slow to import.
 
     baseline = read_saved(Path(options.baseline)) if options.baseline else None
-    request = ReportRequest(call=call_from(options), is_static=options.static, baseline=baseline, by=options.by)
+    optimization = _read_optimization(Path(options.optimization)) if options.optimization else None
+    drift_request = drift_request_from(options)
+    request = ReportRequest(
+        call=call_from(options), is_static=options.static, baseline=baseline, by=options.by, optimization=optimization
+    )
+    if options.static and drift_request:
+        raise UsageError("a static report runs nothing, so it has no values to compare with a reference")
     if options.static:
         result = report(open_workspace(options), request)
     else:
         with executing_workspace(options) as workspace:
-            result = report(workspace, request)
+            compared = drift(workspace, drift_request) if drift_request else None
+            result = report(workspace, msgspec.structs.replace(request, drift=compared))
 
     deliver(options.output, page_of(result).encode())
     if result.why_not_timed and not options.static:
@@ -33,6 +48,13 @@ def _run(options: Namespace) -> int:
     return 0
 
 
+def _read_optimization(path: Path) -> Optimization:
+    try:
+        return msgspec.json.decode(to_utf8(read_file(path)), type=Optimization, dec_hook=decode_line)
+    except msgspec.DecodeError as error:
+        raise UsageError(f"{path} is not what `dispatchlens optimize --format json` prints: {error}") from None
+
+
 COMMAND = Command(
     summary="Write one self-contained page of pictures and tables.",
     flags=[
@@ -40,6 +62,8 @@ COMMAND = Command(
         Flag("--output", "the page to write", "PATH.html", is_required=True),
         Flag("--static", "run nothing, and leave the timings out"),
         Flag("--baseline", "a saved profile to compare with", "PATH"),
+        Flag("--optimization", "what `optimize --format json` printed for this program", "PATH"),
+        *flags.AGAINST,
         flags.BACKEND,
         flags.BY,
         *flags.CALLING,

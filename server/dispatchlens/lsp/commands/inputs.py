@@ -9,9 +9,12 @@ from lsprotocol import types
 
 from dispatchlens.errors import Error
 from dispatchlens.lsp.commands.invocation import Invocation
+from dispatchlens.lsp.documents import OpenDocument
+from dispatchlens.lsp.editor_terms import in_editor_terms
 from dispatchlens.lsp.messages import ASK_INPUTS, AskInputsParams, read_message
 from dispatchlens.lsp.server import LensServer
 from dispatchlens.workspace.calls import Call, ResolvedCall, resolve
+from dispatchlens.workspace.inputs import parse_inputs
 from dispatchlens.workspace.selections import Selection, selected_offsets
 from dispatchlens.workspace.settings import Settings, with_values
 from dispatchlens.workspace.workspace import Workspace
@@ -68,16 +71,15 @@ async def _with_inputs(invocation: Invocation, workspace: Workspace, selection: 
     prepared = Prepared(workspace, Call(function=invocation.arguments.function), selection)
     call = prepared.resolved()
     specs = invocation.arguments.inputs
-    if specs is None and _should_ask(ask, call):
-        specs = await _ask_user(invocation, call)
-    if specs is not None:
-        _remember(invocation, _function_name(call), specs)
-        workspace.settings = invocation.settings()
+    if specs is None and _should_ask(ask, call, invocation.document):
+        await _ask_user(invocation, prepared, call)
+    elif specs is not None:
+        _use_inputs(invocation, prepared, _function_name(call), specs)
     invocation.require_unedited()
     try:
         prepared.resolved().input_shapes()
     except Error:
-        # Inputs that do not fit would otherwise fail every later command too.
+        # Inputs that an edit has made unfit would otherwise fail every later command too.
         invocation.document.remember_inputs(_function_name(call), ())
         raise
     return prepared
@@ -87,34 +89,56 @@ def _function_name(call: ResolvedCall) -> str:
     return call.function().symbol or ""
 
 
-def _remember(invocation: Invocation, function_name: str, specs: Sequence[str]) -> None:
+def _use_inputs(invocation: Invocation, prepared: Prepared, function_name: str, specs: Sequence[str]) -> None:
+    """Gives inputs to the workspace and to the document. Raises `Error`, and changes neither, if they do not fit."""
     checked = with_values(Settings(), {"inputs": {function_name: specs}}, invocation.command, invocation.folder)
-    invocation.document.remember_inputs(function_name, checked.inputs[function_name])
+    if specs:
+        call = Call(function=function_name or None, inputs=parse_inputs(checked.inputs[function_name]))
+        resolve(prepared.workspace.source, Settings(), call).input_shapes()
+    invocation.remember_inputs(function_name, checked.inputs[function_name])
+    invocation.document.last_refusal = None
+    prepared.workspace.settings = invocation.settings()
 
 
-def _should_ask(ask: Ask, call: ResolvedCall) -> bool:
+def _should_ask(ask: Ask, call: ResolvedCall, document: OpenDocument) -> bool:
     if ask is not Ask.IF_MISSING:
         return ask is Ask.ALWAYS
     program = call.source.program
-    if not program.sites or _function_name(call) in call.settings.inputs:
+    if not program.sites:
+        return False
+    name = _function_name(call)
+    were_refused = document.last_refusal is not None and name in document.remembered_inputs
+    if name in call.settings.inputs and not were_refused:
         return False
     return not all(parameter.is_static for parameter in dry_run(program, call.function()).parameters)
 
 
-async def _ask_user(invocation: Invocation, call: ResolvedCall) -> tuple[str, ...]:
-    """Returns the inputs that the user gives. Our extension takes any text, but plain LSP can only offer choices."""
+async def _ask_user(invocation: Invocation, prepared: Prepared, call: ResolvedCall) -> None:
+    """Uses the inputs that the user gives. Our extension takes any text, but plain LSP can only offer choices."""
+    server = invocation.server
+    name = _function_name(call)
     unsized = dry_run(call.source.program, call.function())
-    if invocation.server.has_extension:
-        return await _ask_extension(invocation.server, unsized, call.settings.inputs.get(_function_name(call)))
-    return await _offer_sizes(invocation.server, unsized)
+    if not server.has_extension:
+        return _use_inputs(invocation, prepared, name, await _offer_sizes(server, unsized))
+    specs = call.settings.inputs.get(name)
+    problem = invocation.document.last_refusal
+    while True:
+        specs = await _ask_extension(server, unsized, specs, problem)
+        try:
+            return _use_inputs(invocation, prepared, name, specs)
+        except Error as error:
+            problem = error.message
 
 
-async def _ask_extension(server: LensServer, unsized: DryRun, current: tuple[str, ...] | None) -> tuple[str, ...]:
+async def _ask_extension(
+    server: LensServer, unsized: DryRun, current: tuple[str, ...] | None, problem: str | None
+) -> tuple[str, ...]:
     question = AskInputsParams(
         function=unsized.function.symbol,
         parameters=[str(parameter) for parameter in unsized.parameters],
         symbols=unsized.symbols,
         current=current,
+        problem=problem and in_editor_terms(problem),
     )
     answer = await server.protocol.send_request_async(ASK_INPUTS, msgspec.to_builtins(question))
     if answer is None:

@@ -1,14 +1,13 @@
 """The commands that run the program to look into it, and leave what they see on its lines."""
 
-from collections.abc import Collection, Sequence
-
 from lsprotocol import types
 
 from dispatchlens.errors import UsageError
 from dispatchlens.lsp.commands.answers import Answer
-from dispatchlens.lsp.commands.inputs import prepare_sites
+from dispatchlens.lsp.commands.drifting import find_drift
+from dispatchlens.lsp.commands.inputs import Ask, prepare_function, prepare_sites
 from dispatchlens.lsp.commands.invocation import Invocation
-from dispatchlens.lsp.commands.recording import Recorder, selected_ops
+from dispatchlens.lsp.commands.recording import Recorder, possible_places, selected_ops
 from dispatchlens.lsp.commands.running import run_on_worker
 from dispatchlens.lsp.measurements import INSTRUMENTATION, OUTPUTS, Message, Reach
 from dispatchlens.operations.sanitize import SanitizeReport, SanitizeRequest, sanitize
@@ -17,10 +16,6 @@ from dispatchlens.operations.verify import VerifyReport, VerifyRequest, verify
 from dispatchlens.wording.runs import output_summary, what_was_sanitized, what_was_verified
 from dispatchlens.wording.traces import trace_message, watch_message
 from dispatchlens.workspace.findings import ReportedFinding
-from dispatchlens.workspace.sources import Source
-from dispatchlens_analyses.units import counted
-from dispatchlens_grammar.tree import Op
-from dispatchlens_hal.protocol.common import Data
 from dispatchlens_hal.protocol.findings import SANITIZE_CODES, VERIFY_CODES
 
 _FINDINGS_NAMED = 4
@@ -44,7 +39,8 @@ async def watch_value(invocation: Invocation) -> Answer:
     if invocation.arguments.range is None:
         raise UsageError(f"{invocation.command} needs the range of a value in a kernel")
     line = invocation.arguments.range.start.line + 1
-    prepared = await prepare_sites(invocation)
+    is_input_program = invocation.workspace().file.is_input_program
+    prepared = await (prepare_function(invocation, Ask.IF_MISSING) if is_input_program else prepare_sites(invocation))
     workspace = prepared.workspace
     request = TraceRequest(call=prepared.call, selection=prepared.selection, watched_line=line)
     with Recorder(invocation.document, workspace.source, [watched_op(workspace.source, line)]) as recorder:
@@ -59,9 +55,9 @@ async def sanitize_sites(invocation: Invocation) -> Answer:
     prepared = await prepare_sites(invocation)
     workspace = prepared.workspace
     request = SanitizeRequest(call=prepared.call, selection=prepared.selection)
-    with Recorder(invocation.document, workspace.source, _possible_places(workspace.source), Reach.PROGRAM) as recorder:
+    with Recorder(invocation.document, workspace.source, possible_places(workspace.source), Reach.PROGRAM) as recorder:
         report = await run_on_worker(invocation, workspace, "Sanitizing", lambda: sanitize(workspace, request))
-        _record_findings(recorder, report.findings, report.data, SANITIZE_CODES)
+        recorder.replace_findings(report.findings, report.data, SANITIZE_CODES)
         for site in report.sites:
             summaries = [output_summary(output) for output in site.outputs]
             recorder.add(site.offset, Message(OUTPUTS, f"{report.data} data", output_summaries=summaries))
@@ -72,38 +68,20 @@ async def sanitize_sites(invocation: Invocation) -> Answer:
 
 async def verify_sites(invocation: Invocation) -> Answer:
     """Compares our results with IREE's, and leaves a diagnostic on the first site at which they differ."""
+    if invocation.arguments.against is not None:
+        return await find_drift(invocation)
     prepared = await prepare_sites(invocation)
     workspace = prepared.workspace
     request = VerifyRequest(call=prepared.call, selection=prepared.selection)
     title = "Verifying against IREE"
     call = prepared.resolved()
-    ops = _possible_places(call.source) if call.sites is None else selected_ops(call)
+    ops = possible_places(call.source) if call.sites is None else selected_ops(call)
     with Recorder(invocation.document, workspace.source, ops, Reach.PROGRAM) as recorder:
         outcome = await run_on_worker(invocation, workspace, title, lambda: verify(workspace, request))
         report = outcome.report
-        _record_findings(recorder, report.findings, report.data, VERIFY_CODES)
+        recorder.replace_findings(report.findings, report.data, VERIFY_CODES)
     invocation.server.tell(_verify_summary(report))
     return Answer(report)
-
-
-def _possible_places(source: Source) -> list[Op]:
-    """Returns the ops that a finding may be at or point to: those of host code, and the values in kernels."""
-    program = source.program
-    host_ops = [op for function in program.functions for op in function.walk() if op.name != "arith.constant"]
-    return [*host_ops, *(op for executable in program.executables for op in executable.walk() if op.results)]
-
-
-def _record_findings(
-    recorder: Recorder, findings: Sequence[ReportedFinding], data: Data, possible_codes: Collection[str]
-) -> None:
-    """Leaves a run's findings in place of all that an earlier run of its kind found."""
-    recorder.clear(possible_codes)
-    for finding in findings:
-        text = finding.message
-        if finding.passed_on:
-            text += f"; {counted(len(finding.passed_on), 'later dispatch')} pass it on"
-        message = Message(finding.code, f"{text} ({data} data)", finding.severity)
-        recorder.add(finding.offset, message, finding.related)
 
 
 def _code_and_line(finding: ReportedFinding) -> str:

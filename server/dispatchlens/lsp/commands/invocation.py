@@ -7,7 +7,9 @@ from lsprotocol import types
 from msgspec.structs import replace
 
 from dispatchlens.errors import Error, UsageError
+from dispatchlens.lsp.compilations import Compilation
 from dispatchlens.lsp.documents import OpenDocument
+from dispatchlens.lsp.editor_terms import in_editor_terms
 from dispatchlens.lsp.messages import CommandArguments, read_message
 from dispatchlens.lsp.server import LensServer
 from dispatchlens.workspace.selections import Selection
@@ -30,13 +32,15 @@ class Invocation:
         # The range is turned into offsets at once, as it means nothing after the next edit.
         self._text = self.document.text
         self._lines = self.document.lines_of(self.arguments.range.to_lsp()) if self.arguments.range else None
+        self._other_lines = [self.document.lines_of(other.to_lsp()) for other in self.arguments.other_ranges or ()]
+        self._replaced_inputs: dict[str, tuple[str, ...]] = {}
 
     @property
     def selection(self) -> Selection:
-        """The sites on the lines of the range, or all of them."""
+        """The sites on the lines of the ranges, or all of them."""
         if self._lines is None or self.arguments.all:
             return Selection()
-        return Selection(span=(self._lines.start, self._lines.end))
+        return Selection(spans=tuple((lines.start, lines.end) for lines in (self._lines, *self._other_lines)))
 
     @property
     def is_outdated(self) -> bool:
@@ -46,6 +50,21 @@ class Invocation:
     def require_unedited(self) -> None:
         if self.is_outdated:
             raise Error("the document changed meanwhile; ask again")
+
+    def note_failed_run(self, error: Error) -> None:
+        """Has the next run ask for the inputs again, unless they came with this command and will be taken back."""
+        current = self.document.remembered_inputs
+        if all(current.get(name, ()) == earlier for name, earlier in self._replaced_inputs.items()):
+            self.document.last_refusal = error.with_line()
+
+    def remember_inputs(self, function_name: str, specs: tuple[str, ...]) -> None:
+        self._replaced_inputs.setdefault(function_name, self.document.remembered_inputs.get(function_name, ()))
+        self.document.remember_inputs(function_name, specs)
+
+    def take_back_inputs(self) -> None:
+        """Brings back the inputs from before the command, and with them the results that they gave."""
+        for name, specs in self._replaced_inputs.items():
+            self.document.remember_inputs(name, specs)
 
     def workspace(self) -> Workspace:
         """Returns a workspace on a copy of the document, which a thread can read while the user goes on typing."""
@@ -57,7 +76,7 @@ class Invocation:
         loop = asyncio.get_running_loop()
 
         def log_note(note: str) -> None:
-            loop.call_soon_threadsafe(self.server.log, note)
+            loop.call_soon_threadsafe(self.server.log, in_editor_terms(note))
 
         return Workspace(
             file=file,
@@ -80,8 +99,7 @@ class Invocation:
             self.require_unedited()
             if self.document.compiler_settings != compiler_settings:
                 raise Error("the settings changed meanwhile; ask again")
-            live_file = Source(self.document.name, self.document.parsed, workspace.file.chunk)
-            self.document.compiled = _copy(compiled, original=live_file)
+            self.document.keep_compilation(Compilation.of(compiled, compiler_settings))
         return workspace
 
     def settings(self) -> Settings:
@@ -107,15 +125,10 @@ class Invocation:
 
     def _copy_of_compiled(self, file: Source) -> Source | None:
         """Returns a copy of what IREE made of this chunk for an earlier command, if that has been kept."""
-        kept = self.document.compiled
-        if kept is None or kept.original is None or kept.original.chunk != file.chunk:
+        kept = self.document.compilation
+        if kept is None or kept.chunk != file.chunk or self.document.compiled is None:
             return None
-        return _copy(kept, original=file)
-
-
-def _copy(compiled: Source, original: Source) -> Source:
-    """Returns a compiled module with ops of its own. Ops fill their caches when read, so threads cannot share them."""
-    return Source(compiled.name, Document(compiled.document.text), compiled.chunk, original)
+        return kept.as_source(file.name, file.document)
 
 
 def _read_arguments(params: types.ExecuteCommandParams) -> CommandArguments:

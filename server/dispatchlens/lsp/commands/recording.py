@@ -4,13 +4,16 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple, Self
 
 from dispatchlens.lsp.documents import OpenDocument
+from dispatchlens.lsp.editor_terms import in_editor_terms
 from dispatchlens.lsp.fingerprints import fingerprint, marked_offset
 from dispatchlens.lsp.measurements import Fingerprint, Mark, Measurement, Message, Reach, RelatedMark
 from dispatchlens.workspace.calls import ResolvedCall
-from dispatchlens.workspace.findings import LocatedMessage
+from dispatchlens.workspace.findings import LocatedMessage, ReportedFinding
 from dispatchlens.workspace.sources import Source
 from dispatchlens_analyses.model.dispatchables import dispatchables
+from dispatchlens_analyses.units import counted
 from dispatchlens_grammar.tree import Op
+from dispatchlens_hal.protocol.common import Data
 
 
 class _MarkedOp(NamedTuple):
@@ -48,10 +51,20 @@ class Recorder:
         marked = self._marked_ops.get(offset)
         if marked is None:
             return
+        message = message._replace(text=in_editor_terms(message.text), site_offset=offset)
         measurement = Measurement(marked.mark, marked.fingerprint, message, self._related_marks(related))
         kept = [old for old in self._store.at(marked.mark.offset) if not self._replaces(measurement, old)]
         self._store.put(marked.mark.offset, [*kept, measurement])
         self._added.add(measurement)
+
+    def replace_findings(self, findings: Iterable[ReportedFinding], data: Data, codes: Collection[str]) -> None:
+        """Leaves a run's findings in place of all that an earlier run of its kind found."""
+        self.clear(codes)
+        for finding in findings:
+            text = finding.message
+            if finding.passed_on:
+                text += f"; {counted(len(finding.passed_on), 'later dispatch')} pass it on"
+            self.add(finding.offset, Message(finding.code, f"{text} ({data} data)", finding.severity), finding.related)
 
     def clear(self, codes: Collection[str]) -> None:
         """Removes the measurements with these codes from the marked ops."""
@@ -82,3 +95,10 @@ def selected_ops(call: ResolvedCall) -> list[Op]:
 def dispatch_ops(source: Source) -> list[Op]:
     """Returns all sites, or in a file without host code all exports."""
     return [dispatchable.op for dispatchable in dispatchables(source.program)]
+
+
+def possible_places(source: Source) -> list[Op]:
+    """Returns the ops that a finding may be at or point to: those of host code, and the values in kernels."""
+    program = source.program
+    host_ops = [op for function in program.functions for op in function.walk() if op.name != "arith.constant"]
+    return [*host_ops, *(op for executable in program.executables for op in executable.walk() if op.results)]

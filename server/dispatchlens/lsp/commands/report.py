@@ -10,6 +10,7 @@ from dispatchlens.lsp.commands.invocation import Invocation
 from dispatchlens.lsp.commands.recording import Recorder, dispatch_ops
 from dispatchlens.lsp.commands.running import run_on_worker
 from dispatchlens.lsp.commands.timing import record_profile
+from dispatchlens.lsp.fingerprints import current_drift, current_optimization
 from dispatchlens.operations.report import ReportRequest, report
 
 
@@ -23,7 +24,15 @@ async def write_report(invocation: Invocation) -> Answer:
     workspace = prepared.workspace
     call = prepared.resolved()
     baseline = store.baseline if server.may_execute else None
-    request = ReportRequest(call=prepared.call, is_static=not server.may_execute, baseline=baseline)
+    compared = current_drift(invocation.document)
+    optimization = current_optimization(invocation.document)
+    request = ReportRequest(
+        call=prepared.call,
+        is_static=not server.may_execute,
+        baseline=baseline,
+        drift=compared.report if compared and compared.report.function == call.function_name else None,
+        optimization=optimization if optimization and optimization.function == call.function_name else None,
+    )
 
     def operation() -> tuple[str, SavedProfile | None]:
         result = report(workspace, request)

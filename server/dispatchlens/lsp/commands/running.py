@@ -5,8 +5,10 @@ import contextlib
 from collections.abc import Callable
 from typing import TypeVar
 
+from dispatchlens.errors import Error
 from dispatchlens.lsp.commands.invocation import Invocation
 from dispatchlens.lsp.commands.progress import ProgressBar, progress_bar
+from dispatchlens.lsp.stored_results import note_files_read
 from dispatchlens.workspace.workspace import Workspace
 from dispatchlens_hal.protocol.profiles import SiteProfile
 from dispatchlens_hal.protocol.progress import Activity, ProgressNote, SiteTimed
@@ -30,12 +32,17 @@ async def run_on_worker(
     async with progress_bar(server, title, invocation.progress_token) as bar, server.run_lock:
         relay = _NoteRelay(bar, on_site_timed)
         workspace.on_progress = relay.pass_on
+        invocation.document.last_refusal = None
+        note_files_read(invocation.document, workspace.settings)
         thread = asyncio.ensure_future(asyncio.to_thread(operation))
         try:
             return await asyncio.shield(thread)
         except asyncio.CancelledError:
             relay.is_cancelled = True
             await _stop(server.worker, thread)
+            raise
+        except Error as error:
+            invocation.note_failed_run(error)
             raise
 
 

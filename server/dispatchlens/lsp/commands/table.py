@@ -7,12 +7,13 @@ from lsprotocol import types
 from pygls.exceptions import JsonRpcRequestCancelled
 
 from dispatchlens.errors import Error, UsageError
-from dispatchlens.lsp.commands import inspecting, optimizing, report, state, timing, writing
+from dispatchlens.lsp.commands import drifting, inspecting, optimizing, report, state, timing, writing
 from dispatchlens.lsp.commands.answers import Answer
 from dispatchlens.lsp.commands.invocation import Invocation
 from dispatchlens.lsp.diagnostics import check_soon
 from dispatchlens.lsp.messages import COMMAND_PREFIX
 from dispatchlens.lsp.server import LensServer, response_error
+from dispatchlens.lsp.stored_results import store_results
 from dispatchlens_hal.worker.client import RunCancelledError
 
 Command = Callable[[Invocation], Awaitable[Answer]]
@@ -24,6 +25,8 @@ COMMANDS: dict[str, Command] = {
     "watch": inspecting.watch_value,
     "sanitize": inspecting.sanitize_sites,
     "verify": inspecting.verify_sites,
+    "findDrift": drifting.find_drift,
+    "extractDrift": drifting.write_blamed_sites,
     "optimize": optimizing.write_optimized,
     "importProfile": timing.import_timings,
     "report": report.write_report,
@@ -63,11 +66,17 @@ async def _execute_command(server: LensServer, params: types.ExecuteCommandParam
 
 
 async def _run(command: Command, invocation: Invocation) -> Answer:
+    server = invocation.server
+    document = invocation.document
     try:
         return await command(invocation)
+    except Error:
+        invocation.take_back_inputs()
+        raise
     finally:
-        # Even a command that fails may have left results, or changed the inputs.
-        server = invocation.server
-        if server.is_open(invocation.document):
-            check_soon(server, invocation.document, pause=0)
-            server.refresh_views(invocation.document)
+        # Even a command that fails may have left results.
+        if server.is_open(document):
+            check_soon(server, document, pause=0)
+            server.refresh_views(document)
+        if server.documents.get(document.uri, document) is document:
+            store_results(document)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from dispatchlens.comparing.changes import compare_profiles
+from dispatchlens.comparing.changes import compare_profiles, conditions_of
 from dispatchlens.errors import Error
 from dispatchlens.formats.saved_profiles import SavedProfile
 from dispatchlens.lsp.commands.answers import Answer
@@ -21,8 +21,7 @@ from dispatchlens.operations.import_profile import ImportProfileRequest, import_
 from dispatchlens.operations.profile import ProfileRequest, chosen_backends, profile
 from dispatchlens.operations.save_profile import saved_form
 from dispatchlens.wording.comparisons import change_since
-from dispatchlens.wording.phrases import conditions, time_with_spread
-from dispatchlens.wording.profiles import baseline_timing, timing_message
+from dispatchlens.wording.profiles import baseline_timing, call_times, timing_message
 from dispatchlens.workspace.calls import ResolvedCall
 from dispatchlens.workspace.workspace import Workspace
 from dispatchlens_hal.protocol.common import BackendDescription, Data
@@ -48,8 +47,7 @@ async def time_sites(invocation: Invocation) -> Answer:
         result, saved = await run_on_worker(invocation, workspace, "Timing dispatches", operation, listener)
         record_profile(invocation.document.measurements, recorder, call, saved)
     if call.sites is None and result.total.median_ns:
-        time = time_with_spread(result.total)
-        invocation.server.tell(f"@{result.function}: {time} a call ({conditions(result.backend, result.data)})")
+        invocation.server.tell(f"@{result.function}: {'. '.join(call_times(result))}")
     return Answer(result)
 
 
@@ -145,7 +143,6 @@ def _message(site: SiteProfile, text: str) -> Message:
             calls=site.calls,
             in_call_ns=site.in_call_ns,
             baseline_ns=baseline.median_ns if baseline else None,
-            site_offset=site.offset,
         ),
         shell_commands=site.commands or baseline_commands or (),
     )
@@ -154,17 +151,21 @@ def _message(site: SiteProfile, text: str) -> Message:
 def _changes_since_earlier(store: MeasurementStore, latest: SavedProfile) -> dict[int, str | None]:
     """Returns how each site's time compares with the baseline or the last run, if that ran the same way."""
     earlier = store.baseline or store.last_profile
-    if earlier is None or earlier.backend != latest.backend:
+    if earlier is None or not _ran_alike(earlier, latest):
         return {}
     since = "the baseline" if store.baseline else "the last run"
     comparison = compare_profiles(earlier, earlier.program, latest, latest.program)
     return {site.after.offset: change_since(site.time, since) for site in comparison.sites if site.after}
 
 
+def _ran_alike(first: Profile, second: Profile) -> bool:
+    return first.backend == second.backend and conditions_of(first) == conditions_of(second)
+
+
 def _merged(last: SavedProfile | None, latest: SavedProfile) -> SavedProfile:
     """Returns the timed sites of the latest profile, and those of the last that it lacks if nothing else changed."""
     sites = latest.dispatches
-    if last and last.backend == latest.backend and last.program == latest.program:
+    if last and _ran_alike(last, latest) and last.program == latest.program:
         sites = [*last.dispatches, *sites]
     timed_by_offset = {site.offset: site for site in sites if site.status is Status.OK}
     return replace(latest, dispatches=list(timed_by_offset.values()))

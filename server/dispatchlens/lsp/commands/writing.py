@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from pathlib import Path
 
 from lsprotocol import types
 
@@ -112,20 +113,27 @@ async def write_statistics(invocation: Invocation) -> Answer:
 
 
 async def write_phase(invocation: Invocation) -> Answer:
-    """Writes the module as IREE prints it at a later phase."""
+    """Writes the module as IREE prints it at a later phase, and shows it."""
+    paths = await written_phase(invocation)
+    show_files(invocation.server, paths)
+    return Answer(effect=written_files(paths))
+
+
+async def written_phase(invocation: Invocation) -> list[Path]:
     request = OpenPhaseRequest(phase=invocation.arguments.phase or "stream")
     workspace = await invocation.compiled_workspace()
     text = await asyncio.to_thread(open_phase, workspace, request)
     paths = write_files(invocation, {name_of_copy(invocation, request.phase): text})
     if request.phase == "stream" and workspace.compiled:
         invocation.document.compiled_path = paths[0]  # Navigation can now lead from a source op to its sites.
-    show_files(invocation.server, paths)
-    return Answer(effect=written_files(paths))
+    return paths
 
 
 async def _benchmarks(invocation: Invocation, ask: Ask) -> Benchmarks:
     prepared = await prepare_sites(invocation, ask)
-    request = BenchmarksRequest(call=prepared.call, selection=prepared.selection)
+    request = BenchmarksRequest(
+        call=prepared.call, selection=prepared.selection, names_sites=bool(prepared.selection.spans)
+    )
     return await asyncio.to_thread(benchmarks, prepared.workspace, request)
 
 

@@ -15,7 +15,7 @@ from dispatchlens.lsp.features.offers import (
     ops_with_totals,
     run_offers,
 )
-from dispatchlens.lsp.fingerprints import current_measurements, measurements_at
+from dispatchlens.lsp.fingerprints import current_drift, current_measurements, measurements_at
 from dispatchlens.lsp.messages import CommandArguments
 from dispatchlens.lsp.server import LensServer
 from dispatchlens.operations.open_phase import PHASES
@@ -70,6 +70,8 @@ def _has_measurement_in(document: OpenDocument, lines: LineSpan) -> bool:
 
 def _measurement_offers(document: OpenDocument) -> Iterator[types.Command]:
     whole_document = CommandArguments(uri=document.uri)
+    if (run := current_drift(document)) and run.report.blame:
+        yield offer("Extract the blamed dispatch from both programs", "extractDrift", whole_document)
     if document.measurements.last_profile:
         yield offer("Pin these timings as the baseline", "pinBaseline", whole_document)
     yield offer("Clear results", "clearResults", whole_document)
@@ -147,12 +149,13 @@ class _SelectedLines:
 
     def _watch_offers(self) -> Iterator[types.Command]:
         """Yields the command that watches the last value that these lines define, if that is in a kernel."""
-        values = [op for op in self._ops_starting_here if op.results and _is_inside_func(op)]
-        if not values or not self._program.sites:
+        values = [
+            op for op in self._ops_starting_here if op.results and (_is_inside_func(op) or _is_in_linalg_body(op))
+        ]
+        if not values or not (self._program.sites or self._is_input_program):
             return
         op = values[-1]
-        is_in_host_code = enclosing_function(op) is not None
-        if not is_in_host_code:
+        if _is_in_linalg_body(op) if self._is_input_program else enclosing_function(op) is None:
             yield offer(f"Watch this value ({op.results[0]})", "watch", arguments_at(self._document, op))
 
     def _function_offers(self) -> Iterator[types.Command]:
@@ -164,6 +167,7 @@ class _SelectedLines:
             whole_call = replace(function, all=True)
             yield offer("Find NaNs and memory faults (sanitize)", "sanitize", whole_call)
             yield offer("Verify against IREE", "verify", whole_call)
+            yield offer("Find where the values part from a reference's", "findDrift", whole_call)
             yield offer("List allocations and commands (lower)", "lower", function)
         yield offer("Show statistics", "statistics", self._about_cursor)
         yield offer("Open report", "report", function)
@@ -201,6 +205,10 @@ class _SelectedLines:
 
 def _is_inside_func(op: Op) -> bool:
     return any(ancestor.name == "func.func" for ancestor in op.ancestors())
+
+
+def _is_in_linalg_body(op: Op) -> bool:
+    return any(ancestor.name.startswith("linalg.") for ancestor in op.ancestors())
 
 
 def _has_dynamic_sizes(program: Program, function: Op) -> bool:

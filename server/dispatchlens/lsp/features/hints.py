@@ -41,10 +41,11 @@ def _inlay_hints(server: LensServer, document: OpenDocument, params: types.Inlay
     start = document.lines.start_of(first_line)
     end = document.offset(params.range.end)
     compiled_sites = document.compiled_sites()
+    measured_ops = {document.op_at(offset) for offset in document.measurements.offsets if start <= offset <= end}
     shapes_by_program: dict[Program, Inputs] = {}
     hints = []
     for op in document.ops_in(start, end):
-        has_hint = op.name in _HINTED_OPS or op.start in compiled_sites
+        has_hint = op.name in _HINTED_OPS or op.start in compiled_sites or op in measured_ops
         if not has_hint or op.start < start:
             continue
         program = document.compiled.program if document.compiled else program_at(op)
@@ -66,12 +67,15 @@ def _hint(
 ) -> types.InlayHint | None:
     """Returns an op's hint, if the settings leave it anything to say. An op of an input program may have many sites."""
     wanted = document.settings.hints
-    timings = _timings_at(document, op) if "time" in wanted else []
-    if not timings and (provisional := _provisional_hint(document, program, sites)):
+    messages = [measurement.message for measurement in measurements_at(document, op)]
+    timings = [message for message in messages if message.time and "time" in wanted]
+    # Of the sites that one op has become, the last has the op's result.
+    remarks = {message.code: message for message in messages if message.hint}.values()
+    if not messages and (provisional := _provisional_hint(document, program, sites)):
         return provisional
     costs = [site_cost(program, site, shapes) for site in sites]
 
-    parts = _times(timings)
+    parts = [*(remark.hint or "" for remark in remarks), *_times(timings)]
     if op.name in _ALLOCATIONS and "sizes" in wanted:
         parts.append(_allocation_size(program, op, shapes))
     elif len(costs) > 1:
@@ -84,7 +88,7 @@ def _hint(
     if not label:
         return None
 
-    tooltip_lines = [timing.text for timing in timings]
+    tooltip_lines = [message.text for message in (*remarks, *timings)]
     tooltip_lines += (f"Not known: {cost.cost.why_unknown}" for cost in costs if cost.cost.why_unknown)
     return _hint_at(document, op, label, "\n".join(tooltip_lines) or None)
 
@@ -141,10 +145,6 @@ def _total_label(costs: Sequence[SiteCost], wanted: Collection[Hint]) -> list[st
 def _joined(separator: str, parts: Iterable[str]) -> str:
     """Joins the parts that are not empty."""
     return separator.join(part for part in parts if part)
-
-
-def _timings_at(document: OpenDocument, op: Op) -> list[Message]:
-    return [measurement.message for measurement in measurements_at(document, op) if measurement.message.time]
 
 
 def _cost_label(site: SiteCost, wanted: Collection[Hint]) -> str:

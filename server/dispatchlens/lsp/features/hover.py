@@ -12,6 +12,7 @@ from dispatchlens.lsp.documents import OpenDocument, program_at
 from dispatchlens.lsp.features.markdown import as_plain_text, bullet_list, code_block, escaped
 from dispatchlens.lsp.features.targets import Target, result_at, target_at
 from dispatchlens.lsp.fingerprints import measurements_at
+from dispatchlens.lsp.measurements import RELATIVE_ERROR
 from dispatchlens.lsp.server import LensServer
 from dispatchlens.wording.overviews import memory_lines
 from dispatchlens.wording.phrases import dotted
@@ -248,6 +249,8 @@ def _describe_measurements(document: OpenDocument, op: Op) -> Iterator[str]:
     """Describes what runs have left on an op beyond their diagnostics."""
     for measurement in measurements_at(document, op):
         message = measurement.message
+        if message.code == RELATIVE_ERROR:
+            yield escaped(message.text)
         for summary in message.output_summaries:
             yield f"Output {escaped(summary)} ({message.text})"
         if message.shell_commands:

@@ -4,11 +4,17 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+import msgspec
 from lsprotocol import types
 
+from dispatchlens.errors import Error
+from dispatchlens.lsp.commands.invocation import Invocation
+from dispatchlens.lsp.commands.writing import written_phase
 from dispatchlens.lsp.documents import OpenDocument, program_at
+from dispatchlens.lsp.features.offers import arguments_for
 from dispatchlens.lsp.features.targets import definition_span, export_of, namesakes, target_at, uses_of
-from dispatchlens.lsp.server import LensServer
+from dispatchlens.lsp.messages import COMMAND_PREFIX
+from dispatchlens.lsp.server import LensServer, response_error
 from dispatchlens_analyses.model.executables import Export
 from dispatchlens_analyses.model.origins import origins_in
 from dispatchlens_grammar.tree import Op
@@ -19,7 +25,7 @@ _LOCATION = re.compile(LOCATION.encode())
 
 def register(server: LensServer) -> None:
     server.on_document(types.TEXT_DOCUMENT_DEFINITION, _definition)
-    server.on_document(types.TEXT_DOCUMENT_IMPLEMENTATION, _implementation)
+    server.on(types.TEXT_DOCUMENT_IMPLEMENTATION, _go_to_implementation)
     server.on_document(types.TEXT_DOCUMENT_REFERENCES, _references)
     server.on_document(types.TEXT_DOCUMENT_DOCUMENT_HIGHLIGHT, _highlights)
 
@@ -42,6 +48,24 @@ def _definition(
     if target.span == span and export and export.function:
         span = export.function.symbol_span
     return [document.location(span)]
+
+
+async def _go_to_implementation(server: LensServer, params: types.ImplementationParams) -> list[types.Location] | None:
+    """An input program is compiled first. Going to a definition never does that, as editors ask on a mere hover."""
+    document = server.documents.get(params.text_document.uri)
+    if document is None:
+        return None
+    chunk = document.parsed.chunk_at(document.offset(params.position))
+    is_written = document.compiled and document.compiled_path and document.compiled_path.exists()
+    if document.source_of(chunk).is_input_program and not is_written:
+        arguments = arguments_for(document, types.Range(params.position, params.position))
+        command = types.ExecuteCommandParams(f"{COMMAND_PREFIX}openPhase", [msgspec.to_builtins(arguments)])
+        try:
+            await written_phase(Invocation(server, command))
+        except Error as error:
+            raise response_error(error) from None
+        server.refresh_views(document)
+    return _implementation(server, document, params)
 
 
 def _implementation(

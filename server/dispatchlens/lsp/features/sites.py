@@ -4,8 +4,8 @@ import msgspec
 
 from dispatchlens.errors import UsageError
 from dispatchlens.lsp.documents import OpenDocument
-from dispatchlens.lsp.fingerprints import current_measurements
-from dispatchlens.lsp.measurements import TIMING, Message
+from dispatchlens.lsp.fingerprints import measurements_at
+from dispatchlens.lsp.measurements import OPTIMIZATION, Message
 from dispatchlens.lsp.messages import SITES, DocumentParams, SiteFigures, SiteRow, SiteTexts, read_message
 from dispatchlens.lsp.server import LensServer, response_error
 from dispatchlens.wording.phrases import export_name
@@ -40,22 +40,21 @@ def _site_rows(document: OpenDocument) -> list[SiteRow]:
     else:
         program = program_of(document.parsed.chunks[default_chunk(document.parsed)])
     shapes = document.input_shapes(program)
-    timings = _timings(document)
     rows = []
     for site in program.sites:
         op = _op_in_document(document, site)
-        identity = site.op.start if document.compiled else None
-        rows.append(_row(program, site, op, site_cost(program, site, shapes), timings.get((op, identity))))
+        messages = _messages_of(document, site, op)
+        rows.append(_row(program, site, op, site_cost(program, site, shapes), messages))
     return rows
 
 
-def _timings(document: OpenDocument) -> dict[tuple[Op, int | None], Message]:
-    """Returns the timings by op, and for an input program also by site, since one op may have become several."""
-    timings = {}
-    for measurement, op in current_measurements(document, TIMING):
-        if time := measurement.message.time:
-            timings[op, time.site_offset if document.compiled else None] = measurement.message
-    return timings
+def _messages_of(document: OpenDocument, site: Site, op: Op) -> list[Message]:
+    """Returns what still holds about a site. One op of an input program may have become several."""
+    messages = [measurement.message for measurement in measurements_at(document, op)]
+    if document.compiled is None:
+        return messages
+    # The optimised module may have other sites than these, so its choices are about the whole op.
+    return [message for message in messages if message.site_offset == site.op.start or message.code == OPTIMIZATION]
 
 
 def _op_in_document(document: OpenDocument, site: Site) -> Op:
@@ -64,7 +63,8 @@ def _op_in_document(document: OpenDocument, site: Site) -> Op:
     return document.op_behind(document.compiled, site.op) or site.op
 
 
-def _row(program: Program, site: Site, op: Op, figures: SiteCost, timing: Message | None) -> SiteRow:
+def _row(program: Program, site: Site, op: Op, figures: SiteCost, messages: list[Message]) -> SiteRow:
+    timing = next((message for message in messages if message.time), None)
     time = timing.time if timing else None
     cost = figures.cost
     label = label_of(program, site, figures.dry_run)
@@ -84,6 +84,8 @@ def _row(program: Program, site: Site, op: Op, figures: SiteCost, timing: Messag
             flops=flop_count(cost.flops),
             bytes=byte_size(cost.bytes),
             time=duration(time.execution_ns) if time and time.execution_ns else None,
+            iree_time=duration(time.baseline_ns) if time and time.baseline_ns else None,
         ),
         detail=timing.text if timing else None,
+        remarks=[message.hint for message in messages if message.hint],
     )

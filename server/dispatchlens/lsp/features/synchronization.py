@@ -8,6 +8,7 @@ from lsprotocol import types
 from dispatchlens.lsp.diagnostics import check_soon
 from dispatchlens.lsp.documents import OpenDocument
 from dispatchlens.lsp.server import LensServer
+from dispatchlens.lsp.stored_results import forget_if_files_changed, restore_results, store_results
 from dispatchlens.operations.check import verifier_findings
 from dispatchlens.workspace.sources import Source
 from dispatchlens.workspace.workspace import Workspace
@@ -29,9 +30,11 @@ def _opened(server: LensServer, params: types.DidOpenTextDocumentParams) -> None
     item = params.text_document
     if already_open := server.documents.get(item.uri):
         already_open.cancel_check()
+        store_results(already_open)
     document = OpenDocument(item, server.position_encoding, server.pacer)
     server.documents[item.uri] = document
     server.load_settings(document)
+    restore_results(document)
     check_soon(server, document)
 
 
@@ -53,13 +56,18 @@ def _closed(server: LensServer, params: types.DidCloseTextDocumentParams) -> Non
     if document is None:
         return
     document.cancel_check()
+    store_results(document)
     server.text_document_publish_diagnostics(types.PublishDiagnosticsParams(document.uri, diagnostics=[]))
     asyncio.get_running_loop().call_later(_SECONDS_UNTIL_COLLECTION, gc.collect)
 
 
 def _saved(server: LensServer, document: OpenDocument, params: types.DidSaveTextDocumentParams) -> None:
     server.load_settings(document)
+    store_results(document)
     check_soon(server, document)
+    for other in filter(forget_if_files_changed, server.documents.values()):  # This one may be their reference.
+        check_soon(server, other)
+        server.refresh_views(other)
     if document.settings.verify_on_save and server.may_execute:
         server.in_background(_verify_with_iree(server, document))
 

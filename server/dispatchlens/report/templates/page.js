@@ -4,6 +4,10 @@ const editor = typeof acquireVsCodeApi === "function" ? acquireVsCodeApi() : nul
 const rows = new Map([...document.querySelectorAll("tr[data-site]")].map((row) => [row.dataset.site, row]));
 const tip = document.getElementById("tip");
 document.body.classList.toggle("linked", editor !== null);
+if (editor) {
+  addEventListener("message", (event) => (document.getElementById("old").hidden = !event.data.isOld));
+  editor.postMessage({});
+}
 
 function sortBy(heading) {
   const table = heading.closest("table");

@@ -1,0 +1,111 @@
+"""The commands that compare a program's values with those of a reference."""
+
+from pathlib import Path
+
+import msgspec
+from lsprotocol import types
+from rapidfuzz.distance import Levenshtein
+
+from dispatchlens.errors import Error
+from dispatchlens.lsp.commands.answers import Answer
+from dispatchlens.lsp.commands.files import write_and_show
+from dispatchlens.lsp.commands.inputs import Ask, prepare_function
+from dispatchlens.lsp.commands.invocation import Invocation
+from dispatchlens.lsp.commands.recording import Recorder, possible_places
+from dispatchlens.lsp.commands.running import run_on_worker
+from dispatchlens.lsp.documents import OpenDocument
+from dispatchlens.lsp.fingerprints import current_drift
+from dispatchlens.lsp.measurements import RELATIVE_ERROR, DriftRun, Message, Reach
+from dispatchlens.lsp.messages import ASK_REFERENCE, AskReferenceParams, read_message
+from dispatchlens.operations.drift import DriftRequest, blamed_reproducers, drift
+from dispatchlens.wording.drifts import error_text, value_text, what_was_compared
+from dispatchlens.workspace.references import Reference
+from dispatchlens_hal.protocol.drifts import PairedValue
+from dispatchlens_hal.protocol.findings import FindingCode
+from dispatchlens_hal.protocol.jobs import file_stamp
+from dispatchlens_hal.worker.client import RunCancelledError
+
+_PROGRAM_SUFFIXES = (".mlir", ".mlirbc", ".onnx")
+_CHOICES_OFFERED = 8
+
+
+async def find_drift(invocation: Invocation) -> Answer:
+    """Leaves on each paired site its relative error, and on the first to blame a diagnostic."""
+    invocation.workspace().require_trust()
+    reference = await _reference(invocation)
+    prepared = await prepare_function(invocation, Ask.IF_MISSING)
+    workspace = prepared.workspace
+    request = DriftRequest(call=prepared.call, reference=reference)
+    name = Path(reference.path).name
+    store = invocation.document.measurements
+    with Recorder(invocation.document, workspace.source, possible_places(workspace.source), Reach.PROGRAM) as recorder:
+        report = await run_on_worker(invocation, workspace, f"Comparing with {name}", lambda: drift(workspace, request))
+        recorder.replace_findings(report.findings, report.data, [FindingCode.DRIFT, RELATIVE_ERROR])
+        for value in _worst_of_each_site(report.values):
+            text = f"{value_text(value, name)} ({report.data} data)"
+            recorder.add(value.offset, Message(RELATIVE_ERROR, text, hint=f"error {error_text(value.relative_error)}"))
+    store.file_stamps[reference.path] = file_stamp(reference.path)
+    if not invocation.is_outdated:
+        store.drift = DriftRun(request, report)
+
+    blamed = [f"The values part at line {report.blame.line}."] if report.blame else []
+    kind = types.MessageType.Warning if blamed else types.MessageType.Info
+    invocation.server.tell(" ".join([*blamed, *what_was_compared(report)]), kind)
+    return Answer(report)
+
+
+async def write_blamed_sites(invocation: Invocation) -> Answer:
+    """Writes the site that the latest comparison blames, of both programs and with their operands."""
+    run = current_drift(invocation.document)
+    blame = run.report.blame if run else None
+    if run is None or blame is None:
+        raise Error("no site is blamed; compare the program with a reference first")
+    workspace = await invocation.compiled_workspace()
+    files = await run_on_worker(
+        invocation, workspace, "Extracting both sites", lambda: blamed_reproducers(workspace, run.request, blame)
+    )
+    return Answer(effect=write_and_show(invocation, files, "drift"))
+
+
+def _worst_of_each_site(values: list[PairedValue]) -> list[PairedValue]:
+    """Returns one value for a site that has several outputs, or that runs in a loop."""
+    worst: dict[int, PairedValue] = {}
+    for value in values:
+        other = worst.setdefault(value.offset, value)
+        if not float(value.relative_error) <= float(other.relative_error):  # NaN is the worst.
+            worst[value.offset] = value
+    return list(worst.values())
+
+
+async def _reference(invocation: Invocation) -> Reference:
+    """Returns the reference with paths that start from the document's folder. The user is asked if none is named."""
+    named = invocation.arguments.against or await _ask_user(invocation)
+    reference = Reference(path=named) if isinstance(named, str) else named
+    return reference.starting_from(invocation.folder)
+
+
+async def _ask_user(invocation: Invocation) -> str:
+    server = invocation.server
+    candidates = _programs_beside(invocation.document)
+    if server.has_extension:
+        question = AskReferenceParams(candidates=list(map(str, candidates)))
+        answer = await server.protocol.send_request_async(ASK_REFERENCE, msgspec.to_builtins(question))
+        if answer is not None:
+            return read_message(answer, str, f"the answer to {ASK_REFERENCE}")
+    elif not candidates:
+        raise Error("there is no other program beside this one; name the reference in the argument 'against'")
+    else:
+        choices = [types.MessageActionItem(path.name) for path in candidates[:_CHOICES_OFFERED]]
+        params = types.ShowMessageRequestParams(types.MessageType.Info, "Which program has the right values?", choices)
+        if choice := await server.window_show_message_request_async(params):
+            return choice.title
+    raise RunCancelledError("no reference was chosen")
+
+
+def _programs_beside(document: OpenDocument) -> list[Path]:
+    """Returns the other programs in a document's folder, with the most alike name first."""
+    own = document.path
+    if own is None:
+        return []
+    programs = sorted(path for path in own.parent.glob("*") if path.suffix in _PROGRAM_SUFFIXES and path != own)
+    return sorted(programs, key=lambda path: Levenshtein.distance(path.name, own.name))
