@@ -25,6 +25,7 @@ from dispatchlens_hal.device.arguments import Call
 from dispatchlens_hal.iree_tools import IreeError, IreeTools
 from dispatchlens_hal.measure.context import RunContext
 from dispatchlens_hal.measure.iree_device import IreeDevice, choose_device, input_flags, parameters_flag
+from dispatchlens_hal.measure.missing_weights import why_weights_are_missing
 from dispatchlens_hal.measure.site_profiles import calls_in, untimed_sites, with_shares, with_work
 from dispatchlens_hal.measure.timing import summarize_samples, with_timing
 from dispatchlens_hal.protocol.common import BackendDescription, Data, Place, StandIn
@@ -85,9 +86,7 @@ def profile(context: RunContext, request: ProfileRequest, backend: BackendInfo) 
     entries = list(sites.values())
     return replace(
         untimed,
-        total=_time_whole_call(runner, job, call, load_runs)
-        if call
-        else CallTiming(reason="the file has no host code"),
+        total=_time_whole_call(runner, job, call) if call else CallTiming(reason="the file has no host code"),
         dispatches=with_shares(entries) if job.selection is None else entries,
     )
 
@@ -226,11 +225,11 @@ def _batch_size(file: BenchmarkFile) -> int:
     return min(max(batch_size, 1), _LARGEST_BATCH)
 
 
-def _time_whole_call(runner: _Runner, job: Job, call: Call, load_runs: Sequence[DryRun]) -> CallTiming:
+def _time_whole_call(runner: _Runner, job: Job, call: Call) -> CallTiming:
     if job.selection is not None:
         return CallTiming(reason="only a selection was timed")
     parameter_files = job.settings.parameters
-    if any(_lacks_weights(run, bool(parameter_files)) for run in (*load_runs, call.dry_run())):
+    if why_weights_are_missing(call, job.settings):
         return CallTiming(reason="IREE cannot run the whole call without its weights")
     flags = ["--device_allocator=caching", f"--function={call.function.symbol}"]
     flags += map(parameters_flag, parameter_files)
@@ -243,13 +242,3 @@ def _time_whole_call(runner: _Runner, job: Job, call: Call, load_runs: Sequence[
         return CallTiming(reason=error.message)
     timing = next(iter(measurement.timings.values()), Timing())
     return with_timing(CallTiming(commands=measurement.commands), timing)
-
-
-def _lacks_weights(run: DryRun, has_parameter_files: bool) -> bool:
-    """Returns whether a dry run uses a constant that is neither in the text nor, presumably, in a parameter file."""
-    for command in run.commands:
-        for binding in command.ranges:
-            for part in binding.range.allocation.contents:
-                if not part.decode and not (part.parameter and has_parameter_files):
-                    return True
-    return False

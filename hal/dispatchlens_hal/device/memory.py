@@ -186,10 +186,10 @@ def _load_part(storage: Storage, part: Part, parameter: StoredParameter | None) 
         storage.data[part.offset : end] = np.frombuffer(part.decode(), np.uint8)[: part.length]
     else:
         storage.gaps.append(Gap(part.offset, end))
-        storage.why_missing = _why_missing(part)
+        storage.why_missing = why_missing(part)
 
 
-def _why_missing(part: Part) -> str:
+def why_missing(part: Part) -> str:
     if part.parameter is None:
         return ELIDED_CONSTANT
     scope, key = part.parameter

@@ -170,8 +170,10 @@ class Pairing:
         return [number for number in found if self.theirs.tensors[number].is_of_site]
 
     def _has_better(self, ours: int, theirs: int) -> bool:
-        """Returns whether either tensor is clearly more like a third one."""
-        nearest = min(self._distances[ours].min(), self._nearest_to_theirs[theirs])
+        """Returns whether either tensor is clearly more like a third one that is still free."""
+        to_theirs = np.delete(self._distances[ours], list(self._taken))
+        to_ours = np.delete(self._distances[:, theirs], list(self.pairs))
+        nearest = min(to_theirs.min(initial=np.inf), to_ours.min(initial=np.inf))
         return bool(nearest < _ALIKE and _CLEARLY * nearest + _SAME < self._distances[ours, theirs] < np.inf)
 
     def _by_values(self, ours: int) -> int | None:

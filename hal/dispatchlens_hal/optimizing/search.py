@@ -15,6 +15,7 @@ from dispatchlens_hal.device.arguments import Call
 from dispatchlens_hal.iree_tools import IreeError
 from dispatchlens_hal.measure.context import RunContext
 from dispatchlens_hal.measure.iree_device import choose_device
+from dispatchlens_hal.measure.missing_weights import why_weights_are_missing
 from dispatchlens_hal.optimizing.candidates import FLAG_SETS, STOCK, TUNINGS, FlagSet
 from dispatchlens_hal.optimizing.choosing import KernelTimes
 from dispatchlens_hal.optimizing.embedding import Choice, Embedder
@@ -60,6 +61,8 @@ class _Search:
         reason = why_not_runnable(program)
         if reason is None and not self._call.function.view.signature.results:
             raise InputError(f"@{self._call.function.symbol} returns nothing to compare", self._call.function)
+        if reason is None and (missing := why_weights_are_missing(self._call, self._settings)):
+            raise InputError(f"each candidate is verified on the real weights, and {missing}")
         if reason is None:
             return ModuleRunner(self._call, self._settings, self._request.tools, self._device, folder)
         if self._request.embedding != "all":

@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.model.caching import own_cache
+from dispatchlens_analyses.model.functions import enclosing_function
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.rewrites.devices import first_after_devices, on_clause
 from dispatchlens_analyses.rewrites.edits import Edit, applied, indentation, insertion, lines_before, removal
 from dispatchlens_analyses.rewrites.embedding.host_sizes import HostSizes
-from dispatchlens_analyses.rewrites.embedding.load_time import as_in_initializer, ops_behind
+from dispatchlens_analyses.rewrites.embedding.load_time import as_in_initializer, is_set_before, ops_behind
 from dispatchlens_analyses.rewrites.embedding.shims import Area, Entry, ObjectKernel, export_name, shim_executable
 from dispatchlens_analyses.rewrites.mlir_text import block, execution, initializer, spelling_of
 from dispatchlens_analyses.rewrites.op_tokens import OpTokens
@@ -45,20 +46,23 @@ def with_kernels(program: Program, kernels: Mapping[Op, ObjectKernel]) -> bytes:
 
     distinct = {kernel.name: kernel for kernel in kernels.values()}
     declarations = [shim_executable(kernel) for kernel in distinct.values()]
-    initializers = []
+    initializers: list[Edit] = []
     edits = [removal(executable) for executable in _left_unused(program, kernels)]
     for number, (submission, own_kernels) in enumerate(by_submission.items()):
         rewrite = _SubmissionRewrite(program, submission, own_kernels, f"dispatchlens{number}")
         edits += rewrite.edits()
         if rewrite.kept_bytes:
             declarations.append(f"util.global private {rewrite.kept_global} : {_CONSTANT}")
-            initializers.append(rewrite.packing_initializer())
+            # IREE records a function's command buffers, with their buffers, in an initializer just above it.
+            function = enclosing_function(submission)
+            assert function
+            initializers.append(lines_before(function, [rewrite.packing_initializer()]))
 
     chunk = program.chunk
     first = first_after_devices(program)
     start = min((edit.start for edit in edits if edit.start <= first.start < edit.end), default=first.start)
     edits.append(insertion(start, _lines(declarations)))
-    edits.append(insertion(program.declarations[-1].end, b"\n" + _lines(initializers)))
+    edits += initializers
     return applied(chunk.document.text, edits, chunk.start, chunk.end)
 
 
@@ -216,7 +220,8 @@ class _SubmissionRewrite:
 
     def _loads_of_timepoints(self) -> Sequence[str]:
         """Returns the ops for a timepoint by which the weights are there, though they may be loaded asynchronously."""
-        variables = [op.symbol for op in self._program.globals if op.symbol and _TIMEPOINT in op.own_text()]
+        timepoints = (op for op in self._program.globals if _TIMEPOINT in op.own_text())
+        variables = [op.symbol for op in timepoints if op.symbol and is_set_before(self._program, op, self._submission)]
         names = [f"{self._prefix}timepoint{number}" for number in range(len(variables))]
         loads = [
             f"{name} = util.global.load {symbol_text(variable)} : {_TIMEPOINT}"

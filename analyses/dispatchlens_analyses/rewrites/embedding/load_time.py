@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 
 from dispatchlens_analyses.model.caching import own_cache
+from dispatchlens_analyses.model.functions import enclosing_function, globals_stored_by
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_grammar.ops.tokens import without_noise
 from dispatchlens_grammar.tree import Op
@@ -51,4 +52,13 @@ def _is_repeatable(program: Program, op: Op) -> bool:
     if op.name != "util.global.load":
         return op.name.startswith("arith.") or op.name in _PURE_OPS
     variable = program.lookup(op.view.require("global"), op)
-    return variable is not None and variable.view.attribute("is_mutable") is None
+    is_constant = variable is not None and variable.view.attribute("is_mutable") is None
+    return variable is not None and is_constant and is_set_before(program, variable, op)
+
+
+def is_set_before(program: Program, variable: Op, user: Op) -> bool:
+    """Returns whether a global has its value once the initializers above an op's function have run."""
+    function = enclosing_function(user)
+    assert function
+    later = (initializer for initializer in program.initializers if initializer.start >= function.start)
+    return variable.start < function.start and not any(variable.symbol in globals_stored_by(other) for other in later)

@@ -1,0 +1,135 @@
+"""`optimize` writes a module that stock IREE runs with the right results. No test here depends on a time."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from elftools.elf.elffile import ELFFile
+
+import dispatchlens
+from tests.programs import LAYERS, SCALED_BY_PARAMETER, contraction
+from tests.support import EXAMPLES, IREE, assert_close, compiled, iree_results, lens, lens_json, small_integers
+
+QUICKLY = ("--budget=1", "--threads=2")
+LAYER_INPUTS = (small_integers((5, 16)) / 4, small_integers((24, 8)) / 4)
+
+
+def result_of(binary, inputs):
+    """Returns what IREE's runtime alone computes with a module."""
+    flags = []
+    for number, values in enumerate(inputs):
+        np.save(path := binary.with_suffix(f".{number}.npy"), values)
+        flags.append(f"--input=@{path}")
+    output = binary.with_suffix(".npy")
+    IREE.run(
+        "iree-run-module", f"--module={binary}", "--device=local-task", "--function=main", *flags, f"--output=@{output}"
+    )
+    return np.load(output)
+
+
+@pytest.fixture
+def optimize(tmp_path):
+    def run(text, *flags):
+        (tmp_path / "model.mlir").write_text(text)
+        return lens_json("optimize", tmp_path / "model.mlir", "--output", tmp_path / "model.vmfb", *flags)
+
+    return run
+
+
+def test_every_site_is_embedded_and_the_kept_files_rebuild_the_module(optimize, tmp_path):
+    report = optimize(LAYERS, *QUICKLY, "--embed=all", "--keep", tmp_path / "build")
+    assert {site["chosen"] for site in report["dispatches"]} == {"ours"}
+    (expected,) = iree_results(LAYERS, LAYER_INPUTS)
+    assert_close(result_of(tmp_path / "model.vmfb", LAYER_INPUTS), expected, 1e-4, 1e-6)
+
+    moved = shutil.move(tmp_path / "build", tmp_path / "else where")
+    (script,) = moved.glob("*.sh")
+    path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+    subprocess.run(["sh", script.name], cwd=moved, check=True, env={**os.environ, "PATH": path})
+    (rebuilt,) = moved.glob("*.vmfb")
+    assert_close(result_of(rebuilt, LAYER_INPUTS), expected, 1e-4, 1e-6)
+
+
+def test_packed_weights_are_there_when_iree_records_its_commands(optimize, tmp_path):
+    """With static sizes and a fence for each call, IREE records the command buffer once, while the module loads."""
+    report = optimize(compiled(LAYERS, "stream", "--iree-execution-model=async-external"), *QUICKLY, "--embed=all")
+    assert report["packed_bytes"]
+    assert [trial["status"] for trial in report["trials"]] == ["ok"] * len(report["trials"])
+
+
+def test_a_kernel_is_right_for_sizes_that_it_was_not_tried_on(optimize, tmp_path):
+    source = (EXAMPLES / "dynamic.mlir").read_text()
+    report = optimize(source, *QUICKLY, "--embed=all", "--input=32x64xf32")
+    assert {site["chosen"] for site in report["dispatches"]} == {"ours"}
+    for rows in (1, 7, 33, 700):
+        inputs = [small_integers((rows, 64)) / 8]
+        assert_close(result_of(tmp_path / "model.vmfb", inputs), iree_results(source, inputs)[0], 1e-3, 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("element", "wide", "dtype"), [("i8", "i32", np.int8), ("f16", "f32", np.float16), ("f64", None, np.float64)]
+)
+def test_other_element_types(element, wide, dtype, optimize, tmp_path):
+    source = contraction("matmul", (19, 70), (70, 45), (19, 45), element=element, wide=wide)
+    source = compiled(source, "stream", "--iree-input-demote-f64-to-f32=false")
+    assert optimize(source, *QUICKLY, "--embed=all")["dispatches"][0]["chosen"] == "ours"
+    left, right = small_integers((19, 70), dtype), small_integers((70, 45), dtype)
+    np.testing.assert_array_equal(result_of(tmp_path / "model.vmfb", [left, right]), left.astype(float) @ right)
+
+
+def test_flags_are_searched_and_the_module_is_never_called_slower(optimize):
+    report = optimize(LAYERS, "--budget=25", "--embed=none")
+    stock, *others = report["trials"]
+    assert (stock["flags"], stock["status"]) == ([], "ok")
+    assert any(trial["status"] == "ok" and trial["flags"] for trial in others)
+    assert all(trial["reason"] for trial in others if trial["status"] != "ok")
+    assert report["speedup"] >= 1
+    assert {site["chosen"] for site in report["dispatches"]} == {"iree"}
+
+
+def test_a_module_for_another_processor_is_built_only_on_request_and_says_so(optimize, tmp_path):
+    for_arm = ("--iree-llvmcpu-target-triple=aarch64-unknown-linux-gnu", "--iree-llvmcpu-target-cpu=neoverse-n1")
+    report = optimize(compiled(LAYERS, "stream", *for_arm), *QUICKLY, "--embed=all", "--keep", tmp_path / "build")
+    assert report["speedup"] is None
+    assert "neither verified nor timed" in report["notes"][0]
+    assert {site["chosen"] for site in report["dispatches"]} == {"ours"}
+    with next((tmp_path / "build").glob("**/*.o")).open("rb") as file:
+        assert ELFFile(file).get_machine_arch() == "AArch64"
+    refusal = lens("optimize", tmp_path / "model.mlir", "--output", tmp_path / "other.vmfb", status=1).stderr
+    assert "cannot be verified here" in refusal
+    assert not (tmp_path / "other.vmfb").exists()
+
+
+def test_missing_weights_are_named_and_an_earlier_module_stays(tmp_path):
+    (tmp_path / "model.mlir").write_text(SCALED_BY_PARAMETER)
+    (tmp_path / "model.vmfb").write_text("earlier")
+    refusal = lens("optimize", tmp_path / "model.mlir", "--output", tmp_path / "model.vmfb", status=1).stderr
+    assert "'scale'" in refusal and "with --parameters" in refusal
+    assert (tmp_path / "model.vmfb").read_text() == "earlier"
+
+
+def test_the_api(tmp_path):
+    (tmp_path / "model.mlir").write_text(LAYERS)
+    with dispatchlens.load(tmp_path / "model.mlir") as module:
+        report = module.optimize(tmp_path / "model.vmfb", "main", *LAYER_INPUTS, budget=1, embed="all")
+        (expected,) = module.call("main", *LAYER_INPUTS)
+        with pytest.raises(dispatchlens.Error, match=r"model\.mlir"):
+            module.optimize(tmp_path / "model.mlir")
+    assert report["data"] == "given"
+    assert_close(result_of(tmp_path / "model.vmfb", LAYER_INPUTS), expected, 1e-4, 1e-6)
+
+
+@pytest.mark.asyncio(loop_scope="module")
+async def test_the_editor_says_on_each_line_what_was_chosen(edit):
+    buffer = edit(LAYERS)
+    assert "Optimize" in await buffer.actions(buffer.line("func.func"))
+    answer = await buffer.execute("optimize", budget=1, embed="all")
+    assert answer["files"][0].endswith(".vmfb")
+    await buffer.coded("optimization", len({site["line"] for site in answer["dispatches"]}))
+    hints = await buffer.hints()
+    assert all(hints[site["line"] - 1].startswith("optimised: ours") for site in answer["dispatches"])
+    (page,) = await buffer.written("Open report", buffer.line("func.func"))
+    assert "The optimised module" in page.read_text()
