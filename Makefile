@@ -3,8 +3,9 @@ BIN := .venv/bin
 EXAMPLES := transformer hidden_nan dynamic
 EXAMPLE_FLAGS := --iree-hal-target-device=local --iree-hal-local-target-device-backends=llvm-cpu \
 	--iree-llvmcpu-target-triple=x86_64-unknown-linux-gnu --iree-llvmcpu-target-cpu=x86-64-v3 --compile-to=stream
+KERNEL_TESTS := $(foreach name,contractions differential scalar_ops tensor_ops,tests/hal/test_$(name).py)
 
-.PHONY: demo test lint format snapshots docs examples bench vsix test-extension test-editors
+.PHONY: demo test lint format snapshots docs examples bench vsix test-extension test-editors test-platforms
 
 demo: .venv/.installed
 	$(BIN)/dispatchlens profile examples/transformer.stream.mlir
@@ -54,6 +55,11 @@ test-extension: vscode-extension/node_modules
 test-editors: .venv/.installed-dev vsix
 	tests/editors/install.sh .editors
 	PATH="$(CURDIR)/$(BIN):$(CURDIR)/.editors/bin:$$PATH" $(BIN)/pytest -q -m editors tests/editors
+
+test-platforms: .venv/.installed-dev
+	tests/platforms/install.sh .platforms
+	tests/platforms/run.sh .platforms windows tests/platforms
+	tests/platforms/run.sh .platforms aarch64 $(KERNEL_TESTS)
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -3,16 +3,16 @@
 import os
 import sys
 import tempfile
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
-import onnx
 import onnxruntime
-from huggingface_hub import hf_hub_download
 
 import dispatchlens
+from benchmarks import pretrained
 from benchmarks.measuring import (
     EXAMPLES,
     IREE,
@@ -42,35 +42,38 @@ from dispatchlens_hal.protocol.findings import Check
 from dispatchlens_hal.protocol.profiles import Profile
 from dispatchlens_hal.worker.client import Worker
 
-TOKENS = 128
-
 
 class Model:
     def __init__(self, folder: Path) -> None:
-        graph = onnx.load(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
-        for value in (*graph.graph.input, *graph.graph.output):
-            for axis, size in zip(value.type.tensor_type.shape.dim, (1, TOKENS)):
-                axis.dim_value = size
-        graph.graph.name, self.folder, self.onnx = "main", folder, folder / "model.onnx"
-        onnx.save(graph, self.onnx)
+        model = pretrained.minilm(folder)
+        self.folder = folder
+        self.onnx = model.path
+        self.inputs = model.inputs
         source, weights = folder / "model.mlir", folder / "weights.irpa"
         importer = sys.executable, "-m", "iree.compiler.tools.import_onnx", "--opset-version=17"
         call(*importer, self.onnx, "-o", source, "--externalize-params", "--save-params-to", weights)
         self.stream = to_stream(source)
         self.binary = compile_to(self.stream, ".vmfb", "--compile-from=stream")
-        ids = np.random.default_rng(0).integers(1000, 30_000, (1, TOKENS))
-        self.inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
-        for name, values in self.inputs.items():
-            np.save(folder / name, values)
         self.weights = f"model={weights}"
-        given = (f"--input=@{folder / name}.npy" for name in self.inputs)
-        self.flags = ["--function=main", f"--parameters={self.weights}", *given]
+        self.flags = ["--function=main", f"--parameters={self.weights}", *model.input_flags()]
+
+
+def _onnx_call(model: Model, threads: int) -> Callable[[], list[np.ndarray]]:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    return partial(onnxruntime.InferenceSession(model.onnx, options).run, None, model.inputs)
+
+
+def _from_python(model: Model, threads: int) -> list[float]:
+    """Returns the nanoseconds that a caller waits for `Module.call` and for ONNX Runtime."""
+    with dispatchlens.load(model.stream, parameters=[model.weights], threads=threads) as module:
+        calls = (partial(module.call, "main", *model.inputs.values()), _onnx_call(model, threads))
+        return best_of(*(lambda call=call: 1e9 * min(seconds(call) for _ in range(30)) for call in calls))
 
 
 def _speed(model: Model) -> None:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = options.inter_op_num_threads = 1
-    on_onnx = partial(onnxruntime.InferenceSession(model.onnx, options).run, None, model.inputs)
+    cores = os.cpu_count()
+    on_onnx = _onnx_call(model, threads=1)
     IREE.run("iree-run-module", f"--module={model.binary}", *model.flags, f"--output=@{model.folder / 'iree.npy'}")
     with dispatchlens.load(model.stream, parameters=[model.weights]) as module:
         (result,) = module.call("main", *model.inputs.values())
@@ -78,11 +81,9 @@ def _speed(model: Model) -> None:
     if fault := difference(result, others[0]) or difference(result, others[1]):
         raise RuntimeError(fault)
     print("Largest difference from IREE and ONNX Runtime:", *(f"{np.abs(result - each).max():.1e}" for each in others))
-    cores = os.cpu_count()
-    ours, iree, peer, ours_on_all, iree_on_all = best_of(
+    ours, iree, ours_on_all, iree_on_all = best_of(
         partial(our_ns, model.stream, model.flags),
         partial(iree_ns, model.binary, model.flags),
-        lambda: 1e9 * min(seconds(on_onnx) for _ in range(30)),
         partial(our_ns, model.stream, model.flags, cores),
         partial(iree_ns, model.binary, model.flags, cores),
     )
@@ -109,8 +110,9 @@ def _speed(model: Model) -> None:
     )
     rows = [
         ("A call on one thread", "IREE", ours, iree),
-        ("A call on one thread", "ONNX Runtime", ours, peer),
         (f"A call on {cores} threads", "IREE", ours_on_all, iree_on_all),
+        ("`Module.call` on one thread", "ONNX Runtime", *_from_python(model, 1)),
+        (f"`Module.call` on {cores} threads", "ONNX Runtime", *_from_python(model, cores)),
         ("The first result, with no kernel compiled", "IREE", first, their_first),
         ("Writing all benchmarks", "IREE", written, dumped),
         ("Writing all benchmarks", "IREE, stopped right after its dump", written, dumped_early),

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the editors that the tests drive into the folder $1, from conda-forge, and Chromium from Debian.
+# Installs the editors that the tests drive into the folder $1, from conda-forge, and two browsers from Debian.
 set -euo pipefail
 
 if [ ! -x "$1/bin/code-server" ]; then
@@ -7,8 +7,8 @@ if [ ! -x "$1/bin/code-server" ]; then
   micromamba create --quiet --yes --prefix "$(pwd)/$1" --channel conda-forge code-server nvim helix emacs tmux
 fi
 
-if ! command -v chromium > /dev/null; then
-  [ "$(id -u)" = 0 ] || { echo "The editor tests need chromium on PATH." >&2; exit 1; }
+if ! command -v chromium > /dev/null || ! command -v firefox-esr > /dev/null; then
+  [ "$(id -u)" = 0 ] || { echo "The editor tests need chromium and firefox-esr on PATH." >&2; exit 1; }
   apt-get update -qq
-  apt-get install -qq --yes --no-install-recommends chromium fonts-dejavu-core > /dev/null
+  apt-get install -qq --yes --no-install-recommends chromium firefox-esr fonts-dejavu-core > /dev/null
 fi

@@ -11,6 +11,7 @@ import time
 import urllib.request
 from pathlib import Path
 
+import psutil
 import pytest
 
 from tests.support import EXAMPLES, ROOT, lens
@@ -31,9 +32,15 @@ SETTINGS = {
 }
 
 
+PICTURES = [os.path.abspath(os.environ["PICTURES"])] if "PICTURES" in os.environ else []
+
+
+def driver(address, folder, scenario):
+    return ["node", "test/workbench.js", address, folder, scenario, *PICTURES]
+
+
 def drive(address, folder, scenario):
-    pictures = [os.path.abspath(os.environ["PICTURES"])] if "PICTURES" in os.environ else []
-    subprocess.run(["node", "test/workbench.js", address, folder, scenario, *pictures], cwd=EXTENSION, check=True)
+    subprocess.run(driver(address, folder, scenario), cwd=EXTENSION, check=True)
 
 
 @contextlib.contextmanager
@@ -84,7 +91,29 @@ def test_an_untrusted_workspace(tmp_path, workspace):
     assert not list(workspace.glob("*.dispatchlens"))
 
 
-def test_the_report_in_a_browser(tmp_path):
-    lens("report", EXAMPLES / "transformer.stream.mlir", "--output", page := tmp_path / "report.html")
-    drive(page.as_uri(), tmp_path, "report")
+def test_panes_cursors_a_closed_file_and_cancelling(tmp_path, workspace):
+    with code_server(tmp_path, "--disable-workspace-trust") as address:
+        drive(address, workspace, "panes")
+    assert not list(workspace.glob("**/*.vmfb"))
+
+
+def test_a_crashed_server_and_a_file_that_is_too_large_to_send(tmp_path, workspace):
+    padding = f"// {'-' * 1000}\n" * 53_000
+    (workspace / "huge.mlir").write_text((workspace / "hidden_nan.stream.mlir").read_text() + padding)
+    with (
+        code_server(tmp_path, "--disable-workspace-trust") as address,
+        subprocess.Popen(driver(address, workspace, "mishaps"), cwd=EXTENSION, stdout=subprocess.PIPE) as user,
+    ):
+        assert user.stdout.readline() == b"end the server\n"
+        (server,) = (process for process in psutil.Process().children(recursive=True) if "serve" in process.cmdline())
+        server.kill()
+        assert user.wait() == 0
+
+
+@pytest.mark.parametrize("browser", ["chromium", "firefox-esr"])
+def test_the_report_in_a_browser(browser, tmp_path):
+    page = tmp_path / "report.html"
+    program = EXAMPLES / "transformer.stream.mlir"
+    lens("report", program, "--against", program, "--output", page)
+    subprocess.run(["node", "test/report.js", browser, page.as_uri(), *PICTURES], cwd=EXTENSION, check=True)
     assert page.stat().st_size < 3e6

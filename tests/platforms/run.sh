@@ -17,8 +17,8 @@ on_windows() {
   local prefix="$folder/win-64"
   local path="Z:$prefix/packages"
   for source in "${sources[@]}"; do path+=";Z:$(pwd)/$source"; done
-  # Python under Wine needs standard streams that are pipes.
-  true | WINEPREFIX="$folder/wine" WINEDEBUG=-all WINEPATH="Z:$prefix;Z:$prefix/Library/bin" PYTHONPATH="$path" \
+  # Python needs standard streams that are pipes, and numpy needs the real C runtime, which conda-forge brings.
+  true | WINEDLLOVERRIDES="ucrtbase=n,b" WINEPREFIX="$folder/wine" WINEDEBUG=-all WINEPATH="Z:$prefix;Z:$prefix/Library/bin" PYTHONPATH="$path" \
     wine "$prefix/python.exe" -m pytest -q -p no:cacheprovider "$@" 2>&1 | cat
 }
 

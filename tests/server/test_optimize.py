@@ -15,6 +15,13 @@ from tests.support import EXAMPLES, IREE, assert_close, compiled, iree_results, 
 
 QUICKLY = ("--budget=1", "--threads=2")
 LAYER_INPUTS = (small_integers((5, 16)) / 4, small_integers((24, 8)) / 4)
+TRANSPOSED_WEIGHTS = f"""func.func @main(%x: tensor<24x40xf32>) -> tensor<24x48xf32> {{
+  %weights = arith.constant dense<{small_integers((48, 40)).tolist()}> : tensor<48x40xf32>
+  %none = arith.constant dense<0.0> : tensor<24x48xf32>
+  %y = linalg.matmul indexing_maps = [affine_map<(i, j, k) -> (i, k)>, affine_map<(i, j, k) -> (j, k)>, affine_map<(i, j, k) -> (i, j)>]
+    ins(%x, %weights : tensor<24x40xf32>, tensor<48x40xf32>) outs(%none : tensor<24x48xf32>) -> tensor<24x48xf32>
+  return %y : tensor<24x48xf32>
+}}"""
 
 
 def result_of(binary, inputs):
@@ -55,7 +62,9 @@ def test_every_site_is_embedded_and_the_kept_files_rebuild_the_module(optimize, 
 
 def test_packed_weights_are_there_when_iree_records_its_commands(optimize, tmp_path):
     """With static sizes and a fence for each call, IREE records the command buffer once, while the module loads."""
-    report = optimize(compiled(LAYERS, "stream", "--iree-execution-model=async-external"), *QUICKLY, "--embed=all")
+    report = optimize(
+        compiled(TRANSPOSED_WEIGHTS, "stream", "--iree-execution-model=async-external"), *QUICKLY, "--embed=all"
+    )
     assert report["packed_bytes"]
     assert [trial["status"] for trial in report["trials"]] == ["ok"] * len(report["trials"])
 

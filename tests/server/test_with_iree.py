@@ -36,6 +36,29 @@ def test_verify_names_the_site_of_a_planted_miscompile(tmp_path):
     assert "the worst is [" in finding["message"] and "softmax" in (tmp_path / "bug" / "reproducer.mlir").read_text()
 
 
+def test_a_gpu_is_timed_by_iree_on_the_named_device_and_labelled_so(tmp_path):
+    """The stand-in for the GPU's runtime notes its flags, and gives every benchmark 250 µs."""
+    (tmp_path / "iree-compile").symlink_to(IREE.find("iree-compile"))
+    runtime = tmp_path / "iree-benchmark-module"
+    runtime.write_text(f"""#!{sys.executable}
+import json, re, sys
+open({str(tmp_path / "flags")!r}, "a").write(" ".join(sys.argv[1:]) + "\\n")
+module = next(flag for flag in sys.argv if flag.startswith("--module=")).removeprefix("--module=")
+names = set(re.findall(rb"main[\\w$]*", open(module, "rb").read()))
+runs = [dict(name=f"BM_{{name.decode()}}/process_time/real_time", run_type="iteration", real_time=250, time_unit="us") for name in names]
+print(json.dumps(dict(benchmarks=[dict(run, run_name=run["name"]) for run in runs] * 5)))
+""")
+    runtime.chmod(0o755)
+    for_gpu = ("--iree-hal-target-device=vulkan", "--compile-to=stream")
+    (path := tmp_path / "gpu.mlir").write_bytes(IREE.run("iree-compile", *for_gpu, str(EXAMPLES / "hidden_nan.mlir")))
+    report = lens_json("profile", path, "--backend=iree", "--device=vulkan://1", f"--iree-path={tmp_path}")
+    assert "vulkan://1" in report["backend"]["label"]
+    assert report["backend"]["threads"] is None
+    assert [site["median_ns"] for site in report["dispatches"]] == [250_000] * 3
+    assert not any(site.get("roof_share") for site in report["dispatches"])
+    assert all("--device=vulkan://1" in flags for flags in (tmp_path / "flags").read_text().splitlines())
+
+
 def test_diff_pairs_the_matmuls_with_and_without_data_tiling(tmp_path):
     source = (EXAMPLES / "transformer.mlir").read_text()
     for name, flags in (("plain", ()), ("tiled", ("--iree-opt-data-tiling",))):

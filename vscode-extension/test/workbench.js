@@ -2,6 +2,7 @@
 // Arguments: the address of code-server, the workspace, the scenario, and a folder for screenshots.
 const assert = require("node:assert/strict");
 const { execFileSync } = require("node:child_process");
+const { readFileSync } = require("node:fs");
 const { chromium } = require("playwright-core");
 
 const [address, folder, scenario, pictures] = process.argv.slice(2);
@@ -68,6 +69,16 @@ const scenarios = {
     await page.locator(".statusbar-item", { hasText: `Ln ${line},` }).waitFor();
     if (pictures) await page.screenshot({ path: `${pictures}/webview.png` });
 
+    await palette(page, ":1");
+    for (let count = 0; count < 5; count++) await page.keyboard.press("Enter");
+    await report.locator("#old").waitFor();
+    await row.locator("td").first().click();
+    await page.locator(".statusbar-item", { hasText: `Ln ${Number(line) + 5},` }).waitFor();
+    await command(page, "Open Report");
+    await page.locator(".tab", { hasText: "Report: " }).waitFor();
+    assert.equal(await page.locator(".tab", { hasText: "Report" }).count(), 1);
+    await palette(page, ">File: Save All Files");
+
     await open(page, "dynamic.stream.mlir");
     await page.locator(".codelens-decoration a", { hasText: "3 dispatch sites" }).waitFor();
     await command(page, "Run Function");
@@ -75,6 +86,13 @@ const scenarios = {
     await page.keyboard.type("40");
     await page.keyboard.press("Enter");
     await toast(page, "a call").waitFor();
+    await command(page, "Set Inputs");
+    await page.locator(".quick-input-title", { hasText: "n×64×f32" }).waitFor();
+    await page.locator(".quick-input-box input").fill("40x65xf32");
+    await page.keyboard.press("Enter");
+    await page.locator(".quick-input-message", { hasText: "65" }).waitFor();
+    await page.keyboard.press("Escape");
+    await problems(page, 3).waitFor();
 
     await open(page, "hidden_nan.stream.mlir");
     await page.locator(".codelens-decoration a", { hasText: "3 dispatch sites" }).waitFor();
@@ -82,10 +100,66 @@ const scenarios = {
     await toast(page, "first-nan at line").waitFor();
   },
 
+  async panes(page) {
+    const text = readFileSync(`${folder}/hidden_nan.stream.mlir`, "utf8").split("\n");
+    const sites = text.flatMap((line, index) => (line.includes("stream.cmd.dispatch") ? [index + 1] : []));
+    await open(page, "hidden_nan.stream.mlir");
+    await page.locator(".codelens-decoration a", { hasText: "3 dispatch sites" }).waitFor();
+    await page.locator(".pane-header", { hasText: "Dispatches" }).click();
+    await palette(page, `:${sites[0]}`);
+    await palette(page, ">View: Split Editor Right");
+    await palette(page, `:${sites[2]}`);
+    await command(page, "Run Dispatch or Selection");
+    await ranked(page, new RegExp(`[nµm]s.*line ${sites[2]}`)).waitFor();
+    await ranked(page, new RegExp(`not timed.*line ${sites[0]}`)).waitFor();
+
+    await palette(page, `:${sites[0]}:9`);
+    for (let count = 0; count < sites[1] - sites[0]; count++) await page.keyboard.press("Shift+Alt+ArrowDown");
+    await page.locator(".statusbar-item", { hasText: "selections" }).waitFor();
+    await command(page, "Run Dispatch or Selection");
+    await problems(page, 3).waitFor();
+
+    await palette(page, ">View: Close All Editors");
+    await problems(page, 0).waitFor();
+    await palette(page, "hidden_nan.stream.mlir");
+    await problems(page, 3).waitFor();
+
+    await command(page, "Find Where the Values Part");
+    await page.locator(".quick-input-list .monaco-list-row", { hasText: /^hidden_nan\.mlir/ }).click();
+    await toast(page, "Paired").waitFor();
+    await ranked(page, "error ").waitFor();
+
+    await command(page, "Optimize Function");
+    await page.locator(".quick-input-title", { hasText: "How many seconds" }).waitFor();
+    await page.keyboard.press("Enter");
+    await page.locator(".editor-actions .codicon-debug-stop").click();
+    await page.locator(".editor-actions .codicon-debug-stop").waitFor({ state: "hidden" });
+    assert.equal(await toast(page, "stock IREE").count(), 0);
+  },
+
+  // The test has made the file, and ends the server when this asks for it.
+  async mishaps(page) {
+    await open(page, "hidden_nan.stream.mlir");
+    await page.locator(".codelens-decoration a", { hasText: "3 dispatch sites" }).waitFor();
+    console.log("end the server");
+    await toast(page, "has stopped unexpectedly").locator(".monaco-button", { hasText: "Restart" }).click();
+    await command(page, "Run Function");
+    await toast(page, "a call").waitFor();
+
+    await palette(page, "huge.mlir");
+    await page.locator(".tab.active", { hasText: "huge.mlir" }).waitFor();
+    await command(page, "Open Report");
+    const report = page.frameLocator("iframe.webview").frameLocator("#active-frame");
+    await report.locator("h1", { hasText: "huge.mlir" }).waitFor();
+    assert.equal(await report.locator("#sites tbody tr").count(), 3);
+  },
+
   async install(page) {
     await open(page, "hidden_nan.stream.mlir");
     assert.match(await toast(page, "was not found").innerText(), /Tried PATH/);
     await toast(page, "was not found").locator(".monaco-button", { hasText: "Install" }).click();
+    await page.locator(".quick-input-list .monaco-list-row", { hasText: "With IREE" }).waitFor();
+    await page.locator(".quick-input-list .monaco-list-row", { hasText: "Without IREE" }).click();
     await page.locator(".codelens-decoration a", { hasText: "3 dispatch sites" }).waitFor({ timeout: 240_000 });
   },
 
@@ -94,31 +168,6 @@ const scenarios = {
     await page.locator(".codelens-decoration a", { hasText: "3 dispatch sites" }).waitFor();
     await command(page, "Run Function");
     await toast(page, "nothing executes in a workspace that is not trusted").waitFor();
-  },
-
-  // Here the address is the report's file.
-  async report(page) {
-    const faults = [];
-    page.on("console", (message) => message.type() === "error" && faults.push(message.text()));
-    page.on("pageerror", (error) => faults.push(error.message));
-    page.on("request", (request) => request.url() !== address && faults.push(request.url()));
-    for (const colorScheme of ["light", "dark"]) {
-      await page.emulateMedia({ colorScheme });
-      await page.goto(address);
-      if (pictures) await page.screenshot({ path: `${pictures}/report-${colorScheme}.png`, fullPage: true });
-    }
-    assert.equal(await page.locator("svg[role=img]").count(), 4);
-    await page.locator("#sites th", { hasText: "Line" }).click();
-    const lines = await page
-      .locator("#sites tbody tr")
-      .evaluateAll((rows) => rows.map((row) => Number(row.dataset.line)));
-    assert.deepEqual(
-      lines,
-      [...lines].sort((a, b) => a - b),
-    );
-    await page.locator("svg[aria-label='Dependency graph'] g[data-site]").first().click();
-    assert.equal(await page.locator("tr.chosen").count(), 1);
-    assert.deepEqual(faults, []);
   },
 };
 
