@@ -15,6 +15,7 @@ from dispatchlens.workspace.inputs import parse_inputs
 from dispatchlens_analyses.units import duration
 from dispatchlens_grammar.values.scalars import numpy_type
 from dispatchlens_hal.comparing import difference
+from tests.support import lens_json
 
 CHART = Path(__file__).parent.parent / "docs" / "images" / "kernels.svg"
 KERNELS = {
@@ -48,8 +49,8 @@ def _inputs(text: str, folder: Path) -> Iterator[Path]:
         yield path
 
 
-def _race(text: str, folder: Path) -> tuple[float, float, float]:
-    """Our time, IREE's default and its best, after a check that both compute the same."""
+def _race(text: str, folder: Path) -> tuple[float, float, float, str]:
+    """Our time, IREE's default, its best and our share of the roof, after a check that both compute the same."""
     (source := folder / "kernel.mlir").write_text(text)
     stream, paths = to_stream(source), list(_inputs(text, folder))
     flags = ["--function=main", *(f"--input=@{path}" for path in paths)]
@@ -59,7 +60,9 @@ def _race(text: str, folder: Path) -> tuple[float, float, float]:
         if fault := difference(module.call("main", *map(np.load, paths))[0], np.load(folder / "wanted.npy")):
             raise RuntimeError(fault)
     ours, *theirs = best_of(partial(our_ns, stream, flags), *(partial(iree_ns, each, flags) for each in binaries))
-    return ours, theirs[0], min(theirs)
+    sites = lens_json("profile", stream, "--threads=1", *flags)["dispatches"]
+    slowest = max(sites, key=lambda site: site["median_ns"])
+    return ours, theirs[0], min(theirs), f"{slowest['roof_share']:.0%} of {slowest['bound']}"
 
 
 def _draw(ratios: dict[str, tuple[float, float]]) -> None:
@@ -81,10 +84,10 @@ def run(folder: Path) -> None:
 
     def rows() -> Iterator[tuple[str, ...]]:
         for name, text in KERNELS.items():
-            ours, default, best = _race(text, folder)
+            ours, default, best, roof = _race(text, folder)
             ratios[name] = default / ours, best / ours
-            yield name, duration(ours), *(f"{each:.2f}×" for each in ratios[name])
-        yield "geometric mean", "", *(f"{statistics.geometric_mean(each):.2f}×" for each in zip(*ratios.values()))
+            yield name, duration(ours), roof, *(f"{each:.2f}×" for each in ratios[name])
+        yield "geometric mean", "", "", *(f"{statistics.geometric_mean(each):.2f}×" for each in zip(*ratios.values()))
 
-    table(("Kernel", "Ours", "Against IREE's default", "Against its best"), rows())
+    table(("Kernel", "Ours", "Roof", "Against IREE's default", "Against its best"), rows())
     _draw(ratios)
