@@ -10,12 +10,11 @@ from matplotlib.figure import Figure
 
 import dispatchlens
 from benchmarks import programs
-from benchmarks.measuring import IREE, best_of, compile_to, iree_ns, our_ns, table, to_stream
+from benchmarks.measuring import IREE, best_of, compile_to, iree_ns, lens_json, our_ns, table, to_stream
 from dispatchlens.workspace.inputs import parse_inputs
 from dispatchlens_analyses.units import duration
 from dispatchlens_grammar.values.scalars import numpy_type
 from dispatchlens_hal.comparing import difference
-from tests.support import lens_json
 
 CHART = Path(__file__).parent.parent / "docs" / "images" / "kernels.svg"
 KERNELS = {
