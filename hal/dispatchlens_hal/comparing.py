@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-import ml_dtypes
 import numpy as np
 
+from dispatchlens_grammar.values.scalars import float_limits
 from dispatchlens_hal.protocol.arrays import NumpyArray
 
 _TOLERANCE_BY_BYTES = {8: 1e-9, 4: 1e-4, 2: 1e-2, 1: 0.25}
@@ -62,7 +62,7 @@ def _compare_integers(actual: NumpyArray, expected: NumpyArray) -> _Comparison:
 def _compare_floats(
     actual: NumpyArray, expected: NumpyArray, rtol: float | None, atol: float | None, tolerance: float
 ) -> _Comparison:
-    least_normal = float(ml_dtypes.finfo(expected.dtype).smallest_normal)  # Denormals may be flushed to zero.
+    least_normal = float(float_limits(expected.dtype).smallest_normal)  # Denormals may be flushed to zero.
     wide_type = np.complex128 if expected.dtype.kind == "c" else np.float64
     actual = actual.astype(wide_type)
     expected = expected.astype(wide_type)

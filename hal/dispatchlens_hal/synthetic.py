@@ -3,11 +3,10 @@
 import math
 from collections.abc import Sequence
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from dispatchlens_grammar.values.scalars import numpy_type, pack_bits
+from dispatchlens_grammar.values.scalars import float_limits, numpy_type, pack_bits
 from dispatchlens_grammar.values.types import is_float, storage_bits
 
 _PATTERN_ELEMENTS = 65_536 + 72  # These are drawn, and then repeated. No common row length divides the number.
@@ -29,7 +28,7 @@ def fill_synthetic(target: NDArray[np.uint8], element: str, shape: Sequence[int]
         low, high = _weight_interval(shape) if is_weight else (-1.0, 1.0)
         if bits <= 8:
             # A narrow float would round small values to zero.
-            high = max(high, _LEAST_NORMALS * float(ml_dtypes.finfo(numpy_type(element)).smallest_normal))
+            high = max(high, _LEAST_NORMALS * float(float_limits(numpy_type(element)).smallest_normal))
             low = -high if low < 0 else low
         pattern = generator.uniform(low, high, count).astype(numpy_type(element)).tobytes()
     else:

@@ -52,6 +52,18 @@ def numpy_type(element: str) -> numpy.dtype[Any]:
     raise MalformedError(f"{element} is not a supported type")
 
 
+def float_limits(dtype: numpy.dtype[Any]) -> numpy.finfo[Any]:
+    """Returns `finfo` for any float type. ml_dtypes can take a second to import, so only its own types wait for it."""
+    import numpy as np
+
+    if np.issubdtype(dtype, np.inexact):
+        return np.finfo(dtype)
+    import ml_dtypes
+
+    limits: numpy.finfo[Any] = ml_dtypes.finfo(dtype)
+    return limits
+
+
 def scalar_bytes(value: Number, element: str) -> bytes:
     """Returns the bytes of a number as an element. An integer wraps, and a float is rounded."""
     if is_float(element):

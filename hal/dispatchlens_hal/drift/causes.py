@@ -5,11 +5,10 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from dispatchlens_grammar.tree import Op
-from dispatchlens_grammar.values.scalars import numpy_type
+from dispatchlens_grammar.values.scalars import float_limits, numpy_type
 from dispatchlens_grammar.values.types import is_float
 from dispatchlens_hal.drift.differences import is_integer, relative_error, scale_of
 from dispatchlens_hal.drift.kernel_ops import KernelOp
@@ -70,14 +69,14 @@ def _overflows(ops: Sequence[WatchedOp]) -> Iterator[Explanation]:
         # A mask is -inf on purpose, and so is the start of a maximum.
         is_infinite = op.values.greatest == math.inf or (op.values.least == -math.inf and "mul" in op.name)
         if is_infinite and all(math.isfinite(operand.total_magnitude) for operand in op.operands):
-            largest = float(ml_dtypes.finfo(numpy_type(op.element)).max)
+            largest = float(float_limits(numpy_type(op.element)).max)
             text = f"{op.name} overflows {op.element}, whose largest number is {largest:g}"
             yield Explanation("overflow", text, op.source.op)
 
 
 def _underflows(ops: Sequence[WatchedOp]) -> Iterator[Explanation]:
     for op in filter(lambda op: op.name.endswith(_SHRINKING_OPS), ops):
-        smallest = float(ml_dtypes.finfo(numpy_type(op.element)).tiny)
+        smallest = float(float_limits(numpy_type(op.element)).tiny)
         new_zeros = _zero_share(op.values) - sum(map(_zero_share, op.operands))
         # Zeros may also come from an operand that was loaded, unless all that is left is tiny too.
         is_known = len(op.operands) == len(op.source.operands) and not op.name.endswith(("exp", "exp2"))
@@ -98,7 +97,7 @@ def _cancellations(ops: Sequence[WatchedOp], error: float, input_magnitude: floa
     sums = [op for op in ops if op.name.endswith(("addf", "subf"))]
     before = {op.source.op: max(map(_magnitude, op.operands), default=input_magnitude) for op in sums}
     for op in sorted(sums, key=shrinking, reverse=True):
-        rounding = float(ml_dtypes.finfo(numpy_type(op.element)).eps)
+        rounding = float(float_limits(numpy_type(op.element)).eps)
         if shrinking(op) >= _LEAST_CANCELLATION and shrinking(op) * rounding >= _LARGE_ENOUGH * min(error, 1):
             text = (
                 f"{op.name} cancels values near {before[op.source.op]:.3g} down to about {_magnitude(op.values):.2g}, "

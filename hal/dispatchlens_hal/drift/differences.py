@@ -3,9 +3,9 @@
 import math
 from typing import NamedTuple
 
-import ml_dtypes
 import numpy as np
 
+from dispatchlens_grammar.values.scalars import float_limits
 from dispatchlens_hal.protocol.arrays import NumpyArray
 
 MASKED = -6e4  # A mask is the lowest number of its type, or -inf. At or below this, all such are the same.
@@ -63,5 +63,5 @@ def as_ours(theirs: NumpyArray, ours: NumpyArray) -> NumpyArray:
             step, offset = scale_of(ours, theirs)
             limits = np.iinfo(ours.dtype)
             return np.asarray(np.rint((numbers - offset) / step).clip(limits.min, limits.max), ours.dtype)
-        largest = float(ml_dtypes.finfo(ours.dtype).max)
+        largest = float(float_limits(ours.dtype).max)
         return np.where(np.isfinite(numbers), numbers.clip(-largest, largest), numbers).astype(ours.dtype)

@@ -14,7 +14,7 @@ from dispatchlens.errors import UsageError
 from dispatchlens.workspace.input_files import InputFiles
 from dispatchlens.workspace.settings import file_of_input
 from dispatchlens_grammar.errors import MalformedError
-from dispatchlens_grammar.values.scalars import numpy_type
+from dispatchlens_grammar.values.scalars import float_limits, numpy_type
 from dispatchlens_grammar.values.types import bit_width, is_float, storage_bits
 from dispatchlens_hal.protocol.jobs import Input
 
@@ -140,7 +140,6 @@ def _listed_input(shape: tuple[int, ...], element: str, listing: str) -> Input:
 
 
 def _float_values(numbers: Sequence[int | float], dtype: np.dtype) -> np.ndarray:
-    import ml_dtypes
     import numpy as np
 
     try:
@@ -150,7 +149,7 @@ def _float_values(numbers: Sequence[int | float], dtype: np.dtype) -> np.ndarray
     except OverflowError:
         raise _SpecError("a number in it is too large for any float") from None
     # Some types have no infinity, and saturate instead.
-    is_too_large = np.abs(exact) > _ROUNDING_MARGIN * float(ml_dtypes.finfo(dtype).max)
+    is_too_large = np.abs(exact) > _ROUNDING_MARGIN * float(float_limits(dtype).max)
     is_lost = np.isfinite(exact) & (~np.isfinite(rounded) | is_too_large)
     if is_lost.any():
         raise _SpecError(f"{exact[is_lost][0]:g} does not fit {element_type(dtype)}")
