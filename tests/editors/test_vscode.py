@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -11,10 +12,12 @@ import time
 import urllib.request
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
+import safetensors.numpy
 
-from tests.support import EXAMPLES, ROOT, lens
+from tests.support import EXAMPLES, ROOT, compiled, lens
 
 pytestmark = [pytest.mark.editors, pytest.mark.timeout(500)]
 EXTENSION = ROOT / "vscode-extension"
@@ -113,7 +116,15 @@ def test_a_crashed_server_and_a_file_that_is_too_large_to_send(tmp_path, workspa
 @pytest.mark.parametrize("browser", ["chromium", "firefox-esr"])
 def test_the_report_in_a_browser(browser, tmp_path):
     page = tmp_path / "report.html"
+    source = EXAMPLES / "transformer.mlir"
     program = EXAMPLES / "transformer.stream.mlir"
-    lens("report", program, "--against", program, "--output", page)
+    shapes = re.findall(r'"model"::"(\w+)"[^\n]*? : tensor<(\d+)x(\d+)xf32>', compiled(source.read_text(), "flow"))
+    generator = np.random.default_rng(0)
+    weights = {
+        name: generator.normal(0, 0.05, (int(rows), int(columns))).astype(np.float32) for name, rows, columns in shapes
+    }
+    safetensors.numpy.save_file(weights, tmp_path / "weights.safetensors")
+    tiled = ("--against", source, "--against-compile-flag=--iree-opt-data-tiling")
+    lens("report", program, *tiled, "--parameters", f"model={tmp_path / 'weights.safetensors'}", "--output", page)
     subprocess.run(["node", "test/report.js", browser, page.as_uri(), *PICTURES], cwd=EXTENSION, check=True)
     assert page.stat().st_size < 3e6

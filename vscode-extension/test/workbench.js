@@ -69,7 +69,8 @@ const scenarios = {
     await page.locator(".statusbar-item", { hasText: `Ln ${line},` }).waitFor();
     if (pictures) await page.screenshot({ path: `${pictures}/webview.png` });
 
-    await palette(page, ":1");
+    await page.locator(".view-line", { hasText: "stream.cmd.dispatch" }).first().click();
+    await page.keyboard.press("Control+Home");
     for (let count = 0; count < 5; count++) await page.keyboard.press("Enter");
     await report.locator("#old").waitFor();
     await row.locator("td").first().click();
@@ -137,7 +138,7 @@ const scenarios = {
     assert.equal(await toast(page, "stock IREE").count(), 0);
   },
 
-  // The test has made the file, and ends the server when this asks for it.
+  // The test has made the large file, and ends the server when this asks for it.
   async mishaps(page) {
     await open(page, "hidden_nan.stream.mlir");
     await page.locator(".codelens-decoration a", { hasText: "3 dispatch sites" }).waitFor();
@@ -148,7 +149,8 @@ const scenarios = {
 
     await palette(page, "huge.mlir");
     await page.locator(".tab.active", { hasText: "huge.mlir" }).waitFor();
-    await command(page, "Open Report");
+    await page.locator(".monaco-button", { hasText: "Open Anyway" }).waitFor();
+    await page.locator(".editor-actions .codicon-graph").click();
     const report = page.frameLocator("iframe.webview").frameLocator("#active-frame");
     await report.locator("h1", { hasText: "huge.mlir" }).waitFor();
     assert.equal(await report.locator("#sites tbody tr").count(), 3);

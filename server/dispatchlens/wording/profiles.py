@@ -78,13 +78,17 @@ def backend_conditions(backend: BackendDescription, profile: Profile) -> str:
 
 def call_times(profile: Profile) -> list[str]:
     """Returns a line for each backend, with its conditions and its time for the whole call."""
-    totals: list[tuple[BackendDescription, CallTiming]] = [
-        (backend, backend.total) for backend in profile.backends or ()
-    ]
-    return [
-        f"{backend_conditions(backend, profile)}: {_whole_call(total)}"
-        for backend, total in totals or [(profile.backend, profile.total)]
-    ]
+    return [f"{backend_conditions(backend, profile)}: {_whole_call(total)}" for backend, total in _totals(profile)]
+
+
+def call_summary(profile: Profile) -> str:
+    """Returns the same with the times first, for a notification that shows only its start."""
+    parts = (f"{_whole_call(total)} ({backend_conditions(backend, profile)})" for backend, total in _totals(profile))
+    return f"@{profile.function}: {'; '.join(parts)}"
+
+
+def _totals(profile: Profile) -> Sequence[tuple[BackendDescription, CallTiming]]:
+    return [(backend, backend.total) for backend in profile.backends or ()] or [(profile.backend, profile.total)]
 
 
 def profile_table(profile: Profile, top: int = 0) -> Iterator[str]:

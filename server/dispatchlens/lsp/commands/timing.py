@@ -21,7 +21,7 @@ from dispatchlens.operations.import_profile import ImportProfileRequest, import_
 from dispatchlens.operations.profile import ProfileRequest, chosen_backends, profile
 from dispatchlens.operations.save_profile import saved_form
 from dispatchlens.wording.comparisons import change_since
-from dispatchlens.wording.profiles import baseline_timing, call_times, timing_message
+from dispatchlens.wording.profiles import baseline_timing, call_summary, timing_message
 from dispatchlens.workspace.calls import ResolvedCall
 from dispatchlens.workspace.workspace import Workspace
 from dispatchlens_hal.protocol.common import BackendDescription, Data
@@ -47,7 +47,7 @@ async def time_sites(invocation: Invocation) -> Answer:
         result, saved = await run_on_worker(invocation, workspace, "Timing dispatches", operation, listener)
         record_profile(invocation.document.measurements, recorder, call, saved)
     if call.sites is None and result.total.median_ns:
-        invocation.server.tell(f"@{result.function}: {'. '.join(call_times(result))}")
+        invocation.server.tell(call_summary(result))
     return Answer(result)
 
 
