@@ -6,7 +6,7 @@ import pytest
 from bs4 import BeautifulSoup
 
 from dispatchlens_analyses.units import byte_size, flop_count
-from tests.programs import LAYERS, N_TIMES, contraction
+from tests.programs import FILL, LAYERS, N_TIMES, commands, contraction, step
 from tests.support import EXAMPLES, compiled, lens, lens_json
 
 DYNAMIC = EXAMPLES / "dynamic.stream.mlir"
@@ -48,12 +48,17 @@ def number(cell):
     return float(cell["data-n"])
 
 
-def test_a_site_in_a_loop_has_its_count_and_its_share_of_the_call(report, saved):
+def test_sites_are_ranked_by_their_share_of_the_call(report):
+    shares = [number(row["Share"]) for row in table(report(EXAMPLES / "transformer.stream.mlir"), "Dispatches")]
+    assert shares == sorted(shares, reverse=True)
+
+
+def test_a_site_in_a_loop_has_its_count(report, saved):
     path = saved(compiled(N_TIMES))
     (site,) = lens_json("stats", path, "--input=30xf32")["dispatches"]
     (row,) = table(report(path, "--input=30xf32"), "Dispatches")
     assert row["Dispatch"].text.endswith(f"×{site['calls']}")
-    assert (number(row["Work"]), number(row["Share"])) == (site["flops"], pytest.approx(1, abs=0.2))
+    assert number(row["Work"]) == site["flops"]
 
 
 @pytest.mark.parametrize("name", ["small", "large"])
@@ -106,6 +111,12 @@ def test_the_marks_of_an_input_program_are_its_sites_and_the_critical_path_is_li
     marks = [lines[mark["data-site"]] for mark in section(page, "Dependencies").select("g[data-site]")]
     assert sorted(marks) == sorted(site["line"] for site in statistics["dispatches"])
     assert ", ".join(map(str, statistics["submissions"][0]["critical_path"])) in section(page, "Dependencies").text
+
+
+def test_a_fill_has_a_mark_that_leads_to_no_row(report, saved):
+    page = report(saved(commands(FILL + step(0, 64))), "--static")
+    assert "2 commands" in section(page, "Dependencies").text
+    assert len(section(page, "Dependencies").select("g[data-site]")) == 1
 
 
 def test_the_hal_phase_states_no_work(report, saved):

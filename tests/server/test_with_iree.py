@@ -52,7 +52,7 @@ print(json.dumps(dict(benchmarks=[dict(run, run_name=run["name"]) for run in run
     for_gpu = ("--iree-hal-target-device=vulkan", "--compile-to=stream")
     (path := tmp_path / "gpu.mlir").write_bytes(IREE.run("iree-compile", *for_gpu, str(EXAMPLES / "hidden_nan.mlir")))
     report = lens_json("profile", path, "--backend=iree", "--device=vulkan://1", f"--iree-path={tmp_path}")
-    assert "vulkan://1" in report["backend"]["label"]
+    assert (report["backend"]["label"], report["backend"]["device"]) == ("IREE", "vulkan://1")
     assert report["backend"]["threads"] is None
     assert [site["median_ns"] for site in report["dispatches"]] == [250_000] * 3
     assert not any(site.get("roof_share") for site in report["dispatches"])

@@ -125,7 +125,8 @@ def _why_ours(tuning: str, ours: _Timed | None, iree_ns: float | None) -> str:
         return f"it was neither run nor timed{plan}"
     if iree_ns is None:
         return f"IREE's kernel was not timed{plan}"
-    return f"ours runs at {iree_ns / ours.nanoseconds:.2f}x the speed of IREE's{plan}"
+    speed = f"ours runs at {iree_ns / ours.nanoseconds:.2f}x the speed of IREE's{plan}"
+    return speed if iree_ns >= ours.nanoseconds else f"{speed}, and stays as part of the module that won"
 
 
 def _why_iree(ours: _Timed | None, iree_ns: float | None) -> str:

@@ -81,7 +81,8 @@ def _make_inline(element: ElementTree.Element) -> None:
 
     if element.tag == "a":
         element.tag = "g"
-        attributes = {"data-site": attributes["href"].removeprefix(_SITE_SCHEME)}
+        site = attributes.get("href", "").removeprefix(_SITE_SCHEME)
+        attributes = {"data-site": site} if site else {}
     element.attrib = attributes
 
 
