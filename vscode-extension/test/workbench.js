@@ -69,9 +69,9 @@ const scenarios = {
     await page.locator(".statusbar-item", { hasText: `Ln ${line},` }).waitFor();
     if (pictures) await page.screenshot({ path: `${pictures}/webview.png` });
 
-    await page.locator(".view-line", { hasText: "stream.cmd.dispatch" }).first().click();
-    await page.keyboard.press("Control+Home");
-    for (let count = 0; count < 5; count++) await page.keyboard.press("Enter");
+    // The report may take the keyboard back at any moment, so the lines are added with a command.
+    await palette(page, ":1");
+    for (let count = 0; count < 5; count++) await palette(page, ">Insert Line Above");
     await report.locator("#old").waitFor();
     await row.locator("td").first().click();
     await page.locator(".statusbar-item", { hasText: `Ln ${Number(line) + 5},` }).waitFor();
