@@ -6,7 +6,7 @@ import pytest
 from bs4 import BeautifulSoup
 
 from dispatchlens_analyses.units import byte_size, flop_count
-from tests.programs import FILL, LAYERS, N_TIMES, commands, contraction, step
+from tests.programs import FILL, LAYERS, N_TIMES, UNTIL_SMALL, commands, contraction, step
 from tests.support import EXAMPLES, compiled, lens, lens_json
 
 DYNAMIC = EXAMPLES / "dynamic.stream.mlir"
@@ -51,6 +51,13 @@ def number(cell):
 def test_sites_are_ranked_by_their_share_of_the_call(report):
     shares = [number(row["Share"]) for row in table(report(EXAMPLES / "transformer.stream.mlir"), "Dispatches")]
     assert shares == sorted(shares, reverse=True)
+
+
+def test_a_site_in_a_loop_that_only_a_run_decides_has_its_count(report, saved):
+    path = saved(compiled(UNTIL_SMALL))
+    (site,) = lens_json("profile", path, "--input=12xf32=100")["dispatches"]
+    (row,) = table(report(path, "--input=12xf32=100"), "Dispatches")
+    assert row["Dispatch"].text.endswith(f"×{site['calls']}")
 
 
 def test_a_site_in_a_loop_has_its_count(report, saved):
@@ -119,10 +126,13 @@ def test_a_fill_has_a_mark_that_leads_to_no_row(report, saved):
     assert len(section(page, "Dependencies").select("g[data-site]")) == 1
 
 
-def test_the_hal_phase_states_no_work(report, saved):
+def test_the_hal_phase_states_neither_work_nor_live_memory(report, saved):
     page = report(saved(compiled(LAYERS, "hal")), "--static")
     assert tiles(page)["Work"].startswith("?")
     assert [row["Work"]["data-n"] for row in table(page, "Dispatches")] == [""] * 3
+    assert not section(page, "Live memory").svg
+    assert "not known" in section(page, "Live memory").text
+    assert not page.find("h2", string="Tensors at the peak")
 
 
 def test_the_groups_are_those_of_the_command_line(report):

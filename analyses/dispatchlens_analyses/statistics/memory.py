@@ -47,10 +47,13 @@ class Memory:
     tensors: list[LiveTensor]
     steps: dict[Command, int]  # The step of each command but the barriers.
     live: list[Index]  # The transient bytes that are needed at each step.
+    is_blind: bool  # Whether a kernel that cannot be read uses transients, which leaves `tensors` a guess.
 
     @property
     def fullest(self) -> Command | None:
-        """The first command at which most transient bytes are needed."""
+        """The first command at which most transient bytes are needed, if that is known."""
+        if self.is_blind:
+            return None
         return max(self.steps, key=self._most_live_bytes_at, default=None)
 
     def live_bytes_at(self, command: Command) -> Index:
@@ -99,6 +102,7 @@ def _find_memory(run: DryRun) -> Memory:
         tensors=liveness.tensors,
         steps=liveness.steps,
         live=liveness.bytes_by_step(),
+        is_blind=liveness.missing != 0,
     )
 
 
@@ -145,6 +149,7 @@ class _Liveness:
         self._step = 0
         self._last_written = SpanMap[LiveTensor]()
         self._overwritten: set[LiveTensor] = set()
+        self.missing: Index = 0
 
     def add_submission(self, commands: Sequence[Command]) -> None:
         for command in commands:
@@ -161,7 +166,7 @@ class _Liveness:
             changes_by_step[tensor.born].append(tensor.range.length)
             changes_by_step[tensor.last_used + 1].append(tensor.range.length * -1)
         sizes = []
-        live_bytes: Index = 0
+        live_bytes = self.missing
         for changes in changes_by_step:
             live_bytes = total([live_bytes, *changes])
             sizes.append(live_bytes)
@@ -169,7 +174,11 @@ class _Liveness:
 
     def _add_command(self, command: Command) -> None:
         self.steps[command] = self._step
-        accesses = [access for access in cost_of(command).accesses if access.range.allocation.kind == "transient"]
+        cost = cost_of(command)
+        accesses = [access for access in cost.accesses if access.range.allocation.kind == "transient"]
+        if cost.why_unknown and any(access.type is None for access in accesses):
+            # A kernel that cannot be read may touch any part of a binding, and that often is all of the transients.
+            self.missing = cost.bytes
         # The reads come first, so that a write can tell whether it updates a tensor in place.
         for access in accesses:
             if not access.is_write:
