@@ -52,8 +52,9 @@ def _is_repeatable(program: Program, op: Op) -> bool:
     if op.name != "util.global.load":
         return op.name.startswith("arith.") or op.name in _PURE_OPS
     variable = program.lookup(op.view.require("global"), op)
-    is_constant = variable is not None and variable.view.attribute("is_mutable") is None
-    return variable is not None and is_constant and is_set_before(program, variable, op)
+    if variable is None or variable.view.attribute("is_mutable") is not None:
+        return False
+    return is_set_before(program, variable, op)
 
 
 def is_set_before(program: Program, variable: Op, user: Op) -> bool:

@@ -39,8 +39,10 @@ async def watch_value(invocation: Invocation) -> Answer:
     if invocation.arguments.range is None:
         raise UsageError(f"{invocation.command} needs the range of a value in a kernel")
     line = invocation.arguments.range.start.line + 1
-    is_input_program = invocation.workspace().file.is_input_program
-    prepared = await (prepare_function(invocation, Ask.IF_MISSING) if is_input_program else prepare_sites(invocation))
+    if invocation.is_about_input_program:
+        prepared = await prepare_function(invocation, Ask.IF_MISSING)
+    else:
+        prepared = await prepare_sites(invocation)
     workspace = prepared.workspace
     request = TraceRequest(call=prepared.call, selection=prepared.selection, watched_line=line)
     with Recorder(invocation.document, workspace.source, [watched_op(workspace.source, line)]) as recorder:

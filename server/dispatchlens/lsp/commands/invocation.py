@@ -43,6 +43,10 @@ class Invocation:
         return Selection(spans=tuple((lines.start, lines.end) for lines in (self._lines, *self._other_lines)))
 
     @property
+    def is_about_input_program(self) -> bool:
+        return Source(self.document.name, self.document.parsed, self._chunk_index()).is_input_program
+
+    @property
     def is_outdated(self) -> bool:
         """Whether the document has been edited since the command arrived."""
         return self.document.text is not self._text
