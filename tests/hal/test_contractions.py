@@ -1,4 +1,4 @@
-"""Narrow factors, zero points, Winograd's algorithm and kept weights, against numpy on each level of processor."""
+"""Narrow factors, zero points, non-finite pixels and kept weights, against numpy on each level of processor."""
 
 import random
 
@@ -9,7 +9,7 @@ import safetensors.numpy
 from numpy.lib.stride_tricks import sliding_window_view
 
 from dispatchlens_hal.compiler.library import KernelLibrary
-from dispatchlens_hal.compiler.steps import PackAhead, Winograd
+from dispatchlens_hal.compiler.steps import PackAhead
 from dispatchlens_hal.compiler.target import X86_LEVELS, host_target
 from dispatchlens_hal.measure.context import RunContext
 from dispatchlens_hal.protocol.jobs import ParameterFile
@@ -105,15 +105,14 @@ def test_matmuls_of_bf16_sum_in_f32(m, n, k, is_transposed):
     ("image_shape", "filter_count", "is_channels_last"),
     [((1, 32, 30, 30), 64, False), ((2, 40, 19, 29), 70, True), ((1, 33, 41, 18), 33, False)],
 )
-def test_winograd_stays_within_its_documented_error(image_shape, filter_count, is_channels_last):
-    generator = np.random.default_rng(0)
-    image = generator.standard_normal(image_shape, np.float32)
-    filters = generator.standard_normal((filter_count, image_shape[1], 3, 3), np.float32)
+@pytest.mark.parametrize("pixel", [np.nan, np.inf, -3.4e38])
+def test_a_pixel_reaches_only_its_own_windows(image_shape, filter_count, is_channels_last, pixel):
+    image = small_integers(image_shape)
+    filters = np.ones((filter_count, image_shape[1], 3, 3), np.float32)
+    image[0, 5, 9, 6] = pixel
     exact = convolved(image.astype(float), filters, 1).astype(np.float32)
     text, inputs, wanted = convolution_case(image, filters, exact, is_channels_last)
-    module = Loaded(text, threads=3)
-    assert np.abs(module.call(*inputs) - wanted).max() <= 2e-5 * np.abs(wanted).max()
-    assert module.has_step(Winograd)
+    np.testing.assert_array_equal(Loaded(text, threads=3).call(*inputs), wanted)
 
 
 WEIGHTED = """util.global private @weight = #flow.parameter.named<"model"::"weight"> : tensor<1100x150xf32>

@@ -55,7 +55,6 @@ def test_the_key_covers_every_field_of_the_target_and_the_instruments():
         "threads": 2,
         "is_scalar": True,
         "caches": Caches(panel_bytes=4096),
-        "allows_winograd": False,
         "constant_bindings": (1,),
     }
     instruments = {"workgroups": True, "memory": True, "checks": True, "floats": True, "blames": True, "watched": (1,)}

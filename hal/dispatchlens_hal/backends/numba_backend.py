@@ -81,7 +81,6 @@ class _Profiler(AnnouncingDevice):
     """Runs one command at a time, and times the first execution of each selected site."""
 
     allows_synthetic = True
-    allows_winograd = True
 
     def __init__(self, context: RunContext, request: ProfileRequest, sites: dict[Op, SiteProfile]) -> None:
         super().__init__(context, request.job.settings)

@@ -56,7 +56,7 @@ class Chooser:
 
     def __init__(self, target: Target, fixed: FixedSteps) -> None:
         self._threaded_target = target
-        self._inner_target = replace(target, threads=1, constant_bindings=(), allows_winograd=False)
+        self._inner_target = replace(target, threads=1, constant_bindings=())
         self._target = target
         self._unused_fixed = {number: list(steps) for number, steps in fixed.items()}
         self._nests: list[list[AnyStep]] = []

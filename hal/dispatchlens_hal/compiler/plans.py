@@ -22,14 +22,12 @@ from dispatchlens_hal.compiler.steps import (
     StreamRows,
     Vectorize,
     WhyScalar,
-    Winograd,
 )
 
 StepT = TypeVar("StepT", bound=Step)
 AnyStep = (
     RegisterTile
     | PackAhead
-    | Winograd
     | ReadAhead
     | Blocking
     | MicroKernel
@@ -65,8 +63,6 @@ class NestPlan(msgspec.Struct, frozen=True, kw_only=True):
         """The name of the schedule that the nest gets."""
         if self.find(RegisterTile) is not None:
             return "contraction"
-        if self.find(Winograd) is not None:
-            return "Winograd, as the next nests"
         if self.find(SlidingWindow) is not None:
             return "sliding window"
         if all(not isinstance(step, Vectorize) for step in self.steps) and self.find(Scalar) is not None:

@@ -1,6 +1,5 @@
 """Schedules a kernel: `choose` makes a plan for a target, and `apply` builds the loops that a plan describes."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -19,9 +18,8 @@ from dispatchlens_hal.compiler.schedules import (
     threads,
     vectors,
     windows,
-    winograd,
 )
-from dispatchlens_hal.compiler.schedules.contraction.matching import Contraction, find_contractions
+from dispatchlens_hal.compiler.schedules.contraction.matching import find_contractions
 from dispatchlens_hal.compiler.schedules.contraction.scheduling import schedule_contraction
 from dispatchlens_hal.compiler.stages import Schedule, group_into_stages, place_temporaries
 from dispatchlens_hal.compiler.steps import (
@@ -33,7 +31,6 @@ from dispatchlens_hal.compiler.steps import (
     Split,
     StreamRows,
     WhyScalar,
-    Winograd,
 )
 from dispatchlens_hal.compiler.target import Target
 
@@ -100,7 +97,7 @@ class _Scheduler:
             if isinstance(statement, Nest):
                 for nest in self._after_passes(statement):
                     self._decisions.begin_nest(may_use_threads)
-                    scheduled += self._schedule_nest(nest, may_use_threads)
+                    scheduled += self._schedule_nest(nest)
             else:
                 scheduled.append(self._schedule_control(statement))
         return scheduled
@@ -130,24 +127,16 @@ class _Scheduler:
             return nest
         return passes.with_simplified_loops(nest)
 
-    def _schedule_nest(self, nest: Nest, may_use_threads: bool) -> list[Statement]:
+    def _schedule_nest(self, nest: Nest) -> list[Statement]:
         if isinstance(nest, VectorNest):
             return [nest]  # Whoever built the kernel has scheduled it.
         if self._decisions.is_scalar:
             return self._across_threads(nest)
-        contractions = find_contractions(nest)
-        if transformed := self._with_winograd(contractions):
-            return self.statements(transformed, may_use_threads)
-        if loops := schedule_contraction(contractions, self._decisions, self._finish):
+        if loops := schedule_contraction(find_contractions(nest), self._decisions, self._finish):
             return list(loops)
         *filter_copies, nest = self._with_filters_repacked(nest)
         copying = [self._finish("repack filter", copy) for copy in filter_copies]
         return [*copying, *self._across_threads(nest)]
-
-    def _with_winograd(self, contractions: Sequence[Contraction]) -> list[Statement]:
-        convolution = winograd.find_convolution(contractions)
-        step = convolution and self._decisions.step(Winograd, partial(winograd.choose, convolution))
-        return winograd.apply(step, convolution) if step and convolution else []
 
     def _with_filters_repacked(self, nest: Nest) -> list[Nest]:
         window = windows.find_window(nest)

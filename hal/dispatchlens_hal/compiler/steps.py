@@ -72,20 +72,6 @@ class PackAhead(Step, frozen=True, kw_only=True):
         return "B is packed ahead, and kept"
 
 
-class Winograd(Step, frozen=True, kw_only=True):
-    """Computes a 3x3 convolution in tiles of 4x4 results, with a quarter of the multiplications."""
-
-    tile_rows: int
-    """The rows of tiles that a workgroup takes."""
-    panel: int
-    """The filters that lie side by side once they are transformed."""
-    panels: int
-    """How many such panels a workgroup takes."""
-
-    def __str__(self) -> str:
-        return f"Winograd: {self.tile_rows} rows of tiles by {self.panels} x {self.panel} filters"
-
-
 class ReadAhead(Step, frozen=True, kw_only=True):
     """Has a sum ask early for the parts of a large array that it reads only once."""
 

@@ -50,8 +50,6 @@ class Caches(NamedTuple):
     prefetched_b_bytes: int = 512 * KIB
     # The same for an array that a sum reads only once, such as the weights of a matvec.
     streamed_bytes: int = 128 * KIB
-    # The transformed filter of a convolution stays in L2 up to this size.
-    resident_filter_bytes: int = 640 * KIB
 
 
 @dataclass(frozen=True)
@@ -65,8 +63,6 @@ class Target:
     # Asks for plain loops and the C library's functions, which the fast schedules are tested against.
     is_scalar: bool = False
     caches: Caches = field(default_factory=Caches)
-    # Winograd's algorithm turns an Inf into NaNs all around it, which would mislead a search for the first.
-    allows_winograd: bool = True
     # The bindings that hold the same bytes on every launch, so that what is made of them alone can be kept.
     constant_bindings: tuple[int, ...] = ()
 

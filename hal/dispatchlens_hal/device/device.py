@@ -1,7 +1,6 @@
 """Our device, as the machine that the host evaluator drives. Each submission runs as it is made."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from dispatchlens_analyses.host.commands import IMMEDIATE, Allocated, Command, Event, Machine, Released, Submission
 from dispatchlens_analyses.host.values import Allocation, Range
@@ -24,8 +23,6 @@ class Device(Machine):
     is_exact = True
     allows_synthetic = False
     """Whether missing weights may be made up. They may not where the results are what the user wants."""
-    allows_winograd = False
-    """Whether speed counts for more than keeping a NaN or an Inf in its place."""
     keeps_weights = False
     """Whether every call finds the weights packed."""
     instruments = PLAIN
@@ -34,7 +31,7 @@ class Device(Machine):
     def __init__(self, settings: RunSettings, kernels: KernelLibrary) -> None:
         super().__init__()
         self.threads = settings.thread_count
-        self.target = replace(host_target(self.threads, settings.is_scalar), allows_winograd=self.allows_winograd)
+        self.target = host_target(self.threads, settings.is_scalar)
         self.kernels = kernels
         self.memory = DeviceMemory(settings, self.allows_synthetic)
         self.peak_transient_bytes = 0

@@ -7,7 +7,6 @@ import msgspec
 from dispatchlens_analyses.kernels.ir import all_statements, expressions_of
 from dispatchlens_analyses.symbolic.nodes import walk
 from dispatchlens_hal.compiler.library import CompiledKernel, KernelLibrary
-from dispatchlens_hal.compiler.steps import Winograd
 from dispatchlens_hal.compiler.target import Target, host_target
 from dispatchlens_hal.measure.machine_probes import peak_gbytes, peak_gflops
 from dispatchlens_hal.protocol.profiles import Bandwidth, Bound, Roofs, SiteProfile
@@ -18,7 +17,6 @@ _METHOD_VERSION = "3"  # Raise it when the probes change, so that stored roofs a
 _WORKING_SETS = (32 << 10, 512 << 10, 4 << 20, 16 << 20, 128 << 20)
 _SHARED_CACHE_FROM = 1 << 20  # Smaller working sets lie in the caches that each core has to itself.
 _PRODUCTS_PER_LANE = {("dot4", "i32"): 4.0, ("dot2", "i32"): 2.0, ("dot2", "f32"): 2.0, ("multiply_add", "f64"): 0.5}
-_WINOGRAD_SAVING = 4.0
 _COLD_SLOWDOWN = 1.15  # A site that is this much slower in its call than alone does not find its data in a cache.
 _BOUND_FROM = 0.5  # The share of a site's time that its weights must explain.
 _MARGIN = 1.1  # What is this much faster than a roof shows that the roof is too low.
@@ -84,8 +82,6 @@ def products_per_lane(compiled: CompiledKernel) -> float:
     statements = all_statements([statement for stage in compiled.schedule.stages for statement in stage.body])
     expressions = [expression for statement in statements for expression in expressions_of(statement)]
     operations = {(expression.op, expression.type) for expression in walk(expressions)}
-    if any(nest.find(Winograd) for nest in compiled.schedule.plan.nests):
-        return _WINOGRAD_SAVING
     return next((products for operation, products in _PRODUCTS_PER_LANE.items() if operation in operations), 1.0)
 
 

@@ -40,9 +40,8 @@ class _TestingDevice(AnnouncingDevice):
 
 
 class _LastingDevice(_TestingDevice):
-    """Holds a module that is called again, for which a longer compilation and packing the weights pay."""
+    """Holds a module that is called again, for which packing the weights pays."""
 
-    allows_winograd = True
     keeps_weights = True
 
 

@@ -55,7 +55,6 @@ class _Tracer(AnnouncingDevice):
     """Runs the selected sites with instruments, and all other commands without."""
 
     allows_synthetic = True
-    allows_winograd = True
 
     def __init__(self, context: RunContext, request: TraceRequest, watched: Op | None) -> None:
         # The figures of a watched value are not updated atomically.

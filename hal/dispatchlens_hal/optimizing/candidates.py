@@ -54,7 +54,6 @@ TUNINGS: dict[str, Callable[[Target], Target]] = {
     USUAL: lambda target: target,
     "one thread": lambda target: replace(target, threads=1),
     "more workgroups": lambda target: replace(target, threads=2 * target.threads),
-    "no Winograd": lambda target: replace(target, allows_winograd=False),
     "larger blocks": lambda target: _with_blocks_scaled(target, 1.75),
     "smaller blocks": lambda target: _with_blocks_scaled(target, 0.5),
 }
