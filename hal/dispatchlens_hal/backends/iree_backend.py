@@ -24,7 +24,7 @@ from dispatchlens_hal.backends.registry import BackendInfo
 from dispatchlens_hal.device.arguments import Call
 from dispatchlens_hal.iree_tools import IreeError, IreeTools
 from dispatchlens_hal.measure.context import RunContext
-from dispatchlens_hal.measure.iree_device import IreeDevice, choose_device, input_flags, parameters_flag
+from dispatchlens_hal.measure.iree_device import IreeDevice, choose_device, input_flags, parameter_flags
 from dispatchlens_hal.measure.missing_weights import why_weights_are_missing
 from dispatchlens_hal.measure.site_profiles import calls_in, untimed_sites, with_shares, with_work
 from dispatchlens_hal.measure.timing import summarize_samples, with_timing
@@ -228,11 +228,10 @@ def _batch_size(file: BenchmarkFile) -> int:
 def _time_whole_call(runner: _Runner, job: Job, call: Call) -> CallTiming:
     if job.selection is not None:
         return CallTiming(reason="only a selection was timed")
-    parameter_files = job.settings.parameters
     if why_weights_are_missing(call, job.settings):
         return CallTiming(reason="IREE cannot run the whole call without its weights")
     flags = ["--device_allocator=caching", f"--function={call.function.symbol}"]
-    flags += map(parameters_flag, parameter_files)
+    flags += parameter_flags(call.program, job.settings.parameters, runner.folder)
     flags += input_flags(call, runner.folder)
     chunk = call.program.chunk
     build = runner.compile("whole.mlir", chunk.document.text[chunk.start : chunk.end], compile_flags(call.program))

@@ -86,6 +86,12 @@ def read_archive(path: Path) -> dict[str, StoredParameter]:
         raise InputError(f"{path} is not a sound .irpa, .safetensors or .gguf file: {error}") from None
 
 
+def archive_suffix(path: Path) -> str:
+    """Returns the usual suffix of the format that a file of parameters has."""
+    with path.open("rb") as file:
+        return {_IRPA_MAGIC: ".irpa", _GGUF_MAGIC: ".gguf"}.get(file.read(len(_IRPA_MAGIC)), ".safetensors")
+
+
 def _read_gguf(path: Path, data: Bytes) -> dict[str, StoredParameter]:
     """A quantised tensor is its blocks as they are stored, which is how IREE gives it to a program."""
     import gguf

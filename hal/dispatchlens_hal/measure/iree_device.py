@@ -1,4 +1,4 @@
-"""Chooses the device that IREE's tools run a program on."""
+"""Builds the flags that give IREE's tools a device, the weights and the inputs of a call."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,12 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from dispatchlens_analyses.host.arguments import Parameter
-from dispatchlens_analyses.host.values import array_type_text, byte_length
+from dispatchlens_analyses.host.dry_runs import dry_run
+from dispatchlens_analyses.host.ssa_values import range_of
+from dispatchlens_analyses.host.values import Allocation, array_type_text, byte_length
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.rewrites.devices import device_driver, device_flags
 from dispatchlens_analyses.symbolic.nodes import Index, bounds
 from dispatchlens_hal.arrays import Bytes, copy_into
 from dispatchlens_hal.device.arguments import Call
+from dispatchlens_hal.device.parameters import archive_suffix
 from dispatchlens_hal.iree_tools import IreeTools
 from dispatchlens_hal.protocol.jobs import ParameterFile
 from dispatchlens_hal.synthetic import fill_synthetic
@@ -49,6 +52,45 @@ def choose_device(program: Program, tools: IreeTools, threads: int) -> IreeDevic
 def parameters_flag(file: ParameterFile) -> str:
     """Returns the flag that gives IREE's runtime a file of parameters."""
     return f"--parameters={file.scope}={file.path}" if file.scope else f"--parameters={file.path}"
+
+
+def parameter_flags(program: Program, files: Sequence[ParameterFile], folder: Path) -> list[str]:
+    """Returns the flags that make IREE's tools read the same weights as our device does.
+
+    IREE matches scopes exactly, so a file without a scope is given once for each scope that the program names. Of
+    two files with one key IREE takes the first, so the files of the scope itself come first.
+    """
+    if not files:
+        return []
+    paths = [_named_for_format(file.path, folder / f"parameters{number}") for number, file in enumerate(files)]
+    flags = []
+    for scope in sorted(_parameter_scopes(program) | {file.scope for file in files}):
+        for served in dict.fromkeys((scope, "")):
+            # An empty scope is spelled out too, or IREE would split the path at an equals sign.
+            flags += [f"--parameters={scope}={path}" for file, path in zip(files, paths) if file.scope == served]
+    return flags
+
+
+def _parameter_scopes(program: Program) -> set[str]:
+    """Returns the scopes in which the initializers and entry points look for parameters."""
+    allocations: set[Allocation] = set()
+    for function in (*program.initializers, *program.entry_points):
+        run = dry_run(program, function)
+        held = filter(None, map(range_of, (*run.stored.values(), *run.results)))
+        allocations.update(used.allocation for used in held)
+        allocations.update(bound.range.allocation for command in run.commands for bound in command.ranges)
+    return {part.parameter.scope for allocation in allocations for part in allocation.contents if part.parameter}
+
+
+def _named_for_format(path: str, link: Path) -> Path:
+    """Returns the path, or a link to it with the right suffix: IREE tells a format by the suffix, we by the content."""
+    suffix = archive_suffix(Path(path))
+    if path.lower().endswith(suffix):
+        return Path(path)
+    link = link.with_suffix(suffix)
+    link.unlink(missing_ok=True)
+    link.symlink_to(path)
+    return link
 
 
 def input_flag(parameter: Parameter, shape: Sequence[Index], element: str | None, data: Bytes, path: Path) -> str:
