@@ -6,6 +6,7 @@ import struct
 import numpy as np
 import pytest
 
+from dispatchlens_analyses.rewrites.devices import compile_flags
 from dispatchlens_hal.measure.iree_device import parameter_flags
 from dispatchlens_hal.protocol.jobs import ParameterFile
 from tests.support import compiled, iree_results, our_results, program
@@ -47,5 +48,6 @@ def test_an_unscoped_file_serves_every_scope_after_the_files_of_that_scope(tmp_p
     text = compiled(THREE_SCOPES, phase)
     inputs = [np.zeros(4, np.float32)]
     flags = parameter_flags(program(text), files, tmp_path)
-    for results in (our_results(text, inputs, parameters=files), iree_results(text, inputs, 3, run_flags=flags)):
+    on_iree = iree_results(text, inputs, 3, compile_flags(program(text)), run_flags=flags)
+    for results in (our_results(text, inputs, parameters=files), on_iree):
         assert [result[0] for result in results] == [1, 4, 3]
