@@ -18,10 +18,12 @@ from dispatchlens_analyses.symbolic.nodes import bounds
 from dispatchlens_grammar.tree import Op
 from dispatchlens_hal.backends.registry import BackendInfo
 from dispatchlens_hal.device.arguments import Call
+from dispatchlens_hal.device.device import Device, DeviceOptions
 from dispatchlens_hal.device.launches import CommandLaunch
+from dispatchlens_hal.device.listeners import CommandRunner
 from dispatchlens_hal.device.processor import CommandBuffer
 from dispatchlens_hal.device.storage import LOAD_TIME, Gap
-from dispatchlens_hal.measure.context import AnnouncingDevice, RunContext
+from dispatchlens_hal.measure.context import ProgressNotes, RunContext
 from dispatchlens_hal.measure.in_call import InCallTimer
 from dispatchlens_hal.measure.replay import Replay
 from dispatchlens_hal.measure.roofline import beats_its_roof, cold_weights, placed_under, products_per_lane
@@ -52,9 +54,9 @@ def profile(context: RunContext, request: ProfileRequest, backend: BackendInfo) 
         function=call.function.symbol if call else None,
         inputs=list(map(str, call.inputs)) if call else [],
         backend=BackendDescription(
-            name=backend.name, label=backend.label, threads=profiler.threads, cpu=profiler.target.cpu
+            name=backend.name, label=backend.label, threads=profiler.device.threads, cpu=profiler.device.target.cpu
         ),
-        data=profiler.memory.data,
+        data=profiler.device.memory.data,
         total=CallTiming(),
         dispatches=list(profiler.sites.values()),
     )
@@ -70,22 +72,21 @@ def profile(context: RunContext, request: ProfileRequest, backend: BackendInfo) 
         dispatches=with_shares(
             profiler.final_sites(), None if job.selection is None else total.median_ns, total.transfers_ns or 0
         ),
-        data=profiler.memory.data,
-        synthetic=sorted(profiler.memory.stand_ins),
-        roofs=context.roofline.roofs(profiler.threads),
+        data=profiler.device.memory.data,
+        synthetic=sorted(profiler.device.memory.stand_ins),
+        roofs=context.roofline.roofs(profiler.device.threads),
         total=total,
     )
 
 
-class _Profiler(AnnouncingDevice):
+class _Profiler(CommandRunner):
     """Runs one command at a time, and times the first execution of each selected site."""
 
-    allows_synthetic = True
-
     def __init__(self, context: RunContext, request: ProfileRequest, sites: dict[Op, SiteProfile]) -> None:
-        super().__init__(context, request.job.settings)
+        self.device = Device(DeviceOptions(request.job.settings, allows_synthetic=True), context.kernels)
+        self.progress = context.progress
         self.sites = sites
-        self.replay = Replay(self.memory)
+        self.replay = Replay(self.device.memory)
         self._roofline = context.roofline
         self._crashes = {site.offset: site.message for site in request.crashed}
         self._sites_reached = 0
@@ -99,15 +100,15 @@ class _Profiler(AnnouncingDevice):
         doing = "timing" if self._is_selected(command) else "running"
         return Activity(doing=doing, place=Place.of(command.op), done=self._sites_reached, total=len(self.sites))
 
-    def run_wave(self, wave: Sequence[Command]) -> None:
+    def before_wave(self, wave: Sequence[Command]) -> None:
         self.replay.start_wave()
-        for command in wave:
-            self._run_command(command)
 
     def time_apart(self, op: Op, make_dispatch: Callable[[], Dispatch], calls: int | None, at_load: bool) -> None:
         """Times a site outside any call. If its dispatch cannot be made or run, the site has failed."""
         try:
-            self._run_command(make_dispatch())
+            dispatch = make_dispatch()
+            self.progress(self.activity_at(dispatch))
+            self.run_command(dispatch)
         except ProgramError as error:
             self.sites[op] = _failed(self.sites[op], error)
         self.sites[op] = replace(self.sites[op], calls=calls, at_load=at_load)
@@ -117,11 +118,11 @@ class _Profiler(AnnouncingDevice):
         if not self.replay.waves:
             return CallTiming(reason=self.replay.why_not or "the call runs no command")
         self.progress(Activity(doing="timing the whole call", done=self._sites_reached, total=len(self.sites)))
-        self.launcher.compile_for_kept_weights(launch.command for launch in self.replay.launches)
-        waves = [list(map(self.launcher.with_kept_weights, wave)) for wave in self.replay.waves]
+        self.device.launcher.compile_for_kept_weights(launch.command for launch in self.replay.launches)
+        waves = [list(map(self.device.launcher.with_kept_weights, wave)) for wave in self.replay.waves]
         buffer = CommandBuffer(waves)
-        sampler = Sampler(functools.partial(buffer.run, self.threads), THREADED_BATCH_NS)
-        in_call = InCallTimer(waves, buffer, self.threads)
+        sampler = Sampler(functools.partial(buffer.run, self.device.threads), THREADED_BATCH_NS)
+        in_call = InCallTimer(waves, buffer, self.device.threads)
         restore = self.replay.snapshot.restorer
         # A machine is slow for moments at a time. Samples from other moments put that into the spread.
         for later_rounds in range(1 + _LATER_ROUNDS):
@@ -138,13 +139,13 @@ class _Profiler(AnnouncingDevice):
         transfers = {launch.command.op for launch in self.replay.launches if not isinstance(launch.command, Dispatch)}
         transfers_ns = round(sum(map(times.__getitem__, transfers)), 1)
         return with_timing(
-            CallTiming(transfers_ns=transfers_ns, packed_bytes=self.launcher.kept_weights.byte_count), timing
+            CallTiming(transfers_ns=transfers_ns, packed_bytes=self.device.launcher.kept_weights.byte_count), timing
         )
 
     def final_sites(self) -> list[SiteProfile]:
         """Returns the entries, placed under the roofs by their final times."""
         if any(map(beats_its_roof, self.sites.values())):
-            self._roofline.remeasure(self.threads)
+            self._roofline.remeasure(self.device.threads)
         for op in self._products_per_lane:
             self._place_under_roofs(op)
         return list(self.sites.values())
@@ -152,8 +153,7 @@ class _Profiler(AnnouncingDevice):
     def _is_selected(self, command: Command) -> bool:
         return isinstance(command, Dispatch) and command.op in self.sites
 
-    def _run_command(self, command: Command) -> None:
-        self.announce(command)
+    def run_command(self, command: Command) -> None:
         is_first_execution = False
         if isinstance(command, Dispatch) and self._is_selected(command):
             is_first_execution = self.sites[command.op].calls is None
@@ -162,7 +162,7 @@ class _Profiler(AnnouncingDevice):
             self._skip(command, ProgramError(crash))
             return
         try:
-            launch = self.prepare(command)
+            launch = self.device.prepare(command)
         except InputError:
             raise
         except ProgramError as error:
@@ -172,13 +172,13 @@ class _Profiler(AnnouncingDevice):
         if is_first_execution:
             self._time(launch)
         else:
-            self.run_together([launch])
+            self.device.run(launch)
 
     def _count_execution(self, dispatch: Dispatch) -> None:
         site = self.sites[dispatch.op]
         if site.calls is None:
             self._sites_reached += 1
-            site = replace(with_work(site, dispatch), calls=1, at_load=self.memory.is_loading)
+            site = replace(with_work(site, dispatch), calls=1, at_load=self.device.memory.is_loading)
         else:
             site = replace(site, calls=site.calls + 1)
         self.sites[dispatch.op] = site
@@ -189,9 +189,9 @@ class _Profiler(AnnouncingDevice):
         work = self._work_keys.key_of(launch)
         if sampler := self._samplers_by_work.get(work):
             sampler.ops.append(op)
-            self.run_together([launch])
+            self.device.run(launch)
         else:
-            sampler = self._samplers_by_work[work] = SiteSampler(launch, self.memory, self.threads)
+            sampler = self._samplers_by_work[work] = SiteSampler(launch, self.device.memory, self.device.threads)
             sampler.take_round()
             if self.replay.waves:
                 self._samplers[launch] = sampler
@@ -204,12 +204,12 @@ class _Profiler(AnnouncingDevice):
             reason=None,
             compile_ns=launch.compiled.compile_ns,
             scalar_reason=launch.compiled.scalar_reason,
-            data=self.memory.data,
+            data=self.device.memory.data,
         )
         launch.compiled.compile_ns = 0  # Later sites that share the kernel get it for free.
         self._products_per_lane[op] = products_per_lane(launch.compiled)
         self._place_under_roofs(op)
-        self.progress(SiteTimed(site=self.sites[op], synthetic=sorted(self.memory.stand_ins)))
+        self.progress(SiteTimed(site=self.sites[op], synthetic=sorted(self.device.memory.stand_ins)))
 
     def _time_sites_again(self) -> None:
         """Goes through the call once more, and adds a round of samples at each timed site."""
@@ -219,15 +219,15 @@ class _Profiler(AnnouncingDevice):
                 sampler.take_round()
                 self.sites |= {op: with_timing(self.sites[op], sampler.timing) for op in sampler.ops}
             else:
-                self.run_together([launch])
+                self.device.run(launch)
 
     def _place_under_roofs(self, op: Op) -> None:
-        roofs = self._roofline.roofs(self.threads)
+        roofs = self._roofline.roofs(self.device.threads)
         site = placed_under(roofs, self.sites[op], self._products_per_lane[op])
         self.sites[op] = replace(site, cold_weights=cold_weights(roofs, site, self._constant_bytes[op]))
 
     def _is_from_load(self, buffer_range: Range) -> bool:
-        return self.memory.storage_of(buffer_range.allocation).call == LOAD_TIME
+        return self.device.memory.storage_of(buffer_range.allocation).call == LOAD_TIME
 
     def _skip(self, command: Command, error: ProgramError) -> None:
         """Leaves gaps where a command that cannot run would write, so that the later ones can still be timed."""
@@ -239,9 +239,9 @@ class _Profiler(AnnouncingDevice):
             if access.is_write:
                 # The range may itself be the reason that the command cannot run.
                 with contextlib.suppress(ProgramError):
-                    region = self.memory.region_of(access.range, op)
+                    region = self.device.memory.region_of(access.range, op)
                     region.storage.gaps.append(Gap(region.start, region.end))
-        self.memory.stand_ins.add(StandIn.RESULTS)
+        self.device.memory.stand_ins.add(StandIn.RESULTS)
 
 
 def _failed(site: SiteProfile, error: ProgramError) -> SiteProfile:
@@ -263,9 +263,10 @@ def _time_sites(context: RunContext, profiler: _Profiler, call: Call, is_selecti
     if is_selection and bounds(call_totals(call.dry_run()).flops)[0] > _LONG_CALL_FLOPS:
         _time_remaining_sites(profiler, call, "the call is too long to run for a selection")
         return
-    instance = context.prepare(profiler, call)
+    instance = context.prepare(profiler.device, call)
     try:
-        instance.call(call)
+        with profiler.device.listening(ProgressNotes(context.progress, profiler.activity_at), profiler):
+            instance.call(call)
     except InputError:
         raise
     except ProgramError as error:

@@ -1,8 +1,20 @@
 """Our device, as the machine that the host evaluator drives. Each submission runs as it is made."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import final
 
-from dispatchlens_analyses.host.commands import IMMEDIATE, Allocated, Command, Event, Machine, Released, Submission
+from dispatchlens_analyses.host.commands import (
+    IMMEDIATE,
+    Allocated,
+    Command,
+    Event,
+    Expectation,
+    Machine,
+    Released,
+    Submission,
+)
 from dispatchlens_analyses.host.values import Allocation, Range
 from dispatchlens_analyses.statistics.dependencies import waves
 from dispatchlens_grammar.tree import Op
@@ -11,81 +23,128 @@ from dispatchlens_hal.compiler.library import PLAIN, KernelLibrary
 from dispatchlens_hal.compiler.target import Instruments, host_target
 from dispatchlens_hal.device.launcher import Launcher
 from dispatchlens_hal.device.launches import CommandLaunch, Launch
+from dispatchlens_hal.device.listeners import CommandRunner, Listener
 from dispatchlens_hal.device.memory import DeviceMemory
 from dispatchlens_hal.device.processor import CommandBuffer
-from dispatchlens_hal.device.recordings import Recorder
 from dispatchlens_hal.protocol.jobs import RunSettings
 
 
-class Device(Machine):
-    """Runs commands on this machine's cores. A measurement overrides `run_wave` to do its work around them."""
+@dataclass(frozen=True)
+class DeviceOptions:
+    """All that differs between the devices of two commands."""
 
-    is_exact = True
-    allows_synthetic = False
+    settings: RunSettings
+    allows_synthetic: bool = False
     """Whether missing weights may be made up. They may not where the results are what the user wants."""
-    keeps_weights = False
-    """Whether every call finds the weights packed."""
-    instruments = PLAIN
+    keeps_weights: bool = False
+    """Whether weights are packed once for all calls, which pays for a module that is called again."""
+    instruments: Instruments = PLAIN
     """What is built into the kernels, unless a launch asks for something else."""
 
-    def __init__(self, settings: RunSettings, kernels: KernelLibrary) -> None:
+
+@final
+class Device(Machine):
+    """Runs commands on this machine's cores, and tells its listeners."""
+
+    is_exact = True
+
+    def __init__(self, options: DeviceOptions, kernels: KernelLibrary, listeners: Iterable[Listener] = ()) -> None:
         super().__init__()
-        self.threads = settings.thread_count
-        self.target = host_target(self.threads, settings.is_scalar)
+        self.options = options
+        self.threads = options.settings.thread_count
+        self.target = host_target(self.threads, options.settings.is_scalar)
         self.kernels = kernels
-        self.memory = DeviceMemory(settings, self.allows_synthetic)
+        self.memory = DeviceMemory(options.settings, options.allows_synthetic)
         self.peak_transient_bytes = 0
-        self._transient_bytes = 0
-        self.recorder: Recorder | None = None
         self.scalar_sites: set[Op] = set()  # They sum in the order and at the precision that the IR states.
         self.launcher = Launcher(self.memory, kernels, self.target)
         self._scalar_launcher = Launcher(self.memory, kernels, host_target(self.threads, is_scalar=True))
+        self._transient_bytes = 0
+        self._listeners = tuple(listeners)
+
+    @contextlib.contextmanager
+    def listening(self, *listeners: Listener) -> Iterator[None]:
+        """Adds listeners for a while.
+
+        A listener that holds the device is added in this way. For good, the two would form a cycle, and the device's
+        memory would last until the garbage collector next runs.
+        """
+        earlier = self._listeners
+        self._listeners = (*earlier, *listeners)
+        try:
+            yield
+        finally:
+            self._listeners = earlier
 
     def begin_call(self) -> None:
         self.memory.call += 1
         self.peak_transient_bytes = 0
         self._transient_bytes = 0
+        for listener in self._listeners:
+            listener.before_call()
 
     def record(self, event: Event) -> None:
         """Carries out what the host code asks for."""
+        try:
+            self._carry_out(event)
+        finally:
+            for listener in self._listeners:
+                listener.after_event(event)
         if isinstance(event, Submission):
-            self.submit(event)
             # Its timepoint lives on, and must not keep the memory of this and all earlier work from being freed.
             event.commands = ()
             event.awaited = IMMEDIATE
+
+    def read(self, source: Range, element: str, op: Op) -> int | float:
+        """Returns the number that the host code reads back from a buffer."""
+        for listener in self._listeners:
+            listener.on_read()
+        return scalar_from_bytes(self.memory.read_as(source, element, op).tobytes(), element)
+
+    def expect(self, expectation: Expectation) -> None:
+        for listener in self._listeners:
+            listener.on_expectation(expectation)
+
+    def prepare(self, command: Command, instruments: Instruments | None = None) -> CommandLaunch:
+        """Returns a command ready to run. Raises `ProgramError` if it cannot be compiled or would leave its buffers."""
+        if self.options.keeps_weights and not self.memory.is_loading:
+            return self.launcher.prepare_with_kept_weights(command)
+        launcher = self._scalar_launcher if command.op in self.scalar_sites else self.launcher
+        return launcher.prepare(command, instruments or self.options.instruments)
+
+    def run(self, *launches: Launch) -> int:
+        """Runs launches as one wave, and returns the nanoseconds that they took."""
+        return CommandBuffer([launches]).run(self.threads)
+
+    def _carry_out(self, event: Event) -> None:
+        if isinstance(event, Submission):
+            for wave in waves(event.commands):
+                self._run_wave(wave)
         elif isinstance(event, Allocated) and not event.allocation.contents:  # A constant is loaded when it is used.
             self._allocate(event.allocation)
         elif isinstance(event, Released):
             self._release(event.allocation)
 
-    def submit(self, submission: Submission) -> None:
-        """Runs the commands of a submission, wave by wave."""
-        for wave in waves(submission.commands):
-            self.run_wave(wave)
-
-    def read(self, source: Range, element: str, op: Op) -> int | float:
-        """Returns the number that the host code reads back from a buffer."""
-        if self.recorder:
-            self.recorder.give_up()
-        return scalar_from_bytes(self.memory.read_as(source, element, op).tobytes(), element)
-
-    def run_wave(self, wave: Sequence[Command]) -> None:
+    def _run_wave(self, wave: Sequence[Command]) -> None:
         """Runs commands that do not depend on each other."""
-        launches = [self.prepare(command) for command in wave]
-        if self.recorder:
-            self.recorder.add(launches)
-        self.run_together(launches)
-
-    def prepare(self, command: Command, instruments: Instruments | None = None) -> CommandLaunch:
-        """Returns a command ready to run. Raises `ProgramError` if it cannot be compiled or would leave its buffers."""
-        if self.keeps_weights and not self.memory.is_loading:
-            return self.launcher.prepare_with_kept_weights(command)
-        launcher = self._scalar_launcher if command.op in self.scalar_sites else self.launcher
-        return launcher.prepare(command, instruments or self.instruments)
-
-    def run_together(self, launches: Sequence[Launch]) -> int:
-        """Runs launches as one wave, and returns the nanoseconds that they took."""
-        return CommandBuffer([launches]).run(self.threads)
+        listeners = self._listeners
+        runner = next((listener for listener in listeners if isinstance(listener, CommandRunner)), None)
+        for listener in listeners:
+            listener.before_wave(wave)
+        launches = []
+        for command in wave:
+            for listener in listeners:
+                listener.before_command(command)
+            if runner:
+                runner.run_command(command)
+            else:
+                launches.append(self.prepare(command))
+        if launches:
+            for listener in listeners:
+                listener.before_launches(launches)
+            self.run(*launches)
+        for listener in listeners:
+            listener.after_wave(wave)
 
     def _allocate(self, allocation: Allocation) -> None:
         storage = self.memory.storage_of(allocation)

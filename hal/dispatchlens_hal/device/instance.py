@@ -64,11 +64,11 @@ class Instance:
             check_sizes(device.memory.parameters, [*load_runs, call.dry_run()])
         device.memory.allocator.check(input_bytes + peak_bytes, call.function)
         roots = [] if self._is_loaded else list(self.program.initializers)
-        if device.keeps_weights:
+        if device.options.keeps_weights:
             device.launcher.compile_for_kept_weights(call.dry_run().commands)
         else:
             roots.append(call.function)
-        device.kernels.compile_ahead(self._exports_needed(roots), device.target, device.instruments)
+        device.kernels.compile_ahead(self._exports_needed(roots), device.target, device.options.instruments)
 
     def load(self) -> None:
         """Runs the initializers, unless they have run."""
@@ -87,12 +87,10 @@ class Instance:
         self.load()
         globals_before = dict(self._host.globals)
         arguments = self.upload(call)
-        recorder = self.device.recorder = Recorder()
+        recorder = Recorder()
         recordings, self._recordings = self._recordings, {}  # They are void if the call fails halfway.
-        try:
+        with self.device.listening(recorder):
             results = self.enter(call.function, arguments)
-        finally:
-            self.device.recorder = None
         if any(self._has_changed(variable, globals_before) for variable in self._host.globals):
             return results
         self._recordings = dict(list(recordings.items())[1 - _RECORDINGS_KEPT :])

@@ -3,26 +3,31 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from dispatchlens_analyses.host.commands import Expectation
 from dispatchlens_analyses.host.ssa_values import Value
 from dispatchlens_hal.device.launches import CommandLaunch
+from dispatchlens_hal.device.listeners import Listener
 from dispatchlens_hal.device.processor import CommandBuffer
 
 _MOST_WAVES = 200_000
 
 
-class Recorder:
+class Recorder(Listener):
     """Collects the launches of one call. It gives up on a call whose course may depend on its data."""
 
     def __init__(self) -> None:
-        self.waves: list[list[CommandLaunch]] | None = []
+        self.waves: list[Sequence[CommandLaunch]] | None = []
 
-    def add(self, wave: list[CommandLaunch]) -> None:
+    def before_launches(self, launches: Sequence[CommandLaunch]) -> None:
         if self.waves is not None and len(self.waves) < _MOST_WAVES:
-            self.waves.append(wave)
+            self.waves.append(launches)
         else:
-            self.give_up()
+            self.waves = None
 
-    def give_up(self) -> None:
+    def on_read(self) -> None:
+        self.waves = None
+
+    def on_expectation(self, expectation: Expectation) -> None:
         self.waves = None
 
 

@@ -26,12 +26,12 @@ _FROM_SAME_OPERANDS = "it gives another result from the same operands"
 class Explainer:
     """Looks into one dispatch just before a device runs it, and leaves the memory as it was."""
 
-    def __init__(self, device: Substituter, dispatch: Dispatch) -> None:
+    def __init__(self, substituter: Substituter, dispatch: Dispatch) -> None:
         assert dispatch.export and dispatch.export.function
-        self._device = device
+        self._substituter = substituter
         self._dispatch = dispatch
         self._function = dispatch.export.function
-        self._operands = Snapshot(overwritten_inputs(device.memory, dispatch))
+        self._operands = Snapshot(overwritten_inputs(substituter.device.memory, dispatch))
 
     def symptoms(self, error: float, input_magnitude: float) -> Iterator[Explanation]:
         """Yields what the values of the kernel's ops show."""
@@ -60,10 +60,9 @@ class Explainer:
         return symptom or next(saturation(ours, theirs, kernel_ops(self._function)), unexplained)
 
     def _output(self, slot: Slot, pair: Pair, is_as_stated: bool) -> tuple[NumpyArray, NumpyArray]:
-        device = self._device
         self._run(self._launch(Instruments(), is_as_stated))
-        output = next(output for output in device.outputs_of(self._dispatch) if output.slot == slot)
-        ours, theirs = device.compared(pair, output)
+        output = next(output for output in self._substituter.outputs_of(self._dispatch) if output.slot == slot)
+        ours, theirs = self._substituter.compared(pair, output)
         ours = ours.copy()
         self._operands.restore()
         return ours, theirs
@@ -85,7 +84,7 @@ class Explainer:
         return with_operands(watches)
 
     def _launch(self, instruments: Instruments, is_as_stated: bool) -> Launch:
-        device = self._device
+        device = self._substituter.device
         device.scalar_sites.discard(self._dispatch.op)
         if is_as_stated:
             device.scalar_sites.add(self._dispatch.op)

@@ -1,4 +1,4 @@
-"""A device that stops after each dispatch of a call, with the tensors that it has written."""
+"""Stops a device after each dispatch of a call, with the tensors that it has written."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -17,10 +17,12 @@ from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.types import storage_bits
 from dispatchlens_hal.arrays import array_from
 from dispatchlens_hal.device.arguments import Call
+from dispatchlens_hal.device.device import DeviceOptions
 from dispatchlens_hal.device.instance import Result
+from dispatchlens_hal.device.listeners import CommandRunner
 from dispatchlens_hal.drift.kernel_ops import narrow_accumulator
 from dispatchlens_hal.iree_tools import IreeError
-from dispatchlens_hal.measure.context import AnnouncingDevice, RunContext
+from dispatchlens_hal.measure.context import RunContext
 from dispatchlens_hal.measure.operands import Observation, copy_of
 from dispatchlens_hal.measure.site_on_iree import outputs_on_iree
 from dispatchlens_hal.protocol.arrays import NumpyArray
@@ -46,11 +48,11 @@ class Written(NamedTuple):
     values: NumpyArray
 
 
-class Follower(AnnouncingDevice):
+class Follower(CommandRunner):
     """Runs one command at a time, at the precision that the IR states, or with IREE's result for each dispatch."""
 
     def __init__(self, context: RunContext, request: RecordRequest | DriftRequest) -> None:
-        super().__init__(context, request.job.settings)
+        self.device = context.new_device(DeviceOptions(request.job.settings))
         self.call = Call(context.program, request.job)
         self.executions = Counter[Op]()
         self.before_dispatch: Callable[[Dispatch], None] | None = None
@@ -59,27 +61,25 @@ class Follower(AnnouncingDevice):
 
     def results(self) -> list[Result]:
         """Makes the call."""
-        instance = self._context.prepare(self, self.call)
-        return instance.typed_results(self.call.function, instance.call(self.call))
+        instance = self._context.prepare(self.device, self.call)
+        with self.device.listening(self):
+            return instance.typed_results(self.call.function, instance.call(self.call))
 
     def after(self, command: Command, outputs: Sequence[Written]) -> None:
         """Hears of a command of the call that has run. Only a dispatch has outputs."""
 
-    def run_wave(self, wave: Sequence[Command]) -> None:
-        if self.memory.is_loading:
-            super().run_wave(wave)
-            return
-        for command in wave:
-            self.announce(command)
-            if isinstance(command, Dispatch):
-                if self.before_dispatch:
-                    self.before_dispatch(command)
-                self._run_dispatch(command)
-                self.after(command, self.outputs_of(command))
-                self.executions[command.op] += 1
-            else:
-                self.run_together([self.prepare(command)])
-                self.after(command, ())
+    def run_command(self, command: Command) -> None:
+        if self.device.memory.is_loading:
+            self.device.run(self.device.prepare(command))
+        elif isinstance(command, Dispatch):
+            if self.before_dispatch:
+                self.before_dispatch(command)
+            self._run_dispatch(command)
+            self.after(command, self.outputs_of(command))
+            self.executions[command.op] += 1
+        else:
+            self.device.run(self.device.prepare(command))
+            self.after(command, ())
 
     def outputs_of(self, dispatch: Dispatch) -> list[Written]:
         """Returns the tensors of real numbers that a dispatch writes, as far as their places are known."""
@@ -92,7 +92,7 @@ class Follower(AnnouncingDevice):
         outputs = []
         for number, ((piece, box), written) in enumerate(zip(parts, writes)):
             if is_comparable(piece.element):
-                data = self.memory.bytes_of(piece.range_in(dispatch), dispatch.op)
+                data = self.device.memory.bytes_of(piece.range_in(dispatch), dispatch.op)
                 values = array_from(data, piece.element, piece.shape)
                 values = values[box] if box else values
                 outputs.append(Written(Slot(dispatch.op, execution, number), written, piece.element, values))
@@ -100,22 +100,22 @@ class Follower(AnnouncingDevice):
 
     def _run_dispatch(self, dispatch: Dispatch) -> None:
         if accumulator_of(dispatch):
-            self.scalar_sites.add(dispatch.op)  # Our vector code would add up in f32.
-        launch = self.prepare(dispatch)
+            self.device.scalar_sites.add(dispatch.op)  # Our vector code would add up in f32.
+        launch = self.device.prepare(dispatch)
         if self._request.on_iree is None:
-            self.run_together([launch])
+            self.device.run(launch)
             return
         assert dispatch.export, "a dispatch without an export cannot be prepared"
         input_pieces, output_pieces = pieces_of(dispatch)
-        inputs = [copy_of(self.memory, dispatch, piece) for piece in input_pieces]
-        observation = Observation(dispatch, dispatch.export, inputs, [], output_pieces, self.memory.data)
+        inputs = [copy_of(self.device.memory, dispatch, piece) for piece in input_pieces]
+        observation = Observation(dispatch, dispatch.export, inputs, [], output_pieces, self.device.memory.data)
         folder = Path(self._request.folder)
         try:
             outputs = outputs_on_iree(self._context.program, observation, self._request.on_iree, folder)
         except IreeError as error:
             raise ProgramError(error.message, dispatch.op) from None
         for piece, output in zip(output_pieces, outputs):
-            self.memory.bytes_of(piece.range_in(dispatch), dispatch.op)[:] = output.ravel().view(np.uint8)
+            self.device.memory.bytes_of(piece.range_in(dispatch), dispatch.op)[:] = output.ravel().view(np.uint8)
 
 
 def accumulator_of(dispatch: Dispatch) -> str | None:

@@ -52,8 +52,8 @@ class Recorder(Follower):
 
     def recorded_call(self) -> Recording:
         function = self.call.function
-        instance = self._context.prepare(self, self.call)
-        with open(self._recording.path, "wb") as self._file:
+        instance = self._context.prepare(self.device, self.call)
+        with open(self._recording.path, "wb") as self._file, self.device.listening(self):
             arguments = instance.upload(self.call)
             for argument in arguments:
                 if isinstance(argument, Array) and argument.element:
@@ -76,7 +76,7 @@ class Recorder(Follower):
         return sorted({number for part in ranges for makers in self._makers.at(part.placed) for number in makers})
 
     def _add_argument(self, argument: Array) -> int:
-        values = tensor_values(self.memory, argument, self.call.function)
+        values = tensor_values(self.device.memory, argument, self.call.function)
         number = self._add(self._at_function(values, argument.element or "", []), values)
         self._makers.assign(argument.range.placed, (number,))
         return number

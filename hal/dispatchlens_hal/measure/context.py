@@ -1,6 +1,6 @@
 """What every measurement is given besides its request."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from dispatchlens_analyses.host.commands import Command
@@ -9,11 +9,12 @@ from dispatchlens_analyses.model.program import Program
 from dispatchlens_grammar.tree import Op
 from dispatchlens_hal.compiler.library import KernelLibrary
 from dispatchlens_hal.device.arguments import Call
-from dispatchlens_hal.device.device import Device
+from dispatchlens_hal.device.device import Device, DeviceOptions
 from dispatchlens_hal.device.instance import Instance
+from dispatchlens_hal.device.listeners import Listener
 from dispatchlens_hal.measure.roofline import Roofline
 from dispatchlens_hal.protocol.common import Place
-from dispatchlens_hal.protocol.jobs import Job, RunSettings
+from dispatchlens_hal.protocol.jobs import Job
 from dispatchlens_hal.protocol.progress import Activity, Progress
 
 
@@ -32,6 +33,10 @@ class RunContext:
         """Returns the sites that a job is about, in the order of the text."""
         return [dispatchable for dispatchable in dispatchables(self.program) if job.selects(dispatchable.op.start)]
 
+    def new_device(self, options: DeviceOptions) -> Device:
+        """Returns a device that reports its progress."""
+        return Device(options, self.kernels, [ProgressNotes(self.progress)])
+
     def prepare(self, device: Device, call: Call) -> Instance:
         """Returns the program on a device, compiled and ready for a call."""
         instance = Instance(self.program, device)
@@ -40,23 +45,19 @@ class RunContext:
         return instance
 
 
-class AnnouncingDevice(Device):
-    """A device that says which command it is at, so that a crash or a hang has a place."""
+def _running(command: Command) -> Activity:
+    return Activity(doing="running", place=Place.of(command.op))
 
-    def __init__(self, context: RunContext, settings: RunSettings) -> None:
-        super().__init__(settings, context.kernels)
-        self.progress = context.progress
+
+class ProgressNotes(Listener):
+    """Says which op a device has reached, once for each, so that a crash or a hang has a place."""
+
+    def __init__(self, progress: Progress, activity_at: Callable[[Command], Activity] = _running) -> None:
+        self._progress = progress
+        self._activity_at = activity_at
         self._announced: set[Op] = set()
 
-    def run_wave(self, wave: Sequence[Command]) -> None:
-        self.announce(wave[0])
-        super().run_wave(wave)
-
-    def announce(self, command: Command) -> None:
-        """Sends a progress note, unless the command's op has had one."""
+    def before_command(self, command: Command) -> None:
         if command.op not in self._announced:
             self._announced.add(command.op)
-            self.progress(self.activity_at(command))
-
-    def activity_at(self, command: Command) -> Activity:
-        return Activity(doing="running", place=Place.of(command.op))
+            self._progress(self._activity_at(command))

@@ -15,9 +15,11 @@ from dispatchlens_analyses.rewrites.standalone import standalone_module
 from dispatchlens_grammar.tree import Op
 from dispatchlens_hal.arrays import array_from
 from dispatchlens_hal.device.arguments import Call
+from dispatchlens_hal.device.device import DeviceOptions
 from dispatchlens_hal.device.launches import Launch
+from dispatchlens_hal.device.listeners import CommandRunner
 from dispatchlens_hal.device.memory import DeviceMemory
-from dispatchlens_hal.measure.context import AnnouncingDevice, RunContext
+from dispatchlens_hal.measure.context import RunContext
 from dispatchlens_hal.measure.replay import Snapshot, overwritten_inputs
 from dispatchlens_hal.protocol.arrays import NumpyArray
 from dispatchlens_hal.protocol.common import Data
@@ -45,13 +47,11 @@ class StopObserving(Exception):
     """Ends a run that has shown what was wanted."""
 
 
-class Observer(AnnouncingDevice):
+class Observer(CommandRunner):
     """Hands the first execution of each selected site to a function, which may raise `StopObserving`."""
 
-    allows_synthetic = True
-
     def __init__(self, context: RunContext, job: Job, observe: Callable[[Observation], None]) -> None:
-        super().__init__(context, job.settings)
+        self.device = context.new_device(DeviceOptions(job.settings, allows_synthetic=True))
         # The selected sites that have run, each with the reason if its operands cannot be told.
         self.reached: dict[Op, str | None] = {}
         self._context = context
@@ -60,18 +60,16 @@ class Observer(AnnouncingDevice):
         self._overwritten = Snapshot()
 
     def run(self, call: Call) -> None:
-        instance = self._context.prepare(self, call)
-        with contextlib.suppress(StopObserving):
+        instance = self._context.prepare(self.device, call)
+        with self.device.listening(self), contextlib.suppress(StopObserving):
             instance.call(call)
 
-    def run_wave(self, wave: Sequence[Command]) -> None:
-        for command in wave:
-            self.announce(command)
-            launch = self.prepare(command)
-            if isinstance(command, Dispatch) and self._job.selects(command.op.start) and command.op not in self.reached:
-                self._run_observed(command, launch)
-            else:
-                self.run_together([launch])
+    def run_command(self, command: Command) -> None:
+        launch = self.device.prepare(command)
+        if isinstance(command, Dispatch) and self._job.selects(command.op.start) and command.op not in self.reached:
+            self._run_observed(command, launch)
+        else:
+            self.device.run(launch)
 
     def _run_observed(self, dispatch: Dispatch, launch: Launch) -> None:
         assert dispatch.export, "a dispatch without an export cannot be prepared"
@@ -80,23 +78,25 @@ class Observer(AnnouncingDevice):
             input_pieces, output_pieces = pieces_of(dispatch)
         except ProgramError as error:
             self.reached[dispatch.op] = error.message
-            self.run_together([launch])
+            self.device.run(launch)
             return
-        inputs = [copy_of(self.memory, dispatch, piece) for piece in input_pieces]
-        self._overwritten = Snapshot(overwritten_inputs(self.memory, dispatch))
-        self.run_together([launch])
+        inputs = [copy_of(self.device.memory, dispatch, piece) for piece in input_pieces]
+        self._overwritten = Snapshot(overwritten_inputs(self.device.memory, dispatch))
+        self.device.run(launch)
         if output_pieces:
-            outputs = [copy_of(self.memory, dispatch, piece) for piece in output_pieces]
-            self._observe(Observation(dispatch, dispatch.export, inputs, outputs, output_pieces, self.memory.data))
+            outputs = [copy_of(self.device.memory, dispatch, piece) for piece in output_pieces]
+            self._observe(
+                Observation(dispatch, dispatch.export, inputs, outputs, output_pieces, self.device.memory.data)
+            )
 
     def repeated_as_stated(self, observation: Observation) -> Observation:
         """Runs the dispatch that is being observed again, in the order and at the precision that the IR states."""
         dispatch = observation.dispatch
         self._overwritten.restore()
-        self.scalar_sites.add(dispatch.op)
-        self.run_together([self.prepare(dispatch)])
+        self.device.scalar_sites.add(dispatch.op)
+        self.device.run(self.device.prepare(dispatch))
         return observation._replace(
-            outputs=[copy_of(self.memory, dispatch, piece) for piece in observation.output_pieces]
+            outputs=[copy_of(self.device.memory, dispatch, piece) for piece in observation.output_pieces]
         )
 
 

@@ -8,20 +8,24 @@ from dispatchlens_analyses.host.values import Array
 from dispatchlens_grammar.tree import Op
 from dispatchlens_hal.comparing import difference
 from dispatchlens_hal.device.arguments import Call
+from dispatchlens_hal.device.device import DeviceOptions
 from dispatchlens_hal.device.instance import Instance, tensor_values
-from dispatchlens_hal.measure.context import AnnouncingDevice, RunContext
+from dispatchlens_hal.device.listeners import Listener
+from dispatchlens_hal.device.memory import DeviceMemory
+from dispatchlens_hal.measure.context import RunContext
 from dispatchlens_hal.protocol.arrays import NumpyArray
 from dispatchlens_hal.protocol.progress import Activity
 from dispatchlens_hal.protocol.requests import RunRequest
 from dispatchlens_hal.protocol.runs import RunResult
 
 
-class _TestingDevice(AnnouncingDevice):
+class _CheckOps(Listener):
     """Judges the `check` ops of a test. A measurement passes over them, as its data may be synthetic."""
 
-    def expect(self, expectation: Expectation) -> None:
-        if self.recorder:
-            self.recorder.give_up()
+    def __init__(self, memory: DeviceMemory) -> None:
+        self._memory = memory
+
+    def on_expectation(self, expectation: Expectation) -> None:
         if fault := self._fault(expectation):
             raise ProgramError(f"{expectation.op.name} failed: {fault}", expectation.op)
 
@@ -36,13 +40,7 @@ class _TestingDevice(AnnouncingDevice):
         return f"{wrong_count} of {actual.size} elements are {'false' if expectation.is_true else 'true'}"
 
     def _values(self, value: Array | int, op: Op) -> NumpyArray:
-        return np.array(value) if isinstance(value, int) else tensor_values(self.memory, value, op)
-
-
-class _LastingDevice(_TestingDevice):
-    """Holds a module that is called again, for which packing the weights pays."""
-
-    keeps_weights = True
+        return np.array(value) if isinstance(value, int) else tensor_values(self._memory, value, op)
 
 
 def run(context: RunContext, request: RunRequest) -> RunResult:
@@ -51,15 +49,16 @@ def run(context: RunContext, request: RunRequest) -> RunResult:
     instance = context.kept_instance if request.keeps_globals else None
     values = instance.replay(call) if instance else None
     if instance is None:
-        device = _LastingDevice if request.keeps_globals else _TestingDevice
-        instance = Instance(context.program, device(context, request.job.settings))
+        options = DeviceOptions(request.job.settings, keeps_weights=request.keeps_globals)
+        instance = Instance(context.program, context.new_device(options))
     if values is None:
         context.progress(Activity(doing="compiling"))
         instance.prepare(call)
-        instance.load()
-        if request.keeps_globals:
-            context.kept_instance = instance
-        values = instance.call_and_record(call) if request.keeps_globals else instance.call(call)
+        with instance.device.listening(_CheckOps(instance.device.memory)):
+            instance.load()
+            if request.keeps_globals:
+                context.kept_instance = instance
+            values = instance.call_and_record(call) if request.keeps_globals else instance.call(call)
     results = instance.typed_results(call.function, values)
     return RunResult(
         function=call.function.symbol,

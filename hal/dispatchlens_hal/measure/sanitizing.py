@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from dispatchlens_analyses.errors import InputError, ProgramError
-from dispatchlens_analyses.host.commands import Command, Dispatch, Event, Submission
+from dispatchlens_analyses.host.commands import Command, Dispatch, Event
 from dispatchlens_analyses.kernels.ir import Kernel, Loop, all_statements
 from dispatchlens_analyses.model.dispatchables import Dispatchable, dispatchables
 from dispatchlens_analyses.statistics.costs import Access, cost_of
@@ -13,9 +13,11 @@ from dispatchlens_hal.compiler import probes
 from dispatchlens_hal.compiler.marking import stated_loops
 from dispatchlens_hal.compiler.target import Instruments
 from dispatchlens_hal.device.arguments import Call
+from dispatchlens_hal.device.device import DeviceOptions
 from dispatchlens_hal.device.launches import CommandLaunch, Launch
+from dispatchlens_hal.device.listeners import CommandRunner
 from dispatchlens_hal.device.memory import OutOfBoundsError
-from dispatchlens_hal.measure.context import AnnouncingDevice, RunContext
+from dispatchlens_hal.measure.context import RunContext
 from dispatchlens_hal.measure.probe_words import Fault, ProbeWords
 from dispatchlens_hal.measure.replay import Snapshot, overwritten_inputs
 from dispatchlens_hal.measure.sanitizer.finding_log import FindingLog, related_place
@@ -43,10 +45,11 @@ def sanitize(context: RunContext, request: SanitizeRequest) -> SanitizeResult:
     call = Call(context.program, request.job)
     sanitizer = _Sanitizer(context, request)
     log = sanitizer.log
-    instance = context.prepare(sanitizer, call)
+    instance = context.prepare(sanitizer.device, call)
     stopped = None
     try:
-        sanitizer.memory_checks.check_results(call.function, instance.call(call))
+        with sanitizer.device.listening(sanitizer):
+            sanitizer.memory_checks.check_results(call.function, instance.call(call))
     except OutOfBoundsError as error:
         stopped = error.message
         related = [related_place(op, "in the kernel") for op in error.related]
@@ -59,7 +62,7 @@ def sanitize(context: RunContext, request: SanitizeRequest) -> SanitizeResult:
     why_not_run = "the run stopped before it" if stopped else call.why_unreached
     return SanitizeResult(
         function=call.function.symbol,
-        data=sanitizer.memory.data,
+        data=sanitizer.device.memory.data,
         checks=sorted(request.checks),
         stopped=stopped,
         findings=log.in_text_order(),
@@ -69,18 +72,18 @@ def sanitize(context: RunContext, request: SanitizeRequest) -> SanitizeResult:
     )
 
 
-class _Sanitizer(AnnouncingDevice):
+class _Sanitizer(CommandRunner):
     """Runs one command at a time, and checks each execution of the selected sites."""
 
-    allows_synthetic = True
-
     def __init__(self, context: RunContext, request: SanitizeRequest) -> None:
-        super().__init__(context, request.job.settings)
         checks = request.checks
-        self.instruments = Instruments(checks=bool(checks & {Check.BOUNDS, Check.DIVISION}), floats=Check.NAN in checks)
+        instruments = Instruments(checks=bool(checks & {Check.BOUNDS, Check.DIVISION}), floats=Check.NAN in checks)
+        self.device = context.new_device(
+            DeviceOptions(request.job.settings, allows_synthetic=True, instruments=instruments)
+        )
         self.log = FindingLog()
         self.sites: dict[Op, SanitizedSite] = {}
-        self.memory_checks = MemoryChecks(Marker(self.memory, context.kernels), self.log, checks)
+        self.memory_checks = MemoryChecks(Marker(self.device.memory, context.kernels), self.log, checks)
         self._non_finite = NonFiniteCheck(self.log)
         self._gaps: dict[Op, str] = {}  # What was not checked at a site that has run.
         self._job = request.job
@@ -102,44 +105,33 @@ class _Sanitizer(AnnouncingDevice):
             if reason:
                 yield UncheckedSite(line=op.line, offset=op.start, symbol=symbol, reason=reason)
 
-    def begin_call(self) -> None:
-        super().begin_call()
+    def before_call(self) -> None:
         self.memory_checks.end_loading()
 
-    def record(self, event: Event) -> None:
-        super().record(event)
-        if not isinstance(event, Submission):
-            self.memory_checks.take(event)
+    def after_event(self, event: Event) -> None:
+        # Which bytes a command touches is known once it has run. A race may be why the run stops.
+        self.memory_checks.take(event)
 
-    def submit(self, submission: Submission) -> None:
-        try:
-            super().submit(submission)
-        finally:
-            # Which bytes a command touches is known once it has run. A race may be why the run stops.
-            self.memory_checks.take(submission)
-
-    def run_wave(self, wave: Sequence[Command]) -> None:
-        for command in wave:
-            self.announce(command)
-            launch = self.prepare(command)
-            is_selected = self._job.selects(command.op.start)
-            self.memory_checks.before_launch(launch, is_selected)
-            if isinstance(command, Dispatch) and is_selected:
-                self._run_checked(command, launch)
-            else:
-                self._run(launch)
+    def run_command(self, command: Command) -> None:
+        launch = self.device.prepare(command)
+        is_selected = self._job.selects(command.op.start)
+        self.memory_checks.before_launch(launch, is_selected)
+        if isinstance(command, Dispatch) and is_selected:
+            self._run_checked(command, launch)
+        else:
+            self._run(launch)
 
     def _run(self, launch: Launch) -> ProbeWords:
         """Runs a launch, and returns what its instruments report."""
         words = ProbeWords(None, origins=launch.kernel.origins)
         launch.probes = words.words
-        self._kernel_ns += self.run_together([launch])
+        self._kernel_ns += self.device.run(launch)
         return words
 
     def _run_checked(self, dispatch: Dispatch, launch: CommandLaunch) -> None:
         op = dispatch.op
         checks_floats = Check.NAN in self._checks
-        inputs = Snapshot(overwritten_inputs(self.memory, dispatch) if checks_floats else ())
+        inputs = Snapshot(overwritten_inputs(self.device.memory, dispatch) if checks_floats else ())
         words = self._run(launch)
         self._report_faults(op, words.faults())
 
@@ -162,7 +154,7 @@ class _Sanitizer(AnnouncingDevice):
         return None
 
     def _output_of(self, dispatch: Dispatch, access: Access) -> Output:
-        data = self.memory.bytes_of(access.range, dispatch.op)
+        data = self.device.memory.bytes_of(access.range, dispatch.op)
         touched = self.memory_checks.touched(dispatch, access)
         if touched is not None and touched.all():
             touched = None
@@ -185,7 +177,7 @@ class _Sanitizer(AnnouncingDevice):
         results = Snapshot(output.data for output in outputs)
         inputs.restore()
         inputs_hold_inf = self._reads_an_inf(dispatch)
-        words = self._run(self.prepare(dispatch, _FINDING_BLAMES))
+        words = self._run(self.device.prepare(dispatch, _FINDING_BLAMES))
         results.restore()
         for kind in suspects:
             self._non_finite.report(kind, dispatch, words.blame(kind.blame_slot), outputs, inputs_hold_inf)
@@ -193,7 +185,7 @@ class _Sanitizer(AnnouncingDevice):
     def _reads_an_inf(self, dispatch: Dispatch) -> bool:
         reads = [access for access in cost_of(dispatch).accesses if not access.is_write]
         return any(
-            self._scanner.summarize(self.memory.bytes_of(read.range, dispatch.op), element_of(read)).infinities
+            self._scanner.summarize(self.device.memory.bytes_of(read.range, dispatch.op), element_of(read)).infinities
             for read in reads
             if is_float(element_of(read))
         )

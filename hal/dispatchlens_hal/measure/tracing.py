@@ -21,9 +21,11 @@ from dispatchlens_hal.compiler import probes
 from dispatchlens_hal.compiler.library import PLAIN
 from dispatchlens_hal.compiler.target import Instruments
 from dispatchlens_hal.device.arguments import Call
+from dispatchlens_hal.device.device import DeviceOptions
 from dispatchlens_hal.device.launches import CommandLaunch, Launch
+from dispatchlens_hal.device.listeners import CommandRunner
 from dispatchlens_hal.device.storage import aligned_bytes
-from dispatchlens_hal.measure.context import AnnouncingDevice, RunContext
+from dispatchlens_hal.measure.context import RunContext
 from dispatchlens_hal.measure.probe_words import ProbeWords, Traffic
 from dispatchlens_hal.measure.replay import Replay
 from dispatchlens_hal.measure.workgroup_times import TimedCall, TimedCommand, time_workgroups
@@ -51,19 +53,17 @@ class _Tally:
     first_timed: TimedCommand | None = None
 
 
-class _Tracer(AnnouncingDevice):
+class _Tracer(CommandRunner):
     """Runs the selected sites with instruments, and all other commands without."""
-
-    allows_synthetic = True
 
     def __init__(self, context: RunContext, request: TraceRequest, watched: Op | None) -> None:
         # The figures of a watched value are not updated atomically.
         settings = replace(request.job.settings, threads=1) if watched else request.job.settings
-        super().__init__(context, settings)
         check_ring_size(request.ring_bytes)
         self.instruments = Instruments(workgroups=True, memory=request.records_memory)
-        self.ring = self.memory.allocator.take(request.ring_bytes + RING_PADDING, None)
-        self.replay = Replay(self.memory)
+        self.device = context.new_device(DeviceOptions(settings, allows_synthetic=True, instruments=self.instruments))
+        self.ring = self.device.memory.allocator.take(request.ring_bytes + RING_PADDING, None)
+        self.replay = Replay(self.device.memory)
         self.tallies = {
             site.op: _Tally(number, site.op, site.symbol, export, ProbeWords(self.ring, number))
             for number, (site, export) in enumerate(instrumented_sites(context.program))
@@ -77,17 +77,18 @@ class _Tracer(AnnouncingDevice):
         written = int(self.ring[-_RING_HEAD_BYTES:].view(np.int64)[0])
         return max(written - (self.ring.size - RING_PADDING), 0)
 
-    def run_wave(self, wave: Sequence[Command]) -> None:
-        self.announce(wave[0])
+    def before_wave(self, wave: Sequence[Command]) -> None:
         self.replay.start_wave()
-        self.run_together([self._prepare_traced(command) for command in wave])
+
+    def run_command(self, command: Command) -> None:
+        self.device.run(self._prepare_traced(command))
 
     def time_replays(self) -> TimedCall:
         """Times the workgroups in replays, whose records go to a ring that nobody reads."""
         spare_ring = aligned_bytes(_SPARE_RING_BYTES + RING_PADDING)
         for tally in self.tallies.values():
             tally.probes.write_to(spare_ring)
-        timed_call = time_workgroups(self.replay, self.threads)
+        timed_call = time_workgroups(self.replay, self.device.threads)
         for timed in timed_call.commands:
             op = timed.command.op
             if op in self.tallies and self.tallies[op].first_timed is None:
@@ -97,13 +98,13 @@ class _Tracer(AnnouncingDevice):
     def _prepare_traced(self, command: Command) -> Launch:
         tally = self.tallies.get(command.op)
         if tally and isinstance(command, Dispatch):
-            launch = self.prepare(command, self._instruments_for(command))
+            launch = self.device.prepare(command, self._instruments_for(command))
             launch.probes = tally.probes.words
             tally.first_launch = tally.first_launch or launch
             tally.calls += 1
             tally.workgroups += sum(stage.workgroups for stage in launch.stages)
         else:
-            launch = self.prepare(command, PLAIN)
+            launch = self.device.prepare(command, PLAIN)
         self.replay.add(launch)
         return launch
 
@@ -121,7 +122,8 @@ def trace(context: RunContext, request: TraceRequest, backend_name: str) -> Trac
     call = Call(program, request.job)
     watched = _watched_op(program, request.watched_offset)
     tracer = _Tracer(context, request, watched)
-    context.prepare(tracer, call).call(call)
+    with tracer.device.listening(tracer):
+        context.prepare(tracer.device, call).call(call)
 
     # Recording every access, or a value, changes the time too much for it to mean anything.
     can_be_timed = bool(tracer.replay.waves) and not request.records_memory and not watched
@@ -131,8 +133,8 @@ def trace(context: RunContext, request: TraceRequest, backend_name: str) -> Trac
         timeline = [_timeline_event(tracer, timed) for timed in timed_call.commands]
     summary = Trace(
         function=call.function.symbol,
-        backend=BackendDescription(name=backend_name, threads=tracer.threads),
-        data=tracer.memory.data,
+        backend=BackendDescription(name=backend_name, threads=tracer.device.threads),
+        data=tracer.device.memory.data,
         wrapped=tracer.lost_bytes > 0,
         lost_bytes=tracer.lost_bytes,
         sites=[_traced_site(tracer, tally) for tally in tracer.tallies.values()],
@@ -182,7 +184,7 @@ def _traced_site(tracer: _Tracer, tally: _Tally) -> TracedSite:
             site,
             workgroup_ns=timed.workgroup_times(),
             threads=timed.threads_used(),
-            imbalance=timed.imbalance(tracer.threads),
+            imbalance=timed.imbalance(tracer.device.threads),
         )
     return site
 

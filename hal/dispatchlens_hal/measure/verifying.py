@@ -69,8 +69,8 @@ class _Verifier:
         call_comparison = self._compare_call()
         verification = Verification(
             function=self._call.function.symbol,
-            data=self._observer.memory.data,
-            synthetic=sorted(self._observer.memory.stand_ins),
+            data=self._observer.device.memory.data,
+            synthetic=sorted(self._observer.device.memory.stand_ins),
             findings=list(self._findings.values()),
             agreed=[site.op.line for site in self._sites if site.op in self._agreed],
             skipped=[self._unverified(site) for site in self._sites if site.op not in compared],
@@ -84,7 +84,9 @@ class _Verifier:
             return CallComparison(status="skipped", reason="only a selection is compared")
         if self._findings:
             return CallComparison(status="skipped", reason="the comparison ended before it")
-        verifier = CallVerifier(self._context, self._request, self._call, self._folder, self._observer.scalar_sites)
+        verifier = CallVerifier(
+            self._context, self._request, self._call, self._folder, self._observer.device.scalar_sites
+        )
         comparison, op, code = verifier.verdict()
         if op is not None:
             self._report(op, code, comparison.reason or "")

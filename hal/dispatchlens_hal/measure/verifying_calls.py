@@ -22,10 +22,11 @@ from dispatchlens_grammar.values.types import storage_bits
 from dispatchlens_hal.arrays import Bytes, array_from
 from dispatchlens_hal.comparing import difference, why_telling_little
 from dispatchlens_hal.device.arguments import Call
-from dispatchlens_hal.device.device import Device
+from dispatchlens_hal.device.device import DeviceOptions
 from dispatchlens_hal.device.instance import Result
+from dispatchlens_hal.device.listeners import Listener
 from dispatchlens_hal.iree_tools import IreeError
-from dispatchlens_hal.measure.context import AnnouncingDevice, RunContext
+from dispatchlens_hal.measure.context import RunContext
 from dispatchlens_hal.measure.iree_device import choose_device, input_flag, parameters_flag
 from dispatchlens_hal.measure.sanitizer.scanning import element_of
 from dispatchlens_hal.measure.sanitizer.touches import extent_of
@@ -71,21 +72,18 @@ def _writes_of(command: Command) -> list[_Write]:
     return writes
 
 
-class _Follower(AnnouncingDevice):
+class _Follower(Listener):
     """Runs a call, notes what each command writes, and takes over the bytes that IREE wrote if it is given them."""
 
-    allows_synthetic = True
-
     def __init__(self, context: RunContext, request: VerifyRequest) -> None:
-        super().__init__(context, request.job.settings)
+        self.device = context.new_device(DeviceOptions(request.job.settings, allows_synthetic=True))
         self.writes: dict[Op, list[list[_Write]]] = {}  # Of each execution.
         self.on_iree: dict[_Write, Bytes] = {}  # What the last execution of a command wrote there.
         self.execution_counts: dict[Op, int] = {}
         self.first_difference: tuple[Op, str] | None = None
         self._request = request
 
-    def run_wave(self, wave: Sequence[Command]) -> None:
-        super().run_wave(wave)
+    def after_wave(self, wave: Sequence[Command]) -> None:
         for command in wave:
             executions = self.writes.setdefault(command.op, [])
             executions.append(_writes_of(command))
@@ -97,7 +95,9 @@ class _Follower(AnnouncingDevice):
             theirs = self.on_iree.get(write)
             if theirs is None:
                 continue
-            ours = self.memory.bytes_of(command.ranges[write.binding].range.part(write.offset, write.length), write.op)
+            ours = self.device.memory.bytes_of(
+                command.ranges[write.binding].range.part(write.offset, write.length), write.op
+            )
             shape = [write.length * 8 // storage_bits(write.element)]
             on_iree, on_ours = (array_from(data, write.element, shape) for data in (theirs, ours))
             mismatch = difference(on_iree, on_ours, self._request.rtol, self._request.atol, _NAMES)
@@ -123,7 +123,7 @@ class CallVerifier:
         function = self._call.function
         follower = _Follower(self._context, self._request)
         ours = self._run_ours(follower)
-        if StandIn.WEIGHTS in follower.memory.stand_ins:
+        if StandIn.WEIGHTS in follower.device.memory.stand_ins:
             return CallVerdict(CallComparison(status="skipped", reason="IREE cannot run it without its weights"))
         if not ours:
             return CallVerdict(CallComparison(status="skipped", reason="it has no results"))
@@ -182,12 +182,14 @@ class CallVerifier:
         reason = "its results differ, but only by rounding that grows from dispatch to dispatch"
         return CallVerdict(CallComparison(status="agrees", reason=reason))
 
-    def _run_ours(self, device: Device) -> list[Result]:
+    def _run_ours(self, follower: _Follower) -> list[Result]:
         """Returns our results, and writes the inputs for IREE. Synthetic ones are the same on every run."""
         call = self._call
+        device = follower.device
         device.scalar_sites = self._scalar_sites
         instance = self._context.prepare(device, call)
-        arguments = instance.upload(call)
+        with device.listening(follower):
+            arguments = instance.upload(call)
         self._input_flags = []
         for position, argument in enumerate(arguments):
             if isinstance(argument, Array):
@@ -197,7 +199,8 @@ class CallVerifier:
                 self._input_flags.append(input_flag(parameter, argument.shape or (), argument.element, data, path))
             elif isinstance(argument, int | float):
                 self._input_flags.append(f"--input={argument}")
-        return instance.typed_results(call.function, instance.enter(call.function, arguments))
+        with device.listening(follower):
+            return instance.typed_results(call.function, instance.enter(call.function, arguments))
 
     def _run_on_iree(self, module: bytes, function: str, result_count: int) -> list[Bytes]:
         tools = self._request.tools
