@@ -22,16 +22,14 @@ from dispatchlens_hal.compiler.nests import upper_bound
 from dispatchlens_hal.compiler.schedule import schedule
 from dispatchlens_hal.compiler.schedules.threads import WORKGROUPS_PER_THREAD
 from dispatchlens_hal.compiler.stages import Arena, Schedule, Stage, place_temporaries
-from dispatchlens_hal.compiler.target import AVX512_BYTES, KIB, Instruments, Target
+from dispatchlens_hal.compiler.target import KIB, Instruments, Target
 from dispatchlens_native.cache import digest, read_entry, write_entry
 
 _CACHE_GROUP = "kernels"
 _DIGEST_LENGTH = 8
 _MOST_BINDINGS = 32  # Of one dispatch in IREE's runtime.
 _MOST_WORKGROUPS_PER_THREAD = 4 * WORKGROUPS_PER_THREAD  # Beyond that, each of IREE's workgroups runs several of ours.
-# IREE gives a workgroup as much local memory as a core's L2 cache holds. These are the least for such processors.
-_LOCAL_BYTES = 256 * KIB
-_AVX512_LOCAL_BYTES = 512 * KIB
+_MOST_STACK_BYTES = 24 * KIB  # IREE lets its own kernels take 32 KiB, and ours need some for their frames.
 _AREAS = {Arena.SHARED: Area.SHARED, Arena.KEPT: Area.KEPT}
 
 
@@ -98,12 +96,11 @@ def _entry_for(symbol: str, stage: Stage, private_bytes: Index, scheduled: Sched
     areas = [area for arena, area in _AREAS.items() if arena in arenas]
 
     most_workgroups = _MOST_WORKGROUPS_PER_THREAD * target.threads
-    local_limit = _AVX512_LOCAL_BYTES if target.vector_bytes == AVX512_BYTES else _LOCAL_BYTES
-    local_bytes = upper_bound(private_bytes)
-    if local_bytes > local_limit:
+    stack_bytes = upper_bound(private_bytes)
+    if stack_bytes > _MOST_STACK_BYTES:
         areas.append(Area.SLOTS)
         most_workgroups = target.threads
-        local_bytes = 0
+        stack_bytes = 0
 
     parameters = scheduled.constant_parameters if stage.is_constant else _push_constants(scheduled.kernel)
     return Entry(
@@ -112,7 +109,7 @@ def _entry_for(symbol: str, stage: Stage, private_bytes: Index, scheduled: Sched
         bindings=sorted({buffer.binding for buffer in buffers if buffer.binding is not None}),
         areas=areas,
         constants=sorted({parameter.detail - GRID_SLOTS for parameter in parameters}),
-        local_bytes=local_bytes,
+        stack_bytes=stack_bytes,
         runs_at_load=stage.is_constant,
     )
 

@@ -37,7 +37,10 @@ def embedding_target(program: Program, threads: int) -> Target:
     # IREE's LLVM is newer than ours, and may know a processor that ours does not. Its features say enough.
     is_known = stated.cpu == host_cpu().name or stated.cpu in X86_LEVELS
     cpu = stated.cpu if is_known else _BASELINE_CPUS[architecture]
-    features = ",".join(f"{'+' if is_on else '-'}{name}" for name, is_on in _switches(stated.features).items())
+    switches = _switches(stated.features)
+    if architecture == "aarch64":
+        switches["reserve-x18"] = True  # Android, macOS and Windows keep this register for themselves.
+    features = ",".join(f"{'+' if is_on else '-'}{name}" for name, is_on in switches.items())
     return Target(architecture + EMBEDDED_ELF, cpu, features, threads)
 
 

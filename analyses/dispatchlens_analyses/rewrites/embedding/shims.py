@@ -14,15 +14,15 @@ class Area(StrEnum):
     """Memory that the host code gives a kernel beside the site's own bindings."""
 
     SHARED = "shared"  # It passes values from one entry to the next, during one execution of a site.
-    SLOTS = "slots"  # It has a part for each workgroup, where workgroup-local memory would be too small.
+    SLOTS = "slots"  # It has a part for each workgroup, where the stack would be too small.
     KEPT = "kept"  # It holds what is made of a site's weights when the module is loaded.
 
 
 class Entry(NamedTuple):
     """A function of the object, which is one dispatch.
 
-    It takes a base and an offset for each binding and then each area, the push constants, the number of the workgroup,
-    and last the workgroup's local memory if it needs any.
+    It takes a base and an offset for each binding and then each area, the push constants, and the number of the
+    workgroup. It uses no workgroup-local memory, of which IREE's runtime may have none.
     """
 
     symbol: str
@@ -32,7 +32,8 @@ class Entry(NamedTuple):
     areas: Sequence[Area]
     constants: Sequence[int]
     """The positions of the site's push constants that it uses."""
-    local_bytes: int
+    stack_bytes: int
+    """The scratch memory that it takes from the stack, if it has no slots."""
     runs_at_load: bool
 
 
@@ -84,10 +85,6 @@ def _functions(entry: Entry, object_file: str) -> list[str]:
     types_by_operand |= dict.fromkeys(constants, "i32")
     lines.append("%workgroup = stream.dispatch.workgroup.id[0] : index")
     types_by_operand["%workgroup"] = "index"
-    if entry.local_bytes:
-        local_type = f"memref<{entry.local_bytes}xi8, #iree_codegen.workgroup_local>"
-        lines.append(f"%local = memref.alloc() : {local_type}")
-        types_by_operand["%local"] = local_type
 
     types = ", ".join(types_by_operand.values())
     lines += [f"func.call @{entry.symbol}({', '.join(types_by_operand)}) : ({types}) -> ()", "return"]

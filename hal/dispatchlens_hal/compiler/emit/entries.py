@@ -12,7 +12,7 @@ from dispatchlens_hal.compiler.emit.expressions import Expressions
 from dispatchlens_hal.compiler.emit.instructions import I8, I32, I64, POINTER, VOID, Instructions, Value
 from dispatchlens_hal.compiler.emit.stages import StageEmitter, with_vector_width
 from dispatchlens_hal.compiler.stages import Schedule, stage_name
-from dispatchlens_hal.compiler.target import Instruments, Target
+from dispatchlens_hal.compiler.target import AVX512_BYTES, Instruments, Target
 
 _STAGE_WITH_KEPT_ARENA = ir.FunctionType(VOID, [*STAGE_TYPE.args, POINTER])
 _NO_MEMORY = ir.Constant(POINTER, None)
@@ -38,7 +38,7 @@ class _EntryEmitter:
         self._schedule = schedule
         self._entry = entry
         span_count = len(entry.bindings) + len(entry.areas)
-        types = [*[POINTER, I64] * span_count, *[I32] * len(entry.constants), I64, *[POINTER] * bool(entry.local_bytes)]
+        types = [*[POINTER, I64] * span_count, *[I32] * len(entry.constants), I64]
         function = ir.Function(module, ir.FunctionType(VOID, types), entry.symbol)
         function.attributes.add("nounwind")
         self._code = Instructions(function, target)
@@ -55,7 +55,7 @@ class _EntryEmitter:
             bindings=bindings,
             parameters=parameters,
             workgroup=first,
-            private_arena=next(self._arguments, _NO_MEMORY),
+            private_arena=self._stack_arena(),
             shared_arena=areas.get(Area.SHARED, _NO_MEMORY),
             probe_area=_NO_MEMORY,
             thread=first,
@@ -71,6 +71,13 @@ class _EntryEmitter:
         with code.counting(first, count, entry.workgroups) as workgroup:
             code.call(stage_function, arguments._replace(workgroup=workgroup))
         code.ret_void()
+
+    def _stack_arena(self) -> Value:
+        if not self._entry.stack_bytes:
+            return _NO_MEMORY
+        arena = self._code.slot(I8, self._entry.stack_bytes)
+        arena.align = AVX512_BYTES
+        return arena
 
     def _next_address(self) -> Value:
         base = next(self._arguments)
