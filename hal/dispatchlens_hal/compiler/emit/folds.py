@@ -10,6 +10,7 @@ from dispatchlens_hal.compiler.emit.instructions import (
     Instructions,
     LlvmType,
     Value,
+    element_of,
     register_type,
     vector_of,
     width_of,
@@ -36,6 +37,19 @@ _IDENTITIES = {
     "maxui": 0,
     "minui": -1,
 }
+# The names of the integer ops in `llvm.vector.reduce.*`.
+_INTEGER_REDUCTIONS = {
+    "addi": "add",
+    "muli": "mul",
+    "andi": "and",
+    "ori": "or",
+    "xori": "xor",
+    "maxsi": "smax",
+    "minsi": "smin",
+    "maxui": "umax",
+    "minui": "umin",
+}
+_NAN_SKIPPING_COMPARISONS = {"maxnumf": ">", "minnumf": "<"}
 
 
 class _Slot(NamedTuple):
@@ -97,49 +111,57 @@ def fold_across_lanes(values: Values, loop: Node, lanes: FoldLanes) -> list[Valu
     vector_extent = outer_loops.pop(lanes.counter)
 
     slots = [_new_slot(code, term.type, lanes.width) for term in terms]
-    for slot, update in zip(slots, updates):
-        code.store(code.number(register_type(update.term.type), _identity(update), lanes.width), slot.address)
+    for slot, update, initial in zip(slots, updates, parts.initial):
+        code.store(code.number(register_type(update.term.type), _identity(update, initial), lanes.width), slot.address)
 
     with values.scope(), scalar_loops(values, list(outer_loops), list(outer_loops.values()), terms):
         values.hoist(terms)
         for step in vector_steps(values, vector_extent, lanes.width):
             with in_lanes(values, lanes.counter, step, lanes.width):
-                for slot, update in zip(slots, updates):
+                for slot, update, initial in zip(slots, updates, parts.initial):
                     shares = slot.read(code)
-                    updated = _accumulate(code, update.op, shares, values.vector(update.term, lanes.width))
+                    updated = _accumulate(code, update.op, initial, shares, values.vector(update.term, lanes.width))
                     if step.mask is not None:
                         updated = code.select(step.mask, updated, shares)
                     code.store(updated, slot.address)
 
     results = []
     for slot, update, initial in zip(slots, updates, parts.initial):
-        one_lane = _combine_lanes(code, update.op, slot.read(code))
-        result = combine(code, update.op, values.value(initial), code.extract_element(one_lane, code.index(0)))
+        all_lanes = _combine_lanes(code, update, initial, slot.read(code))
+        result = combine(code, update.op, values.value(initial), all_lanes)
         results.append(narrow_floats.rounded(code, result, update.term.type))
     return results
 
 
-def _identity(update: Update) -> float:
+def _identity(update: Update, initial: Node) -> float:
+    """Returns the value at which each lane's share starts."""
+    if update.op in _NAN_SKIPPING_COMPARISONS and not _is_a_number(initial):
+        return math.nan
     if update.op in _IDENTITIES:
         return _IDENTITIES[update.op]
     greatest_signed = (1 << (bit_width(update.term.type) - 1)) - 1
     return greatest_signed if update.op == "minsi" else -greatest_signed - 1
 
 
-def _combine_lanes(code: Instructions, op: str, shares: Value) -> Value:
-    """Combines the two halves of a vector again and again, until one lane is left."""
+def _is_a_number(value: Node) -> bool:
+    return value.op == "constant" and not math.isnan(value.detail)
+
+
+def _combine_lanes(code: Instructions, update: Update, initial: Node, shares: Value) -> Value:
+    """Returns the scalar that all lanes give together."""
+    if update.op in _INTEGER_REDUCTIONS:
+        # LLVM takes a tree of ever narrower shuffles for `psadbw` or `vpdpbusd` alone, and drops the sum of its lanes.
+        return code.intrinsic(f"vector.reduce.{_INTEGER_REDUCTIONS[update.op]}", shares, result=element_of(shares))
     while width_of(shares) > 1:
         half = width_of(shares) // 2
         low = code.shuffle(shares, shares, range(half))
         high = code.shuffle(shares, shares, range(half, 2 * half))
-        shares = _accumulate(code, op, low, high)
-    return shares
+        shares = _accumulate(code, update.op, initial, low, high)
+    return code.extract_element(shares, code.index(0))
 
 
-def _accumulate(code: Instructions, op: str, so_far: Value, term: Value) -> Value:
-    # An accumulator that starts at an infinity and ignores NaN is never NaN itself, so one comparison is enough.
-    if op == "maxnumf":
-        return code.select(code.fcmp_ordered(">", term, so_far), term, so_far)
-    if op == "minnumf":
-        return code.select(code.fcmp_ordered("<", term, so_far), term, so_far)
+def _accumulate(code: Instructions, op: str, initial: Node, so_far: Value, term: Value) -> Value:
+    # If the fold starts at a number, the shares start at an infinity and are never NaN, so one comparison is enough.
+    if op in _NAN_SKIPPING_COMPARISONS and _is_a_number(initial):
+        return code.select(code.fcmp_ordered(_NAN_SKIPPING_COMPARISONS[op], term, so_far), term, so_far)
     return combine(code, op, so_far, term)
