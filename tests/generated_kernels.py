@@ -69,11 +69,12 @@ def _any_nest(random):
     return extents, kept, maps
 
 
-def generate(random):
+def generate(random, outlier=None):
+    """Returns a kernel. With an `outlier`, it computes in floats, and one element of one input has that value."""
     extents, kept, maps = (_depthwise if random.random() < 0.2 else _any_nest)(random)
     dimensions = list(range(len(extents)))
     reduced = tuple(each for each in dimensions if each not in kept)
-    wide = random.choice(["f32", "f32", "f32", "f64", "i32", "i32", "i64"])
+    wide = random.choice(["f32", "f32", "f32", "f64", *(["i32", "i32", "i64"] if outlier is None else [])])
     is_float, grid = wide[0] == "f", np.indices(extents, sparse=True)
     elements = [random.choice([wide, wide, *(["f16"] if is_float else ["i8", "i8", "i16"])]) for _ in maps]
     shapes = [
@@ -83,6 +84,10 @@ def generate(random):
         np.random.default_rng(random.getrandbits(32)).integers(-2, 3, shape).astype(TYPES[element])
         for shape, element in zip(shapes, elements)
     ]
+    if outlier is not None:
+        array = random.choice(arrays)
+        # A last element is what the lanes and rows beyond the end of a loop repeat.
+        array.flat[random.choice((-1, random.randrange(array.size)))] = outlier
 
     lines, names, values = [], (f"%v{number}" for number in itertools.count()), []
 

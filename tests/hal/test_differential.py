@@ -4,6 +4,7 @@ import os
 import random
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from dispatchlens_hal.compiler.assembling import assemble
@@ -31,6 +32,13 @@ def test_both_schedules_equal_numpy(seed, monkeypatch):
         narrower = Target(host_cpu()[0], *(("haswell", "+avx2,+fma,+f16c") if seed % 4 == 1 else ("x86-64", "")))
         monkeypatch.setattr(device, "host_target", lambda threads, is_scalar: replace(narrower, threads=threads))
         assert_close(our_results(kernel.text, kernel.inputs)[0], kernel.expected)
+
+
+@pytest.mark.parametrize("seed", range(20_000, 20_000 + COUNT // 4))
+def test_a_nan_or_an_inf_reaches_only_the_results_that_depend_on_it(seed):
+    with np.errstate(invalid="ignore"):
+        kernel = generate(random.Random(seed), outlier=np.nan if seed % 2 else np.inf)
+    assert_close(our_results(kernel.text, kernel.inputs, threads=1 + seed % 3)[0], kernel.expected)
 
 
 @pytest.mark.parametrize("seed", range(10_000, 10_000 + COUNT // 8))
