@@ -20,7 +20,6 @@ from dispatchlens_hal.device.launches import Launch
 from dispatchlens_hal.device.listeners import CommandRunner
 from dispatchlens_hal.device.memory import DeviceMemory
 from dispatchlens_hal.measure.context import RunContext
-from dispatchlens_hal.measure.replay import Snapshot, overwritten_inputs
 from dispatchlens_hal.protocol.arrays import NumpyArray
 from dispatchlens_hal.protocol.common import Data
 from dispatchlens_hal.protocol.jobs import Job
@@ -57,7 +56,6 @@ class Observer(CommandRunner):
         self._context = context
         self._job = job
         self._observe = observe
-        self._overwritten = Snapshot()
 
     def run(self, call: Call) -> None:
         instance = self._context.prepare(self.device, call)
@@ -81,23 +79,12 @@ class Observer(CommandRunner):
             self.device.run(launch)
             return
         inputs = [copy_of(self.device.memory, dispatch, piece) for piece in input_pieces]
-        self._overwritten = Snapshot(overwritten_inputs(self.device.memory, dispatch))
         self.device.run(launch)
         if output_pieces:
             outputs = [copy_of(self.device.memory, dispatch, piece) for piece in output_pieces]
             self._observe(
                 Observation(dispatch, dispatch.export, inputs, outputs, output_pieces, self.device.memory.data)
             )
-
-    def repeated_as_stated(self, observation: Observation) -> Observation:
-        """Runs the dispatch that is being observed again, in the order and at the precision that the IR states."""
-        dispatch = observation.dispatch
-        self._overwritten.restore()
-        self.device.scalar_sites.add(dispatch.op)
-        self.device.run(self.device.prepare(dispatch))
-        return observation._replace(
-            outputs=[copy_of(self.device.memory, dispatch, piece) for piece in observation.output_pieces]
-        )
 
 
 def copy_of(memory: DeviceMemory, dispatch: Dispatch, piece: Piece) -> NumpyArray:

@@ -161,9 +161,21 @@ class Verification(msgspec.Struct, frozen=True, kw_only=True):
     """How the whole call compares."""
 
 
+WrongSide = Literal["ours", "iree", "both"]
+
+
+class Culprit(Place, frozen=True, kw_only=True):
+    """The op at which `verify` found a mismatch. It is a command, or the function if no one command differs."""
+
+    side: WrongSide
+    """Whose values are further from those of our plain, in-order kernel than rounding explains."""
+
+
 class VerifyResult(msgspec.Struct, frozen=True, kw_only=True):
     """A verification, with the files that are not in its JSON."""
 
     verification: Verification
+    culprit: Culprit | None = None
+    """Who is wrong, if there is a `mismatch`."""
     reproducer: Reproducer | None = None
     """The dispatch whose results differ, if there is one."""
