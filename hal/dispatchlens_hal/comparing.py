@@ -65,7 +65,7 @@ def tolerance_for(
     default = max(usual_tolerance(expected) * slack, least_tolerance)
     if atol is None:
         least_normal = float(float_limits(expected.dtype).smallest_normal)  # Denormals may be flushed to zero.
-        atol = max(default * _ordinary_magnitude(widened(expected)), least_normal)
+        atol = max(default * ordinary_magnitude(widened(expected)), least_normal)
     return Tolerance(default if rtol is None else rtol, atol)
 
 
@@ -142,7 +142,7 @@ def _least_masked(ascending: NumpyArray) -> float:
     return least
 
 
-def _ordinary_magnitude(values: NumpyArray) -> float:
+def ordinary_magnitude(values: NumpyArray) -> float:
     """Returns the size of an array's large elements, leaving out outliers, masks and padding."""
     magnitudes = np.abs(values[np.isfinite(values) & (values != 0)])
     if not magnitudes.size:

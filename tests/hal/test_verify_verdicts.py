@@ -83,9 +83,7 @@ def plant(monkeypatch):
 def lose_last_step(plant):
     """Makes our vector sums leave out their last, partial vector."""
     steps = folds.vector_steps
-    plant.setattr(
-        folds, "vector_steps", lambda values, extent, width: steps(values, extent - extent % width, width)
-    )
+    plant.setattr(folds, "vector_steps", lambda values, extent, width: steps(values, extent - extent % width, width))
 
 
 def change_iree_outputs(plant, change):
@@ -210,4 +208,7 @@ def test_a_wrong_small_row_that_a_later_site_scales_up_is_not_taken_for_rounding
     tanh = functions.FUNCTIONS["tanh"]
     plant.setitem(functions.FUNCTIONS, "tanh", lambda code, x: code.fadd(tanh(code, x), code.like(x, 1e-6)))
     result = verified(source, values)
-    assert (result.culprit.side, result.culprit.line) == ("ours", lines_with(compiled(source), "stream.cmd.dispatch")[0])
+    assert (result.culprit.side, result.culprit.line) == (
+        "ours",
+        lines_with(compiled(source), "stream.cmd.dispatch")[0],
+    )
