@@ -31,6 +31,7 @@ from dispatchlens.operations.call import CallRequest, call_function
 from dispatchlens.operations.profile import ProfileRequest, profile
 from dispatchlens.operations.sanitize import SanitizeRequest, sanitize
 from dispatchlens.operations.trace import TraceRequest, trace
+from dispatchlens.workspace.access import Access
 from dispatchlens.workspace.calls import Call
 from dispatchlens.workspace.inputs import from_array
 from dispatchlens.workspace.settings import Settings
@@ -132,8 +133,9 @@ def _instruments(model: Model) -> None:
     """Measures what tracing and the sanitizers cost, all in one warm worker and on one thread."""
     settings = Settings(threads=1, parameters=(model.weights,))
     worker = Worker()
-    ours = Workspace(open_source(model.stream, settings), settings, worker)
-    theirs = Workspace(ours.file, Settings(threads=1, parameters=settings.parameters, backend="iree"), worker)
+    access = Access(may_execute=True)
+    ours = Workspace(open_source(model.stream, settings, access), settings, access, worker)
+    theirs = Workspace(ours.file, Settings(threads=1, parameters=settings.parameters, backend="iree"), access, worker)
     main = Call(inputs=tuple(map(from_array, model.inputs.values())))
     only_nan = SanitizeRequest(call=main, checks=frozenset({Check.NAN}))
 

@@ -4,11 +4,10 @@ import importlib.util
 import os
 import re
 import shlex
-import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -55,6 +54,17 @@ class IreeError(ProgramError):
         return self.message.partition(_COMMAND_FOLLOWS)[0].rstrip()
 
 
+Runner = Callable[[Sequence[str], bytes, float | None], subprocess.CompletedProcess[bytes]]
+"""Runs a command with an input and a time limit. A front passes `ChildProcesses.run`."""
+
+
+def _run_in_own_group(
+    command: Sequence[str], stdin: bytes, timeout: float | None
+) -> subprocess.CompletedProcess[bytes]:
+    """Runs a tool in this process's group. That suits the worker, whose whole group the front ends."""
+    return subprocess.run(command, input=stdin, capture_output=True, timeout=timeout, check=False)
+
+
 class IreeTools(msgspec.Struct, frozen=True):
     """Where the user's IREE is, and the flags that the user wants it to get."""
 
@@ -71,10 +81,12 @@ class IreeTools(msgspec.Struct, frozen=True):
         else:
             folders = _installed_folders()
             complaint = f"this needs IREE, and {tool} was not found; {HOW_TO_GET}"
-        path = shutil.which(tool, path=os.pathsep.join(folders))
-        if path is None:
-            raise IreeError(complaint)
-        return path
+        # `shutil.which` would also look in the current folder on Windows, which may not be trusted.
+        suffixes = (".exe", ".cmd", ".bat") if sys.platform == "win32" else ("",)
+        for path in (os.path.join(folder, tool + suffix) for folder in folders for suffix in suffixes):
+            if os.path.isfile(path) and os.access(path, os.X_OK):
+                return path
+        raise IreeError(complaint)
 
     def run(
         self,
@@ -82,12 +94,13 @@ class IreeTools(msgspec.Struct, frozen=True):
         *arguments: str,
         stdin: bytes | None = None,
         timeout: float | None = None,
+        runner: Runner = _run_in_own_group,
     ) -> bytes:
         """Runs a tool and returns what it prints. Raises `IreeError`, which quotes the command, if it fails."""
         command = [self.find(tool), *arguments]
         quote = f"{_COMMAND_FOLLOWS}{shlex.join([tool, *arguments])}"
         try:
-            process = subprocess.run(command, input=stdin or b"", capture_output=True, timeout=timeout, check=False)
+            process = runner(command, stdin or b"", timeout)
         except subprocess.TimeoutExpired:
             raise IreeError(f"{tool} was stopped at the time limit of {timeout:g} s. {quote}", output="") from None
         except OSError as error:

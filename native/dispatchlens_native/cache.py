@@ -52,8 +52,8 @@ def read_entry(group: str, key: str) -> bytes | None:
     return content
 
 
-def write_entry(group: str, key: str, content: bytes) -> None:
-    """Stores an entry if the disk allows it. Another process sees all of it or nothing."""
+def write_entry(group: str, key: str, content: bytes) -> bool:
+    """Stores an entry, and returns whether the disk allowed it. Another process sees all of it or nothing."""
     folder = cache_folder() / group
     draft = folder / f"{key}.{os.urandom(6).hex()}.tmp"
     try:
@@ -61,8 +61,11 @@ def write_entry(group: str, key: str, content: bytes) -> None:
         draft.write_bytes(_checksum(content) + content)
         draft.replace(folder / key)
     except OSError:
+        return False
+    finally:
         with contextlib.suppress(OSError):
             draft.unlink()
+    return True
 
 
 def cached(group: str, key: str, build: Callable[[], bytes]) -> bytes:
@@ -79,7 +82,8 @@ def cached(group: str, key: str, build: Callable[[], bytes]) -> bytes:
 def trim(group: str, limit: int = SIZE_LIMIT) -> None:
     """Removes the oldest entries of a group until it takes no more than `limit` bytes."""
     with contextlib.suppress(OSError), os.scandir(cache_folder() / group) as listing:
-        newest_first = sorted(listing, key=lambda entry: entry.stat().st_mtime, reverse=True)
+        files = (entry for entry in listing if entry.is_file())
+        newest_first = sorted(files, key=lambda entry: entry.stat().st_mtime, reverse=True)
         bytes_so_far = 0
         for entry in newest_first:
             bytes_so_far += max(entry.stat().st_size, _DISK_BLOCK_BYTES)

@@ -1,14 +1,16 @@
 """The Python API."""
 
+import functools
 import itertools
 import logging
 import os
+import re
 import sys
 import weakref
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self, TypeVar, get_args
+from typing import Any, Concatenate, NamedTuple, ParamSpec, Self, TypeVar, get_args
 
 from dispatchlens.errors import Error, UsageError
 from dispatchlens.formats.json_reports import as_json
@@ -18,23 +20,52 @@ from dispatchlens.operations.optimize import DEFAULT_BUDGET, OptimizeRequest, op
 from dispatchlens.operations.profile import ProfileRequest, profile
 from dispatchlens.operations.stats import StatsRequest, stats
 from dispatchlens.operations.verify import VerifyRequest, verify
+from dispatchlens.workspace.access import Access
 from dispatchlens.workspace.calls import Call
-from dispatchlens.workspace.execution import parameter_files
-from dispatchlens.workspace.files import read_file, refuse_overwriting, write_folder
-from dispatchlens.workspace.inputs import from_array, parse_inputs
-from dispatchlens.workspace.reading import as_text
-from dispatchlens.workspace.settings import Settings, with_values
+from dispatchlens.workspace.inputs import from_array, read_inputs
+from dispatchlens.workspace.settings import with_values
 from dispatchlens.workspace.settings_files import settings_above
-from dispatchlens.workspace.sources import Source, is_onnx_file, open_source
+from dispatchlens.workspace.sources import open_source
 from dispatchlens.workspace.workspace import Workspace
+from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.statistics.groups import GROUPINGS, Grouping
+from dispatchlens_hal.processes.errors import RunCancelledError
+from dispatchlens_hal.processes.forks import forks_delayed
 from dispatchlens_hal.protocol.jobs import Input
 from dispatchlens_hal.protocol.optimizations import Embedding
 from dispatchlens_hal.worker.client import Worker
 
 _RECURSION_LIMIT = 10_000  # Regions may nest 500 deep.
 _Choice = TypeVar("_Choice", bound=str)
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+_MUTABLE_GLOBAL = re.compile(r"\b(is_)?mutable\b|resource<variable>")
 _log = logging.getLogger("dispatchlens")
+
+
+class _GlobalsHome(NamedTuple):
+    """The worker process that holds a module's globals: who started it, and which of its workers it is."""
+
+    client_pid: int
+    generation: int
+
+
+def _command(
+    method: Callable[Concatenate["Module", _Arguments], _Result],
+) -> Callable[Concatenate["Module", _Arguments], _Result]:
+    """Makes a method refuse a closed module, and makes it safe to fork while another thread is in it."""
+
+    @functools.wraps(method)
+    def guarded(module: "Module", /, *arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> _Result:
+        if not module._close.alive:
+            raise UsageError("the module has been closed; load it again")
+        try:
+            with forks_delayed():
+                return method(module, *arguments, **keywords)
+        except RunCancelledError:
+            raise Error("the module was closed in the middle of this call") from None
+
+    return guarded
 
 
 class Module:
@@ -44,39 +75,45 @@ class Module:
         # Profiling has a worker of its own, so that a crash in it cannot take the globals of `call` along.
         self._calling = replace(workspace, shared_worker=Worker())
         self._profiling = replace(workspace, shared_worker=Worker())
-        workers = (self._calling.worker, self._profiling.worker)
-        self._closers = [weakref.finalize(self, worker.close) for worker in workers]
-        self._generation_with_globals: int | None = None
+        self._close = weakref.finalize(self, _close, self._calling, self._profiling)
+        self._globals_home: _GlobalsHome | None = None
 
+    @_command
     def stats(self, function: str | None = None, *inputs: Any, by: str | None = None) -> dict[str, Any]:
         """Returns what `dispatchlens stats --format json` prints. The inputs give the function's dynamic sizes."""
-        call = Call(function=_function_name(function), inputs=_as_inputs(inputs) or None)
+        call = Call(function=_function_name(function), inputs=self._as_inputs(inputs) or None)
         outcome = stats(self._calling, StatsRequest(call=call, by=_grouping(by)))
         return as_json(outcome.statistics, outcome.overview)
 
+    @_command
     def call(self, function: str | None = None, *inputs: Any) -> list[Any]:
         """Runs a function on our CPU HAL, and returns its results as numpy arrays. Globals persist between calls."""
         self._refuse_if_globals_are_lost()
-        call = Call(function=_function_name(function), inputs=_as_inputs(inputs))
+        call = Call(function=_function_name(function), inputs=self._as_inputs(inputs))
         answer = call_function(self._calling, CallRequest(call=call, keeps_globals=True))
-        self._generation_with_globals = self._calling.worker.generation
+        self._globals_home = _GlobalsHome(os.getpid(), self._calling.worker.generation)
         return answer.results
 
+    @_command
     def profile(self, function: str | None = None, *inputs: Any, by: str | None = None) -> dict[str, Any]:
         """Returns what `dispatchlens profile --format json` prints. Without inputs, the data is synthetic."""
-        call = Call(function=_function_name(function), inputs=_as_inputs(inputs) or None)
+        call = Call(function=_function_name(function), inputs=self._as_inputs(inputs) or None)
         return as_json(profile(self._profiling, ProfileRequest(call=call, by=_grouping(by))))
 
+    @_command
     def verify(self, function: str | None = None, *inputs: Any, against: "Module | None" = None) -> dict[str, Any]:
         """Returns what `dispatchlens verify --format json` prints. A reference runs as it was loaded."""
-        call = Call(function=_function_name(function), inputs=_as_inputs(inputs) or None)
+        call = Call(function=_function_name(function), inputs=self._as_inputs(inputs) or None)
         if against is None:
             return as_json(verify(self._profiling, VerifyRequest(call=call)).report)
         if not isinstance(against, Module):
             raise UsageError(f"'against' must be a module from load, not {type(against).__name__}")
+        if not against._close.alive:
+            raise UsageError("the module for 'against' has been closed; load it again")
         reference = replace(against._profiling, shared_worker=self._profiling.worker)
         return as_json(drift_between(self._profiling, call, reference))
 
+    @_command
     def optimize(
         self,
         output: str | os.PathLike[str],
@@ -87,26 +124,23 @@ class Module:
         keep: str | os.PathLike[str] | None = None,
     ) -> dict[str, Any]:
         """Writes the fastest module for stock IREE. Returns what `dispatchlens optimize --format json` prints."""
-        call = Call(function=_function_name(function), inputs=_as_inputs(inputs) or None)
+        call = Call(function=_function_name(function), inputs=self._as_inputs(inputs) or None)
         request = OptimizeRequest(call=call, budget=budget, embedding=_one_of(get_args(Embedding), embed, "embed"))
         workspace = self._profiling
-        weights = [file.path for file in parameter_files(workspace.file, workspace.settings)]
-
-        def write(folder: Path, files: Mapping[str, bytes]) -> None:
-            refuse_overwriting([str(folder / name) for name in files], [workspace.file.name, *weights])
-            write_folder(folder, files)
-
-        refuse_overwriting([os.fspath(output)], [workspace.file.name, *weights])
-        optimized = optimize(workspace, request)
-        write(Path(output).parent, optimized.files(Path(output).name))
-        if keep is not None:
-            write(Path(keep), optimized.build_files)
+        path = Path(output)
+        with workspace.files.releasing_outputs() as files:
+            files.reserve(path)
+            optimized = optimize(workspace, request)
+            contents = optimized.files(path.name)
+            files.write(path, contents.pop(path.name))
+            files.write_folder(path.parent, contents)
+            if keep is not None:
+                files.write_folder(Path(keep), optimized.build_files)
         return as_json(optimized.optimization)
 
     def close(self) -> None:
-        """Ends the worker processes. That also happens when the module is collected."""
-        for closer in self._closers:
-            closer()
+        """Ends the worker processes, and refuses any further call. That also happens when the module is collected."""
+        self._close()
 
     def __enter__(self) -> Self:
         return self
@@ -115,13 +149,40 @@ class Module:
         self.close()
 
     def _refuse_if_globals_are_lost(self) -> None:
+        """Raises `Error`, once, if this call would not find the globals that the last one left."""
+        home = self._globals_home
+        if home is None:
+            return
         worker = self._calling.worker
-        worker.start()
-        if self._generation_with_globals not in (None, worker.generation):
-            self._generation_with_globals = None
-            raise Error(
-                "the worker ended since the last call, and the module's globals with it; the next call starts afresh"
-            )
+        if home.client_pid != os.getpid():
+            if not _has_mutable_globals(self._calling.source.program):
+                return
+            cause = "this process was forked after a call, and the module's globals stay with its parent"
+        elif worker.pid is None or worker.generation != home.generation:
+            cause = "the worker ended since the last call, and the module's globals with it"
+        else:
+            return
+        self._globals_home = None
+        raise Error(f"{cause}; the next call starts afresh")
+
+    def _as_inputs(self, values: Sequence[Any]) -> tuple[Input, ...]:
+        inputs: list[Input] = []
+        for is_text, group in itertools.groupby(values, lambda value: isinstance(value, str)):
+            alike = list(group)
+            inputs += read_inputs(alike, self._calling.files) if is_text else map(from_array, alike)
+        return tuple(inputs)
+
+
+def _close(calling: Workspace, profiling: Workspace) -> None:
+    calling.access.processes.cancel()
+    calling.worker.close()
+    profiling.worker.close()
+    calling.access.close()
+
+
+def _has_mutable_globals(program: Program) -> bool:
+    """Returns whether a call may change a global: by storing to it, or by writing into its buffer."""
+    return any(_MUTABLE_GLOBAL.search(op.own_text()) for op in program.globals)
 
 
 def load(
@@ -144,7 +205,8 @@ def load(
     if chunk is not None and not isinstance(chunk, int):
         raise UsageError(f"'chunk' must be a whole number, not {chunk!r:.40}")
     sys.setrecursionlimit(max(sys.getrecursionlimit(), _RECURSION_LIMIT))
-    settings, trust_note = settings_above(Path(path), trust)
+    access = Access(may_execute=True)
+    settings, trust_note = settings_above(Path(path), trust, access.files)
     if trust_note:
         _log.warning("%s (trust=True)", trust_note)
     parameter_files = (
@@ -161,17 +223,13 @@ def load(
         "iree_path": os.fspath(iree_path) if isinstance(iree_path, os.PathLike) else iree_path,
     }
     settings = with_values(settings, keywords, "load")
-    workspace = Workspace(_own_source(os.fspath(path), settings, chunk), settings, on_note=_log.info)
-    if workspace.file.is_input_program:
-        workspace.compiled = workspace.source  # Once, for both workers.
+    with forks_delayed():
+        # A mapped file would follow the next compilation that writes to its path, so the module keeps a copy.
+        source = open_source(os.fspath(path), settings, access, chunk, may_map=False)
+        workspace = Workspace(source, settings, access, on_note=_log.info)
+        if source.is_input_program:
+            workspace.compiled = workspace.source  # Once, for both workers.
     return Module(workspace)
-
-
-def _own_source(name: str, settings: Settings, chunk: int | None) -> Source:
-    """A mapped file would follow the next compilation that writes to its path, so the module keeps a copy."""
-    if is_onnx_file(name):
-        return open_source(name, settings, chunk)
-    return Source.of_text(name, as_text(name, read_file(Path(name)), settings), chunk)
 
 
 def _function_name(function: object) -> str | None:
@@ -190,11 +248,3 @@ def _one_of(choices: Sequence[_Choice], value: object, keyword: str) -> _Choice:
         if choice == value:
             return choice
     raise UsageError(f"'{keyword}' must be one of {', '.join(choices)}, not {value!r:.40}")
-
-
-def _as_inputs(values: Sequence[Any]) -> tuple[Input, ...]:
-    inputs: list[Input] = []
-    for is_text, group in itertools.groupby(values, lambda value: isinstance(value, str)):
-        alike = list(group)
-        inputs += parse_inputs(alike) if is_text else map(from_array, alike)
-    return tuple(inputs)

@@ -12,6 +12,7 @@ from safetensors.numpy import save_file
 from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_hal.backends.registry import OUR_DEVICE
 from dispatchlens_hal.compiler.library import KernelLibrary
+from dispatchlens_hal.processes.children import ChildProcesses
 from dispatchlens_hal.protocol.jobs import ParameterFile
 from dispatchlens_hal.protocol.progress import Activity, Success
 from dispatchlens_hal.protocol.requests import ProfileRequest, RunRequest
@@ -203,6 +204,9 @@ def test_the_cache_survives_corruption_and_keeps_its_limit(tmp_path, monkeypatch
     assert compile_ns() > 0
 
 
+TRUSTED = ChildProcesses(may_execute=True)
+
+
 @pytest.fixture
 def worker():
     yield (made := Worker())
@@ -211,8 +215,8 @@ def worker():
 
 def test_a_hang_costs_one_run(worker):
     with pytest.raises(RunError, match="time limit of 2 s"):
-        worker.request(RunRequest(job=job(ENDLESS)), timeout=2)
-    assert worker.request(RunRequest(job=job(commands(FILL)))).results == []
+        worker.request(RunRequest(job=job(ENDLESS)), TRUSTED, timeout=2)
+    assert worker.request(RunRequest(job=job(commands(FILL))), TRUSTED).results == []
 
 
 def test_a_crash_costs_one_site(worker):
@@ -224,16 +228,16 @@ def test_a_crash_costs_one_site(worker):
             doomed_offsets.clear()
             os.kill(worker.pid, signal.SIGSEGV)
 
-    sites = worker.request(ProfileRequest(job=job(text), backend=OUR_DEVICE.name), strike).dispatches
+    sites = worker.request(ProfileRequest(job=job(text), backend=OUR_DEVICE.name), TRUSTED, strike).dispatches
     assert [site.status for site in sites] == ["ok", "failed", "ok"]
     assert "segmentation fault" in sites[1].reason
 
 
 def test_the_worker_ends_when_its_input_closes_in_mid_run(worker):
-    process = worker.start()
+    process = worker.start(TRUSTED).child.process
     threading.Timer(1.5, process.stdin.close).start()
     with pytest.raises(RunError):
-        worker.request(RunRequest(job=job(ENDLESS)), timeout=60)
+        worker.request(RunRequest(job=job(ENDLESS)), TRUSTED, timeout=60)
     assert not Path(f"/proc/{process.pid}").exists() and worker.pid is None
 
 

@@ -6,6 +6,7 @@ import msgspec
 
 from dispatchlens_analyses.host.arguments import Shape
 from dispatchlens_analyses.host.values import array_type_text
+from dispatchlens_hal import machine
 from dispatchlens_hal.protocol.arrays import NumpyArray
 
 
@@ -51,20 +52,12 @@ class RunSettings(msgspec.Struct, frozen=True):
     @property
     def thread_count(self) -> int:
         """Returns the number of threads, which by default is that of the cores this process may use."""
-        if self.threads:
-            return self.threads
-        if hasattr(os, "sched_getaffinity"):
-            return len(os.sched_getaffinity(0))
-        return os.cpu_count() or 1
+        return self.threads or machine.core_count()
 
     @property
     def memory_bytes(self) -> int:
-        """Returns the memory limit, which by default is half of the machine's memory."""
-        if self.memory_limit:
-            return self.memory_limit
-        import psutil
-
-        return psutil.virtual_memory().total // 2
+        """Returns the memory limit, which by default is half of the memory that this process may use."""
+        return self.memory_limit or machine.memory_bytes() // 2
 
 
 class FileStamp(msgspec.Struct, frozen=True):
@@ -72,6 +65,8 @@ class FileStamp(msgspec.Struct, frozen=True):
 
     size: int
     modified_ns: int
+    changed_ns: int = 0
+    """When the file last changed in any way. Unlike the time of modification, a copy cannot keep it."""
 
 
 def file_stamp(path: str) -> FileStamp | None:
@@ -80,7 +75,7 @@ def file_stamp(path: str) -> FileStamp | None:
         status = os.stat(path)
     except (OSError, ValueError):  # A path with a NUL in it is a ValueError.
         return None
-    return FileStamp(status.st_size, status.st_mtime_ns)
+    return FileStamp(status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
 class LargeFile(msgspec.Struct, frozen=True):

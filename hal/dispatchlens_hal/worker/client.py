@@ -15,12 +15,16 @@ from typing import IO, Any
 import msgspec
 
 from dispatchlens_analyses.records import decode_line
+from dispatchlens_hal.processes.children import ChildProcesses
+from dispatchlens_hal.processes.errors import RunCancelledError as RunCancelledError
+from dispatchlens_hal.processes.errors import RunError, TimeLimitError, WorkerDiedError
+from dispatchlens_hal.processes.folders import TemporaryFolder
+from dispatchlens_hal.processes.forks import disown_after_fork, forks_allowed, forks_delayed
 from dispatchlens_hal.protocol.jobs import LargeFile
 from dispatchlens_hal.protocol.progress import Activity, Failure, Progress, Reply, Success
 from dispatchlens_hal.protocol.requests import CrashedSite, ProfileRequest, Request, ResultT
-from dispatchlens_hal.worker import channel
+from dispatchlens_hal.worker import FOLDER_VARIABLE, channel
 from dispatchlens_hal.worker.partial_profiles import PartialProfile
-from dispatchlens_hal.worker.processes import end_process_group
 from dispatchlens_hal.worker.shared_memory import SharedMemory
 
 DEFAULT_TIMEOUT = 300.0
@@ -30,96 +34,112 @@ _STDERR_TAIL_BYTES = 2000
 _COMMAND = (sys.executable, "-P", "-m", "dispatchlens_hal.worker.main")
 
 
-class RunError(Exception):
-    """A run failed or was refused. The offsets are places in the analysed text."""
+class _WorkerProcess:
+    """One process of a worker, with all that ends with it."""
 
-    def __init__(self, message: str, offset: int | None = None, related: tuple[int, ...] = ()) -> None:
-        super().__init__(message, offset, related)
-        self.message = message
-        self.offset = offset
-        self.related = related
+    def __init__(self, processes: ChildProcesses) -> None:
+        self.text_sent: bytes | LargeFile | None = None  # The text that the process has open.
+        self._stderr: IO[bytes] | None = None
+        with contextlib.ExitStack() as resources:
+            environment = {name: value for name, value in os.environ.items() if name != FOLDER_VARIABLE}
+            with contextlib.suppress(OSError):  # Most requests need no temporary folder.
+                self._stderr = resources.enter_context(tempfile.TemporaryFile())
+                # A killed worker cannot remove its temporary files, so they all go into a folder of ours.
+                folder = resources.enter_context(TemporaryFolder(is_guarded=False))
+                environment |= dict.fromkeys((FOLDER_VARIABLE, "TMPDIR", "TEMP", "TMP"), str(folder))
+            self.shared = SharedMemory.create()
+            descriptors = [resources.enter_context(contextlib.closing(self.shared)).descriptor] if self.shared else []
+            self.child = processes.start(
+                [*_COMMAND, *map(str, descriptors)],
+                pass_fds=descriptors,
+                stderr=self._stderr or subprocess.DEVNULL,
+                env=environment,
+            )
+            resources.callback(self.child.close)
+            self._resources = resources.pop_all()
 
-    def __str__(self) -> str:
-        return self.message
+    @property
+    def is_running(self) -> bool:
+        return self.child.process.poll() is None
 
+    def last_line_of_stderr(self) -> str:
+        if self._stderr is None or self._stderr.closed:
+            return ""
+        size = self._stderr.seek(0, os.SEEK_END)
+        self._stderr.seek(max(size - _STDERR_TAIL_BYTES, 0))
+        lines = self._stderr.read().decode("utf-8", "replace").strip().splitlines()
+        return lines[-1] if lines else ""
 
-class WorkerDiedError(RunError):
-    """The process ended by itself, as it does when a kernel crashes."""
-
-
-class RunCancelledError(RunError):
-    """The process was stopped because nobody wants its answer."""
-
-
-class TimeLimitError(RunError):
-    """The process was stopped at the time limit."""
+    def close(self) -> None:
+        """Ends the process and the tools that it has started, and removes its temporary folder."""
+        self._resources.close()
 
 
 class Worker:
-    """Runs requests in a subprocess, one at a time. `stop` may be called from any thread."""
+    """Runs requests in a subprocess, one at a time. `stop` and `close` may be called from any thread."""
 
     def __init__(self) -> None:
         self.generation = 0  # Counts the processes, so that a caller can tell when their state is gone.
-        self._process: subprocess.Popen[bytes] | None = None
-        self._stderr: IO[bytes] | None = None
-        self._shared: SharedMemory | None = None
-        self._text_sent: bytes | LargeFile | None = None  # The text that the process has open.
+        self.is_closed = False
+        self._why_stopped: RunError | None = None
+        self.disown()
+        disown_after_fork(self)
+
+    def disown(self) -> None:
+        """Starts over without a process. A forked child leaves the present one to its parent."""
+        self._current: _WorkerProcess | None = None
         self._request_lock = threading.Lock()
         self._start_lock = threading.Lock()
-        self._why_stopped: RunError | None = None
 
     @property
     def pid(self) -> int | None:
         """Returns the id of the process, or None if none is running."""
-        process = self._live_process()
-        return process.pid if process else None
+        current = self._current
+        return current.child.process.pid if current and current.is_running else None
 
-    def start(self) -> subprocess.Popen[bytes]:
+    def start(self, processes: ChildProcesses) -> _WorkerProcess:
         """Returns the running process. Call it early to have the process start while other work goes on."""
-        with self._start_lock:
-            if process := self._live_process():
-                return process
-            self._discard()
-            with contextlib.suppress(OSError):
-                self._stderr = tempfile.TemporaryFile()  # noqa: SIM115
-            self._shared = SharedMemory.create()
-            descriptors = [self._shared.descriptor] if self._shared else []
-            self._process = subprocess.Popen(
-                [*_COMMAND, *map(str, descriptors)],
-                pass_fds=descriptors,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=self._stderr or subprocess.DEVNULL,
-                start_new_session=True,
-            )
-            self.generation += 1
-            return self._process
+        processes.require_permission()
+        with forks_delayed(), self._start_lock:
+            if self.is_closed:
+                raise RunError("the worker has been closed")
+            if self._current and not self._current.is_running:
+                self._current.close()
+                self._current = None
+            if self._current is None:
+                self._current = _WorkerProcess(processes)
+                self.generation += 1
+            return self._current
 
     def stop(self, why: RunError | None = None) -> None:
         """Ends the process and the tools that it has started. A request under way fails with `why`."""
         self._why_stopped = why or RunCancelledError("the run was cancelled")
-        if process := self._live_process():
-            end_process_group(process.pid)
-            process.wait()
+        if current := self._current:
+            current.child.wait()
 
     def close(self) -> None:
-        """Ends the process and closes its pipes."""
-        self.stop()
+        """Ends the process for good."""
         with self._start_lock:
-            self._discard()
+            self.is_closed = True
+        self.stop(RunError("the worker has been closed"))
+        self._discard(self._current)
 
     def request(
-        self, request: Request[ResultT], progress: Progress | None = None, timeout: float = DEFAULT_TIMEOUT
+        self,
+        request: Request[ResultT],
+        processes: ChildProcesses,
+        progress: Progress | None = None,
+        timeout: float = DEFAULT_TIMEOUT,
     ) -> ResultT:
-        """Returns the result of a request, or raises `RunError`.
+        """Returns the result of a request, or raises `RunError`. Cancelling `processes` ends the request.
 
         A profile goes on without a site that has crashed, and at the time limit it has the sites that were timed.
         """
         deadline = time.monotonic() + timeout
         so_far = PartialProfile(progress)
-        with self._request_lock:
+        with forks_allowed(), self._request_lock, forks_delayed():
             try:
-                outcome = self._outcome(request, so_far.hear, deadline, timeout)
+                outcome = self._outcome(request, processes, so_far.hear, deadline, timeout)
             except TimeLimitError as error:
                 if profile := so_far.stopped_at(error.offset, error.message):
                     return typing.cast(ResultT, profile)
@@ -128,54 +148,49 @@ class Worker:
             raise RunError(outcome.message, outcome.offset, outcome.related)
         return msgspec.convert(outcome.result, request.result_type(), dec_hook=decode_line)
 
-    def _live_process(self) -> subprocess.Popen[bytes] | None:
-        process = self._process
-        return process if process and process.poll() is None else None
-
     def _outcome(
-        self, request: Request[Any], progress: Progress | None, deadline: float, timeout: float
+        self, request: Request[Any], processes: ChildProcesses, progress: Progress, deadline: float, timeout: float
     ) -> Success | Failure:
         """Returns how a request ends, after repeating it in a fresh process for each crash that it can avoid."""
         while True:
             self._why_stopped = None
-            process = self.start()
+            current = self.start(processes)
             try:
-                with self._time_limit(deadline, timeout):
-                    return self._exchange(process, request, progress)
-            except WorkerDiedError as death:
-                retry = _avoiding(request, death)
+                with processes.using(current.child), self._time_limit(deadline, timeout):
+                    return self._exchange(current, request, progress)
+            except BaseException as error:
+                # A process that is still at work would send replies that pass for those of the next request.
+                self._discard(current)
+                if not isinstance(error, WorkerDiedError):
+                    raise
+                processes.require_permission()  # Cancelling kills the process too.
+                retry = _avoiding(request, error)
                 if retry is None:
                     raise
                 request = retry
 
-    def _exchange(
-        self, process: subprocess.Popen[bytes], request: Request[Any], progress: Progress | None
-    ) -> Success | Failure:
+    def _exchange(self, current: _WorkerProcess, request: Request[Any], progress: Progress) -> Success | Failure:
         """Sends a request, and passes on the progress notes until it ends."""
+        process = current.child.process
         assert process.stdin and process.stdout
+        text = request.job.text
+        if text is current.text_sent:
+            request = msgspec.structs.replace(request, job=msgspec.structs.replace(request.job, text=None))
         current_offset = None
         try:
-            channel.send(process.stdin, self._without_known_text(request), self._shared)
+            channel.send(process.stdin, request, current.shared)
             while True:
-                reply: Reply = channel.decode(channel.read_frame(process.stdout), Reply, self._shared)
+                with forks_allowed():
+                    frame = channel.read_frame(process.stdout)
+                reply: Reply = channel.decode(frame, Reply, current.shared)
                 if isinstance(reply, Success | Failure):
-                    self._text_sent = request.job.text if isinstance(reply, Success) else None
+                    current.text_sent = text if isinstance(reply, Success) else None
                     return reply
                 if isinstance(reply, Activity):
                     current_offset = reply.place.offset if reply.place else None
-                if progress:
-                    progress(reply)
+                progress(reply)
         except channel.ChannelClosedError:
-            raise self._error_for_ending(process, current_offset) from None
-        except BaseException:
-            # The process is still at work, and its replies would be taken for those of the next request.
-            self.stop()
-            raise
-
-    def _without_known_text(self, request: Request[Any]) -> Request[Any]:
-        if request.job.text is not self._text_sent:
-            return request
-        return msgspec.structs.replace(request, job=msgspec.structs.replace(request.job, text=None))
+            raise self._error_for_ending(current, current_offset) from None
 
     @contextlib.contextmanager
     def _time_limit(self, deadline: float, timeout: float) -> Iterator[None]:
@@ -190,36 +205,21 @@ class Worker:
         finally:
             alarm.cancel()
 
-    def _error_for_ending(self, process: subprocess.Popen[bytes], offset: int | None) -> RunError:
+    def _error_for_ending(self, current: _WorkerProcess, offset: int | None) -> RunError:
         """Returns the error for a process that ended in the middle of a request, at the op at `offset`."""
-        why_stopped = self._why_stopped
-        self.stop()
-        if why_stopped:
+        if why_stopped := self._why_stopped:
             return type(why_stopped)(why_stopped.message, offset)
-        message = f"the worker process ended ({_describe_status(process.wait())})"
-        if last_words := self._last_line_of_stderr():
+        message = f"the worker process ended ({_describe_status(current.child.wait())})"
+        if last_words := current.last_line_of_stderr():
             message += f": {last_words}"
         return WorkerDiedError(message, offset)
 
-    def _last_line_of_stderr(self) -> str:
-        if self._stderr is None:
-            return ""
-        size = self._stderr.seek(0, os.SEEK_END)
-        self._stderr.seek(max(size - _STDERR_TAIL_BYTES, 0))
-        lines = self._stderr.read().decode("utf-8", "replace").strip().splitlines()
-        return lines[-1] if lines else ""
-
-    def _discard(self) -> None:
-        if self._process:
-            for stream in filter(None, (self._process.stdin, self._process.stdout, self._stderr)):
-                with contextlib.suppress(OSError):
-                    stream.close()
-        if self._shared:
-            self._shared.close()
-        self._process = None
-        self._stderr = None
-        self._shared = None
-        self._text_sent = None
+    def _discard(self, process: _WorkerProcess | None) -> None:
+        with self._start_lock:
+            if process:
+                process.close()
+            if self._current is process:
+                self._current = None
 
 
 def _avoiding(request: Request[Any], death: WorkerDiedError) -> ProfileRequest | None:

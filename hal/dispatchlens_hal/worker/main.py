@@ -7,11 +7,13 @@ import os
 import queue
 import sys
 import threading
+from pathlib import Path
 from typing import IO, NoReturn
 
+from dispatchlens_hal.processes.children import kill_process_group
+from dispatchlens_hal.processes.folders import guard_folder
 from dispatchlens_hal.protocol.requests import AnyRequest
-from dispatchlens_hal.worker import channel
-from dispatchlens_hal.worker.processes import end_process_group
+from dispatchlens_hal.worker import FOLDER_VARIABLE, channel
 from dispatchlens_hal.worker.shared_memory import SharedMemory
 
 RECURSION_LIMIT = 30_000
@@ -56,7 +58,16 @@ def _listen(source: IO[bytes], requests: queue.SimpleQueue[channel.Frame]) -> No
                 # Decoding imports modules, which two threads must not do at once, so it is left to the other one.
                 requests.put(channel.read_frame(source))
     finally:
-        end_process_group(os.getpid())
+        _end_without_client()
+
+
+def _end_without_client() -> NoReturn:
+    """Ends this process and its tools, and has its temporary folder removed, since the client has died."""
+    try:
+        if folder := os.environ.get(FOLDER_VARIABLE):
+            _guard = guard_folder(Path(folder))  # It waits for as long as its pipe is referenced.
+    finally:
+        kill_process_group(os.getpid())
         os._exit(0)
 
 

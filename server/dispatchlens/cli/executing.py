@@ -15,7 +15,7 @@ from dispatchlens_hal.worker.client import Worker
 def executing_workspace(options: Namespace) -> Iterator[Workspace]:
     """Reads the command's FILE, and gives a workspace whose worker lives until the block ends."""
     with contextlib.closing(Worker()) as worker:
-        worker.start()  # It imports its modules while we read the file.
+        worker.start(options.access.processes)  # It imports its modules while we read the file.
         workspace = open_workspace(options)
         workspace.shared_worker = worker
         with _progress_bar() as on_progress:

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 
 import msgspec
 
-from dispatchlens.cli.printing import deliver, show
+from dispatchlens.cli.outputs import deliver
+from dispatchlens.cli.printing import show
 from dispatchlens.workspace.findings import ReportedFinding, has_errors
 
 
@@ -16,7 +17,7 @@ def show_findings(
     if options.format == "sarif":
         from dispatchlens.formats.sarif import sarif_log
 
-        deliver(None, sarif_log(findings))
+        deliver(options, None, sarif_log(findings))
     else:
         show(options, lines, report)
     return 1 if has_errors(findings) else 0

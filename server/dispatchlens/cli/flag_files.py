@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from dispatchlens.errors import UsageError
-from dispatchlens.workspace.files import read_file
+from dispatchlens.workspace.files import Files
 from dispatchlens_grammar.decoding import to_utf8
 
 _FLAG = "--flagfile"
@@ -12,7 +12,9 @@ _COMMENT_STARTS = ("#", "//")
 _DEEPEST_NESTING = 8
 
 
-def with_flag_files_read(words: Sequence[str], foreign_flags: Sequence[str], depth: int = 0) -> Iterator[str]:
+def with_flag_files_read(
+    words: Sequence[str], foreign_flags: Sequence[str], files: Files, depth: int = 0
+) -> Iterator[str]:
     """Yields the words with the flags of each file in its place, but for those that only IREE's tools take."""
     remaining = iter(words)
     for word in remaining:
@@ -22,13 +24,13 @@ def with_flag_files_read(words: Sequence[str], foreign_flags: Sequence[str], dep
             continue
         if depth == _DEEPEST_NESTING:
             raise UsageError(f"flag files name each other in a circle, at {path}")
-        flags = _flags_in(Path(path if equals else next(remaining, "")))
+        flags = _flags_in(Path(path if equals else next(remaining, "")), files)
         own_flags = [flag for flag in flags if flag.partition("=")[0] not in foreign_flags]
-        yield from with_flag_files_read(own_flags, foreign_flags, depth + 1)
+        yield from with_flag_files_read(own_flags, foreign_flags, files, depth + 1)
 
 
-def _flags_in(path: Path) -> Iterator[str]:
-    for line in map(str.strip, to_utf8(read_file(path)).decode().splitlines()):
+def _flags_in(path: Path, files: Files) -> Iterator[str]:
+    for line in map(str.strip, to_utf8(files.read(path)).decode().splitlines()):
         if line and not line.startswith(_COMMENT_STARTS):
             name, equals, value = line.partition("=")
             is_quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "\"'"

@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 _OTHER_SPELLINGS = {"--output": ["-o"], "--expected-output": ["--expected_output"]}
 
@@ -20,6 +20,12 @@ class Flag(NamedTuple):
     is_required: bool = False
     dest: str | None = None
     """The attribute that holds the value, if that is not named for the flag. The name of a setting sets it."""
+    writes: Literal["file", "folder"] | None = None
+    """What the value names, if it is an output. That is checked before the command runs."""
+
+    @property
+    def attribute(self) -> str:
+        return self.dest or self.name.lstrip("-").replace("-", "_")
 
     @property
     def spellings(self) -> list[str]:
@@ -65,8 +71,8 @@ def formats(*names: str) -> Flag:
 FILE = Flag("file", "MLIR text or bytecode, an .onnx model, or - for standard input", "FILE", is_required=True)
 TEXT_OR_JSON = formats("text", "json")
 FINDING_FORMATS = formats("text", "json", "sarif")
-NEW_FILE = Flag("--output", "the new file, or -", "PATH", is_required=True)
-NEW_FOLDER = Flag("--output", "the folder to write to", "DIR", is_required=True)
+NEW_FILE = Flag("--output", "the new file, or -", "PATH", is_required=True, writes="file")
+NEW_FOLDER = Flag("--output", "the folder to write to", "DIR", is_required=True, writes="folder")
 TARGET = Flag("--target", "only the variants that match", "GLOB", default="*")
 BACKEND = Flag("--backend", "numba (ours), iree, or a glob such as '*' for both (default: numba)", "GLOB")
 BY = Flag("--by", "group the sites", choices=("site", "export", "kind", "layer", "source"))

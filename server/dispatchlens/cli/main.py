@@ -1,15 +1,18 @@
 """The entry point. Whatever goes wrong ends in a message and an exit status."""
 
 import atexit
+import contextlib
 import gc
 import io
 import os
+import signal
 import sys
 from collections.abc import Sequence
 
-from dispatchlens.cli.overwriting import refuse_lossy_outputs
+from dispatchlens.cli.outputs import reserve_outputs
 from dispatchlens.cli.parser import command_named, parse_command_line
 from dispatchlens.errors import Error
+from dispatchlens.workspace.access import Access
 
 _RECURSION_LIMIT = 20_000  # Regions may nest 500 deep, and so may expressions.
 _COLLECTOR_THRESHOLDS = (2_000_000, 5, 10)  # Reading makes millions of objects that all stay alive.
@@ -19,18 +22,25 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Runs the command that the arguments name, and returns its exit status."""
     words = list(sys.argv[1:] if arguments is None else arguments)
     _prepare_process()
+    # Typing a command is trusting its file. Only the settings that lie beside it wait for `--trust`.
+    access = Access(may_execute=True)
     try:
-        options = parse_command_line(words)
-        command = command_named(options.command)
-        refuse_lossy_outputs(options, may_replace_file=command.is_rewrite)
-        status = command.run(options)
+        with contextlib.closing(access):
+            options = parse_command_line(words, access)
+            command = command_named(options.command)
+            if options.command != "serve":  # The server just dies, which ends its children too.
+                _interrupt_on_signals(access)
+            reserve_outputs(command, options)
+            status = command.run(options)
         sys.stdout.flush()
     except Error as error:
         return _fail(str(error) if error.place else f"dispatchlens: {error}", error.exit_status)
     except BrokenPipeError:
-        # Python flushes standard output again as it exits, which would print a second error.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _abandon_standard_output()
         return 1
+    except OSError as error:  # Most often a full disk.
+        _abandon_standard_output()
+        return _fail(f"dispatchlens: error: {error.filename or 'cannot write the output'}: {error.strerror or error}")
     except KeyboardInterrupt:
         return _fail("dispatchlens: interrupted")
     except MemoryError:
@@ -53,6 +63,27 @@ def _prepare_process() -> None:
             stream.reconfigure(errors="replace")
 
 
+def _interrupt_on_signals(access: Access) -> None:
+    """Makes every request to end act as Ctrl-C does, so that the command cleans up. `nohup` still holds."""
+
+    def interrupt(number: int, frame: object) -> None:
+        for other in handled:
+            signal.signal(other, signal.SIG_IGN)  # A second signal must not cut the cleaning up short.
+        access.processes.cancel()  # Other threads may be waiting for tools.
+        raise KeyboardInterrupt
+
+    present = (number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGHUP"))
+    handled = [number for number in present if signal.getsignal(number) != signal.SIG_IGN]
+    for number in handled:
+        signal.signal(number, interrupt)
+
+
+def _abandon_standard_output() -> None:
+    """Python flushes standard output again as it exits, which would print a second error."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 def _fail(message: str, status: int = 1) -> int:
-    print(message, file=sys.stderr)
+    with contextlib.suppress(OSError):  # The terminal may be gone.
+        print(message, file=sys.stderr)
     return status

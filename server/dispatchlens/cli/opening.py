@@ -15,7 +15,9 @@ from dispatchlens.workspace.workspace import Workspace
 
 def settings_for(options: Namespace, file: str) -> Settings:
     """Returns the settings of the nearest `dispatchlens.toml` above a file, with the flags in their place."""
-    from_file, trust_note = settings_above(None if file == STANDARD_INPUT else Path(file), options.trust)
+    from_file, trust_note = settings_above(
+        None if file == STANDARD_INPUT else Path(file), options.trust, options.access.files
+    )
     if trust_note:
         note(f"{trust_note} (--trust)")
     flags = {
@@ -29,7 +31,7 @@ def settings_for(options: Namespace, file: str) -> Settings:
 def open_workspace(options: Namespace) -> Workspace:
     """Reads the command's FILE, and returns a workspace that cannot execute kernels."""
     settings = settings_for(options, options.file)
-    return workspace_for(open_source(options.file, settings, options.chunk), settings, options)
+    return workspace_for(open_source(options.file, settings, options.access, options.chunk), settings, options)
 
 
 def workspace_for(source: Source, settings: Settings, options: Namespace) -> Workspace:
@@ -37,4 +39,4 @@ def workspace_for(source: Source, settings: Settings, options: Namespace) -> Wor
     chunk_note = source.chunk_note()
     if chunk_note and options.chunk is None:
         note(f"{chunk_note}; choose another with --chunk")
-    return Workspace(source, settings, on_note=note)
+    return Workspace(source, settings, options.access, on_note=note)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dispatchlens import __version__
 from dispatchlens.cli.flag_files import with_flag_files_read
 from dispatchlens.cli.flags import Command
+from dispatchlens.workspace.access import Access
 
 # The files in `commands/`, in the order in which the help lists them.
 COMMAND_NAMES = (
@@ -43,13 +44,16 @@ def command_named(name: str) -> Command:
     return command
 
 
-def parse_command_line(words: Sequence[str]) -> argparse.Namespace:
-    """Returns the options on a command line and in its flag files. It exits after the help, or a wrong flag."""
+def parse_command_line(words: Sequence[str], access: Access) -> argparse.Namespace:
+    """Returns the options on a command line and in its flag files. It exits after the help, or a wrong flag.
+
+    The options also carry `access`, through which the command reads, writes and starts processes.
+    """
     first_word = words[0] if words else ""
     if first_word in COMMAND_NAMES:
         own_flags = {flag.name for flag in command_named(first_word).flags}
-        words = list(with_flag_files_read(words, [flag for flag in _IREE_FLAGS if flag not in own_flags]))
-    return build_parser(first_word).parse_args(words)
+        words = list(with_flag_files_read(words, [flag for flag in _IREE_FLAGS if flag not in own_flags], access.files))
+    return build_parser(first_word).parse_args(words, argparse.Namespace(access=access))
 
 
 def build_parser(first_word: str) -> argparse.ArgumentParser:

@@ -3,15 +3,11 @@
 import sys
 from argparse import Namespace
 from collections.abc import Iterable
-from pathlib import Path
 
 import msgspec
 
 from dispatchlens.errors import printable
 from dispatchlens.formats.json_reports import as_json, json_bytes
-from dispatchlens.workspace.files import write_atomically
-
-STANDARD_OUTPUT = "-"
 
 
 def note(message: str) -> None:
@@ -36,12 +32,3 @@ def show(options: Namespace, lines: Iterable[str], *parts: msgspec.Struct) -> No
         sys.stdout.write(json_bytes(as_json(*parts)).decode())
     else:
         show_lines(lines)
-
-
-def deliver(path: str | None, content: bytes) -> None:
-    """Writes to a file, or for `-` and None to standard output."""
-    if path is None or path == STANDARD_OUTPUT:
-        sys.stdout.flush()
-        sys.stdout.buffer.write(content)
-    else:
-        write_atomically(Path(path), content)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from dispatchlens.errors import UsageError
 from dispatchlens.workspace.calls import Call
-from dispatchlens.workspace.inputs import parse_inputs
+from dispatchlens.workspace.inputs import read_inputs
 from dispatchlens.workspace.selections import Selection
 
 if TYPE_CHECKING:
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 def call_from(options: Namespace) -> Call:
     """Returns the call that `--function` and `--input` name."""
-    inputs = parse_inputs(options.input) if options.input else None
+    inputs = read_inputs(options.input, options.access.files) if options.input else None
     return Call(function=options.function, inputs=inputs)
 
 

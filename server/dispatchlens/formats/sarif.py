@@ -1,6 +1,8 @@
 """Findings as a SARIF 2.1.0 log, which code scanning services read."""
 
+import os
 from collections.abc import Sequence
+from pathlib import Path
 from urllib.parse import quote
 
 from dispatchlens import __version__
@@ -50,5 +52,13 @@ def _result(finding: ReportedFinding) -> object:
 
 
 def _physical_location(place: LocatedMessage) -> object:
-    uri = quote(place.file.replace("\\", "/"), errors="replace")
-    return {"artifactLocation": {"uri": uri}, "region": {"startLine": place.line, "startColumn": place.column}}
+    return {
+        "artifactLocation": {"uri": _uri(place.file)},
+        "region": {"startLine": place.line, "startColumn": place.column},
+    }
+
+
+def _uri(file: str) -> str:
+    """Returns a `file:` URI for an absolute path, and a relative reference for any other."""
+    path = Path(file)
+    return path.as_uri() if path.is_absolute() else quote(os.fsencode(path.as_posix()))

@@ -7,7 +7,7 @@ import msgspec
 
 from dispatchlens.comparing.outlines import Outline
 from dispatchlens.errors import UsageError
-from dispatchlens.workspace.files import read_file
+from dispatchlens.workspace.files import Files
 from dispatchlens_analyses.records import decode_line
 from dispatchlens_grammar.decoding import to_utf8
 from dispatchlens_grammar.text import Text
@@ -42,9 +42,9 @@ def starts_as_json_object(content: Text) -> bool:
     return head.startswith(b"{") and not head.startswith(b"{-#")
 
 
-def read_saved(path: Path) -> SavedProfile:
+def read_saved(path: Path, files: Files) -> SavedProfile:
     """Returns the profile in a file. Raises `UsageError` if it is none."""
-    return parse_saved(read_file(path), str(path))
+    return parse_saved(files.read(path), str(path))
 
 
 def parse_saved(content: bytes, name: str) -> SavedProfile:

@@ -20,6 +20,7 @@ from dispatchlens.lsp.editor_terms import in_editor_terms
 from dispatchlens.lsp.garbage import CollectorPacer
 from dispatchlens.lsp.messages import RESULTS_CHANGED, DocumentParams
 from dispatchlens.lsp.protocol import AnsweringProtocol
+from dispatchlens.workspace.files import Files
 from dispatchlens.workspace.settings import Settings, with_values
 from dispatchlens.workspace.settings_files import settings_above
 from dispatchlens_hal.worker.client import Worker
@@ -100,7 +101,7 @@ class LensServer(LanguageServer):
         note = None
         if document.path:
             try:
-                settings, note = settings_above(document.path, is_trusted=bool(self.is_trusted))
+                settings, note = settings_above(document.path, bool(self.is_trusted), Files())
             except Error as error:
                 note = error.message
         folder = self.root or document.folder or Path.cwd()

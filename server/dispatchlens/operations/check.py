@@ -89,7 +89,7 @@ def verifier_findings(chunk: Chunk, workspace: Workspace) -> list[Finding]:
     workspace.require_trust()
     if chunk.is_excerpt or program_of(chunk).has_gaps or first_error(chunk):
         return []
-    return iree_findings(chunk, workspace.settings)
+    return iree_findings(chunk, workspace.settings, workspace.access)
 
 
 def _findings_of(source: Source, workspace: Workspace, request: CheckRequest) -> list[Finding]:

@@ -1,13 +1,12 @@
 """`check --iree`, its second step: has IREE compile each executable alone, so that every failure gets its site."""
 
 import math
-import os
 import re
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from dispatchlens.workspace.compiling import CompileError, compiled_text
-from dispatchlens.workspace.iree import iree_tools
+from dispatchlens.workspace.iree import run_tool
 from dispatchlens.workspace.sources import Source
 from dispatchlens.workspace.workspace import Workspace
 from dispatchlens_analyses.findings import Finding
@@ -20,6 +19,7 @@ from dispatchlens_analyses.units import byte_size
 from dispatchlens_grammar.document import Document
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.types import storage_bits
+from dispatchlens_hal import machine
 from dispatchlens_hal.iree_tools import IreeError
 
 _CODE = "compile-failed"
@@ -64,7 +64,7 @@ def compile_executables(workspace: Workspace) -> CompileFailures:
         return CompileFailures([Finding((start, start + 1), "error", _CODE, error.message)], {})
 
     modules = {op: _alone(source.program, op) for op in source.program.executables if exports_of(op)}
-    with ThreadPoolExecutor(os.cpu_count()) as pool, file.placing_errors():
+    with ThreadPoolExecutor(machine.core_count()) as pool, file.placing_errors():
         reasons = list(pool.map(lambda module: _why_failing(module, workspace), modules.values()))
     failures = CompileFailures([], {})
     for (executable, module), reason in zip(modules.items(), reasons):
@@ -79,7 +79,9 @@ def _with_executable_sources(workspace: Workspace) -> Source:
     file = workspace.file
     if file.program.phase in _READY_PHASES or not (file.program.sites or file.is_input_program):
         return file
-    return Source(file.name, Document(compiled_text(file, _SOURCES_PHASE, workspace.settings)), 0, file)
+    return Source(
+        file.name, Document(compiled_text(file, _SOURCES_PHASE, workspace.settings, workspace.access)), 0, file
+    )
 
 
 def _alone(program: Program, executable: Op) -> bytes:
@@ -93,7 +95,7 @@ def _why_failing(module: bytes, workspace: Workspace) -> str | None:
     settings = workspace.settings
     arguments = (_ALONE, *settings.iree_compile_flags, "-")
     try:
-        iree_tools(settings).run("iree-compile", *arguments, stdin=module, timeout=settings.timeout)
+        run_tool(workspace.access, settings, "iree-compile", *arguments, stdin=module)
     except IreeError as error:
         if error.output is None:
             raise

@@ -39,7 +39,7 @@ class DecodedCapture(msgspec.Struct, frozen=True, kw_only=True):
 
 def decode_capture(workspace: Workspace | None, request: DecodeCaptureRequest) -> DecodedCapture:
     """Returns what a capture holds. With the workspace of the program that it came from, its sites have lines."""
-    content = read_file(request.path)
+    content = workspace.files.read(request.path) if workspace else read_file(request.path)
     try:
         summary = capture_summary(read_capture(content))
     except InputError as error:

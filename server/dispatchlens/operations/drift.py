@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import tempfile
 
 import msgspec
 from msgspec.structs import replace
@@ -10,6 +9,7 @@ from msgspec.structs import replace
 from dispatchlens.errors import UsageError
 from dispatchlens.operations.extract import reproducer_files
 from dispatchlens.operations.profile import chosen_backends
+from dispatchlens.workspace.access import temporary_folder
 from dispatchlens.workspace.calls import Call
 from dispatchlens.workspace.execution import ask_worker, execute, job_for
 from dispatchlens.workspace.findings import ReportedFinding, reported_from_run
@@ -67,7 +67,8 @@ def drift_between(
 ) -> DriftReport:
     """Runs both programs, one after the other, and pairs their tensors."""
     ours, theirs, data = both_sides(workspace, call, reference, their_function)
-    with tempfile.TemporaryDirectory(prefix="dispatchlens-", ignore_cleanup_errors=True) as folder:
+    with temporary_folder() as path:
+        folder = str(path)
         recording_request = requests.RecordRequest(job=job_for(theirs.call), folder=folder, on_iree=_iree_of(theirs))
         recording = ask_worker(theirs.workspace, recording_request, workspace.settings.timeout)
         result = execute(

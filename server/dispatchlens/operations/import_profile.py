@@ -16,8 +16,7 @@ from dispatchlens.errors import Error, UsageError
 from dispatchlens.formats.saved_profiles import starts_as_json_object
 from dispatchlens.operations.stats import StatsRequest, stats
 from dispatchlens.workspace.calls import Call, ResolvedCall, resolve
-from dispatchlens.workspace.files import read_file
-from dispatchlens.workspace.iree import iree_tools
+from dispatchlens.workspace.iree import run_tool
 from dispatchlens.workspace.selections import Selection, selected_offsets
 from dispatchlens.workspace.workspace import Workspace
 from dispatchlens_analyses.errors import InputError
@@ -73,13 +72,12 @@ def _times_in(path: Path, workspace: Workspace) -> dict[str, ExportTimes]:
 
 def _rows_of(path: Path, workspace: Workspace) -> bytes:
     """Returns the JSON lines in a file. A bundle goes through the user's `iree-profile`."""
-    content = read_file(path)
+    content = workspace.files.read(path)
     if starts_as_json_object(content):
         return content
-    workspace.require_trust()
     arguments = ("dispatch", "--dispatch_events", "--format=jsonl", str(path.absolute()))
     with workspace.file.placing_errors():
-        return iree_tools(workspace.settings).run("iree-profile", *arguments, timeout=workspace.settings.timeout)
+        return run_tool(workspace.access, workspace.settings, "iree-profile", *arguments)
 
 
 def _untimed_site(entry: SiteStatistics, offset: int) -> SiteProfile:

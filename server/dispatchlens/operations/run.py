@@ -12,8 +12,8 @@ import msgspec
 from dispatchlens.errors import UsageError
 from dispatchlens.operations.call import CallRequest, call_function
 from dispatchlens.workspace.calls import Call
-from dispatchlens.workspace.files import npy_bytes, read_file, write_atomically
-from dispatchlens.workspace.inputs import element_type, parse_inputs
+from dispatchlens.workspace.files import Files, npy_bytes, read_file
+from dispatchlens.workspace.inputs import element_type, read_inputs
 from dispatchlens.workspace.workspace import Workspace
 from dispatchlens_analyses.host.arguments import fits
 from dispatchlens_analyses.host.values import array_type_text
@@ -78,10 +78,8 @@ class RunReport(msgspec.Struct, frozen=True, kw_only=True):
 
 def run(workspace: Workspace, request: RunRequest) -> RunReport:
     """Calls the function, writes the results that are to be saved, and returns what became of each."""
-    for spec in request.outputs:
-        if spec not in (_DROP, _LIST) and not spec.startswith(("@", "+")):
-            raise UsageError(f"--output takes @PATH.npy, +PATH.npy, - or nothing, not '{spec}'")
-    expectations = _expectations(request.expected)
+    _reserve_outputs(request.outputs, workspace.files)
+    expectations = _expectations(request.expected, workspace.files)
     if test_names := _test_functions(workspace, request):
         return _run_tests(workspace, test_names, request)
 
@@ -94,13 +92,25 @@ def run(workspace: Workspace, request: RunRequest) -> RunReport:
     count = len(answer.results)
     outputs = request.outputs or [_DROP if expectations else _LIST] * count
     reports = [
-        _handle_result(result, element, output, expectation, request)
+        _handle_result(result, element, output, expectation, request, workspace.files)
         for result, element, output, expectation in zip(
             answer.results, answer.elements, outputs, expectations or [None] * count
         )
     ]
     data = Data.SYNTHETIC if answer.synthetic else Data.GIVEN
     return RunReport(function=answer.function, data=data, results=reports)
+
+
+def _reserve_outputs(specs: Sequence[str], files: Files) -> None:
+    for spec in specs:
+        if spec in (_DROP, _LIST):
+            continue
+        if not spec.startswith(("@", "+")):
+            raise UsageError(f"--output takes @PATH.npy, +PATH.npy, - or nothing, not '{spec}'")
+        path = Path(spec[1:])
+        follows_earlier_result = spec.startswith("+") and files.is_reserved(path)
+        if not follows_earlier_result:
+            files.reserve(path)
 
 
 def _test_functions(workspace: Workspace, request: RunRequest) -> list[str]:
@@ -122,11 +132,11 @@ def _run_tests(workspace: Workspace, names: list[str], request: RunRequest) -> R
     return RunReport(function=None, data=Data.GIVEN, results=[])
 
 
-def _expectations(specs: Sequence[str]) -> list[Input | None]:
+def _expectations(specs: Sequence[str], files: Files) -> list[Input | None]:
     expectations: list[Input | None] = []
     for is_ignored, group in itertools.groupby(specs, _NO_EXPECTATION.__contains__):
         alike = list(group)
-        expectations += [None] * len(alike) if is_ignored else parse_inputs(alike)
+        expectations += [None] * len(alike) if is_ignored else read_inputs(alike, files)
     for expected in filter(None, expectations):
         if expected.values is None:
             advice = "write them after '=', or (ignored) to check nothing"
@@ -140,22 +150,23 @@ def _require_one_for_each_result(flag: str, specs: Sized, answer: RunResult) -> 
         raise UsageError(f"@{answer.function} has {results}, but {flag} is given {counted(len(specs), 'time')}")
 
 
-def _save(result: np.ndarray, element: str, output: str) -> None:
+def _save(result: np.ndarray, element: str, output: str, files: Files) -> None:
     """Writes a result as a .npy file, or else as the bytes that a device holds."""
     path = Path(output[1:])
-    content = npy_bytes(result) if path.suffix == ".npy" else result.tobytes()
-    if path.suffix != ".npy" and storage_bits(element) < 8:
+    is_numpy = path.name.lower().endswith(".npy")
+    content = npy_bytes(result) if is_numpy else result.tobytes()
+    if not is_numpy and storage_bits(element) < 8:
         content = pack_bits(content, storage_bits(element))
     is_appended = output.startswith("+") and path.is_file()
-    write_atomically(path, read_file(path) + content if is_appended else content)
+    files.write(path, read_file(path) + content if is_appended else content)
 
 
 def _handle_result(
-    result: np.ndarray, element: str, output: str, expectation: Input | None, request: RunRequest
+    result: np.ndarray, element: str, output: str, expectation: Input | None, request: RunRequest, files: Files
 ) -> ResultReport:
     file = None if output in (_DROP, _LIST) else output[1:]
     if file is not None:
-        _save(result, element, output)
+        _save(result, element, output, files)
     is_listed = output == _LIST
     mismatch = _mismatch(result, expectation, request) if expectation else None
     return ResultReport(

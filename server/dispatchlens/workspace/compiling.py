@@ -4,7 +4,8 @@ import os
 import platform
 
 from dispatchlens.errors import Error, Place
-from dispatchlens.workspace.iree import iree_tools
+from dispatchlens.workspace.access import Access
+from dispatchlens.workspace.iree import iree_tools, run_tool
 from dispatchlens.workspace.settings import Settings
 from dispatchlens.workspace.sources import Source
 from dispatchlens_analyses.model.origins import without_locations
@@ -31,7 +32,7 @@ def text_for_iree(chunk: Chunk) -> bytes:
     return blank_lines + without_locations(document.text[chunk.start : chunk.end])
 
 
-def compiled_text(source: Source, phase: str, settings: Settings) -> bytes:
+def compiled_text(source: Source, phase: str, settings: Settings, access: Access) -> bytes:
     """Returns a module at a later phase, with locations that name its lines. Raises `Error` if IREE refuses it."""
     text = text_for_iree(source.program.chunk)
     flags = input_program_flags(text, settings) if source.is_input_program else compile_flags(source.program)
@@ -39,12 +40,13 @@ def compiled_text(source: Source, phase: str, settings: Settings) -> bytes:
     tools = iree_tools(settings)
 
     def compile_now() -> bytes:
-        return tools.run("iree-compile", *arguments, stdin=text, timeout=settings.timeout)
+        return run_tool(access, settings, "iree-compile", *arguments, stdin=text)
 
     try:
         # The user's own build, and the files that their flags name, may change unseen.
         if source.model and not settings.iree_path and not settings.iree_compile_flags:
             compiler = tools.find("iree-compile")
+            access.files.note(compiler)
             key = digest(text, *arguments, compiler, repr(file_stamp(compiler)), platform.node())
             printed = cached("compiled", key, compile_now)
         else:

@@ -1,29 +1,36 @@
 """Sends a request to the worker, and puts its answer and its errors into the terms of the user's file."""
 
+import contextlib
 import dataclasses
 import mmap
 import os
 from typing import TypeVar
 
+import msgspec
+
 from dispatchlens.errors import Error
+from dispatchlens.workspace.access import refusals_as_errors
 from dispatchlens.workspace.calls import Call, ResolvedCall, resolve
 from dispatchlens.workspace.selections import Selection
 from dispatchlens.workspace.settings import Settings, split_scope
 from dispatchlens.workspace.sources import Source
 from dispatchlens.workspace.workspace import Workspace
 from dispatchlens_analyses.host.dry_runs import dry_run
+from dispatchlens_hal.iree_tools import IreeError, IreeTools
+from dispatchlens_hal.processes.errors import RunCancelledError, RunError
 from dispatchlens_hal.protocol.jobs import Input, Job, LargeFile, ParameterFile, RunSettings
 from dispatchlens_hal.protocol.progress import ProgressNote
 from dispatchlens_hal.protocol.requests import Request
-from dispatchlens_hal.worker.client import RunCancelledError, RunError
 
 _Result = TypeVar("_Result")
+
+_TOOLS_OF_WORKER = ("iree-compile", "iree-run-module", "iree-benchmark-module")
 
 
 def prepare_call(workspace: Workspace, call: Call, selection: Selection | None = None) -> ResolvedCall:
     """Returns the call that a request is about. Raises `Error` if the module has errors, or may not be run."""
-    workspace.require_trust()
-    workspace.worker.start()  # It imports its modules while we check the text.
+    with refusals_as_errors():
+        workspace.worker.start(workspace.access.processes)  # It imports its modules while we check the text.
     resolved = resolve(workspace.checked_source(), workspace.settings, call, selection)
     return _with_usual_sizes(resolved, workspace)
 
@@ -88,11 +95,22 @@ def ask_worker(workspace: Workspace, request: Request[_Result], timeout: float) 
         if workspace.on_progress:
             workspace.on_progress(source.with_own_lines(note))
 
+    _note_files_of(request, workspace)
     try:
-        return workspace.worker.request(request, on_progress, timeout)
+        return workspace.worker.request(request, workspace.access.processes, on_progress, timeout)
     except RunCancelledError:
         raise
     except RunError as error:
         place = None if error.offset is None else source.place(error.offset)
         related = [source.place(offset) for offset in error.related]
         raise Error(source.with_own_lines(error.message), place, related) from None
+
+
+def _note_files_of(request: Request[_Result], workspace: Workspace) -> None:
+    """Records the files that the worker may read for a request: those that the settings name, and IREE's tools."""
+    workspace.note_named_files()
+    for tools in msgspec.structs.astuple(request):
+        if isinstance(tools, IreeTools):
+            for tool in _TOOLS_OF_WORKER:
+                with contextlib.suppress(IreeError):
+                    workspace.files.note(tools.find(tool))

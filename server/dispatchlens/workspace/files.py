@@ -1,19 +1,136 @@
-"""Reads the files that a user names, and writes files so that a failure loses nothing."""
+"""Records the files that a command reads, and keeps its outputs from replacing them or any other file of the user's."""
 
 import contextlib
 import io
 import os
 import stat
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple, Self
 
-from dispatchlens.errors import Error, UsageError
+from dispatchlens.errors import UsageError
+from dispatchlens.workspace.writing import (
+    Content,
+    Ledger,
+    is_pipe_or_device,
+    require_writable,
+    require_writable_folder,
+    write_atomically,
+)
+from dispatchlens_hal.protocol.jobs import FileStamp, file_stamp
 
 if TYPE_CHECKING:
     import numpy as np
 
-_STANDARD_INPUT_DESCRIPTOR = 0
+
+class _Identity(NamedTuple):
+    """A regular file, by whatever spelling or link it is reached."""
+
+    device: int
+    inode: int
+
+
+class Files:
+    """The inputs and outputs of one command. No file can be both, whichever of the two is named first."""
+
+    def __init__(self, unsaved_texts: Mapping[str, bytes] | None = None) -> None:
+        self.unsaved_texts = unsaved_texts or {}
+        """An editor's texts by their real paths, which take the place of those programs' files."""
+        self.stamps: dict[str, FileStamp | None] = {}
+        """What each input was like when it was first read, by absolute path. A result is stale once one differs."""
+        self._inputs: set[_Identity] = set()
+        self._outputs: dict[str, Path] = {}  # As the user named them, by their real paths.
+
+    def note(self, path: Path | str) -> None:
+        """Records an input before it is read, here or by a child process. Raises `UsageError` if it is an output."""
+        self.protect(path)
+        self.stamps.setdefault(str(Path(path).absolute()), file_stamp(str(path)))
+
+    def protect(self, file: Path | str | int) -> None:
+        """Keeps outputs from replacing a file, given by its path or descriptor, on which no result depends."""
+        if identity := _identity_of(file):
+            self._inputs.add(identity)
+            for output in self._outputs.values():
+                if _identity_of(output) == identity:
+                    raise _input_as_output(output)
+
+    def read(self, path: Path) -> bytes:
+        """Returns the content of an input. Raises `UsageError` if it cannot be read."""
+        self.note(path)
+        return read_file(path)
+
+    def is_input(self, path: Path) -> bool:
+        return _identity_of(path) in self._inputs
+
+    def reserve(self, path: Path) -> None:
+        """Claims a file that the user has named as an output, before the work that fills it.
+
+        Raises `UsageError` if it is an input or another output, and `Error` if it cannot be written.
+        """
+        self._refuse_if_taken(path)
+        require_writable(path)
+        if not is_pipe_or_device(path):
+            self._outputs[os.path.realpath(path)] = path
+
+    def write(self, path: Path, content: Content) -> None:
+        """Writes a file that the user has named, whole or not at all. It is reserved now if it was not before."""
+        if not self.is_reserved(path):
+            self.reserve(path)
+        write_atomically(path, content)
+
+    def is_reserved(self, path: Path) -> bool:
+        return os.path.realpath(path) in self._outputs
+
+    @contextlib.contextmanager
+    def releasing_outputs(self) -> Iterator[Self]:
+        """Lets the outputs of a block be read or written again after it, by a later command of the same `Module`."""
+        try:
+            yield self
+        finally:
+            self._outputs.clear()
+
+    def reserve_folder(
+        self, folder: Path, patterns: Iterable[str] = (), known: Mapping[str, Content] | None = None
+    ) -> None:
+        """Raises now what `write_folder` would raise later, for the `known` files and any that match the globs."""
+        contents: dict[str, Content | None] = {
+            path.relative_to(folder).as_posix(): None for pattern in patterns for path in folder.glob(pattern)
+        }
+        contents.update(known or {})
+        require_writable_folder(folder)
+        self._refuse_losses(Ledger(folder), contents)
+
+    def write_folder(self, folder: Path, contents: Mapping[str, Content]) -> list[Path]:
+        """Writes files whose names we chose, and returns their paths.
+
+        Raises `UsageError`, and writes none, if one would replace anything but an unchanged file of ours.
+        """
+        ledger = Ledger(folder)
+        self._refuse_losses(ledger, contents)
+        paths = []
+        try:
+            for name, content in contents.items():
+                paths.append(ledger.write(name, content))
+        finally:
+            if paths:
+                ledger.save()
+        return paths
+
+    def _refuse_losses(self, ledger: Ledger, contents: Mapping[str, Content | None]) -> None:
+        for name, content in contents.items():
+            path = ledger.folder / name
+            self._refuse_if_taken(path)
+            if not ledger.may_replace(name, content):
+                raise UsageError(
+                    f"{path} is in the way: dispatchlens did not write it, or it has changed since; "
+                    "move it, or name another output"
+                )
+
+    def _refuse_if_taken(self, path: Path) -> None:
+        if self.is_input(path):
+            raise _input_as_output(path)
+        if self.is_reserved(path):
+            raise UsageError(f"{path} is named for 2 outputs, and would keep only the last")
 
 
 def unreadable(path: Path | str, cause: Exception) -> UsageError:
@@ -23,48 +140,11 @@ def unreadable(path: Path | str, cause: Exception) -> UsageError:
 
 
 def read_file(path: Path) -> bytes:
-    """Returns a file's content. Raises `UsageError` if it cannot be read."""
+    """Returns the content of a file that is not an input. Raises `UsageError` if it cannot be read."""
     try:
         return path.read_bytes()
     except (OSError, ValueError) as error:  # A path with a NUL in it is a ValueError.
         raise unreadable(path, error) from None
-
-
-def write_atomically(path: Path, content: bytes) -> None:
-    """Writes a file whole or not at all. Raises `Error` if it cannot be written."""
-    try:
-        is_pipe_or_device = path.exists() and not path.is_file() and not path.is_dir()
-        if is_pipe_or_device:
-            path.write_bytes(content)
-        else:
-            _replace(path.resolve(), content)
-    except OSError as error:
-        raise Error(f"cannot write {path}: {error.strerror}") from None
-
-
-def _replace(target: Path, content: bytes) -> None:
-    """Writes a draft beside the target, and renames it once it is complete."""
-    target.parent.mkdir(parents=True, exist_ok=True)
-    draft = target.with_name(f".{os.urandom(6).hex()}.tmp")
-    try:
-        with draft.open("xb") as file:
-            file.write(content)
-            # Waiting for the disk is slow, and matters only where a power cut could lose an older file.
-            if target.exists():
-                file.flush()
-                os.fsync(file.fileno())
-        with contextlib.suppress(OSError):
-            draft.chmod(target.stat().st_mode)
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-def write_folder(folder: Path, files: Mapping[str, bytes]) -> list[Path]:
-    """Writes files into a folder by name, and returns their paths."""
-    for name, content in files.items():
-        write_atomically(folder / name, content)
-    return [folder / name for name in files]
 
 
 def npy_bytes(array: "np.ndarray") -> bytes:
@@ -76,19 +156,14 @@ def npy_bytes(array: "np.ndarray") -> bytes:
     return buffer.getvalue()
 
 
-def refuse_overwriting(outputs: Iterable[str], inputs: Iterable[str]) -> None:
-    """Raises `UsageError` if any of the outputs is the same file as any of the inputs."""
-    input_statuses = [_status(_STANDARD_INPUT_DESCRIPTOR if path == "-" else path) for path in inputs]
-    for output in outputs:
-        status = _status(output)
-        if status and any(os.path.samestat(status, other) for other in input_statuses if other):
-            raise UsageError(f"{output} is an input of this command, so it is not written over; name another output")
+def _input_as_output(path: Path) -> UsageError:
+    return UsageError(f"{path} is an input of this command, so it is not written over; name another output")
 
 
-def _status(file: str | int) -> os.stat_result | None:
-    """Returns the status of a regular file. Nothing is lost by writing to anything else."""
+def _identity_of(file: Path | str | int) -> _Identity | None:
+    """Returns None for anything but a regular file, since nothing is lost by writing to a pipe or a device."""
     try:
         status = os.stat(file)
     except (OSError, ValueError):  # A path with a NUL in it is a ValueError.
         return None
-    return status if stat.S_ISREG(status.st_mode) else None
+    return _Identity(status.st_dev, status.st_ino) if stat.S_ISREG(status.st_mode) else None

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from dispatchlens.errors import UsageError
+from dispatchlens.workspace.files import Files
 from dispatchlens.workspace.input_files import InputFiles
 from dispatchlens.workspace.settings import file_of_input
 from dispatchlens_grammar.errors import MalformedError
@@ -36,6 +37,13 @@ _COMPLEX_TYPES = {"cf64": "complex<f32>", "cf128": "complex<f64>"}  # As IREE's 
 
 class _SpecError(Exception):
     """A part of an input's spelling is wrong."""
+
+
+def read_inputs(specs: Sequence[str], files: Files) -> tuple[Input, ...]:
+    """Returns what `parse_inputs` does, and records the files that it reads."""
+    for path in filter(None, map(file_of_input, specs)):
+        files.note(path)
+    return parse_inputs(specs)
 
 
 def parse_inputs(specs: Sequence[str]) -> tuple[Input, ...]:

@@ -1,7 +1,8 @@
-"""Finds the user's IREE from the settings."""
+"""Finds the user's IREE from the settings, and runs its tools for a front."""
 
 from typing import TYPE_CHECKING
 
+from dispatchlens.workspace.access import Access
 from dispatchlens.workspace.settings import Settings
 
 if TYPE_CHECKING:
@@ -9,8 +10,8 @@ if TYPE_CHECKING:
 
 
 def iree_tools(settings: Settings) -> "IreeTools":
-    """Returns the user's IREE tools, with their flags."""
-    # Most commands never call IREE, and should not wait for the modules that start processes.
+    """Returns the user's IREE tools with their flags, for a request to the worker."""
+    # Most commands never call IREE, and should not wait for its modules.
     from dispatchlens_hal.iree_tools import IreeTools
 
     return IreeTools(
@@ -19,3 +20,11 @@ def iree_tools(settings: Settings) -> "IreeTools":
         run_flags=settings.iree_run_flags,
         device=settings.device,
     )
+
+
+def run_tool(access: Access, settings: Settings, tool: str, *arguments: str, stdin: bytes | None = None) -> bytes:
+    """Returns what one of IREE's tools prints. Raises `IreeError` if it fails, and `Error` if it may not run."""
+    access.require_trust()
+    tools = iree_tools(settings)
+    access.files.note(tools.find(tool))
+    return tools.run(tool, *arguments, stdin=stdin, timeout=settings.timeout, runner=access.processes.run)

@@ -7,8 +7,9 @@ Its arguments are the model, the file for the weights, and the sizes of named di
 import contextlib
 import json
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import onnx
@@ -28,7 +29,7 @@ def import_model(path: Path, weights_path: str, sizes: Mapping[str, int]) -> Onn
     outline = onnx.load(path, load_external_data=False)
     data_files = {
         str(path.parent / entry.value)
-        for tensor in outline.graph.initializer
+        for tensor in _tensors_in(outline)
         for entry in tensor.external_data
         if entry.key == "location"
     }
@@ -49,6 +50,17 @@ def import_model(path: Path, weights_path: str, sizes: Mapping[str, int]) -> Onn
         data_files=sorted(data_files),
         has_weights=bool(importer.globals),
     )
+
+
+def _tensors_in(message: Any) -> Iterator[onnx.TensorProto]:
+    """Yields every tensor in a part of a model, also those in attributes, subgraphs and functions."""
+    if isinstance(message, onnx.TensorProto):
+        yield message
+        return
+    for field, value in message.ListFields():
+        if field.message_type:
+            for part in value if isinstance(value, Sequence) else [value]:
+                yield from _tensors_in(part)
 
 
 def _set_sizes(graph: onnx.GraphProto, sizes: Mapping[str, int]) -> None:

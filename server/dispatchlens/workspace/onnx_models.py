@@ -3,21 +3,21 @@
 Both are kept in the cache for as long as the model's files stay the same.
 """
 
-import contextlib
 import importlib.util
 import json
 import os
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 
 from dispatchlens.errors import Error, UsageError
+from dispatchlens.workspace.access import Access
 from dispatchlens.workspace.files import unreadable
 from dispatchlens.workspace.settings import Settings
+from dispatchlens_hal.processes.folders import TemporaryFolder
 from dispatchlens_hal.protocol.jobs import FileStamp, file_stamp
 from dispatchlens_native.cache import cache_folder, digest, read_entry, trim, write_entry
 from dispatchlens_native.versions import installed_version
@@ -70,26 +70,30 @@ class OnnxModel(msgspec.Struct, frozen=True):
         return has_weights and self.data_stamps == list(map(file_stamp, self.imported.data_files))
 
 
-def onnx_model(name: str, settings: Settings) -> OnnxModel:
+def onnx_model(name: str, settings: Settings, access: Access) -> OnnxModel:
     """Returns the model in a file. Raises `Error` if it cannot be imported."""
+    access.require_trust()
+    access.files.note(name)
     path = Path(name).absolute()
     try:
         path.open("rb").close()
     except (OSError, ValueError) as error:
         raise unreadable(name, error) from None
     if any(importlib.util.find_spec(module) is None for module in _NEEDED_PACKAGES):
-        raise UsageError(f"to read {name}, install our `iree` extra: pip install 'dispatchlens[iree]'")
+        raise UsageError(f"to read {name}, install what our `iree` extra has: pip install onnx iree-base-compiler")
     sizes = json.dumps(dimension_sizes(settings), sort_keys=True)
     importer = Path(__file__).with_name("onnx_importer.py").read_bytes()
     versions = map(installed_version, _NEEDED_PACKAGES.values())
     key = digest(str(path), repr(file_stamp(name)), sizes, importer, *versions)
-    if stored := read_entry(_CACHE_GROUP, key):
-        model = msgspec.json.decode(stored, type=OnnxModel)
-        if model.is_current():
-            return model
-    trim(_CACHE_GROUP, _CACHE_BYTES)
-    model = _imported(name, path, _weights_folder() / f"{key}.irpa", sizes, settings.timeout)
-    write_entry(_CACHE_GROUP, key, msgspec.json.encode(model))
+    stored = read_entry(_CACHE_GROUP, key)
+    model = msgspec.json.decode(stored, type=OnnxModel) if stored else None
+    if model is None or not model.is_current():
+        trim(_CACHE_GROUP, _CACHE_BYTES)
+        model = _imported(name, key, sizes, settings.timeout, access)
+    for data_file in model.imported.data_files:
+        access.files.note(data_file)
+    if model.weights_path:
+        access.files.protect(model.weights_path)
     return model
 
 
@@ -98,28 +102,32 @@ def dimension_sizes(settings: Settings) -> dict[str, int]:
     return {name: int(size) for name, _, size in (entry.rpartition("=") for entry in settings.dims)}
 
 
-def _weights_folder() -> Path:
-    folder = cache_folder() / _CACHE_GROUP
-    with contextlib.suppress(OSError):
-        folder.mkdir(parents=True, exist_ok=True)
-    return folder if os.access(folder, os.W_OK) else Path(tempfile.mkdtemp(prefix="dispatchlens-"))
-
-
-def _imported(name: str, path: Path, weights: Path, sizes: str, timeout: float) -> OnnxModel:
-    draft = weights.with_suffix(f".{os.getpid()}.irpa")
-    command = [sys.executable, "-P", "-m", "dispatchlens.workspace.onnx_importer", str(path), str(draft), sizes]
+def _imported(name: str, key: str, sizes: str, timeout: float, access: Access) -> OnnxModel:
+    """Imports a model into the cache or, if that cannot be written, into a folder that lasts as long as `access`."""
     try:
-        process = subprocess.run(command, capture_output=True, timeout=timeout, check=False)
-        if process.returncode != 0:
-            last_line = process.stderr.decode("utf-8", "replace").strip().rpartition("\n")[2]
-            raise UsageError(f"{name} cannot be imported: {last_line or 'the importer crashed'}")
-        imported = msgspec.json.decode(process.stdout, type=OnnxImport)
-        if imported.has_weights:
-            draft.replace(weights)
+        (cache_folder() / _CACHE_GROUP).mkdir(parents=True, exist_ok=True)
+        drafts = TemporaryFolder(cache_folder() / _CACHE_GROUP)
+    except OSError:
+        return _run_importer(name, access.temporary_folder() / "weights.irpa", sizes, timeout, access)
+    with drafts as folder:
+        model = _run_importer(name, folder / "weights.irpa", sizes, timeout, access)
+        if model.weights_path:
+            weights = Path(model.weights_path).replace(folder.with_name(f"{key}.irpa"))
+            model = msgspec.structs.replace(model, weights_path=str(weights))
+    write_entry(_CACHE_GROUP, key, msgspec.json.encode(model))
+    return model
+
+
+def _run_importer(name: str, weights: Path, sizes: str, timeout: float, access: Access) -> OnnxModel:
+    program = [sys.executable, "-P", "-m", "dispatchlens.workspace.onnx_importer"]
+    try:
+        process = access.processes.run([*program, str(Path(name).absolute()), str(weights), sizes], b"", timeout)
     except subprocess.TimeoutExpired:
         raise Error(f"importing {name} was stopped at the time limit of {timeout:g} s") from None
-    finally:
-        draft.unlink(missing_ok=True)
+    if process.returncode != 0:
+        last_line = process.stderr.decode("utf-8", "replace").strip().rpartition("\n")[2]
+        raise UsageError(f"{name} cannot be imported: {last_line or 'the importer crashed'}")
+    imported = msgspec.json.decode(process.stdout, type=OnnxImport)
     return OnnxModel(
         imported, str(weights) if imported.has_weights else None, list(map(file_stamp, imported.data_files))
     )

@@ -6,8 +6,9 @@ import sys
 from typing import BinaryIO
 
 from dispatchlens.errors import UsageError
-from dispatchlens.workspace.files import unreadable
-from dispatchlens.workspace.iree import iree_tools
+from dispatchlens.workspace.access import Access
+from dispatchlens.workspace.files import Files, unreadable
+from dispatchlens.workspace.iree import run_tool
 from dispatchlens.workspace.settings import Settings
 from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_grammar.decoding import is_plain, to_utf8
@@ -15,6 +16,7 @@ from dispatchlens_grammar.text import SIZE_LIMIT, Text, mapped_text
 
 STANDARD_INPUT = "-"
 
+_STANDARD_INPUT_DESCRIPTOR = 0
 _BYTECODE_MAGIC = b"ML\xefR"
 _MAPPED_FROM = 16 << 20  # A plain file of this size or more is mapped, not read.
 _SNIFFED_BYTES = 64 << 10
@@ -27,41 +29,43 @@ def shown_name(name: str) -> str:
     return "<stdin>" if name == STANDARD_INPUT else name
 
 
-def read_text(name: str, settings: Settings) -> Text:
-    """Returns the IR in a file, or in standard input. Raises `UsageError` if it is unreadable, too large or binary."""
-    return as_text(name, read_content(name), settings)
+def read_content(name: str, files: Files, may_map: bool = True) -> Text:
+    """Returns the bytes of a program's file, or of standard input. Raises `UsageError` if unreadable or too large.
 
-
-def read_content(name: str) -> Text:
-    """Returns the bytes of a file, or of standard input, as they were saved."""
+    A large file is mapped, unless `may_map` is off. A mapped text changes with its file.
+    """
     try:
         if name == STANDARD_INPUT:
+            files.protect(_STANDARD_INPUT_DESCRIPTOR)
             return _read_stream(sys.stdin.buffer, name)
+        files.note(name)
+        if (unsaved := files.unsaved_texts.get(os.path.realpath(name))) is not None:
+            return unsaved
         with open(name, "rb") as file:
-            return _read_file(file, name)
+            return _read_file(file, name, may_map)
     except (OSError, ValueError) as error:  # A path with a NUL in it is a ValueError.
         raise unreadable(name, error) from None
 
 
-def as_text(name: str, content: Text, settings: Settings) -> Text:
+def as_text(name: str, content: Text, settings: Settings, access: Access) -> Text:
     """Returns the content of a file as UTF-8. Bytecode is printed by IREE."""
     if not isinstance(content, bytes):
         return content  # Only plain text is mapped.
     _refuse_if_too_large(len(content), name)
     if content.startswith(_BYTECODE_MAGIC):
-        return _printed_bytecode(name, content, settings)
+        return _printed_bytecode(name, content, settings, access)
     text = to_utf8(content)
     if b"\0" in text[:_TEXT_PROOF_BYTES]:
         raise UsageError(f"{name} is not MLIR: it holds binary data")
     return text
 
 
-def _read_file(file: BinaryIO, name: str) -> Text:
+def _read_file(file: BinaryIO, name: str, may_map: bool) -> Text:
     status = os.fstat(file.fileno())
     if not stat.S_ISREG(status.st_mode):
         return _read_stream(file, name)
     _refuse_if_too_large(status.st_size, name)
-    if status.st_size >= _MAPPED_FROM:
+    if may_map and status.st_size >= _MAPPED_FROM:
         mapped = mapped_text(file)
         if is_plain(mapped[:_SNIFFED_BYTES]):
             return mapped
@@ -87,9 +91,8 @@ def _refuse_if_too_large(size: int, name: str) -> None:
         raise UsageError(f"{name} is larger than the limit of 2 GiB; {advice}")
 
 
-def _printed_bytecode(name: str, bytecode: bytes, settings: Settings) -> bytes:
-    tools = iree_tools(settings)
+def _printed_bytecode(name: str, bytecode: bytes, settings: Settings, access: Access) -> bytes:
     try:
-        return tools.run("iree-opt", "--allow-unregistered-dialect", "-", stdin=bytecode, timeout=settings.timeout)
+        return run_tool(access, settings, "iree-opt", "--allow-unregistered-dialect", "-", stdin=bytecode)
     except ProgramError as error:
         raise UsageError(f"{name} is MLIR bytecode: {error.message}") from None

@@ -21,6 +21,7 @@ _FILE_SPEC = re.compile(
     r'[\s"&]*(?:[\w<>]+=)?(?:[@*]|\+(?!(?:[\d.]+(?:e[-+]?\d+)?|0x[\da-f.p+-]+|inf|nan)(?:[\s,"]|$)))(?P<path>.*)',
     re.DOTALL | re.IGNORECASE,
 )
+_FLAG_OF_OUTPUT = re.compile(r"(?<!expected_)out(put)?\b|dump|export|trace|profil|instrument|reproducer")
 _SIZE_FORM = "a size such as 4096, 16mib or 2gb"
 _SIZE_SETTINGS = ("memory_limit", "buffer_size")
 
@@ -105,6 +106,19 @@ def file_of_input(spec: str) -> str | None:
     """Returns the file that an input such as `@x.npy` or `4xf32=@x.bin` names, or None if it names none."""
     match = _FILE_SPEC.fullmatch(spec)
     return match["path"].strip().rstrip('"') if match else None
+
+
+def files_named_by(settings: Settings) -> list[str]:
+    """Returns the files that a run with these settings may read: inputs, weights, and those in IREE's flags."""
+    paths = [file_of_input(spec) for specs in settings.inputs.values() for spec in specs]
+    paths += (path for _, path in map(split_scope, settings.parameters))
+    for flag in (*settings.iree_compile_flags, *settings.iree_run_flags):
+        name, *values = flag.split("=")
+        if not _FLAG_OF_OUTPUT.search(name):
+            # The path may follow a scope or a type, as in `--parameters=model=a.irpa` or `--input=4xf32=@x.bin`.
+            endings = ("=".join(values[start:]).lstrip("@") for start in range(len(values)))
+            paths += (ending for ending in endings if os.path.isfile(ending))
+    return [path for path in paths if path]
 
 
 def anchored_inputs(specs: Sequence[str], folder: Path) -> tuple[str, ...]:

@@ -1,13 +1,14 @@
 """Finds and reads `dispatchlens.toml`, and leaves out what needs trust."""
 
+import os
 from pathlib import Path
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from dispatchlens.errors import UsageError
-from dispatchlens.workspace.files import read_file, unreadable
-from dispatchlens.workspace.settings import Settings, file_of_input, with_values
+from dispatchlens.workspace.files import Files, unreadable
+from dispatchlens.workspace.settings import Settings, file_of_input, files_named_by, with_values
 from dispatchlens_grammar.decoding import to_utf8
 
 FILE_NAME = "dispatchlens.toml"
@@ -24,12 +25,14 @@ class FileSettings(NamedTuple):
     trust_note: str | None = None
 
 
-def settings_above(path: Path | None, is_trusted: bool) -> FileSettings:
+def settings_above(path: Path | None, is_trusted: bool, files: Files) -> FileSettings:
     """Returns the settings of the nearest file above `path`, or at or above the working directory if it is None."""
     file = nearest_file(path)
     if file is None:
         return FileSettings(Settings())
-    settings = parse_settings(read_file(file), file)
+    settings = parse_settings(files.read(file), file)
+    for named in files_named_by(settings):
+        files.protect(named)  # Also those that go unused, for want of trust or because a flag takes their place.
     withheld = [] if is_trusted else _needing_trust(settings)
     if not withheld:
         return FileSettings(settings)
@@ -54,13 +57,15 @@ def parse_settings(content: bytes, path: Path) -> Settings:
 
 
 def nearest_file(path: Path | None) -> Path | None:
-    """Returns the settings file that applies to `path`, or to the working directory if it is None."""
+    """Returns the settings file that applies to the real path of `path`, or to the working directory if it is None."""
     try:
-        folders = path.absolute().parents if path else (Path.cwd(), *Path.cwd().parents)
+        folders = Path(os.path.realpath(path)).parents if path else (Path.cwd(), *Path.cwd().parents)
         candidates = (folder / FILE_NAME for folder in folders)
         return next(filter(Path.is_file, candidates), None)
     except OSError as error:
         raise unreadable(error.filename, error) from None
+    except ValueError as error:  # The path has a NUL in it.
+        raise unreadable(str(path), error) from None
 
 
 def _needing_trust(settings: Settings) -> list[str]:

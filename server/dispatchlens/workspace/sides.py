@@ -66,7 +66,7 @@ def opened(reference: Reference, workspace: Workspace) -> Workspace:
         workspace.settings, function=None, inputs={}, iree_compile_flags=(), iree_path=None, backend=None
     )
     settings = with_values(shared, reference.own_settings(), "the reference")
-    source = open_source(reference.path, settings, reference.chunk)
+    source = open_source(reference.path, settings, workspace.access, reference.chunk)
     return dataclasses.replace(workspace, file=source, settings=settings, compiled=None)
 
 

@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING, TypeVar
 import msgspec
 
 from dispatchlens.errors import Error, Place, UsageError
-from dispatchlens.workspace.reading import read_text, shown_name
+from dispatchlens.workspace.access import Access
+from dispatchlens.workspace.reading import as_text, read_content, shown_name
 from dispatchlens.workspace.settings import Settings
 from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.model.functions import FUNCTIONS
@@ -188,13 +189,16 @@ class Source:
             raise Error(f"{self.name}: {error}") from None
 
 
-def open_source(name: str | Path, settings: Settings, chunk_number: int | None = None) -> Source:
-    """Reads a file, or standard input for `-`, and returns one of its chunks."""
+def open_source(
+    name: str | Path, settings: Settings, access: Access, chunk_number: int | None = None, may_map: bool = True
+) -> Source:
+    """Reads a file, or standard input for `-`, and returns one of its chunks. `may_map` is as for `read_content`."""
     if not is_onnx_file(name):
-        return Source.of_text(shown_name(str(name)), read_text(str(name), settings), chunk_number)
+        text = as_text(str(name), read_content(str(name), access.files, may_map), settings, access)
+        return Source.of_text(shown_name(str(name)), text, chunk_number)
     from dispatchlens.workspace.onnx_models import onnx_model
 
-    model = onnx_model(str(name), settings)
+    model = onnx_model(str(name), settings, access)
     source = Source.of_text(str(name), model.imported.text.encode(), chunk_number)
     source.model = model
     return source

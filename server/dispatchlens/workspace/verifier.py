@@ -2,8 +2,9 @@
 
 import re
 
+from dispatchlens.workspace.access import Access
 from dispatchlens.workspace.compiling import text_for_iree
-from dispatchlens.workspace.iree import iree_tools
+from dispatchlens.workspace.iree import run_tool
 from dispatchlens.workspace.releases import sign_of_other_release
 from dispatchlens.workspace.settings import Settings
 from dispatchlens_analyses.findings import Finding
@@ -14,10 +15,10 @@ _WORD = re.compile(rb"[\w$.%@#!]{1,200}")
 _QUIET_VERIFICATION = ("-", "--emit-bytecode", "--mlir-print-op-on-diagnostic=false")
 
 
-def iree_findings(chunk: Chunk, settings: Settings) -> list[Finding]:
+def iree_findings(chunk: Chunk, settings: Settings, access: Access) -> list[Finding]:
     """Returns what `iree-opt` finds wrong with a chunk, or that it crashes. Raises `IreeError` if IREE is missing."""
     try:
-        iree_tools(settings).run("iree-opt", *_QUIET_VERIFICATION, stdin=text_for_iree(chunk), timeout=settings.timeout)
+        run_tool(access, settings, "iree-opt", *_QUIET_VERIFICATION, stdin=text_for_iree(chunk))
     except IreeError as error:
         if error.output is None:
             raise

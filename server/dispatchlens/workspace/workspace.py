@@ -6,8 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from dispatchlens.errors import Error
-from dispatchlens.workspace.settings import Settings
+from dispatchlens.workspace.access import Access
+from dispatchlens.workspace.files import Files
+from dispatchlens.workspace.settings import Settings, files_named_by
 from dispatchlens.workspace.sources import Source
 from dispatchlens_grammar.document import Document
 
@@ -23,15 +24,27 @@ class Workspace:
     file: Source
     """The module as the user has it."""
     settings: Settings
+    access: Access
+    """Whether anything may execute, and the owner of the command's files and child processes."""
     shared_worker: Worker | None = None
     """The process that executes, which the front owns. A front that only reads needs none."""
-    may_execute: bool = True
-    """False where the editor says that the folder is not trusted. Neither IREE nor a kernel runs then."""
     on_note: Callable[[str], None] | None = None
     """Hears what the user should know beside the result."""
     on_progress: Progress | None = None
     compiled: Source | None = None
     """What IREE made of an input program. A front that has kept it passes it in, to save the compilation."""
+
+    def __post_init__(self) -> None:
+        self.note_named_files()
+
+    @property
+    def files(self) -> Files:
+        return self.access.files
+
+    def note_named_files(self) -> None:
+        """Records the files that the settings name as inputs. The worker and IREE's tools read most of them."""
+        for path in files_named_by(self.settings):
+            self.files.note(path)
 
     @property
     def source(self) -> Source:
@@ -67,10 +80,8 @@ class Workspace:
         """Returns the text that IREE prints for the file at a later phase."""
         from dispatchlens.workspace.compiling import compiled_text
 
-        self.require_trust()
-        return compiled_text(self.file, phase, self.settings)
+        return compiled_text(self.file, phase, self.settings, self.access)
 
     def require_trust(self) -> None:
         """Raises `Error` if nothing may execute here."""
-        if not self.may_execute:
-            raise Error("nothing executes in a workspace that is not trusted")
+        self.access.require_trust()

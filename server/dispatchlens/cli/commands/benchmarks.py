@@ -8,7 +8,7 @@ from pathlib import Path
 from dispatchlens.cli import flags
 from dispatchlens.cli.flags import Command, Flag
 from dispatchlens.cli.opening import open_workspace
-from dispatchlens.cli.overwriting import write_new_folder
+from dispatchlens.cli.outputs import deliver_folder
 from dispatchlens.cli.printing import show
 from dispatchlens.cli.requests import call_from, selection_from
 from dispatchlens.operations.benchmarks import BenchmarksRequest, benchmarks
@@ -25,7 +25,7 @@ def _run(options: Namespace) -> int:
     )
     result = benchmarks(open_workspace(options), request)
     folder = Path(options.output)
-    write_new_folder(options, result.files)
+    deliver_folder(options, result.files)
     show(options, _listing_lines(result.listing, folder), result.listing)
     return 0 if result.files else 1
 

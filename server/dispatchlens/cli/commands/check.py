@@ -6,7 +6,7 @@ from dispatchlens.cli import flags
 from dispatchlens.cli.findings import show_findings
 from dispatchlens.cli.flags import Command, Flag
 from dispatchlens.cli.opening import settings_for
-from dispatchlens.cli.overwriting import write_new_folder
+from dispatchlens.cli.outputs import deliver_folder
 from dispatchlens.cli.printing import complain, note
 from dispatchlens.cli.requests import call_from
 from dispatchlens.errors import UsageError
@@ -25,16 +25,16 @@ def _run(options: Namespace) -> int:
     for name in options.files:
         try:
             settings = settings_for(options, name)
-            source = open_source(name, settings, chunk_number=1)
+            source = open_source(name, settings, options.access, chunk_number=1)
         except UsageError as error:
             complain("error", error.message)
             reading_status = error.exit_status
             continue
-        outcome = check(Workspace(source, settings, on_note=note), request)
+        outcome = check(Workspace(source, settings, options.access, on_note=note), request)
         findings += outcome.report.findings
         lines += finding_lines(source, outcome.report.findings)
         if outcome.reproducers and options.output:
-            lines += (f"A reproducer is {path}" for path in write_new_folder(options, outcome.reproducers))
+            lines += (f"A reproducer is {path}" for path in deliver_folder(options, outcome.reproducers))
         elif outcome.reproducers:
             lines.append("--output DIR writes each of those executables alone, as a reproducer.")
     if reading_status and not findings and options.format == "text":
@@ -49,7 +49,7 @@ COMMAND = Command(
         Flag("files", "files to check, every chunk of each", "FILE", is_required=True, is_repeatable=True),
         flags.FINDING_FORMATS,
         Flag("--iree", "also run IREE's verifier, and compile each executable alone"),
-        Flag("--output", "write the executables that IREE cannot compile here", "DIR"),
+        Flag("--output", "write the executables that IREE cannot compile here", "DIR", writes="folder"),
         Flag("--disable", "turn a lint off", "LINT", is_repeatable=True, dest="disabled_lints"),
         *flags.CALLING,
         *flags.SETTINGS,

@@ -21,7 +21,9 @@ def _run(options: Namespace) -> int:
     if len(chunks) > 2:
         raise UsageError("give --chunk once for both sides, or once for each")
     # A file may be a pipe, which can be read only once.
-    contents = {name: read_content(name) for name in dict.fromkeys((options.before, options.after))}
+    contents = {
+        name: read_content(name, options.access.files) for name in dict.fromkeys((options.before, options.after))
+    }
     before = _side(options.before, contents[options.before], chunks[0], options)
     after = _side(options.after, contents[options.after], chunks[-1], options)
     outcome = diff(before, after, DiffRequest(call=call_from(options), by=options.by, threshold=options.threshold))
@@ -38,8 +40,8 @@ def _side(name: str, content: Text, chunk: int | None, options: Namespace) -> Si
         return parse_saved(content[:], shown_name(name))
     settings = settings_for(options, name)
     if is_onnx_file(name):
-        return workspace_for(open_source(name, settings, chunk), settings, options)
-    source = Source.of_text(shown_name(name), as_text(name, content, settings), chunk)
+        return workspace_for(open_source(name, settings, options.access, chunk), settings, options)
+    source = Source.of_text(shown_name(name), as_text(name, content, settings, options.access), chunk)
     return workspace_for(source, settings, options)
 
 

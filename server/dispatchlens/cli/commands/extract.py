@@ -5,16 +5,17 @@ from argparse import Namespace
 from dispatchlens.cli import flags
 from dispatchlens.cli.executing import executing_workspace
 from dispatchlens.cli.flags import Command
-from dispatchlens.cli.overwriting import write_new_folder
+from dispatchlens.cli.outputs import deliver_folder, reserve_reproducers
 from dispatchlens.cli.printing import show
 from dispatchlens.cli.requests import call_from, selection_from
 from dispatchlens.operations.extract import ExtractRequest, extract
 
 
 def _run(options: Namespace) -> int:
+    reserve_reproducers(options)
     with executing_workspace(options) as workspace:
         extraction = extract(workspace, ExtractRequest(call=call_from(options), selection=selection_from(options)))
-    paths = write_new_folder(options, extraction.files)
+    paths = deliver_folder(options, extraction.files)
     show(options, map(str, paths), extraction.report())
     return 0
 

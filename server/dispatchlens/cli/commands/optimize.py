@@ -7,7 +7,6 @@ from typing import get_args
 from dispatchlens.cli import flags
 from dispatchlens.cli.executing import executing_workspace
 from dispatchlens.cli.flags import Command, Flag
-from dispatchlens.cli.overwriting import write_new_folder
 from dispatchlens.cli.printing import note, show
 from dispatchlens.cli.requests import call_from
 from dispatchlens.errors import UsageError
@@ -25,9 +24,12 @@ def _run(options: Namespace) -> int:
     )
     with executing_workspace(options) as workspace:
         optimized = optimize(workspace, request)
-    _, *weights = write_new_folder(options, optimized.files(output.name), output.parent)
+    files = options.access.files
+    contents = optimized.files(output.name)
+    files.write(output, contents.pop(output.name))
+    weights = files.write_folder(output.parent, contents)
     if options.keep:
-        write_new_folder(options, optimized.build_files, Path(options.keep))
+        files.write_folder(Path(options.keep), optimized.build_files)
     show(options, optimization_lines(optimized.optimization), optimized.optimization)
     for path in weights:
         note(f"the weights are in {path}; give IREE's tools --parameters=model={path}")
@@ -39,7 +41,7 @@ COMMAND = Command(
     flags=[
         flags.FILE,
         flags.TEXT_OR_JSON,
-        Flag("--output", "the .vmfb file to write", "PATH", is_required=True),
+        Flag("--output", "the .vmfb file to write", "PATH", is_required=True, writes="file"),
         Flag(
             "--budget",
             f"seconds to spend on the search (default: {DEFAULT_BUDGET:g})",
@@ -53,7 +55,9 @@ COMMAND = Command(
             choices=get_args(Embedding),
             default="auto",
         ),
-        Flag("--keep", "leave the IR, the objects and the command that rebuild the module here", "DIR"),
+        Flag(
+            "--keep", "leave the IR, the objects and the command that rebuild the module here", "DIR", writes="folder"
+        ),
         *flags.TOLERANCES,
         *flags.CALLING,
         *flags.RUNNING,

@@ -8,7 +8,8 @@ from dispatchlens.cli import flags
 from dispatchlens.cli.executing import executing_workspace
 from dispatchlens.cli.flags import Command, Flag
 from dispatchlens.cli.opening import open_workspace
-from dispatchlens.cli.printing import deliver, show
+from dispatchlens.cli.outputs import deliver
+from dispatchlens.cli.printing import show
 from dispatchlens.cli.requests import call_from, selection_from
 from dispatchlens.formats.json_reports import as_json, json_bytes
 from dispatchlens.operations.profile import ProfileRequest, has_failures, profile
@@ -33,7 +34,7 @@ def _run(options: Namespace) -> int:
     if options.save:
         from dispatchlens.operations.save_profile import saved_form
 
-        deliver(options.save, json_bytes(as_json(saved_form(workspace, result, call, selection))))
+        deliver(options, options.save, json_bytes(as_json(saved_form(workspace, result, call, selection))))
     show(options, profile_table(result, max(options.top, 0)), result)
     _show_failures(workspace.source, result)
     return 1 if has_failures(result) else 0
@@ -56,7 +57,7 @@ COMMAND = Command(
         flags.TEXT_OR_JSON,
         flags.BACKEND,
         flags.BY,
-        Flag("--save", "also write the profile here, for diff and report", "PATH"),
+        Flag("--save", "also write the profile here, for diff and report", "PATH", writes="file"),
         Flag("--import", "take the times from an iree-profile bundle or its JSON lines", "PATH", dest="imported"),
         Flag("--top", "rows of the table; 0 is all (default: 15)", "N", parse=int, default=15),
         *flags.SELECTING,

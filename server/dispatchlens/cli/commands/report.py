@@ -9,14 +9,15 @@ from dispatchlens.cli import flags
 from dispatchlens.cli.executing import executing_workspace
 from dispatchlens.cli.flags import Command, Flag
 from dispatchlens.cli.opening import open_workspace
-from dispatchlens.cli.printing import complain, deliver, note
+from dispatchlens.cli.outputs import deliver
+from dispatchlens.cli.printing import complain, note
 from dispatchlens.cli.requests import call_from, drift_request_from
 from dispatchlens.errors import UsageError
 from dispatchlens.formats.saved_profiles import read_saved
 from dispatchlens.operations.drift import drift
 from dispatchlens.operations.report import ReportRequest, report
 from dispatchlens.wording.comparisons import unlike_conditions
-from dispatchlens.workspace.files import read_file
+from dispatchlens.workspace.files import Files
 from dispatchlens_analyses.records import decode_line
 from dispatchlens_grammar.decoding import to_utf8
 from dispatchlens_hal.protocol.optimizations import Optimization
@@ -25,8 +26,9 @@ from dispatchlens_hal.protocol.optimizations import Optimization
 def _run(options: Namespace) -> int:
     from dispatchlens.report.page import page_of  # Its plotting library is slow to import.
 
-    baseline = read_saved(Path(options.baseline)) if options.baseline else None
-    optimization = _read_optimization(Path(options.optimization)) if options.optimization else None
+    files = options.access.files
+    baseline = read_saved(Path(options.baseline), files) if options.baseline else None
+    optimization = _read_optimization(Path(options.optimization), files) if options.optimization else None
     drift_request = drift_request_from(options)
     request = ReportRequest(
         call=call_from(options), is_static=options.static, baseline=baseline, by=options.by, optimization=optimization
@@ -40,7 +42,7 @@ def _run(options: Namespace) -> int:
             compared = drift(workspace, drift_request) if drift_request else None
             result = report(workspace, msgspec.structs.replace(request, drift=compared))
 
-    deliver(options.output, page_of(result).encode())
+    deliver(options, options.output, page_of(result).encode())
     if result.why_not_timed and not options.static:
         note(f"the report has no timings: {result.why_not_timed}")
     if result.comparison and (warning := unlike_conditions(result.comparison)):
@@ -48,9 +50,9 @@ def _run(options: Namespace) -> int:
     return 0
 
 
-def _read_optimization(path: Path) -> Optimization:
+def _read_optimization(path: Path, files: Files) -> Optimization:
     try:
-        return msgspec.json.decode(to_utf8(read_file(path)), type=Optimization, dec_hook=decode_line)
+        return msgspec.json.decode(to_utf8(files.read(path)), type=Optimization, dec_hook=decode_line)
     except msgspec.DecodeError as error:
         raise UsageError(f"{path} is not what `dispatchlens optimize --format json` prints: {error}") from None
 
@@ -59,7 +61,7 @@ COMMAND = Command(
     summary="Write one self-contained page of pictures and tables.",
     flags=[
         flags.FILE,
-        Flag("--output", "the page to write", "PATH.html", is_required=True),
+        Flag("--output", "the page to write", "PATH.html", is_required=True, writes="file"),
         Flag("--static", "run nothing, and leave the timings out"),
         Flag("--baseline", "a saved profile to compare with", "PATH"),
         Flag("--optimization", "what `optimize --format json` printed for this program", "PATH"),

@@ -5,7 +5,8 @@ from argparse import Namespace
 from dispatchlens.cli import flags
 from dispatchlens.cli.flags import Command, Flag
 from dispatchlens.cli.opening import open_workspace, settings_for
-from dispatchlens.cli.printing import complain, deliver, note
+from dispatchlens.cli.outputs import deliver
+from dispatchlens.cli.printing import complain, note
 from dispatchlens.errors import UsageError, printable
 from dispatchlens.formats.json_reports import as_json, json_bytes
 from dispatchlens.operations.aggregate import aggregate_csv
@@ -21,7 +22,7 @@ def _run(options: Namespace) -> int:
         raise UsageError("--format csv is IREE's own table, which has no place for --by or --memory-budget")
     workspace = open_workspace(options)
     if options.format == "csv" and not options.fail_if:
-        deliver(options.output, aggregate_csv(workspace, options.function).encode())
+        deliver(options, options.output, aggregate_csv(workspace, options.function).encode())
         return 0
     return _run_with_costs(workspace, options)
 
@@ -33,9 +34,11 @@ def _list_dumps(options: Namespace) -> int:
     if options.format == "csv" or options.fail_if:
         raise UsageError("--dumps goes with neither --format csv nor --fail-if")
     settings = settings_for(options, options.file)
-    listing = list_dumps(Workspace(open_source(options.file, settings, chunk_number=1), settings))
+    listing = list_dumps(
+        Workspace(open_source(options.file, settings, options.access, chunk_number=1), settings, options.access)
+    )
     text = "".join(f"{printable(line)}\n" for line in dump_table(listing))
-    deliver(options.output, json_bytes(as_json(listing)) if options.format == "json" else text.encode())
+    deliver(options, options.output, json_bytes(as_json(listing)) if options.format == "json" else text.encode())
     return 0
 
 
@@ -64,7 +67,7 @@ def _run_with_costs(workspace: Workspace, options: Namespace) -> int:
         content = statistics_text(outcome.statistics, outcome.overview, outcome.excerpts).encode()
     else:
         content = summary_text(outcome.statistics, outcome.overview).encode()
-    deliver(options.output, content)
+    deliver(options, options.output, content)
     if options.format != "json" and any(site.expressions for site in outcome.statistics.dispatches):
         note("some sizes are dynamic; give the inputs' shapes with --input to get numbers")
     for breach in outcome.breaches:
@@ -78,7 +81,7 @@ COMMAND = Command(
     flags=[
         flags.FILE,
         flags.formats("pretty", "verbose", "csv", "json"),
-        Flag("--output", "write here instead of standard output", "PATH"),
+        Flag("--output", "write here instead of standard output", "PATH", writes="file"),
         Flag(
             "--fail-if",
             "exit with 1 if this holds, such as 'dispatches > 200' or 'peak > 64mib'",

@@ -17,7 +17,6 @@ from dispatchlens.formats.perfetto import perfetto_trace
 from dispatchlens.operations.decode_capture import CaptureRecords, DecodeCaptureRequest, decode_capture, records_of
 from dispatchlens.operations.trace import TraceRequest, trace
 from dispatchlens.wording.traces import capture_table, record_lines, trace_table
-from dispatchlens.workspace.files import write_atomically
 
 
 def _run(options: Namespace) -> int:
@@ -42,9 +41,9 @@ def _trace(options: Namespace) -> None:
         )
         result = trace(workspace, request)
     if options.save and result.capture:
-        write_atomically(Path(options.save), result.capture)
+        options.access.files.write(Path(options.save), result.capture)
     if options.perfetto:
-        write_atomically(Path(options.perfetto), perfetto_trace(result.timeline, result.trace.data))
+        options.access.files.write(Path(options.perfetto), perfetto_trace(result.timeline, result.trace.data))
     records = records_of(result.capture) if options.records and result.capture else None
     _show(options, trace_table(result.trace), result.trace, records)
 
@@ -70,8 +69,8 @@ COMMAND = Command(
         Flag("--memory", "record every load and store"),
         Flag("--watch", "summarise the value that is defined at this line of a kernel", "LINE", parse=int),
         flags.RING_SIZE,
-        Flag("--save", "write the capture in IREE's format", "PATH.bin"),
-        Flag("--perfetto", "write a timeline in the Chrome trace format", "PATH.json"),
+        Flag("--save", "write the capture in IREE's format", "PATH.bin", writes="file"),
+        Flag("--perfetto", "write a timeline in the Chrome trace format", "PATH.json", writes="file"),
         Flag("--capture", "decode this capture, ours or IREE's, instead of running", "PATH.bin"),
         Flag("--records", "list the records one by one"),
         *flags.SELECTING,

@@ -6,7 +6,7 @@ from dispatchlens.cli import flags
 from dispatchlens.cli.executing import executing_workspace
 from dispatchlens.cli.findings import show_findings
 from dispatchlens.cli.flags import Command, Flag
-from dispatchlens.cli.overwriting import write_new_folder
+from dispatchlens.cli.outputs import deliver_folder, reserve_reproducers
 from dispatchlens.cli.requests import call_from, drift_request_from, selection_from
 from dispatchlens.errors import UsageError
 from dispatchlens.operations.drift import DriftRequest, blamed_reproducers, drift
@@ -30,12 +30,13 @@ def _against_reference(options: Namespace, request: DriftRequest) -> int:
             raise UsageError(
                 f"--{flag} does not go with --against, which follows the whole call and needs no tolerance"
             )
+    reserve_reproducers(options, ["program/", "reference/"])
     with executing_workspace(options) as workspace:
         report = drift(workspace, request)
         files = blamed_reproducers(workspace, request, report.blame) if report.blame and options.output else {}
     lines = [*drift_table(report), "", *finding_lines(workspace.source, report.findings), *what_was_compared(report)]
     if files:
-        write_new_folder(options, files)
+        deliver_folder(options, files)
         lines.append(f"The blamed site of both programs is in {options.output}")
     elif report.blame:
         lines.append("--output DIR writes the blamed site of both programs.")
@@ -43,6 +44,7 @@ def _against_reference(options: Namespace, request: DriftRequest) -> int:
 
 
 def _against_iree(options: Namespace) -> int:
+    reserve_reproducers(options)
     with executing_workspace(options) as workspace:
         request = VerifyRequest(
             call=call_from(options), selection=selection_from(options), rtol=options.rtol, atol=options.atol
@@ -55,7 +57,7 @@ def _against_iree(options: Namespace) -> int:
         *what_was_verified(report),
     ]
     if outcome.reproducer and options.output:
-        module, *_ = write_new_folder(options, outcome.reproducer)
+        module, *_ = deliver_folder(options, outcome.reproducer)
         lines.append(f"The reproducer is {module}")
     elif outcome.reproducer:
         lines.append("--output DIR writes its reproducer.")
@@ -68,7 +70,7 @@ COMMAND = Command(
     flags=[
         flags.FILE,
         flags.FINDING_FORMATS,
-        Flag("--output", "write the reproducer of a mismatch, or of the blamed site, here", "DIR"),
+        Flag("--output", "write the reproducer of a mismatch, or of the blamed site, here", "DIR", writes="folder"),
         *flags.AGAINST,
         Flag("--backend", "with --against: numba (ours) or iree, for FILE (default: numba)", "NAME"),
         *flags.TOLERANCES,

@@ -29,7 +29,7 @@ def stem_of(invocation: Invocation) -> str:
 def write_files(invocation: Invocation, files: Mapping[str, bytes], group: str = "") -> list[Path]:
     """Writes files beside the document, or for one that has no file into a temporary folder."""
     path = invocation.document.path or Path(tempfile.mkdtemp(prefix="dispatchlens-"), f"{_UNTITLED}.mlir")
-    return write_beside(path, files, group)
+    return write_beside(path, files, invocation.access.files, group)
 
 
 def write_and_show(invocation: Invocation, files: Mapping[str, bytes], group: str = "") -> WrittenFiles:

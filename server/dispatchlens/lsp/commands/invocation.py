@@ -12,6 +12,7 @@ from dispatchlens.lsp.documents import OpenDocument
 from dispatchlens.lsp.editor_terms import in_editor_terms
 from dispatchlens.lsp.messages import CommandArguments, read_message
 from dispatchlens.lsp.server import LensServer
+from dispatchlens.workspace.access import Access
 from dispatchlens.workspace.selections import Selection
 from dispatchlens.workspace.settings import Settings, with_values
 from dispatchlens.workspace.sources import Source
@@ -25,6 +26,7 @@ class Invocation:
 
     def __init__(self, server: LensServer, params: types.ExecuteCommandParams) -> None:
         self.server = server
+        self.access = Access(may_execute=server.may_execute)
         self.command = params.command
         self.progress_token = params.work_done_token
         self.arguments = _read_arguments(params)
@@ -86,7 +88,7 @@ class Invocation:
             file=file,
             settings=self.settings(),
             shared_worker=self.server.worker,
-            may_execute=self.server.may_execute,
+            access=self.access,
             on_note=log_note,
             compiled=self._copy_of_compiled(file),
         )

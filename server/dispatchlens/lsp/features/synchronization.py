@@ -10,6 +10,7 @@ from dispatchlens.lsp.documents import OpenDocument
 from dispatchlens.lsp.server import LensServer
 from dispatchlens.lsp.stored_results import forget_if_files_changed, restore_results, store_results
 from dispatchlens.operations.check import verifier_findings
+from dispatchlens.workspace.access import Access
 from dispatchlens.workspace.sources import Source
 from dispatchlens.workspace.workspace import Workspace
 from dispatchlens_analyses.findings import Finding
@@ -76,7 +77,7 @@ async def _verify_with_iree(server: LensServer, document: OpenDocument) -> None:
     """Adds what IREE's verifier finds to the diagnostics, unless the text changes meanwhile."""
     text = document.text
     copy = Source(document.name, Document(text), chunk=0)
-    workspace = Workspace(copy, document.settings, may_execute=server.may_execute)
+    workspace = Workspace(copy, document.settings, Access(may_execute=server.may_execute))
     try:
         findings = await asyncio.to_thread(_verify_chunks, workspace)
     except IreeError as error:

@@ -1,0 +1,58 @@
+"""A command's access to the world outside its process: files, child processes and temporary folders."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from dispatchlens.errors import Error
+from dispatchlens.workspace.files import Files
+from dispatchlens_hal.processes.children import ChildProcesses
+from dispatchlens_hal.processes.errors import RunCancelledError, RunError
+
+
+class Access:
+    """A front makes one for each command.
+
+    Without `may_execute`, neither a tool nor the worker starts. `unsaved_texts` are an editor's texts by their real
+    paths, which are read in place of those programs' files.
+    """
+
+    def __init__(self, *, may_execute: bool, unsaved_texts: Mapping[str, bytes] | None = None) -> None:
+        self.files = Files(unsaved_texts)
+        self.processes = ChildProcesses(may_execute=may_execute)
+        self._folders = contextlib.ExitStack()
+
+    def require_trust(self) -> None:
+        """Raises `Error` if nothing may execute. Starting a process checks this too; asking early saves work."""
+        with refusals_as_errors():
+            self.processes.require_permission()
+
+    def temporary_folder(self) -> Path:
+        """Returns a new folder, which lasts until this object is closed or collected, or the process ends."""
+        return self._folders.enter_context(temporary_folder())
+
+    def close(self) -> None:
+        """Kills the processes that are still running, and removes the temporary folders."""
+        self.processes.cancel()
+        self._folders.close()
+
+
+def temporary_folder() -> contextlib.AbstractContextManager[Path]:
+    """Returns a new folder for a `with` block. Raises `Error` if it cannot be made."""
+    from dispatchlens_hal.processes.folders import TemporaryFolder
+
+    try:
+        return TemporaryFolder()
+    except OSError as error:
+        raise Error(f"cannot make a temporary folder: {error.strerror}") from None
+
+
+@contextlib.contextmanager
+def refusals_as_errors() -> Iterator[None]:
+    """Turns the refusal to start a process into an `Error`. A cancellation passes, since it is no failure."""
+    try:
+        yield
+    except RunCancelledError:
+        raise
+    except RunError as error:
+        raise Error(error.message) from None
