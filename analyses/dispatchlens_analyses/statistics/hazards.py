@@ -33,12 +33,34 @@ RACE: Final = "race"
 USE_AFTER_FREE: Final = "use-after-free"
 
 
+_ANY_ALLOCATION = Allocation(0, "opaque", None)
+
+
+class Execution:
+    """Stands for one command, without keeping that or its memory alive."""
+
+    def __init__(self, command: Command) -> None:
+        self.op = command.op
+
+
+def execution_of(command: Command) -> Execution:
+    return command.derived(Execution)
+
+
+def detached(access: Access) -> Access:
+    """Returns an access to the same bytes of an allocation that it does not name, and so does not keep alive."""
+    return access._replace(range=access.range._replace(allocation=_ANY_ALLOCATION))
+
+
 class Use(NamedTuple):
-    """An access by a command, or by the host if there is no command."""
+    """An access by a command, or by the host if there is no execution."""
 
     op: Op
     access: Access
-    command: Command | None = None
+    execution: Execution | None = None
+
+    def detached(self) -> "Use":
+        return self._replace(access=detached(self.access))
 
 
 class Hazard(NamedTuple):
@@ -69,7 +91,9 @@ def sure_overlap(first: Use, second: Use) -> Range | None:
 
 
 def uses_of(commands: Iterable[Command]) -> list[Use]:
-    return [Use(command.op, access, command) for command in commands for access in cost_of(command).accesses]
+    return [
+        Use(command.op, access, execution_of(command)) for command in commands for access in cost_of(command).accesses
+    ]
 
 
 def concurrent_races(commands: Sequence[Command], overlap: Overlap = sure_overlap) -> Iterator[Hazard]:
@@ -80,7 +104,7 @@ def concurrent_races(commands: Sequence[Command], overlap: Overlap = sure_overla
         for uses in _by_allocation(uses_of(wave)).values():
             for pair in _pairs_that_may_meet(uses):
                 first, second = sorted(pair, key=uses.index)
-                if first.command is not second.command and (shared := _conflict(first, second, overlap)):
+                if first.execution is not second.execution and (shared := _conflict(first, second, overlap)):
                     message = f"two commands that run at the same time {_doing(first, second, shared)}"
                     yield Hazard(RACE, second.op, message, [(first.op, "the other command")])
 
@@ -117,7 +141,7 @@ def _doing(first: Use, second: Use, shared: Range) -> str:
 
 
 class _Visit(NamedTuple):
-    """What one submission does to one allocation."""
+    """What one submission does to one allocation. The uses are detached."""
 
     stamp: Stamp
     op: Op
@@ -131,7 +155,8 @@ class HazardFinder:
         self._overlap = overlap
         self._timeline = Timeline()
         # The visits to each allocation by chain, oldest first, since the host last waited for all of them.
-        self._visits: dict[Allocation, dict[int, list[_Visit]]] = {}
+        # They go with the allocation, which a loop may drop on every turn.
+        self._visits: WeakKeyDictionary[Allocation, dict[int, list[_Visit]]] = WeakKeyDictionary()
         self._releases: WeakKeyDictionary[Allocation, Op] = WeakKeyDictionary()
 
     def take(self, event: Event) -> list[Hazard]:
@@ -174,7 +199,7 @@ class HazardFinder:
                 message = "this submission does not wait for the allocation of a resource that it uses"
                 hazards.append(Hazard(RACE, uses[0].op, message, related))
             chains = self._visits.setdefault(allocation, {})
-            chains.setdefault(stamp.chain, []).append(_Visit(stamp, submission.op, uses))
+            chains.setdefault(stamp.chain, []).append(_Visit(stamp, submission.op, list(map(Use.detached, uses))))
         if submission.blocks_host:
             self.wait(frozenset((submission,)))
         return hazards
@@ -188,7 +213,7 @@ class HazardFinder:
             )
             return
         for visit in self._unfinished(allocation, clock):
-            for use, earlier in itertools.product(uses, visit.uses):
+            for use, earlier in itertools.product(map(Use.detached, uses), visit.uses):
                 if shared := _conflict(earlier, use, self._overlap):
                     related = [(visit.op, "the submission that is not awaited"), (earlier.op, "its command")]
                     yield Hazard(RACE, use.op, f"{cause}, and the two {_doing(earlier, use, shared)}", related)

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable, Hashable, Sequence
+from weakref import WeakKeyDictionary
 
 from msgspec.structs import replace
 
@@ -16,6 +17,7 @@ from dispatchlens_analyses.statistics.costs import cost_of
 from dispatchlens_analyses.statistics.totals import call_totals
 from dispatchlens_analyses.symbolic.nodes import bounds
 from dispatchlens_grammar.tree import Op
+from dispatchlens_hal.arrays import Bytes
 from dispatchlens_hal.backends.registry import BackendInfo
 from dispatchlens_hal.device.arguments import Call
 from dispatchlens_hal.device.device import Device, DeviceOptions
@@ -25,7 +27,7 @@ from dispatchlens_hal.device.processor import CommandBuffer
 from dispatchlens_hal.device.storage import LOAD_TIME, Gap
 from dispatchlens_hal.measure.context import ProgressNotes, RunContext
 from dispatchlens_hal.measure.in_call import InCallTimer
-from dispatchlens_hal.measure.replay import Replay
+from dispatchlens_hal.measure.replay import Replay, overwritten_inputs
 from dispatchlens_hal.measure.roofline import beats_its_roof, cold_weights, placed_under, products_per_lane
 from dispatchlens_hal.measure.site_profiles import calls_in, untimed_sites, with_shares, with_work
 from dispatchlens_hal.measure.site_samplers import THREADED_BATCH_NS, SiteSampler, WorkKeys
@@ -91,17 +93,15 @@ class _Profiler(CommandRunner):
         self._crashes = {site.offset: site.message for site in request.crashed}
         self._sites_reached = 0
         self._products_per_lane: dict[Op, float] = {}  # What each timed site's element type does to the compute roof.
-        self._samplers: dict[CommandLaunch, SiteSampler] = {}  # Those of the call, which get later rounds.
+        # For the later rounds. An entry goes with its launch, should the replay be given up.
+        self._samplers: WeakKeyDictionary[CommandLaunch, tuple[SiteSampler, list[Bytes]]] = WeakKeyDictionary()
         self._work_keys = WorkKeys()
         self._samplers_by_work: dict[Hashable, SiteSampler] = {}
-        self._constant_bytes: dict[Op, int] = {}
+        self._weight_bytes: dict[Op, int] = {}
 
     def activity_at(self, command: Command) -> Activity:
         doing = "timing" if self._is_selected(command) else "running"
         return Activity(doing=doing, place=Place.of(command.op), done=self._sites_reached, total=len(self.sites))
-
-    def before_wave(self, wave: Sequence[Command]) -> None:
-        self.replay.start_wave()
 
     def time_apart(self, op: Op, make_dispatch: Callable[[], Dispatch], calls: int | None, at_load: bool) -> None:
         """Times a site outside any call. If its dispatch cannot be made or run, the site has failed."""
@@ -121,14 +121,14 @@ class _Profiler(CommandRunner):
         self.device.launcher.compile_for_kept_weights(launch.command for launch in self.replay.launches)
         waves = [list(map(self.device.launcher.with_kept_weights, wave)) for wave in self.replay.waves]
         buffer = CommandBuffer(waves)
-        sampler = Sampler(functools.partial(buffer.run, self.device.threads), THREADED_BATCH_NS)
+        sampler = Sampler(THREADED_BATCH_NS)
         in_call = InCallTimer(waves, buffer, self.device.threads)
         restore = self.replay.snapshot.restorer
         # A machine is slow for moments at a time. Samples from other moments put that into the spread.
         for later_rounds in range(1 + _LATER_ROUNDS):
             if later_rounds:
                 self._time_sites_again()
-            timing = sampler.take_round(_CALL_ROUND, restore)
+            timing = sampler.take_round(functools.partial(buffer.run, self.device.threads), _CALL_ROUND, restore)
             in_call.take_round(timing.median_ns or 0, restore)
             if (timing.median_ns or 0) >= _LATER_ROUNDS_BELOW_NS:
                 break
@@ -136,7 +136,7 @@ class _Profiler(CommandRunner):
         for op, site in self.sites.items():
             if op in times and site.calls and not site.at_load:
                 self.sites[op] = replace(site, in_call_ns=round(times[op] / site.calls, 1))
-        transfers = {launch.command.op for launch in self.replay.launches if not isinstance(launch.command, Dispatch)}
+        transfers = {launch.command.op for launch in self.replay.launches if not launch.command.export}
         transfers_ns = round(sum(map(times.__getitem__, transfers)), 1)
         return with_timing(
             CallTiming(transfers_ns=transfers_ns, packed_bytes=self.device.launcher.kept_weights.byte_count), timing
@@ -168,9 +168,9 @@ class _Profiler(CommandRunner):
         except ProgramError as error:
             self._skip(command, error)
             return
-        self.replay.add(launch)
+        self.replay.before_launch(command, launch)
         if is_first_execution:
-            self._time(launch)
+            self._time(command, launch)
         else:
             self.device.run(launch)
 
@@ -183,20 +183,20 @@ class _Profiler(CommandRunner):
             site = replace(site, calls=site.calls + 1)
         self.sites[dispatch.op] = site
 
-    def _time(self, launch: CommandLaunch) -> None:
+    def _time(self, command: Command, launch: CommandLaunch) -> None:
         """Gives a site its first time alone, and leaves memory as one execution would."""
-        op = launch.command.op
-        work = self._work_keys.key_of(launch)
+        op = command.op
+        work = self._work_keys.key_of(command, launch)
         if sampler := self._samplers_by_work.get(work):
             sampler.ops.append(op)
             self.device.run(launch)
         else:
-            sampler = self._samplers_by_work[work] = SiteSampler(launch, self.device.memory, self.device.threads)
-            sampler.take_round()
-            if self.replay.waves:
-                self._samplers[launch] = sampler
-        reads = (access for access in cost_of(launch.command).accesses if not access.is_write)
-        self._constant_bytes[op] = sum(bounds(read.size).low for read in reads if self._is_from_load(read.range))
+            sampler = self._samplers_by_work[work] = SiteSampler(op, self.device.threads)
+            overwritten = overwritten_inputs(self.device.memory, command)
+            sampler.take_round(launch, overwritten)
+            self._samplers[launch] = (sampler, overwritten)
+        reads = (access for access in cost_of(command).accesses if not access.is_write)
+        self._weight_bytes[op] = sum(bounds(read.size).low for read in reads if self._is_weight(read.range))
         self.sites[op] = replace(
             with_timing(self.sites[op], sampler.timing),
             timed_at=None if sampler.ops[0] is op else sampler.ops[0].line,
@@ -215,8 +215,9 @@ class _Profiler(CommandRunner):
         """Goes through the call once more, and adds a round of samples at each timed site."""
         self.replay.snapshot.restore()
         for launch in self.replay.launches:
-            if sampler := self._samplers.get(launch):
-                sampler.take_round()
+            if launch in self._samplers:
+                sampler, overwritten = self._samplers[launch]
+                sampler.take_round(launch, overwritten)
                 self.sites |= {op: with_timing(self.sites[op], sampler.timing) for op in sampler.ops}
             else:
                 self.device.run(launch)
@@ -224,10 +225,13 @@ class _Profiler(CommandRunner):
     def _place_under_roofs(self, op: Op) -> None:
         roofs = self._roofline.roofs(self.device.threads)
         site = placed_under(roofs, self.sites[op], self._products_per_lane[op])
-        self.sites[op] = replace(site, cold_weights=cold_weights(roofs, site, self._constant_bytes[op]))
+        self.sites[op] = replace(site, cold_weights=cold_weights(roofs, site, self._weight_bytes[op]))
 
-    def _is_from_load(self, buffer_range: Range) -> bool:
-        return self.device.memory.storage_of(buffer_range.allocation).call == LOAD_TIME
+    def _is_weight(self, buffer_range: Range) -> bool:
+        """Returns whether a range holds a constant, or something that the initializers made and no call changes."""
+        allocation = buffer_range.allocation
+        is_from_load = self.device.memory.storage_of(allocation).call == LOAD_TIME
+        return is_from_load and allocation.kind not in ("input", "variable")
 
     def _skip(self, command: Command, error: ProgramError) -> None:
         """Leaves gaps where a command that cannot run would write, so that the later ones can still be timed."""
@@ -265,7 +269,9 @@ def _time_sites(context: RunContext, profiler: _Profiler, call: Call, is_selecti
         return
     instance = context.prepare(profiler.device, call)
     try:
-        with profiler.device.listening(ProgressNotes(context.progress, profiler.activity_at), profiler):
+        with profiler.device.listening(
+            ProgressNotes(context.progress, profiler.activity_at), profiler.replay, profiler
+        ):
             instance.call(call)
     except InputError:
         raise

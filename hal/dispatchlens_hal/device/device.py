@@ -15,7 +15,7 @@ from dispatchlens_analyses.host.commands import (
     Released,
     Submission,
 )
-from dispatchlens_analyses.host.values import Allocation, Range
+from dispatchlens_analyses.host.values import Range
 from dispatchlens_analyses.statistics.dependencies import waves
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.scalars import scalar_from_bytes
@@ -55,11 +55,9 @@ class Device(Machine):
         self.target = host_target(self.threads, options.settings.is_scalar)
         self.kernels = kernels
         self.memory = DeviceMemory(options.settings, options.allows_synthetic)
-        self.peak_transient_bytes = 0
         self.scalar_sites: set[Op] = set()  # They sum in the order and at the precision that the IR states.
         self.launcher = Launcher(self.memory, kernels, self.target)
         self._scalar_launcher = Launcher(self.memory, kernels, host_target(self.threads, is_scalar=True))
-        self._transient_bytes = 0
         self._listeners = tuple(listeners)
 
     @contextlib.contextmanager
@@ -76,12 +74,17 @@ class Device(Machine):
         finally:
             self._listeners = earlier
 
-    def begin_call(self) -> None:
-        self.memory.call += 1
-        self.peak_transient_bytes = 0
-        self._transient_bytes = 0
+    @contextlib.contextmanager
+    def calling(self) -> Iterator[None]:
+        """Marks what happens inside the `with` block as one call."""
+        self.memory.begin_call()
         for listener in self._listeners:
             listener.before_call()
+        try:
+            yield
+        finally:
+            for listener in self._listeners:
+                listener.after_call()
 
     def record(self, event: Event) -> None:
         """Carries out what the host code asks for."""
@@ -121,9 +124,9 @@ class Device(Machine):
             for wave in waves(event.commands):
                 self._run_wave(wave)
         elif isinstance(event, Allocated) and not event.allocation.contents:  # A constant is loaded when it is used.
-            self._allocate(event.allocation)
+            self.memory.allocate(event.allocation)
         elif isinstance(event, Released):
-            self._release(event.allocation)
+            self.memory.release(event.allocation)
 
     def _run_wave(self, wave: Sequence[Command]) -> None:
         """Runs commands that do not depend on each other."""
@@ -137,24 +140,11 @@ class Device(Machine):
                 listener.before_command(command)
             if runner:
                 runner.run_command(command)
-            else:
-                launches.append(self.prepare(command))
-        if launches:
+                continue
+            launches.append(self.prepare(command))
             for listener in listeners:
-                listener.before_launches(launches)
+                listener.before_launch(command, launches[-1])
+        if launches:
             self.run(*launches)
         for listener in listeners:
             listener.after_wave(wave)
-
-    def _allocate(self, allocation: Allocation) -> None:
-        storage = self.memory.storage_of(allocation)
-        if allocation.kind == "transient":
-            self._transient_bytes += storage.data.size
-            self.peak_transient_bytes = max(self.peak_transient_bytes, self._transient_bytes)
-
-    def _release(self, allocation: Allocation) -> None:
-        if allocation.memory is None or allocation.kind not in ("transient", "staging"):
-            return
-        if allocation.kind == "transient":
-            self._transient_bytes -= self.memory.storage_of(allocation).data.size
-        self.memory.release(allocation)

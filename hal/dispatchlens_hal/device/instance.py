@@ -23,16 +23,17 @@ from dispatchlens_grammar.values.scalars import numpy_type
 from dispatchlens_hal.arrays import array_from, copy_into
 from dispatchlens_hal.device.arguments import Call
 from dispatchlens_hal.device.device import Device
-from dispatchlens_hal.device.memory import DeviceMemory
+from dispatchlens_hal.device.kept_weights import outline_of
+from dispatchlens_hal.device.launch_logs import LaunchLog
+from dispatchlens_hal.device.memory import DeviceMemory, TransientMeter
 from dispatchlens_hal.device.processor import CommandBuffer
-from dispatchlens_hal.device.recordings import Recorder, Recording
 from dispatchlens_hal.device.weight_checks import check_sizes
 from dispatchlens_hal.protocol.arrays import NumpyArray
 from dispatchlens_hal.protocol.common import StandIn
 from dispatchlens_hal.protocol.jobs import Input
 
 _SYNTHETIC_SCALAR = 1
-_RECORDINGS_KEPT = 4  # Each holds the memory of a whole call.
+_RECORDED_CALLS_KEPT = 4  # Each holds the memory of a whole call.
 _TYPES_WITHOUT_DATA = ("!hal.fence", "!stream.timepoint")
 
 
@@ -43,6 +44,15 @@ class Result(NamedTuple):
     element: str
 
 
+class _RecordedCall(NamedTuple):
+    """A call that can be replayed. Every replay uses the same memory for the arguments and the results."""
+
+    arguments: list[Value]
+    results: Sequence[object]
+    commands: CommandBuffer
+    transients: TransientMeter
+
+
 class Instance:
     """Evaluates a module's host code, with a device to run its commands."""
 
@@ -51,7 +61,8 @@ class Instance:
         self.device = device
         self._host = Host(program, device, lambda _, variable: declared_value(variable))
         self._is_loaded = False
-        self._recordings: dict[Hashable, Recording] = {}
+        self._recorded_calls: dict[Hashable, _RecordedCall] = {}
+        device.memory.allocator.call_on_shortage(self._forget_calls)
 
     def prepare(self, call: Call) -> None:
         """Checks the inputs and the memory that a call needs, and compiles, before anything is allocated."""
@@ -65,7 +76,7 @@ class Instance:
         device.memory.allocator.check(input_bytes + peak_bytes, call.function)
         roots = [] if self._is_loaded else list(self.program.initializers)
         if device.options.keeps_weights:
-            device.launcher.compile_for_kept_weights(call.dry_run().commands)
+            device.launcher.compile_for_kept_weights(map(outline_of, call.dry_run().commands))
         else:
             roots.append(call.function)
         device.kernels.compile_ahead(self._exports_needed(roots), device.target, device.options.instruments)
@@ -87,17 +98,23 @@ class Instance:
         self.load()
         globals_before = dict(self._host.globals)
         arguments = self.upload(call)
-        recorder = Recorder()
-        recordings, self._recordings = self._recordings, {}  # They are void if the call fails halfway.
-        with self.device.listening(recorder):
-            results = self.enter(call.function, arguments)
+        log = LaunchLog(self.device.memory)
+        try:
+            with self.device.listening(log):
+                results = self.enter(call.function, arguments)
+        except BaseException:
+            self._forget_calls()  # It may have changed a global halfway.
+            raise
         if any(self._has_changed(variable, globals_before) for variable in self._host.globals):
-            return results
-        self._recordings = dict(list(recordings.items())[1 - _RECORDINGS_KEPT :])
-        if recorder.waves is not None:
-            peak = self.device.peak_transient_bytes
-            self._recordings[_sizes_of(call)] = Recording(arguments, results, CommandBuffer(recorder.waves), peak)
+            self._forget_calls()
+        elif not log.why_not and not log.depends_on_data:
+            self._recorded_calls = dict(list(self._recorded_calls.items())[1 - _RECORDED_CALLS_KEPT :])
+            recorded = _RecordedCall(arguments, results, CommandBuffer(log.waves), self.device.memory.transients)
+            self._recorded_calls[_sizes_of(call)] = recorded
         return results
+
+    def _forget_calls(self) -> None:
+        self._recorded_calls = {}
 
     def _has_changed(self, variable: Op, before: Mapping[Op, Value]) -> bool:
         """A global that is loaded for the first time counts as changed, unless nothing can change it."""
@@ -111,15 +128,15 @@ class Instance:
 
     def replay(self, call: Call) -> Sequence[object] | None:
         """Runs a call from the recording of an earlier one with the same sizes. Returns None if there is none."""
-        recording = self._recordings.get(_sizes_of(call))
-        if recording is None:
+        recorded = self._recorded_calls.get(_sizes_of(call))
+        if recorded is None:
             return None
         device = self.device
         device.memory.parameters.check_unchanged()
-        self._copy_inputs(call, recording.arguments)
-        recording.commands.run(device.threads)
-        device.peak_transient_bytes = recording.peak_transient_bytes
-        return recording.results
+        self._copy_inputs(call, recorded.arguments)
+        recorded.commands.run(device.threads)
+        device.memory.transients = recorded.transients
+        return recorded.results
 
     def upload(self, call: Call) -> list[Value]:
         """Returns the arguments of a call, with its inputs copied to the device, since a dispatch may write to them."""
@@ -144,8 +161,8 @@ class Instance:
 
     def enter(self, function: Op, arguments: Sequence[Value]) -> Sequence[object]:
         """Runs a function on arguments that are on the device."""
-        self.device.begin_call()
-        return self._host.enter(function, arguments)
+        with self.device.calling():
+            return self._host.enter(function, arguments)
 
     def typed_results(self, function: Op, values: Sequence[object]) -> list[Result]:
         """Returns a function's results, but for those that only synchronise. They may be views of our memory."""

@@ -8,12 +8,17 @@ from dispatchlens_analyses.kernels.ir import Kernel, all_statements, expressions
 from dispatchlens_analyses.model.caching import own_cache
 from dispatchlens_hal.arrays import Bytes
 from dispatchlens_hal.compiler.folds import folds_in
-from dispatchlens_hal.device.launches import CommandLaunch
+from dispatchlens_hal.device.launches import CommandLaunch, CommandOutline
 from dispatchlens_hal.device.processor import CommandBuffer
 from dispatchlens_hal.device.storage import Allocator, aligned_bytes
 
 _SLAB_BYTES = 64 << 20
 _ALIGNMENT = 64
+
+
+def outline_of(command: Command) -> CommandOutline:
+    export = command.export if isinstance(command, Dispatch) else None
+    return CommandOutline(command.op, command.kind, export, constant_bindings(command))
 
 
 def constant_bindings(command: Command) -> tuple[int, ...]:

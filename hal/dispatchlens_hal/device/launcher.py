@@ -17,8 +17,8 @@ from dispatchlens_grammar.values.scalars import scalar_bytes, scalar_from_bytes
 from dispatchlens_grammar.values.types import storage_bits
 from dispatchlens_hal.compiler.library import PLAIN, KernelLibrary, kernel_for
 from dispatchlens_hal.compiler.target import Instruments, Target
-from dispatchlens_hal.device.kept_weights import KeptWeights, constant_bindings
-from dispatchlens_hal.device.launches import CommandLaunch, LoadedKernel, ParameterValues
+from dispatchlens_hal.device.kept_weights import KeptWeights, constant_bindings, outline_of
+from dispatchlens_hal.device.launches import CommandLaunch, CommandOutline, LoadedKernel, ParameterValues
 from dispatchlens_hal.device.memory import ELIDED_CONSTANT, DeviceMemory, OutOfBoundsError, Region
 from dispatchlens_hal.device.storage import LOAD_TIME, Gap
 from dispatchlens_hal.device.transfers import Transfer, plan_copy, plan_fill, transfer_kernel
@@ -52,21 +52,24 @@ class Launcher:
     def with_kept_weights(self, plain: CommandLaunch) -> CommandLaunch:
         """Returns a launch that does the same as an earlier one, and finds its weights packed if it can."""
         command = plain.command
-        bindings = constant_bindings(command)
-        if not bindings or any(plain.bindings[number].storage.call != LOAD_TIME for number in bindings):
+        bindings = command.weight_bindings
+        if (
+            not command.export
+            or not bindings
+            or any(plain.bindings[number].storage.call != LOAD_TIME for number in bindings)
+        ):
             return plain
-        assert isinstance(command, Dispatch) and command.export
         loaded = self._load_export(command.export, PLAIN, bindings)
         launch = CommandLaunch(command, loaded, plain.parameters, plain.bindings, is_heavy=plain.is_heavy)
         return launch if self.kept_weights.attach(launch) else plain
 
-    def compile_for_kept_weights(self, commands: Iterable[Command]) -> None:
+    def compile_for_kept_weights(self, commands: Iterable[CommandOutline]) -> None:
         """Compiles, on all cores, the kernels that these commands need if their weights are kept."""
         jobs: dict[tuple[Kernel, Target], None] = {}
         for command in commands:
             with contextlib.suppress(ProgramError):
-                if isinstance(command, Dispatch) and command.export:
-                    jobs[command.export.kernel, self._target_for(constant_bindings(command))] = None
+                if command.export:
+                    jobs[command.export.kernel, self._target_for(command.weight_bindings)] = None
         self._kernels.compile_all(jobs)
 
     def _target_for(self, constants: tuple[int, ...]) -> Target:
@@ -101,7 +104,9 @@ class Launcher:
         parameters: ParameterValues = {
             loaded.kernel.parameters[slot]: value for slot, value in transfer.values_by_slot.items()
         }
-        return CommandLaunch(command, loaded, parameters, bindings, is_heavy=bindings[0].length > _HEAVY_WORK)
+        return CommandLaunch(
+            outline_of(command), loaded, parameters, bindings, is_heavy=bindings[0].length > _HEAVY_WORK
+        )
 
     def _prepare_dispatch(
         self, dispatch: Dispatch, bindings: Sequence[Region], instruments: Instruments, constants: tuple[int, ...] = ()
@@ -120,7 +125,7 @@ class Launcher:
         _check_binding_count(dispatch, kernel)
         self._prepare_bindings(dispatch, dispatch.export, bindings, parameters)
         is_heavy = bounds(cost.flops + cost.bytes)[1] > _HEAVY_WORK
-        launch = CommandLaunch(dispatch, loaded, parameters, bindings, is_heavy=is_heavy)
+        launch = CommandLaunch(outline_of(dispatch), loaded, parameters, bindings, is_heavy=is_heavy)
         scratch_bytes = (0 if constants else launch.shared_bytes) + launch.private_bytes * self._target.threads
         self._memory.allocator.check(scratch_bytes, dispatch.op)
         return launch

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from dispatchlens_analyses.errors import ProgramError
-from dispatchlens_analyses.host.commands import Command
 from dispatchlens_analyses.kernels.ir import Kernel
+from dispatchlens_analyses.model.executables import Export
 from dispatchlens_analyses.symbolic.nodes import Index, Node
 from dispatchlens_analyses.symbolic.sizes import evaluate
 from dispatchlens_grammar.tree import Op
@@ -26,6 +26,16 @@ class LoadedKernel(NamedTuple):
 
     kernel: Kernel
     compiled: CompiledKernel
+
+
+class CommandOutline(NamedTuple):
+    """What a launch keeps of its command. The command itself would keep its allocations from being reused."""
+
+    op: Op
+    kind: str
+    export: Export | None
+    weight_bindings: tuple[int, ...]
+    """The bindings that hold weights which its kernel could pack ahead."""
 
 
 class StageLaunch(NamedTuple):
@@ -86,7 +96,7 @@ class CommandLaunch(Launch):
 
     def __init__(
         self,
-        command: Command,
+        command: CommandOutline,
         loaded: LoadedKernel,
         parameters: ParameterValues,
         bindings: Sequence[Region],

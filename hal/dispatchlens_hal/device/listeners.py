@@ -13,14 +13,17 @@ class Listener:
     def before_call(self) -> None:
         """The initializers have run, and a call begins."""
 
+    def after_call(self) -> None:
+        """The call has returned, or has failed."""
+
     def before_wave(self, wave: Sequence[Command]) -> None:
         """Commands that do not depend on each other are about to run."""
 
     def before_command(self, command: Command) -> None:
         """A command is about to be compiled and checked."""
 
-    def before_launches(self, launches: Sequence[CommandLaunch]) -> None:
-        """The device is about to run a wave's launches together. It never does while a `CommandRunner` listens."""
+    def before_launch(self, command: Command, launch: CommandLaunch) -> None:
+        """The device is about to run a command. It never does while a `CommandRunner` listens."""
 
     def after_wave(self, wave: Sequence[Command]) -> None:
         """All commands of a wave have run."""

@@ -1,6 +1,8 @@
 """The device's memory: storage for each allocation, filled with constants, parameters or stand-ins for them."""
 
+import weakref
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -57,6 +59,18 @@ class Region(NamedTuple):
         return self.storage.take_gaps(self.start, self.end)
 
 
+@dataclass
+class TransientMeter:
+    """Counts the bytes of one call's transients."""
+
+    live: int = 0
+    peak: int = 0
+
+    def add(self, size: int) -> None:
+        self.live += size
+        self.peak = max(self.peak, self.live)
+
+
 class DeviceMemory:
     """Gives an allocation its storage when it is first used, and keeps track of what had to be made up."""
 
@@ -66,6 +80,7 @@ class DeviceMemory:
         self.call = LOAD_TIME  # The number of the call that is running.
         self.stand_ins: set[StandIn] = set()
         self.parameters = Parameters(settings.parameters)
+        self.transients = TransientMeter()
         self._last_seed = 0
 
     @property
@@ -78,6 +93,19 @@ class DeviceMemory:
         """Returns whether the module's initializers are running, and no call has begun."""
         return self.call == LOAD_TIME
 
+    def begin_call(self) -> None:
+        self.call += 1
+        self.transients = TransientMeter()
+
+    def allocate(self, allocation: Allocation) -> None:
+        """Gives an allocation its storage. As on IREE, that lasts until it is released or nothing refers to it."""
+        storage = self.storage_of(allocation)
+        if self.allocator.recycles:
+            storage.recycle = weakref.finalize(allocation, self.allocator.give_back, storage.data)
+        if allocation.kind == "transient":
+            self.transients.add(storage.data.size)
+            storage.uncount = weakref.finalize(allocation, self.transients.add, -storage.data.size)
+
     def storage_of(self, allocation: Allocation) -> Storage:
         if allocation.memory is None:
             _, size = _checked_bounds(allocation.whole, allocation.op)
@@ -89,8 +117,16 @@ class DeviceMemory:
         return storage
 
     def release(self, allocation: Allocation) -> None:
-        """Takes an allocation's storage away, for another to use."""
-        self.allocator.give_back(self.storage_of(allocation).data)
+        """Takes the storage of a transient or a staging buffer away, for another to use."""
+        if allocation.memory is None or allocation.kind not in ("transient", "staging"):
+            return
+        storage = self.storage_of(allocation)
+        if storage.uncount:
+            storage.uncount()
+        if storage.recycle:
+            storage.recycle()
+        else:
+            self.allocator.give_back(storage.data)
         allocation.memory = None
 
     def region_of(self, buffer_range: Range, op: Op | None) -> Region:

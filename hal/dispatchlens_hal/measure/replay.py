@@ -7,10 +7,9 @@ from dispatchlens_analyses.host.values import Range
 from dispatchlens_analyses.statistics.costs import cost_of
 from dispatchlens_analyses.statistics.dependencies import conflict
 from dispatchlens_hal.arrays import Bytes
+from dispatchlens_hal.device.launch_logs import LaunchLog
 from dispatchlens_hal.device.launches import CommandLaunch
 from dispatchlens_hal.device.memory import DeviceMemory
-
-_MOST_WAVES = 200_000
 
 
 class Snapshot:
@@ -43,45 +42,27 @@ def overwritten_inputs(memory: DeviceMemory, command: Command) -> list[Bytes]:
     ]
 
 
-class Replay:
-    """Records the launches of a call, with a snapshot of the inputs and globals that they overwrite."""
+class Replay(LaunchLog):
+    """The launches of a call, with a snapshot of the inputs and globals that they overwrite."""
 
     def __init__(self, memory: DeviceMemory) -> None:
-        self.waves: list[list[CommandLaunch]] = []
+        super().__init__(memory)
         self.snapshot = Snapshot()
-        self.why_not: str | None = None  # Why the call cannot be replayed.
-        self._memory = memory
         self._saved_ranges: set[Range] = set()
 
-    @property
-    def launches(self) -> list[CommandLaunch]:
-        return [launch for wave in self.waves for launch in wave]
-
     def give_up(self, reason: str) -> None:
-        """Drops what was recorded and records nothing more. The first reason is kept."""
-        self.waves = []
+        super().give_up(reason)
         self.snapshot = Snapshot()
-        self.why_not = self.why_not or reason
+        self._saved_ranges.clear()
 
-    def start_wave(self) -> None:
-        if len(self.waves) > _MOST_WAVES:
-            self.give_up(f"the call makes more than {_MOST_WAVES:,} launches")
-        if self._is_recording:
-            self.waves.append([])
-
-    def add(self, launch: CommandLaunch) -> None:
-        """Adds a launch to the current wave. It must not have run yet."""
-        if not self._is_recording:
+    def before_launch(self, command: Command, launch: CommandLaunch) -> None:
+        super().before_launch(command, launch)
+        if not self.is_recording:
             return
-        self.waves[-1].append(launch)
-        for access in cost_of(launch.command).accesses:
+        for access in cost_of(command).accesses:
             if not access.is_write or access.range in self._saved_ranges:
                 continue
             outlives_the_call = self._memory.storage_of(access.range.allocation).call < self._memory.call
             if outlives_the_call:
                 self._saved_ranges.add(access.range)
-                self.snapshot.add(self._memory.bytes_of(access.range, launch.command.op))
-
-    @property
-    def _is_recording(self) -> bool:
-        return not self._memory.is_loading and self.why_not is None
+                self.snapshot.add(self._memory.bytes_of(access.range, command.op))

@@ -65,5 +65,5 @@ def run(context: RunContext, request: RunRequest) -> RunResult:
         results=[result.values for result in results],
         elements=[result.element for result in results],
         synthetic=sorted(instance.device.memory.stand_ins),
-        peak_transient_bytes=instance.device.peak_transient_bytes,
+        peak_transient_bytes=instance.device.memory.transients.peak,
     )

@@ -115,7 +115,7 @@ class _Sanitizer(CommandRunner):
     def run_command(self, command: Command) -> None:
         launch = self.device.prepare(command)
         is_selected = self._job.selects(command.op.start)
-        self.memory_checks.before_launch(launch, is_selected)
+        self.memory_checks.before_launch(command, launch, is_selected)
         if isinstance(command, Dispatch) and is_selected:
             self._run_checked(command, launch)
         else:

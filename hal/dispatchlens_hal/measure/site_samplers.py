@@ -1,15 +1,17 @@
 """Times sites alone, once for each distinct kernel and size."""
 
 import functools
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
+from dispatchlens_analyses.host.commands import Command
 from dispatchlens_analyses.kernels.ir import Kernel, all_statements, expressions_of
 from dispatchlens_analyses.statistics.costs import cost_of
 from dispatchlens_analyses.symbolic.nodes import Node, walk
-from dispatchlens_hal.device.launches import CommandLaunch
-from dispatchlens_hal.device.memory import DeviceMemory
+from dispatchlens_grammar.tree import Op
+from dispatchlens_hal.arrays import Bytes
+from dispatchlens_hal.device.launches import Launch
 from dispatchlens_hal.device.processor import CommandBuffer
-from dispatchlens_hal.measure.replay import Snapshot, overwritten_inputs
+from dispatchlens_hal.measure.replay import Snapshot
 from dispatchlens_hal.measure.timing import RoundLength, Sampler
 from dispatchlens_hal.protocol.profiles import Timing
 
@@ -19,18 +21,18 @@ _ROUND = RoundLength(least_seconds=0.004, most_seconds=0.02)
 
 
 class SiteSampler:
-    """Times one launch, each time from the inputs that it finds at the start of a round."""
+    """Times a site alone. It holds none of the site's memory between rounds."""
 
-    def __init__(self, launch: CommandLaunch, memory: DeviceMemory, threads: int) -> None:
-        self.ops = [launch.command.op]  # The site that is run, and then those that share its time.
+    def __init__(self, op: Op, threads: int) -> None:
+        self.ops = [op]  # The site that is run, and then those that share its time.
         self.timing = Timing()
-        run = functools.partial(CommandBuffer([[launch]]).run, threads)
-        self._sampler = Sampler(run, _BATCH_NS if threads == 1 else THREADED_BATCH_NS)
-        self._overwritten_inputs = overwritten_inputs(memory, launch.command)
+        self._threads = threads
+        self._sampler = Sampler(_BATCH_NS if threads == 1 else THREADED_BATCH_NS)
 
-    def take_round(self) -> None:
-        """Adds samples to the timing, and leaves memory as one execution would."""
-        self.timing = self._sampler.take_round(_ROUND, Snapshot(self._overwritten_inputs).restorer)
+    def take_round(self, launch: Launch, overwritten_inputs: Sequence[Bytes]) -> None:
+        """Adds samples to the timing, each from the same inputs, and leaves memory as one execution would."""
+        run = functools.partial(CommandBuffer([[launch]]).run, self._threads)
+        self.timing = self._sampler.take_round(run, _ROUND, Snapshot(overwritten_inputs).restorer)
 
 
 class WorkKeys:
@@ -39,10 +41,10 @@ class WorkKeys:
     def __init__(self) -> None:
         self._computing_parameters: dict[Kernel, list[Node]] = {}
 
-    def key_of(self, launch: CommandLaunch) -> Hashable:
-        cost = cost_of(launch.command)
+    def key_of(self, command: Command, launch: Launch) -> Hashable:
+        cost = cost_of(command)
         if cost.why_unknown:
-            return launch  # Its work depends on its data.
+            return command.op  # Its work depends on its data.
         kernel = launch.kernel
         if kernel not in self._computing_parameters:
             roots = (root for statement in all_statements(kernel.statements) for root in expressions_of(statement))

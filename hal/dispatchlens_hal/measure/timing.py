@@ -18,6 +18,8 @@ _SLOW_NS = 1e9  # Work that takes longer gets the fewest samples.
 _LARGEST_BATCH = 1 << 20
 _GREATEST_BATCH_GROWTH = 16
 
+Run = Callable[[int], int]
+"""Does some work a number of times, and returns the nanoseconds that this took."""
 TimingT = TypeVar("TimingT", bound=Timing)
 
 
@@ -49,28 +51,27 @@ class RoundLength(NamedTuple):
 class Sampler:
     """Times one piece of work, in one or more rounds."""
 
-    def __init__(self, run: Callable[[int], int], batch_ns: int) -> None:
-        """`run(n)` does the work n times and returns the nanoseconds. A sample is to last at least `batch_ns`."""
-        self._run = run
+    def __init__(self, batch_ns: int) -> None:
+        """A sample is to last at least `batch_ns`."""
         self._batch_ns = batch_ns
         self._batch_size = 1
         self._samples: list[float] = []
 
-    def take_round(self, length: RoundLength, restore: Callable[[], None] | None = None) -> Timing:
+    def take_round(self, run: Run, length: RoundLength, restore: Callable[[], None] | None = None) -> Timing:
         """Adds a round of samples, and returns the summary of all so far.
 
         `restore` undoes the work's changes to its inputs before each run. Work that needs it cannot be batched.
         """
         is_first_round = not self._samples
-        warm_up_ns = self._sample(restore)
+        warm_up_ns = self._sample(run, restore)
         if is_first_round and not restore:
-            warm_up_ns = self._grow_batch(warm_up_ns)
+            warm_up_ns = self._grow_batch(run, warm_up_ns)
         fewest = _USUAL_SAMPLES if is_first_round and warm_up_ns <= _SLOW_NS else _FEWEST_SAMPLES
 
         start = time.perf_counter()
         samples: list[float] = []
         while len(samples) < _MOST_SAMPLES:
-            samples.append(self._sample(restore))
+            samples.append(self._sample(run, restore))
             seconds = time.perf_counter() - start
             may_end = len(samples) >= fewest and seconds >= length.least_seconds
             if may_end and (seconds > length.most_seconds or _is_stable(samples)):
@@ -78,18 +79,18 @@ class Sampler:
         self._samples += samples
         return summarize_samples(self._samples)
 
-    def _sample(self, restore: Callable[[], None] | None) -> float:
+    def _sample(self, run: Run, restore: Callable[[], None] | None) -> float:
         """Returns the nanoseconds of one run, as the mean over a batch."""
         if restore:
             restore()
-        return self._run(self._batch_size) / self._batch_size
+        return run(self._batch_size) / self._batch_size
 
-    def _grow_batch(self, run_ns: float) -> float:
+    def _grow_batch(self, run: Run, run_ns: float) -> float:
         """Enlarges the batch until it lasts long enough, and returns the last estimate of one run's time."""
         while run_ns * self._batch_size < self._batch_ns and self._batch_size < _LARGEST_BATCH:
             runs_needed = int(self._batch_ns / max(run_ns, 1)) + 1
             self._batch_size = min(self._batch_size * _GREATEST_BATCH_GROWTH, self._batch_size + runs_needed)
-            run_ns = self._sample(None)
+            run_ns = self._sample(run, None)
         return run_ns
 
 

@@ -1,7 +1,7 @@
 """An instrumented run: records in a ring, traffic for each binding, watched values, and when each workgroup ran."""
 
 import dataclasses
-from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
@@ -13,7 +13,7 @@ from dispatchlens_analyses.model.executables import Export
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.rewrites.instrumenting import captured_function, instrumented_sites
 from dispatchlens_analyses.statistics.costs import cost_of
-from dispatchlens_analyses.symbolic.nodes import total
+from dispatchlens_analyses.symbolic.nodes import Index
 from dispatchlens_analyses.symbolic.sizes import number_or_none
 from dispatchlens_grammar.tree import Op
 from dispatchlens_hal.arrays import Bytes
@@ -22,11 +22,11 @@ from dispatchlens_hal.compiler.library import PLAIN
 from dispatchlens_hal.compiler.target import Instruments
 from dispatchlens_hal.device.arguments import Call
 from dispatchlens_hal.device.device import DeviceOptions
-from dispatchlens_hal.device.launches import CommandLaunch, Launch
+from dispatchlens_hal.device.launches import Launch
 from dispatchlens_hal.device.listeners import CommandRunner
 from dispatchlens_hal.device.storage import aligned_bytes
 from dispatchlens_hal.measure.context import RunContext
-from dispatchlens_hal.measure.probe_words import ProbeWords, Traffic
+from dispatchlens_hal.measure.probe_words import ProbeWords
 from dispatchlens_hal.measure.replay import Replay
 from dispatchlens_hal.measure.workgroup_times import TimedCall, TimedCommand, time_workgroups
 from dispatchlens_hal.protocol.common import BackendDescription, finite_or_text
@@ -36,6 +36,12 @@ from dispatchlens_hal.protocol.traces import BindingTraffic, TimelineEvent, Trac
 _GRID_DIMENSIONS = 3
 _SPARE_RING_BYTES = 1 << 16
 _RING_HEAD_BYTES = 8  # The end of the ring's padding counts the bytes that were ever written.
+
+
+class _LaunchShape(NamedTuple):
+    stages: list[int]
+    grid: list[int]
+    binding_count: int
 
 
 @dataclasses.dataclass(eq=False)
@@ -49,7 +55,9 @@ class _Tally:
     probes: ProbeWords
     calls: int = 0
     workgroups: int = 0
-    first_launch: CommandLaunch | None = None
+    first_launch: _LaunchShape | None = None
+    least_bytes: dict[tuple[int | None, bool], Index] = dataclasses.field(default_factory=dict)
+    """What its executions must move, by the binding and by whether that is written."""
     first_timed: TimedCommand | None = None
 
 
@@ -77,9 +85,6 @@ class _Tracer(CommandRunner):
         written = int(self.ring[-_RING_HEAD_BYTES:].view(np.int64)[0])
         return max(written - (self.ring.size - RING_PADDING), 0)
 
-    def before_wave(self, wave: Sequence[Command]) -> None:
-        self.replay.start_wave()
-
     def run_command(self, command: Command) -> None:
         self.device.run(self._prepare_traced(command))
 
@@ -100,12 +105,15 @@ class _Tracer(CommandRunner):
         if tally and isinstance(command, Dispatch):
             launch = self.device.prepare(command, self._instruments_for(command))
             launch.probes = tally.probes.words
-            tally.first_launch = tally.first_launch or launch
+            tally.first_launch = tally.first_launch or _shape_of(launch)
+            for access in cost_of(command).accesses:
+                key = (access.binding, access.is_write)
+                tally.least_bytes[key] = tally.least_bytes.get(key, 0) + access.size
             tally.calls += 1
             tally.workgroups += sum(stage.workgroups for stage in launch.stages)
         else:
             launch = self.device.prepare(command, PLAIN)
-        self.replay.add(launch)
+        self.replay.before_launch(command, launch)
         return launch
 
     def _instruments_for(self, dispatch: Dispatch) -> Instruments:
@@ -122,7 +130,7 @@ def trace(context: RunContext, request: TraceRequest, backend_name: str) -> Trac
     call = Call(program, request.job)
     watched = _watched_op(program, request.watched_offset)
     tracer = _Tracer(context, request, watched)
-    with tracer.device.listening(tracer):
+    with tracer.device.listening(tracer.replay, tracer):
         context.prepare(tracer.device, call).call(call)
 
     # Recording every access, or a value, changes the time too much for it to mean anything.
@@ -176,9 +184,9 @@ def _traced_site(tracer: _Tracer, tally: _Tally) -> TracedSite:
         calls=tally.calls,
     )
     if launch := tally.first_launch:
-        site = replace(site, stages=[stage.workgroups for stage in launch.stages], grid=_grid_of(launch))
+        site = replace(site, stages=launch.stages, grid=launch.grid)
         if tracer.instruments.memory:
-            site = _with_traffic(site, tally.probes.traffic_by_binding(), launch)
+            site = _with_traffic(site, tally, launch.binding_count)
     if timed := tally.first_timed:
         site = replace(
             site,
@@ -189,6 +197,10 @@ def _traced_site(tracer: _Tracer, tally: _Tally) -> TracedSite:
     return site
 
 
+def _shape_of(launch: Launch) -> _LaunchShape:
+    return _LaunchShape([stage.workgroups for stage in launch.stages], _grid_of(launch), len(launch.bindings))
+
+
 def _grid_of(launch: Launch) -> list[int]:
     """Returns the workgroup counts: the program's if its kernel is tiled, and otherwise those of our schedule."""
     if not launch.kernel.uses_grid:
@@ -197,13 +209,11 @@ def _grid_of(launch: Launch) -> list[int]:
     return [int(launch.parameters[launch.kernel.parameters[slot]]) for slot in slots]
 
 
-def _with_traffic(site: TracedSite, traffic_by_binding: Sequence[Traffic], launch: CommandLaunch) -> TracedSite:
-    accesses = cost_of(launch.command).accesses
-
+def _with_traffic(site: TracedSite, tally: _Tally, binding_count: int) -> TracedSite:
     def least_bytes(binding: int, is_write: bool) -> int | None:
-        sizes = (access.size for access in accesses if access.binding == binding and access.is_write == is_write)
-        return number_or_none(total(sizes) * site.calls)
+        return number_or_none(tally.least_bytes.get((binding, is_write), 0))
 
+    traffic_by_binding = tally.probes.traffic_by_binding()
     bindings = [
         BindingTraffic(
             binding=binding,
@@ -214,7 +224,7 @@ def _with_traffic(site: TracedSite, traffic_by_binding: Sequence[Traffic], launc
             least_loaded=least_bytes(binding, is_write=False),
             least_stored=least_bytes(binding, is_write=True),
         )
-        for binding, traffic in enumerate(traffic_by_binding[: len(launch.bindings)])
+        for binding, traffic in enumerate(traffic_by_binding[:binding_count])
     ]
     return replace(
         site,

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dispatchlens_analyses.host.commands import Command
+from dispatchlens_hal.device.launches import CommandOutline
 from dispatchlens_hal.device.processor import CommandBuffer
 from dispatchlens_hal.device.processor_loop import SPAN_END, SPAN_START, SPAN_THREAD
 from dispatchlens_hal.device.storage import Words
@@ -20,7 +20,7 @@ _TIMED_REPLAYS = 7
 class TimedCommand(NamedTuple):
     """The workgroups of one execution of a command."""
 
-    command: Command
+    command: CommandOutline
     timeline: Words
     """A row for each workgroup, from the replay of median length. Times count from the start of the call."""
     median_ns: NDArray[np.float64]

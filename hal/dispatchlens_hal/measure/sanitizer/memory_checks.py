@@ -20,10 +20,12 @@ from dispatchlens_analyses.host.values import Range
 from dispatchlens_analyses.model.executables import Export
 from dispatchlens_analyses.statistics.costs import Access, cost_of
 from dispatchlens_analyses.statistics.hazards import (
+    Execution,
     Hazard,
     HazardFinder,
     Use,
     concurrent_races,
+    execution_of,
     hazards_at_return,
     return_of,
     returned_ranges,
@@ -32,7 +34,7 @@ from dispatchlens_analyses.statistics.hazards import (
 from dispatchlens_grammar.tree import Op
 from dispatchlens_hal.device.launches import CommandLaunch
 from dispatchlens_hal.measure.sanitizer.finding_log import FindingLog, related_place
-from dispatchlens_hal.measure.sanitizer.touches import Marker, Mask, Touches, extent_of
+from dispatchlens_hal.measure.sanitizer.touches import Marker, Mask, Touches, arguments_of, extent_of
 from dispatchlens_hal.measure.sanitizer.unwritten import Initialization
 from dispatchlens_hal.measure.sanitizer.workgroup_races import workgroup_race
 from dispatchlens_hal.protocol.findings import Check, FindingCode
@@ -47,16 +49,17 @@ class MemoryChecks:
         self._checks = checks
         self._initialization = Initialization()
         self._hazards = HazardFinder(self._overlap)
-        self._touches: WeakKeyDictionary[Command, Touches] = WeakKeyDictionary()
+        self._touches: WeakKeyDictionary[Execution, Touches] = WeakKeyDictionary()
 
-    def touched(self, command: Command | None, access: Access) -> Mask | None:
+    def touched(self, command: Command, access: Access) -> Mask | None:
         """Returns which bytes of its range an access touches, or None if they all count as touched."""
-        touches = self._touches.get(command) if command else None
+        touches = self._touches.get(execution_of(command))
         return touches.mask_of(access) if touches else None
 
     def is_complete(self, command: Command) -> bool:
         """Returns whether all accesses of a command are known."""
-        return command not in self._touches or self._touches[command].is_complete
+        touches = self._touches.get(execution_of(command))
+        return touches is None or touches.is_complete
 
     def take(self, event: Event) -> None:
         """Checks an event that the device has carried out, or has failed at."""
@@ -80,24 +83,23 @@ class MemoryChecks:
         for number, result in enumerate(returned_ranges(results)):
             self._check_written(return_of(function), result, f"result {number}")
 
-    def before_launch(self, launch: CommandLaunch, is_selected: bool) -> None:
+    def before_launch(self, command: Command, launch: CommandLaunch, is_selected: bool) -> None:
         """Checks what a command is about to read, if it is selected, and notes what it is about to write."""
-        command = launch.command
         self._initialization.place_tensors(command)
         if isinstance(command, Copy):
             self._initialization.copy(command.source, command.target)
             return
         if isinstance(command, Dispatch) and command.export:
-            self._touches[command] = Touches(self._marker, launch, command.export)
+            self._touches[execution_of(command)] = Touches(self._marker, command, launch, command.export)
             if is_selected:
-                self._check_dispatch(launch, command.export)
+                self._check_dispatch(command, launch, command.export)
         for access in cost_of(command).accesses:
             if access.is_write and not self._initialization.is_written(access.range):
                 self._initialization.write(access.range, self.touched(command, access))
 
-    def _check_dispatch(self, launch: CommandLaunch, export: Export) -> None:
-        command = launch.command
-        if Check.RACE in self._checks and (race := workgroup_race(self._marker, launch, export)):
+    def _check_dispatch(self, command: Command, launch: CommandLaunch, export: Export) -> None:
+        arguments = arguments_of(command, launch, self._marker.memory)
+        if Check.RACE in self._checks and (race := workgroup_race(self._marker, arguments, launch, export)):
             self._log.report(FindingCode.RACE, command.op, race.described(launch))
         if Check.UNINITIALIZED not in self._checks:
             return
@@ -118,7 +120,7 @@ class MemoryChecks:
                 self._log.report(FindingCode.UNINITIALIZED_READ, op, unwritten.described(holder), related)
 
     def _overlap(self, first: Use, second: Use) -> Range | None:
-        has_run = all(use.access.is_exact or use.command in self._touches for use in (first, second) if use.command)
+        has_run = all(use.access.is_exact or use.execution in self._touches for use in (first, second) if use.execution)
         if not has_run:
             return sure_overlap(first, second)
         extents = [extent_of(use.access.range) for use in (first, second)]
@@ -126,7 +128,8 @@ class MemoryChecks:
         end = min(extent.stop for extent in extents)
         is_shared = np.ones(end - start, np.bool_)
         for use, extent in zip((first, second), extents):
-            touched = self.touched(use.command, use.access)
+            touches = self._touches.get(use.execution) if use.execution else None
+            touched = touches.mask_of(use.access) if touches else None
             if touched is not None:
                 is_shared &= touched[start - extent.start : end - extent.start]
         if not is_shared.any():

@@ -1,21 +1,24 @@
 """Finds exactly which bytes a dispatch touches."""
 
+import zlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from dispatchlens_analyses.host.commands import Command
 from dispatchlens_analyses.host.values import Allocation, Range
 from dispatchlens_analyses.kernels.ir import Kernel, Loop, Nest
 from dispatchlens_analyses.model.caching import own_cache
 from dispatchlens_analyses.model.executables import Export
 from dispatchlens_analyses.statistics.costs import Access, cost_of
+from dispatchlens_analyses.statistics.hazards import detached
 from dispatchlens_hal.arrays import Bytes
 from dispatchlens_hal.compiler.library import KernelLibrary
 from dispatchlens_hal.compiler.marking import Marking, Watched, marking_of
 from dispatchlens_hal.compiler.target import host_target
-from dispatchlens_hal.device.launches import CommandLaunch, Launch, LoadedKernel, ParameterValues
+from dispatchlens_hal.device.launches import Launch, LoadedKernel, ParameterValues
 from dispatchlens_hal.device.memory import DeviceMemory, Region
 from dispatchlens_hal.device.processor import CommandBuffer
 from dispatchlens_hal.measure.replay import Snapshot
@@ -70,8 +73,7 @@ class Marker:
         return marked
 
 
-def arguments_of(launch: CommandLaunch, memory: DeviceMemory) -> Arguments:
-    command = launch.command
+def arguments_of(command: Command, launch: Launch, memory: DeviceMemory) -> Arguments:
     written = [memory.bytes_of(access.range, command.op) for access in cost_of(command).accesses if access.is_write]
     return Arguments(launch.parameters, launch.bindings, written)
 
@@ -88,13 +90,13 @@ class Touches:
     """The bytes that one execution of a dispatch touches. It must be made just before that runs.
 
     Most accesses are one run of bytes. The others are marked only if someone asks, unless they depend on data, which
-    may be gone by then.
+    may be gone by then. The search for races keeps it long after the dispatch, so it holds no allocation, and its
+    masks are compressed.
     """
 
-    def __init__(self, marker: Marker, launch: CommandLaunch, export: Export) -> None:
-        command = launch.command
+    def __init__(self, marker: Marker, command: Command, launch: Launch, export: Export) -> None:
         self._marker = marker
-        self._binding_ranges = [bound.range.placed for bound in command.ranges]
+        self._binding_extents = [extent_of(bound.range.placed) for bound in command.ranges]
         spans = [footprint.span for footprint in export.footprints]
         # A constant is written as a whole and never again, so it does not matter which of its bytes are read.
         self._watched: dict[Access, Watched] = {}
@@ -102,8 +104,8 @@ class Touches:
             may_read_own_writes = spans.count(span) > 1 and not _is_one_nest(export.kernel)
             is_constant = not access.is_write and _is_constant(access.range.allocation)
             if (may_read_own_writes or not access.is_exact) and not is_constant:
-                self._watched[access] = Watched(span, access.is_write)
-        self._masks: dict[Access, Mask] = {}
+                self._watched[detached(access)] = Watched(span, access.is_write)
+        self._masks: dict[Access, bytes] = {}
         self.is_complete = True
         if not self._watched:
             return
@@ -112,23 +114,28 @@ class Touches:
         no_memory = Region.all_of(np.zeros(0, np.uint8))
         self._arguments = Arguments(launch.parameters, [no_memory] * len(launch.bindings), written=())
         if self._marking.reads_data:
-            self._find_masks(arguments_of(launch, marker.memory))
+            self._find_masks(arguments_of(command, launch, marker.memory))
 
     def mask_of(self, access: Access) -> Mask | None:
         """Returns which bytes of an access's range are touched, or None if they all count as touched."""
+        access = detached(access)
         if access not in self._watched:
             return None
         if not self._masks:
             self._find_masks(self._arguments)
-        return self._masks[access]
+        extent = extent_of(access.range)
+        bits = np.frombuffer(zlib.decompress(self._masks[access]), np.uint8)
+        return np.unpackbits(bits, count=extent.stop - extent.start).view(np.bool_)
 
     def _find_masks(self, arguments: Arguments) -> None:
-        bindings = [self._binding_ranges[key.buffer.binding or 0] for key in self._watched.values()]
-        sizes = [extent_of(binding).stop - extent_of(binding).start for binding in bindings]
+        bindings = [self._binding_extents[key.buffer.binding or 0] for key in self._watched.values()]
+        sizes = [binding.stop - binding.start for binding in bindings]
         marked = self._marker.run(self._marking, list(self._watched.values()), sizes, arguments)
         for access, binding, marks in zip(self._watched, bindings, marked):
-            start, end = _within(binding, access.range)
-            self._masks[access] = by_byte(marks.last, marks.watched.element_bytes, start, end) != 0
+            extent = extent_of(access.range)
+            start, end = extent.start - binding.start, extent.stop - binding.start
+            mask = by_byte(marks.last, marks.watched.element_bytes, start, end) != 0
+            self._masks[access] = zlib.compress(np.packbits(mask).data, level=1)
 
 
 def extent_of(placed: Range) -> slice:
@@ -143,11 +150,6 @@ def _is_one_nest(kernel: Kernel) -> bool:
 
 def _is_constant(allocation: Allocation) -> bool:
     return allocation.kind == "constant" and bool(allocation.contents)
-
-
-def _within(binding: Range, part: Range) -> tuple[int, int]:
-    start = extent_of(binding).start
-    return extent_of(part).start - start, extent_of(part).stop - start
 
 
 def by_byte(marks: Marks, element_bytes: int, start: int, end: int) -> Marks:

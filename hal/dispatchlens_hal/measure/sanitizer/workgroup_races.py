@@ -11,9 +11,16 @@ from dispatchlens_analyses.model.executables import Export
 from dispatchlens_analyses.symbolic.nodes import bounds
 from dispatchlens_analyses.symbolic.sizes import evaluate
 from dispatchlens_hal.compiler.marking import stated_loops, watched_in
-from dispatchlens_hal.device.launches import CommandLaunch, Launch
+from dispatchlens_hal.device.launches import Launch
 from dispatchlens_hal.device.storage import Storage
-from dispatchlens_hal.measure.sanitizer.touches import Marked, Marker, Marks, arguments_of, by_byte, marking_for
+from dispatchlens_hal.measure.sanitizer.touches import (
+    Arguments,
+    Marked,
+    Marker,
+    Marks,
+    by_byte,
+    marking_for,
+)
 
 
 class WorkgroupRace(NamedTuple):
@@ -32,7 +39,7 @@ class WorkgroupRace(NamedTuple):
         return f"the workgroups {first} and {second} {verb} the same bytes"
 
 
-def workgroup_race(marker: Marker, launch: CommandLaunch, export: Export) -> WorkgroupRace | None:
+def workgroup_race(marker: Marker, arguments: Arguments, launch: Launch, export: Export) -> WorkgroupRace | None:
     """Returns the first race between the workgroups of a dispatch, or between the turns of an `scf.forall`."""
     kernel = export.kernel
     for loop in stated_loops(kernel):
@@ -47,7 +54,7 @@ def workgroup_race(marker: Marker, launch: CommandLaunch, export: Export) -> Wor
         watched = [key for key, home in homes.items() if home.owner in written]
         marking = marking_for(export, watched, len(launch.bindings), loop)
         sizes = [homes[key].size for key in watched]
-        marked = marker.run(marking, watched, sizes, arguments_of(launch, marker.memory))
+        marked = marker.run(marking, watched, sizes, arguments)
         for owner in written:
             sharing = [(homes[marks.watched], marks) for marks in marked if homes[marks.watched].owner is owner]
             if race := _race_among(sharing):
