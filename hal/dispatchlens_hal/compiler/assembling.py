@@ -5,7 +5,6 @@ llvmlite holds one lock for the whole process, so parallel work takes other proc
 
 import contextlib
 import functools
-import os
 import pickle
 import queue
 import subprocess
@@ -14,6 +13,7 @@ import threading
 import time
 from typing import NamedTuple, Self
 
+from dispatchlens_hal.machine import core_count
 from dispatchlens_native.objects import Cpu, compile_object, target_machine
 
 _PARALLEL_FROM = 4
@@ -51,7 +51,7 @@ def helpers_for(module_count: int) -> int:
     """Returns how many other processes repay their start for this many modules."""
     if module_count < _PARALLEL_FROM:
         return 0
-    spare_cores = (os.cpu_count() or 1) - 1
+    spare_cores = core_count() - 1
     return min(spare_cores, module_count // _MODULES_PER_HELPER, _MOST_HELPERS)
 
 
