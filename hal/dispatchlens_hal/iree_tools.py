@@ -13,6 +13,7 @@ from typing import NamedTuple
 import msgspec
 
 from dispatchlens_analyses.errors import ProgramError
+from dispatchlens_hal.processes.children import run_in_own_group
 
 HOW_TO_GET = (
     "install it with `pip install iree-base-compiler iree-base-runtime` (our `iree` extra), "
@@ -58,13 +59,6 @@ Runner = Callable[[Sequence[str], bytes, float | None], subprocess.CompletedProc
 """Runs a command with an input and a time limit. A front passes `ChildProcesses.run`."""
 
 
-def _run_in_own_group(
-    command: Sequence[str], stdin: bytes, timeout: float | None
-) -> subprocess.CompletedProcess[bytes]:
-    """Runs a tool in this process's group. That suits the worker, whose whole group the front ends."""
-    return subprocess.run(command, input=stdin, capture_output=True, timeout=timeout, check=False)
-
-
 class IreeTools(msgspec.Struct, frozen=True):
     """Where the user's IREE is, and the flags that the user wants it to get."""
 
@@ -94,7 +88,7 @@ class IreeTools(msgspec.Struct, frozen=True):
         *arguments: str,
         stdin: bytes | None = None,
         timeout: float | None = None,
-        runner: Runner = _run_in_own_group,
+        runner: Runner = run_in_own_group,
     ) -> bytes:
         """Runs a tool and returns what it prints. Raises `IreeError`, which quotes the command, if it fails."""
         command = [self.find(tool), *arguments]

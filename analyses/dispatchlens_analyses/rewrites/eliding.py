@@ -8,11 +8,13 @@ from dispatchlens_analyses.rewrites.edits import Edit
 from dispatchlens_grammar.scanning.tables import RESOURCES
 from dispatchlens_grammar.text import Text
 from dispatchlens_grammar.tree import Chunk, Op
+from dispatchlens_grammar.values.patterns import DICTIONARY_KEY, unquote
 
 _ELIDED = b"dense_resource<__elided__>"
 _DENSE_LITERAL_START = re.compile(rb'dense<\s*(?:"0x|\[)')
-_RESOURCE_USE = re.compile(rb"dense_resource<([^<>]*)>")
-_RESOURCE_ENTRY_START = re.compile(rb'([\w$.-]+)\s*:\s*"0x')
+_KEY = f"({DICTIONARY_KEY})".encode()
+_RESOURCE_USE = re.compile(rb"dense_resource<\s*" + _KEY + rb"\s*>")
+_RESOURCE_ENTRY_START = re.compile(_KEY + rb'\s*:\s*"0x')
 _ENTRY_SEPARATOR = b",\n      "
 _HEX_DIGITS_PER_BYTE = 2
 
@@ -20,7 +22,7 @@ _HEX_DIGITS_PER_BYTE = 2
 class _ResourceSpan(NamedTuple):
     """A stretch of text that belongs to a resource: its entry in the resources section, or a use of it."""
 
-    key: bytes
+    key: str
     start: int
     end: int
 
@@ -54,33 +56,37 @@ def _elide_resources(chunk: Chunk, sections: Sequence[Op], end_of_ops: int, long
     """Returns the edits that drop the long entries from the resources sections, and elide the uses of those."""
     text = chunk.document.text
     matches = _RESOURCE_USE.finditer(text, chunk.start, end_of_ops)
-    uses = [_ResourceSpan(match[1].strip(), match.start(), match.end()) for match in matches]
+    uses = [_ResourceSpan(_key_of(match), match.start(), match.end()) for match in matches]
     keys_in_kernels = {use.key for use in uses if _is_in_kernel(chunk, use.start)}
     edits = []
-    dropped_keys = set()
+    dropped_keys: set[str] = set()
     for section in sections:
-        entries = _entries_in(text, section)
-        kept = []
-        for entry in entries:
-            if entry.key in keys_in_kernels or entry.end - entry.start <= longest_kept:
-                kept.append(text[entry.start : entry.end])
-            else:
-                dropped_keys.add(entry.key)
-        if len(kept) == len(entries):
-            continue
-        if kept:
-            edits.append(Edit(entries[0].start, entries[-1].end, _ENTRY_SEPARATOR.join(kept)))
-        else:
-            edits.append(Edit(section.start, section.end, b""))
+        groups = _entry_groups(text, section)
+        for entries in groups:
+            long_keys = {entry.key for entry in entries if entry.end - entry.start > longest_kept} - keys_in_kernels
+            kept = [text[entry.start : entry.end] for entry in entries if entry.key not in long_keys]
+            dropped_keys |= long_keys
+            if not kept and len(groups) == 1 and text.find(b"external_resources", section.start, section.end) < 0:
+                edits.append(Edit(section.start, section.end, b""))
+            elif long_keys:
+                edits.append(Edit(entries[0].start, entries[-1].end, _ENTRY_SEPARATOR.join(kept)))
     return edits + [Edit(use.start, use.end, _ELIDED) for use in uses if use.key in dropped_keys]
 
 
-def _entries_in(text: Text, section: Op) -> list[_ResourceSpan]:
-    entries = []
-    for match in _RESOURCE_ENTRY_START.finditer(text, section.start, section.end):
-        closing_quote = text.find(b'"', match.end())
-        entries.append(_ResourceSpan(match[1], match.start(), closing_quote + 1))
-    return entries
+def _entry_groups(text: Text, section: Op) -> list[list[_ResourceSpan]]:
+    """Returns the entries of a resources section that hold data, with one list for each dialect's."""
+    groups: list[list[_ResourceSpan]] = []
+    position = section.start
+    while match := _RESOURCE_ENTRY_START.search(text, position, section.end):
+        if text[position : match.start()].strip() != b",":
+            groups.append([])
+        position = text.find(b'"', match.end(), section.end) + 1 or section.end
+        groups[-1].append(_ResourceSpan(_key_of(match), match.start(), position))
+    return groups
+
+
+def _key_of(match: re.Match[bytes]) -> str:
+    return unquote(match[1].decode("latin-1"))
 
 
 def _is_in_kernel(chunk: Chunk, offset: int) -> bool:

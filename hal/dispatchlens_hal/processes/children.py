@@ -110,6 +110,17 @@ class ChildProcesses:
         return subprocess.CompletedProcess(command, child.process.returncode, stdout, stderr)
 
 
+def run_in_own_group(command: Sequence[str], stdin: bytes, timeout: float | None) -> subprocess.CompletedProcess[bytes]:
+    """Runs a program in this process's group. That suits the worker, whose whole group its front ends."""
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        try:
+            stdout, stderr = process.communicate(stdin, timeout)
+        except BaseException:
+            _kill_tree(process.pid)  # The program may be a script, whose child does the work.
+            raise
+    return subprocess.CompletedProcess(command, process.returncode, stdout, stderr)
+
+
 def start_guard(statement: str, *arguments: str) -> Child:
     """Starts a process that runs a Python statement once this process has ended, unless it is closed before that.
 
@@ -124,7 +135,11 @@ def kill_process_group(pid: int) -> None:
     if _HAS_PROCESS_GROUPS:
         with contextlib.suppress(OSError):
             os.killpg(pid, signal.SIGKILL)
-        return
+    else:
+        _kill_tree(pid)
+
+
+def _kill_tree(pid: int) -> None:
     import psutil
 
     with contextlib.suppress(psutil.Error):

@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import errno
 import gc
 import io
 import os
@@ -14,6 +15,7 @@ from dispatchlens.cli.parser import command_named, parse_command_line
 from dispatchlens.errors import Error
 from dispatchlens.workspace.access import Access
 
+_FULL_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _RECURSION_LIMIT = 20_000  # Regions may nest 500 deep, and so may expressions.
 _COLLECTOR_THRESHOLDS = (2_000_000, 5, 10)  # Reading makes millions of objects that all stay alive.
 
@@ -38,9 +40,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         _abandon_standard_output()
         return 1
-    except OSError as error:  # Most often a full disk.
+    except OSError as error:
         _abandon_standard_output()
-        return _fail(f"dispatchlens: error: {error.filename or 'cannot write the output'}: {error.strerror or error}")
+        subject = error.filename or ("cannot write the output" if error.errno in _FULL_DISK else "the system refused")
+        return _fail(f"dispatchlens: error: {subject}: {error.strerror or error}")
     except KeyboardInterrupt:
         return _fail("dispatchlens: interrupted")
     except MemoryError:

@@ -10,6 +10,7 @@ from typing import BinaryIO
 import msgspec
 
 from dispatchlens.errors import Error
+from dispatchlens_hal.processes.children import start_guard
 from dispatchlens_native import cache
 
 Content = bytes | Path
@@ -76,7 +77,9 @@ def _draft_in(folder: Path) -> Iterator[Path]:
 def _replace(target: Path, content: Content) -> None:
     """Writes a draft beside the target, and renames it once it is complete."""
     target.parent.mkdir(parents=True, exist_ok=True)
-    with _draft_in(target.parent) as draft:
+    with _draft_in(target.parent) as draft, contextlib.ExitStack() as guards:
+        if isinstance(content, Path):  # A long copy must not stay if this process is killed.
+            guards.callback(start_guard("os.unlink(sys.argv[1])", str(draft)).close)
         with draft.open("xb") as file:
             _pour(content, file)
             # Waiting for the disk is slow, and matters only where a power cut could lose an older file.
