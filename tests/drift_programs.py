@@ -74,7 +74,7 @@ FAULTY = {
     "different-result": (
         between_products("    %out = math.tanh %v : $t", "f32"),
         between_products("    %out = math.erf %v : $t", "f32"),
-        None,
+        "%out =",
     ),
 }
 ROUNDED = _in_f16(_HARMLESS)

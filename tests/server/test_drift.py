@@ -47,8 +47,7 @@ def test_the_site_and_the_cause_are_named(cause, compare):
     assert finding["line"] in lines_of_middle(program)
     assert report["blame"]["cause"] == cause
     assert report["blame"]["result_error_if_fixed"] < 1e-5
-    if op:
-        assert [place["line"] for place in finding["related"]] == lines_with(program, op)
+    assert [place["line"] for place in finding["related"]] == lines_with(program, op)
 
 
 def test_a_narrow_accumulator_is_named_and_the_inputs_are_converted(compare):

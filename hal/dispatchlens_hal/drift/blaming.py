@@ -6,18 +6,22 @@ from collections.abc import Collection
 
 import numpy as np
 
-from dispatchlens_analyses.errors import InputError
+from dispatchlens_analyses.errors import InputError, ProgramError
 from dispatchlens_analyses.host.commands import Dispatch
 from dispatchlens_analyses.host.values import array_type_text
 from dispatchlens_analyses.units import counted
+from dispatchlens_grammar.tree import Op
+from dispatchlens_grammar.values.types import is_float
 from dispatchlens_hal.device.arguments import Call
 from dispatchlens_hal.drift.causes import Explanation
 from dispatchlens_hal.drift.differences import relative_error
 from dispatchlens_hal.drift.explaining import Explainer
-from dispatchlens_hal.drift.following import Slot
+from dispatchlens_hal.drift.following import Follower, Slot, function_of
+from dispatchlens_hal.drift.kernel_ops import KernelOp, kernel_ops
 from dispatchlens_hal.drift.pairing import Pair, Pairing, region_of
 from dispatchlens_hal.drift.recording import Recorder, values_of
 from dispatchlens_hal.drift.substituting import Substituter
+from dispatchlens_hal.drift.watching import Watches, first_differing_op, watch_ops
 from dispatchlens_hal.measure.context import RunContext
 from dispatchlens_hal.measure.operands import StopObserving
 from dispatchlens_hal.measure.sanitizer.finding_log import related_place
@@ -25,7 +29,7 @@ from dispatchlens_hal.protocol.common import finite_or_text
 from dispatchlens_hal.protocol.drifts import Blame, Drift, PairedValue, Recording
 from dispatchlens_hal.protocol.findings import FindingCode, RunFinding
 from dispatchlens_hal.protocol.progress import Activity
-from dispatchlens_hal.protocol.requests import DriftRequest
+from dispatchlens_hal.protocol.requests import DriftRequest, RecordRequest
 
 _MUCH_WORSE = 3  # Times the error of its inputs.
 _MOST_ROUNDS = 4  # Of dropping the pairs that turn out to be none.
@@ -49,6 +53,28 @@ def _check_results(ours: Recording, theirs: Recording, recorder: Recorder) -> No
     if sizes(ours) != sizes(theirs):
         message = f"its results have {sizes(ours)} elements, and those of the reference have {sizes(theirs)}"
         raise InputError(message, recorder.call.function)
+
+
+def _watched(follower: Follower, recording: Recording, numbers: Collection[int]) -> tuple[list[KernelOp], Watches]:
+    """Repeats a call, and returns the ops that make some of its tensors, with a summary of their values."""
+    tensors = (recording.tensors[number] for number in numbers)
+    wanted = {(tensor.offset, tensor.execution) for tensor in tensors if tensor.is_of_site}
+    ops: list[KernelOp] = []
+    watches: Watches = {}
+
+    def watch(dispatch: Dispatch) -> None:
+        key = (dispatch.op.start, follower.executions[dispatch.op])
+        if key in wanted:
+            wanted.remove(key)
+            ops.extend(kernel_ops(function_of(dispatch)))
+            watches.update(watch_ops(follower.device, dispatch))
+        if not wanted:
+            raise StopObserving
+
+    follower.before_dispatch = watch
+    with contextlib.suppress(StopObserving):
+        follower.results()
+    return ops, watches
 
 
 class _Search:
@@ -99,15 +125,21 @@ class _Search:
                 continue
             for pair in suspects:
                 own_error = device.errors.get(pair.ours, pair.error)
-                if pair not in refuted and own_error > pairing.allowed_error(pair):
+                limit = pairing.allowed_error(pair) * (1 if self._has_grown(pair) else _MUCH_WORSE)
+                if pair not in refuted and own_error > limit:
                     return pair, own_error
             break
         return None
 
     def _is_suspect(self, pair: Pair) -> bool:
-        pairing = self._pairing
-        is_large = pair.error > pairing.allowed_error(pair) and pair.ours not in pairing.ours.arguments
-        return is_large and pair.error > _MUCH_WORSE * pairing.error_of_inputs(pair)
+        allowed = self._pairing.allowed_error(pair)
+        if pair.error <= allowed or pair.ours in self._pairing.ours.arguments:
+            return False
+        # A large error of the inputs may hide a fault, which only a run on the reference's operands can show.
+        return self._has_grown(pair) or (pair.ours in self._slots and pair.error > _MUCH_WORSE * allowed)
+
+    def _has_grown(self, pair: Pair) -> bool:
+        return pair.error > _MUCH_WORSE * self._pairing.error_of_inputs(pair)
 
     def _is_refuted(self, pair: Pair, users: Collection[Pair], own_errors: dict[int, float]) -> bool:
         """If the reference's values make all that follows worse, they were those of another tensor."""
@@ -133,13 +165,15 @@ class _Search:
             own_error=finite_or_text(own_error),
             result_error_if_fixed=finite_or_text(error_if_fixed),
         )
-        sentences = [
-            f"the relative error grows from {error_of_inputs:.2g} to {pair.error:.2g} here: {explanation.text}",
-            self._remedy(error_if_fixed),
-        ]
+        if self._has_grown(pair):
+            growth = f"the relative error grows from {error_of_inputs:.2g} to {pair.error:.2g} here"
+        else:
+            growth = f"this site adds a relative error of {own_error:.2g} to the {error_of_inputs:.2g} of its inputs"
+        sentences = [f"{growth}: {explanation.text}", self._remedy(error_if_fixed)]
         if unpaired := len(region_of(pairing.ours, pair.ours, pairing.pairs).members) - 1:
             sentences.insert(1, f"This takes in {counted(unpaired, 'unpaired tensor')} on the way")
-        related = [related_place(explanation.op, "the op to look at")] if explanation.op else []
+        op = explanation.op or self._first_differing_op(pair)
+        related = [related_place(op, "the op to look at")] if op else []
         finding = RunFinding(
             line=line,
             offset=offset,
@@ -189,6 +223,21 @@ class _Search:
         return (
             found[0] if found else (Explanation("different-result", "the result is put together otherwise", None), last)
         )
+
+    def _first_differing_op(self, pair: Pair) -> Op | None:
+        """Returns the first op on the way to a pair whose values the reference does not compute on its way there."""
+        pairing, job = self._pairing, self._request.reference_job
+        if job is None:
+            return None
+        our_members = region_of(pairing.ours, pair.ours, pairing.pairs).members
+        reference = Follower(self._context.for_job(job), RecordRequest(job=job, folder=self._request.folder))
+        try:
+            ops, watches = _watched(self._substituter(pairing.pairs), pairing.ours, our_members)
+            their_ops, their_watches = _watched(reference, pairing.theirs, pairing.their_region(pair).members)
+        except ProgramError:
+            return None  # A kernel that cannot be watched shows nothing.
+        has_integers = not all(is_float(op.elements[-1]) for op in their_ops)
+        return first_differing_op(ops, watches, list(their_watches.values()), pairing.allowed_error(pair), has_integers)
 
     def _input_magnitude(self, number: int) -> float:
         ours = self._pairing.ours

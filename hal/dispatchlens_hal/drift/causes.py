@@ -10,7 +10,8 @@ import numpy as np
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.scalars import float_limits, numpy_type
 from dispatchlens_grammar.values.types import is_float
-from dispatchlens_hal.drift.differences import is_integer, relative_error, scale_of
+from dispatchlens_hal.comparing import is_integer
+from dispatchlens_hal.drift.differences import relative_error, scale_of
 from dispatchlens_hal.drift.kernel_ops import KernelOp
 from dispatchlens_hal.measure.probe_words import Watch
 from dispatchlens_hal.protocol.arrays import NumpyArray

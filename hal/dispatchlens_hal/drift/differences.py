@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from dispatchlens_grammar.values.scalars import float_limits
+from dispatchlens_hal.comparing import is_fill, is_integer
 from dispatchlens_hal.protocol.arrays import NumpyArray
 
-MASKED = -6e4  # A mask is the lowest number of its type, or -inf. At or below this, all such are the same.
+_LOWEST_OF_F16 = -6e4  # A mask at or below this stands for -inf, whatever its type can hold.
 
 
 class Scale(NamedTuple):
@@ -22,8 +23,9 @@ class Scale(NamedTuple):
         return numbers if self == Scale() else numbers * self.step + self.offset
 
 
-def is_integer(values: NumpyArray) -> bool:
-    return values.dtype.kind in "iub"
+def is_masked(values: NumpyArray) -> NumpyArray:
+    """Returns for each element whether it is a mask or padding. Probabilities and saturated activations are neither."""
+    return np.asarray(is_fill(values) & (np.abs(values) > 1))
 
 
 def scale_of(values: NumpyArray, other: NumpyArray) -> Scale:
@@ -40,19 +42,28 @@ def scale_of(values: NumpyArray, other: NumpyArray) -> Scale:
 
 
 def relative_error(ours: NumpyArray, theirs: NumpyArray) -> float:
-    """Returns `norm(ours - theirs) / norm(theirs)` of flat arrays. A NaN or an Inf on one side makes it infinite."""
+    """Returns `norm(ours - theirs) / norm(theirs)` of flat arrays. A NaN or an Inf on one side makes it infinite.
+
+    The elements that the reference masks or pads would swamp the norm. They and the others are therefore measured
+    apart, and the larger error counts.
+    """
     if "c" in (ours.dtype.kind, theirs.dtype.kind):
         return relative_error(*(np.concatenate([side.real, side.imag]) for side in (ours, theirs)))
     with np.errstate(all="ignore"):
         values = scale_of(ours, theirs).applied(ours)
         reference = scale_of(theirs, ours).applied(theirs)
-        is_masked = (values <= MASKED) & (reference <= MASKED) & (not is_integer(ours))
-        is_alike = is_masked | (np.isnan(values) & np.isnan(reference)) | (np.isinf(values) & (values == reference))
-        values[is_alike] = 0
-        reference[is_alike] = 0
-        distance = np.linalg.norm(values - reference)
-        error = float(distance / np.linalg.norm(reference)) if distance else 0.0
-    return math.inf if math.isnan(error) else error
+        masked = is_masked(reference)
+        is_lowest = masked | (reference == np.nanmin(reference, initial=0))
+        are_both_masks = is_lowest & (np.maximum(values, reference) <= _LOWEST_OF_F16) & (not is_integer(ours))
+        are_both_nan = np.isnan(values) & np.isnan(reference)
+        is_alike = are_both_masks | are_both_nan | (np.isinf(values) & (values == reference))
+        errors = [0.0]
+        for part in (masked & ~is_alike, ~masked & ~is_alike):
+            if distance := np.linalg.norm(values[part] - reference[part]):
+                # Zeros beside a mask have no size of their own, so their error is an absolute one.
+                size = np.linalg.norm(reference[part]) or (math.sqrt(part.sum()) if masked.any() else 0)
+                errors.append(float(distance / size))
+    return math.inf if np.isnan(errors).any() else max(errors)
 
 
 def as_ours(theirs: NumpyArray, ours: NumpyArray) -> NumpyArray:

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.host.commands import Dispatch
 from dispatchlens_analyses.statistics.costs import cost_of
-from dispatchlens_hal.compiler import probes
 from dispatchlens_hal.compiler.target import Instruments
 from dispatchlens_hal.device.launches import Launch
 from dispatchlens_hal.device.processor import CommandBuffer
@@ -16,7 +15,7 @@ from dispatchlens_hal.drift.following import Slot, accumulator_of
 from dispatchlens_hal.drift.kernel_ops import adding_op, kernel_ops
 from dispatchlens_hal.drift.pairing import Pair
 from dispatchlens_hal.drift.substituting import Substituter
-from dispatchlens_hal.measure.probe_words import ProbeWords
+from dispatchlens_hal.drift.watching import watch_ops
 from dispatchlens_hal.measure.replay import Snapshot, overwritten_inputs
 from dispatchlens_hal.protocol.arrays import NumpyArray
 
@@ -56,7 +55,7 @@ class Explainer:
             if wide_error < error / 2:
                 text = f"it adds up in {accumulator}, and with an f32 accumulator its error would be {wide_error:.2g}"
                 return Explanation("narrow-accumulator", text, adding_op(self._function, accumulator) or root)
-        unexplained = Explanation("different-result", f"{_FROM_SAME_OPERANDS}, so its ops or its weights differ", root)
+        unexplained = Explanation("different-result", f"{_FROM_SAME_OPERANDS}, so its ops or its weights differ", None)
         return symptom or next(saturation(ours, theirs, kernel_ops(self._function)), unexplained)
 
     def _output(self, slot: Slot, pair: Pair, is_as_stated: bool) -> tuple[NumpyArray, NumpyArray]:
@@ -68,20 +67,8 @@ class Explainer:
         return ours, theirs
 
     def _watched_ops(self) -> list[WatchedOp]:
-        positions = {op: position for position, op in enumerate(self._function.walk())}
-        ops = [source for source in kernel_ops(self._function) if source.op.results]
-        watches = []
-        for start in range(0, len(ops), probes.WATCH_LIMIT):
-            batch = ops[start : start + probes.WATCH_LIMIT]
-            launch = self._launch(
-                Instruments(watched=tuple(positions[source.op] for source in batch)), is_as_stated=True
-            )
-            words = ProbeWords(None, origins=launch.kernel.origins)
-            launch.probes = words.words
-            self._run(launch)
-            self._operands.restore()
-            watches += [(source, words.watch(slot)) for slot, source in enumerate(batch)]
-        return with_operands(watches)
+        watches = watch_ops(self._substituter.device, self._dispatch)
+        return with_operands([(op, watches[op.op]) for op in kernel_ops(self._function) if op.op in watches])
 
     def _launch(self, instruments: Instruments, is_as_stated: bool) -> Launch:
         device = self._substituter.device

@@ -12,6 +12,7 @@ from dispatchlens_analyses.host.commands import Command, Dispatch
 from dispatchlens_analyses.host.values import Range
 from dispatchlens_analyses.model.caching import own_cache
 from dispatchlens_analyses.rewrites.reproducers import pieces_of, written_parts
+from dispatchlens_analyses.rewrites.site_text import export_of
 from dispatchlens_analyses.statistics.costs import cost_of
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.types import storage_bits
@@ -20,10 +21,10 @@ from dispatchlens_hal.device.arguments import Call
 from dispatchlens_hal.device.device import DeviceOptions
 from dispatchlens_hal.device.instance import Result
 from dispatchlens_hal.device.listeners import CommandRunner
-from dispatchlens_hal.drift.kernel_ops import narrow_accumulator
 from dispatchlens_hal.iree_tools import IreeError
 from dispatchlens_hal.measure.context import RunContext
 from dispatchlens_hal.measure.operands import Observation, copy_of
+from dispatchlens_hal.measure.rounding import narrow_accumulator
 from dispatchlens_hal.measure.site_on_iree import outputs_on_iree
 from dispatchlens_hal.protocol.arrays import NumpyArray
 from dispatchlens_hal.protocol.requests import DriftRequest, RecordRequest
@@ -116,6 +117,13 @@ class Follower(CommandRunner):
             raise ProgramError(error.message, dispatch.op) from None
         for piece, output in zip(output_pieces, outputs):
             self.device.memory.bytes_of(piece.range_in(dispatch), dispatch.op)[:] = output.ravel().view(np.uint8)
+
+
+def function_of(dispatch: Dispatch) -> Op:
+    """Returns the function of the kernel of a dispatch that our device has prepared."""
+    function = export_of(dispatch).function
+    assert function, "a dispatch without a kernel cannot be prepared"
+    return function
 
 
 def accumulator_of(dispatch: Dispatch) -> str | None:

@@ -4,12 +4,9 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
-from dispatchlens_analyses.kernels.ir import Kernel, all_statements, expressions_of
 from dispatchlens_analyses.model.caching import own_cache
-from dispatchlens_analyses.symbolic.nodes import walk
 from dispatchlens_grammar.ops.tokens import without_noise
 from dispatchlens_grammar.tree import Op
-from dispatchlens_grammar.values.types import bit_width, is_float
 
 # The relative error that one site may add for a type that it computes in. For f16 and bf16 that is 16 roundings.
 _ALLOWED_ERRORS = {"f16": 8e-3, "bf16": 6e-2, "f8": 0.3, "f4": 0.5, "i8": 0.15, "i4": 0.4, "i2": 0.8}
@@ -75,16 +72,6 @@ def allowed_error(function: Op) -> float:
 
 def allowed_error_of(element: str) -> float:
     return _ALLOWED_ERRORS.get(element.partition("E")[0], LEAST_ALLOWED_ERROR)
-
-
-def narrow_accumulator(kernel: Kernel) -> str | None:
-    """Returns the type in which a kernel adds up floats, if that is narrower than f32."""
-    roots = [root for statement in all_statements(kernel.statements) for root in expressions_of(statement)]
-    for loop in filter(lambda expression: expression.op == "fold", walk(roots)):
-        for following in loop.detail.split(loop.args).following:
-            if following.op in ("addf", "fma") and is_float(following.type) and bit_width(following.type) < 32:
-                return str(following.type)
-    return None
 
 
 def adding_op(function: Op, element: str) -> Op | None:

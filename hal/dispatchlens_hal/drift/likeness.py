@@ -8,7 +8,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from dispatchlens_grammar.values.types import is_float
-from dispatchlens_hal.drift.differences import MASKED
+from dispatchlens_hal.comparing import ordinary_magnitude
+from dispatchlens_hal.drift.differences import is_masked
 from dispatchlens_hal.drift.following import is_comparable
 from dispatchlens_hal.drift.layouts import Layout, Shape, View, layouts_between
 from dispatchlens_hal.drift.recording import values_of
@@ -17,6 +18,7 @@ from dispatchlens_hal.protocol.drifts import Recording
 
 _SAMPLE_SIZE = 1024
 _FEWEST_ELEMENTS = 8  # Fewer may look alike by chance.
+_FAR_ABOVE = 4  # Times the ordinary magnitude. Nearer fill does no harm, and the two sides may not agree on it.
 _LARGEST_SAMPLED = 1e15  # Its square must fit.
 
 _Group = tuple[Shape, bool]  # A shape, and whether the elements are floats.
@@ -74,8 +76,14 @@ def _samples(recording: Recording, numbers: list[int], views: Iterable[View]) ->
     positions = np.stack([_sampled_positions(view) for view in distinct])
     with np.errstate(all="ignore"):
         samples = np.stack([values_of(recording, number)[positions].astype(np.float64) for number in numbers], axis=1)
-    samples[~np.isfinite(samples) | (samples <= MASKED)] = 0
-    return dict(zip(distinct, samples.clip(max=_LARGEST_SAMPLED)))
+    samples[~np.isfinite(samples)] = 0
+    # All tensors under one mask would look alike. The first view is enough to tell the size of the mask.
+    for row, sample in enumerate(samples[0]):
+        masks = np.abs(sample[is_masked(sample)])
+        if masks.size:
+            least_mask = masks[masks > _FAR_ABOVE * ordinary_magnitude(sample)].min(initial=np.inf)
+            samples[:, row][np.abs(samples[:, row]) >= least_mask / 2] = 0
+    return dict(zip(distinct, samples.clip(-_LARGEST_SAMPLED, _LARGEST_SAMPLED)))
 
 
 def _distances(ours: NumpyArray, theirs: NumpyArray, is_quantised: bool) -> NumpyArray:

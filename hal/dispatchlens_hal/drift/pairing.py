@@ -60,6 +60,7 @@ class Pairing:
         self.theirs = theirs
         self.pairs: dict[int, Pair] = {}
         self._taken: set[int] = set()
+        self._is_exact = all(tensor.is_exact for tensor in (*ours.tensors, *theirs.tensors))
         self._likeness = Likeness(ours, theirs)
         self._distances = self._likeness.distances
         self._nearest_to_theirs = self._distances.min(axis=0, initial=np.inf)
@@ -95,10 +96,15 @@ class Pairing:
                 users[other.ours].append(pair)
         return users
 
+    def their_region(self, pair: Pair) -> Region:
+        return region_of(self.theirs, pair.theirs, self._taken)
+
     def allowed_error(self, pair: Pair) -> float:
         """Returns the error that the element types explain which either program uses since the pair's inputs."""
+        if self._is_exact:
+            return 0
         our_region = region_of(self.ours, pair.ours, self.pairs)
-        their_region = region_of(self.theirs, pair.theirs, self._taken)
+        their_region = self.their_region(pair)
         sides = ((self.ours, our_region), (self.theirs, their_region))
         errors = (recording.tensors[number].allowed_error for recording, region in sides for number in region.members)
         return max(LEAST_ALLOWED_ERROR, *errors)

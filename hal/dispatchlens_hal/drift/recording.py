@@ -15,9 +15,11 @@ from dispatchlens_analyses.statistics.labels import label_of
 from dispatchlens_analyses.statistics.span_maps import SpanMap
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.scalars import numpy_type
+from dispatchlens_grammar.values.types import is_float
+from dispatchlens_hal.comparing import is_integer
 from dispatchlens_hal.device.instance import Result, tensor_values
 from dispatchlens_hal.drift.following import Follower, Slot, Written
-from dispatchlens_hal.drift.kernel_ops import allowed_error, allowed_error_of, work_of
+from dispatchlens_hal.drift.kernel_ops import allowed_error, allowed_error_of, kernel_ops, work_of
 from dispatchlens_hal.measure.context import RunContext
 from dispatchlens_hal.protocol.arrays import NumpyArray
 from dispatchlens_hal.protocol.drifts import RecordedTensor, Recording
@@ -112,6 +114,8 @@ class Recorder(Follower):
             origin=_origin_of(dispatch.op),
             weight=self._weight_of(dispatch.op),
             is_of_site=True,
+            execution=output.slot.execution,
+            is_exact=not any(map(is_float, (element, *(name for op in kernel_ops(function) for name in op.elements)))),
         )
         self.slots[len(self._tensors)] = output.slot
         return self._add(tensor, output.values)
@@ -131,6 +135,7 @@ class Recorder(Follower):
             file_position=self._file.tell(),
             operands=operands,
             allowed_error=allowed_error_of(element),
+            is_exact=is_integer(values),
         )
 
     def _add(self, tensor: RecordedTensor, values: NumpyArray) -> int:

@@ -3,9 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from dispatchlens_analyses.errors import InputError
 from dispatchlens_analyses.host.commands import Command
 from dispatchlens_analyses.model.dispatchables import Dispatchable, dispatchables
-from dispatchlens_analyses.model.program import Program
+from dispatchlens_analyses.model.program import Program, program_of
+from dispatchlens_grammar.document import Document
+from dispatchlens_grammar.text import mapped_text
 from dispatchlens_grammar.tree import Op
 from dispatchlens_hal.compiler.library import KernelLibrary
 from dispatchlens_hal.device.arguments import Call
@@ -14,7 +17,7 @@ from dispatchlens_hal.device.instance import Instance
 from dispatchlens_hal.device.listeners import Listener
 from dispatchlens_hal.measure.roofline import Roofline
 from dispatchlens_hal.protocol.common import Place
-from dispatchlens_hal.protocol.jobs import Job
+from dispatchlens_hal.protocol.jobs import Job, LargeFile, file_stamp
 from dispatchlens_hal.protocol.progress import Activity, Progress
 
 
@@ -33,6 +36,11 @@ class RunContext:
         """Returns the sites that a job is about, in the order of the text."""
         return [dispatchable for dispatchable in dispatchables(self.program) if job.selects(dispatchable.op.start)]
 
+    def for_job(self, job: Job) -> "RunContext":
+        """Returns a context for a job about another text."""
+        assert job.text is not None, "only the job of a request may leave its text out"
+        return RunContext(program_of(parsed(job.text).chunks[job.chunk]), self.kernels, self.roofline, self.progress)
+
     def new_device(self, options: DeviceOptions) -> Device:
         """Returns a device that reports its progress."""
         return Device(options, self.kernels, [ProgressNotes(self.progress)])
@@ -43,6 +51,16 @@ class RunContext:
         self.progress(Activity(doing="compiling"))
         instance.prepare(call)
         return instance
+
+
+def parsed(text: bytes | LargeFile) -> Document:
+    """Returns the text of a job as a document. Raises `InputError` if it is in a file that has changed."""
+    if isinstance(text, LargeFile):
+        if file_stamp(text.path) != text.stamp:
+            raise InputError(f"{text.path} has changed since it was read")
+        with open(text.path, "rb") as file:
+            return Document(mapped_text(file))
+    return Document(text)
 
 
 def _running(command: Command) -> Activity:

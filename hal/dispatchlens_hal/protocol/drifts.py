@@ -29,6 +29,10 @@ class RecordedTensor(Place, frozen=True, kw_only=True):
     weight: str | None = None
     """The name of the largest parameter that its site reads."""
     is_of_site: bool = False
+    execution: int = 0
+    """How often its site had run before."""
+    is_exact: bool = False
+    """Whether it holds integers that were made without any floats."""
 
 
 class Recording(msgspec.Struct, frozen=True, kw_only=True):

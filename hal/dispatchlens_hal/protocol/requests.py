@@ -143,6 +143,8 @@ class DriftRequest(Request[Drift], frozen=True, kw_only=True):
     """Finds where the values of a call part from those of a recording."""
 
     reference: Recording
+    reference_job: Job | None = None
+    """The call that was recorded, if it is of a program that our device runs. It is needed to compare single ops."""
     folder: str
     on_iree: IreeTools | None = None
 

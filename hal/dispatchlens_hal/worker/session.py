@@ -4,15 +4,13 @@ import os
 from collections.abc import Callable
 from typing import assert_never
 
-from dispatchlens_analyses.errors import InputError, ProgramError
+from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.model.program import program_of
-from dispatchlens_grammar.document import Document
 from dispatchlens_grammar.errors import MalformedError
-from dispatchlens_grammar.text import mapped_text
 from dispatchlens_hal.compiler.library import KernelLibrary
-from dispatchlens_hal.measure.context import RunContext
+from dispatchlens_hal.measure.context import RunContext, parsed
 from dispatchlens_hal.measure.roofline import Roofline
-from dispatchlens_hal.protocol.jobs import Job, LargeFile, file_stamp
+from dispatchlens_hal.protocol.jobs import Job, LargeFile
 from dispatchlens_hal.protocol.progress import Failure, Reply, Success
 from dispatchlens_hal.protocol.requests import (
     AnyRequest,
@@ -33,7 +31,7 @@ class OpenText:
 
     def __init__(self, text: bytes | LargeFile) -> None:
         self.text = text
-        self.document = _parse(text)
+        self.document = parsed(text)
         self.kernels = KernelLibrary()
         self.contexts: dict[int, RunContext] = {}  # By chunk.
 
@@ -120,12 +118,3 @@ def perform(context: RunContext, request: AnyRequest) -> object:
 
             return find_drift(context, request)
     assert_never(request)
-
-
-def _parse(text: bytes | LargeFile) -> Document:
-    if isinstance(text, LargeFile):
-        if file_stamp(text.path) != text.stamp:
-            raise InputError(f"{text.path} has changed since it was read")
-        with open(text.path, "rb") as file:
-            return Document(mapped_text(file))
-    return Document(text)

@@ -71,10 +71,14 @@ def drift_between(
         folder = str(path)
         recording_request = requests.RecordRequest(job=job_for(theirs.call), folder=folder, on_iree=_iree_of(theirs))
         recording = ask_worker(theirs.workspace, recording_request, workspace.settings.timeout)
-        result = execute(
-            workspace,
-            requests.DriftRequest(job=job_for(ours.call), reference=recording, folder=folder, on_iree=_iree_of(ours)),
+        drift_request = requests.DriftRequest(
+            job=job_for(ours.call),
+            reference=recording,
+            reference_job=recording_request.job,
+            folder=folder,
+            on_iree=_iree_of(ours),
         )
+        result = execute(workspace, drift_request)
 
     def reference_line(place: PairedValue | Blame) -> int:
         return theirs.call.source.place(place.reference_offset).line
