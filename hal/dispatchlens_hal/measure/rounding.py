@@ -93,12 +93,19 @@ class _Rewriter:
         if value.op not in (*_CORRECTLY_ROUNDED, *_APPROXIMATED):
             return value
         kind = next((self._step_types[arg] for arg in value.args if arg in self._step_types), value.type)
-        precise = build(value.op, "f64", *(_as_type("f64", arg) for arg in value.args))
-        nudge = (_NUDGE if bit_width(kind) >= 32 else _NARROW_NUDGE) * float(float_limits(numpy_type(kind)).eps)
-        change = build("mulf", "f64", self._hash(value), constant(self._noise.sign * nudge / 2**63, "f64"))
-        factor = build("addf", "f64", constant(1, "f64"), change)
-        nudged = _as_type(value.type, build("mulf", "f64", precise, factor))
-        if value.op in _APPROXIMATED or value.type == "f64":
+        size = (_NUDGE if bit_width(kind) >= 32 else _NARROW_NUDGE) * float(float_limits(numpy_type(kind)).eps)
+
+        def moved(wide: Node) -> Node:
+            change = build("mulf", "f64", self._hash(value), constant(self._noise.sign * size / 2**63, "f64"))
+            return build("mulf", "f64", wide, build("addf", "f64", constant(1, "f64"), change))
+
+        first, *others = (_as_type("f64", arg) for arg in value.args)
+        if value.op in _APPROXIMATED:
+            # An approximation first reduces its argument, which rounds too.
+            return _as_type(value.type, moved(build(value.op, "f64", moved(first), *others)))
+        precise = build(value.op, "f64", first, *others)
+        nudged = _as_type(value.type, moved(precise))
+        if value.type == "f64":
             return nudged
         return select(compare("oeq", _as_type("f64", value), precise), value, nudged)
 
