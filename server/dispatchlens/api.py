@@ -16,7 +16,7 @@ from dispatchlens.errors import Error, UsageError
 from dispatchlens.formats.json_reports import as_json
 from dispatchlens.operations.call import CallRequest, call_function
 from dispatchlens.operations.drift import drift_between
-from dispatchlens.operations.optimize import DEFAULT_BUDGET, OptimizeRequest, optimize
+from dispatchlens.operations.optimize import DEFAULT_BUDGET, OptimizeRequest, optimize_to_files
 from dispatchlens.operations.profile import ProfileRequest, profile
 from dispatchlens.operations.stats import StatsRequest, stats
 from dispatchlens.operations.verify import VerifyRequest, verify
@@ -127,16 +127,8 @@ class Module:
         call = Call(function=_function_name(function), inputs=self._as_inputs(inputs) or None)
         request = OptimizeRequest(call=call, budget=budget, embedding=_one_of(get_args(Embedding), embed, "embed"))
         workspace = self._profiling
-        path = Path(output)
-        with workspace.files.releasing_outputs() as files:
-            files.reserve(path)
-            optimized = optimize(workspace, request)
-            contents = optimized.files(path.name)
-            files.write(path, contents.pop(path.name))
-            files.write_folder(path.parent, contents)
-            if keep is not None:
-                files.write_folder(Path(keep), optimized.build_files)
-        return as_json(optimized.optimization)
+        with workspace.files.releasing_outputs():
+            return as_json(optimize_to_files(workspace, request, Path(output), None if keep is None else Path(keep)))
 
     def close(self) -> None:
         """Ends the worker processes, and refuses any further call. That also happens when the module is collected."""

@@ -1,17 +1,24 @@
 """`optimize` writes a module that stock IREE runs with the right results. No test here depends on a time."""
 
+import json
 import os
 import shutil
 import subprocess
 import sys
+import tempfile
 
 import numpy as np
+import onnx
 import pytest
 from elftools.elf.elffile import ELFFile
+from onnx import helper, numpy_helper
+from safetensors.numpy import save_file
 
 import dispatchlens
+from dispatchlens_hal.device.parameters import read_archive
+from dispatchlens_hal.optimizing.candidates import FLAG_SETS
 from tests.programs import LAYERS, SCALED_BY_PARAMETER, contraction
-from tests.support import EXAMPLES, IREE, assert_close, compiled, iree_results, lens, lens_json, small_integers
+from tests.support import EXAMPLES, IREE, ROOT, assert_close, compiled, iree_results, lens, lens_json, small_integers
 
 QUICKLY = ("--budget=1", "--threads=2")
 LAYER_INPUTS = (small_integers((5, 16)) / 4, small_integers((24, 8)) / 4)
@@ -142,3 +149,75 @@ async def test_the_editor_says_on_each_line_what_was_chosen(edit):
     assert all(hints[site["line"] - 1].startswith("optimised: ours") for site in answer["dispatches"])
     (page,) = await buffer.written("Open report", buffer.line("func.func"))
     assert "The optimised module" in page.read_text()
+
+
+EQUAL_LENGTHS = """func.func @main(%x: tensor<?xf32>, %y: tensor<?xf32>) -> tensor<?xf32> {
+  %axis = arith.constant 0 : index
+  %n = tensor.dim %x, %axis : tensor<?xf32>
+  %m = tensor.dim %y, %axis : tensor<?xf32>
+  %same = arith.cmpi eq, %n, %m : index
+  cf.assert %same, "the lengths differ"
+  %sum = arith.addf %x, %y : tensor<?xf32>
+  return %sum : tensor<?xf32>
+}"""
+
+
+@pytest.mark.parametrize("flag_set", FLAG_SETS, ids=lambda flag_set: flag_set.name)
+def test_no_set_of_flags_strips_an_assertion(flag_set):
+    assert "the lengths differ" in compiled(EQUAL_LENGTHS, "stream", *flag_set.flags_beside([]))
+
+
+@pytest.mark.parametrize(
+    ("flag", "stated"),
+    [
+        ("--iree-llvmcpu-target-triple=aarch64-linux-android30", "+reserve-x18"),
+        ("--iree-llvmcpu-target-cpu-features=+sse4.2", "+sse4.2"),
+    ],
+)
+def test_the_module_is_for_the_target_of_the_users_flags_and_names_no_folder(flag, stated, optimize, tmp_path):
+    optimize(LAYERS, *QUICKLY, "--embed=all", f"--iree-compile-flag={flag}", "--keep", tmp_path / "build")
+    text = (tmp_path / "build" / "module.mlir").read_text()
+    assert stated in text and "+avx" not in text
+    assert 'loc("model.mlir":' in text
+    for path in (tmp_path / "model.vmfb", *(tmp_path / "build").iterdir()):
+        assert tempfile.gettempdir().encode() not in path.read_bytes()
+
+
+def save_two_layers(path):
+    """y = x @ first @ second, where both weights hold 2 everywhere."""
+    x, y = (helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [1, 12]) for name in "xy")
+    weights = [numpy_helper.from_array(np.full((12, 12), 2, np.float32), name) for name in ("first", "second")]
+    nodes = [helper.make_node("MatMul", ["x", "first"], ["h"]), helper.make_node("MatMul", ["h", "second"], ["y"])]
+    graph = helper.make_graph(nodes, "main", [x], [y], weights)
+    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9), path)
+
+
+def test_the_weights_that_are_written_are_those_that_were_verified(tmp_path):
+    save_two_layers(tmp_path / "model.onnx")
+    save_file({"second": np.ones((12, 12), np.float32)}, tmp_path / "tuned.safetensors")
+    words = ("optimize", "model.onnx", *QUICKLY, "--embed=none", "--parameters=tuned.safetensors", "-o", "fast.vmfb")
+    printed = lens(*words, "--input=1x12xf32=1", "--expected-output=1x12xf32=288", cwd=tmp_path).stdout
+    assert "Its outputs equal those of" in printed
+    assert set(read_archive(tmp_path / "fast.irpa")) == {"first"}
+    weights = [f"--parameters=model={tmp_path / name}" for name in ("fast.irpa", "tuned.safetensors")]
+    assert b"288 288" in IREE.run("iree-run-module", f"--module={tmp_path}/fast.vmfb", "--input=1x12xf32=1", *weights)
+
+
+@pytest.mark.parametrize("name", ["fast.irpa", "build/build.sh", "build/mine.o"])
+def test_a_file_in_the_way_is_kept_and_found_before_the_search(name, tmp_path):
+    save_two_layers(tmp_path / "model.onnx")
+    (tmp_path / "build").mkdir()
+    (tmp_path / name).write_text("mine")
+    words = ("optimize", "model.onnx", "--iree-compile-flag=--no-such-flag", "-o", "fast.vmfb", "--keep=build")
+    assert f"{name} is in the way" in lens(*words, status=2, cwd=tmp_path).stderr
+    assert (tmp_path / name).read_text() == "mine"
+
+
+def test_the_json_of_the_first_release_opens(tmp_path):
+    stored = ROOT / "tests" / "data" / "optimization-1.json"
+    words = ("report", EXAMPLES / "hidden_nan.mlir", "--static", "--output", tmp_path / "page.html", "--optimization")
+    lens(*words, stored)
+    page = (tmp_path / "page.html").read_text()
+    assert all(trial["name"] in page for trial in json.loads(stored.read_text())["trials"])
+    (tmp_path / "later.json").write_text(stored.read_text().replace('"schema": 1', '"schema": 2'))
+    assert "has version 2" in lens(*words, tmp_path / "later.json", status=2).stderr

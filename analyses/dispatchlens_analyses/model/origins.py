@@ -12,6 +12,7 @@ from dispatchlens_grammar.values.patterns import LOCATION, STRING, unquote
 _LOCATION_OR_STRING = re.compile(f"{LOCATION}|{STRING}")
 _ALIAS_LOCATION_OR_STRING = re.compile(rf"^#[\w$.-]+\s*=\s*{LOCATION}|{LOCATION}|({STRING})".encode(), re.MULTILINE)
 _PLACE_OR_ALIAS = re.compile(rf"({STRING})(?::(\d{{1,9}})(?::(\d{{1,9}}))?)?|(#[\w$.-]+)")
+_FOLDER_OF_PLACE = re.compile(rb'"[^"]*(?:/|\\\\|\\5C)([^"]*":\d)')
 _MOST_ALIASES = 200  # A fused location can name thousands, of which the first few are enough.
 
 
@@ -71,3 +72,13 @@ def without_locations(text: bytes) -> bytes:
     if b"loc(" not in text:
         return text
     return _ALIAS_LOCATION_OR_STRING.sub(blanked, text)
+
+
+def without_folders(text: bytes) -> bytes:
+    """Returns the text with only the names of the files in its locations, and not the folders that hold them."""
+
+    def shortened(match: re.Match[bytes]) -> bytes:
+        string = match[1]
+        return string or _FOLDER_OF_PLACE.sub(rb'"\1', match[0])
+
+    return _ALIAS_LOCATION_OR_STRING.sub(shortened, text) if b"loc(" in text else text

@@ -1,6 +1,7 @@
 """What a module says about its devices, and what IREE's tools must be told to compile and run it."""
 
 import shlex
+from collections.abc import Sequence
 
 from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.model.executables import target_names
@@ -12,6 +13,9 @@ from dispatchlens_grammar.tree import Op
 _AFFINITY_ATTRIBUTES = ("affinity", "stream.affinity", "stream.affinity.default")
 _GPU_DRIVERS = ("hip", "cuda", "vulkan", "metal", "amdgpu")
 _CPU_DRIVER = "local-sync"
+_DEVICE_FLAGS = ("iree-hal-target-device", "iree-hal-target-backends")
+LOCAL_CPU = ("--iree-hal-target-backends=llvm-cpu",)
+HOST_PROCESSOR = "--iree-llvmcpu-target-cpu=host"
 
 # The compiler cannot resume in the middle of the stream pipeline, so it is told the phase before.
 _RESUMED_FROM = {"stream-tensor": "flow", "stream-async": "flow"}
@@ -60,7 +64,7 @@ def on_clause(op: Op) -> str:
     return f" on({affinity})" if affinity else ""
 
 
-def compile_flags(program: Program) -> list[str]:
+def compile_flags(program: Program, user_flags: Sequence[str] = ()) -> list[str]:
     """Returns the flags with which `iree-compile` finishes a program, or a module that was cut from it."""
     flags = []
     phase = _RESUMED_FROM.get(program.phase, program.phase)
@@ -68,8 +72,20 @@ def compile_flags(program: Program) -> list[str]:
         # Without this, IREE drops the scheduled dispatches and reports nothing.
         flags.append(f"--compile-from={phase}")
     if not device_globals(program) and "hal.device.targets" not in module_attributes(program):
-        flags.append("--iree-hal-target-backends=llvm-cpu")
-    return flags
+        flags += target_flags(user_flags, may_be_host=False)
+    return [*flags, *user_flags]
+
+
+def target_flags(user_flags: Sequence[str], may_be_host: bool) -> list[str]:
+    """Returns what a module that names no device needs beside the user's flags, which it never contradicts.
+
+    The default device is the CPU. With `may_be_host`, that is this machine's, unless the flags say anything of it.
+    """
+    names = [flag.partition("=")[0] for flag in user_flags]
+    if any(name.endswith(_DEVICE_FLAGS) for name in names):
+        return []
+    names_processor = any("llvmcpu-target-" in name for name in names)
+    return [*LOCAL_CPU, HOST_PROCESSOR] if may_be_host and not names_processor else list(LOCAL_CPU)
 
 
 def device_driver(program: Program) -> str:

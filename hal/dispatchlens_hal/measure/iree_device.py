@@ -49,11 +49,6 @@ def choose_device(program: Program, tools: IreeTools, threads: int) -> IreeDevic
     return IreeDevice(name, 1 if _ONE_THREAD_DRIVER in name else None, flags)
 
 
-def parameters_flag(file: ParameterFile) -> str:
-    """Returns the flag that gives IREE's runtime a file of parameters."""
-    return f"--parameters={file.scope}={file.path}" if file.scope else f"--parameters={file.path}"
-
-
 def parameter_flags(program: Program, files: Sequence[ParameterFile], folder: Path) -> list[str]:
     """Returns the flags that make IREE's tools read the same weights as our device does.
 

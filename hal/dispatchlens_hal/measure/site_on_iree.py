@@ -16,7 +16,7 @@ from dispatchlens_native.cache import digest
 def outputs_on_iree(program: Program, observation: Observation, tools: IreeTools, folder: Path) -> list[NumpyArray]:
     """Returns what IREE computes from the observed inputs. Sites that do the same share a binary in `folder`."""
     module = module_of(program, observation)
-    flags = [*compile_flags(program), *tools.compile_flags]
+    flags = compile_flags(program, tools.compile_flags)
     binary = folder / f"{digest(module, repr(tools))}.vmfb"
     if not binary.exists():
         tools.run("iree-compile", *flags, "-", "-o", str(binary), stdin=module)

@@ -231,7 +231,7 @@ class CallVerifier:
         program = self._context.program
         settings = self._request.job.settings
         binary = self._folder / "call.vmfb"
-        tools.run("iree-compile", *compile_flags(program), *tools.compile_flags, "-", "-o", str(binary), stdin=module)
+        tools.run("iree-compile", *compile_flags(program, tools.compile_flags), "-", "-o", str(binary), stdin=module)
         paths = [self._folder / f"result{position}.bin" for position in range(result_count)]
         tools.run(
             "iree-run-module",

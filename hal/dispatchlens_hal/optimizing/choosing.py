@@ -9,7 +9,8 @@ from dispatchlens_analyses.rewrites.embedding.shims import ObjectKernel
 from dispatchlens_grammar.tree import Op
 from dispatchlens_hal.optimizing.candidates import USUAL
 from dispatchlens_hal.optimizing.embedding import Choice, Unit
-from dispatchlens_hal.optimizing.trials import Build, Stream, Trials
+from dispatchlens_hal.optimizing.streams import Stream
+from dispatchlens_hal.optimizing.trials import Build, Trials
 from dispatchlens_hal.protocol.optimizations import SiteChoice
 
 _MARGIN = 1.08  # How much faster another kernel must be to take the place of our first. Less may be noise.
@@ -29,19 +30,19 @@ class KernelTimes:
         self._trials = trials
         self._stream = stream
 
-    def _builds(self) -> Iterator[Build]:
-        return (build for build in self._trials.builds if build.stream is self._stream and build.status == "ok")
+    def _passed(self) -> Iterator[tuple[Build, Choice]]:
+        return ((build, choice) for build, choice in self._stream.choices.items() if build.nanoseconds)
 
     def iree_ns(self, export_name: str) -> float | None:
         """Returns the time of one execution of an export as IREE compiles it."""
-        times = (self._trials.export_times(build).get(export_name) for build in self._builds())
+        times = (self._trials.export_times(build).get(export_name) for build, _ in self._passed())
         return min((time.nanoseconds / time.executions for time in times if time), default=None)
 
     def ours(self, unit: Unit) -> _Timed | None:
         """Returns the best of the plans that a unit has been timed with."""
         best = None
-        for build in self._builds():
-            tuning = build.embedded.choice.get(unit) if build.embedded else None
+        for build, choice in self._passed():
+            tuning = choice.get(unit)
             times = [self._trials.export_times(build).get(name) for name in unit.timed_names(tuning)] if tuning else []
             if tuning is None or None in times:
                 continue
@@ -75,7 +76,7 @@ class KernelTimes:
         usual = unit.tuned(USUAL).kernel
         if _inputs_at_load(kernel) - _inputs_at_load(usual):
             return False  # Only for the usual plan is it known that the initializers can give it those.
-        choices = (build.embedded.choice for build in self._builds() if build.embedded)
+        choices = (choice for _, choice in self._passed())
         return all(unit.tuned(choice[unit]).kernel.name != kernel.name for choice in choices if unit in choice)
 
     def explained(self, winner: Build) -> list[SiteChoice]:
@@ -84,7 +85,7 @@ class KernelTimes:
         embedder = stream.embedder
         units = {site: unit for unit in embedder.units for site in unit.sites} if embedder else {}
         refusals: dict[Op, str] = embedder.refusals if embedder else {}
-        choice = winner.embedded.choice if winner.embedded else {}
+        choice = stream.choices[winner]
         ours_by_unit = {unit: self.ours(unit) for unit in set(units.values())}
         iree_ns_of = functools.cache(self.iree_ns)
 

@@ -9,8 +9,6 @@ from dispatchlens_hal.optimizing.running import ModuleRunner
 from dispatchlens_hal.optimizing.trials import Build
 from dispatchlens_hal.protocol.progress import Activity, Progress
 
-_FINALISTS = 3
-_WITHIN_REACH = 1.4  # Of the best time so far. One timing on a busy machine can be off by this much.
 _FEWEST_ROUNDS = 3
 _MOST_ROUNDS = 5
 _LEAST_DIFFERENCE = 1.05
@@ -25,16 +23,14 @@ class Verdict(NamedTuple):
 
 
 def run_finals(
-    runner: ModuleRunner, stock: Build, rivals: Sequence[Build], deadline: float, progress: Progress
+    runner: ModuleRunner, stock: Build, finalists: Sequence[Build], deadline: float, progress: Progress
 ) -> Verdict:
-    """Returns the verdict on builds that are `ok`, and gives the finalists their times from these rounds."""
-    ranked = sorted(rivals, key=_time_of)
-    finalists = [build for build in ranked[:_FINALISTS] if _time_of(build) <= _WITHIN_REACH * _time_of(ranked[0])]
+    """Returns the verdict on builds that have been timed, and gives them their times from these rounds."""
     times: dict[Build, list[float]] = {build: [] for build in (stock, *finalists)}
     for done in range(_MOST_ROUNDS):
         if done >= _FEWEST_ROUNDS and time.monotonic() > deadline:
             break
-        progress(Activity(doing="timing the finalists", done=done, total=_MOST_ROUNDS))
+        progress(Activity(doing="timing the finalists"))
         for build, own_times in times.items():
             own_times.append(runner.nanoseconds(build.binary, _time_of(build)))
     for build, own_times in times.items():

@@ -1,25 +1,30 @@
 """Runs compiled modules with IREE's own tools: for their results, their time, and the time of each export."""
 
+import itertools
 import math
-import re
 import statistics
+import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from dispatchlens_analyses.host.values import Array
-from dispatchlens_grammar.values.types import storage_bits
+from dispatchlens_analyses.rewrites.call_sequences import SEQUENCE_FLAGS, SEQUENCE_FUNCTION, Step, call_sequence
+from dispatchlens_grammar.values.types import is_float, storage_bits
 from dispatchlens_hal.arrays import array_from
 from dispatchlens_hal.backends.iree_backend import parse_timings
 from dispatchlens_hal.backends.iree_profiles import read_rows
 from dispatchlens_hal.device.arguments import Call
 from dispatchlens_hal.iree_tools import IreeError, IreeTools
-from dispatchlens_hal.measure.iree_device import IreeDevice, input_flags, parameters_flag
+from dispatchlens_hal.measure.iree_device import IreeDevice, input_flags, parameter_flags
+from dispatchlens_hal.optimizing.outputs import Output, outputs_of, written_inputs
 from dispatchlens_hal.protocol.arrays import NumpyArray
 from dispatchlens_hal.protocol.jobs import RunSettings
+from dispatchlens_native.cache import digest
 
-_PRINTED_SCALAR = re.compile(rb"^[if](?:32|64)=(\S+)$", re.MULTILINE)
+_HUNG_AFTER = 20  # Times as long as the stock module took for the user's call.
+_LEAST_TIME_LIMIT = 10.0
 _SECONDS_OF_A_TIMING = 0.35
 _REPETITIONS = 7
 _FEWEST_REPETITIONS = 3
@@ -34,41 +39,60 @@ class ExportTime(NamedTuple):
     executions: int
 
 
+class PreparedCalls(NamedTuple):
+    """Calls whose inputs have been written into a folder, and the flags with which IREE's tools make them."""
+
+    folder: Path
+    flags: list[str]
+    outputs: list[Output]
+
+
 class ModuleRunner:
-    """Makes one call of any build of a module. The inputs are written once, into `folder`."""
+    """Runs any build of a module. It times one call, and gives the outputs of any. Its files go in `folder`."""
 
     def __init__(self, call: Call, settings: RunSettings, tools: IreeTools, device: IreeDevice, folder: Path) -> None:
         self._call = call
         self._tools = tools
         self._folder = folder
-        self._flags = [
-            *device.flags,
-            *map(parameters_flag, settings.parameters),
-            f"--function={call.function.symbol}",
-            *input_flags(call, folder),
-        ]
-        self.time_limit: float | None = None
-        """The seconds after which a run counts as hung."""
+        self._numbers = itertools.count()
+        self._flags = [*device.flags, *parameter_flags(call.program, settings.parameters, folder)]
+        self._timed_call = [f"--function={call.function.symbol}", *input_flags(call, folder)]
+        self._time_limit: float | None = None
+        self.first_run_ns = 0.0
+        """How long the first run took, with the loading of its module."""
 
-    def results(self, binary: Path) -> list[NumpyArray]:
-        """Returns the results of the call. A tensor is flat, unless the host code does not show its element type."""
-        _, types = self._call.function.view.signature
-        values = self._call.dry_run().results or [None] * len(types)
-        elements = [value.element if isinstance(value, Array) else None for value in values]
-        paths = [
-            self._folder / f"result{number}.{'bin' if element else 'npy'}" if kind.startswith("!") else None
-            for number, (kind, element) in enumerate(zip(types, elements))
-        ]
-        printed = self._run(
-            "iree-run-module", binary, *(f"--output=@{path}" if path else "--output=-" for path in paths)
-        )
-        scalars = iter(_PRINTED_SCALAR.findall(printed))
-        return [
-            _loaded(path, element)
-            if path
-            else np.array([float(next(scalars))], np.float32 if "f" in kind else np.int64)
-            for path, element, kind in zip(paths, elements, types)
-        ]
+    def prepare(self, calls: Sequence[Call]) -> PreparedCalls:
+        """Returns calls that are to be made one after another, on one loaded module."""
+        folder = self._folder / f"calls{next(self._numbers)}"
+        flags = []
+        for number, call in enumerate(calls):
+            (folder / str(number)).mkdir(parents=True)
+            flags += input_flags(call, folder / str(number))
+        steps = [Step(call.function, written_inputs(call)) for call in calls]
+        if len(steps) == 1 and not steps[0].returned_inputs:
+            flags.append(f"--function={calls[0].function.symbol}")
+        else:
+            flags += [f"--module={self._sequence_module(steps)}", f"--function={SEQUENCE_FUNCTION}"]
+        return PreparedCalls(folder, flags, outputs_of(calls))
+
+    def _sequence_module(self, steps: Sequence[Step]) -> Path:
+        text = call_sequence(self._call.program, steps)
+        binary = self._folder / f"{digest(text)}.vmfb"
+        if not binary.exists():
+            self._tools.run("iree-compile", *SEQUENCE_FLAGS, "-", "-o", str(binary), stdin=text)
+        return binary
+
+    def outputs(self, binary: Path, calls: PreparedCalls) -> list[NumpyArray]:
+        """Returns the outputs of some calls, flat. A run that takes far longer than the first one counts as hung."""
+        suffixes = ("bin" if output.element else "npy" for output in calls.outputs)
+        paths = [self._folder / f"output{number}.{suffix}" for number, suffix in enumerate(suffixes)]
+        start = time.monotonic()
+        self._run("iree-run-module", binary, *calls.flags, *(f"--output=@{path}" for path in paths))
+        if self._time_limit is None:
+            seconds = time.monotonic() - start
+            self.first_run_ns = seconds * 1e9
+            self._time_limit = max(_HUNG_AFTER * seconds, _LEAST_TIME_LIMIT)
+        return [_loaded(path, output) for path, output in zip(paths, calls.outputs)]
 
     def nanoseconds(self, binary: Path, expected_ns: float) -> float:
         """Returns the median time of a call. `expected_ns` is a guess, which decides how often it is repeated."""
@@ -107,19 +131,21 @@ class ModuleRunner:
         return times
 
     def _benchmark(self, binary: Path, *flags: str) -> bytes:
-        return self._run("iree-benchmark-module", binary, "--device_allocator=caching", *flags)
+        return self._run("iree-benchmark-module", binary, *self._timed_call, "--device_allocator=caching", *flags)
 
     def _run(self, tool: str, binary: Path, *flags: str) -> bytes:
-        return self._tools.run(tool, f"--module={binary}", *self._flags, *flags, timeout=self.time_limit)
+        return self._tools.run(tool, f"--module={binary}", *self._flags, *flags, timeout=self._time_limit)
 
 
 def _calls_in_a_timing(call_ns: float) -> int:
     return math.ceil(_SECONDS_OF_A_TIMING * 1e9 / max(call_ns, 1))
 
 
-def _loaded(path: Path, element: str | None) -> NumpyArray:
-    if element is None:
+def _loaded(path: Path, output: Output) -> NumpyArray:
+    if output.element is None:
         array: NumpyArray = np.load(path)
-        return array
+        return array.reshape(-1)
     data = np.fromfile(path, np.uint8)
-    return array_from(data, element, [data.size * 8 // storage_bits(element)])
+    if output.is_scalar:  # IREE's virtual machine widens a narrow one.
+        return data.view(f"{'f' if is_float(output.element) else 'i'}{data.size}")
+    return array_from(data, output.element, [data.size * 8 // storage_bits(output.element)])

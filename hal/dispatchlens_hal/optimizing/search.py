@@ -1,32 +1,40 @@
 """Spends a budget on builds of one module, in the order of their likely gain, and picks the one to deliver."""
 
+import gc
 import re
 import tempfile
 import time
+from collections.abc import Sequence
 from dataclasses import replace
-from operator import attrgetter
 from pathlib import Path
 
 from dispatchlens_analyses.errors import InputError, ProgramError
-from dispatchlens_analyses.model.program import Program, program_of
+from dispatchlens_analyses.model.program import program_of
 from dispatchlens_analyses.model.targets import stated_targets
+from dispatchlens_analyses.rewrites.devices import compile_flags
 from dispatchlens_grammar.document import Document
 from dispatchlens_hal.device.arguments import Call
 from dispatchlens_hal.iree_tools import IreeError
 from dispatchlens_hal.measure.context import RunContext
 from dispatchlens_hal.measure.iree_device import choose_device
 from dispatchlens_hal.measure.missing_weights import why_weights_are_missing
-from dispatchlens_hal.optimizing.candidates import FLAG_SETS, STOCK, TUNINGS, FlagSet
+from dispatchlens_hal.optimizing.budgets import Budget
+from dispatchlens_hal.optimizing.candidates import FLAG_SETS, STOCK, TUNINGS, FlagSet, flag_name
 from dispatchlens_hal.optimizing.choosing import KernelTimes
-from dispatchlens_hal.optimizing.embedding import Choice, Embedder
+from dispatchlens_hal.optimizing.culprits import first_faulty
+from dispatchlens_hal.optimizing.embedding import Choice, Embedder, Unit
 from dispatchlens_hal.optimizing.finals import Verdict, run_finals
+from dispatchlens_hal.optimizing.judging import Judge
+from dispatchlens_hal.optimizing.memory_limits import check_memory
+from dispatchlens_hal.optimizing.outputs import outputs_of
 from dispatchlens_hal.optimizing.processors import embedding_target, target_name, why_not_runnable
 from dispatchlens_hal.optimizing.running import ModuleRunner
-from dispatchlens_hal.optimizing.trials import Build, Stream, Trials
+from dispatchlens_hal.optimizing.streams import Stream
+from dispatchlens_hal.optimizing.trials import Bench, Build, Trials
 from dispatchlens_hal.protocol.common import Data
 from dispatchlens_hal.protocol.optimizations import Optimization, OptimizeResult
 from dispatchlens_hal.protocol.progress import Activity
-from dispatchlens_hal.protocol.requests import OptimizeRequest
+from dispatchlens_hal.protocol.requests import InputProgram, OptimizeRequest
 
 # The shares of the budget by which each part of the search is to end. The rest is for the finals.
 _FLAGS_END = 0.6
@@ -34,11 +42,12 @@ _PLANS_END = 0.85
 _HUNG_AFTER = 4  # Times as long as the stock trial took.
 _LEAST_TIME_LIMIT = 20.0
 _MOST_CULPRITS = 3
-_OUT_OF_TIME = "the budget was used up"
+_FINALISTS = 3
+_WITHIN_REACH = 1.4  # Of the best time so far. One timing on a busy machine can be off by this much.
 
 
 def optimize(context: RunContext, request: OptimizeRequest) -> OptimizeResult:
-    """Returns the fastest module that gives stock IREE's results. Raises `ProgramError` if stock IREE fails."""
+    """Returns the fastest module that is right. Raises `ProgramError` if there is none, or if stock IREE fails."""
     request.tools.find("iree-compile")
     with tempfile.TemporaryDirectory(prefix="dispatchlens-") as folder:
         return _Search(context, request, Path(folder)).run()
@@ -46,50 +55,104 @@ def optimize(context: RunContext, request: OptimizeRequest) -> OptimizeResult:
 
 class _Search:
     def __init__(self, context: RunContext, request: OptimizeRequest, folder: Path) -> None:
-        self._start = time.monotonic()
         self._request = request
-        self._progress = context.progress
+        self._folder = folder
+        self._budget = Budget(request.budget, context.progress)
+        self._context = replace(context, progress=self._budget.report)
         self._call = Call(context.program, request.job)
         self._settings = request.job.settings
         self._device = choose_device(context.program, request.tools, self._settings.thread_count)
+        self._trials = Trials(request.tools, folder, self._budget.report)
+        self._stock_stream = Stream(STOCK, context.program)
+        self._streams = [self._stock_stream]  # Those that are still in memory.
         self._notes: list[str] = []
-        self._runner = self._runner_if_possible(context.program, folder)
-        self._trials = Trials(request, self._runner, folder, context.progress)
-        self._stock = Build(STOCK.name, Stream(STOCK, context.program))
 
-    def _runner_if_possible(self, program: Program, folder: Path) -> ModuleRunner | None:
-        reason = why_not_runnable(program)
-        if reason is None and not self._call.function.view.signature.results:
-            raise InputError(f"@{self._call.function.symbol} returns nothing to compare", self._call.function)
-        if reason is None and (missing := why_weights_are_missing(self._call, self._settings)):
-            raise InputError(f"each candidate is verified on the real weights, and {missing}")
-        if reason is None:
-            return ModuleRunner(self._call, self._settings, self._request.tools, self._device, folder)
-        if self._request.embedding != "all":
-            raise InputError(f"the module cannot be verified here: {reason}; --embed=all builds it unverified")
-        self._notes.append(f"the module was neither verified nor timed: {reason}")
-        return None
+    @property
+    def _stock(self) -> Build:
+        return self._trials.builds[0]
 
     def run(self) -> OptimizeResult:
-        stock = self._trials.attempt(self._stock)
-        if stock.status == "failed":
-            raise ProgramError(f"there is nothing to compare with, as stock IREE fails: {stock.reason}")
-        first = self._embed_all(stock.stream)
-        if self._runner is None:
-            return self._result(Verdict(first if first and first.status == "unverified" else stock, 0, 0))
+        why_unverified = why_not_runnable(self._context.program)
+        self._check_request(why_unverified)
+        if self._attempt(STOCK.name, self._stock_stream, {}).status == "failed":
+            raise ProgramError(f"there is nothing to compare with, as stock IREE fails: {self._stock.reason}")
+        if why_unverified:
+            self._notes.append(f"the module was neither verified nor timed: {why_unverified}")
+            ours = self._embed_all(self._stock_stream)
+            return self._result(Verdict(ours if ours and ours.status == "unverified" else self._stock, 0, 0))
 
-        self._search_flags()
-        embedded = [build for build in self._passed() if build.embedded]
-        if embedded:
-            self._search_plans(min(embedded, key=lambda build: build.nanoseconds or 0))
-        return self._result(self._verdict(self._runner))
+        bench = self._trials.bench = self._bench()
+        self._embed_all(self._stock_stream)
+        if self._request.input_program:
+            self._search_flags(self._request.input_program)
+        self._search_plans()
+        return self._result(self._verdict(bench))
 
-    def _passed(self) -> list[Build]:
-        return [build for build in self._trials.builds if build.status == "ok"]
+    def _check_request(self, why_unverified: str | None) -> None:
+        function = self._call.function
+        if why_unverified:
+            if self._request.embedding != "all":
+                raise InputError(
+                    f"the module cannot be verified here: {why_unverified}; --embed=all builds it unverified"
+                )
+            return
+        if not outputs_of([self._call]):
+            raise InputError(f"@{function.symbol} returns nothing to compare", function)
+        result_count = len(function.view.signature.results)
+        if len(self._request.expected) not in (0, result_count):
+            raise InputError(f"@{function.symbol} has {result_count} results, and each needs an expectation", function)
+        if missing := why_weights_are_missing(self._call, self._settings):
+            raise InputError(f"each candidate is verified on the real weights, and {missing}")
+        check_memory(self._call, self._settings)
 
-    def _has_time(self, share_of_budget: float, like: Build) -> bool:
-        """Returns whether a trial that takes as long as an earlier one would end within a share of the budget."""
-        return time.monotonic() + like.seconds_taken <= self._start + share_of_budget * self._request.budget
+    def _bench(self) -> Bench:
+        """Learns the right outputs from the stock module, and gives that module its status and its time."""
+        stock = self._stock
+        runner = ModuleRunner(self._call, self._settings, self._request.tools, self._device, self._folder)
+        start = time.monotonic()
+        judge = Judge(self._context, self._request, runner, stock.binary)
+        self._budget.refund(time.monotonic() - start)
+        self._notes += judge.notes
+
+        start = time.monotonic()
+        stock.nanoseconds = runner.nanoseconds(stock.binary, runner.first_run_ns)
+        stock.seconds_taken += time.monotonic() - start
+        stock.checks = judge.stock_checks
+        stock.status, stock.reason = "ok", None
+        stock.is_confirmed = judge.stock_fault is None
+        if judge.stock_fault:
+            stock.status, stock.reason = "differs", f"it is wrong {judge.stock_fault.with_line()}"
+            self._notes.append(
+                f"stock IREE miscompiles this program, as `verify` shows: {judge.stock_fault.with_line()}"
+            )
+        return Bench(runner, judge)
+
+    def _attempt(self, name: str, stream: Stream, choice: Choice) -> Build:
+        """Builds a stream with some of our kernels, checks it on the tuning call, and times it."""
+        tools = self._request.tools
+        build = self._trials.add(name, stream.flag_set.flags_beside(tools.compile_flags))
+        start = time.monotonic()
+        text = stream.text
+        objects: dict[str, bytes] = {}
+        if choice and stream.embedder:
+            text, objects, choice, build.packed_bytes = stream.embedder.module(choice)
+            build.site_count = sum(len(unit.sites) for unit in choice)
+            build.embeds_all = bool(choice) and set(stream.embedder.units) <= set(choice)
+        build.seconds_taken = time.monotonic() - start
+        stream.choices[build] = choice
+        if self._trials.bench:
+            try:
+                check_memory(Call(stream.program, self._request.job), self._settings, build.packed_bytes)
+            except ProgramError as error:
+                build.reason = error.message
+                return build
+
+        flags = [*compile_flags(stream.program, tools.compile_flags), *build.flags]
+        self._trials.compile(build, text, objects, flags, None if build is self._stock else self._time_limit)
+        if stream is not self._stock_stream:
+            build.stream_file.write_bytes(stream.text)
+        self._trials.measure(build)
+        return build
 
     @property
     def _time_limit(self) -> float:
@@ -97,20 +160,23 @@ class _Search:
 
     def _embed_all(self, stream: Stream) -> Build | None:
         """Tries our kernels at every site that can take them. Returns None if there is no such site."""
-        self._progress(Activity(doing="compiling our kernels"))
-        stream.embedder = self._embedder_for(stream)
-        if stream.embedder is None or not stream.embedder.units:
+        self._budget.report(Activity(doing="compiling our kernels"))
+        embedder = stream.embedder = self._embedder_for(stream)
+        if embedder is None or not embedder.units:
             return None
         name = "our kernels" if stream.flag_set is STOCK else f"{stream.flag_set.name}, our kernels"
-        choice = {unit: unit.remembered_tuning() for unit in stream.embedder.units}
-        build = self._attempt_choice(name, stream, choice)
+        choice = {unit: unit.remembered_tuning() for unit in embedder.units}
+        build = self._attempt(name, stream, choice)
         for _ in range(_MOST_CULPRITS):
-            if build.status in ("ok", "unverified") or not self._refuse_culprit(build):
+            if self._is_right(build) or not self._refuse_culprit(stream, embedder, build) or not embedder.units:
                 break
-            choice = {unit: choice[unit] for unit in stream.embedder.units}
-            if choice:
-                build = self._attempt_choice(f"{name}, but for those that fail", stream, choice)
+            choice = {unit: choice[unit] for unit in embedder.units}
+            build = self._attempt(f"{name}, but for those that fail", stream, choice)
+        self._trials.confirm(build)
         return build
+
+    def _is_right(self, build: Build) -> bool:
+        return build.status == "unverified" or self._trials.confirm(build)
 
     def _embedder_for(self, stream: Stream) -> Embedder | None:
         program = stream.program
@@ -124,112 +190,152 @@ class _Search:
             return None
         sites = program.sites
         if self._request.embedding == "auto":
-            # What the call does not run can be neither verified nor timed.
+            # What the call does not run cannot be timed.
             reached = program.reachable(program.entry_point(self._call.function.symbol))
             sites = [site for site in sites if site.function in reached]
             stream.why_not_embedded = self._call.why_unreached
         return Embedder(program, target, sites, self._settings.memory_bytes // 2)
 
-    def _attempt_choice(self, name: str, stream: Stream, choice: Choice) -> Build:
-        assert stream.embedder
-        start = time.monotonic()
-        module = stream.embedder.module(choice)
-        build = Build(name, stream, module, seconds_taken=time.monotonic() - start)
-        return self._trials.attempt(build, self._time_limit)
+    def _refuse_culprit(self, stream: Stream, embedder: Embedder, failed: Build) -> bool:
+        """Leaves out the first of our kernels that spoils a build. Returns False if that cannot be found in time."""
+        plain = next(iter(stream.choices))
+        if failed.status == "skipped" or not self._is_right(plain):
+            return False
+        choice = stream.choices[failed]
+        reasons = [failed.reason]
 
-    def _refuse_culprit(self, failed: Build) -> bool:
-        """Halves a choice until the first unit that spoils it is found. Returns False if the budget ends first."""
-        assert failed.embedded and failed.stream.embedder
-        choice = list(failed.embedded.choice.items())
-        good_count, bad_count = 0, len(choice)
-        while bad_count - good_count > 1:
-            if not self._has_time(_PLANS_END, failed):
-                return False
-            count = (good_count + bad_count) // 2
-            half = self._attempt_choice(f"the first {count} of our kernels", failed.stream, dict(choice[:count]))
-            if half.status in ("ok", "unverified"):
-                good_count = count
-            else:
-                bad_count, failed = count, half
-        assert failed.stream.embedder
-        for culprit, _ in choice[good_count:bad_count]:
-            failed.stream.embedder.refuse(culprit, f"with our kernel, the module is wrong or fails: {failed.reason}")
-        return bool(choice)
+        def is_right(units: Sequence[Unit]) -> bool | None:
+            if not self._budget.allows(failed.seconds_taken, _PLANS_END):
+                return None
+            part = self._attempt(
+                f"the first {len(units)} of our kernels", stream, {unit: choice[unit] for unit in units}
+            )
+            if not self._is_right(part):
+                reasons.append(part.reason)
+            return self._is_right(part)
 
-    def _search_flags(self) -> None:
-        if self._request.input_program is None:
-            return
+        culprit = first_faulty(list(choice), is_right)
+        if culprit:
+            embedder.refuse(culprit, f"with our kernel, the module is wrong or fails: {reasons[-1]}")
+        return culprit is not None
+
+    def _search_flags(self, source: InputProgram) -> None:
+        user_flags = self._request.tools.compile_flags
         offered = self._request.tools.run("iree-compile", "--help-hidden").decode("utf-8", "replace")
-        own_flags = {_flag_name(flag) for flag in self._request.tools.compile_flags}
-        is_for_cpu = all(target.is_cpu for target in stated_targets(self._stock.stream.program))
+        is_for_cpu = all(target.is_cpu for target in stated_targets(self._context.program))
         for flag_set in FLAG_SETS:
-            names = set(map(_flag_name, flag_set.flags))
+            names = set(map(flag_name, flag_set.flags_beside(user_flags)))
             is_offered = all(re.search(rf"{name}[\s=]", offered) for name in names)
-            if is_offered and not names & own_flags and (is_for_cpu or not flag_set.is_for_cpu):
-                self._try_flags(flag_set)
+            if is_offered and not names & set(map(flag_name, user_flags)) and (is_for_cpu or not flag_set.is_for_cpu):
+                self._try_flags(flag_set, source)
+                self._forget_losers()
 
-    def _try_flags(self, flag_set: FlagSet) -> None:
-        untried = Build(flag_set.name, Stream(flag_set, self._stock.stream.program), reason=_OUT_OF_TIME)
-        end = _PLANS_END if self._stock.stream.embedder is None else _FLAGS_END
-        if not self._has_time(end, self._stock):
-            self._trials.builds.append(untried)
+    def _try_flags(self, flag_set: FlagSet, source: InputProgram) -> None:
+        tools = self._request.tools
+        own_flags = flag_set.flags_beside(tools.compile_flags)
+        end = _PLANS_END if self._stock_stream.embedder is None else _FLAGS_END
+        if not self._budget.allows(self._stock.seconds_taken, end):
+            self._trials.add(flag_set.name, own_flags).reason = "the budget was used up"
             return
-        self._progress(Activity(doing=f"trying {flag_set.name}"))
+        self._budget.report(Activity(doing=f"trying {flag_set.name}"))
+        flags = [*source.flags, *own_flags, "--compile-to=stream", "--mlir-print-debuginfo"]
         try:
-            stream = self._stream_with(flag_set)
+            text = tools.run("iree-compile", *flags, "-", stdin=source.text, timeout=self._time_limit)
         except IreeError as error:
-            self._trials.builds.append(replace(untried, status="failed", reason=error.cause))
+            build = self._trials.add(flag_set.name, own_flags)
+            build.status, build.reason = "failed", error.cause
             return
-        if stream.text == self._stock.stream.text and not flag_set.is_for_cpu:
-            self._trials.builds.append(replace(untried, reason="it changes nothing in this program"))
+        text = text.replace(b'"<stdin>"', source.quoted_path.encode())
+        if text == self._stock_stream.text and not flag_set.is_for_cpu:
+            self._trials.add(flag_set.name, own_flags).reason = "it changes nothing in this program"
             return
-        build = self._trials.attempt(Build(flag_set.name, stream), self._time_limit)
-        stream.why_not_embedded = "our kernels were not tried with these flags"
-        is_wanted = flag_set.helps_our_kernels or build is min(self._passed(), key=lambda other: other.nanoseconds or 0)
-        if is_wanted and build.status == "ok":
+        stream = Stream(flag_set, program_of(Document(text).chunks[0]))
+        self._streams.append(stream)
+        build = self._attempt(flag_set.name, stream, {})
+        is_fastest = build is min(self._timed(), key=_time_of, default=None)
+        # Where IREE's own kernels are wrong, ours may mend the module.
+        if build.status in ("ok", "differs") and (flag_set.helps_our_kernels or is_fastest):
             self._embed_all(stream)
 
-    def _stream_with(self, flag_set: FlagSet) -> Stream:
-        source = self._request.input_program
-        assert source
-        tools = self._request.tools
-        flags = [*source.flags, *tools.compile_flags, *flag_set.flags, "--compile-to=stream", "--mlir-print-debuginfo"]
-        text = tools.run("iree-compile", *flags, "-", stdin=source.text, timeout=self._time_limit)
-        text = text.replace(b'"<stdin>"', source.quoted_path.encode())
-        return Stream(flag_set, program_of(Document(text).chunks[0]))
+    def _timed(self) -> list[Build]:
+        """Returns the builds that are right so far and still have their files, with the fastest first."""
+        return sorted(
+            (build for build in self._trials.builds if build.status == "ok" and build.binary.exists()), key=_time_of
+        )
 
-    def _search_plans(self, start: Build) -> None:
+    def _rivals(self) -> list[Build]:
+        """Returns the builds that may be delivered in place of the stock module, with the fastest first."""
+        rivals = [build for build in self._timed() if build is not self._stock]
+        if self._request.embedding != "all" or not any(build.site_count for build in rivals):
+            return rivals
+        return [build for build in rivals if build.embeds_all] or [max(rivals, key=lambda build: build.site_count)]
+
+    def _fastest_with_our_kernels(self) -> tuple[Stream, Build] | None:
+        builds = (build for build in self._timed() if build.site_count)
+        return next(((stream, build) for build in builds for stream in self._streams if build in stream.choices), None)
+
+    def _forget_losers(self) -> None:
+        """Frees the files of builds that cannot win, and the streams that no further build will be made from."""
+        rivals = self._rivals()
+        fallback = next((build for build in rivals if build.is_confirmed), self._stock)
+        kept = [self._stock, *rivals[:_FINALISTS], fallback]
+        needed = [self._stock_stream]
+        if start := self._fastest_with_our_kernels():
+            needed.append(start[0])
+            kept += start[0].choices
+        for stream in self._streams:
+            if stream not in needed:
+                self._explain(stream, kept)
+        self._streams = list(dict.fromkeys(needed))
+        self._trials.remove_files_but_for(kept)
+        gc.collect()  # A program's ops refer to each other, and so only the collector frees its text.
+
+    def _explain(self, stream: Stream, builds: Sequence[Build]) -> None:
+        for build in stream.choices.keys() & set(builds):
+            build.sites = KernelTimes(self._trials, stream).explained(build)
+
+    def _search_plans(self) -> None:
         """Tries each tuning on all costly kernels at once, and then builds the module with the best for each."""
-        assert start.embedded
-        times = KernelTimes(self._trials, start.stream)
-        choice = start.embedded.choice
+        fastest = self._fastest_with_our_kernels()
+        if fastest is None:
+            return
+        stream, start = fastest
+        times = KernelTimes(self._trials, stream)
+        choice = stream.choices[start]
         for tuning in TUNINGS:
-            if self._has_time(_PLANS_END, start) and (retuned := times.retuned(choice, tuning)):
-                self._attempt_choice(f"{start.name}: {tuning}", start.stream, retuned)
+            if self._budget.allows(start.seconds_taken, _PLANS_END) and (retuned := times.retuned(choice, tuning)):
+                self._attempt(f"{start.name}: {tuning}", stream, retuned)
         for unit, tuning in times.best_choice(choice, may_keep_iree=False).items():
             unit.remember(tuning)
         best = times.best_choice(choice, may_keep_iree=self._request.embedding == "auto")
-        if best and all(build.embedded is None or build.embedded.choice != best for build in self._trials.builds):
-            self._attempt_choice(f"{start.name}: the fastest at each site", start.stream, best)
+        if best and best not in stream.choices.values():
+            self._attempt(f"{start.name}: the fastest at each site", stream, best)
 
-    def _verdict(self, runner: ModuleRunner) -> Verdict:
-        rivals = self._passed()[1:]
-        most_sites = max((build.site_count for build in rivals), default=0)
-        is_forced = self._request.embedding == "all" and most_sites > 0
-        if is_forced:
-            rivals = [build for build in rivals if _embeds_all_it_can(build)] or [
-                max(rivals, key=attrgetter("site_count"))
-            ]
-        verdict = run_finals(runner, self._stock, rivals, self._start + self._request.budget, self._progress)
-        if is_forced or verdict.speedup > 1:
+    def _finalists(self) -> list[Build]:
+        """Returns the few fastest rivals that are right on the further calls too."""
+        while True:
+            rivals = self._rivals()[:_FINALISTS]
+            finalists = [build for build in rivals if _time_of(build) <= _WITHIN_REACH * _time_of(rivals[0])]
+            if all(map(self._trials.confirm, finalists)):
+                return finalists
+
+    def _verdict(self, bench: Bench) -> Verdict:
+        finalists = self._finalists()
+        fault = bench.judge.stock_fault
+        if fault and not finalists:
+            raise ProgramError(f"stock IREE miscompiles this, and no other build is right: {fault.message}", fault.op)
+        verdict = run_finals(bench.runner, self._stock, finalists, self._budget.deadline, self._budget.report)
+        is_forced = self._request.embedding == "all" and verdict.winner.site_count > 0
+        if fault or is_forced or verdict.speedup > 1:
             return verdict
         return Verdict(self._stock, 1.0, verdict.rounds)
 
     def _result(self, verdict: Verdict) -> OptimizeResult:
         winner = verdict.winner
-        stream = winner.stream
-        trials = self._trials
-        if any(target.is_generic for target in stated_targets(stream.program)):
+        program = self._context.program
+        for stream in self._streams:
+            self._explain(stream, [winner])
+        if any(target.is_generic for target in stated_targets(program)):
             self._notes.append(
                 "the module is for a generic x86-64, whose vectors are a quarter or half as wide as today's; "
                 "name the processor with --iree-llvmcpu-target-cpu when you compile it"
@@ -239,31 +345,27 @@ class _Search:
             function=self._call.function.symbol,
             inputs=list(map(str, self._call.inputs)),
             data=Data.SYNTHETIC if is_synthetic else Data.GIVEN,
-            target=target_name(stream.program),
+            target=target_name(program),
             device=self._device.name,
             threads=self._device.threads,
             speedup=verdict.speedup if verdict.rounds else None,
             stock_ns=self._stock.nanoseconds,
             optimized_ns=winner.nanoseconds,
             rounds=verdict.rounds,
-            flags=list(stream.flag_set.flags),
-            packed_bytes=winner.embedded.packed_bytes if winner.embedded else 0,
-            trials=[build.row(is_chosen=build is winner) for build in trials.builds],
-            dispatches=KernelTimes(trials, stream).explained(winner),
-            notes=[*self._notes, *trials.caveats],
+            flags=list(winner.flags),
+            packed_bytes=winner.packed_bytes,
+            trials=[build.row(is_chosen=build is winner) for build in self._trials.builds],
+            dispatches=winner.sites,
+            notes=self._notes,
+            checks=winner.checks,
         )
         return OptimizeResult(
             optimization=optimization,
             binary=winner.binary.read_bytes(),
-            build_files=trials.files_of(winner),
-            stream_text=None if stream is self._stock.stream else stream.text,
+            build_files=winner.files(),
+            stream_text=winner.stream_file.read_bytes() if winner.stream_file.exists() else None,
         )
 
 
-def _embeds_all_it_can(build: Build) -> bool:
-    embedder = build.stream.embedder
-    return bool(build.embedded and embedder and set(embedder.units) <= set(build.embedded.choice))
-
-
-def _flag_name(flag: str) -> str:
-    return flag.partition("=")[0]
+def _time_of(build: Build) -> float:
+    return build.nanoseconds or 0

@@ -7,6 +7,10 @@ import msgspec
 from dispatchlens_grammar.positions import Line
 from dispatchlens_hal.protocol.common import Data
 
+MODULE_FILE = "module.mlir"
+COMMAND_FILE = "build.sh"
+BUILD_FILES = (MODULE_FILE, COMMAND_FILE, "*.o")
+
 Embedding = Literal["auto", "all", "none"]
 TrialStatus = Literal["ok", "unverified", "differs", "failed", "skipped"]
 
@@ -21,7 +25,7 @@ class Trial(msgspec.Struct, frozen=True, kw_only=True):
     embedded: int = 0
     """How many sites run our kernels."""
     status: TrialStatus
-    """The outcome. Only a trial that is `ok` has been compared with stock IREE and timed."""
+    """The outcome. A trial that is `ok` has been timed, and has passed each check that it was given."""
     reason: str | None = None
     """Why it is not `ok`."""
     median_ns: float | None = None
@@ -45,6 +49,27 @@ class SiteChoice(msgspec.Struct, frozen=True, kw_only=True):
     """The mean time of one execution of its export as IREE compiles it, on IREE's runtime."""
     ours_ns: float | None = None
     """The same for our kernel, also on IREE's runtime."""
+
+
+class OutputCheck(msgspec.Struct, frozen=True, kw_only=True):
+    """How one output of the chosen module compares with what it should be."""
+
+    call: str
+    """The inputs, in words."""
+    output: str
+    """A result, or an argument that the call writes."""
+    against: str
+    """Whose values it was compared with."""
+    error: float
+    """The largest error of an element, as a share of its size plus that of an ordinary element. It is at most 1."""
+    typical_error: float
+    """The root mean square of those errors."""
+    tolerance: float | None
+    """The largest error that was allowed, or null if the user gave the tolerances."""
+    is_sensitive: bool
+    """Whether the tolerance comes from measuring how far rounding alone moves this output."""
+    left_out: int
+    """How many elements were not compared, because stock IREE and our CPU HAL disagree on them for such inputs."""
 
 
 class Optimization(msgspec.Struct, frozen=True, kw_only=True):
@@ -80,6 +105,8 @@ class Optimization(msgspec.Struct, frozen=True, kw_only=True):
     """The sites of the chosen module."""
     notes: list[str]
     """What else the user should know."""
+    checks: list[OutputCheck] = []
+    """What the chosen module was verified on. It is empty if this machine cannot run the module."""
 
 
 class OptimizeResult(msgspec.Struct, frozen=True, kw_only=True):

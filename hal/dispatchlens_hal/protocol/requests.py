@@ -7,7 +7,7 @@ import msgspec
 from dispatchlens_hal.iree_tools import IreeTools
 from dispatchlens_hal.protocol.drifts import Drift, Recording
 from dispatchlens_hal.protocol.findings import Check, SanitizeResult, VerifyResult
-from dispatchlens_hal.protocol.jobs import Job
+from dispatchlens_hal.protocol.jobs import Input, Job
 from dispatchlens_hal.protocol.optimizations import Embedding, OptimizeResult
 from dispatchlens_hal.protocol.profiles import Profile
 from dispatchlens_hal.protocol.runs import Reproducer, RunResult
@@ -104,7 +104,7 @@ class VerifyRequest(Request[VerifyResult], frozen=True, kw_only=True):
 
 
 class InputProgram(msgspec.Struct, frozen=True):
-    """What a job's module was compiled from, and the flags that this took beside the user's."""
+    """What a job's module was compiled from, and the flags that this took."""
 
     text: bytes
     flags: list[str]
@@ -121,6 +121,8 @@ class OptimizeRequest(Request[OptimizeResult], frozen=True, kw_only=True):
     budget: float
     """The seconds after which no further trial starts."""
     embedding: Embedding = "auto"
+    expected: tuple[Input | None, ...] = ()
+    """What the user says that each result of the call must be."""
     rtol: float | None = None
     atol: float | None = None
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence, Sized
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,7 +12,7 @@ from dispatchlens.errors import UsageError
 from dispatchlens.operations.call import CallRequest, call_function
 from dispatchlens.workspace.calls import Call
 from dispatchlens.workspace.files import Files, npy_bytes, read_file
-from dispatchlens.workspace.inputs import element_type, read_inputs
+from dispatchlens.workspace.inputs import element_type, read_expectations
 from dispatchlens.workspace.workspace import Workspace
 from dispatchlens_analyses.host.arguments import fits
 from dispatchlens_analyses.host.values import array_type_text
@@ -29,7 +28,6 @@ if TYPE_CHECKING:
 
 _LIST = "-"
 _DROP = ""
-_NO_EXPECTATION = ("", "(ignored)")
 _LISTED_ELEMENTS = 1024
 
 
@@ -79,7 +77,7 @@ class RunReport(msgspec.Struct, frozen=True, kw_only=True):
 def run(workspace: Workspace, request: RunRequest) -> RunReport:
     """Calls the function, writes the results that are to be saved, and returns what became of each."""
     _reserve_outputs(request.outputs, workspace.files)
-    expectations = _expectations(request.expected, workspace.files)
+    expectations = read_expectations(request.expected, workspace.files)
     if test_names := _test_functions(workspace, request):
         return _run_tests(workspace, test_names, request)
 
@@ -130,18 +128,6 @@ def _run_tests(workspace: Workspace, names: list[str], request: RunRequest) -> R
         call_function(workspace, CallRequest(call=Call(function=name), is_scalar=request.is_scalar))
     workspace.note(f"ran {counted(len(names), 'function')}, and no check failed")
     return RunReport(function=None, data=Data.GIVEN, results=[])
-
-
-def _expectations(specs: Sequence[str], files: Files) -> list[Input | None]:
-    expectations: list[Input | None] = []
-    for is_ignored, group in itertools.groupby(specs, _NO_EXPECTATION.__contains__):
-        alike = list(group)
-        expectations += [None] * len(alike) if is_ignored else read_inputs(alike, files)
-    for expected in filter(None, expectations):
-        if expected.values is None:
-            advice = "write them after '=', or (ignored) to check nothing"
-            raise UsageError(f"the expectation '{expected}' has no values; {advice}")
-    return expectations
 
 
 def _require_one_for_each_result(flag: str, specs: Sized, answer: RunResult) -> None:

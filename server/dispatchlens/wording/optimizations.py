@@ -1,12 +1,13 @@
 """The words and tables for what `optimize` found."""
 
+import shlex
 from collections import Counter
 from collections.abc import Sequence
 
 from dispatchlens.wording.columns import aligned
 from dispatchlens_analyses.units import byte_size, counted, duration
 from dispatchlens_hal.protocol.common import Data
-from dispatchlens_hal.protocol.optimizations import Optimization, SiteChoice, Trial
+from dispatchlens_hal.protocol.optimizations import Optimization, OutputCheck, SiteChoice, Trial
 
 _SITES_LISTED = 15
 _IREE_KERNEL = "IREE's kernel"
@@ -34,10 +35,34 @@ def contents(optimization: Optimization) -> list[str]:
     sites = counted(len(optimization.dispatches), "site")
     sentences = [f"It is for {optimization.target}, and runs our kernels at {ours} of {sites}."]
     if optimization.flags:
-        sentences.append(f"It adds the flags {' '.join(optimization.flags)}.")
+        sentences.append(f"It adds the flags {shlex.join(optimization.flags)}.")
     if optimization.packed_bytes:
         sentences.append(f"When it is loaded, it packs weights into {byte_size(optimization.packed_bytes)} more.")
+    sentences += accuracy(optimization.checks)
     return [*sentences, *(f"Note: {note}." for note in optimization.notes)]
+
+
+def accuracy(checks: Sequence[OutputCheck]) -> list[str]:
+    """Returns sentences on what the chosen module was checked on, and the largest error that was measured."""
+    if not checks:
+        return []
+    worst = max(checks, key=lambda check: check.error)
+    calls = list(dict.fromkeys(check.call for check in checks))
+    measured = f"Its outputs equal those of {worst.against}"
+    if worst.error:
+        allowed = "within your tolerances" if worst.tolerance is None else f"where {worst.tolerance:.2g} is allowed"
+        measured = f"Its largest relative error against {worst.against} is {worst.error:.2g}, {allowed}"
+    sentences = [f"It was checked on {'; '.join(calls)}.", f"{measured}."]
+    if sensitive := [check for check in checks if check.is_sensitive]:
+        typical = max(check.typical_error for check in sensitive)
+        sentences.append(
+            f"The program enlarges rounding, so its tolerance was measured. The typical error is up to {typical:.2g}."
+        )
+    if unsettled := [check for check in checks if check.left_out]:
+        elements = counted(sum(check.left_out for check in unsettled), "element")
+        names = "; ".join(dict.fromkeys(check.call for check in unsettled))
+        sentences.append(f"Stock IREE and our CPU HAL disagree on {elements} with {names}, which were left out.")
+    return sentences
 
 
 def choice_text(site: SiteChoice) -> str:
@@ -67,7 +92,7 @@ def optimization_lines(optimization: Optimization) -> list[str]:
 
 
 def _trial_row(trial: Trial) -> tuple[str, ...]:
-    outcome = f"{trial.status}: {trial.reason}" if trial.reason else " ".join(trial.flags)
+    outcome = f"{trial.status}: {trial.reason}" if trial.reason else shlex.join(trial.flags)
     return "*" if trial.is_chosen else "", trial.name, _time(trial.median_ns), outcome
 
 

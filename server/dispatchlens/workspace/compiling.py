@@ -2,6 +2,7 @@
 
 import os
 import platform
+from collections.abc import Sequence
 
 from dispatchlens.errors import Error, Place
 from dispatchlens.workspace.access import Access
@@ -9,10 +10,10 @@ from dispatchlens.workspace.iree import iree_tools, run_tool
 from dispatchlens.workspace.settings import Settings
 from dispatchlens.workspace.sources import Source
 from dispatchlens_analyses.model.origins import without_locations
-from dispatchlens_analyses.rewrites.devices import compile_flags
+from dispatchlens_analyses.rewrites.devices import compile_flags, target_flags
 from dispatchlens_grammar.tree import Chunk
 from dispatchlens_grammar.values.patterns import quote
-from dispatchlens_hal.iree_tools import HOST_CPU, IreeError
+from dispatchlens_hal.iree_tools import IreeError
 from dispatchlens_hal.protocol.jobs import file_stamp
 from dispatchlens_native.cache import cached, digest
 
@@ -35,8 +36,11 @@ def text_for_iree(chunk: Chunk) -> bytes:
 def compiled_text(source: Source, phase: str, settings: Settings, access: Access) -> bytes:
     """Returns a module at a later phase, with locations that name its lines. Raises `Error` if IREE refuses it."""
     text = text_for_iree(source.program.chunk)
-    flags = input_program_flags(text, settings) if source.is_input_program else compile_flags(source.program)
-    arguments = [*flags, *settings.iree_compile_flags, f"--compile-to={phase}", "--mlir-print-debuginfo", "-"]
+    user_flags = settings.iree_compile_flags
+    flags = (
+        input_program_flags(text, user_flags) if source.is_input_program else compile_flags(source.program, user_flags)
+    )
+    arguments = [*flags, f"--compile-to={phase}", "--mlir-print-debuginfo", "-"]
     tools = iree_tools(settings)
 
     def compile_now() -> bytes:
@@ -68,15 +72,12 @@ def _explained(source: Source, error: IreeError) -> str:
     return f"{error.message}. The file seems to be for another release of IREE: {sign}" if sign else error.message
 
 
-def input_program_flags(text: bytes, settings: Settings) -> list[str]:
-    """Returns the flags that an input program needs beside the user's."""
-    flags_name_target = any(
-        "-target-device" in flag or "-target-backends" in flag for flag in settings.iree_compile_flags
-    )
-    flags = [] if flags_name_target or b"#hal.device." in text else list(HOST_CPU)
+def input_program_flags(text: bytes, user_flags: Sequence[str]) -> list[str]:
+    """Returns the flags that an input program needs, followed by the user's."""
+    flags = [] if b"#hal.device." in text else target_flags(user_flags, may_be_host=True)
     if b"__elided__" in text:
         flags.append("--iree-opt-const-eval=false")  # There are no values to evaluate.
-    return flags
+    return [*flags, *user_flags]
 
 
 def _place_of_first_error(source: Source, error: IreeError) -> Place | None:

@@ -76,9 +76,7 @@ def parameter_files(source: Source, settings: Settings) -> tuple[ParameterFile, 
     """Returns the user's files of weights, and after them that of an imported model."""
     files = [ParameterFile(scope, os.path.abspath(path)) for scope, path in map(split_scope, settings.parameters)]
     if source.model and source.model.weights_path:
-        from dispatchlens.workspace.onnx_models import WEIGHTS_SCOPE
-
-        files.append(ParameterFile(WEIGHTS_SCOPE, source.model.weights_path))
+        files.append(ParameterFile("", source.model.weights_path))  # With a scope, it would win over a file without.
     return tuple(files)
 
 

@@ -5,6 +5,7 @@ numpy is imported only where there are values, so that a bare shape costs no sta
 
 from __future__ import annotations
 
+import itertools
 import math
 import re
 from collections.abc import Sequence
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import ArrayLike
 
+_NO_EXPECTATION = ("", "(ignored)")
 _SHAPED = re.compile(
     r"(?P<dimensions>(?:\d{1,19}x){0,32})"
     r"(?P<element>(?:[su]?i|b?f)\d+(?:E\w+)?|index|complex<f(?:32|64)>|cf64|cf128)"
@@ -44,6 +46,19 @@ def read_inputs(specs: Sequence[str], files: Files) -> tuple[Input, ...]:
     for path in filter(None, map(file_of_input, specs)):
         files.note(path)
     return parse_inputs(specs)
+
+
+def read_expectations(specs: Sequence[str], files: Files) -> list[Input | None]:
+    """Returns what each result should be, or None for one that is not checked."""
+    expectations: list[Input | None] = []
+    for is_ignored, group in itertools.groupby(specs, _NO_EXPECTATION.__contains__):
+        alike = list(group)
+        expectations += [None] * len(alike) if is_ignored else read_inputs(alike, files)
+    for expected in filter(None, expectations):
+        if expected.values is None:
+            advice = "write them after '=', or (ignored) to check nothing"
+            raise UsageError(f"the expectation '{expected}' has no values; {advice}")
+    return expectations
 
 
 def parse_inputs(specs: Sequence[str]) -> tuple[Input, ...]:

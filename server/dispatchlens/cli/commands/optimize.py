@@ -7,10 +7,10 @@ from typing import get_args
 from dispatchlens.cli import flags
 from dispatchlens.cli.executing import executing_workspace
 from dispatchlens.cli.flags import Command, Flag
-from dispatchlens.cli.printing import note, show
+from dispatchlens.cli.printing import show
 from dispatchlens.cli.requests import call_from
 from dispatchlens.errors import UsageError
-from dispatchlens.operations.optimize import DEFAULT_BUDGET, OptimizeRequest, optimize
+from dispatchlens.operations.optimize import DEFAULT_BUDGET, OptimizeRequest, optimize_to_files
 from dispatchlens.wording.optimizations import optimization_lines
 from dispatchlens_hal.protocol.optimizations import Embedding
 
@@ -20,19 +20,16 @@ def _run(options: Namespace) -> int:
     if output.is_dir() or options.output == "-":
         raise UsageError(f"--output names the .vmfb file to write, and {output} cannot be one")
     request = OptimizeRequest(
-        call=call_from(options), budget=options.budget, embedding=options.embed, rtol=options.rtol, atol=options.atol
+        call=call_from(options),
+        budget=options.budget,
+        embedding=options.embed,
+        rtol=options.rtol,
+        atol=options.atol,
+        expected=tuple(options.expected_output or ()),
     )
     with executing_workspace(options) as workspace:
-        optimized = optimize(workspace, request)
-    files = options.access.files
-    contents = optimized.files(output.name)
-    files.write(output, contents.pop(output.name))
-    weights = files.write_folder(output.parent, contents)
-    if options.keep:
-        files.write_folder(Path(options.keep), optimized.build_files)
-    show(options, optimization_lines(optimized.optimization), optimized.optimization)
-    for path in weights:
-        note(f"the weights are in {path}; give IREE's tools --parameters=model={path}")
+        optimization = optimize_to_files(workspace, request, output, Path(options.keep) if options.keep else None)
+    show(options, optimization_lines(optimization), optimization)
     return 0
 
 
@@ -57,6 +54,9 @@ COMMAND = Command(
         ),
         Flag(
             "--keep", "leave the IR, the objects and the command that rebuild the module here", "DIR", writes="folder"
+        ),
+        Flag(
+            "--expected-output", "once per result: what it must be, spelled like an input", "SPEC", is_repeatable=True
         ),
         *flags.TOLERANCES,
         *flags.CALLING,

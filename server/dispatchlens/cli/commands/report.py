@@ -13,14 +13,11 @@ from dispatchlens.cli.outputs import deliver
 from dispatchlens.cli.printing import complain, note
 from dispatchlens.cli.requests import call_from, drift_request_from
 from dispatchlens.errors import UsageError
+from dispatchlens.formats.optimizations import read_optimization
 from dispatchlens.formats.saved_profiles import read_saved
 from dispatchlens.operations.drift import drift
 from dispatchlens.operations.report import ReportRequest, report
 from dispatchlens.wording.comparisons import unlike_conditions
-from dispatchlens.workspace.files import Files
-from dispatchlens_analyses.records import decode_line
-from dispatchlens_grammar.decoding import to_utf8
-from dispatchlens_hal.protocol.optimizations import Optimization
 
 
 def _run(options: Namespace) -> int:
@@ -28,7 +25,7 @@ def _run(options: Namespace) -> int:
 
     files = options.access.files
     baseline = read_saved(Path(options.baseline), files) if options.baseline else None
-    optimization = _read_optimization(Path(options.optimization), files) if options.optimization else None
+    optimization = read_optimization(Path(options.optimization), files) if options.optimization else None
     drift_request = drift_request_from(options)
     request = ReportRequest(
         call=call_from(options), is_static=options.static, baseline=baseline, by=options.by, optimization=optimization
@@ -48,13 +45,6 @@ def _run(options: Namespace) -> int:
     if result.comparison and (warning := unlike_conditions(result.comparison)):
         complain("warning", warning)
     return 0
-
-
-def _read_optimization(path: Path, files: Files) -> Optimization:
-    try:
-        return msgspec.json.decode(to_utf8(files.read(path)), type=Optimization, dec_hook=decode_line)
-    except msgspec.DecodeError as error:
-        raise UsageError(f"{path} is not what `dispatchlens optimize --format json` prints: {error}") from None
 
 
 COMMAND = Command(

@@ -10,6 +10,7 @@ from dispatchlens.lsp.commands.answers import WrittenFiles
 from dispatchlens.lsp.commands.invocation import Invocation
 from dispatchlens.lsp.server import LensServer
 from dispatchlens.workspace.output_folders import write_beside
+from dispatchlens.workspace.writing import Content
 
 _UNTITLED = "untitled"
 _STEM_LIMIT = 150  # Leaves room for our suffixes within the 255 bytes that a file's name may have.
@@ -26,7 +27,7 @@ def stem_of(invocation: Invocation) -> str:
     return path.stem[:_STEM_LIMIT] if path else _UNTITLED
 
 
-def write_files(invocation: Invocation, files: Mapping[str, bytes], group: str = "") -> list[Path]:
+def write_files(invocation: Invocation, files: Mapping[str, Content], group: str = "") -> list[Path]:
     """Writes files beside the document, or for one that has no file into a temporary folder."""
     path = invocation.document.path or Path(tempfile.mkdtemp(prefix="dispatchlens-"), f"{_UNTITLED}.mlir")
     return write_beside(path, files, invocation.access.files, group)
