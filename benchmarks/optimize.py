@@ -10,6 +10,7 @@ import onnxruntime
 from benchmarks import pretrained
 from benchmarks.measuring import IREE, best_of, compile_to, iree_ns, lens_json, seconds, table
 from benchmarks.pretrained import Model
+from dispatchlens.workspace.access import Access
 from dispatchlens.workspace.settings import Settings
 from dispatchlens.workspace.sources import open_source
 from dispatchlens_analyses.units import duration
@@ -24,7 +25,7 @@ def _row(model: Model) -> tuple[str, ...]:
     flags = ["--function=main", *model.input_flags(), f"--parameters=model={optimized.with_suffix('.irpa')}"]
 
     source = model.path.with_suffix(".mlir")
-    source.write_text(open_source(model.path, Settings()).model.imported.text)
+    source.write_text(open_source(model.path, Settings(), Access(may_execute=True)).model.imported.text)
     irees_own = (trial for trial in report["trials"] if trial["status"] == "ok" and not trial["embedded"])
     best_flags = min(irees_own, key=lambda trial: trial["median_ns"])["flags"]
     binaries = (compile_to(source, ".stock.vmfb"), compile_to(source, ".best.vmfb", *best_flags), optimized)

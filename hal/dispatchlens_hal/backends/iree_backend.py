@@ -23,6 +23,7 @@ from dispatchlens_grammar.tree import Op
 from dispatchlens_hal.backends.registry import BackendInfo
 from dispatchlens_hal.device.arguments import Call
 from dispatchlens_hal.iree_tools import IreeError, IreeTools
+from dispatchlens_hal.machine import core_count
 from dispatchlens_hal.measure.context import RunContext
 from dispatchlens_hal.measure.iree_device import IreeDevice, choose_device, input_flags, parameter_flags
 from dispatchlens_hal.measure.missing_weights import why_weights_are_missing
@@ -191,7 +192,7 @@ def _time_files(
 ) -> None:
     """Compiles all benchmark files at once, and then times them one by one."""
     progress(Activity(doing="compiling with IREE"))
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
+    with ThreadPoolExecutor(core_count()) as pool:
         builds = list(pool.map(lambda file: runner.compile(file.name, file.text, file.flags), files))
     for done, (file, build) in enumerate(zip(files, builds)):
         first_site = next(iter(file.benchmarks[0].sites))
