@@ -3,7 +3,7 @@
 import os
 import typing
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Container, Iterable, Mapping
 
 from msgspec import Struct
 
@@ -14,10 +14,11 @@ from dispatchlens_analyses.model.origins import origins_of
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.model.sites import Site
 from dispatchlens_analyses.statistics.data_flow import DataFlow, data_flow
-from dispatchlens_analyses.statistics.layer_names import is_meaningful, layer_name, weight_name
+from dispatchlens_analyses.statistics.layer_names import is_block, is_meaningful, layer_name, weight_name
 from dispatchlens_grammar.tree import Op
 
 _SEVERAL = object()  # Stands for the layer of a value that several layers use.
+_NO_LAYER = "(no layer)"
 
 
 class SiteLabel(Struct, frozen=True, kw_only=True):
@@ -59,7 +60,7 @@ def _labels_in(program: Program, run: DryRun) -> dict[Op, SiteLabel]:
         paths = filter(None, (nodes.get(command.op), keys.get(command)))
         if isinstance(command, Dispatch) and (layer := next(filter(None, map(layer_name, paths)), None)):
             named[command] = layer
-    layers = _with_neighbours(named, flow) if named else {}
+    layers = _layers_of_all(named, flow) if named else {}
 
     labels = {}
     for op, (first, *_) in run.dispatches.items():
@@ -72,6 +73,41 @@ def _labels_in(program: Program, run: DryRun) -> dict[Op, SiteLabel]:
             source=_source_of(op),
         )
     return labels
+
+
+def _layers_of_all(named: Mapping[Command, str], flow: DataFlow) -> dict[Command, str]:
+    """Returns the layers of the commands that name one, and of those that can be told from their neighbours."""
+    guesses = _with_neighbours(named, flow)
+    after_named = _reached_from(named, flow.producers.items())
+    before_named = _reached_from(named, reversed(flow.consumers.items()))
+
+    def is_plausible(command: Command) -> bool:
+        is_enclosed = command in after_named and command in before_named
+        has_named_bias = any(_adds_named_bias(consumer, flow) for consumer in flow.consumers[command])
+        return has_named_bias or (is_enclosed and command in guesses and is_block(guesses[command]))
+
+    # A matmul or a convolution with weights of its own is a layer of the model, even if those have lost their names.
+    unnamed = (command for command in flow.weight_reads if command not in named and _is_contraction(command))
+    unplaced = {command: _NO_LAYER for command in unnamed if not is_plausible(command)}
+    layers = _with_neighbours({**named, **unplaced}, flow) if unplaced else guesses
+    return {command: layer for command, layer in layers.items() if layer != _NO_LAYER}
+
+
+def _reached_from(starts: Container[Command], edges: Iterable[tuple[Command, list[Command]]]) -> set[Command]:
+    """Returns the commands that a path leads to. `edges` gives each command after those that lead to it."""
+    reached: set[Command] = set()
+    for command, sources in edges:
+        if any(source in starts or source in reached for source in sources):
+            reached.add(command)
+    return reached
+
+
+def _is_contraction(command: Command) -> bool:
+    return isinstance(command, Dispatch) and kind_of(command.export) in (WorkKind.MATMUL, WorkKind.CONVOLUTION)
+
+
+def _adds_named_bias(command: Command, flow: DataFlow) -> bool:
+    return not _is_contraction(command) and any(key.endswith("bias") for key in flow.parameters.get(command, ()))
 
 
 def _with_neighbours(named: Mapping[Command, str], flow: DataFlow) -> dict[Command, str]:

@@ -6,7 +6,7 @@ import re
 # What exporters put before, and after, the names that a model's author chose.
 _WRAPPER = re.compile(r"model|module|params|_orig_mod|__auto|\w+\(.*\)")
 _TENSOR_ROLES = ("weight", "kernel")
-_GENERATED_KEY = re.compile(r"onnx::|_*(?:val|const(?:ant)?|hoisted|initializer)[_\d]", re.IGNORECASE)
+_GENERATED_KEY = re.compile(r"onnx(?:::|__)|_*(?:val|const(?:ant)?|hoisted|initializer)[_\d]", re.IGNORECASE)
 
 
 def is_meaningful(key: str) -> bool:
@@ -28,6 +28,11 @@ def layer_name(path: str) -> str | None:
             if is_numbered(scope):
                 return ".".join(scopes[: position + 1])
     return ".".join(scopes[:2]) or None
+
+
+def is_block(layer: str) -> bool:
+    """Returns whether a layer is one of a numbered stack, such as `layers.7`."""
+    return layer[-1].isdigit()
 
 
 def _parts_of(path: str) -> list[str]:
