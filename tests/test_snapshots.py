@@ -8,6 +8,7 @@ import contextlib
 import hashlib
 import io
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -77,6 +78,12 @@ def test_diagnostics(input_flags, recorded):
     assert "".join(transcript("check", *files, f"--format={name}", *input_flags) for name in formats) == recorded
 
 
+def without_repeats(benchmark):
+    """Keeps the first two dispatches of each submission, which show how the others follow."""
+    benchmark = re.sub(r"(?m)^( +stream.cmd.dispatch .*\n(?: +[rw][ow] .*\n)* +}.*\n)\1+", r"\1\1", benchmark)
+    return re.sub(r"(?m)^ +%result0_([2-9]|\d\d)\b.* = flow.dispatch .*\n", "", benchmark)
+
+
 def test_rewrites(input_flags, recorded):
     parts = [
         transcript("link", FILE, "--output=-"),
@@ -84,7 +91,9 @@ def test_rewrites(input_flags, recorded):
         transcript("elide", FILE, "--output=-", "--larger-than=64"),
         transcript("benchmarks", FILE, "--output=benchmarks", "--format=json", *input_flags),
     ]
-    parts += [f"==> {path.name}\n{path.read_text('utf-8')}" for path in sorted(Path("benchmarks").glob("*"))]
+    parts += [
+        f"==> {path.name}\n{without_repeats(path.read_text('utf-8'))}" for path in sorted(Path("benchmarks").glob("*"))
+    ]
     assert "".join(parts) == recorded
 
 

@@ -63,7 +63,7 @@ def test_iree_and_our_device_run_a_benchmark(phase, tmp_path):
         "--benchmark_min_time=2x",
     )
     assert f"BM_{file.benchmarks[0].function}".encode() in printed
-    (timed,) = our_profile(file.text, threads=1).dispatches
+    (timed,) = (site for site in our_profile(file.text, threads=1).dispatches if site.status != "skipped")
     assert (timed.status, timed.calls, timed.flops) == ("ok", 1, 2 * 20 * 20 * 64)
 
 

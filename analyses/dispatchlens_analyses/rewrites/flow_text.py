@@ -85,10 +85,13 @@ def _ties(site: Op, result_count: int) -> list[int | None]:
     return ties
 
 
-def flow_dispatch(dispatch: Dispatch, tensor_names: Sequence[str], constants: Constants) -> FlowDispatchText:
+def flow_dispatch(
+    dispatch: Dispatch, tensor_names: Sequence[str], constants: Constants, repeats: int = 1
+) -> FlowDispatchText:
     """Returns the dispatch on the named tensors. Both they and the results have static types.
 
-    The kernel expects the types that the site states, so a dynamic tensor is reshaped on its way in or out.
+    The kernel expects the types that the site states, so a dynamic tensor is reshaped on its way in or out. Each repeat
+    overwrites the results of the one before, so that IREE can neither merge two of them nor run them at once.
     """
     signature = flow_signature(dispatch)
     operands = _Operands(constants)
@@ -101,19 +104,20 @@ def flow_dispatch(dispatch: Dispatch, tensor_names: Sequence[str], constants: Co
             scalar = next(scalars)
             operands.add_scalar(constants.name(scalar.value, scalar.type), operand_type)
 
-    result_names = [f"%result{number}" for number in range(len(signature.results))]
-    result_types = []
-    for result, tie in zip(signature.results, signature.ties):
-        sized_type = result.sized_type(constants)
-        result_types.append(sized_type if tie is None else f"{operands.tensor_names[tie]} as {sized_type}")
+    callee = callee_text(dispatch, constants)
+    affinity = dispatch.op.view.attribute("stream.affinity")
+    attributes = f" {{stream.affinity = {affinity}}}" if affinity else ""
+    result_types = [result.sized_type(constants) for result in signature.results]
+    ties = [None if tie is None else operands.tensor_positions[tie] for tie in signature.ties]
+    lines = list(operands.reshapes)
+    for repeat in range(repeats):
+        names = [f"%result{number}_{repeat}" if repeat else f"%result{number}" for number in range(len(result_types))]
+        results = (kind if tie is None else f"{operands.names[tie]} as {kind}" for kind, tie in zip(result_types, ties))
+        call = f"flow.dispatch {callee}({', '.join(operands.names)}){attributes}"
+        lines.append(f"{', '.join(names)} = {call} : ({', '.join(operands.types)}) -> ({', '.join(results)})")
+        ties = [operands.put_result(name, kind, tie) for name, kind, tie in zip(names, result_types, ties)]
 
-    call = f"flow.dispatch {callee_text(dispatch, constants)}({', '.join(operands.names)})"
-    if affinity := dispatch.op.view.attribute("stream.affinity"):
-        call += f" {{stream.affinity = {affinity}}}"
-    function_type = f"({', '.join(operands.types)}) -> ({', '.join(result_types)})"
-    lines = [*operands.reshapes, f"{', '.join(result_names)} = {call} : {function_type}"]
-
-    static = _static_results(result_names, signature.results, constants)
+    static = _static_results(names, signature.results, constants)
     return FlowDispatchText(lines + static.lines, static.results)
 
 
@@ -125,7 +129,7 @@ class _Operands:
         self.reshapes: list[str] = []
         self.names: list[str] = []
         self.types: list[str] = []
-        self.tensor_names: list[str] = []
+        self.tensor_positions: list[int] = []
 
     def add_scalar(self, name: str, scalar_type: str) -> None:
         self.names.append(name)
@@ -136,9 +140,19 @@ class _Operands:
         if tensor.dynamic_sizes:
             self.reshapes.append(f"{name}_dynamic = flow.tensor.reshape {name} : {tensor.static_type} -> {sized_type}")
             name = f"{name}_dynamic"
+        self.tensor_positions.append(len(self.names))
         self.names.append(name)
         self.types.append(sized_type)
-        self.tensor_names.append(name)
+
+    def put_result(self, name: str, sized_type: str, tie: int | None) -> int:
+        """Makes a result an operand, in the place of the one that it is tied to, and returns its position.
+
+        A kernel binds untied results after all operands, so one that is added at the end keeps its binding.
+        """
+        position = len(self.names) if tie is None else tie
+        self.names[position : position + 1] = [name]
+        self.types[position : position + 1] = [sized_type]
+        return position
 
 
 def _static_results(names: Sequence[str], results: Sequence[FlowTensor], constants: Constants) -> FlowDispatchText:

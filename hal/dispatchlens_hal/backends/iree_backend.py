@@ -16,9 +16,8 @@ from msgspec.structs import replace
 from dispatchlens_analyses.host.dry_runs import DryRun, dry_run
 from dispatchlens_analyses.model.dispatchables import sites_or_exports
 from dispatchlens_analyses.rewrites.benchmarks import BenchmarkFile, plan_benchmarks
+from dispatchlens_analyses.rewrites.benchmarks.batches import SUBMISSION_SIZES
 from dispatchlens_analyses.rewrites.devices import compile_flags
-from dispatchlens_analyses.statistics.costs import cost_of
-from dispatchlens_analyses.symbolic.nodes import bounds
 from dispatchlens_grammar.tree import Op
 from dispatchlens_hal.backends.registry import BackendInfo
 from dispatchlens_hal.device.arguments import Call
@@ -35,6 +34,7 @@ from dispatchlens_hal.protocol.profiles import CallTiming, Profile, SiteProfile,
 from dispatchlens_hal.protocol.progress import Activity, ProfileBegun, Progress, SiteTimed
 from dispatchlens_hal.protocol.requests import ProfileRequest
 from dispatchlens_native.cache import cache_folder, digest
+from dispatchlens_native.objects import host_cpu
 
 _NANOSECONDS_PER_UNIT = {"s": 1e9, "ms": 1e6, "us": 1e3, "ns": 1.0}
 _SAMPLING_FLAGS = (
@@ -43,8 +43,7 @@ _SAMPLING_FLAGS = (
     "--benchmark_min_warmup_time=0.01",
     "--benchmark_format=json",
 )
-_WORK_PER_BATCH = 20_000_000  # FLOPs and bytes. It keeps the cost of a submission small beside that of its dispatches.
-_LARGEST_BATCH = 64
+_LONGEST_BATCH_NS = 10_000_000  # Beside this, the cost of a submission is nothing.
 _SYNTHETIC = [StandIn.INPUTS, StandIn.WEIGHTS]
 _FOLDERS_KEPT = 8
 _FOLDER_NAME_LENGTH = 16
@@ -74,7 +73,13 @@ def profile(context: RunContext, request: ProfileRequest, backend: BackendInfo) 
     untimed = Profile(
         function=call.function.symbol if call else None,
         inputs=list(map(str, call.inputs)) if call else [],
-        backend=BackendDescription(name=backend.name, label=backend.label, threads=device.threads, device=device.name),
+        backend=BackendDescription(
+            name=backend.name,
+            label=backend.label,
+            threads=device.threads,
+            cpu=host_cpu().name if device.threads else msgspec.UNSET,
+            device=device.name,
+        ),
         data=Data.SYNTHETIC,
         synthetic=_SYNTHETIC,
         total=CallTiming(),
@@ -199,15 +204,16 @@ def _time_files(
         progress(Activity(doing="timing on IREE", place=Place.of(first_site.op), done=done, total=len(files)))
         failure = "iree-benchmark-module did not run it"
         try:
-            measurement = runner.benchmark(build, [f"--batch_size={_batch_size(file)}"])
+            measurements = _time_dispatches(runner, build)
         except IreeError as error:
             failure = error.message
-            measurement = _Measurement({}, [])
+            measurements = {}
         # A site that has several benchmarks keeps the time of its first.
         for benchmark in reversed(file.benchmarks):
-            timing = measurement.timings.get(benchmark.function)
+            measurement = measurements.get(benchmark.function)
             for site in benchmark.sites:
-                if timing:
+                if measurement:
+                    timing = measurement.timings[benchmark.function]
                     sites[site.op] = _timed(sites[site.op], timing, measurement.commands)
                 else:
                     sites[site.op] = replace(sites[site.op], status=Status.FAILED, reason=failure)
@@ -218,12 +224,24 @@ def _timed(site: SiteProfile, timing: Timing, commands: list[str]) -> SiteProfil
     return replace(with_timing(site, timing), status=Status.OK, reason=None, data=Data.SYNTHETIC, commands=commands)
 
 
-def _batch_size(file: BenchmarkFile) -> int:
-    """Returns how many times each benchmark of a file repeats its dispatch in one submission."""
-    costs = [cost_of(benchmark.dispatch) for benchmark in file.benchmarks]
-    most_work = max(bounds(cost.flops + cost.bytes)[1] for cost in costs)
-    batch_size = _WORK_PER_BATCH // max(most_work, 1)
-    return min(max(batch_size, 1), _LARGEST_BATCH)
+def _time_dispatches(runner: _Runner, build: _Build) -> dict[str, _Measurement]:
+    """Returns the measurement that holds each benchmark's time, by the name of its function.
+
+    Each is first timed with one dispatch to a submission. For a short one that is mostly the time of the queue, so it
+    is timed again in as large a batch as is quick.
+    """
+    singly = runner.benchmark(build, ["--batch_size=1"])
+    measurements = dict.fromkeys(singly.timings, singly)
+    by_batch_size: dict[int, list[str]] = {}
+    for function, timing in singly.timings.items():
+        quick_sizes = (size for size in SUBMISSION_SIZES if size * (timing.min_ns or 0) <= _LONGEST_BATCH_NS)
+        if (size := max(quick_sizes, default=1)) > 1:
+            by_batch_size.setdefault(size, []).append(function)
+    for size, functions in by_batch_size.items():
+        only = [f"--benchmark_filter=^BM_({'|'.join(functions)})/"] if len(functions) < len(measurements) else []
+        batched = runner.benchmark(build, [f"--batch_size={size}", *only])
+        measurements |= dict.fromkeys(batched.timings, batched)
+    return measurements
 
 
 def _time_whole_call(runner: _Runner, job: Job, call: Call) -> CallTiming:

@@ -50,7 +50,7 @@ class BackendDescription(msgspec.Struct, frozen=True, kw_only=True):
     threads: int | None
     """How many threads ran the kernels, or null if that is not known."""
     cpu: str | UnsetType = UNSET
-    """The processor that our own device compiled for, by LLVM's name."""
+    """The processor that ran the kernels, by LLVM's name, if that was this machine's."""
     device: str | UnsetType = UNSET
     """The device that IREE ran on."""
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from dispatchlens_analyses.host.commands import Dispatch
 from dispatchlens_analyses.model.executables import Export
 from dispatchlens_analyses.model.program import Program
+from dispatchlens_analyses.rewrites.benchmarks.batches import SUBMISSION_SIZES
 from dispatchlens_analyses.rewrites.benchmarks.flow_form import flow_form
 from dispatchlens_analyses.rewrites.benchmarks.grouping import Benchmark
 from dispatchlens_analyses.rewrites.benchmarks.hal_form import hal_form
@@ -28,7 +29,6 @@ from dispatchlens_grammar.tree import Op
 # A form returns the host code of one benchmark, given the name of its function.
 _Form = Callable[[str, Dispatch, Spelling], str]
 
-_SUGGESTED_BATCH_SIZE = 16
 _SITES_NAMED = 4
 
 
@@ -110,7 +110,7 @@ class FileWriter:
         run_flags = (
             f"--module={stem}.vmfb",
             *device_flags(self._program),
-            f"--batch_size={_SUGGESTED_BATCH_SIZE}",
+            f"--batch_size={max(SUBMISSION_SIZES)}",
         )
         return [
             f"Benchmarks of dispatches in {self._source_name}. Their buffers hold zeros, not the program's data.",

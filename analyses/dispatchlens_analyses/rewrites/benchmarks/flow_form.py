@@ -6,7 +6,12 @@ Optimization barriers keep the compiler from folding the zeros into the dispatch
 from collections.abc import Sequence
 
 from dispatchlens_analyses.host.commands import Dispatch
-from dispatchlens_analyses.rewrites.benchmarks.batches import batch_function, batch_loop
+from dispatchlens_analyses.rewrites.benchmarks.batches import (
+    SUBMISSION_SIZES,
+    batch_function,
+    counted_loop,
+    submission_counts,
+)
 from dispatchlens_analyses.rewrites.flow_text import FlowSignature, flow_dispatch, flow_signature
 from dispatchlens_analyses.rewrites.mlir_text import Constants, Spelling, initializer
 from dispatchlens_grammar.values.types import is_float, require_shaped, storage_bits
@@ -23,8 +28,10 @@ def flow_form(name: str, dispatch: Dispatch, spelling: Spelling) -> str:
     if variables:
         parts.append(initializer(_setup(variables, signature), spelling))
     constants = Constants()
-    loop = batch_loop(_one_turn(variables, dispatch, signature, constants), constants)
-    parts.append(batch_function(name, [loop], constants, spelling))
+    body = submission_counts(constants)
+    for size in SUBMISSION_SIZES:
+        body.append(counted_loop(f"%turns{size}", _one_turn(variables, dispatch, size, constants), constants))
+    parts.append(batch_function(name, body, constants, spelling))
     return "\n".join(parts)
 
 
@@ -50,17 +57,16 @@ def _fresh_tensor(tensor_type: str, constants: Constants) -> str:
     return f"flow.tensor.splat {constants.name(zero, shaped.element)}"
 
 
-def _one_turn(
-    variables: Sequence[str], dispatch: Dispatch, signature: FlowSignature, constants: Constants
-) -> list[str]:
-    """Returns the ops that load the operands, dispatch once, and keep the results alive."""
+def _one_turn(variables: Sequence[str], dispatch: Dispatch, repeats: int, constants: Constants) -> list[str]:
+    """Returns the ops that load the operands, dispatch `repeats` times in one submission, and keep the results."""
+    signature = flow_signature(dispatch)
     lines = []
     operand_names = []
     for number, operand in enumerate(signature.operands):
         lines.append(f"%stored{number} = util.global.load {variables[number]} : {operand.static_type}")
         lines.append(f"%operand{number} = util.optimization_barrier %stored{number} : {operand.static_type}")
         operand_names.append(f"%operand{number}")
-    site = flow_dispatch(dispatch, operand_names, constants)
+    site = flow_dispatch(dispatch, operand_names, constants, repeats)
     lines += site.lines
     for number, (result, tie) in enumerate(zip(signature.results, signature.ties)):
         lines.append(f"%kept{number} = util.optimization_barrier {site.results[number]} : {result.static_type}")

@@ -1,7 +1,7 @@
 """The host code of a benchmark in hal ops: one command buffer holds the whole batch."""
 
 from dispatchlens_analyses.host.commands import Dispatch
-from dispatchlens_analyses.rewrites.benchmarks.batches import batch_function, batch_loop
+from dispatchlens_analyses.rewrites.benchmarks.batches import batch_function, counted_loop
 from dispatchlens_analyses.rewrites.devices import on_clause
 from dispatchlens_analyses.rewrites.mlir_text import Constants, Spelling, initializer
 from dispatchlens_analyses.rewrites.site_text import export_of, reference_of, slots_of
@@ -74,7 +74,7 @@ def _batch(variable: str, dispatch: Dispatch, constants: Constants) -> list[str]
         f"%x, %y, %z = hal.executable.calculate_workgroups device({_DEVICE}) target({reference}){workload} "
         ": index, index, index"
     )
-    loop = batch_loop([_record_dispatch(dispatch, constants), _BARRIER], constants)
+    loop = counted_loop("%count", [_record_dispatch(dispatch, constants), _BARRIER], constants)
     return [
         _resolve_device(dispatch),
         _CREATE_COMMAND_BUFFER,

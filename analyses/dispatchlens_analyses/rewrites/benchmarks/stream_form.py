@@ -1,7 +1,7 @@
-"""The host code of a benchmark in stream ops: one submission for each dispatch of the batch."""
+"""The host code of a benchmark in stream ops: loops around submissions that each repeat the dispatch."""
 
 from dispatchlens_analyses.host.commands import Dispatch
-from dispatchlens_analyses.rewrites.benchmarks.batches import batch_function
+from dispatchlens_analyses.rewrites.benchmarks.batches import SUBMISSION_SIZES, batch_function, submission_counts
 from dispatchlens_analyses.rewrites.devices import on_clause
 from dispatchlens_analyses.rewrites.mlir_text import Constants, Spelling, execution, initializer
 from dispatchlens_analyses.rewrites.site_text import slots_of, stream_dispatch
@@ -39,30 +39,37 @@ def _setup(variable: str, dispatch: Dispatch) -> list[str]:
 
 
 def _batch(variable: str, dispatch: Dispatch, constants: Constants) -> list[str]:
-    """Returns a loop in which each submission waits for the one before.
+    """Returns a loop for each size of submission. Each submission waits for the one before.
 
-    The loop is made of branches, because IREE does not lower an `scf.for` that carries a timepoint.
+    The loops are made of branches, because IREE does not lower an `scf.for` that carries a timepoint. The commands of
+    a `stream.cmd.execute` run in order, and IREE neither merges nor drops them.
     """
     on = on_clause(dispatch.op)
     buffer_type = f"{_VARIABLE}{{{constants.name(slots_of(dispatch).size)}}}"
-    submission = execution(
-        f"%after = stream.cmd.execute{on} await(%before) => with(%buffer as %slots: {buffer_type})",
-        [stream_dispatch(dispatch, "%slots", buffer_type, constants)],
-    )
-    return [
+    command = stream_dispatch(dispatch, "%slots", buffer_type, constants)
+    lines = [
         f"%buffer = util.global.load {variable} : {_VARIABLE}",
+        *submission_counts(constants),
         "%start = stream.timepoint.immediate => !stream.timepoint",
-        f"cf.br ^batch({constants.name(0)}, %start : index, !stream.timepoint)",
-        "^batch(%turn: index, %before: !stream.timepoint):",
-        "%more = arith.cmpi slt, %turn, %count : index",
-        "cf.cond_br %more, ^submit, ^done",
-        "^submit:",
-        submission,
-        f"%next = arith.addi %turn, {constants.name(1)} : index",
-        "cf.br ^batch(%next, %after : index, !stream.timepoint)",
-        "^done:",
-        *_await_and_store("%before", variable, buffer_type),
     ]
+    latest = "%start"
+    for size in SUBMISSION_SIZES:
+        opening = (
+            f"%after{size} = stream.cmd.execute{on} await(%before{size}) => with(%buffer as %slots: {buffer_type})"
+        )
+        lines += [
+            f"cf.br ^loop{size}({constants.name(0)}, {latest} : index, !stream.timepoint)",
+            f"^loop{size}(%turn{size}: index, %before{size}: !stream.timepoint):",
+            f"%more{size} = arith.cmpi slt, %turn{size}, %turns{size} : index",
+            f"cf.cond_br %more{size}, ^submit{size}, ^done{size}",
+            f"^submit{size}:",
+            execution(opening, [command] * size),
+            f"%next{size} = arith.addi %turn{size}, {constants.name(1)} : index",
+            f"cf.br ^loop{size}(%next{size}, %after{size} : index, !stream.timepoint)",
+            f"^done{size}:",
+        ]
+        latest = f"%before{size}"
+    return [*lines, *_await_and_store(latest, variable, buffer_type)]
 
 
 def _await_and_store(timepoint: str, variable: str, buffer_type: str) -> list[str]:
