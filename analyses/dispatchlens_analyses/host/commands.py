@@ -202,3 +202,6 @@ class Machine:
 
     def expect(self, expectation: Expectation) -> None:
         """Takes a test's expectation. A machine that is asked for results raises `ProgramError` if it is not met."""
+
+    def note_broken_promise(self, op: Op, message: str) -> None:
+        """Takes the news that a number is not what a `util.assume.int` promises. The evaluation goes on."""

@@ -15,8 +15,10 @@ from dispatchlens_analyses.host.evaluator import Host
 from dispatchlens_analyses.host.memoizing import Memoizing
 from dispatchlens_analyses.host.ssa_values import Value
 from dispatchlens_analyses.host.values import Allocation, Array
+from dispatchlens_analyses.model.caching import own_cache
 from dispatchlens_analyses.model.functions import is_initializer
 from dispatchlens_analyses.model.program import Program
+from dispatchlens_analyses.model.promises import PromisedSize
 from dispatchlens_analyses.model.sites import Site
 from dispatchlens_analyses.symbolic.nodes import unknown
 from dispatchlens_grammar.errors import MalformedError
@@ -41,6 +43,8 @@ class DryRun(Memoizing):
     failure: ProgramError | None  # Why the dry run stopped before the function's end.
     is_sized: bool  # Whether it holds only for the inputs that were given.
     first_turns: dict[Op, Dispatch]  # What each site of a summarised loop does the first time.
+    promises: Sequence[PromisedSize]  # What the call assumes of its dynamic sizes.
+    listed: Sequence[Value]  # What it puts in lists.
 
     @property
     def submissions(self) -> list[Submission]:
@@ -91,10 +95,14 @@ def value_after_loading(program: Program, variable: Op, before: Op | None = None
     """Returns what a global holds once the initializers have run, or only those above the initializer `before`."""
     for initializer in reversed(program.initializers_of(variable)):
         if before is None or initializer.start < before.start:
-            stored = dry_run(program, initializer).stored
-            if variable in stored:
-                return stored[variable]
-    return declared_value(variable)
+            run = dry_run(program, initializer)
+            if variable in run.stored:
+                return run.stored[variable]
+            # The store may be in the part that was not evaluated.
+            if skipped := run.failure or next((gap for gap in run.gaps if gap.op and gap.op.regions), None):
+                return unknown(skipped.message)
+    # Every dry run must get the same allocation, or a weight would count once for each.
+    return own_cache(variable, "declared value", lambda: declared_value(variable))
 
 
 def _value_at_entry(function: Op, is_first_call: bool, host: Host, variable: Op) -> Value:
@@ -141,4 +149,6 @@ def _evaluate_call(program: Program, function: Op, shapes: Sequence[Shape] | Non
         failure=failure,
         is_sized=shapes is not None,
         first_turns=host.first_turns,
+        promises=host.promises,
+        listed=host.listed,
     )

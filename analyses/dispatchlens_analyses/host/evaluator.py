@@ -10,7 +10,7 @@ from dispatchlens_analyses.host.branches import run_blocks, yielded_values
 from dispatchlens_analyses.host.commands import Command, Machine
 from dispatchlens_analyses.host.edges import TERMINATORS
 from dispatchlens_analyses.host.planner import TensorQueue
-from dispatchlens_analyses.host.ssa_values import Value
+from dispatchlens_analyses.host.ssa_values import CommandBuffer, Value
 from dispatchlens_analyses.host.state import HostState
 from dispatchlens_analyses.model.executables import Export
 from dispatchlens_analyses.model.program import Program
@@ -109,7 +109,7 @@ class Host(HostState):
         except ProgramError as error:
             if self.machine.is_exact:
                 raise
-            self.gaps.append(error)
+            self._note_gap(op, error)
             results = [unknown(error.message)] * len(op.results)
         self.values.update(zip(op.results, results))
 
@@ -127,6 +127,14 @@ class Host(HostState):
         if site is None:
             return None
         return self.program.export_at(site)
+
+    def _note_gap(self, op: Op, error: ProgramError) -> None:
+        self.gaps.append(error)
+        if op.name.startswith("hal.command_buffer."):
+            # Another call may submit the command buffer, and must know that a command is missing from it.
+            for value in self.values.values():
+                if isinstance(value, CommandBuffer):
+                    value.gaps.append(error)
 
     def _run_block(self, block: Block, arguments: Sequence[Value]) -> Op | None:
         """Evaluates the ops of a block up to its terminator, and returns the terminator."""

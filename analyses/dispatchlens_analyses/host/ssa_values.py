@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.host.commands import AFTER_ALL, IMMEDIATE, Command, Constant, Timepoint
 from dispatchlens_analyses.host.values import Allocation, Array, Handle, Range, opaque_range
 from dispatchlens_analyses.symbolic.nodes import Index, Node, unknown
@@ -24,6 +25,7 @@ class CommandBuffer:
 
     def __init__(self) -> None:
         self.commands: list[Command] = []
+        self.gaps: list[ProgramError] = []  # Why each op failed that was to record a command.
         self.slots: dict[int, Allocation] = {}  # What stands for each entry of the binding table until then.
         # Before release 3.0, a dispatch takes the bindings and the constants that were last pushed, by ordinal.
         self.pushed_bindings: dict[int, Range] = {}
@@ -118,7 +120,7 @@ def _merged_ranges(first: Range, second: Range) -> Range:
     length = _merged_sizes(first.length, second.length)
     if first.allocation.kind == "opaque" and length == first.length:
         return first
-    return opaque_range(length)
+    return opaque_range(length, origins=(first.allocation, second.allocation))
 
 
 def _merged_arrays(first: Array, second: Array) -> Value:

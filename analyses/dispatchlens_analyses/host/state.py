@@ -19,6 +19,7 @@ from dispatchlens_analyses.host.operands import OperandReader
 from dispatchlens_analyses.host.planner import TensorQueue
 from dispatchlens_analyses.host.ssa_values import HostList, Value, range_of
 from dispatchlens_analyses.host.values import Allocation, AllocationKind, Range
+from dispatchlens_analyses.model.promises import PromisedSize
 from dispatchlens_analyses.symbolic.nodes import Index
 from dispatchlens_analyses.symbolic.sizes import Scalar
 from dispatchlens_grammar.tree import Op
@@ -29,6 +30,7 @@ class Checkpoint(NamedTuple):
     """A point of the evaluation to go back to, after a loop or a branch was run only to learn its values."""
 
     event_count: int
+    promise_count: int
     globals: dict[Op, Value]
     outputs: Sequence[Allocation]
 
@@ -47,6 +49,8 @@ class HostState(OperandReader):
         self.symbols: dict[str, str] = {}  # What each dynamic size stands for, by its letter.
         self.size_names: dict[tuple[int | None, int], str] = {}  # What the source calls an axis of an input.
         self.first_turns: dict[Op, Dispatch] = {}  # What each site of a summarised loop does the first time.
+        self.promises: list[PromisedSize] = []  # What the code so far assumes of the dynamic sizes.
+        self.listed: list[Value] = []  # What a dry run has put in lists, whose items it does not follow.
 
     def allocate(self, size: Index, kind: AllocationKind, is_queued: bool = False) -> Range:
         """Records an allocation by the current op, and returns its bytes."""
@@ -108,7 +112,7 @@ class HostState(OperandReader):
     def checkpoint(self) -> Checkpoint:
         """Returns the present point of the evaluation, for `roll_back`. An exact machine cannot go back."""
         self.flush()
-        return Checkpoint(len(self.machine.events), dict(self.globals), tuple(self.queue.outputs))
+        return Checkpoint(len(self.machine.events), len(self.promises), dict(self.globals), tuple(self.queue.outputs))
 
     def roll_back(self, checkpoint: Checkpoint) -> None:
         """Takes back all that was recorded and stored since a checkpoint. Only `first_turns` remembers it."""
@@ -117,6 +121,7 @@ class HostState(OperandReader):
                 self._note_first_turns(event.commands)
         self._note_first_turns(self.queue.commands)
         del self.machine.events[checkpoint.event_count :]
+        del self.promises[checkpoint.promise_count :]
         self.globals = dict(checkpoint.globals)
         self.queue = TensorQueue(checkpoint.outputs)
 

@@ -36,6 +36,7 @@ class Allocation:
     home: Range | None = None  # Where it was placed, if it shares another allocation.
     is_slab: bool = False  # Whether the planner made it for tensors to take turns in.
     memory: Any = None  # The storage that a device gave it. Only that device knows the type.
+    origins: Sequence[Allocation] = ()  # For opaque memory, the allocations that it may be.
 
     @property
     def whole(self) -> Range:
@@ -81,9 +82,9 @@ class Handle:
     kind: str
 
 
-def opaque_range(size: Index) -> Range:
+def opaque_range(size: Index, origins: Sequence[Allocation] = ()) -> Range:
     """Returns new bytes that stand for memory whose origin is not known."""
-    return Allocation(size, "opaque", None).whole
+    return Allocation(size, "opaque", None, origins=origins).whole
 
 
 def byte_length(shape: Sequence[Index], element: str) -> Index:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -23,6 +24,7 @@ EXECUTABLES = ("stream.executable", "flow.executable", "hal.executable", "hal.ex
 EXPORTS = ("stream.executable.export", "flow.executable.export", "hal.executable.export")
 VARIANT = "hal.executable.variant"
 _KERNEL_OPS = ("hal.interface.binding.subspan", "stream.binding.subspan", "iree_tensor_ext.dispatch.tensor.store")
+_TARGET_FORMAT = re.compile(r'#hal\.executable\.target<\s*"[^"]*",\s*"([^"]*)"')
 EARLIER_PHASE = "dump the stream or executable-sources phase instead (iree-compile --compile-to=stream)"
 
 
@@ -177,6 +179,13 @@ def target_names(variant: Op) -> list[str]:
     target = view.attribute("target") or view.attribute("filter") or ""
     items = split_list(body_of(target))[:2] if "<" in target else [target]
     return names + [unquote(item) for item in items if item.startswith('"')]
+
+
+def formats_stated_by(op: Op) -> list[str]:
+    """Returns the executable format of a binary, or those of the targets that any other op names."""
+    if op.name == "hal.executable.binary":
+        return [op.view.word("format") or ""] if op.view_or_none else []
+    return _TARGET_FORMAT.findall(op.anchor.chunk.expand(op.own_text()))
 
 
 def _find_exports(executable: Op) -> Iterator[Export]:

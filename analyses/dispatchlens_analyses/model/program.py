@@ -14,6 +14,7 @@ from dispatchlens_analyses.model.executables import (
     Export,
     exports_named,
     exports_of,
+    formats_stated_by,
     is_executable,
     is_target_code,
 )
@@ -194,16 +195,24 @@ class Program:
         self._dependencies.note(("initializers", variable.symbol), initializers)
         return initializers
 
+    def executable_formats(self) -> frozenset[str]:
+        """Returns the formats, such as `embedded-elf-x86_64`, that the module is compiled for."""
+        self._dependencies.note(("formats", None), self._executable_formats)
+        return self._executable_formats
+
     def remember(self, owner: Op, key: Hashable, compute: Callable[[], _Result]) -> _Result:
         """Returns `compute()`, and keeps it across edits that change neither the owner nor what it looked up.
 
-        The computation must reach the rest of the module only through `lookup` and `initializers_of`.
+        The computation must reach the rest of the module only through `lookup`, `initializers_of` and
+        `executable_formats`.
         """
         return self._dependencies.remember(owner, key, compute)
 
     def _answer(self, question: Question) -> object:
         """Returns what this version of the module says to a question that a remembered computation asked."""
         kind, name = question
+        if kind == "formats":
+            return self._executable_formats
         if kind == "initializers":
             return self._initializers_by_global.get(name, ())
         return self.chunk.symbols().get(name or "")
@@ -213,6 +222,12 @@ class Program:
             if ancestor.name == "builtin.module" and ancestor is not self.chunk.module:
                 return ancestor
         return None
+
+    @functools.cached_property
+    def _executable_formats(self) -> frozenset[str]:
+        members = (member for executable in self.executables for member in executable.body)
+        holders = filter(None, (self.chunk.module, *self.globals, *members))
+        return frozenset(stated for holder in holders for stated in formats_stated_by(holder))
 
     @functools.cached_property
     def _initializers_by_global(self) -> dict[str | None, tuple[Op, ...]]:

@@ -3,6 +3,7 @@
 `stats --format csv` needs nothing else for a scheduled program, so the host evaluator is imported only on demand.
 """
 
+import itertools
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Literal
@@ -63,7 +64,7 @@ _OPS_BY_CATEGORY: dict[Category, tuple[str, ...]] = {
 _CATEGORY_OF_OP = {name: category for category, names in _OPS_BY_CATEGORY.items() for name in names}
 _CONSTANT_OPS = ("util.buffer.constant", "flow.tensor.constant", "stream.tensor.constant", "stream.async.constant")
 _ALLOCA_OPS = ("stream.resource.alloca", "hal.device.queue.alloca")
-_UNSCHEDULED_PHASES = ("flow", "stream-tensor", "stream-async")
+UNSCHEDULED_PHASES = ("flow", "stream-tensor", "stream-async")
 
 
 @dataclass
@@ -103,7 +104,7 @@ def count_program(program: Program) -> Counts:
     if program.phase == "hal":
         # In earlier phases a fence belongs to the function's ABI, and IREE does not count it.
         counts.ops["await"] += counts.ops["fence"]
-    if program.phase in _UNSCHEDULED_PHASES:
+    if program.phase in UNSCHEDULED_PHASES:
         _count_planned_work(program, counts)
     return counts
 
@@ -182,9 +183,14 @@ def _count_planned_work(program: Program, counts: Counts) -> None:
         if not is_root(program, function):
             continue
         run = dry_run(program, function)
-        for event in run.events:
-            if isinstance(event, Allocated):
-                counts.add_transient(event.allocation.size)
+        # These counts are of ops, so an op that allocates again in a later turn of a loop adds nothing.
+        counted: set[Op | None] = set()
+        for _, events in itertools.groupby(run.events, type):
+            allocations = [event.allocation for event in events if isinstance(event, Allocated)]
+            for allocation in allocations:
+                if allocation.op not in counted:
+                    counts.add_transient(allocation.size)
+            counted.update(allocation.op for allocation in allocations)
         if run.gaps or run.failure:
             counts.is_transient_minimum = True
         submitting_ops.update(submission.op for submission in run.submissions)

@@ -9,7 +9,7 @@ from msgspec import Struct
 from dispatchlens_analyses.host.dry_runs import dry_run
 from dispatchlens_analyses.model.program import Program, program_of
 from dispatchlens_analyses.model.sites import sites_in
-from dispatchlens_analyses.statistics.memory import peaks_of
+from dispatchlens_analyses.statistics.peaks import peaks_of
 from dispatchlens_analyses.statistics.totals import call_totals
 from dispatchlens_analyses.symbolic.nodes import Index
 from dispatchlens_grammar.positions import Line

@@ -6,13 +6,12 @@ from msgspec import UNSET, Struct
 
 from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.host.dry_runs import DryRun
-from dispatchlens_analyses.host.values import Array
 from dispatchlens_analyses.model.functions import function_kind, function_name
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.statistics.figures import FigureOf, TextByKey, explain
 from dispatchlens_analyses.statistics.memory import LiveTensor, Memory, memory_of
-from dispatchlens_analyses.statistics.memory_needs import MemoryNeeds, memory_needs
-from dispatchlens_analyses.statistics.totals import call_totals
+from dispatchlens_analyses.statistics.memory_needs import MemoryNeeds, memory_needs, returned_buffers
+from dispatchlens_analyses.statistics.totals import call_totals, call_transfers
 from dispatchlens_analyses.symbolic.nodes import total
 from dispatchlens_analyses.symbolic.sizes import number_or_none
 from dispatchlens_grammar.positions import Line
@@ -77,6 +76,14 @@ class FunctionStatistics(Struct, frozen=True, kw_only=True):
     """The distinct bytes that each dispatch reads, added up."""
     bytes_written: int | None
     """The distinct bytes that each dispatch writes, added up."""
+    copies: int | None
+    """How many copies a call executes."""
+    bytes_copied: int | None
+    """The bytes that they copy."""
+    fills: int | None
+    """How many fills a call executes."""
+    bytes_filled: int | None
+    """The bytes that they fill."""
     peak_transient_bytes: int | None
     """The most transient memory that is allocated at once."""
     peak_bytes: int | None
@@ -100,6 +107,10 @@ class FunctionStatistics(Struct, frozen=True, kw_only=True):
     flops_figure = FigureOf("flops")
     bytes_read_figure = FigureOf("bytes_read")
     bytes_written_figure = FigureOf("bytes_written")
+    copies_figure = FigureOf("copies")
+    bytes_copied_figure = FigureOf("bytes_copied")
+    fills_figure = FigureOf("fills")
+    bytes_filled_figure = FigureOf("bytes_filled")
     peak_transient_bytes_figure = FigureOf("peak_transient_bytes")
     peak_bytes_figure = FigureOf("peak_bytes")
     result_bytes_figure = FigureOf("result_bytes")
@@ -109,12 +120,14 @@ def function_statistics(program: Program, function: Op, run: DryRun) -> Function
     """Returns the statistics of a function, given the dry run of its call."""
     memory = memory_of(run)
     totals = call_totals(run)
-    result_bytes = total(result.range.length for result in run.results if isinstance(result, Array))
+    transfers = call_transfers(run)
+    result_bytes = total(result.length for result in returned_buffers(run))
     explanations = explain(
         dispatches=totals.dispatches,
         flops=totals.flops,
         bytes_read=totals.bytes_read,
         bytes_written=totals.bytes_written,
+        **transfers._asdict(),
         peak_transient_bytes=memory.peak_transient,
         peak_bytes=memory.peak,
         result_bytes=result_bytes,
@@ -129,6 +142,10 @@ def function_statistics(program: Program, function: Op, run: DryRun) -> Function
         flops=number_or_none(totals.flops),
         bytes_read=number_or_none(totals.bytes_read),
         bytes_written=number_or_none(totals.bytes_written),
+        copies=number_or_none(transfers.copies),
+        bytes_copied=number_or_none(transfers.bytes_copied),
+        fills=number_or_none(transfers.fills),
+        bytes_filled=number_or_none(transfers.bytes_filled),
         peak_transient_bytes=number_or_none(memory.peak_transient),
         peak_bytes=number_or_none(memory.peak),
         result_bytes=number_or_none(result_bytes),

@@ -7,11 +7,12 @@ from msgspec import UNSET, Struct
 
 from dispatchlens_analyses.host.commands import Command, Copy
 from dispatchlens_analyses.host.dry_runs import dry_run, value_after_loading
-from dispatchlens_analyses.host.values import Allocation, Array, Range
+from dispatchlens_analyses.host.ssa_values import range_of
+from dispatchlens_analyses.host.values import Allocation, Handle, Range, opaque_range
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.statistics.counts import GlobalKind, global_kind
 from dispatchlens_analyses.statistics.figures import FigureOf, TextByKey, explain
-from dispatchlens_analyses.symbolic.nodes import Index, unknown
+from dispatchlens_analyses.symbolic.nodes import Index, Node, is_unknown, unknown
 from dispatchlens_analyses.symbolic.sizes import number_or_none
 from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.positions import Line
@@ -38,7 +39,7 @@ class GlobalStatistics(Struct, frozen=True, kw_only=True):
     kind: GlobalKind
     """Whether calls can change it."""
     source: GlobalSource | None
-    """Where its contents come from. A global to which nothing is stored at load has no source."""
+    """Where its contents come from. It is null if nothing is stored to it at load, or that is not known."""
     bytes: int | None
     """Its size once the module is loaded."""
     expressions: TextByKey = UNSET
@@ -66,7 +67,7 @@ def _entry(program: Program, variable: Op, kind: GlobalKind) -> GlobalStatistics
         source = None
     else:
         size = storage.length
-        source = _source(program, variable, storage)
+        source = None if is_unknown(size) else _source(program, variable, storage)
     explanations = explain(bytes=size)
     return GlobalStatistics(
         name=variable.symbol,
@@ -80,13 +81,14 @@ def _entry(program: Program, variable: Op, kind: GlobalKind) -> GlobalStatistics
 
 
 def _storage_after_loading(program: Program, variable: Op) -> Range | None:
+    """Returns the bytes of a global, or None if it is null. They are opaque if its initializer was not followed."""
     try:
         value = value_after_loading(program, variable)
-    except MalformedError:
-        return None
-    if isinstance(value, Array):
-        return value.range
-    return value if isinstance(value, Range) else None
+    except MalformedError as error:
+        return opaque_range(unknown(f"the initial value of @{variable.symbol} is not understood: {error}"))
+    if isinstance(value, Handle):
+        return opaque_range(unknown(f"the size of @{variable.symbol} is not stated"))
+    return opaque_range(value) if isinstance(value, Node) else range_of(value)
 
 
 def _source(program: Program, variable: Op, storage: Range) -> GlobalSource:

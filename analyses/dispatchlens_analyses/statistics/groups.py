@@ -8,6 +8,7 @@ from msgspec import UNSET, Struct
 from dispatchlens_analyses.host.dry_runs import DryRun
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.statistics.figures import FigureOf, TextByKey, explain
+from dispatchlens_analyses.statistics.gaps import missed_work
 from dispatchlens_analyses.statistics.labels import SiteLabel, label_of
 from dispatchlens_analyses.statistics.totals import totals_of
 from dispatchlens_analyses.symbolic.sizes import number_or_none
@@ -59,7 +60,11 @@ def groups_in(program: Program, run: DryRun, by: Grouping, line_of: Callable[[Op
         if site := program.site_of(op):
             name = group_name(by, line_of(op), site.symbol, label_of(program, site, run))
             members.setdefault(name, []).append(op)
-    return [_group(name, ops, run) for name, ops in members.items()]
+    groups = [_group(name, ops, run) for name, ops in members.items()]
+    if (missed := missed_work(run)) != 0:
+        reasons = explain(flops=missed, bytes=missed).unknown
+        groups.append(Group(name="(not evaluated)", sites=0, flops=None, bytes=None, unknown=reasons))
+    return groups
 
 
 def _group(name: str, ops: Sequence[Op], run: DryRun) -> Group:

@@ -13,6 +13,7 @@ from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.statistics.figures import FigureOf, TextByKey, explain
 from dispatchlens_analyses.statistics.functions import distinct_messages
 from dispatchlens_analyses.statistics.overruns import overruns
+from dispatchlens_analyses.statistics.peaks import peaks_of
 from dispatchlens_analyses.symbolic.sizes import number_or_none
 from dispatchlens_grammar.positions import Line
 from dispatchlens_grammar.tree import Op
@@ -91,12 +92,20 @@ class Lowering(Struct, frozen=True, kw_only=True):
     """What each letter in the formulas stands for."""
     allocations: list[LoweredAllocation]
     """The buffers that the call allocates, in order."""
+    peak_bytes: int | None
+    """The most of them that is allocated at once. A loop frees in each turn what it no longer refers to."""
+    expressions: TextByKey = UNSET
+    """The formula of each figure here that depends on a dynamic size."""
+    unknown: TextByKey = UNSET
+    """The reason for each figure here that is neither a number nor a formula."""
     commands: list[LoweredCommand]
     """The commands that it records, in order."""
     warnings: list[str]
     """The ranges that lie outside their buffers, each with its line."""
     not_evaluated: list[str]
     """The parts of the function that could not be followed, each with the reason and its line."""
+
+    peak_bytes_figure = FigureOf("peak_bytes")
 
 
 class _BufferNames:
@@ -123,10 +132,15 @@ def lowering(program: Program, function: Op, inputs: Inputs | None = None) -> Lo
         for command in submission.commands
     ]
     warnings = (f"{overrun.message} (line {overrun.op.line})" for overrun in overruns(run))
+    peak = peaks_of(run).overall
+    explanations = explain(peak_bytes=peak)
     return Lowering(
         function=function_name(function),
         symbols=run.symbols,
         allocations=[_lowered_allocation(allocation, names) for allocation in allocations],
+        peak_bytes=number_or_none(peak),
+        expressions=explanations.expressions,
+        unknown=explanations.unknown,
         commands=commands,
         warnings=list(dict.fromkeys(warnings)),
         not_evaluated=distinct_messages(run.gaps),

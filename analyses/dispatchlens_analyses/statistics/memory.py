@@ -6,22 +6,18 @@ tensors share bytes is decided at typical sizes.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
-from dispatchlens_analyses.errors import ProgramError
-from dispatchlens_analyses.host.commands import Allocated, Barrier, Command, Released
+from dispatchlens_analyses.host.commands import Barrier, Command
 from dispatchlens_analyses.host.dry_runs import DryRun
-from dispatchlens_analyses.host.values import Allocation, Range, typical_span
+from dispatchlens_analyses.host.values import Range, typical_span
 from dispatchlens_analyses.statistics.costs import Access, cost_of
+from dispatchlens_analyses.statistics.gaps import missed_memory
+from dispatchlens_analyses.statistics.peaks import peaks_of
 from dispatchlens_analyses.statistics.span_maps import SpanMap
 from dispatchlens_analyses.symbolic.intervals import UNBOUNDED
-from dispatchlens_analyses.symbolic.nodes import Index, maximum, total, unknown
+from dispatchlens_analyses.symbolic.nodes import Index, total
 from dispatchlens_analyses.symbolic.sizes import typical
-from dispatchlens_grammar.ops.spellings import GAP
 from dispatchlens_grammar.tree import Op
-
-# An op with one of these in its name may give the device work or memory.
-_DEVICE_OP_MARKS = ("dispatch", "alloc", "call", GAP)
 
 
 @dataclass(eq=False)
@@ -47,7 +43,7 @@ class Memory:
     tensors: list[LiveTensor]
     steps: dict[Command, int]  # The step of each command but the barriers.
     live: list[Index]  # The transient bytes that are needed at each step.
-    is_blind: bool  # Whether a kernel that cannot be read uses transients, which leaves `tensors` a guess.
+    is_blind: bool  # Whether an op or a kernel that cannot be read may use transients, which leaves `tensors` a guess.
 
     @property
     def fullest(self) -> Command | None:
@@ -75,25 +71,9 @@ def memory_of(run: DryRun) -> Memory:
     return run.derived(_find_memory)
 
 
-def incompleteness(run: DryRun) -> Index:
-    """Returns what a total over a dry run starts from: 0, or an unknown if the dry run may have missed some work."""
-    if run.failure:
-        return unknown(run.failure.message)
-    for gap in run.gaps:
-        if _may_hide_work(gap):
-            return unknown(gap.message)
-    return 0
-
-
-def _may_hide_work(gap: ProgramError) -> bool:
-    if gap.op is None:
-        return False
-    return bool(gap.op.regions) or any(mark in gap.op.name for mark in _DEVICE_OP_MARKS)
-
-
 def _find_memory(run: DryRun) -> Memory:
     peaks = peaks_of(run)
-    liveness = _Liveness()
+    liveness = _Liveness(missed_memory(run))
     for submission in run.submissions:
         liveness.add_submission(submission.commands)
     return Memory(
@@ -106,50 +86,16 @@ def _find_memory(run: DryRun) -> Memory:
     )
 
 
-class Peaks(NamedTuple):
-    """The most bytes that a call has allocated at once."""
-
-    transient: Index
-    overall: Index
-
-
-def peaks_of(run: DryRun) -> Peaks:
-    """Returns the peaks alone, which is much less work than `memory_of`."""
-    return run.derived(_find_peaks)
-
-
-def _find_peaks(run: DryRun) -> Peaks:
-    """Returns the most bytes that the call has allocated at once. Releasing memory from before it changes nothing."""
-    held: set[Allocation] = set()
-    held_transient = held_overall = incompleteness(run)
-    peak_transient = peak_overall = held_overall
-    for event in run.events:
-        if isinstance(event, Allocated):
-            held.add(event.allocation)
-            change = event.allocation.size
-        elif isinstance(event, Released) and event.allocation in held:
-            held.remove(event.allocation)
-            change = event.allocation.size * -1
-        else:
-            continue
-        held_overall += change
-        if event.allocation.kind == "transient":
-            held_transient += change
-        peak_overall = maximum(peak_overall, held_overall)
-        peak_transient = maximum(peak_transient, held_transient)
-    return Peaks(peak_transient, peak_overall)
-
-
 class _Liveness:
     """Finds the tensors in transient memory by following the reads and writes of a call's commands, in order."""
 
-    def __init__(self) -> None:
+    def __init__(self, missing: Index) -> None:
         self.tensors: list[LiveTensor] = []
         self.steps: dict[Command, int] = {}
         self._step = 0
         self._last_written = SpanMap[LiveTensor]()
         self._overwritten: set[LiveTensor] = set()
-        self.missing: Index = 0
+        self.missing = missing
 
     def add_submission(self, commands: Sequence[Command]) -> None:
         for command in commands:

@@ -1,7 +1,8 @@
 """Whether a model will fit: all the memory that a call needs, and that loading the module needs."""
 
+import itertools
 import typing
-from bisect import bisect_right
+from bisect import bisect_left
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -10,17 +11,21 @@ from msgspec import UNSET, Struct
 from dispatchlens_analyses.host.commands import Allocated
 from dispatchlens_analyses.host.dry_runs import DryRun, dry_run
 from dispatchlens_analyses.host.ssa_values import range_of
-from dispatchlens_analyses.host.values import Allocation
-from dispatchlens_analyses.model.functions import function_name
+from dispatchlens_analyses.host.values import Allocation, Range, opaque_range
+from dispatchlens_analyses.model.functions import argument_types_of, function_name
 from dispatchlens_analyses.model.program import Program
+from dispatchlens_analyses.statistics.allowed_sizes import ALL_SIZES, AllowedSizes, dynamic_sizes_in, value_at
+from dispatchlens_analyses.statistics.counts import UNSCHEDULED_PHASES
 from dispatchlens_analyses.statistics.figures import FigureOf, TextByKey, explain
+from dispatchlens_analyses.statistics.gaps import missed_memory
 from dispatchlens_analyses.statistics.globals import held_allocations
-from dispatchlens_analyses.statistics.memory import peaks_of
-from dispatchlens_analyses.symbolic.nodes import Index, Node, bounds, maximum, total, walk
-from dispatchlens_analyses.symbolic.sizes import evaluate, number_or_none
+from dispatchlens_analyses.statistics.peaks import peaks_of
+from dispatchlens_analyses.symbolic.nodes import Index, Node, bounds, is_unknown, maximum, total, unknown
+from dispatchlens_analyses.symbolic.sizes import number_or_none
 from dispatchlens_analyses.units import byte_size
 
-_LARGEST_SIZE = (1 << 32) - 1
+# The types of arguments and results that hold a tensor's bytes.
+_BUFFER_TYPES = ("tensor<", "!hal.buffer", "!stream.resource", "!torch.", "memref<")
 
 
 class MemoryNeeds(Struct, frozen=True, kw_only=True):
@@ -64,9 +69,13 @@ class MemoryFit(Struct, frozen=True, kw_only=True):
     fits: bool | None
     """Whether the module loads, and a call fits at the smallest sizes."""
     symbols: list[str]
-    """The dynamic sizes that the memory depends on. They are all taken to be equal."""
+    """The dynamic sizes that the memory depends on. They are equal, as far as the program allows that."""
     largest_size: int | None
     """The largest value of those at which a call fits."""
+    sizes: dict[str, int]
+    """The value of each of them there. It keeps the promises of the program's `util.assume.int` ops."""
+    is_largest_allowed: bool
+    """Whether the program allows no larger sizes, so that the budget is not what limits them."""
     bytes: int | None
     """What a call needs at that size, or else at the smallest."""
     reason: str | None
@@ -92,19 +101,45 @@ def needs_of(program: Program, run: DryRun) -> Needs:
     """Returns what the call of a dry run needs."""
     weights, state, load_peak = _loaded(program)
     allocated = {event.allocation for event in run.events if isinstance(event, Allocated)}
-    returned = (held.placed.allocation for held in map(range_of, run.results) if held)
-    results = _size_of(allocation for allocation in returned if allocation in allocated)
+    returned = dict.fromkeys(held.placed.allocation for held in returned_buffers(run))
+    results = _size_of(allocation for allocation in returned if allocation in allocated or allocation.kind == "opaque")
     used = (bound.range.allocation for command in run.commands for bound in command.ranges)
     # Before scheduling, a function names its constants itself.
     own_constants = [allocation for allocation in used if allocation.contents and allocation not in allocated]
+    missed_constants = missed_memory(run) if program.phase in ("input", *UNSCHEDULED_PHASES) else 0
     return Needs(
-        weights=_size_of([*weights, *(allocation for allocation in own_constants if allocation not in state)]),
+        weights=missed_constants + _size_of([*weights, *(each for each in own_constants if each not in state)]),
         state=_size_of(state),
-        inputs=_size_of(run.inputs),
+        inputs=_input_bytes(run),
         results=results,
-        transients=peaks_of(run).overall - results,
+        transients=_beside(peaks_of(run).overall, results),
         load_peak=load_peak,
     )
+
+
+def returned_buffers(run: DryRun) -> list[Range]:
+    """Returns the bytes of a call's results. One that the dry run could not follow is opaque, and of unknown size."""
+    if run.failure:
+        return [opaque_range(unknown(run.failure.message))]
+    view = run.function.view_or_none
+    buffers = []
+    for result, result_type in itertools.zip_longest(run.results, view.signature.results if view else ()):
+        if held := range_of(result):
+            buffers.append(held)
+        elif isinstance(result, Node) and (result_type or "").startswith(_BUFFER_TYPES):
+            buffers.append(opaque_range(result))
+    return buffers
+
+
+def _input_bytes(run: DryRun) -> Index:
+    buffer_count = sum(stated.startswith(_BUFFER_TYPES) for stated in argument_types_of(run.function))
+    return _size_of(run.inputs) if len(run.inputs) >= buffer_count else unknown("the size of an input is not stated")
+
+
+def _beside(peak: Index, results: Index) -> Index:
+    """Returns the part of a peak that is not results. An opaque result may be memory from before the call."""
+    rest = peak - results
+    return 0 if bounds(rest).high < 0 and not is_unknown(rest) else rest
 
 
 def memory_needs(program: Program, run: DryRun) -> MemoryNeeds:
@@ -118,24 +153,29 @@ def memory_needs(program: Program, run: DryRun) -> MemoryNeeds:
 def memory_fit(program: Program, run: DryRun, budget: int) -> MemoryFit:
     """Returns the largest size at which a call fits. Memory is taken to grow with the sizes."""
     needs = needs_of(program, run)
-    symbols = [part for part in walk([needs.call]) if part.op == "symbol"]
+    symbols = dynamic_sizes_in([needs.call])
+    allowed = AllowedSizes(run.promises)
 
-    def bytes_at(size: int) -> Index:
-        value: Index = evaluate(needs.call, dict.fromkeys(symbols, size))
-        return value
+    def sizes_up_to(limit: int) -> dict[Node, int]:
+        return {symbol: allowed.nearest(symbol, limit) for symbol in symbols}
 
-    fits, reason = _verdict(bytes_at(1), needs.load_peak, budget)
-    largest = None
-    if fits and symbols:
-        sizes = range(1, _LARGEST_SIZE + 1)
-        largest = bisect_right(sizes, budget, key=lambda size: bounds(bytes_at(size)).high)
+    def is_too_large(limit: int) -> bool:
+        sizes = sizes_up_to(limit)
+        return allowed.exceeds_a_limit(sizes) or bounds(value_at(needs.call, sizes)).high > budget
+
+    fits, reason = _verdict(value_at(needs.call, sizes_up_to(1)), needs.load_peak, budget)
+    limit = max(bisect_left(ALL_SIZES, True, key=is_too_large), 1) if fits else 1
+    sizes = sizes_up_to(limit)
+    is_largest_allowed = limit == len(ALL_SIZES) or allowed.exceeds_a_limit(sizes_up_to(limit + 1))
     return MemoryFit(
         function=function_name(run.function),
         budget=budget,
         fits=fits,
-        symbols=sorted(symbol.detail.name for symbol in symbols),
-        largest_size=largest,
-        bytes=number_or_none(bytes_at(largest or 1)),
+        symbols=[symbol.detail.name for symbol in symbols],
+        largest_size=max(sizes.values()) if fits and sizes else None,
+        sizes={symbol.detail.name: size for symbol, size in sizes.items()} if fits else {},
+        is_largest_allowed=bool(fits and sizes) and is_largest_allowed,
+        bytes=number_or_none(value_at(needs.call, sizes)),
         reason=reason,
     )
 

@@ -12,6 +12,7 @@ from dispatchlens_analyses.model.functions import function_kind, function_name
 from dispatchlens_analyses.statistics.breadcrumbs import breadcrumb
 from dispatchlens_analyses.statistics.dependencies import Graph, graph_of, waves
 from dispatchlens_analyses.statistics.figures import FigureOf, TextByKey, explain
+from dispatchlens_analyses.statistics.gaps import missed_work
 from dispatchlens_analyses.statistics.totals import totals_of
 from dispatchlens_analyses.symbolic.nodes import total
 from dispatchlens_analyses.symbolic.sizes import number_or_none
@@ -103,7 +104,8 @@ def _entry(run: DryRun, submission: Submission, site_positions: Mapping[Op, int]
     allocations = _allocations_used_by(commands)
     lifetimes = Counter(allocation.kind for allocation in allocations)
     resource_bytes = total(allocation.size for allocation in allocations)
-    flops = totals_of(commands).flops
+    is_complete = submission.op.regions and not any(gap.op and submission.op in gap.op.ancestors() for gap in run.gaps)
+    flops = totals_of(commands, start=0 if is_complete else missed_work(run)).flops
     explanations = explain(resource_bytes=resource_bytes, flops=flops)
     return SubmissionStatistics(
         line=submission.op.line,

@@ -8,6 +8,7 @@ from dispatchlens_analyses.host.commands import Allocated, Readback, Submission,
 from dispatchlens_analyses.host.dry_runs import DryRun
 from dispatchlens_analyses.model.functions import enclosing_function, function_name
 from dispatchlens_analyses.statistics.figures import FigureOf, TextByKey, explain
+from dispatchlens_analyses.statistics.gaps import missed_memory
 from dispatchlens_analyses.symbolic.nodes import Index, total
 from dispatchlens_analyses.symbolic.sizes import number_or_none
 from dispatchlens_grammar.positions import Line
@@ -121,7 +122,7 @@ def _staging_bytes(runs: Sequence[DryRun]) -> Index:
         for event in run.events:
             if isinstance(event, Allocated) and event.allocation.kind == "staging":
                 sizes[event.allocation.op] = event.allocation.size
-    return total(sizes.values())
+    return total([*sizes.values(), *map(missed_memory, runs)])
 
 
 def _name_of_function_at(op: Op, run: DryRun) -> str:

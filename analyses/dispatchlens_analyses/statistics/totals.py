@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from dispatchlens_analyses.host.commands import Command, Dispatch
+from dispatchlens_analyses.host.commands import Command, Copy, Dispatch, Fill
 from dispatchlens_analyses.host.dry_runs import DryRun, Inputs, executions
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.model.sites import Site
 from dispatchlens_analyses.statistics.costs import Cost, cost_of
-from dispatchlens_analyses.statistics.memory import incompleteness
+from dispatchlens_analyses.statistics.gaps import missed_memory, missed_work
 from dispatchlens_analyses.symbolic.nodes import Index, total, unknown
 
 NOT_REACHED = "no call reaches it"
@@ -21,6 +21,15 @@ class Totals(NamedTuple):
     flops: Index
     bytes_read: Index
     bytes_written: Index
+
+
+class Transfers(NamedTuple):
+    """How many copies and fills a call executes, and how many bytes those write."""
+
+    copies: Index
+    bytes_copied: Index
+    fills: Index
+    bytes_filled: Index
 
 
 class SiteCost(NamedTuple):
@@ -49,21 +58,34 @@ def call_totals(run: DryRun) -> Totals:
     return run.derived(_add_up_call)
 
 
+def call_transfers(run: DryRun) -> Transfers:
+    """Returns the copies and fills of a whole call. One in a loop counts once for each turn."""
+    missed = missed_memory(run)
+    copies = [command for command in run.commands if isinstance(command, Copy)]
+    fills = [command for command in run.commands if isinstance(command, Fill)]
+    return Transfers(
+        copies=missed + total(copy.times for copy in copies),
+        bytes_copied=missed + total(copy.times * copy.target.length for copy in copies),
+        fills=missed + total(fill.times for fill in fills),
+        bytes_filled=missed + total(fill.times * fill.target.length for fill in fills),
+    )
+
+
 def site_cost(program: Program, site: Site, inputs: Inputs | None = None) -> SiteCost:
     """Returns the cost of a site's first execution, and how often a call executes it."""
     run, dispatches = executions(program, site, inputs)
     if not dispatches:
-        calls = incompleteness(run)
+        calls = missed_work(run)
         missing = unknown(NOT_REACHED) if calls == 0 else calls
         return SiteCost(run, dispatch=None, cost=Cost.not_known(missing), calls=calls, varies=False)
     first = dispatches[0]
     varies = _costs_vary(dispatches)
-    calls = total(dispatch.times for dispatch in dispatches)
+    calls = unknown(run.failure.message) if run.failure else total(dispatch.times for dispatch in dispatches)
     return SiteCost(run, dispatch=first, cost=cost_of(first), calls=calls, varies=varies)
 
 
 def _add_up_call(run: DryRun) -> Totals:
-    return totals_of(run.commands, start=incompleteness(run))
+    return totals_of(run.commands, start=missed_work(run))
 
 
 def _costs_vary(dispatches: Sequence[Dispatch]) -> bool:

@@ -13,7 +13,8 @@ def lowering_table(lowering: Lowering) -> Iterator[str]:
     yield f"@{lowering.function}"
     for name, meaning in lowering.symbols.items():
         yield f"  {name} is {meaning}"
-    yield "Allocations:" if lowering.allocations else "No allocations."
+    peak = bytes_text(lowering.peak_bytes_figure)
+    yield f"Allocations, at most {peak} at once:" if lowering.allocations else "No allocations."
     yield from aligned([(buffer.name, buffer.kind, bytes_text(buffer.bytes_figure)) for buffer in lowering.allocations])
     for submission, commands in itertools.groupby(lowering.commands, lambda command: command.submission):
         yield f"Submission {submission + 1}:"

@@ -82,5 +82,9 @@ def fit_text(fit: MemoryFit) -> str:
     if not fit.fits:
         verdict = "may or may not" if fit.fits is None else "does not"
         return f"@{fit.function} {verdict} fit in {budget}: {fit.reason}."
-    sizes = f" up to {' = '.join(fit.symbols)} = {fit.largest_size}" if fit.symbols else ""
+    equal = f"{' = '.join(fit.symbols)} = {fit.largest_size}"
+    each = ", ".join(f"{name} = {size}" for name, size in fit.sizes.items())
+    sizes = f" up to {equal if len(set(fit.sizes.values())) == 1 else each}" if fit.sizes else ""
+    if fit.is_largest_allowed:
+        sizes += ", the most that the program allows"
     return f"@{fit.function} fits in {budget}{sizes}, where a call needs {byte_size(fit.bytes)}."

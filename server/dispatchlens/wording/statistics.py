@@ -134,6 +134,16 @@ def function_lines(function: FunctionStatistics, is_exact: bool) -> Iterator[str
     )
     reads = bytes_text(function.bytes_read_figure, is_exact)
     yield f"  {occasion}: {work}, reads {reads}, writes {bytes_text(function.bytes_written_figure, is_exact)}"
+    transfers = [
+        f"{count_text(count, is_exact)} {noun} of {bytes_text(size, is_exact)} in all"
+        for noun, count, size in (
+            ("copy" if function.copies == 1 else "copies", function.copies_figure, function.bytes_copied_figure),
+            ("fill" if function.fills == 1 else "fills", function.fills_figure, function.bytes_filled_figure),
+        )
+        if count.number != 0
+    ]
+    if transfers:
+        yield f"  Transfers: {', '.join(transfers)}"
     if function.memory:
         yield from (f"  {line}" for line in memory_lines(function.memory, is_exact))
     if is_exact or not function.memory:

@@ -3,6 +3,8 @@
 Every device is our one device.
 """
 
+import re
+
 from dispatchlens_analyses.host.arguments import dimension_of, expect_shape
 from dispatchlens_analyses.host.commands import Wait
 from dispatchlens_analyses.host.element_types import element_code, element_name
@@ -10,9 +12,12 @@ from dispatchlens_analyses.host.evaluator import Host, evaluates
 from dispatchlens_analyses.host.operands import result_type
 from dispatchlens_analyses.host.ssa_values import Fence, Value
 from dispatchlens_analyses.host.values import Array, Handle
+from dispatchlens_analyses.model.functions import enclosing_function, is_initializer
+from dispatchlens_analyses.model.globs import matches
 from dispatchlens_analyses.symbolic.nodes import unknown
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.attributes import body_of
+from dispatchlens_grammar.values.patterns import STRING, unquote
 from dispatchlens_grammar.values.scalars import scalar_value
 from dispatchlens_grammar.values.types import is_scalar, signless
 
@@ -57,13 +62,25 @@ def element_type(host: Host, op: Op) -> Value:
 
 @evaluates("hal.device.query")
 def query(host: Host, op: Op) -> list[Value]:
-    """Gives whether the device knows the key, and the answer. It has any feature that the HAL itself names."""
+    """Gives whether the device knows the key, and the answer.
+
+    It has any feature that the HAL itself names, but of the executable formats only those that the module holds.
+    """
     answer_type = result_type(op, 1)
-    category = op.view.attribute("category") or op.view.attribute("key") or ""
-    if answer_type == "i1" and category.startswith('"hal.'):
+    spelled = f"{op.view.attribute('category') or ''} {op.view.attribute('key') or ''}"
+    category, _, key = "::".join(map(unquote, re.findall(STRING, spelled))).partition("::")
+    if answer_type == "i1" and category == "hal.executable.format" and not _selects_device(op):
+        return [1, int(any(matches(key, stated) for stated in host.program.executable_formats()))]
+    if answer_type == "i1" and category.startswith("hal."):
         return [1, 1]
     default = op.view.attribute("value") or op.view.attribute("default") or "0"
     return [0, scalar_value(default, signless(answer_type))]
+
+
+def _selects_device(query: Op) -> bool:
+    """Returns whether a query is part of the search for a device, which ours must pass even without an executable."""
+    function = enclosing_function(query)
+    return function is not None and is_initializer(function) and function.holds_any(("hal.devices.count",))
 
 
 @evaluates("hal.fence.create")
@@ -112,7 +129,10 @@ def assert_view(host: Host, op: Op) -> None:
 
 @evaluates("hal.buffer_view.create")
 def create_view(host: Host, op: Op) -> Value:
-    return Array(host.subrange("source"), host.sizes("size"), _stated_element(host))
+    viewed = host.subrange("source")
+    if viewed.allocation.kind == "transient":
+        viewed.allocation.kind = "external"  # The hal dialect states no lifetimes, and this is how a result shows.
+    return Array(viewed, host.sizes("size"), _stated_element(host))
 
 
 @evaluates("hal.buffer_view.buffer")

@@ -96,6 +96,7 @@ def execute(host: Host, op: Op) -> None:
     for command_buffer in host.operands("commands"):
         if not isinstance(command_buffer, CommandBuffer):
             raise ProgramError("only a run decides which command buffer is submitted here", op)
+        host.gaps += command_buffer.gaps
         table = _binding_table(host, command_buffer)
         host.submit([_as_submitted(command, table, host.times) for command in command_buffer.commands])
 

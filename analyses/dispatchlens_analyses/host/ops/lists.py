@@ -15,7 +15,10 @@ _LONGEST_LIST = 1 << 24
 
 @evaluates("util.list.create", "util.list.construct")
 def create(host: Host, op: Op) -> Value:
-    return HostList(host.operands("operand")) if host.machine.is_exact else unknown(_IN_A_LIST)
+    if host.machine.is_exact:
+        return HostList(host.operands("operand"))
+    host.listed += host.operands("operand")
+    return unknown(_IN_A_LIST)
 
 
 @evaluates("util.list.size")
@@ -47,6 +50,8 @@ def set_item(host: Host, op: Op) -> None:
     if host.machine.is_exact:
         items = _items(host)
         items[_number(host, "index", len(items))] = host.operand("source")
+    else:
+        host.listed.append(host.operand("source"))
 
 
 def _items(host: Host) -> list[Value]:

@@ -13,15 +13,15 @@ from dispatchlens_grammar.values.constants import ParameterName, Part
 from dispatchlens_grammar.values.patterns import unquote
 
 
-@evaluates("stream.cmd.parameter.load")
+@evaluates("stream.cmd.parameter.load", "io_parameters.load")
 def load_parameters(host: Host, op: Op) -> list[Value]:
     loaded = _parameter_ranges(host, op, host.sizes("result_size"))
     for parameter in loaded:
         host.machine.record(Allocated(parameter.allocation))
-    return [*loaded, host.awaited()]
+    return [*loaded, host.signal(host.awaited())]
 
 
-@evaluates("stream.cmd.parameter.read", "stream.cmd.parameter.gather")
+@evaluates("stream.cmd.parameter.read", "stream.cmd.parameter.gather", "io_parameters.gather")
 def read_parameters(host: Host, op: Op) -> Value:
     target = host.resource("target")
     sources = _parameter_ranges(host, op, host.sizes("length"))

@@ -1,6 +1,7 @@
 """The util dialect, and the ops of other dialects that only pass values on, print them or check them."""
 
 import functools
+from collections.abc import Sequence
 
 from dispatchlens_analyses.errors import InputError, ProgramError
 from dispatchlens_analyses.host.evaluator import Host, evaluates
@@ -8,13 +9,14 @@ from dispatchlens_analyses.host.formulas import within_limits
 from dispatchlens_analyses.host.operands import require_count, result_type
 from dispatchlens_analyses.host.ssa_values import Value, merged
 from dispatchlens_analyses.host.values import Allocation
+from dispatchlens_analyses.model.promises import PromisedSize, promises_of
 from dispatchlens_analyses.symbolic.nodes import Node, ceil_div, first_unknown
 from dispatchlens_analyses.symbolic.sizes import Scalar, compute
 from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.constants import constant_parts, storage_size
 from dispatchlens_grammar.values.patterns import unquote
-from dispatchlens_grammar.values.types import signless
+from dispatchlens_grammar.values.types import bit_width, signless
 
 
 @evaluates("util.global.load")
@@ -53,16 +55,26 @@ def align(host: Host, op: Op) -> Value:
 
 @evaluates("util.range.min", "util.range.max")
 def extreme(host: Host, op: Op) -> Value:
-    """Compares sizes, and so reads numbers as unsigned."""
-    operands = host.sizes("operand")
-    if not operands:
-        raise MalformedError("it has no operand")
-    name = "minui" if op.name == "util.range.min" else "maxui"
+    return _extreme("minui" if op.name == "util.range.min" else "maxui", host.sizes("operand"), op)
+
+
+@evaluates("util.range.extents")
+def extents(host: Host, op: Op) -> list[Value]:
+    """Gives the first and the last position that any of some ranges covers."""
+    offsets = host.sizes("offset")
+    lengths = host.sizes("length")
+    require_count(lengths, len(offsets), "length")
     element = signless(result_type(op))
-    result: Scalar = operands[0]
-    for operand in operands[1:]:
-        result = compute(name, element, element, [result, operand], "")
-    return result
+    lasts = [compute("addi", element, element, [offset, length - 1]) for offset, length in zip(offsets, lengths)]
+    return [_extreme("minui", offsets, op), _extreme("maxui", lasts, op)]
+
+
+def _extreme(comparison: str, sizes: Sequence[Scalar], op: Op) -> Scalar:
+    """Returns the least or the greatest of some sizes, which are unsigned."""
+    if not sizes:
+        raise MalformedError("it has no operand")
+    element = signless(result_type(op))
+    return functools.reduce(lambda left, right: compute(comparison, element, element, [left, right]), sizes)
 
 
 @evaluates("util.switch")
@@ -84,7 +96,19 @@ def compare_references(host: Host, op: Op) -> Value:
     return int(are_equal if op.name == "util.cmp.eq" else not are_equal)
 
 
-@evaluates("util.assume.int", "util.optimization_barrier", "hal.tensor.barrier", "hal.tensor.transients")
+@evaluates("util.assume.int")
+def assume(host: Host, op: Op) -> list[Value]:
+    """Checks the promises about numbers, and keeps those about dynamic sizes that hold on every path."""
+    values = host.operands("operand")
+    for (name, stated_type), value, promise in zip(op.view.typed_operands(), values, promises_of(op)):
+        if isinstance(value, int) and not promise.holds_for(value % (1 << bit_width(stated_type))):
+            host.machine.note_broken_promise(op, f"{name} is {value}, but the program promises {promise}")
+        elif isinstance(value, Node) and not first_unknown([value, host.times]):
+            host.promises.append(PromisedSize(value, promise))
+    return values
+
+
+@evaluates("util.optimization_barrier", "hal.tensor.barrier", "hal.tensor.transients")
 def pass_through(host: Host, op: Op) -> list[Value]:
     return host.operands("operand")
 

@@ -15,7 +15,7 @@ from dispatchlens_analyses.model.functions import enclosing_function, function_k
 from dispatchlens_analyses.model.program import Program, program_of
 from dispatchlens_analyses.statistics.dumps import dump_listing
 from dispatchlens_analyses.statistics.exports import lone_cost
-from dispatchlens_analyses.statistics.memory import peaks_of
+from dispatchlens_analyses.statistics.peaks import peaks_of
 from dispatchlens_analyses.statistics.totals import Totals, call_totals, site_cost, totals_of
 from dispatchlens_analyses.symbolic.nodes import total
 from dispatchlens_analyses.units import byte_size, counted, flop_count
