@@ -146,7 +146,8 @@ def test_saved_profiles_are_compared_by_time(tmp_path):
     for name, size in (("small", 40), ("large", 400)):
         lens("profile", DYNAMIC, f"--input={size}x64xf32", "--threads=1", "--save", tmp_path / name)
     slower = lens("diff", tmp_path / "small", tmp_path / "large", "--threshold=100", status=1)
-    assert "the call's time grew" in slower.stderr and "3 changed" in slower.stdout
+    assert "--threshold cannot judge" in slower.stderr and "input sizes" in slower.stderr
+    assert "3 changed" in slower.stdout
     assert lens_json("diff", tmp_path / "small", tmp_path / "small", "--threshold=0")["time"]["within_noise"]
 
 

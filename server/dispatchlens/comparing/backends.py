@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
+from msgspec import UNSET
 from msgspec.structs import asdict, replace
 
 from dispatchlens_hal.backends.registry import BASELINE
-from dispatchlens_hal.protocol.profiles import BackendTiming, BackendTotal, Profile, SiteProfile
+from dispatchlens_hal.protocol.profiles import BackendTiming, BackendTotal, Profile, SiteProfile, Status
 
 
 def side_by_side(profiles: Sequence[Profile]) -> Profile:
@@ -47,3 +48,17 @@ def _headroom(timings: dict[str, BackendTiming], calls: int | None) -> float | N
     if len(medians) < len(timings) or BASELINE.name not in medians:
         return None
     return round((medians[BASELINE.name] - min(medians.values())) * (calls or 1), 1)
+
+
+def by_backend(profile: Profile) -> dict[str, Profile]:
+    """Undoes `side_by_side`: returns a profile with the times of each backend, by its name."""
+    profiles = {profile.backend.name: profile}
+    for backend in profile.backends[1:] if profile.backends else ():
+        sites = [_on_backend(site, backend.name) for site in profile.dispatches]
+        profiles[backend.name] = replace(profile, backend=backend, total=backend.total, dispatches=sites)
+    return profiles
+
+
+def _on_backend(site: SiteProfile, name: str) -> SiteProfile:
+    timing = (site.backends or {}).get(name, BackendTiming(status=Status.SKIPPED))
+    return replace(site, **asdict(timing) | {"commands": timing.commands or UNSET}, in_call_ns=None)

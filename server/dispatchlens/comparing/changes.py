@@ -2,15 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from enum import StrEnum
+from statistics import fmean
 
 import msgspec
 from msgspec import UNSET, UnsetType
 
-from dispatchlens.comparing.outlines import Outline, OutlinedSite, SiteSummary, Totals
+from dispatchlens.comparing.conditions import Conditions, conditions_of, differences_between, shared_backends
+from dispatchlens.comparing.outlines import Outline, OutlinedSite, SiteSummary
 from dispatchlens.comparing.pairing import absorbing_site, paired_sites
+from dispatchlens.comparing.totals import TotalChange, total_changes
 from dispatchlens_analyses.statistics.groups import Group
-from dispatchlens_hal.protocol.common import Data
-from dispatchlens_hal.protocol.profiles import Profile, Timing
+from dispatchlens_hal.protocol.profiles import Profile, SiteProfile, Status, Timing
 
 _LEAST_NOISE = 0.05
 _MOST_NOISE = 0.5  # However wide the samples are spread, a larger change is real.
@@ -37,18 +39,7 @@ class TimeChange(msgspec.Struct, frozen=True, kw_only=True):
     change: float
     """The growth, as a share of the first median."""
     within_noise: bool
-    """Whether the medians differ by less than 5%, or by less than their spreads together, and by less than half."""
-
-
-class TotalChange(msgspec.Struct, frozen=True, kw_only=True):
-    """One total of two programs."""
-
-    before: int | None
-    """The figure of the first program."""
-    after: int | None
-    """The figure of the second program."""
-    change: float | None
-    """The growth, as a share of the first figure. It is null if a figure is unknown, or the first is 0."""
+    """Whether the larger median exceeds the smaller by at most 5%, or by at most their spreads together and a half."""
 
 
 class SiteChange(msgspec.Struct, frozen=True, kw_only=True):
@@ -66,6 +57,8 @@ class SiteChange(msgspec.Struct, frozen=True, kw_only=True):
     """The median of `before`, which a site has even if it is not paired."""
     after_ns: float | None = None
     """The median of `after`."""
+    backends: dict[str, TimeChange] = {}
+    """How its time changed on each backend that timed it in both profiles."""
 
 
 class GroupChange(Group, frozen=True, kw_only=True):
@@ -75,28 +68,28 @@ class GroupChange(Group, frozen=True, kw_only=True):
     """The group of that name on the first side."""
 
 
-class Conditions(msgspec.Struct, frozen=True, kw_only=True):
-    """How a profile was taken."""
+class BackendChange(msgspec.Struct, frozen=True, kw_only=True):
+    """The times of one backend in two profiles."""
 
-    backend: str
-    """The backend's name."""
-    threads: int | None
-    """How many threads ran the kernels."""
-    data: Data
-    """Whether the run used only the user's data."""
-    function: str | None
-    """The function that was called."""
-    inputs: list[str] | None
-    """The shape and type of each input, or null if the profile does not record them."""
+    time: TimeChange | None
+    """The change in the time of a whole call, if both profiles have one."""
+    sites_time: TimeChange | None
+    """The change in the times alone of all the sites of a call, added up, if both profiles have them all."""
+    lost: list[str]
+    """What the first profile has a time for, and the second has none."""
 
 
 class Comparison(msgspec.Struct, frozen=True, kw_only=True):
     """What has changed between two programs, or between two saved profiles."""
 
     totals: dict[str, TotalChange]
-    """The change in `dispatches`, `executables`, `flops`, `bytes` and `peak_transient_bytes`."""
+    """The change in each of the programs' totals, such as `dispatches`, `flops` and `peak_transient_bytes`."""
     time: TimeChange | None = None
-    """The change in the time of a whole call, if both profiles have one."""
+    """The change in the time of a whole call, on the first backend that both profiles hold, as are the sites' times."""
+    backends: dict[str, BackendChange] = {}
+    """The changes on each backend that both profiles hold, by its name."""
+    differences: list[str] = []
+    """The conditions in which the profiles differ, such as their inputs or threads."""
     conditions: list[Conditions] = []
     """How each profile was taken. The list is empty for programs."""
     sites: list[SiteChange]
@@ -113,105 +106,101 @@ def group_changes(before: Sequence[Group], after: Sequence[Group]) -> list[Group
     return [GroupChange(**msgspec.structs.asdict(group), before=old.get(group.name)) for group in (*after, *gone)]
 
 
-def compare_outlines(before: Outline, after: Outline) -> Comparison:
-    """Returns what has changed between two programs."""
-    return Comparison(totals=_total_changes(before.totals, after.totals), sites=_site_changes(before, after, {}, {}))
+def compare_outlines(before: Outline, after: Outline, totals: dict[str, TotalChange]) -> Comparison:
+    """Returns what has changed between two programs, given the changes in their totals."""
+    return Comparison(totals=totals, sites=_site_changes(before, after))
 
 
 def compare_profiles(before: Profile, outline_before: Outline, after: Profile, outline_after: Outline) -> Comparison:
-    """Returns what has changed between two profiles and between their programs."""
-    timings_before = {site.offset: site for site in before.dispatches}
-    timings_after = {site.offset: site for site in after.dispatches}
-    return Comparison(
-        totals=_total_changes(outline_before.totals, outline_after.totals),
-        time=_time_change(before.total, after.total),
-        conditions=[conditions_of(before), conditions_of(after)],
-        sites=_site_changes(outline_before, outline_after, timings_before, timings_after),
-    )
+    """Returns what has changed between two profiles and between their programs.
 
-
-def regressions(comparison: Comparison, percent: float) -> list[str]:
-    """Returns a sentence for each figure that grew by more than `percent`, or that cannot be shown not to have.
-
-    Profiles are judged by the time of the whole call, or else of their sites. Programs are judged by their totals.
+    Profiles that have no backend in common are compared by their first ones.
     """
-    limit = percent / 100
-    if comparison.conditions:
-        return _time_regressions(comparison, limit)
-    sentences = []
-    for name, total in comparison.totals.items():
-        if total.change is None:
-            sentences.append(f"{name} cannot be compared")
-        elif total.change > limit:
-            sentences.append(f"{name} grew by {total.change:.1%}")
-    return sentences
-
-
-def _time_regressions(comparison: Comparison, limit: float) -> list[str]:
-    if comparison.time:
-        times = {"the call's time": comparison.time}
-    else:
-        times = {
-            f"the time at line {site.after.line}": site.time for site in comparison.sites if site.after and site.time
-        }
-    if not times:
-        return ["the profiles share no timing"]
-    return [
-        f"{name} grew by {time.change:.1%}"
-        for name, time in times.items()
-        if time.change > limit and not time.within_noise
-    ]
-
-
-def conditions_of(profile: Profile) -> Conditions:
-    return Conditions(
-        backend=profile.backend.name,
-        threads=profile.backend.threads,
-        data=profile.data,
-        function=profile.function,
-        inputs=profile.inputs,
+    shared = {new.backend.name: _Timings(old, new) for old, new in shared_backends(before, after)}
+    first = next(iter(shared.values()), None) or _Timings(before, after)
+    sites = [_with_times(site, first, shared) for site in _site_changes(outline_before, outline_after)]
+    return Comparison(
+        totals=total_changes(outline_before.totals, outline_after.totals),
+        time=_time_change(first.before.total, first.after.total),
+        backends={name: timings.overall_change(sites) for name, timings in shared.items()},
+        differences=differences_between(before, after),
+        conditions=[conditions_of(first.before), conditions_of(first.after)],
+        sites=sites,
     )
+
+
+class _Timings:
+    """The profiles of one backend before and after a change."""
+
+    def __init__(self, before: Profile, after: Profile) -> None:
+        self.before = before
+        self.after = after
+        self._sites_before = {site.offset: site for site in before.dispatches}
+        self._sites_after = {site.offset: site for site in after.dispatches}
+
+    def of_site(self, site: SiteChange) -> tuple[SiteProfile | None, SiteProfile | None]:
+        return (
+            self._sites_before.get(site.before.offset) if site.before else None,
+            self._sites_after.get(site.after.offset) if site.after else None,
+        )
+
+    def site_change(self, site: SiteChange) -> TimeChange | None:
+        is_pair = site.status in (SiteStatus.SAME, SiteStatus.CHANGED)
+        return _time_change(*self.of_site(site)) if is_pair else None
+
+    def overall_change(self, sites: Sequence[SiteChange]) -> BackendChange:
+        lost = [
+            f"the site at line {new.line}"
+            for old, new in map(self.of_site, sites)
+            if old and new and old.median_ns and new.status is Status.FAILED
+        ]
+        is_of_whole_call = any(site.share is not None for site in self.after.dispatches)
+        if is_of_whole_call and self.before.total.median_ns and not self.after.total.median_ns:
+            lost.insert(0, "the call")
+        return BackendChange(
+            time=_time_change(self.before.total, self.after.total),
+            sites_time=_time_change(_sum_of_sites(self.before), _sum_of_sites(self.after)),
+            lost=lost,
+        )
+
+
+def _with_times(site: SiteChange, first: _Timings, shared: Mapping[str, _Timings]) -> SiteChange:
+    before, after = first.of_site(site)
+    return msgspec.structs.replace(
+        site,
+        time=first.site_change(site),
+        before_ns=before.median_ns if before else None,
+        after_ns=after.median_ns if after else None,
+        backends={name: change for name, timings in shared.items() if (change := timings.site_change(site))},
+    )
+
+
+def _sum_of_sites(profile: Profile) -> Timing | None:
+    """Returns the time of all executions of a call's sites, if each has one. A selection has no shares."""
+    sites = [site for site in profile.dispatches if site.calls and not site.at_load]
+    if not sites or not all(site.median_ns and site.share is not None for site in sites):
+        return None
+    times = [(site.median_ns or 0) * (site.calls or 1) for site in sites]
+    return Timing(median_ns=sum(times), spread=fmean([site.spread or 0 for site in sites], times))
 
 
 def _time_change(before: Timing | None, after: Timing | None) -> TimeChange | None:
     if before is None or after is None or not before.median_ns or not after.median_ns:
         return None
-    change = after.median_ns / before.median_ns - 1
+    smaller, larger = sorted((before.median_ns, after.median_ns))
     spreads = (before.spread or 0) + (after.spread or 0)
     noise = min(max(spreads, _LEAST_NOISE), _MOST_NOISE)
     return TimeChange(
-        before_ns=before.median_ns, after_ns=after.median_ns, change=round(change, 4), within_noise=abs(change) <= noise
+        before_ns=before.median_ns,
+        after_ns=after.median_ns,
+        change=round(after.median_ns / before.median_ns - 1, 4),
+        within_noise=larger <= smaller * (1 + noise),
     )
 
 
-def _total_changes(before: Totals, after: Totals) -> dict[str, TotalChange]:
-    figures = zip(Totals.__struct_fields__, msgspec.structs.astuple(before), msgspec.structs.astuple(after))
-    return {name: TotalChange(before=old, after=new, change=_growth(old, new)) for name, old, new in figures}
-
-
-def _growth(before: int | None, after: int | None) -> float | None:
-    if before == after == 0:
-        return 0
-    if not before or after is None:
-        return None
-    return round(after / before - 1, 4)
-
-
-def _site_changes(
-    before: Outline, after: Outline, timings_before: Mapping[int, Timing], timings_after: Mapping[int, Timing]
-) -> list[SiteChange]:
+def _site_changes(before: Outline, after: Outline) -> list[SiteChange]:
     def change(status: SiteStatus, old: OutlinedSite | None, new: OutlinedSite | None) -> SiteChange:
-        timing_before = timings_before.get(old.offset) if old else None
-        timing_after = timings_after.get(new.offset) if new else None
-        is_pair = status in (SiteStatus.SAME, SiteStatus.CHANGED)
-        return SiteChange(
-            status=status,
-            before=old.summary() if old else None,
-            after=new.summary() if new else None,
-            time=_time_change(timing_before, timing_after) if is_pair else None,
-            before_ns=timing_before.median_ns if timing_before else None,
-            after_ns=timing_after.median_ns if timing_after else None,
-        )
+        return SiteChange(status=status, before=old.summary() if old else None, after=new.summary() if new else None)
 
     pairs = paired_sites(before.sites, after.sites)
     successors = {old.offset: new for old, new in pairs}

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from dispatchlens.comparing.outlines import sum_if_known
 from dispatchlens.comparing.rates import spent_ns, typical_ns
+from dispatchlens.comparing.totals import sum_if_known
 from dispatchlens.workspace.calls import ResolvedCall
 from dispatchlens_analyses.advice.advising import advise
 from dispatchlens_analyses.advice.evidence import Subject

@@ -2,11 +2,12 @@
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from enum import StrEnum
 
 import msgspec
 
+from dispatchlens.comparing.totals import ProgramTotals, Totals, sum_if_known
 from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.host.commands import Dispatch
 from dispatchlens_analyses.host.dry_runs import Inputs, executions
@@ -57,6 +58,8 @@ class SiteSummary(msgspec.Struct, frozen=True, kw_only=True):
     """The arithmetic operations."""
     bytes: int | None
     """The bytes that are read and written."""
+    at_load: bool | None = None
+    """Whether it runs when the module is loaded, and not in a call. Older profiles do not say."""
 
 
 class OutlinedSite(SiteSummary, frozen=True, kw_only=True):
@@ -75,6 +78,8 @@ class OutlinedSite(SiteSummary, frozen=True, kw_only=True):
         """Returns whether nothing tells two sites apart. Older profiles have no values, and no calls."""
         if self.values is None or other.values is None:
             return self.work == other.work
+        if {self.at_load, other.at_load} == {True, False}:
+            return False
         return (self.work, self.values, self.calls) == (other.work, other.values, other.calls)
 
     @property
@@ -84,21 +89,6 @@ class OutlinedSite(SiteSummary, frozen=True, kw_only=True):
 
     def summary(self) -> SiteSummary:
         return SiteSummary(**{name: getattr(self, name) for name in SiteSummary.__struct_fields__})
-
-
-class Totals(msgspec.Struct, frozen=True, kw_only=True):
-    """The totals of a program, over one call of each function that dispatches."""
-
-    dispatches: int | None
-    """How many sites it has."""
-    executables: int | None
-    """How many executables it has."""
-    flops: int | None
-    """The arithmetic operations."""
-    bytes: int | None
-    """The bytes that are read and written."""
-    peak_transient_bytes: int | None
-    """The most transient memory that any of the calls holds at once."""
 
 
 class Outline(msgspec.Struct, frozen=True, kw_only=True):
@@ -116,30 +106,7 @@ def outline_of(program: Program, statistics: Statistics, inputs: Inputs) -> Outl
         _outlined_site(site, program.export_at(site), entry, executions(program, site, inputs)[1])
         for site, entry in zip(program.sites, statistics.dispatches)
     ]
-    return Outline(totals=_totals(statistics), sites=sites)
-
-
-def sum_if_known(figures: Iterable[int | None]) -> int | None:
-    """Returns the sum of the figures, or None if any of them is not known."""
-    total = 0
-    for figure in figures:
-        if figure is None:
-            return None
-        total += figure
-    return total
-
-
-def _totals(statistics: Statistics) -> Totals:
-    entry_points = {site.entry_point for site in statistics.dispatches if not site.at_load}
-    functions = [function for function in statistics.functions if function.name in entry_points]
-    peaks = [function.peak_transient_bytes for function in functions if function.peak_transient_bytes is not None]
-    return Totals(
-        dispatches=len(statistics.dispatches),
-        executables=statistics.stream_aggregate.executable.executable_count,
-        flops=sum_if_known(function.flops for function in functions),
-        bytes=sum_if_known(size for function in functions for size in (function.bytes_read, function.bytes_written)),
-        peak_transient_bytes=max(peaks, default=0) if len(peaks) == len(functions) else None,
-    )
+    return Outline(totals=ProgramTotals(program, statistics, inputs).at({}), sites=sites)
 
 
 def _outlined_site(
@@ -154,6 +121,7 @@ def _outlined_site(
         root_op=entry.root_op,
         flops=entry.flops,
         bytes=sum_if_known([entry.bytes_read, entry.bytes_written]),
+        at_load=entry.at_load,
         structure=_computation_digest(kernel) if kernel else site.symbol,
         origins=_origins(site, kernel),
         calls=entry.calls,

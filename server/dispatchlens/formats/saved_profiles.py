@@ -5,6 +5,7 @@ from pathlib import Path
 
 import msgspec
 
+from dispatchlens.comparing.backends import by_backend
 from dispatchlens.comparing.outlines import Outline
 from dispatchlens.errors import UsageError
 from dispatchlens.workspace.files import Files
@@ -71,5 +72,7 @@ def _compared_figures(saved: SavedProfile) -> Iterator[float | None]:
     yield from msgspec.structs.astuple(saved.program.totals)
     for site in saved.program.sites:
         yield from (site.offset, site.flops, site.bytes)
-    for timing in (saved.total, *saved.dispatches):
-        yield from (timing.median_ns, timing.spread)
+    yield from (site.calls for site in saved.dispatches)
+    for profile in by_backend(saved).values():
+        for timing in (profile.total, *profile.dispatches):
+            yield from (timing.median_ns, timing.spread)

@@ -2,15 +2,19 @@
 
 import msgspec
 
-from dispatchlens.comparing.changes import Comparison, compare_outlines, compare_profiles, group_changes, regressions
+from dispatchlens.comparing.changes import Comparison, compare_outlines, compare_profiles, group_changes
+from dispatchlens.comparing.conditions import shared_backends
+from dispatchlens.comparing.gates import regressions
 from dispatchlens.comparing.model_terms import profile_groups
+from dispatchlens.comparing.outlines import outline_of
+from dispatchlens.comparing.totals import ProgramTotals, sized_total_changes
 from dispatchlens.errors import UsageError
 from dispatchlens.formats.saved_profiles import SavedProfile
-from dispatchlens.operations.save_profile import outline_for
 from dispatchlens.operations.stats import StatsRequest, stats
-from dispatchlens.workspace.calls import Call
+from dispatchlens.workspace.calls import Call, resolve
 from dispatchlens.workspace.workspace import Workspace
 from dispatchlens_analyses.statistics.groups import Group, Grouping
+from dispatchlens_hal.protocol.profiles import Profile
 
 Side = Workspace | SavedProfile
 
@@ -29,24 +33,40 @@ class DiffOutcome(msgspec.Struct, frozen=True, kw_only=True):
 
     comparison: Comparison
     regressions: list[str]
+    is_refused: bool = False
+    """Whether a threshold was given for profiles that were not taken alike, of which it can say nothing."""
 
 
 def diff(before: Side, after: Side, request: DiffRequest) -> DiffOutcome:
     """Compares two sides of one kind. Raises `UsageError` for a program and a profile."""
+    sides: tuple[Workspace | Profile, ...] = (before, after)
     if isinstance(before, SavedProfile) and isinstance(after, SavedProfile):
         comparison = compare_profiles(before, before.program, after, after.program)
+        sides = next(iter(shared_backends(before, after)), sides)
     elif isinstance(before, Workspace) and isinstance(after, Workspace):
-        comparison = compare_outlines(outline_for(before, request.call), outline_for(after, request.call))
+        comparison = _compare_programs(before, after, request.call)
     else:
         raise UsageError("give two programs or two saved profiles, not one of each")
     if request.by:
-        groups = group_changes(_groups(before, request.call, request.by), _groups(after, request.call, request.by))
+        groups = group_changes(*(_groups(side, request.call, request.by) for side in sides))
         comparison = msgspec.structs.replace(comparison, groups=groups)
-    grown = [] if request.threshold is None else regressions(comparison, request.threshold)
-    return DiffOutcome(comparison=comparison, regressions=grown)
+    if request.threshold is None or comparison.differences:
+        return DiffOutcome(comparison=comparison, regressions=[], is_refused=request.threshold is not None)
+    return DiffOutcome(comparison=comparison, regressions=regressions(comparison, request.threshold))
 
 
-def _groups(side: Side, call: Call, by: Grouping) -> list[Group]:
+def _compare_programs(before: Workspace, after: Workspace, call: Call) -> Comparison:
+    outlines = []
+    totals = []
+    for side in (before, after):
+        statistics = stats(side, StatsRequest(call=call)).statistics
+        shapes = resolve(side.source, side.settings, call).input_shapes()
+        outlines.append(outline_of(side.source.program, statistics, shapes))
+        totals.append(ProgramTotals(side.source.program, statistics, shapes))
+    return compare_outlines(outlines[0], outlines[1], sized_total_changes(*totals))
+
+
+def _groups(side: Workspace | Profile, call: Call, by: Grouping) -> list[Group]:
     if isinstance(side, Workspace):
         return stats(side, StatsRequest(call=call, by=by)).overview.groups or []
     if by not in ("site", "export") and not any(site.label for site in side.dispatches):

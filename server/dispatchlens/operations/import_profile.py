@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from dispatchlens.comparing.model_terms import in_model_terms
-from dispatchlens.comparing.outlines import sum_if_known
+from dispatchlens.comparing.totals import sum_if_known
 from dispatchlens.errors import Error, UsageError
 from dispatchlens.formats.saved_profiles import starts_as_json_object
 from dispatchlens.operations.stats import StatsRequest, stats

@@ -68,7 +68,7 @@ def stats(workspace: Workspace, request: StatsRequest) -> StatsOutcome:
         result = source.with_own_lines(statistics(program, shapes, only))
         overview = source.with_own_lines(_overview(source, function, shapes, request)) if function else Overview()
         excerpts = excerpts_of(program, result) if request.with_excerpts and not source.original else None
-    breaches = _breaches(request.budgets, result)
+    breaches = _breaches(request.budgets, result, program.has_gaps)
     return StatsOutcome(statistics=result, overview=overview, breaches=breaches, excerpts=excerpts)
 
 
@@ -84,6 +84,6 @@ def _overview(source: Source, function: Op, shapes: Inputs, request: StatsReques
     )
 
 
-def _breaches(budgets: tuple[str, ...], result: Statistics) -> list[str]:
-    verdicts = [parse_budget(text).breach(result) for text in budgets]
+def _breaches(budgets: tuple[str, ...], result: Statistics, has_gaps: bool) -> list[str]:
+    verdicts = [parse_budget(text).breach(result, has_gaps) for text in budgets]
     return [verdict for verdict in verdicts if verdict]

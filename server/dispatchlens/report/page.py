@@ -13,7 +13,7 @@ from dispatchlens.comparing.changes import Comparison
 from dispatchlens.operations.report import Report
 from dispatchlens.report import figures, graphs, tables
 from dispatchlens.report.rows import SiteRow, site_rows
-from dispatchlens.wording.comparisons import change_since, conditions_text, unlike_conditions
+from dispatchlens.wording.comparisons import call_changes, changes_since, conditions_text, unlike_conditions
 from dispatchlens.wording.drifts import what_was_compared
 from dispatchlens.wording.figures import bytes_text, count_text, flops_text
 from dispatchlens.wording.optimizations import contents, headline
@@ -149,7 +149,7 @@ def _baseline(comparison: Comparison | None) -> Section | None:
     if comparison is None:
         return None
     caption = f"The baseline ran on {conditions_text(comparison.conditions[0])}."
-    if whole_call := change_since(comparison.time, "the baseline"):
+    if whole_call := changes_since(call_changes(comparison), comparison.conditions[1].backend, "the baseline"):
         caption += f" A whole call: {whole_call}."
     table = tables.baseline_table(comparison)
     return Section("Against the baseline", caption, table=table, warning=unlike_conditions(comparison))

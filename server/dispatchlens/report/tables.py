@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from dispatchlens.comparing.changes import Comparison, SiteChange
+from dispatchlens.comparing.changes import Comparison, SiteChange, TimeChange
 from dispatchlens.comparing.rates import rate_of
 from dispatchlens.report.rows import SiteRow
 from dispatchlens.wording.figures import bytes_text, flops_text
@@ -94,7 +94,10 @@ def backend_table(sites: Sequence[SiteRow]) -> Table:
 
 def baseline_table(comparison: Comparison) -> Table:
     """Returns what became of each site since the baseline."""
-    return Table(("Line", "Dispatch", "Site", "Baseline", "Now", "Change"), list(map(_change_row, comparison.sites)))
+    others = list(comparison.backends)[1:]
+    header = ["Line", "Dispatch", "Site", "Baseline", "Now", "Change"]
+    header += (f"{title} on {name}" for name in others for title in ("Baseline", "Now", "Change"))
+    return Table(header, [_change_row(site, others) for site in comparison.sites])
 
 
 def peak_table(fullest: FullestPoint, sites: Sequence[SiteRow]) -> Table:
@@ -156,21 +159,29 @@ def _cost_cells(site: SiteRow) -> list[Cell]:
     ]
 
 
-def _change_row(change: SiteChange) -> Row:
+def _verdict(time: TimeChange | None) -> Cell:
+    if time is None:
+        return _figure("-", None)
+    return _figure("within noise" if time.within_noise else f"{time.change:+.1%}", time.change)
+
+
+def _change_row(change: SiteChange, other_backends: Sequence[str]) -> Row:
     site = change.after or change.before
     assert site
-    verdict = _figure("-", None)
-    if change.time:
-        growth = change.time.change
-        verdict = _figure("within noise" if change.time.within_noise else f"{growth:+.1%}", growth)
     cells = [
         _line(site.line),
-        Cell(export_name(site.symbol)),
+        Cell(export_name(site.symbol) + (" (at load)" if site.at_load else "")),
         Cell(change.status),
         _duration(change.before_ns),
         _duration(change.after_ns),
-        verdict,
+        _verdict(change.time),
     ]
+    for time in map(change.backends.get, other_backends):
+        cells += [
+            _duration(time.before_ns if time else None),
+            _duration(time.after_ns if time else None),
+            _verdict(time),
+        ]
     return Row(cells, site.line if change.after else None)
 
 

@@ -1,10 +1,12 @@
 """Comparisons of programs and profiles in words."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from dispatchlens.comparing.changes import Comparison, Conditions, GroupChange, SiteChange, SiteStatus, TimeChange
+from dispatchlens.comparing.changes import Comparison, GroupChange, SiteChange, SiteStatus, TimeChange
+from dispatchlens.comparing.conditions import Conditions
 from dispatchlens.comparing.outlines import SiteSummary
+from dispatchlens.comparing.totals import TotalChange
 from dispatchlens.wording.columns import aligned
 from dispatchlens.wording.figures import flops_text
 from dispatchlens.wording.overviews import group_time
@@ -14,6 +16,7 @@ from dispatchlens_analyses.units import byte_size, counted, duration, flop_count
 _UNITS: dict[str, Callable[[int | None], str]] = {
     "flops": flop_count,
     "bytes": byte_size,
+    "bytes_copied": byte_size,
     "peak_transient_bytes": byte_size,
 }
 
@@ -25,6 +28,21 @@ def change_since(time: TimeChange | None, since: str) -> str | None:
     return f"within noise of {since}" if time.within_noise else f"{time.change:+.0%} since {since}"
 
 
+def changes_since(times: Mapping[str, TimeChange], first_backend: str, since: str) -> str | None:
+    """Returns such a phrase for each backend. Those of all but the first name their backend."""
+    phrases = (
+        f"{change_since(time, since)}{'' if name == first_backend else f' on {name}'}" for name, time in times.items()
+    )
+    return ", ".join(phrases) or None
+
+
+def call_changes(comparison: Comparison) -> dict[str, TimeChange]:
+    """Returns the change in the time of a whole call, by the backend of the second profile."""
+    if comparison.time and not comparison.backends:
+        return {comparison.conditions[1].backend: comparison.time}
+    return {name: change.time for name, change in comparison.backends.items() if change.time}
+
+
 def conditions_text(taken: Conditions) -> str:
     """Says how a profile was taken."""
     threads = counted(taken.threads, "thread") if taken.threads else "threads not known"
@@ -34,24 +52,12 @@ def conditions_text(taken: Conditions) -> str:
 
 def unlike_conditions(comparison: Comparison) -> str | None:
     """Returns a warning if two profiles were not taken in the same way, or cannot be shown to have been."""
-    if not comparison.conditions:
-        return None
-    before, after = comparison.conditions
-    settings = {
-        "backend": (before.backend, after.backend),
-        "thread count": (before.threads, after.threads),
-        "data": (before.data, after.data),
-        "function": (before.function, after.function),
-        "input sizes": (_inputs_text(before), _inputs_text(after)),
-    }
-    differences = [f"{name} ({old} against {new})" for name, (old, new) in settings.items() if old != new]
-    if not differences:
-        return None
-    return f"the two profiles differ in {' and '.join(differences)}, so their times say little about the program"
-
-
-def _inputs_text(taken: Conditions) -> str:
-    return "not recorded" if taken.inputs is None else ", ".join(taken.inputs)
+    if comparison.differences:
+        differences = " and ".join(comparison.differences)
+        return f"the two profiles differ in {differences}, so their times say little about the program"
+    if len({taken.inputs is None for taken in comparison.conditions}) > 1:
+        return "one of the two profiles does not record its input sizes, which may differ from those of the other"
+    return None
 
 
 def comparison_table(comparison: Comparison) -> Iterator[str]:
@@ -60,12 +66,11 @@ def comparison_table(comparison: Comparison) -> Iterator[str]:
         yield f"{side}: {conditions_text(taken)}"
 
     rows = [("", "A", "B", "change")]
-    for name, total in comparison.totals.items():
-        in_unit = _UNITS.get(name, str)
-        rows.append((name.replace("_", " "), in_unit(total.before), in_unit(total.after), _growth(total.change)))
+    rows += (_total_row(name, total) for name, total in comparison.totals.items() if _says_something(name, total))
     yield from aligned(rows)
-    if comparison.time:
-        yield f"  time of a call: {_times(comparison.time)}"
+    for name, time in call_changes(comparison).items():
+        on = f" on {name}" if len(comparison.backends) > 1 else ""
+        yield f"  time of a call{on}: {_times(time)}"
 
     if comparison.groups:
         yield ""
@@ -75,10 +80,34 @@ def comparison_table(comparison: Comparison) -> Iterator[str]:
     yield ""
     yield "Sites: " + (", ".join(f"{count} {status}" for status, count in counts.items()) or "none")
     if notable := list(filter(is_notable, comparison.sites)):
-        rows = [("", "A", "B", "time")]
-        rows += ((site.status, _site(site.before), _site(site.after), _times(site.time)) for site in notable)
-        has_times = bool(comparison.conditions)
-        yield from aligned(rows if has_times else [row[:-1] for row in rows])
+        yield from aligned(_site_rows(comparison, notable))
+
+
+def _says_something(name: str, total: TotalChange) -> bool:
+    """Returns whether a total is worth a row. Many programs have no copies, and older profiles lack these three."""
+    is_optional = name in ("load_dispatches", "call_dispatches", "bytes_copied")
+    return not is_optional or bool(total.before or total.after or total.worst)
+
+
+def _total_row(name: str, total: TotalChange) -> tuple[str, str, str, str]:
+    in_unit = _UNITS.get(name, lambda count: "?" if count is None else str(count))
+    figures = total.worst or total
+    growth = "from 0" if figures.before == 0 and figures.after else _growth(total.change)
+    if total.worst:
+        growth += " at " + ", ".join(f"{size_name} = {size}" for size_name, size in total.worst.sizes.items())
+    return name.replace("_", " "), in_unit(figures.before), in_unit(figures.after), growth
+
+
+def _site_rows(comparison: Comparison, sites: Sequence[SiteChange]) -> list[Sequence[str]]:
+    """Returns a table of sites, with a column of times for each backend."""
+    if len(comparison.backends) > 1:
+        columns = {f"time on {name}": [site.backends.get(name) for site in sites] for name in comparison.backends}
+    else:
+        columns = {"time": [site.time for site in sites]} if comparison.conditions else {}
+    rows: list[Sequence[str]] = [("", "A", "B", *columns)]
+    for site, *times in zip(sites, *columns.values()):
+        rows.append((site.status, _site(site.before), _site(site.after), *map(_times, times)))
+    return rows
 
 
 def _group_row(group: GroupChange) -> tuple[str, str, str, str]:
@@ -97,7 +126,8 @@ def _group_row(group: GroupChange) -> tuple[str, str, str, str]:
 
 def is_notable(site: SiteChange) -> bool:
     """Returns whether a site's work or its time has changed."""
-    return site.status is not SiteStatus.SAME or (site.time is not None and not site.time.within_noise)
+    times = filter(None, (site.time, *site.backends.values()))
+    return site.status is not SiteStatus.SAME or not all(time.within_noise for time in times)
 
 
 def _growth(change: float | None) -> str:
@@ -114,4 +144,6 @@ def _times(time: TimeChange | None) -> str:
 
 
 def _site(site: SiteSummary | None) -> str:
-    return f"{site.line} {export_name(site.symbol)}" if site else "-"
+    if site is None:
+        return "-"
+    return f"{site.line} {export_name(site.symbol)}{' (at load)' if site.at_load else ''}"

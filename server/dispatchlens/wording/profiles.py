@@ -113,7 +113,7 @@ def profile_table(profile: Profile, top: int = 0) -> Iterator[str]:
     if remarks := list(_remarks(profile.dispatches)):
         yield ""
         yield from remarks
-    yield from _reproduction(profile.dispatches)
+    yield from _reproduction(sorted(timed, key=_rank))
 
 
 def _whole_call(total: CallTiming) -> str:
@@ -122,11 +122,16 @@ def _whole_call(total: CallTiming) -> str:
     return f"{time_with_spread(total)} a call, {total.samples} samples"
 
 
+def _rank(site: SiteProfile) -> tuple[bool, float]:
+    """Sorts the sites of the call before those of the load, by what there is to win or else by their time."""
+    return site.at_load, -(site.headroom_ns or 0) if baseline_timing(site) else -spent_ns(site)
+
+
 def _ranking(title: str, sites: Sequence[SiteProfile], top: int) -> Iterator[str]:
     if not sites:
         return
     is_compared = baseline_timing(sites[0]) is not None
-    ranked = sorted(sites, key=lambda site: -(site.headroom_ns or 0) if is_compared else -spent_ns(site))
+    ranked = sorted(sites, key=_rank)
     shown = ranked[: top or None]
     hidden = ranked[len(shown) :]
     yield ""
@@ -181,9 +186,9 @@ def _remarks(sites: Sequence[SiteProfile]) -> Iterator[str]:
 
 
 def _reproduction(sites: Sequence[SiteProfile]) -> Iterator[str]:
-    timings = (baseline_timing(site) or site for site in sites)
-    commands = next((timing.commands for timing in timings if timing.commands), None)
-    if commands:
-        yield ""
-        yield "To reproduce IREE's time for the first site (--format json has the commands of each):"
-        yield from (f"  {command}" for command in commands)
+    for site in sites:
+        if commands := (baseline_timing(site) or site).commands:
+            yield ""
+            yield f"To reproduce IREE's time for line {site.line} (--format json has the commands of each site):"
+            yield from (f"  {command}" for command in commands)
+            return

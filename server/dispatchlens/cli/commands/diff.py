@@ -7,7 +7,7 @@ from dispatchlens.cli.flags import Command, Flag
 from dispatchlens.cli.opening import settings_for, workspace_for
 from dispatchlens.cli.printing import complain, show
 from dispatchlens.cli.requests import call_from
-from dispatchlens.errors import UsageError
+from dispatchlens.errors import Error, UsageError
 from dispatchlens.formats.saved_profiles import parse_saved, starts_as_json_object
 from dispatchlens.operations.diff import DiffRequest, Side, diff
 from dispatchlens.wording.comparisons import comparison_table, unlike_conditions
@@ -30,6 +30,8 @@ def _run(options: Namespace) -> int:
     if warning := unlike_conditions(outcome.comparison):
         complain("warning", warning)
     show(options, comparison_table(outcome.comparison), outcome.comparison)
+    if outcome.is_refused:
+        raise Error("--threshold cannot judge profiles that were taken in different ways; take both alike")
     for regression in outcome.regressions:
         complain(f"over the threshold of {options.threshold:g}%", regression)
     return 1 if outcome.regressions else 0

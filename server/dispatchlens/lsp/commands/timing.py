@@ -7,7 +7,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from dispatchlens.comparing.changes import compare_profiles, conditions_of
+from dispatchlens.comparing.changes import compare_profiles
+from dispatchlens.comparing.conditions import conditions_of, differences_between
 from dispatchlens.errors import Error
 from dispatchlens.formats.saved_profiles import SavedProfile
 from dispatchlens.lsp.commands.answers import Answer
@@ -20,7 +21,7 @@ from dispatchlens.lsp.measurements import TIMING, MeasurementStore, Message, Sit
 from dispatchlens.operations.import_profile import ImportProfileRequest, import_profile
 from dispatchlens.operations.profile import ProfileRequest, chosen_backends, profile
 from dispatchlens.operations.save_profile import saved_form
-from dispatchlens.wording.comparisons import change_since
+from dispatchlens.wording.comparisons import changes_since
 from dispatchlens.wording.profiles import baseline_timing, call_summary, timing_message
 from dispatchlens.workspace.calls import ResolvedCall
 from dispatchlens.workspace.workspace import Workspace
@@ -151,11 +152,12 @@ def _message(site: SiteProfile, text: str) -> Message:
 def _changes_since_earlier(store: MeasurementStore, latest: SavedProfile) -> dict[int, str | None]:
     """Returns how each site's time compares with the baseline or the last run, if that ran the same way."""
     earlier = store.baseline or store.last_profile
-    if earlier is None or not _ran_alike(earlier, latest):
+    if earlier is None or differences_between(earlier, latest):
         return {}
     since = "the baseline" if store.baseline else "the last run"
     comparison = compare_profiles(earlier, earlier.program, latest, latest.program)
-    return {site.after.offset: change_since(site.time, since) for site in comparison.sites if site.after}
+    first = latest.backend.name
+    return {site.after.offset: changes_since(site.backends, first, since) for site in comparison.sites if site.after}
 
 
 def _ran_alike(first: Profile, second: Profile) -> bool:
