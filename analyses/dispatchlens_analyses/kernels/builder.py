@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 from dispatchlens_analyses.errors import LEFT_OUT, ProgramError
 from dispatchlens_analyses.kernels.checks import expect_count, expect_some, expect_types
 from dispatchlens_analyses.kernels.context import Context
-from dispatchlens_analyses.kernels.elements import BOOLEAN, part_type
+from dispatchlens_analyses.kernels.elements import BOOLEAN, constant_of, part_type
 from dispatchlens_analyses.kernels.ir import GRID_SLOTS, Buffer, Kernel, loads_in
 from dispatchlens_analyses.kernels.operands import OpReader, as_scalar
 from dispatchlens_analyses.kernels.scope import Scope
@@ -53,6 +53,8 @@ class Probes(NamedTuple):
     """Whether each float op is marked in the same way."""
     watched: tuple[int, ...] = ()
     """The ops whose results are summarized, as positions in the walk of the kernel's function."""
+    empty_tensors: bool = False
+    """Whether the elements of each `tensor.empty` are marked with that op, so that a use of them can be found."""
 
 
 class KernelBuilder:
@@ -119,6 +121,13 @@ class KernelBuilder:
         if not is_probed_division and not is_probed_float:
             return result
         return node("probe", result.type, (result, self.context.guard, *operands), self.context.origin())
+
+    def undefined(self, element: str) -> Node:
+        """Returns what stands for an element of the current op's empty tensor."""
+        zero = constant_of(0, element)
+        if not self._probes.empty_tensors or part_type(element):
+            return zero
+        return node("probe", element, (zero, self.context.guard), self.context.origin())
 
     def lower_block(self, block: Block, arguments: Sequence[Value] = (), shared: Sequence[Tensor] = ()) -> list[Value]:
         """Lowers the ops of a block, and returns the operands of its terminator.

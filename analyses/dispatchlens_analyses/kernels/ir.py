@@ -192,6 +192,8 @@ class Kernel:
     spans: list[Buffer] = field(default_factory=list)
     """The parts of bindings that the kernel names."""
     requirements: list[Requirement] = field(default_factory=list)
+    promised: dict[Op, Sequence[Node]] = field(default_factory=dict)
+    """The operands of each `util.assume.int` that every launch reaches."""
     origins: list[Op] = field(default_factory=list)
     """The ops that statements and checks refer to by position. The first is the kernel's function."""
     work: dict[Op, Index] = field(default_factory=dict)

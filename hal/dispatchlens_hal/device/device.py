@@ -108,6 +108,10 @@ class Device(Machine):
         for listener in self._listeners:
             listener.on_expectation(expectation)
 
+    def note_broken_promise(self, op: Op, message: str) -> None:
+        for listener in self._listeners:
+            listener.on_broken_promise(op, message)
+
     def prepare(self, command: Command, instruments: Instruments | None = None) -> CommandLaunch:
         """Returns a command ready to run. Raises `ProgramError` if it cannot be compiled or would leave its buffers."""
         if self.options.keeps_weights and not self.memory.is_loading:

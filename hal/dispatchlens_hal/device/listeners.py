@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 from dispatchlens_analyses.host.commands import Command, Event, Expectation
+from dispatchlens_grammar.tree import Op
 from dispatchlens_hal.device.launches import CommandLaunch
 
 
@@ -33,6 +34,9 @@ class Listener:
 
     def on_read(self) -> None:
         """The host code reads a number from the device, so what it does next may depend on the data."""
+
+    def on_broken_promise(self, op: Op, message: str) -> None:
+        """A number in the host code is not what a `util.assume.int` says."""
 
     def on_expectation(self, expectation: Expectation) -> None:
         """The host code has reached a `check` op."""

@@ -6,7 +6,7 @@ from dispatchlens_analyses.errors import InputError, ProgramError
 from dispatchlens_analyses.host.commands import Command, Dispatch, Event
 from dispatchlens_analyses.kernels.ir import Kernel, Loop, all_statements
 from dispatchlens_analyses.model.dispatchables import Dispatchable, dispatchables
-from dispatchlens_analyses.statistics.costs import Access, cost_of
+from dispatchlens_analyses.statistics.costs import Access, cost_of, parameter_values
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.types import is_float
 from dispatchlens_hal.compiler import probes
@@ -21,6 +21,7 @@ from dispatchlens_hal.measure.context import RunContext
 from dispatchlens_hal.measure.probe_words import Fault, ProbeWords
 from dispatchlens_hal.measure.replay import Snapshot, overwritten_inputs
 from dispatchlens_hal.measure.sanitizer.finding_log import FindingLog, related_place
+from dispatchlens_hal.measure.sanitizer.kernel_checks import broken_promises, has_promise_on_data
 from dispatchlens_hal.measure.sanitizer.memory_checks import MemoryChecks
 from dispatchlens_hal.measure.sanitizer.non_finite import NonFinite, NonFiniteCheck, Output
 from dispatchlens_hal.measure.sanitizer.scanning import Scanner, element_of
@@ -38,6 +39,7 @@ from dispatchlens_hal.protocol.requests import SanitizeRequest
 
 _FINDING_BLAMES = Instruments(blames=True)
 _NOT_SELECTED = "it is not selected"
+_UNDECIDED = "it reads bytes that may be left from a dead tensor; check the input program or its flow phase to know"
 
 
 def sanitize(context: RunContext, request: SanitizeRequest) -> SanitizeResult:
@@ -68,6 +70,11 @@ def sanitize(context: RunContext, request: SanitizeRequest) -> SanitizeResult:
         findings=log.in_text_order(),
         sites=list(sanitizer.sites.values()),
         skipped=list(sanitizer.skipped_sites(dispatchables(context.program), why_not_run)),
+        undecided=[
+            UncheckedSite(line=op.line, offset=op.start, symbol=symbol, reason=_UNDECIDED)
+            for op, symbol, _ in context.selected(request.job)
+            if op in sanitizer.memory_checks.undecided
+        ],
         device_ns=sanitizer.device_ns,
     )
 
@@ -112,14 +119,25 @@ class _Sanitizer(CommandRunner):
         # Which bytes a command touches is known once it has run. A race may be why the run stops.
         self.memory_checks.take(event)
 
+    def on_broken_promise(self, op: Op, message: str) -> None:
+        if Check.BOUNDS in self._checks:
+            self.log.report(FindingCode.OUT_OF_BOUNDS, op, message)
+
     def run_command(self, command: Command) -> None:
-        launch = self.device.prepare(command)
         is_selected = self._job.selects(command.op.start)
+        if isinstance(command, Dispatch) and is_selected and Check.BOUNDS in self._checks:
+            self._check_promises(command)  # First, since a broken one may be why the launch is refused.
+        launch = self.device.prepare(command)
         self.memory_checks.before_launch(command, launch, is_selected)
         if isinstance(command, Dispatch) and is_selected:
             self._run_checked(command, launch)
         else:
             self._run(launch)
+
+    def _check_promises(self, dispatch: Dispatch) -> None:
+        if export := dispatch.export:
+            for op, message in broken_promises(export, parameter_values(dispatch, export.kernel)):
+                self.log.report(FindingCode.OUT_OF_BOUNDS, dispatch.op, message, [related_place(op, "the promise")])
 
     def _run(self, launch: Launch) -> ProbeWords:
         """Runs a launch, and returns what its instruments report."""
@@ -148,6 +166,8 @@ class _Sanitizer(CommandRunner):
         """Returns which check cannot be made in full at a site, and why."""
         if not self.memory_checks.is_complete(dispatch) and self._checks & {Check.RACE, Check.UNINITIALIZED}:
             return "an index that a reduction carries is not checked for races and unwritten memory"
+        if dispatch.export and has_promise_on_data(dispatch.export) and Check.BOUNDS in self._checks:
+            return "a util.assume.int of a value that the kernel computes is not checked"
         loops = [loop for loop in all_statements(kernel.statements) if isinstance(loop, Loop) and loop.is_stated]
         if len(loops) > len(stated_loops(kernel)) and Check.RACE in self._checks:
             return "an scf.forall inside another loop is not checked for races"

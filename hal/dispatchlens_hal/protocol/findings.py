@@ -120,6 +120,8 @@ class SanitizeResult(msgspec.Struct, frozen=True, kw_only=True):
     """The sites that were checked, in the order in which they ran."""
     skipped: list[UncheckedSite]
     """The sites that were not checked, or not in full."""
+    undecided: list[UncheckedSite]
+    """The sites that may read what a dead tensor left in a transient. Scheduled IR does not tell."""
     device_ns: int
     """The time spent in kernels and in scanning their results, in nanoseconds."""
 

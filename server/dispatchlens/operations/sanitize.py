@@ -1,15 +1,21 @@
 """`sanitize`: runs a call with checks for NaNs, bounds, initialisation, races and division by zero."""
 
+import dataclasses
+
 import msgspec
 
-from dispatchlens.workspace.calls import Call
+from dispatchlens.errors import Error
+from dispatchlens.workspace.calls import Call, ResolvedCall
 from dispatchlens.workspace.execution import execute, job_for, prepare_call
 from dispatchlens.workspace.findings import ReportedFinding, reported_from_run
 from dispatchlens.workspace.selections import Selection
+from dispatchlens.workspace.sources import Source
 from dispatchlens.workspace.workspace import Workspace
+from dispatchlens_analyses.statistics.hazards import return_of
+from dispatchlens_grammar.document import Document
 from dispatchlens_hal.protocol import requests
 from dispatchlens_hal.protocol.common import Data
-from dispatchlens_hal.protocol.findings import Check, SanitizedSite, UncheckedSite
+from dispatchlens_hal.protocol.findings import Check, FindingCode, SanitizedSite, UncheckedSite
 
 
 class SanitizeRequest(msgspec.Struct, frozen=True, kw_only=True):
@@ -48,6 +54,14 @@ def sanitize(workspace: Workspace, request: SanitizeRequest) -> SanitizeReport:
     call = prepare_call(workspace, request.call, request.selection)
     result = execute(workspace, requests.SanitizeRequest(job=job_for(call), checks=request.checks))
     findings = [reported_from_run(call.source, finding) for finding in result.findings]
+    undecided = result.undecided
+    if call.source.original and Check.UNINITIALIZED in request.checks and not result.stopped:
+        found = {(finding.code, finding.line) for finding in findings}
+        reads = _unwritten_reads_in_tensors(workspace, call)
+        if reads is not None:
+            undecided = []
+            findings += [read for read in reads if (read.code, read.line) not in found]
+            findings.sort(key=lambda finding: finding.offset)
     return SanitizeReport(
         function=result.function,
         data=result.data,
@@ -56,6 +70,32 @@ def sanitize(workspace: Workspace, request: SanitizeRequest) -> SanitizeReport:
         stopped=result.stopped,
         findings=findings,
         sites=result.sites,
-        skipped=result.skipped,
+        skipped=[*result.skipped, *undecided],
         device_ns=result.device_ns,
     )
+
+
+def _unwritten_reads_in_tensors(workspace: Workspace, call: ResolvedCall) -> list[ReportedFinding] | None:
+    """Returns the reads of unwritten elements in an input program, or None if its flow phase cannot be run.
+
+    IREE lets tensors take turns in one transient. A partly written tensor that lies where a dead one lay then has the
+    same stream IR as an update of the old one in place. At the flow phase, the two are still different values.
+    """
+    stream = call.source
+    try:
+        flow = Source(stream.name, Document(workspace.at_phase("flow")), 0, stream.original)
+        job = job_for(dataclasses.replace(call, source=flow, sites=None))
+        request = requests.SanitizeRequest(job=job, checks=frozenset({Check.UNINITIALIZED}))
+        result = execute(dataclasses.replace(workspace, compiled=flow), request)
+    except Error:
+        return None
+    if result.stopped:
+        return None
+    # A finding's offset is that of the op in the stream phase that came from the same place.
+    sites = {stream.own_offset(site.op.start): site.op for site in reversed(stream.program.sites)}
+    reads = []
+    for finding in result.findings:
+        op = sites.get(flow.own_offset(finding.offset)) or return_of(call.function())
+        if finding.code is FindingCode.UNINITIALIZED_READ and call.includes(op):
+            reads.append(msgspec.structs.replace(reported_from_run(flow, finding), offset=op.start, related=[]))
+    return reads

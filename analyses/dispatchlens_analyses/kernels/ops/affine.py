@@ -42,7 +42,15 @@ def join_indices(builder: KernelBuilder, op: OpReader) -> Node:
     return lift(linearize(indices, _basis(op, len(indices))))
 
 
-@lowers("util.assume.int", "util.optimization_barrier")
+@lowers("util.assume.int")
+def assume(builder: KernelBuilder, op: OpReader) -> list[Node]:
+    values = op.scalars("operand")
+    if op.source_op.parent is builder.kernel.origins[0]:
+        builder.kernel.promised[op.source_op] = values
+    return values
+
+
+@lowers("util.optimization_barrier")
 def unchanged(builder: KernelBuilder, op: OpReader) -> list[Value]:
     return op.values("operand")
 

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from dispatchlens_analyses.kernels.builder import KernelBuilder, lowers
 from dispatchlens_analyses.kernels.checks import expect_count, expect_dimension, expect_some, expect_types
-from dispatchlens_analyses.kernels.elements import constant_of
 from dispatchlens_analyses.kernels.ir import Store, linearize
 from dispatchlens_analyses.kernels.operands import OpReader, complete_shape
 from dispatchlens_analyses.kernels.ops.indexing import checked_element, padded_element, slice_of, sliced
@@ -18,7 +17,7 @@ from dispatchlens_grammar.errors import MalformedError
 @lowers("tensor.empty", "bufferization.alloc_tensor", "linalg.init_tensor")
 def empty(builder: KernelBuilder, op: OpReader) -> Tensor:
     shape = op.indices("static_size") or op.result_shape()
-    tensor = tensor_of(shape, lambda _: constant_of(0, op.result_element()))
+    tensor = tensor_of(shape, lambda _: builder.undefined(op.result_element()))
     tensor.is_undefined = True
     return tensor
 

@@ -16,7 +16,7 @@ from dispatchlens_analyses.host.commands import (
     Released,
     Submission,
 )
-from dispatchlens_analyses.host.values import Range
+from dispatchlens_analyses.host.values import Array, Range, array_type_text, byte_length
 from dispatchlens_analyses.model.executables import Export
 from dispatchlens_analyses.statistics.costs import Access, cost_of
 from dispatchlens_analyses.statistics.hazards import (
@@ -31,9 +31,12 @@ from dispatchlens_analyses.statistics.hazards import (
     returned_ranges,
     sure_overlap,
 )
+from dispatchlens_analyses.symbolic.nodes import bounds
 from dispatchlens_grammar.tree import Op
 from dispatchlens_hal.device.launches import CommandLaunch
+from dispatchlens_hal.device.memory import OutOfBoundsError
 from dispatchlens_hal.measure.sanitizer.finding_log import FindingLog, related_place
+from dispatchlens_hal.measure.sanitizer.kernel_checks import empty_tensor_in_use
 from dispatchlens_hal.measure.sanitizer.touches import Marker, Mask, Touches, arguments_of, extent_of
 from dispatchlens_hal.measure.sanitizer.unwritten import Initialization
 from dispatchlens_hal.measure.sanitizer.workgroup_races import workgroup_race
@@ -44,6 +47,7 @@ class MemoryChecks:
     """Hears of every event and every launch of a run, and reports to a log."""
 
     def __init__(self, marker: Marker, log: FindingLog, checks: frozenset[Check]) -> None:
+        self.undecided: set[Op] = set()  # The sites that may read what a dead tensor left behind.
         self._marker = marker
         self._log = log
         self._checks = checks
@@ -79,23 +83,50 @@ class MemoryChecks:
         self._hazards.wait(AFTER_ALL)
 
     def check_results(self, function: Op, results: Sequence[object]) -> None:
+        for number, result in enumerate(results):
+            self._check_length(return_of(function), number, result)
         self._report(hazards_at_return(self._hazards, function, results))
         for number, result in enumerate(returned_ranges(results)):
             self._check_written(return_of(function), result, f"result {number}")
 
+    def _check_length(self, op: Op, number: int, result: object) -> None:
+        """Raises `OutOfBoundsError` if a result is longer than the buffer that it is returned in."""
+        if not isinstance(result, Array) or result.shape is None or not result.element:
+            return
+        needed = bounds(byte_length(result.shape, result.element)).low
+        available = self._marker.memory.region_of(result.range, op).length
+        if needed > available:
+            tensor = array_type_text(result.shape, result.element)
+            message = f"result {number} is a {tensor}, which needs {needed} bytes, but its buffer has {available}"
+            raise OutOfBoundsError(message, op)
+
     def before_launch(self, command: Command, launch: CommandLaunch, is_selected: bool) -> None:
         """Checks what a command is about to read, if it is selected, and notes what it is about to write."""
         self._initialization.place_tensors(command)
-        if isinstance(command, Copy):
-            self._initialization.copy(command.source, command.target)
-            return
         if isinstance(command, Dispatch) and command.export:
             self._touches[execution_of(command)] = Touches(self._marker, command, launch, command.export)
             if is_selected:
                 self._check_dispatch(command, launch, command.export)
+        if Check.UNINITIALIZED in self._checks:
+            self._follow_leftovers(command)
+        if isinstance(command, Copy):
+            self._initialization.copy(command.source, command.target)
+            return
         for access in cost_of(command).accesses:
             if access.is_write and not self._initialization.is_written(access.range):
                 self._initialization.write(access.range, self.touched(command, access))
+
+    def _follow_leftovers(self, command: Command) -> None:
+        initialization = self._initialization
+        accesses = [access for access in cost_of(command).accesses if initialization.may_hold_leftovers(access.range)]
+        reads = [(access.range, self.touched(command, access)) for access in accesses if not access.is_write]
+        if any(initialization.mixes_old_and_new(*read) for read in reads):
+            self.undecided.add(command.op)
+        for read in reads:
+            initialization.note_access(*read, is_read=True)
+        for access in accesses:
+            if access.is_write:
+                initialization.note_access(access.range, self.touched(command, access), is_read=False)
 
     def _check_dispatch(self, command: Command, launch: CommandLaunch, export: Export) -> None:
         arguments = arguments_of(command, launch, self._marker.memory)
@@ -103,6 +134,9 @@ class MemoryChecks:
             self._log.report(FindingCode.RACE, command.op, race.described(launch))
         if Check.UNINITIALIZED not in self._checks:
             return
+        if (empty := empty_tensor_in_use(export)) and cost_of(command).bytes_written != 0:
+            message = f"the kernel computes with the elements of a {empty.name}, which were never written"
+            self._log.report(FindingCode.UNINITIALIZED_READ, command.op, message, [related_place(empty, "the tensor")])
         for access in cost_of(command).accesses:
             if access.is_write or access.size == 0 or self._initialization.is_written(access.range):
                 continue

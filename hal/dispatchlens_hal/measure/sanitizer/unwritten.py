@@ -27,13 +27,17 @@ class Initialization:
 
     def __init__(self) -> None:
         self._is_written: WeakKeyDictionary[Allocation, Mask] = WeakKeyDictionary()
+        self._was_read: WeakKeyDictionary[Allocation, Mask] = WeakKeyDictionary()  # Since it was last written.
         self._placed_tensors: WeakSet[Allocation] = WeakSet()
 
     def allocate(self, allocation: Allocation) -> None:
         self._is_written[allocation] = np.zeros(extent_of(allocation.whole).stop, np.bool_)
+        if allocation.kind == "transient" and not allocation.is_slab:
+            self._was_read[allocation] = np.zeros_like(self._is_written[allocation])
 
     def release(self, allocation: Allocation) -> None:
         self._is_written.pop(allocation, None)
+        self._was_read.pop(allocation, None)
 
     def place_tensors(self, command: Command) -> None:
         """Forgets what earlier tensors left in the bytes of a slab that a command is the first to use for its own."""
@@ -54,6 +58,24 @@ class Initialization:
         if where.placed.allocation in self._is_written:
             flags = self._flags(where)
             flags[:] = True if touched is None else flags | touched
+
+    def may_hold_leftovers(self, where: Range) -> bool:
+        """Returns whether a range is in a transient that IREE's tensors take turns in."""
+        return where.placed.allocation in self._was_read
+
+    def mixes_old_and_new(self, where: Range, touched: Mask | None) -> bool:
+        """Returns whether some touched bytes of such a range have been read before, and some have not.
+
+        Either a tensor was updated in place, or a new one was only partly written where a dead one lay.
+        """
+        was_read = self._was_read[where.placed.allocation][extent_of(where.placed)]
+        flags = was_read if touched is None else was_read[touched]
+        return bool(flags.any() and not flags.all())
+
+    def note_access(self, where: Range, touched: Mask | None, is_read: bool) -> None:
+        """Notes a read or a write of the touched bytes of such a range."""
+        was_read = self._was_read[where.placed.allocation][extent_of(where.placed)]
+        was_read[slice(None) if touched is None else touched] = is_read
 
     def copy(self, source: Range, target: Range) -> None:
         """Passes the flags on. It is no fault to copy unwritten bytes, as long as nothing uses them."""
