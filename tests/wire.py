@@ -37,6 +37,7 @@ class Wire:
         self.diagnostics = {}  # The last that were published, by URI.
         self.progress = collections.deque(maxlen=_PROGRESS_REPORTS_KEPT)
         self.messages = []  # Those that the user would be shown.
+        self.old_reports = {}  # Whether the report of a document is old, by URI.
         self.versions = {}  # Of the open documents, by URI.
         self._request_ids = itertools.count(1)
         self._arrived = threading.Condition()
@@ -83,6 +84,8 @@ class Wire:
             self.diagnostics[params["uri"]] = params
         elif method == "$/progress":
             self.progress.append(params["value"])
+        elif method == "dispatchlens/resultsChanged":
+            self.old_reports[params["uri"]] = params["isReportOld"]
         elif method == "window/showMessage":
             self.messages.append(params["message"])
 

@@ -74,7 +74,7 @@ def test_each_site_of_a_source_op_has_its_own_time_and_the_hint_has_their_total(
 def test_results_outlast_a_close_and_a_restart_while_their_fingerprints_match(wire, tmp_path):
     path = tmp_path / "a.mlir"
     uri = wire.open(path, DYNAMIC)
-    run(wire, "profile", uri, inputs=["12x64xf32"])
+    sites = run(wire, "profile", uri, inputs=["12x64xf32"])["dispatches"]
     measured = times(wire, uri)
     assert all(measured)
     close(wire, uri)
@@ -86,7 +86,7 @@ def test_results_outlast_a_close_and_a_restart_while_their_fingerprints_match(wi
         assert "measured 20" in rows(later, uri)[0]["detail"]
         close(later, uri)
         first, *others = times(later, later.open(path, DYNAMIC.replace("0.000000e+00", "1.000000e+00", 1)))
-        assert (first, others) == (None, measured[1:])
+        assert (first, others) == (None, [site["median_ns"] for site in sites[1:]])  # The call is another now.
         run(later, "clearResults", uri)
         close(later, uri)
         assert not any(times(later, later.open(path, DYNAMIC)))

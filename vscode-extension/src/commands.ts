@@ -6,10 +6,10 @@ import { DispatchesView } from "./dispatches";
 import { showError } from "./notifications";
 import { CommandArguments, CommandOptions } from "./protocol";
 import { Server } from "./server";
-import { canBeSent, ELIDE, FileCommand, REPORT, runOnCommandLine } from "./unsent";
 
 const PHASES = ["flow", "stream", "executable-sources", "executable-configurations", "hal"];
 const USUAL_BUDGET_SECONDS = 120;
+const LARGEST_SENT_BYTES = 50 << 20; // VS Code sends no larger file to an extension.
 const NO_DOCUMENT = "open a file of IR first.";
 
 export function registerCommands(
@@ -43,8 +43,8 @@ export function registerCommands(
     linkExecutables: () => sender.send("link"),
     pinTimings: () => sender.send("pinBaseline"),
     clear: () => sender.send("clearResults"),
-    showReport: (menuTarget) => sender.runOnFile(REPORT, menuTarget),
-    writeElided: (menuTarget) => sender.runOnFile(ELIDE, menuTarget),
+    showReport: (menuTarget) => sender.runOnFile("report", menuTarget),
+    writeElided: (menuTarget) => sender.runOnFile("elide", menuTarget),
     choosePhase: () => choosePhase(sender),
     chooseProfile: () => chooseProfile(sender),
     openExample: () => openExample(context),
@@ -67,22 +67,20 @@ class CommandSender {
 
   async send(name: string, options: CommandOptions = {}, document = this.view.document): Promise<void> {
     if (!document) return showError(NO_DOCUMENT);
-    if (!(await this.server.ensureRunning())) return;
     const [range, ...otherRanges] = selectionsIn(document);
-    const argument: CommandArguments = { uri: document.uri.toString(), range, otherRanges, ...options };
-    await vscode.commands.executeCommand(`dispatchlens.${name}`, argument);
+    await this.execute(name, { uri: document.uri.toString(), range, otherRanges, ...options });
   }
 
-  /** Runs a command on a whole file, which need not be open, nor be one that VS Code can send to the server. */
-  async runOnFile(command: FileCommand, menuTarget: unknown): Promise<void> {
+  /** Runs a command on a whole file. The server reads one that VS Code cannot send to it from the disk. */
+  async runOnFile(name: string, menuTarget: unknown): Promise<void> {
     const uri = this.fileMeant(menuTarget);
     if (!uri) return showError(NO_DOCUMENT);
-    if (await canBeSent(uri)) {
-      const document = await vscode.workspace.openTextDocument(uri);
-      return this.send(command.name, { all: true }, document);
-    }
-    const isRunning = await this.server.ensureRunning();
-    if (isRunning && this.server.executable) await runOnCommandLine(this.server.executable, command, uri);
+    if (await canBeSent(uri)) return this.send(name, { all: true }, await vscode.workspace.openTextDocument(uri));
+    await this.execute(name, { uri: uri.toString() });
+  }
+
+  private async execute(name: string, argument: CommandArguments): Promise<void> {
+    if (await this.server.ensureRunning()) await vscode.commands.executeCommand(`dispatchlens.${name}`, argument);
   }
 
   private fileMeant(menuTarget: unknown): vscode.Uri | undefined {
@@ -92,6 +90,13 @@ class CommandSender {
     if (tab instanceof vscode.TabInputText) return tab.uri;
     return this.view.document?.uri;
   }
+}
+
+async function canBeSent(uri: vscode.Uri): Promise<boolean> {
+  if (uri.scheme !== "file") return true;
+  if (uri.path.endsWith(".mlirbc")) return false;
+  const { size } = await vscode.workspace.fs.stat(uri);
+  return size < LARGEST_SENT_BYTES;
 }
 
 /** Returns the selections in a document, from the pane that has the focus if it is shown in several. */

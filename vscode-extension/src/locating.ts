@@ -34,7 +34,7 @@ interface Limits {
  * Runs a program, and returns its standard output.
  * It runs outside the workspace and without a shell, so that nothing in the workspace can stand in for a tool.
  */
-export function execute(command: string, args: string[], limits: Limits = {}): Promise<string> {
+function execute(command: string, args: string[], limits: Limits = {}): Promise<string> {
   const options = { cwd: tmpdir(), maxBuffer: OUTPUT_LIMIT_BYTES, ...limits };
   return new Promise((resolve, reject) => {
     execFile(command, args, options, (error, stdout, stderr) => {

@@ -62,7 +62,13 @@ export interface AskReferenceParams {
   candidates: string[];
 }
 
+export interface ResultsChangedParams {
+  uri: string;
+  /** Whether the settings, the inputs or a file have changed since the document's latest report was made. */
+  isReportOld: boolean;
+}
+
 export const SITES = new RequestType<{ uri: string }, Site[], void>("dispatchlens/sites");
 export const ASK_INPUTS = new RequestType<AskInputsParams, string[] | null, void>("dispatchlens/askInputs");
 export const ASK_REFERENCE = new RequestType<AskReferenceParams, string | null, void>("dispatchlens/askReference");
-export const RESULTS_CHANGED = new NotificationType<{ uri: string }>("dispatchlens/resultsChanged");
+export const RESULTS_CHANGED = new NotificationType<ResultsChangedParams>("dispatchlens/resultsChanged");

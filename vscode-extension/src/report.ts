@@ -31,9 +31,12 @@ export class EditsSince implements vscode.Disposable {
   }
 }
 
+/** The files whose latest report was made from settings, inputs or other files that have changed since. */
+const withOldReport = new Set<string>();
+
 /** The one panel of a file. */
 class ReportPanel {
-  private static readonly bySource = new Map<string, ReportPanel>();
+  static readonly bySource = new Map<string, ReportPanel>();
   private readonly panel: vscode.WebviewPanel;
   private since?: EditsSince;
 
@@ -62,8 +65,8 @@ class ReportPanel {
     this.panel.reveal();
   }
 
-  private showAge(): void {
-    const isOld = Boolean(this.since?.edits.length);
+  showAge(): void {
+    const isOld = Boolean(this.since?.edits.length) || withOldReport.has(this.source.toString());
     this.panel.title = `Report${isOld ? " (old)" : ""}: ${this.source.path.split("/").pop()}`;
     void this.panel.webview.postMessage({ isOld });
   }
@@ -76,10 +79,19 @@ class ReportPanel {
   }
 }
 
-/** Shows a page that the server has written. A click on a site in it goes to where that line of `source` is now. */
-export async function showReport(page: vscode.Uri, source: vscode.Uri, since = new EditsSince(source)): Promise<void> {
+/** Shows a page that the server has written. A click on a site in it goes to where that line is now. */
+export async function showReport(page: vscode.Uri, since: EditsSince): Promise<void> {
   const html = await vscode.workspace.fs.readFile(page);
-  ReportPanel.of(source).show(Buffer.from(html).toString(), since);
+  ReportPanel.of(since.source).show(Buffer.from(html).toString(), since);
+}
+
+export function showWhetherOld(source: vscode.Uri, isOld: boolean): void {
+  if (isOld) {
+    withOldReport.add(source.toString());
+  } else {
+    withOldReport.delete(source.toString());
+  }
+  ReportPanel.bySource.get(source.toString())?.showAge();
 }
 
 /** Opens a file at a line that counts from 1, in the column where the file is already shown. */

@@ -17,7 +17,7 @@ import { Candidate, candidates, install, search } from "./locating";
 import { showError, withCancelButton } from "./notifications";
 import { ASK_INPUTS, ASK_REFERENCE, CommandAnswer, CommandArguments, RESULTS_CHANGED, Site, SITES } from "./protocol";
 import { askReference } from "./references";
-import { EditsSince, showReport } from "./report";
+import { EditsSince, showReport, showWhetherOld } from "./report";
 import { explicitSettings, selectedPython, serverPath } from "./settings";
 import { StatusItem } from "./status";
 
@@ -35,12 +35,11 @@ const INSTALLATIONS = [
 type Remedy = "Restart" | "Install" | "Open Settings" | "Show Log";
 
 export class Server implements vscode.Disposable {
-  /** How the server was started. That is also how to call the command line. */
-  executable?: Candidate;
   readonly log = vscode.window.createOutputChannel("Dispatch Lens", { log: true });
   private readonly resultsChanged = new vscode.EventEmitter<void>();
   readonly onDidChangeResults = this.resultsChanged.event;
 
+  private executable?: Candidate;
   private client?: LanguageClient;
   private readonly status = new StatusItem();
   private latestStart: Promise<void> = Promise.resolve();
@@ -148,7 +147,10 @@ export class Server implements vscode.Disposable {
     const client = new LanguageClient("dispatchlens", "Dispatch Lens", serverOptions, clientOptions);
     client.onRequest(ASK_INPUTS, askInputs);
     client.onRequest(ASK_REFERENCE, askReference);
-    client.onNotification(RESULTS_CHANGED, () => this.resultsChanged.fire());
+    client.onNotification(RESULTS_CHANGED, ({ uri, isReportOld }) => {
+      showWhetherOld(vscode.Uri.parse(uri), isReportOld);
+      this.resultsChanged.fire();
+    });
     return client;
   }
 
@@ -166,7 +168,7 @@ export class Server implements vscode.Disposable {
       const answer = await this.client?.sendRequest<CommandAnswer>(EXECUTE_COMMAND, params, cancellation.token);
       const page = answer?.files?.[0];
       if (edits && page) {
-        await showReport(vscode.Uri.parse(page), edits.source, edits);
+        await showReport(vscode.Uri.parse(page), edits);
         isShown = true;
       }
       return answer;

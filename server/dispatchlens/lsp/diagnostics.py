@@ -10,15 +10,15 @@ from collections.abc import Callable, Iterable, Iterator
 
 from lsprotocol import types
 
+from dispatchlens.lsp.current_results import CurrentMessage, current_messages
 from dispatchlens.lsp.documents import OpenDocument
-from dispatchlens.lsp.fingerprints import current_measurements
-from dispatchlens.lsp.measurements import NO_DIAGNOSTICS, Measurement
+from dispatchlens.lsp.measurements import NO_DIAGNOSTICS
+from dispatchlens.lsp.results import Producer
 from dispatchlens.lsp.server import LensServer
 from dispatchlens.operations.check import may_lint
 from dispatchlens_analyses.checking import lint_findings, static_findings
 from dispatchlens_analyses.findings import Finding
 from dispatchlens_analyses.model.program import program_of
-from dispatchlens_grammar.tree import Op
 
 _TYPING_PAUSE_SECONDS = 0.12
 _SLICE_SECONDS = 0.004
@@ -98,7 +98,8 @@ def _publish(server: LensServer, document: OpenDocument) -> None:
 
 def _findings_to_show(document: OpenDocument) -> Iterator[Finding]:
     """Yields the gravest findings, notes about the whole document, and the measurements that still hold."""
-    findings = [*document.findings, *document.iree_findings]
+    verified = document.results.outcome_of(Producer.VERIFIER, document.environment)
+    findings = [*document.findings, *(verified if isinstance(verified, list) else ())]
     findings.sort(key=lambda finding: _SEVERITIES[finding.severity])
     yield from findings[:_FINDING_LIMIT]
 
@@ -108,18 +109,15 @@ def _findings_to_show(document: OpenDocument) -> Iterator[Finding]:
     for note in notes:
         yield Finding((0, 0), "warning", "settings", note)
 
-    for measurement, op in current_measurements(document):
-        if measurement.message.code not in NO_DIAGNOSTICS:
-            yield _as_finding(document, measurement, op)
+    for current in current_messages(document):
+        if current.message.code not in NO_DIAGNOSTICS:
+            yield _as_finding(document, current)
 
 
-def _as_finding(document: OpenDocument, measurement: Measurement, op: Op) -> Finding:
-    related_ops = []
-    for mark, text in measurement.related:
-        if mark.offset is not None and (related_op := document.op_at(mark.offset)):
-            related_ops.append((related_op, text))
-    message = measurement.message
-    return Finding(op, message.severity, message.code, message.text, related_ops)
+def _as_finding(document: OpenDocument, current: CurrentMessage) -> Finding:
+    related = [(op, text) for offset, text in current.related if (op := document.op_at(offset))]
+    message = current.message
+    return Finding(current.op, message.severity, message.code, message.text, related)
 
 
 def as_diagnostic(document: OpenDocument, finding: Finding) -> types.Diagnostic:

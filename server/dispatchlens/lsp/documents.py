@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
-import functools
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
 from operator import attrgetter
@@ -12,12 +10,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lsprotocol import types
+from msgspec.structs import replace
 from pygls.uris import to_fs_path
 
 from dispatchlens.errors import Error
 from dispatchlens.lsp.compilations import Compilation
+from dispatchlens.lsp.file_digests import FileRead
 from dispatchlens.lsp.garbage import CollectorPacer
-from dispatchlens.lsp.measurements import MeasurementStore
+from dispatchlens.lsp.results import Environment, Results
+from dispatchlens.lsp.revisions import Change, Revision
 from dispatchlens.workspace.inputs import parse_inputs
 from dispatchlens.workspace.settings import Settings
 from dispatchlens.workspace.sources import Source
@@ -33,6 +34,8 @@ from dispatchlens_grammar.document import Document
 from dispatchlens_grammar.lines import LineIndex
 from dispatchlens_grammar.text import Text
 from dispatchlens_grammar.tree import Chunk, Op
+from dispatchlens_hal.protocol.jobs import FileStamp
+from dispatchlens_native.cache import digest
 
 Span = tuple[int, int]  # A start and an end, as offsets in bytes.
 
@@ -57,6 +60,8 @@ class OpenDocument:
         self.path = _path_of(item.uri)
         self.version = item.version
         self.parsed = Document(_to_utf8(item.text))
+        self.revision = Revision()
+        self._text_digest: str | None = None
         self._position_encoding = position_encoding
         self._pacer = pacer
 
@@ -69,11 +74,16 @@ class OpenDocument:
         self.check_task: asyncio.Future[None] | None = None
         self.has_provisional_hints = False  # Whether the editor must ask for them again once the check has ended.
         self.findings: list[Finding] = []
-        self.iree_findings: list[Finding] = []  # From IREE's verifier, as of the last save.
-        self.measurements = MeasurementStore()
+        self.verification: asyncio.Future[None] | None = None  # IREE's, of the text as it was last saved.
+        self.results = Results()
+
+        self.settings_stamps: dict[str, FileStamp | None] = {}  # Of the files that the settings and sizes came from.
+        self.changed_files: frozenset[FileRead] = frozenset()
+        self._environment: Environment | None = None
 
         self.compilation: Compilation | None = None  # The latest, which an undo may bring back into use.
         self.compiled_path: Path | None = None  # Where that was written, if the user has opened it.
+        self._compiled: Source | None = None
 
     @property
     def name(self) -> str:
@@ -92,21 +102,42 @@ class OpenDocument:
     def lines(self) -> LineIndex:
         return self.parsed.lines
 
-    @functools.cached_property
-    def compiled(self) -> Source | None:
-        """An input program at the stream phase, if IREE has compiled this text with these settings."""
-        if self.compilation and self.compilation.is_of(self.text, self.compiler_settings):
-            return self.compilation.as_source(self.name, self.parsed)
+    @property
+    def text_digest(self) -> str:
+        if self._text_digest is None:
+            self._text_digest = digest(self.text[:])
+        return self._text_digest
+
+    @property
+    def environment(self) -> Environment:
+        if self._environment is None or self._environment.changed_files != self.changed_files:
+            self._environment = Environment(replace(self.settings, inputs=self.input_specs()), self.changed_files)
+        return self._environment
+
+    def files_read(self) -> set[FileRead]:
+        """Returns the files that the results were made from."""
+        bases = [result.basis for result in (*self.results.items, self.compilation) if result]
+        return {file for basis in bases for file in basis.files}
+
+    @property
+    def current_compilation(self) -> Compilation | None:
+        """The stream phase of an input program, if IREE has compiled this text with these settings and files."""
+        kept = self.compilation
+        if kept and kept.source_size == len(self.text) and self.environment.matches(kept.basis):
+            return kept if kept.source_digest == self.text_digest else None
         return None
+
+    @property
+    def compiled(self) -> Source | None:
+        compilation = self.current_compilation
+        if compilation and self._compiled is None:
+            self._compiled = compilation.as_source(self.name, self.parsed)
+        return self._compiled if compilation else None
 
     def keep_compilation(self, compilation: Compilation | None) -> None:
         self.compilation = compilation
         self.compiled_path = None
-        self._forget_compiled()
-
-    def _forget_compiled(self) -> None:
-        with contextlib.suppress(AttributeError):
-            del self.compiled
+        self._compiled = None
 
     # Positions.
 
@@ -197,10 +228,13 @@ class OpenDocument:
         was_read_anew = self.parsed.chunks is not old_chunks
         self._pacer.note_discarded(old_size if was_read_anew else 0, old_size)
 
-        self._forget_compiled()
+        self._text_digest = None
+        self._compiled = None
         self.findings = []
-        self.iree_findings = []
-        self.measurements.follow_edit(edit.start, edit.end, growth=len(self.parsed.text) - old_size)
+        self.cancel_verification()
+        change = Change(edit.start, edit.end, growth=len(self.parsed.text) - old_size)
+        self.revision = self.revision.followed_by(change)
+        self.results = self.results.after(change)
 
     @property
     def is_being_checked(self) -> bool:
@@ -211,27 +245,19 @@ class OpenDocument:
             self.check_task.cancel()
             self.check_task = None
 
+    def cancel_verification(self) -> None:
+        if self.verification:
+            self.verification.cancel()
+            self.verification = None
+
     # Settings and inputs.
-
-    @property
-    def compiler_settings(self) -> object:
-        """The settings that decide what IREE makes of an input program."""
-        return self.settings.iree_path, self.settings.iree_compile_flags
-
-    @property
-    def run_settings(self) -> object:
-        """The settings that the results of a run depend on, apart from the inputs."""
-        settings = self.settings
-        on_iree = (self.compiler_settings, settings.iree_run_flags, settings.device)
-        return settings.parameters, settings.threads, settings.backend, on_iree
 
     def use_settings(self, settings: Settings, note: str | None) -> None:
         """Replaces the settings. `note` says what was wrong with them or was left out, and becomes a diagnostic."""
-        if (settings.iree_path, settings.iree_compile_flags) != self.compiler_settings:
-            self._forget_compiled()
         self.settings = settings
         self.settings_note = note
         self._shapes_by_specs.clear()
+        self._environment = None
 
     def remember_inputs(self, function_name: str, specs: tuple[str, ...]) -> None:
         """Keeps the inputs that the user gave a function. Giving none brings back those of the settings."""
@@ -240,6 +266,7 @@ class OpenDocument:
         else:
             self.remembered_inputs.pop(function_name, None)
         self._shapes_by_specs.clear()
+        self._environment = None
 
     def input_specs(self) -> dict[str, tuple[str, ...]]:
         """Returns the inputs of each function that has some, spelled as for `iree-run-module`."""

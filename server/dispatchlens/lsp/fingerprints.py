@@ -1,95 +1,110 @@
-"""Tells which measurements still hold, by comparing an op's fingerprint with the one that it had when measured."""
+"""Digests of the IR that a measurement depends on. Comments, locations and layout change none of them."""
 
 import functools
-from collections.abc import Iterator
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 
-from dispatchlens.lsp.documents import OpenDocument, program_at
-from dispatchlens.lsp.measurements import OPTIMIZATION, RELATIVE_ERROR, DriftRun, Fingerprint, Measurement, Reach
+from dispatchlens.lsp.measurements import Reach
 from dispatchlens_analyses.host.commands import Dispatch
-from dispatchlens_analyses.host.dry_runs import executions
+from dispatchlens_analyses.host.dry_runs import Inputs, dry_run, executions
 from dispatchlens_analyses.model.caching import own_cache
-from dispatchlens_analyses.model.program import Program
+from dispatchlens_analyses.model.executables import EXPORTS, VARIANT, Export
+from dispatchlens_analyses.model.functions import FUNCTIONS
+from dispatchlens_analyses.model.program import Program, program_of
 from dispatchlens_analyses.model.sites import Site
 from dispatchlens_analyses.model.structure import structure_of
-from dispatchlens_analyses.symbolic.nodes import Node
+from dispatchlens_analyses.rewrites.devices import device_globals, module_attributes
+from dispatchlens_analyses.symbolic.sizes import number_or_none
 from dispatchlens_grammar.ops.tokens import without_noise
 from dispatchlens_grammar.tree import Op
-from dispatchlens_hal.protocol.optimizations import Optimization
+from dispatchlens_grammar.values.patterns import SYMBOL_PART, symbol_path
 from dispatchlens_native.cache import digest
 
-_DIGEST_KEY = "digest"  # In the cache of a chunk, which every edit clears.
+_SYMBOL = re.compile(SYMBOL_PART)
+_KERNEL_HOLDERS = (VARIANT, "builtin.module")
 
 
-def current_measurements(document: OpenDocument, code: str | None = None) -> Iterator[tuple[Measurement, Op]]:
-    """Yields each measurement that still holds, with its op. `code` picks one kind."""
-    for measurement in document.measurements.items:
-        offset = measurement.mark.offset
-        if offset is None or code not in (None, measurement.message.code):
-            continue
-        op = document.op_at(offset)
-        if op and marked_offset(op) == offset and _holds(document, measurement, op):
-            yield measurement, op
+def fingerprint(op: Op, reach: Reach, function_name: str | None, shapes_in: Callable[[Program], Inputs]) -> str:
+    """Returns the digest of the IR within reach of an op, in a call of a function. Only a site has a short reach."""
+    program = program_of(op.anchor.chunk)
+    site = program.site_of(op) if reach is Reach.SITE else None
+    if site is None:
+        return _cached_per_program(program, _program_digest)
+
+    sizes = Counter(map(_sizes_of, _executions(program, site, function_name, shapes_in(program))))
+    if any(None in execution for execution in sizes):
+        return _cached_per_program(program, _program_digest)  # Any op may decide what the dry run cannot tell.
+    kernels = map(_kernel_digest, program.exports_at(site))
+    return digest(structure_of(op), *kernels, _cached_per_program(program, _target_digest), repr(sizes))
 
 
-def measurements_at(document: OpenDocument, op: Op) -> list[Measurement]:
-    """Returns the measurements of one op that still hold."""
-    marked_here = document.measurements.at(marked_offset(op))
-    return [measurement for measurement in marked_here if _holds(document, measurement, op)]
-
-
-def current_drift(document: OpenDocument) -> DriftRun | None:
-    """Returns the latest comparison with a reference, unless the text, the inputs or the settings have changed."""
-    return document.measurements.drift if any(current_measurements(document, RELATIVE_ERROR)) else None
-
-
-def current_optimization(document: OpenDocument) -> Optimization | None:
-    return document.measurements.optimization if any(current_measurements(document, OPTIMIZATION)) else None
-
-
-def _holds(document: OpenDocument, measurement: Measurement, op: Op) -> bool:
-    return fingerprint(document, op, measurement.fingerprint.reach) == measurement.fingerprint
-
-
-def marked_offset(op: Op) -> int:
-    """Returns where an op's mark goes: at its name, so that renaming its results does not void the mark."""
-    name_start, _ = op.name_span
-    return name_start
-
-
-def fingerprint(document: OpenDocument, op: Op, reach: Reach) -> Fingerprint:
-    """Returns a value that changes with whatever could change a measurement of the op."""
-    program = program_at(op)
-    site = program.site_of(op)
-    if site and reach is Reach.SITE:
-        subject = _site_fingerprint(document, program, site)
-    else:
-        subject = (_program_digest(program), sorted(document.input_specs().items()))
-    return Fingerprint(reach, digest(repr(subject), repr(document.run_settings)))
+def _cached_per_program(program: Program, compute: Callable[[Program], str]) -> str:
+    cache = program.chunk.cache
+    if compute not in cache:
+        cache[compute] = compute(program)
+    return str(cache[compute])
 
 
 def _program_digest(program: Program) -> str:
-    """Returns a digest of a module's text without its comments, locations and layout."""
     chunk = program.chunk
-    if _DIGEST_KEY not in chunk.cache:
-        parts = [*chunk.aliases.values(), *program.declarations]
-        chunk.cache[_DIGEST_KEY] = digest(
-            *(own_cache(op, _DIGEST_KEY, functools.partial(_digest_of, op)) for op in parts)
-        )
-    return str(chunk.cache[_DIGEST_KEY])
+    ops = [op for op in chunk.ops if op is not chunk.module] + chunk.members if chunk.module else chunk.ops
+    texts = (own_cache(op, "text digest", functools.partial(_text_digest, op)) for op in ops)
+    return digest(repr(module_attributes(program)), *texts)
 
 
-def _digest_of(op: Op) -> str:
-    return digest("".join(without_noise(op.source.decode("latin-1")).split()))
+def _text_digest(op: Op) -> str:
+    return digest(" ".join(without_noise(op.source.decode("latin-1")).split()))
 
 
-def _site_fingerprint(document: OpenDocument, program: Program, site: Site) -> object:
-    export = program.export_at(site)
-    kernel = structure_of(export.executable) if export else None
-    _, dispatches = executions(program, site, document.input_shapes(program))
-    sizes = _sizes_of(dispatches[0]) if dispatches else None
-    return structure_of(site.op), kernel, sizes
+def _target_digest(program: Program) -> str:
+    """Returns the digest of the devices that IREE would compile the program for."""
+    return digest(repr(module_attributes(program)), *map(structure_of, device_globals(program)))
 
 
-def _sizes_of(dispatch: Dispatch) -> object:
-    sizes = (*dispatch.workload, *dispatch.constants, *(binding.range.length for binding in dispatch.bindings))
-    return [None if isinstance(size, Node) else size for size in sizes]
+def _executions(program: Program, site: Site, function_name: str | None, shapes: Inputs) -> Sequence[Dispatch]:
+    """Returns the dispatches of a site in a call of the function, or else in the first call that reaches it."""
+    function = program.chunk.symbols().get(function_name or "")
+    is_callable = function is not None and function.name in FUNCTIONS
+    if function and is_callable and (dispatches := dry_run(program, function, shapes).dispatches.get(site.op)):
+        return dispatches
+    _, dispatches = executions(program, site, shapes)
+    return dispatches
+
+
+def _sizes_of(dispatch: Dispatch) -> tuple[float | None, ...]:
+    lengths = (binding.range.length for binding in dispatch.bindings)
+    sizes = (dispatch.times, *dispatch.workload, *(dispatch.grid or ()), *dispatch.dimensions, *lengths)
+    return (*map(number_or_none, sizes), *dispatch.push_constants)
+
+
+def _kernel_digest(export: Export) -> str:
+    """Returns the digest of an export, of its kernel, and of what it shares with the executable's other exports."""
+    executable, declaration, function = export.executable, export.op, export.function
+    if export.is_inline or declaration is None or function is None:
+        return structure_of(executable)
+    shared = own_cache(executable, "shared digest", lambda: digest(*_shared_parts(executable)))
+    own = own_cache(function, "kernel digest", lambda: digest(*map(structure_of, _with_callees(function))))
+    return digest(shared, structure_of(declaration), own)
+
+
+def _shared_parts(holder: Op) -> Iterator[str]:
+    """Yields all of an executable but its exports and functions, such as the target of each variant."""
+    for op in holder.children():
+        if op.name in _KERNEL_HOLDERS:
+            yield op.anchor.chunk.expand(" ".join(without_noise(op.own_text()).split()))
+            yield from _shared_parts(op)
+        elif op.name not in (*EXPORTS, *FUNCTIONS):
+            yield structure_of(op)
+
+
+def _with_callees(function: Op) -> list[Op]:
+    """Returns a kernel's function, and the symbols beside it that it leads to, in the order of their first use."""
+    siblings = function.anchor.chunk.symbols(function.parent)
+    reached = [function]
+    for user in reached:
+        for reference in _SYMBOL.findall(without_noise(user.source.decode("latin-1"))):
+            symbol = siblings.get(symbol_path(reference)[0])
+            if symbol is not None and symbol not in reached:
+                reached.append(symbol)
+    return reached

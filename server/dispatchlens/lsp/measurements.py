@@ -1,20 +1,10 @@
-"""What runs have measured in a document, kept at places that move with the text."""
+"""What a command has found out about one op, and how much of the program that depends on."""
 
-from __future__ import annotations
-
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
-from datetime import datetime
+from collections.abc import Sequence
 from enum import Enum, auto
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-if TYPE_CHECKING:
-    from dispatchlens.formats.saved_profiles import SavedProfile
-    from dispatchlens.operations.drift import DriftReport, DriftRequest
-    from dispatchlens_hal.protocol.jobs import FileStamp
-    from dispatchlens_hal.protocol.optimizations import Optimization
-
-# The codes of measurements. Those that are findings of `sanitize` or `verify` have the finding's code.
+# The codes of measurements. A finding of `sanitize`, `verify` or the compiler has the finding's code.
 TIMING = "timing"
 INSTRUMENTATION = "instrumentation"
 OPTIMIZATION = "optimization"
@@ -23,25 +13,11 @@ OUTPUTS = "outputs"  # Shown only in a hover, never as a diagnostic.
 NO_DIAGNOSTICS = (RELATIVE_ERROR, OUTPUTS)
 
 
-@dataclass(eq=False)
-class Mark:
-    """A place that moves with the text. Its offset is None once the text there has been replaced."""
-
-    offset: int | None
-
-
 class Reach(Enum):
     """How much of a program a measurement depends on."""
 
-    SITE = auto()  # The site, its kernel and its sizes, as a time does.
+    SITE = auto()  # The site, its kernel, its target, and the sizes and count of its executions.
     PROGRAM = auto()  # All of it, as anything does that is about values or about what ran before.
-
-
-class Fingerprint(NamedTuple):
-    """What a measurement depends on, as it was when the run began."""
-
-    reach: Reach
-    digest: str
 
 
 class SiteTime(NamedTuple):
@@ -82,103 +58,24 @@ class Message(NamedTuple):
     site_offset: int | None = None  # In the analysed text. It tells apart the sites that one op has become.
 
 
-class RelatedMark(NamedTuple):
+class Claim(NamedTuple):
+    """A message that is true while the IR within its reach has this digest."""
+
+    reach: Reach
+    digest: str
+    message: Message
+
+
+class RelatedOp(NamedTuple):
     """Another op that a measurement points to, such as the one in a kernel that made a NaN."""
 
-    mark: Mark
+    offset: int
     text: str
 
 
-@dataclass(eq=False)
-class Measurement:
-    """A message about an op. It is shown only while the op's fingerprint is what it was when the run began."""
+class Measurement(NamedTuple):
+    """What is known of the op whose name starts at `offset`. The first of the claims that is still true is shown."""
 
-    mark: Mark
-    fingerprint: Fingerprint
-    message: Message
-    related: Sequence[RelatedMark] = ()
-    taken: datetime | None = field(default_factory=datetime.now)  # None once the message itself says when.
-
-
-class DriftRun(NamedTuple):
-    """A comparison with a reference, and how to make it again."""
-
-    request: DriftRequest
-    report: DriftReport
-
-
-class MeasurementStore:
-    """The measurements of one document, and the profiles that its next timings are compared with."""
-
-    def __init__(self) -> None:
-        self._by_offset: dict[int, list[Measurement]] = {}
-        self.last_profile: SavedProfile | None = None
-        self.baseline: SavedProfile | None = None
-        # For the report. Their lines hold only until the next edit.
-        self.optimization: Optimization | None = None
-        self.drift: DriftRun | None = None
-        # The other files that runs have read, as they were then.
-        self.file_stamps: dict[str, FileStamp | None] = {}
-        self._marks: set[Mark] = set()
-        self._runs_under_way = 0
-
-    @property
-    def items(self) -> list[Measurement]:
-        return [measurement for measurements in self._by_offset.values() for measurement in measurements]
-
-    @property
-    def offsets(self) -> Collection[int]:
-        return self._by_offset.keys()
-
-    def at(self, offset: int | None) -> list[Measurement]:
-        """Returns the measurements whose marks are at an offset."""
-        return [] if offset is None else self._by_offset.get(offset, [])
-
-    def put(self, offset: int | None, measurements: list[Measurement]) -> None:
-        """Replaces the measurements at an offset. Those of a text that is gone are dropped."""
-        if offset is not None:
-            self._by_offset[offset] = measurements
-
-    def clear(self) -> None:
-        """Forgets all that was measured. A run that is under way will still add its results."""
-        self.forget_measurements()
-        self.last_profile = None
-        self.baseline = None
-
-    def forget_measurements(self) -> None:
-        self._by_offset = {}
-        self.optimization = None
-        self.drift = None
-        self.file_stamps = {}
-
-    def new_mark(self, offset: int) -> Mark:
-        """Returns a mark that follows edits until the run ends, and after that for as long as a measurement has it."""
-        mark = Mark(offset)
-        self._marks.add(mark)
-        return mark
-
-    def follow_edit(self, start: int, end: int, growth: int) -> None:
-        """Moves the marks after a replacement of the text from `start` to `end`, and voids those inside it."""
-        self.optimization = None
-        self.drift = None
-        for mark in self._marks:
-            if mark.offset is None or mark.offset < start:
-                continue
-            mark.offset = mark.offset + growth if mark.offset >= end else None
-        moved = self.items
-        self._by_offset = {}
-        for measurement in moved:
-            self.put(measurement.mark.offset, [*self.at(measurement.mark.offset), measurement])
-
-    def begin_run(self) -> None:
-        self._runs_under_way += 1
-
-    def end_run(self) -> None:
-        """Drops the marks that are unused, unless another run needs them."""
-        self._runs_under_way -= 1
-        if self._runs_under_way:
-            return
-        self._marks = set()
-        for measurement in self.items:
-            self._marks.add(measurement.mark)
-            self._marks.update(related.mark for related in measurement.related)
+    offset: int
+    claims: tuple[Claim, ...]
+    related: tuple[RelatedOp, ...] = ()

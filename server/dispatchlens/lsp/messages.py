@@ -61,7 +61,7 @@ class CommandArguments(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown
     """The one object that every command takes. A key that is null counts as left out."""
 
     uri: str
-    """The open document."""
+    """An open document, or any file."""
     range: Range | None = None
     """Chooses the chunk and the function, and selects the sites on its lines."""
     other_ranges: tuple[Range, ...] | None = msgspec.field(default=None, name="otherRanges")
@@ -93,9 +93,17 @@ class CommandArguments(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown
 
 
 class DocumentParams(msgspec.Struct, frozen=True, kw_only=True):
-    """The parameters of `dispatchlens/sites` and `dispatchlens/resultsChanged`."""
+    """The parameters of `dispatchlens/sites`."""
 
     uri: str
+
+
+class ResultsChangedParams(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+    """The parameters of `dispatchlens/resultsChanged`."""
+
+    uri: str
+    is_report_old: bool
+    """Whether the settings, the inputs or a file have changed since the document's latest report was made."""
 
 
 class SiteFigures(msgspec.Struct, frozen=True, kw_only=True):

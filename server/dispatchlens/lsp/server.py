@@ -1,6 +1,7 @@
 """The server's state, and how handlers are registered on it."""
 
 import asyncio
+import contextlib
 import functools
 import os
 from collections.abc import Awaitable, Callable, Mapping
@@ -17,9 +18,13 @@ from dispatchlens.errors import Error, UsageError
 from dispatchlens.lsp.capabilities import ClientSupport
 from dispatchlens.lsp.documents import OpenDocument
 from dispatchlens.lsp.editor_terms import in_editor_terms
+from dispatchlens.lsp.file_digests import digest_on_disk
 from dispatchlens.lsp.garbage import CollectorPacer
-from dispatchlens.lsp.messages import RESULTS_CHANGED, DocumentParams
+from dispatchlens.lsp.jobs import JobQueue
+from dispatchlens.lsp.messages import RESULTS_CHANGED, ResultsChangedParams
 from dispatchlens.lsp.protocol import AnsweringProtocol
+from dispatchlens.lsp.results import Producer
+from dispatchlens.workspace.access import temporary_folder
 from dispatchlens.workspace.files import Files
 from dispatchlens.workspace.settings import Settings, with_values
 from dispatchlens.workspace.settings_files import settings_above
@@ -57,7 +62,8 @@ class LensServer(LanguageServer):
         self.pacer = CollectorPacer()
 
         self.worker = Worker()
-        self.run_lock = asyncio.Lock()  # Runs that share the cores would spoil each other's timings.
+        self.jobs = JobQueue()
+        self._until_exit = contextlib.ExitStack()
         self._background_tasks: set[Awaitable[object]] = set()  # The event loop holds its tasks only weakly.
 
     # Registering handlers.
@@ -94,6 +100,22 @@ class LensServer(LanguageServer):
     def is_open(self, document: OpenDocument) -> bool:
         """Returns whether a document has been neither closed nor opened anew since it was looked up."""
         return self.documents.get(document.uri) is document
+
+    def document_of_file(self, path: str) -> OpenDocument | None:
+        """Returns the open document of a file, by whichever name it was opened."""
+        real_path = os.path.realpath(path)
+        documents = (document for document in self.documents.values() if document.path)
+        return next((document for document in documents if os.path.realpath(document.name) == real_path), None)
+
+    def digest_of(self, path: str, is_program: bool) -> str | None:
+        """Returns the digest of what an operation would now read at a path."""
+        document = self.document_of_file(path) if is_program else None
+        return document.text_digest if document else digest_on_disk(path, is_program)
+
+    @functools.cached_property
+    def session_folder(self) -> Path:
+        """A temporary folder that lasts as long as the server."""
+        return self._until_exit.enter_context(temporary_folder())
 
     def load_settings(self, document: OpenDocument) -> None:
         """Gives a document the settings of its `dispatchlens.toml` and of the editor. A wrong file is left out."""
@@ -143,7 +165,10 @@ class LensServer(LanguageServer):
 
     def refresh_dispatches_view(self, document: OpenDocument) -> None:
         if self.has_extension:
-            self.protocol.notify(RESULTS_CHANGED, msgspec.to_builtins(DocumentParams(uri=document.uri)))
+            report = document.results.latest(Producer.REPORT)
+            is_report_old = report is not None and not document.environment.matches(report.basis)
+            params = ResultsChangedParams(uri=document.uri, is_report_old=is_report_old)
+            self.protocol.notify(RESULTS_CHANGED, msgspec.to_builtins(params))
 
     # Ending.
 
@@ -155,8 +180,10 @@ class LensServer(LanguageServer):
         self.end(0 if self.protocol.is_shut_down else 1)
 
     def end(self, status: int) -> NoReturn:
-        """Ends the worker and the process at once. An ordinary exit would wait for threads that may never return."""
+        """Ends the child processes and this one. An ordinary exit would wait for threads that may never return."""
+        self.jobs.cancel_all()
         self.worker.close()
+        self._until_exit.close()
         os._exit(status)
 
 

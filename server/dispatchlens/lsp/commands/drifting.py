@@ -1,5 +1,6 @@
 """The commands that compare a program's values with those of a reference."""
 
+import functools
 from pathlib import Path
 
 import msgspec
@@ -11,18 +12,15 @@ from dispatchlens.lsp.commands.answers import Answer
 from dispatchlens.lsp.commands.files import write_and_show
 from dispatchlens.lsp.commands.inputs import Ask, prepare_function
 from dispatchlens.lsp.commands.invocation import Invocation
-from dispatchlens.lsp.commands.recording import Recorder, possible_places
-from dispatchlens.lsp.commands.running import run_on_worker
 from dispatchlens.lsp.documents import OpenDocument
-from dispatchlens.lsp.fingerprints import current_drift
-from dispatchlens.lsp.measurements import RELATIVE_ERROR, DriftRun, Message, Reach
+from dispatchlens.lsp.jobs import Needs
+from dispatchlens.lsp.measurements import RELATIVE_ERROR, Message, Reach
 from dispatchlens.lsp.messages import ASK_REFERENCE, AskReferenceParams, read_message
+from dispatchlens.lsp.results import DriftRun, Producer
 from dispatchlens.operations.drift import DriftRequest, blamed_reproducers, drift
 from dispatchlens.wording.drifts import error_text, value_text, what_was_compared
 from dispatchlens.workspace.references import Reference
 from dispatchlens_hal.protocol.drifts import PairedValue
-from dispatchlens_hal.protocol.findings import FindingCode
-from dispatchlens_hal.protocol.jobs import file_stamp
 from dispatchlens_hal.worker.client import RunCancelledError
 
 _PROGRAM_SUFFIXES = (".mlir", ".mlirbc", ".onnx")
@@ -31,22 +29,21 @@ _CHOICES_OFFERED = 8
 
 async def find_drift(invocation: Invocation) -> Answer:
     """Leaves on each paired site its relative error, and on the first to blame a diagnostic."""
-    invocation.workspace().require_trust()
+    invocation.access.require_trust()
     reference = await _reference(invocation)
     prepared = await prepare_function(invocation, Ask.IF_MISSING)
     workspace = prepared.workspace
     request = DriftRequest(call=prepared.call, reference=reference)
     name = Path(reference.path).name
-    store = invocation.document.measurements
-    with Recorder(invocation.document, workspace.source, possible_places(workspace.source), Reach.PROGRAM) as recorder:
-        report = await run_on_worker(invocation, workspace, f"Comparing with {name}", lambda: drift(workspace, request))
-        recorder.replace_findings(report.findings, report.data, [FindingCode.DRIFT, RELATIVE_ERROR])
-        for value in _worst_of_each_site(report.values):
-            text = f"{value_text(value, name)} ({report.data} data)"
-            recorder.add(value.offset, Message(RELATIVE_ERROR, text, hint=f"error {error_text(value.relative_error)}"))
-    store.file_stamps[reference.path] = file_stamp(reference.path)
-    if not invocation.is_outdated:
-        store.drift = DriftRun(request, report)
+    invocation.use_as_program(reference.path)
+    report = await invocation.run(f"Comparing with {name}", lambda: drift(workspace, request), Needs.WORKER)
+    writer = prepared.result_writer(invocation, Producer.DRIFT)
+    writer.add_findings(report.findings, report.data)
+    for value in _worst_of_each_site(report.values):
+        text = f"{value_text(value, name)} ({report.data} data)"
+        hint = f"error {error_text(value.relative_error)}"
+        writer.add(value.offset, {Reach.PROGRAM: Message(RELATIVE_ERROR, text, hint=hint)})
+    writer.commit(is_of_whole_chunk=True, outcome=DriftRun(request, report))
 
     blamed = [f"The values part at line {report.blame.line}."] if report.blame else []
     kind = types.MessageType.Warning if blamed else types.MessageType.Info
@@ -56,14 +53,14 @@ async def find_drift(invocation: Invocation) -> Answer:
 
 async def write_blamed_sites(invocation: Invocation) -> Answer:
     """Writes the site that the latest comparison blames, of both programs and with their operands."""
-    run = current_drift(invocation.document)
-    blame = run.report.blame if run else None
-    if run is None or blame is None:
+    document = invocation.document
+    run = document.results.outcome_of(Producer.DRIFT, document.environment)
+    if not isinstance(run, DriftRun) or run.report.blame is None:
         raise Error("no site is blamed; compare the program with a reference first")
     workspace = await invocation.compiled_workspace()
-    files = await run_on_worker(
-        invocation, workspace, "Extracting both sites", lambda: blamed_reproducers(workspace, run.request, blame)
-    )
+    invocation.use_as_program(run.request.reference.path)
+    operation = functools.partial(blamed_reproducers, workspace, run.request, run.report.blame)
+    files = await invocation.run("Extracting both sites", operation, Needs.WORKER)
     return Answer(effect=write_and_show(invocation, files, "drift"))
 
 

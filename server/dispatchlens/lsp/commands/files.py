@@ -1,6 +1,5 @@
 """Writes the files that a command makes, and shows them to the user."""
 
-import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from dispatchlens.lsp.commands.invocation import Invocation
 from dispatchlens.lsp.server import LensServer
 from dispatchlens.workspace.output_folders import write_beside
 from dispatchlens.workspace.writing import Content
+from dispatchlens_analyses.rewrites.mlir_text import safe_name
 
 _UNTITLED = "untitled"
 _STEM_LIMIT = 150  # Leaves room for our suffixes within the 255 bytes that a file's name may have.
@@ -28,8 +28,9 @@ def stem_of(invocation: Invocation) -> str:
 
 
 def write_files(invocation: Invocation, files: Mapping[str, Content], group: str = "") -> list[Path]:
-    """Writes files beside the document, or for one that has no file into a temporary folder."""
-    path = invocation.document.path or Path(tempfile.mkdtemp(prefix="dispatchlens-"), f"{_UNTITLED}.mlir")
+    """Writes files beside the document, or for one that has no file into a folder that goes with the session."""
+    document = invocation.document
+    path = document.path or invocation.server.session_folder / safe_name(document.uri) / f"{_UNTITLED}.mlir"
     return write_beside(path, files, invocation.access.files, group)
 
 

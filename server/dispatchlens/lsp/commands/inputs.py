@@ -9,16 +9,19 @@ from lsprotocol import types
 
 from dispatchlens.errors import Error
 from dispatchlens.lsp.commands.invocation import Invocation
+from dispatchlens.lsp.commands.recording import ResultWriter
 from dispatchlens.lsp.documents import OpenDocument
 from dispatchlens.lsp.editor_terms import in_editor_terms
 from dispatchlens.lsp.messages import ASK_INPUTS, AskInputsParams, read_message
+from dispatchlens.lsp.results import Producer
 from dispatchlens.lsp.server import LensServer
 from dispatchlens.workspace.calls import Call, ResolvedCall, resolve
 from dispatchlens.workspace.inputs import parse_inputs
 from dispatchlens.workspace.selections import Selection, selected_offsets
 from dispatchlens.workspace.settings import Settings, with_values
+from dispatchlens.workspace.sources import Source
 from dispatchlens.workspace.workspace import Workspace
-from dispatchlens_analyses.host.dry_runs import DryRun, dry_run
+from dispatchlens_analyses.host.dry_runs import DryRun, Inputs, dry_run
 from dispatchlens_analyses.host.values import array_type_text
 from dispatchlens_analyses.symbolic.nodes import Node, symbol
 from dispatchlens_analyses.symbolic.sizes import evaluate
@@ -41,6 +44,13 @@ class Prepared(NamedTuple):
     workspace: Workspace
     call: Call
     selection: Selection
+    shapes: Inputs
+
+    def result_writer(self, invocation: Invocation, producer: Producer, source: Source | None = None) -> ResultWriter:
+        """Returns a writer for results about `source`, which by default is the module that has the dispatches."""
+        function = self.resolved().function_if_clear()
+        function_name = function.symbol if function else None
+        return ResultWriter(invocation, producer, source or self.workspace.source, function_name, self.shapes)
 
     def resolved(self) -> ResolvedCall:
         """Returns the function and the sites that an operation will take this to mean."""
@@ -63,26 +73,24 @@ async def prepare_function(invocation: Invocation, ask: Ask = Ask.NEVER) -> Prep
     except Error:
         selection = Selection()
     prepared = await _with_inputs(invocation, workspace, selection, ask)
-    return Prepared(workspace, Call(function=prepared.resolved().function_name), Selection())
+    return Prepared(workspace, Call(function=prepared.resolved().function_name), Selection(), prepared.shapes)
 
 
 async def _with_inputs(invocation: Invocation, workspace: Workspace, selection: Selection, ask: Ask) -> Prepared:
-    """Puts the inputs into the workspace's settings. On return, the document is still as the workspace has it."""
-    prepared = Prepared(workspace, Call(function=invocation.arguments.function), selection)
+    """Puts the inputs into the workspace's settings."""
+    prepared = Prepared(workspace, Call(function=invocation.arguments.function), selection, shapes={})
     call = prepared.resolved()
     specs = invocation.arguments.inputs
     if specs is None and _should_ask(ask, call, invocation.document):
         await _ask_user(invocation, prepared, call)
     elif specs is not None:
         _use_inputs(invocation, prepared, _function_name(call), specs)
-    invocation.require_unedited()
     try:
-        prepared.resolved().input_shapes()
+        return prepared._replace(shapes=prepared.resolved().input_shapes())
     except Error:
         # Inputs that an edit has made unfit would otherwise fail every later command too.
         invocation.document.remember_inputs(_function_name(call), ())
         raise
-    return prepared
 
 
 def _function_name(call: ResolvedCall) -> str:
@@ -97,7 +105,6 @@ def _use_inputs(invocation: Invocation, prepared: Prepared, function_name: str, 
         resolve(prepared.workspace.source, Settings(), call).input_shapes()
     invocation.remember_inputs(function_name, checked.inputs[function_name])
     invocation.document.last_refusal = None
-    prepared.workspace.settings = invocation.settings()
 
 
 def _should_ask(ask: Ask, call: ResolvedCall, document: OpenDocument) -> bool:

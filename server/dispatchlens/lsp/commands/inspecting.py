@@ -7,16 +7,15 @@ from dispatchlens.lsp.commands.answers import Answer
 from dispatchlens.lsp.commands.drifting import find_drift
 from dispatchlens.lsp.commands.inputs import Ask, prepare_function, prepare_sites
 from dispatchlens.lsp.commands.invocation import Invocation
-from dispatchlens.lsp.commands.recording import Recorder, possible_places, selected_ops
-from dispatchlens.lsp.commands.running import run_on_worker
+from dispatchlens.lsp.jobs import Needs
 from dispatchlens.lsp.measurements import INSTRUMENTATION, OUTPUTS, Message, Reach
+from dispatchlens.lsp.results import Producer
 from dispatchlens.operations.sanitize import SanitizeReport, SanitizeRequest, sanitize
-from dispatchlens.operations.trace import TraceRequest, trace, watched_op
+from dispatchlens.operations.trace import TraceRequest, trace
 from dispatchlens.operations.verify import VerifyReport, VerifyRequest, verify
 from dispatchlens.wording.runs import output_summary, what_was_sanitized, what_was_verified
 from dispatchlens.wording.traces import trace_message, watch_message
 from dispatchlens.workspace.findings import ReportedFinding
-from dispatchlens_hal.protocol.findings import SANITIZE_CODES, VERIFY_CODES
 
 _FINDINGS_NAMED = 4
 
@@ -27,10 +26,11 @@ async def trace_sites(invocation: Invocation) -> Answer:
     workspace = prepared.workspace
     records_memory = bool(invocation.arguments.memory)
     request = TraceRequest(call=prepared.call, selection=prepared.selection, records_memory=records_memory)
-    with Recorder(invocation.document, workspace.source, selected_ops(prepared.resolved())) as recorder:
-        result = await run_on_worker(invocation, workspace, "Tracing", lambda: trace(workspace, request))
-        for site in result.trace.sites:
-            recorder.add(site.offset, Message(INSTRUMENTATION, trace_message(site, result.trace)))
+    result = await invocation.run("Tracing", lambda: trace(workspace, request), Needs.WORKER)
+    writer = prepared.result_writer(invocation, Producer.TRACE)
+    for site in result.trace.sites:
+        writer.add(site.offset, {Reach.SITE: Message(INSTRUMENTATION, trace_message(site, result.trace))})
+    writer.commit()
     return Answer(result.trace)
 
 
@@ -39,16 +39,17 @@ async def watch_value(invocation: Invocation) -> Answer:
     if invocation.arguments.range is None:
         raise UsageError(f"{invocation.command} needs the range of a value in a kernel")
     line = invocation.arguments.range.start.line + 1
-    if invocation.is_about_input_program:
+    if (await invocation.workspace()).file.is_input_program:
         prepared = await prepare_function(invocation, Ask.IF_MISSING)
     else:
         prepared = await prepare_sites(invocation)
     workspace = prepared.workspace
     request = TraceRequest(call=prepared.call, selection=prepared.selection, watched_line=line)
-    with Recorder(invocation.document, workspace.source, [watched_op(workspace.source, line)]) as recorder:
-        result = await run_on_worker(invocation, workspace, "Watching a value", lambda: trace(workspace, request))
-        if watched := result.trace.watched:
-            recorder.add(watched.offset, Message(INSTRUMENTATION, watch_message(watched, result.trace)))
+    result = await invocation.run("Watching a value", lambda: trace(workspace, request), Needs.WORKER)
+    if watched := result.trace.watched:
+        writer = prepared.result_writer(invocation, Producer.TRACE)
+        writer.add(watched.offset, {Reach.PROGRAM: Message(INSTRUMENTATION, watch_message(watched, result.trace))})
+        writer.commit()
     return Answer(result.trace)
 
 
@@ -57,12 +58,13 @@ async def sanitize_sites(invocation: Invocation) -> Answer:
     prepared = await prepare_sites(invocation)
     workspace = prepared.workspace
     request = SanitizeRequest(call=prepared.call, selection=prepared.selection)
-    with Recorder(invocation.document, workspace.source, possible_places(workspace.source), Reach.PROGRAM) as recorder:
-        report = await run_on_worker(invocation, workspace, "Sanitizing", lambda: sanitize(workspace, request))
-        recorder.replace_findings(report.findings, report.data, SANITIZE_CODES)
-        for site in report.sites:
-            summaries = [output_summary(output) for output in site.outputs]
-            recorder.add(site.offset, Message(OUTPUTS, f"{report.data} data", output_summaries=summaries))
+    report = await invocation.run("Sanitizing", lambda: sanitize(workspace, request), Needs.WORKER)
+    writer = prepared.result_writer(invocation, Producer.SANITIZE)
+    writer.add_findings(report.findings, report.data)
+    for site in report.sites:
+        summaries = [output_summary(output) for output in site.outputs]
+        writer.add(site.offset, {Reach.PROGRAM: Message(OUTPUTS, f"{report.data} data", output_summaries=summaries)})
+    writer.commit(is_of_whole_chunk=True)
     kind = types.MessageType.Warning if report.findings else types.MessageType.Info
     invocation.server.tell(_sanitize_summary(report), kind)
     return Answer(report)
@@ -75,13 +77,13 @@ async def verify_sites(invocation: Invocation) -> Answer:
     prepared = await prepare_sites(invocation)
     workspace = prepared.workspace
     request = VerifyRequest(call=prepared.call, selection=prepared.selection)
-    title = "Verifying against IREE"
-    call = prepared.resolved()
-    ops = possible_places(call.source) if call.sites is None else selected_ops(call)
-    with Recorder(invocation.document, workspace.source, ops, Reach.PROGRAM) as recorder:
-        outcome = await run_on_worker(invocation, workspace, title, lambda: verify(workspace, request))
-        report = outcome.report
-        recorder.replace_findings(report.findings, report.data, VERIFY_CODES)
+    report = (await invocation.run("Verifying against IREE", lambda: verify(workspace, request), Needs.WORKER)).report
+    writer = prepared.result_writer(invocation, Producer.VERIFY)
+    selected = prepared.resolved().sites
+    for offset in selected or ():
+        writer.add(offset, {})
+    writer.add_findings(report.findings, report.data)
+    writer.commit(is_of_whole_chunk=selected is None)
     invocation.server.tell(_verify_summary(report))
     return Answer(report)
 

@@ -1,41 +1,67 @@
 """One use of a command, and the frozen copy of the document that its operation works on."""
 
 import asyncio
+import os
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from lsprotocol import types
 from msgspec.structs import replace
 
 from dispatchlens.errors import Error, UsageError
+from dispatchlens.lsp.commands.progress import progress_bar
 from dispatchlens.lsp.compilations import Compilation
 from dispatchlens.lsp.documents import OpenDocument
 from dispatchlens.lsp.editor_terms import in_editor_terms
+from dispatchlens.lsp.file_digests import FileRead, as_read
+from dispatchlens.lsp.jobs import Needs
 from dispatchlens.lsp.messages import CommandArguments, read_message
+from dispatchlens.lsp.results import Basis, Producer
 from dispatchlens.lsp.server import LensServer
+from dispatchlens.lsp.watching import look_at_files
 from dispatchlens.workspace.access import Access
 from dispatchlens.workspace.selections import Selection
-from dispatchlens.workspace.settings import Settings, with_values
-from dispatchlens.workspace.sources import Source
+from dispatchlens.workspace.settings import Settings, file_of_input, with_values
+from dispatchlens.workspace.sources import Source, open_source
 from dispatchlens.workspace.workspace import Workspace
 from dispatchlens_analyses.model.program import default_chunk
 from dispatchlens_grammar.document import Document
+from dispatchlens_hal.protocol.profiles import SiteProfile
+from dispatchlens_hal.protocol.progress import Activity, ProgressNote, SiteTimed
+from dispatchlens_native.cache import digest
+
+_Result = TypeVar("_Result")
 
 
 class Invocation:
-    """A command as the editor sent it. Raises `UsageError` if its argument is wrong, or its document is not open."""
+    """A command as the editor sent it. Raises `UsageError` if its argument is wrong.
+
+    A file that is not open is read from the disk. Its `document` then has no text, and keeps no results.
+    """
 
     def __init__(self, server: LensServer, params: types.ExecuteCommandParams) -> None:
         self.server = server
-        self.access = Access(may_execute=server.may_execute)
         self.command = params.command
-        self.progress_token = params.work_done_token
         self.arguments = _read_arguments(params)
-        self.document = _open_document(server, self.arguments.uri)
-        # The range is turned into offsets at once, as it means nothing after the next edit.
+        self.is_about_open_document = self.arguments.uri in server.documents
+        self.document = server.documents.get(self.arguments.uri) or _unopened_document(server, self.arguments)
+        server.load_settings(self.document)
+        look_at_files(server, self.document)
+
+        self.revision = self.document.revision
         self._text = self.document.text
+        self._document_settings = self.document.environment.settings
+        # The range is turned into offsets at once, as it means nothing after the next edit.
         self._lines = self.document.lines_of(self.arguments.range.to_lsp()) if self.arguments.range else None
         self._other_lines = [self.document.lines_of(other.to_lsp()) for other in self.arguments.other_ranges or ()]
         self._replaced_inputs: dict[str, tuple[str, ...]] = {}
+
+        self.access = Access(may_execute=server.may_execute)
+        self._progress_token = params.work_done_token
+        self._workspace: Workspace | None = None
+        self._also_read: list[FileRead] = []  # What `access` has no record of.
+        self._first_inputs = self._document_settings.inputs
 
     @property
     def selection(self) -> Selection:
@@ -45,68 +71,19 @@ class Invocation:
         return Selection(spans=tuple((lines.start, lines.end) for lines in (self._lines, *self._other_lines)))
 
     @property
-    def is_about_input_program(self) -> bool:
-        return Source(self.document.name, self.document.parsed, self._chunk_index()).is_input_program
+    def folder(self) -> Path:
+        """Where the relative paths in a command's inputs start."""
+        return self.document.folder or self.server.root or Path.cwd()
 
-    @property
-    def is_outdated(self) -> bool:
-        """Whether the document has been edited since the command arrived."""
-        return self.document.text is not self._text
+    def require_open_document(self) -> None:
+        if not self.is_about_open_document:
+            raise UsageError(f"{self.arguments.uri} is not open")
 
     def require_unedited(self) -> None:
-        if self.is_outdated:
+        if self.document.revision is not self.revision:
             raise Error("the document changed meanwhile; ask again")
 
-    def note_failed_run(self, error: Error) -> None:
-        """Has the next run ask for the inputs again, unless they came with this command and will be taken back."""
-        current = self.document.remembered_inputs
-        if all(current.get(name, ()) == earlier for name, earlier in self._replaced_inputs.items()):
-            self.document.last_refusal = error.with_line()
-
-    def remember_inputs(self, function_name: str, specs: tuple[str, ...]) -> None:
-        self._replaced_inputs.setdefault(function_name, self.document.remembered_inputs.get(function_name, ()))
-        self.document.remember_inputs(function_name, specs)
-
-    def take_back_inputs(self) -> None:
-        """Brings back the inputs from before the command, and with them the results that they gave."""
-        for name, specs in self._replaced_inputs.items():
-            self.document.remember_inputs(name, specs)
-
-    def workspace(self) -> Workspace:
-        """Returns a workspace on a copy of the document, which a thread can read while the user goes on typing."""
-        self.require_unedited()
-        size = len(self._text)
-        self.server.pacer.note_discarded(size, size)  # The copy that the command before this one made.
-        self.server.load_settings(self.document)
-        file = Source(self.document.name, Document(self._text), self._chunk_index())
-        loop = asyncio.get_running_loop()
-
-        def log_note(note: str) -> None:
-            loop.call_soon_threadsafe(self.server.log, in_editor_terms(note))
-
-        return Workspace(
-            file=file,
-            settings=self.settings(),
-            shared_worker=self.server.worker,
-            access=self.access,
-            on_note=log_note,
-            compiled=self._copy_of_compiled(file),
-        )
-
-    async def compiled_workspace(self) -> Workspace:
-        """Returns a workspace whose `source` is ready, so that it can be read without holding up the message loop.
-
-        IREE compiles an input program in a thread. The document keeps the result until its next edit, for hints.
-        """
-        workspace = self.workspace()
-        if workspace.compiled is None and workspace.file.is_input_program:
-            compiler_settings = self.document.compiler_settings
-            compiled = await asyncio.to_thread(lambda: workspace.source)
-            self.require_unedited()
-            if self.document.compiler_settings != compiler_settings:
-                raise Error("the settings changed meanwhile; ask again")
-            self.document.keep_compilation(Compilation.of(compiled, compiler_settings))
-        return workspace
+    # Settings and inputs.
 
     def settings(self) -> Settings:
         """Returns the document's settings, with its remembered inputs and what the command's argument overrides."""
@@ -115,26 +92,138 @@ class Invocation:
             "backend": self.arguments.backend,
             "threads": self.arguments.threads,
         }
-        settings = with_values(self.document.settings, overrides, self.command)
-        return replace(settings, inputs=self.document.input_specs())
+        return with_values(self._document_settings, overrides, self.command)
 
-    @property
-    def folder(self) -> Path:
-        """Where the relative paths in a command's inputs start."""
-        return self.document.folder or self.server.root or Path.cwd()
+    def remember_inputs(self, function_name: str, specs: tuple[str, ...]) -> None:
+        self._replaced_inputs.setdefault(function_name, self.document.remembered_inputs.get(function_name, ()))
+        self.document.remember_inputs(function_name, specs)
+        self._document_settings = replace(self._document_settings, inputs=self.document.input_specs())
+        if self._workspace:
+            self._workspace.settings = self.settings()
+            self._workspace.note_named_files()
 
-    def _chunk_index(self) -> int:
-        parsed = self.document.parsed
-        if self._lines is None:
-            return default_chunk(parsed)
-        return parsed.chunks.index(parsed.chunk_at(self._lines.start))
+    def take_back_inputs(self) -> None:
+        """Brings back the inputs from before the command, and with them the results that they gave."""
+        for name, specs in self._replaced_inputs.items():
+            self.document.remember_inputs(name, specs)
 
-    def _copy_of_compiled(self, file: Source) -> Source | None:
-        """Returns a copy of what IREE made of this chunk for an earlier command, if that has been kept."""
-        kept = self.document.compilation
-        if kept is None or kept.chunk != file.chunk or self.document.compiled is None:
-            return None
-        return kept.as_source(file.name, file.document)
+    # What the operation reads.
+
+    async def workspace(self) -> Workspace:
+        """Returns a workspace on a copy of the document, which a thread can read while the user goes on typing."""
+        if self._workspace is None:
+            file = self._copy_of_document() if self.is_about_open_document else await self._read_from_disk()
+            loop = asyncio.get_running_loop()
+
+            def log_note(note: str) -> None:
+                loop.call_soon_threadsafe(self.server.log, in_editor_terms(note))
+
+            self._workspace = Workspace(file, self.settings(), self.access, self.server.worker, on_note=log_note)
+        return self._workspace
+
+    async def compiled_workspace(self) -> Workspace:
+        """Returns a workspace whose `source` is ready. The document keeps what IREE makes of an input program."""
+        workspace = await self.workspace()
+        file = workspace.file
+        if workspace.compiled or not file.is_input_program:
+            return workspace
+        kept = self.document.current_compilation if self.document.revision is self.revision else None
+        if kept and kept.chunk == file.chunk:
+            workspace.compiled = kept.as_source(file.name, file.document)
+            self.builds_on(kept.basis)
+            return workspace
+        compiled = await self.run("Compiling with IREE", lambda: workspace.source, is_preparation=True)
+        compilation = Compilation(
+            basis=self.basis(Producer.COMPILER, function_name=None),
+            source_size=len(self._text),
+            source_digest=digest(self._text[:]),
+            chunk=file.chunk,
+            stream_text=compiled.document.text[:],
+        )
+        self.document.keep_compilation(compilation)
+        return workspace
+
+    def use_as_program(self, path: str) -> None:
+        """Has the operation read a second program as the editor shows it, saved or not."""
+        self._also_read.append(FileRead(path, self.server.digest_of(path, is_program=True), is_program=True))
+        if document := self.server.document_of_file(path):
+            self.access.files.unsaved_texts = {os.path.realpath(path): document.text[:]}
+
+    def builds_on(self, earlier: Basis) -> None:
+        """Notes that the command uses an earlier result, and so depends on its files."""
+        self._also_read += earlier.files
+
+    def basis(self, producer: Producer, function_name: str | None) -> Basis:
+        """Returns the settings and the files that the command has read so far."""
+        # A workspace records the inputs of every function, and those that the command has replaced.
+        unused = _input_files(self._first_inputs.values())
+        unused -= _input_files([self._document_settings.inputs.get(function_name or "", ())])
+        left_out = unused | {os.path.realpath(file.path) for file in self._also_read if file.is_program}
+        stamps = dict(self.access.files.stamps)
+        files = [as_read(path, stamp) for path, stamp in stamps.items() if os.path.realpath(path) not in left_out]
+        return Basis.of(producer, self._document_settings, function_name, [*self._also_read, *files])
+
+    def _copy_of_document(self) -> Source:
+        size = len(self._text)
+        self.server.pacer.note_discarded(size, size)  # The copy that the command before this one made.
+        copy = Document(self._text)
+        chunk = copy.chunks.index(copy.chunk_at(self._lines.start)) if self._lines else default_chunk(copy)
+        return Source(self.document.name, copy, chunk)
+
+    async def _read_from_disk(self) -> Source:
+        def read() -> Source:
+            file = open_source(self.document.name, self.settings(), self.access)
+            file.refuse_unreadable()  # That scans the text, which must not hold up the message loop.
+            return file
+
+        return await self.run(f"Reading {Path(self.document.name).name}", read, is_preparation=True)
+
+    # Running the operation.
+
+    async def run(
+        self,
+        title: str,
+        operation: Callable[[], _Result],
+        needs: Needs = Needs.NOTHING,
+        on_site_timed: Callable[[SiteProfile], None] | None = None,
+        is_preparation: bool = False,
+    ) -> _Result:
+        """Returns the result of an operation, which runs as a job under a progress bar.
+
+        `on_site_timed` hears of early results on the job's thread.
+        """
+        token = None
+        if not is_preparation:
+            token, self._progress_token = self._progress_token, None  # LSP allows one bar for each token.
+        with progress_bar(self.server, title, token) as show_activity:
+            loop = asyncio.get_running_loop()
+
+            def hear(note: ProgressNote) -> None:
+                if isinstance(note, Activity):
+                    loop.call_soon_threadsafe(show_activity, note)
+                elif isinstance(note, SiteTimed) and on_site_timed:
+                    on_site_timed(note.site)
+
+            if self._workspace:
+                self._workspace.on_progress = hear
+            if needs is Needs.NOTHING:
+                return await self.server.jobs.run(operation, self.access)
+            self.document.last_refusal = None
+            try:
+                return await self.server.jobs.run(operation, self.access, needs)
+            except Error as error:
+                self._note_failed_run(error)
+                raise
+
+    def _note_failed_run(self, error: Error) -> None:
+        """Has the next run ask for the inputs again, unless they came with this command and will be taken back."""
+        current = self.document.remembered_inputs
+        if all(current.get(name, ()) == earlier for name, earlier in self._replaced_inputs.items()):
+            self.document.last_refusal = error.with_line()
+
+
+def _input_files(inputs: Iterable[Sequence[str]]) -> set[str]:
+    return {os.path.realpath(path) for specs in inputs for path in map(file_of_input, specs) if path}
 
 
 def _read_arguments(params: types.ExecuteCommandParams) -> CommandArguments:
@@ -143,7 +232,11 @@ def _read_arguments(params: types.ExecuteCommandParams) -> CommandArguments:
     return read_message(params.arguments[0], CommandArguments, params.command)
 
 
-def _open_document(server: LensServer, uri: str) -> OpenDocument:
-    if uri not in server.documents:
-        raise UsageError(f"{uri} is not open")
-    return server.documents[uri]
+def _unopened_document(server: LensServer, arguments: CommandArguments) -> OpenDocument:
+    item = types.TextDocumentItem(arguments.uri, "mlir", version=0, text="")
+    document = OpenDocument(item, server.position_encoding, server.pacer)
+    if document.path is None:
+        raise UsageError(f"{arguments.uri} is not open, and is no file")
+    if arguments.range or arguments.other_ranges:
+        raise UsageError(f"{arguments.uri} is not open, so a range cannot select in it")
+    return document

@@ -6,9 +6,9 @@ from dispatchlens.lsp.commands.answers import Answer
 from dispatchlens.lsp.commands.files import stem_of, write_files, written_files
 from dispatchlens.lsp.commands.inputs import Ask, prepare_function
 from dispatchlens.lsp.commands.invocation import Invocation
-from dispatchlens.lsp.commands.recording import Recorder
-from dispatchlens.lsp.commands.running import run_on_worker
+from dispatchlens.lsp.jobs import Needs
 from dispatchlens.lsp.measurements import OPTIMIZATION, Message, Reach
+from dispatchlens.lsp.results import Producer
 from dispatchlens.operations.optimize import DEFAULT_BUDGET, OptimizeRequest, optimize
 from dispatchlens.wording.optimizations import choice_hint, choice_text, contents, headline, optimization_lines
 from dispatchlens.workspace.sources import Source
@@ -24,19 +24,16 @@ async def write_optimized(invocation: Invocation) -> Answer:
     budget = DEFAULT_BUDGET if arguments.budget is None else arguments.budget
     request = OptimizeRequest(call=prepared.call, budget=budget, embedding=arguments.embed or "auto")
 
+    optimized = await invocation.run("Optimizing", lambda: optimize(workspace, request), Needs.MACHINE)
+    optimization = optimized.optimization
+    writer = prepared.result_writer(invocation, Producer.OPTIMIZE, workspace.file)
     ops_by_line = _ops_by_line(workspace.file)
-    with Recorder(invocation.document, workspace.file, ops_by_line.values(), Reach.PROGRAM) as recorder:
-        optimized = await run_on_worker(invocation, workspace, "Optimizing", lambda: optimize(workspace, request))
-        optimization = optimized.optimization
-        recorder.clear([OPTIMIZATION])
-        for line, sites in _choices_by_line(optimization.dispatches).items():
-            if op := ops_by_line.get(line):
-                text = "; ".join(dict.fromkeys(map(choice_text, sites)))
-                recorder.add(
-                    op.start, Message(OPTIMIZATION, f"in the optimised module, {text}", hint=choice_hint(sites))
-                )
-    if not invocation.is_outdated:
-        invocation.document.measurements.optimization = optimization
+    for line, sites in _choices_by_line(optimization.dispatches).items():
+        if op := ops_by_line.get(line):
+            text = "; ".join(dict.fromkeys(map(choice_text, sites)))
+            message = Message(OPTIMIZATION, f"in the optimised module, {text}", hint=choice_hint(sites))
+            writer.add(op.start, {Reach.PROGRAM: message})
+    writer.commit(is_of_whole_chunk=True, outcome=optimization)
 
     table = "".join(f"{line}\n" for line in optimization_lines(optimization))
     files = {**optimized.files(f"{stem_of(invocation)}.vmfb"), "trials.txt": table.encode(), **optimized.build_files}

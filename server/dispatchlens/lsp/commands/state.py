@@ -7,6 +7,7 @@ from dispatchlens.lsp.commands.invocation import Invocation
 
 async def set_inputs(invocation: Invocation) -> Answer:
     """Gives a function the inputs in the argument, or asks the user for them."""
+    invocation.require_open_document()
     prepared = await prepare_function(invocation, Ask.ALWAYS)
     function_name = prepared.resolved().function().symbol or ""
     specs = invocation.document.input_specs().get(function_name, ())
@@ -15,5 +16,6 @@ async def set_inputs(invocation: Invocation) -> Answer:
 
 async def clear_results(invocation: Invocation) -> Answer:
     """Forgets every measurement of the document, and its baseline."""
-    invocation.document.measurements.clear()
+    invocation.require_open_document()
+    invocation.document.results = invocation.document.results.cleared()
     return Answer()

@@ -14,6 +14,7 @@ from dispatchlens.lsp.diagnostics import check_soon
 from dispatchlens.lsp.messages import COMMAND_PREFIX
 from dispatchlens.lsp.server import LensServer, response_error
 from dispatchlens.lsp.stored_results import store_results
+from dispatchlens.lsp.watching import look_at_files
 from dispatchlens_hal.worker.client import RunCancelledError
 
 Command = Callable[[Invocation], Awaitable[Answer]]
@@ -74,9 +75,11 @@ async def _run(command: Command, invocation: Invocation) -> Answer:
         invocation.take_back_inputs()
         raise
     finally:
+        invocation.access.close()
         # Even a command that fails may have left results.
         if server.is_open(document):
+            look_at_files(server, document)
             check_soon(server, document, pause=0)
             server.refresh_views(document)
-        if server.documents.get(document.uri, document) is document:
+        if invocation.is_about_open_document and server.documents.get(document.uri, document) is document:
             store_results(document)

@@ -1,8 +1,8 @@
 """The commands that leave timings on the sites."""
 
 import asyncio
-import functools
-from collections.abc import Collection
+import dataclasses
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -12,12 +12,13 @@ from dispatchlens.comparing.conditions import conditions_of, differences_between
 from dispatchlens.errors import Error
 from dispatchlens.formats.saved_profiles import SavedProfile
 from dispatchlens.lsp.commands.answers import Answer
-from dispatchlens.lsp.commands.inputs import prepare_function, prepare_sites
+from dispatchlens.lsp.commands.inputs import Prepared, prepare_function, prepare_sites
 from dispatchlens.lsp.commands.invocation import Invocation
-from dispatchlens.lsp.commands.recording import Recorder, dispatch_ops, selected_ops
-from dispatchlens.lsp.commands.running import SiteListener, run_on_worker
+from dispatchlens.lsp.commands.recording import ResultWriter
 from dispatchlens.lsp.diagnostics import check_soon
-from dispatchlens.lsp.measurements import TIMING, MeasurementStore, Message, SiteTime
+from dispatchlens.lsp.jobs import Needs
+from dispatchlens.lsp.measurements import TIMING, Message, Reach, SiteTime
+from dispatchlens.lsp.results import Producer, Results
 from dispatchlens.operations.import_profile import ImportProfileRequest, import_profile
 from dispatchlens.operations.profile import ProfileRequest, chosen_backends, profile
 from dispatchlens.operations.save_profile import saved_form
@@ -43,10 +44,14 @@ async def time_sites(invocation: Invocation) -> Answer:
         result = profile(workspace, request)
         return result, saved_form(workspace, result, request.call, request.selection)
 
-    with Recorder(invocation.document, call.source, selected_ops(call)) as recorder:
-        listener = _early_timings(invocation, workspace, recorder)
-        result, saved = await run_on_worker(invocation, workspace, "Timing dispatches", operation, listener)
-        record_profile(invocation.document.measurements, recorder, call, saved)
+    early = prepared.result_writer(invocation, Producer.PROFILE)
+    showing = invocation.server.in_background(_show_early_timings(invocation, early))
+    try:
+        result, saved = await invocation.run("Timing dispatches", operation, Needs.MACHINE, _listener(workspace, early))
+    finally:
+        showing.cancel()
+        early.commit()
+    record_profile(invocation, prepared, saved)
     if call.sites is None and result.total.median_ns:
         invocation.server.tell(call_summary(result))
     return Answer(result)
@@ -58,29 +63,35 @@ async def import_timings(invocation: Invocation) -> Answer:
     workspace = prepared.workspace
     path = Path(invocation.arguments.path or _newest_profile_in(invocation.document.folder))
     request = ImportProfileRequest(call=prepared.call, path=path)
-    with Recorder(invocation.document, workspace.source, dispatch_ops(workspace.source)) as recorder:
-        result = await asyncio.to_thread(import_profile, workspace, request)
-        for site in _sites_to_show(result, expected_offsets=()):
-            recorder.add(site.offset, _final_message(site, result))
+    result = await invocation.run("Importing the profile", lambda: import_profile(workspace, request))
+    writer = prepared.result_writer(invocation, Producer.PROFILE)
+    for site in _sites_to_show(result, expected_offsets=()):
+        writer.add(site.offset, _final_messages(site, result))
+    writer.commit()
     return Answer(result)
 
 
 async def pin_baseline(invocation: Invocation) -> Answer:
     """Makes the latest timings those that later ones are compared with."""
-    store = invocation.document.measurements
-    if store.last_profile is None:
+    invocation.require_open_document()
+    results = invocation.document.results
+    if results.last_profile is None:
         raise Error("there are no timings to pin; run a dispatch or a function first")
-    store.baseline = store.last_profile
+    invocation.document.results = dataclasses.replace(results, baseline=results.last_profile)
     invocation.server.tell("Later timings of this file are compared with these.")
     return Answer()
 
 
-def record_profile(store: MeasurementStore, recorder: Recorder, call: ResolvedCall, latest: SavedProfile) -> None:
+def record_profile(invocation: Invocation, prepared: Prepared, latest: SavedProfile) -> None:
     """Leaves a profile's timings on their sites, and keeps the profile to compare the next one with."""
-    changes = _changes_since_earlier(store, latest)
-    for site in _sites_to_show(latest, _expected_offsets(call)):
-        recorder.add(site.offset, _final_message(site, latest, changes.get(site.offset)))
-    store.last_profile = _merged(store.last_profile, latest)
+    document = invocation.document
+    changes = _changes_since_earlier(document.results, latest)
+    writer = prepared.result_writer(invocation, Producer.PROFILE)
+    for site in _sites_to_show(latest, _expected_offsets(prepared.resolved())):
+        writer.add(site.offset, _final_messages(site, latest, changes.get(site.offset)))
+    writer.commit()
+    last_profile = _merged(document.results.last_profile, latest)
+    document.results = dataclasses.replace(document.results, last_profile=last_profile)
 
 
 def _newest_profile_in(folder: Path | None) -> Path:
@@ -90,23 +101,27 @@ def _newest_profile_in(folder: Path | None) -> Path:
     return max(profiles, key=lambda path: path.stat().st_mtime)
 
 
-def _early_timings(invocation: Invocation, workspace: Workspace, recorder: Recorder) -> SiteListener | None:
-    """Returns what shows each site's first figure. Only a run on our own device alone has such figures."""
+def _listener(workspace: Workspace, writer: ResultWriter) -> Callable[[SiteProfile], None] | None:
+    """Returns what takes each site's first figure. Only a run on our own device alone has such figures."""
     backend, *others = chosen_backends(workspace)
     if others or not backend.is_our_device:
         return None
     threads = RunSettings(threads=workspace.settings.threads).thread_count
     description = BackendDescription(name=backend.name, label=backend.label, threads=threads)
-    return functools.partial(_show_early_timing, invocation, recorder, description)
+
+    def add_timing(site: SiteProfile) -> None:
+        text = timing_message(site, description, site.data or Data.SYNTHETIC)
+        writer.add(site.offset, {Reach.SITE: _message(site, text)})
+
+    return add_timing
 
 
-def _show_early_timing(
-    invocation: Invocation, recorder: Recorder, backend: BackendDescription, site: SiteProfile
-) -> None:
-    text = timing_message(site, backend, site.data or Data.SYNTHETIC)
-    recorder.add(site.offset, _message(site, text))
-    if not invocation.document.is_being_checked:
-        check_soon(invocation.server, invocation.document, _EARLY_TIMINGS_PAUSE_SECONDS)
+async def _show_early_timings(invocation: Invocation, writer: ResultWriter) -> None:
+    while True:
+        await asyncio.sleep(_EARLY_TIMINGS_PAUSE_SECONDS)
+        if writer.has_pending and not invocation.document.is_being_checked:
+            writer.commit()
+            check_soon(invocation.server, invocation.document, pause=0)
 
 
 def _expected_offsets(call: ResolvedCall) -> Collection[int]:
@@ -127,8 +142,13 @@ def _sites_to_show(result: Profile, expected_offsets: Collection[int]) -> list[S
     return [site for site in result.dispatches if site.status is not Status.SKIPPED or site.offset in expected_offsets]
 
 
-def _final_message(site: SiteProfile, result: Profile, change: str | None = None) -> Message:
-    return _message(site, timing_message(site, result.backend, result.data, result.function, change))
+def _final_messages(site: SiteProfile, result: Profile, change: str | None = None) -> dict[Reach, Message]:
+    """Returns all of a site's figures, and for after an edit elsewhere those that it has outside the whole call."""
+    alone = replace(site, in_call_ns=None, share=None, cold_weights=None)
+    return {
+        Reach.PROGRAM: _message(site, timing_message(site, result.backend, result.data, result.function, change)),
+        Reach.SITE: _message(alone, timing_message(alone, result.backend, result.data)),
+    }
 
 
 def _message(site: SiteProfile, text: str) -> Message:
@@ -149,12 +169,12 @@ def _message(site: SiteProfile, text: str) -> Message:
     )
 
 
-def _changes_since_earlier(store: MeasurementStore, latest: SavedProfile) -> dict[int, str | None]:
+def _changes_since_earlier(results: Results, latest: SavedProfile) -> dict[int, str | None]:
     """Returns how each site's time compares with the baseline or the last run, if that ran the same way."""
-    earlier = store.baseline or store.last_profile
+    earlier = results.baseline or results.last_profile
     if earlier is None or differences_between(earlier, latest):
         return {}
-    since = "the baseline" if store.baseline else "the last run"
+    since = "the baseline" if results.baseline else "the last run"
     comparison = compare_profiles(earlier, earlier.program, latest, latest.program)
     first = latest.backend.name
     return {site.after.offset: changes_since(site.backends, first, since) for site in comparison.sites if site.after}

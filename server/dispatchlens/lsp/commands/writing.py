@@ -1,6 +1,5 @@
 """The commands that write files beside the document, or edit it."""
 
-import asyncio
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,7 +10,10 @@ from dispatchlens.lsp.commands.answers import Answer, AppliedEdit
 from dispatchlens.lsp.commands.files import name_of_copy, show_files, write_and_show, write_files, written_files
 from dispatchlens.lsp.commands.inputs import Ask, prepare_function, prepare_sites
 from dispatchlens.lsp.commands.invocation import Invocation
-from dispatchlens.lsp.commands.running import run_on_worker
+from dispatchlens.lsp.commands.recording import ResultWriter
+from dispatchlens.lsp.jobs import Needs
+from dispatchlens.lsp.measurements import Message, Reach
+from dispatchlens.lsp.results import Producer
 from dispatchlens.operations.benchmarks import Benchmarks, BenchmarksRequest, benchmarks
 from dispatchlens.operations.check import CheckReport
 from dispatchlens.operations.compile_executables import compile_executables
@@ -51,18 +53,19 @@ async def write_reproducer(invocation: Invocation) -> Answer:
     prepared = await prepare_sites(invocation)
     workspace = prepared.workspace
     request = ExtractRequest(call=prepared.call, selection=prepared.selection)
-    title = "Extracting the dispatch"
-    extraction = await run_on_worker(invocation, workspace, title, lambda: extract(workspace, request))
+    extraction = await invocation.run("Extracting the dispatch", lambda: extract(workspace, request), Needs.WORKER)
     folder = safe_name(f"{extraction.export}_reproducer")
     return Answer(extraction.report(), write_and_show(invocation, extraction.files, folder))
 
 
 async def find_compile_failures(invocation: Invocation) -> Answer:
     """Marks the sites whose executables IREE cannot compile, and writes each of those alone."""
-    workspace = invocation.workspace()
-    failures = await asyncio.to_thread(compile_executables, workspace)
-    invocation.require_unedited()
-    invocation.document.iree_findings = failures.findings
+    workspace = await invocation.workspace()
+    failures = await invocation.run("Compiling each executable", lambda: compile_executables(workspace))
+    writer = ResultWriter(invocation, Producer.COMPILER, workspace.file, function_name=None, shapes={})
+    for finding in failures.findings:
+        writer.add(finding.span.start, {Reach.PROGRAM: Message(finding.code, finding.message, finding.severity)})
+    writer.commit(is_of_whole_chunk=True)
     report = CheckReport(findings=[reported(workspace.file, finding) for finding in failures.findings])
     if not failures.findings:
         invocation.server.tell("IREE fails on no executable of this module.")
@@ -73,7 +76,8 @@ async def find_compile_failures(invocation: Invocation) -> Answer:
 
 async def write_instrumented(invocation: Invocation) -> Answer:
     """Writes a copy of the document with dispatch instrumentation."""
-    rewrite = await asyncio.to_thread(instrument, await invocation.compiled_workspace())
+    workspace = await invocation.compiled_workspace()
+    rewrite = await invocation.run("Instrumenting", lambda: instrument(workspace))
     name = name_of_copy(invocation, "instrumented")
     return Answer(effect=write_and_show(invocation, {name: rewrite.text(name)}))
 
@@ -82,8 +86,8 @@ async def link_executables(invocation: Invocation) -> Answer:
     """Merges the executables in one edit that the user can undo. Where that cannot be, it writes a linked copy."""
     workspace = await invocation.compiled_workspace()
     request = LinkRequest(target=invocation.arguments.target or "*")
-    rewrite = await asyncio.to_thread(link, workspace, request)
-    if rewrite.source is workspace.file and invocation.server.supports.apply_edit:
+    rewrite = await invocation.run("Linking", lambda: link(workspace, request))
+    if rewrite.source is workspace.file and invocation.is_about_open_document and invocation.server.supports.apply_edit:
         return Answer(effect=await _apply(invocation, rewrite.edits, "Link executables"))
     name = name_of_copy(invocation, "linked")
     return Answer(effect=write_and_show(invocation, {name: rewrite.text(name)}))
@@ -91,14 +95,15 @@ async def link_executables(invocation: Invocation) -> Answer:
 
 async def write_elided(invocation: Invocation) -> Answer:
     """Writes a copy of the document without its large constants."""
-    text = await asyncio.to_thread(elide, invocation.workspace(), ElideRequest())
+    workspace = await invocation.workspace()
+    text = await invocation.run("Eliding constants", lambda: elide(workspace, ElideRequest()))
     return Answer(effect=write_and_show(invocation, {name_of_copy(invocation, "elided"): text}))
 
 
 async def write_lowering(invocation: Invocation) -> Answer:
     """Writes the list of what a call of the function allocates and submits."""
     prepared = await prepare_function(invocation)
-    lowering = await asyncio.to_thread(lower, prepared.workspace, LowerRequest(call=prepared.call))
+    lowering = await invocation.run("Lowering", lambda: lower(prepared.workspace, LowerRequest(call=prepared.call)))
     warnings = [f"warning: {text}" for text in (*lowering.warnings, *lowering.not_evaluated)]
     text = "".join(f"{line}\n" for line in (*lowering_table(lowering), *warnings))
     return Answer(lowering, write_and_show(invocation, {"lowered.txt": text.encode()}))
@@ -107,7 +112,7 @@ async def write_lowering(invocation: Invocation) -> Answer:
 async def write_statistics(invocation: Invocation) -> Answer:
     """Writes the statistics of the module as the command line prints them."""
     prepared = await prepare_function(invocation)
-    outcome = await asyncio.to_thread(stats, prepared.workspace, StatsRequest(call=prepared.call))
+    outcome = await invocation.run("Counting", lambda: stats(prepared.workspace, StatsRequest(call=prepared.call)))
     text = statistics_text(outcome.statistics, outcome.overview)
     return Answer(outcome.statistics, write_and_show(invocation, {"statistics.txt": text.encode()}), outcome.overview)
 
@@ -122,7 +127,7 @@ async def write_phase(invocation: Invocation) -> Answer:
 async def written_phase(invocation: Invocation) -> list[Path]:
     request = OpenPhaseRequest(phase=invocation.arguments.phase or "stream")
     workspace = await invocation.compiled_workspace()
-    text = await asyncio.to_thread(open_phase, workspace, request)
+    text = await invocation.run(f"Compiling to the {request.phase} phase", lambda: open_phase(workspace, request))
     paths = write_files(invocation, {name_of_copy(invocation, request.phase): text})
     if request.phase == "stream" and workspace.compiled:
         invocation.document.compiled_path = paths[0]  # Navigation can now lead from a source op to its sites.
@@ -134,7 +139,7 @@ async def _benchmarks(invocation: Invocation, ask: Ask) -> Benchmarks:
     request = BenchmarksRequest(
         call=prepared.call, selection=prepared.selection, names_sites=bool(prepared.selection.spans)
     )
-    return await asyncio.to_thread(benchmarks, prepared.workspace, request)
+    return await invocation.run("Making benchmarks", lambda: benchmarks(prepared.workspace, request))
 
 
 async def _apply(invocation: Invocation, edits: Sequence[Edit], label: str) -> AppliedEdit:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from lsprotocol import types
 from msgspec.structs import replace
 
+from dispatchlens.lsp.current_results import current_messages, messages_at
 from dispatchlens.lsp.diagnostics import as_diagnostic
 from dispatchlens.lsp.documents import LineSpan, OpenDocument
 from dispatchlens.lsp.features.offers import (
@@ -15,8 +16,8 @@ from dispatchlens.lsp.features.offers import (
     ops_with_totals,
     run_offers,
 )
-from dispatchlens.lsp.fingerprints import current_drift, current_measurements, measurements_at
 from dispatchlens.lsp.messages import CommandArguments
+from dispatchlens.lsp.results import DriftRun, Producer
 from dispatchlens.lsp.server import LensServer
 from dispatchlens.operations.open_phase import PHASES
 from dispatchlens_analyses.host.dry_runs import dry_run
@@ -39,7 +40,7 @@ def _code_actions(
     """Returns the actions of a range. An editor that knows only bare commands gets no quick fixes."""
     lines = document.lines_of(params.range)
     commands = list(_SelectedLines(document, params.range).offers())
-    if _has_measurement_in(document, lines) or (commands and document.measurements.items):
+    if _has_measurement_in(document, lines) or (commands and document.results.by_offset):
         commands += _measurement_offers(document)
     commands_by_title = {command.title: command for command in commands}
     if not server.supports.code_action_literals:
@@ -65,14 +66,15 @@ def _quick_fixes(document: OpenDocument, lines: LineSpan) -> Iterator[types.Code
 
 
 def _has_measurement_in(document: OpenDocument, lines: LineSpan) -> bool:
-    return any(lines.holds(op.start) for _, op in current_measurements(document))
+    return any(lines.holds(current.op.start) for current in current_messages(document))
 
 
 def _measurement_offers(document: OpenDocument) -> Iterator[types.Command]:
     whole_document = CommandArguments(uri=document.uri)
-    if (run := current_drift(document)) and run.report.blame:
+    run = document.results.outcome_of(Producer.DRIFT, document.environment)
+    if isinstance(run, DriftRun) and run.report.blame:
         yield offer("Extract the blamed dispatch from both programs", "extractDrift", whole_document)
-    if document.measurements.last_profile:
+    if document.results.last_profile:
         yield offer("Pin these timings as the baseline", "pinBaseline", whole_document)
     yield offer("Clear results", "clearResults", whole_document)
 
@@ -134,7 +136,7 @@ class _SelectedLines:
         return op in self._ops_with_totals or (self._is_input_program and op in self._program.entry_points)
 
     def _has_headroom(self, op: Op) -> bool:
-        times = (measurement.message.time for measurement in measurements_at(self._document, op))
+        times = (message.time for message in messages_at(self._document, op))
         return any(time and time.has_headroom for time in times)
 
     def _site_offers(self) -> Iterator[types.Command]:

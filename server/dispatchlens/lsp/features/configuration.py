@@ -1,4 +1,4 @@
-"""Follows the editor's settings, its trust in the workspace, and changes to `dispatchlens.toml`."""
+"""Follows the editor's settings, its trust in the workspace, and the changes to files that it reports."""
 
 from collections.abc import Mapping
 
@@ -9,8 +9,8 @@ from dispatchlens.errors import UsageError
 from dispatchlens.lsp.diagnostics import check_soon
 from dispatchlens.lsp.messages import read_message
 from dispatchlens.lsp.server import EDITOR_SETTINGS, LensServer
+from dispatchlens.lsp.watching import follow_files
 from dispatchlens.workspace.settings import Settings, with_values
-from dispatchlens.workspace.settings_files import FILE_NAME
 
 _SECTION = "dispatchlens"
 # These come with the editor's settings, but are about the session or only concern our extension.
@@ -64,8 +64,7 @@ def _configuration_changed(server: LensServer, params: types.DidChangeConfigurat
 
 
 def _watched_files_changed(server: LensServer, params: types.DidChangeWatchedFilesParams) -> None:
-    if any(change.uri.endswith(FILE_NAME) for change in params.changes):
-        _reload_settings(server)
+    follow_files(server)
 
 
 def _apply(server: LensServer, settings: object) -> None:

@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable, Sequence
 
 from lsprotocol import types
 
+from dispatchlens.lsp.current_results import messages_at
 from dispatchlens.lsp.documents import OpenDocument, program_at
-from dispatchlens.lsp.fingerprints import measurements_at
 from dispatchlens.lsp.measurements import Message
 from dispatchlens.lsp.server import LensServer
 from dispatchlens.workspace.settings import Hint
@@ -41,7 +41,7 @@ def _inlay_hints(server: LensServer, document: OpenDocument, params: types.Inlay
     start = document.lines.start_of(first_line)
     end = document.offset(params.range.end)
     compiled_sites = document.compiled_sites()
-    measured_ops = {document.op_at(offset) for offset in document.measurements.offsets if start <= offset <= end}
+    measured_ops = {document.op_at(offset) for offset in document.results.by_offset if start <= offset <= end}
     shapes_by_program: dict[Program, Inputs] = {}
     hints = []
     for op in document.ops_in(start, end):
@@ -67,7 +67,7 @@ def _hint(
 ) -> types.InlayHint | None:
     """Returns an op's hint, if the settings leave it anything to say. An op of an input program may have many sites."""
     wanted = document.settings.hints
-    messages = [measurement.message for measurement in measurements_at(document, op)]
+    messages = messages_at(document, op)
     timings = [message for message in messages if message.time and "time" in wanted]
     # Of the sites that one op has become, the last has the op's result.
     remarks = {message.code: message for message in messages if message.hint}.values()

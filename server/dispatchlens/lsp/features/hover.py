@@ -8,10 +8,10 @@ from collections.abc import Iterator
 
 from lsprotocol import types
 
+from dispatchlens.lsp.current_results import messages_at
 from dispatchlens.lsp.documents import OpenDocument, program_at
 from dispatchlens.lsp.features.markdown import as_plain_text, bullet_list, code_block, escaped
 from dispatchlens.lsp.features.targets import Target, result_at, target_at
-from dispatchlens.lsp.fingerprints import measurements_at
 from dispatchlens.lsp.measurements import RELATIVE_ERROR
 from dispatchlens.lsp.server import LensServer
 from dispatchlens.wording.overviews import memory_lines
@@ -247,8 +247,7 @@ def _static_byte_length(type_text: str) -> str | None:
 
 def _describe_measurements(document: OpenDocument, op: Op) -> Iterator[str]:
     """Describes what runs have left on an op beyond their diagnostics."""
-    for measurement in measurements_at(document, op):
-        message = measurement.message
+    for message in messages_at(document, op):
         if message.code == RELATIVE_ERROR:
             yield escaped(message.text)
         for summary in message.output_summaries:

@@ -11,6 +11,7 @@ from pygls.uris import to_fs_path
 from dispatchlens.lsp.capabilities import client_support
 from dispatchlens.lsp.features import configuration
 from dispatchlens.lsp.server import LensServer
+from dispatchlens.lsp.watching import watch_files
 from dispatchlens_grammar.ops.registry import dialect_parser, op_syntaxes
 from dispatchlens_grammar.scanning.driver import load_compiled_scanner
 
@@ -40,6 +41,7 @@ def _initialize(server: LensServer, params: types.InitializeParams) -> None:
 def _initialized(server: LensServer, params: types.InitializedParams) -> None:
     threading.Thread(target=_warm_up, daemon=True).start()
     server.in_background(configuration.pull_settings(server))
+    server.in_background(watch_files(server))
 
 
 def _exit(server: LensServer, params: None) -> None:

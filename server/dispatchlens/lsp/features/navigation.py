@@ -60,10 +60,13 @@ async def _go_to_implementation(server: LensServer, params: types.Implementation
     if document.source_of(chunk).is_input_program and not is_written:
         arguments = arguments_for(document, types.Range(params.position, params.position))
         command = types.ExecuteCommandParams(f"{COMMAND_PREFIX}openPhase", [msgspec.to_builtins(arguments)])
+        invocation = Invocation(server, command)
         try:
-            await written_phase(Invocation(server, command))
+            await written_phase(invocation)
         except Error as error:
             raise response_error(error) from None
+        finally:
+            invocation.access.close()
         server.refresh_views(document)
     return _implementation(server, document, params)
 

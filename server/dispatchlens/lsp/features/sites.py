@@ -3,8 +3,8 @@
 import msgspec
 
 from dispatchlens.errors import UsageError
+from dispatchlens.lsp.current_results import messages_at
 from dispatchlens.lsp.documents import OpenDocument
-from dispatchlens.lsp.fingerprints import measurements_at
 from dispatchlens.lsp.measurements import OPTIMIZATION, Message
 from dispatchlens.lsp.messages import SITES, DocumentParams, SiteFigures, SiteRow, SiteTexts, read_message
 from dispatchlens.lsp.server import LensServer, response_error
@@ -50,7 +50,7 @@ def _site_rows(document: OpenDocument) -> list[SiteRow]:
 
 def _messages_of(document: OpenDocument, site: Site, op: Op) -> list[Message]:
     """Returns what still holds about a site. One op of an input program may have become several."""
-    messages = [measurement.message for measurement in measurements_at(document, op)]
+    messages = messages_at(document, op)
     if document.compiled is None:
         return messages
     # The optimised module may have other sites than these, so its choices are about the whole op.

@@ -2,13 +2,18 @@
 
 import asyncio
 import gc
+from datetime import datetime
 
 from lsprotocol import types
+from msgspec.structs import replace
 
 from dispatchlens.lsp.diagnostics import check_soon
 from dispatchlens.lsp.documents import OpenDocument
+from dispatchlens.lsp.file_digests import as_read
+from dispatchlens.lsp.results import Basis, Producer, Result
 from dispatchlens.lsp.server import LensServer
-from dispatchlens.lsp.stored_results import forget_if_files_changed, restore_results, store_results
+from dispatchlens.lsp.stored_results import restore_results, store_results
+from dispatchlens.lsp.watching import follow_files, look_at_files
 from dispatchlens.operations.check import verifier_findings
 from dispatchlens.workspace.access import Access
 from dispatchlens.workspace.sources import Source
@@ -31,11 +36,13 @@ def _opened(server: LensServer, params: types.DidOpenTextDocumentParams) -> None
     item = params.text_document
     if already_open := server.documents.get(item.uri):
         already_open.cancel_check()
+        already_open.cancel_verification()
         store_results(already_open)
     document = OpenDocument(item, server.position_encoding, server.pacer)
     server.documents[item.uri] = document
     server.load_settings(document)
     restore_results(document)
+    look_at_files(server, document)
     check_soon(server, document)
 
 
@@ -57,6 +64,7 @@ def _closed(server: LensServer, params: types.DidCloseTextDocumentParams) -> Non
     if document is None:
         return
     document.cancel_check()
+    document.cancel_verification()
     store_results(document)
     server.text_document_publish_diagnostics(types.PublishDiagnosticsParams(document.uri, diagnostics=[]))
     asyncio.get_running_loop().call_later(_SECONDS_UNTIL_COLLECTION, gc.collect)
@@ -66,28 +74,28 @@ def _saved(server: LensServer, document: OpenDocument, params: types.DidSaveText
     server.load_settings(document)
     store_results(document)
     check_soon(server, document)
-    for other in filter(forget_if_files_changed, server.documents.values()):  # This one may be their reference.
-        check_soon(server, other)
-        server.refresh_views(other)
+    follow_files(server)  # This one may be the settings or an input of another.
+    document.cancel_verification()
     if document.settings.verify_on_save and server.may_execute:
-        server.in_background(_verify_with_iree(server, document))
+        document.verification = server.in_background(_verify_with_iree(server, document))
 
 
 async def _verify_with_iree(server: LensServer, document: OpenDocument) -> None:
-    """Adds what IREE's verifier finds to the diagnostics, unless the text changes meanwhile."""
-    text = document.text
-    copy = Source(document.name, Document(text), chunk=0)
-    workspace = Workspace(copy, document.settings, Access(may_execute=server.may_execute))
+    """Adds what IREE's verifier finds to the diagnostics. The next edit cancels it."""
+    access = Access(may_execute=server.may_execute)
+    settings = replace(document.settings, inputs={})
+    workspace = Workspace(Source(document.name, Document(document.text), chunk=0), settings, access)
     try:
-        findings = await asyncio.to_thread(_verify_chunks, workspace)
+        findings = await server.jobs.run(lambda: _verify_chunks(workspace), access)
     except IreeError as error:
         is_not_installed = HOW_TO_GET in error.message
         if not is_not_installed:
             server.tell(error.message, types.MessageType.Warning)
         return
-    if document.text is not text:
-        return
-    document.iree_findings = findings
+    files = [as_read(path, stamp) for path, stamp in access.files.stamps.items()]
+    basis = Basis.of(Producer.VERIFIER, workspace.settings, None, files)
+    result = Result(basis, chunk=0, measurements=(), taken=datetime.now(), outcome=findings)
+    document.results = document.results.with_result(result, is_of_whole_chunk=True)
     check_soon(server, document, pause=0)
 
 
