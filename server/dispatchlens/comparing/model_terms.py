@@ -52,7 +52,9 @@ def profile_groups(profile: Profile, by: Grouping) -> list[Group]:
     members: dict[str, list[SiteProfile]] = defaultdict(list)
     for site in profile.dispatches:
         if site.status is not Status.SKIPPED and not site.at_load:
-            members[group_name(by, site.line, site.symbol, site.label)].append(site)
+            # A file without host code runs each export once.
+            counted = site if profile.function else replace(site, calls=1)
+            members[group_name(by, site.line, site.symbol, site.label)].append(counted)
     groups = [_group(name, sites) for name, sites in members.items()]
     if profile.total.transfers_ns:
         groups.append(Group(name=TRANSFERS, sites=0, flops=0, bytes=None, in_call_ns=profile.total.transfers_ns))
@@ -64,13 +66,18 @@ def _group(name: str, sites: Sequence[SiteProfile]) -> Group:
     return Group(
         name=name,
         sites=len(sites),
-        flops=sum_if_known(None if site.flops is None else site.flops * (site.calls or 1) for site in sites),
-        bytes=sum_if_known(None if site.bytes is None else site.bytes * (site.calls or 1) for site in sites),
+        flops=sum_if_known(_in_all_calls(site.flops, site) for site in sites),
+        bytes=sum_if_known(_in_all_calls(site.bytes, site) for site in sites),
         in_call_ns=round(sum(map(spent_ns, sites)), 1) if is_timed else None,
         alone_ns=round(sum((typical_ns(site) or 0) * (site.calls or 1) for site in sites), 1)
         if all(map(typical_ns, sites))
         else None,
     )
+
+
+def _in_all_calls(figure: int | None, site: SiteProfile) -> int | None:
+    """Returns a figure of one execution times the site's executions. IREE does not count those."""
+    return None if figure is None or site.calls is None else figure * site.calls
 
 
 def _subject(program: Program, run: DryRun, profile: Profile) -> Subject:
