@@ -110,19 +110,23 @@ def usual_tolerance(array: NumpyArray) -> float:
     return _TOLERANCE_BY_BYTES[array.dtype.itemsize // floats_per_element]
 
 
-def is_fill(values: NumpyArray) -> NumpyArray:
-    """Returns for each element whether it is a mask or padding, and so says nothing about the size of the data.
-
-    Padding is a magnitude that many elements share. A mask is a cluster of magnitudes well above all others. Zeros
-    and elements that are not finite count as neither.
-    """
-    magnitudes = np.abs(values)
-    ascending = np.sort(magnitudes[np.isfinite(magnitudes) & (magnitudes != 0)])
+def is_padding(values: NumpyArray) -> NumpyArray:
+    """Returns for each element whether it has a magnitude that many share, other than zero or infinity."""
+    ascending = _sorted_magnitudes(values)
     run = max(_FEWEST_PADDED, math.ceil(_PADDING_SHARE * ascending.size))
     run_ends = ascending[run - 1 :]
-    padding = np.unique(run_ends[run_ends == ascending[: run_ends.size]])
-    least_masked = min(_least_masked(ascending), _least_masked(ascending[~np.isin(ascending, padding)]))
-    return np.asarray(np.isin(magnitudes, padding) | ((magnitudes >= least_masked) & np.isfinite(magnitudes)))
+    return np.isin(np.abs(values), np.unique(run_ends[run_ends == ascending[: run_ends.size]]))
+
+
+def is_fill(values: NumpyArray) -> NumpyArray:
+    """Returns for each element whether it is padding or a mask: a cluster of finite magnitudes far above all others."""
+    is_padded = is_padding(values)
+    least_masked = min(_least_masked(_sorted_magnitudes(part)) for part in (values, values[~is_padded]))
+    return np.asarray(is_padded | ((np.abs(values) >= least_masked) & np.isfinite(values)))
+
+
+def _sorted_magnitudes(values: NumpyArray) -> NumpyArray:
+    return np.sort(np.abs(values[np.isfinite(values) & (values != 0)]))
 
 
 def _least_masked(ascending: NumpyArray) -> float:
@@ -144,7 +148,7 @@ def _least_masked(ascending: NumpyArray) -> float:
 
 def ordinary_magnitude(values: NumpyArray) -> float:
     """Returns the size of an array's large elements, leaving out outliers, masks and padding."""
-    magnitudes = np.abs(values[np.isfinite(values) & (values != 0)])
+    magnitudes = _sorted_magnitudes(values)
     if not magnitudes.size:
         return 0
     ordinary = magnitudes[~is_fill(magnitudes)]

@@ -42,6 +42,13 @@ def test_a_mask_that_a_narrow_type_rounds_or_overflows_is_no_error(mask):
         assert relative_error(masked.astype(np.float16), masked.astype(np.float32)) < 1e-3
 
 
+def test_padding_of_one_does_not_hide_small_data_and_a_saturated_sigmoid_is_no_padding():
+    right, wrong = (np.where(PLACES["causal"], 1, SCORES * factor).ravel() for factor in (1e-5, 2e-5))
+    assert relative_error(wrong, right) == pytest.approx(1)
+    saturated = (1 / (1 + np.exp(-SCORES.ravel() - 30 * np.sign(SCORES.ravel())))).astype(np.float32)
+    assert relative_error(saturated.astype(np.float16), saturated) < 1e-6
+
+
 def test_a_mask_of_another_size_is_an_error():
     small, large = (np.where(PLACES["causal"], mask, SCORES).ravel() for mask in (-100, -1e4))
     assert relative_error(small, large) == pytest.approx(0.99)

@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from dispatchlens_grammar.values.scalars import float_limits
-from dispatchlens_hal.comparing import is_fill, is_integer
+from dispatchlens_hal.comparing import is_fill, is_integer, is_padding
 from dispatchlens_hal.protocol.arrays import NumpyArray
 
+_VANISHING = float(np.finfo(np.float32).eps)
 _LOWEST_OF_F16 = -6e4  # A mask at or below this stands for -inf, whatever its type can hold.
 
 
@@ -24,8 +25,14 @@ class Scale(NamedTuple):
 
 
 def is_masked(values: NumpyArray) -> NumpyArray:
-    """Returns for each element whether it is a mask or padding. Probabilities and saturated activations are neither."""
-    return np.asarray(is_fill(values) & (np.abs(values) > 1))
+    """Returns for each element whether it is a mask or padding.
+
+    The peaks of a softmax or a sigmoid look like either. They are at most 1, and are exactly equal only where the
+    other elements vanish beside them.
+    """
+    is_padded = is_padding(values)
+    has_other_data = np.abs(values[~is_padded]).max(initial=0) > _VANISHING
+    return np.asarray((is_fill(values) & (np.abs(values) > 1)) | (is_padded & has_other_data))
 
 
 def scale_of(values: NumpyArray, other: NumpyArray) -> Scale:
