@@ -28,7 +28,7 @@ from dispatchlens_hal.device.storage import LOAD_TIME, Gap
 from dispatchlens_hal.measure.context import ProgressNotes, RunContext
 from dispatchlens_hal.measure.in_call import InCallTimer
 from dispatchlens_hal.measure.replay import Replay, overwritten_inputs
-from dispatchlens_hal.measure.roofline import beats_its_roof, cold_weights, placed_under, products_per_lane
+from dispatchlens_hal.measure.roofline import SiteDemand, beats_a_roof, operations_per_lane, placed_under
 from dispatchlens_hal.measure.site_profiles import calls_in, untimed_sites, with_shares, with_work
 from dispatchlens_hal.measure.site_samplers import THREADED_BATCH_NS, SiteSampler, WorkKeys
 from dispatchlens_hal.measure.stand_alone import on_synthetic_bindings
@@ -92,12 +92,11 @@ class _Profiler(CommandRunner):
         self._roofline = context.roofline
         self._crashes = {site.offset: site.message for site in request.crashed}
         self._sites_reached = 0
-        self._products_per_lane: dict[Op, float] = {}  # What each timed site's element type does to the compute roof.
+        self._demands: dict[Op, SiteDemand] = {}  # Of each timed site.
         # For the later rounds. An entry goes with its launch, should the replay be given up.
         self._samplers: WeakKeyDictionary[CommandLaunch, tuple[SiteSampler, list[Bytes]]] = WeakKeyDictionary()
         self._work_keys = WorkKeys()
         self._samplers_by_work: dict[Hashable, SiteSampler] = {}
-        self._weight_bytes: dict[Op, int] = {}
 
     def activity_at(self, command: Command) -> Activity:
         doing = "timing" if self._is_selected(command) else "running"
@@ -144,9 +143,10 @@ class _Profiler(CommandRunner):
 
     def final_sites(self) -> list[SiteProfile]:
         """Returns the entries, placed under the roofs by their final times."""
-        if any(map(beats_its_roof, self.sites.values())):
+        roofs = self._roofline.roofs(self.device.threads)
+        if any(beats_a_roof(roofs, self.sites[op], demand) for op, demand in self._demands.items()):
             self._roofline.remeasure(self.device.threads)
-        for op in self._products_per_lane:
+        for op in self._demands:
             self._place_under_roofs(op)
         return list(self.sites.values())
 
@@ -196,7 +196,7 @@ class _Profiler(CommandRunner):
             sampler.take_round(launch, overwritten)
             self._samplers[launch] = (sampler, overwritten)
         reads = (access for access in cost_of(command).accesses if not access.is_write)
-        self._weight_bytes[op] = sum(bounds(read.size).low for read in reads if self._is_weight(read.range))
+        weight_bytes = sum(bounds(read.size).low for read in reads if self._is_weight(read.range))
         self.sites[op] = replace(
             with_timing(self.sites[op], sampler.timing),
             timed_at=None if sampler.ops[0] is op else sampler.ops[0].line,
@@ -207,7 +207,7 @@ class _Profiler(CommandRunner):
             data=self.device.memory.data,
         )
         launch.compiled.compile_ns = 0  # Later sites that share the kernel get it for free.
-        self._products_per_lane[op] = products_per_lane(launch.compiled)
+        self._demands[op] = SiteDemand(operations_per_lane(launch.compiled), weight_bytes)
         self._place_under_roofs(op)
         self.progress(SiteTimed(site=self.sites[op], synthetic=sorted(self.device.memory.stand_ins)))
 
@@ -224,8 +224,7 @@ class _Profiler(CommandRunner):
 
     def _place_under_roofs(self, op: Op) -> None:
         roofs = self._roofline.roofs(self.device.threads)
-        site = placed_under(roofs, self.sites[op], self._products_per_lane[op])
-        self.sites[op] = replace(site, cold_weights=cold_weights(roofs, site, self._weight_bytes[op]))
+        self.sites[op] = placed_under(roofs, self.sites[op], self._demands[op])
 
     def _is_weight(self, buffer_range: Range) -> bool:
         """Returns whether a range holds a constant, or something that the initializers made and no call changes."""

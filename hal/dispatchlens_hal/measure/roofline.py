@@ -1,13 +1,15 @@
 """The roofline model: this machine's limits for arithmetic and memory, and how near a dispatch comes to them."""
 
 import itertools
+from typing import NamedTuple
 
 import msgspec
 
 from dispatchlens_analyses.kernels.ir import all_statements, expressions_of
 from dispatchlens_analyses.symbolic.nodes import walk
+from dispatchlens_grammar.values.types import is_float, storage_bits
 from dispatchlens_hal.compiler.library import CompiledKernel, KernelLibrary
-from dispatchlens_hal.compiler.target import Target, host_target
+from dispatchlens_hal.compiler.target import LANE_BITS, Target, host_target
 from dispatchlens_hal.measure.machine_probes import peak_gbytes, peak_gflops
 from dispatchlens_hal.protocol.profiles import Bandwidth, Bound, Roofs, SiteProfile
 from dispatchlens_native.cache import digest, read_entry, write_entry
@@ -31,7 +33,6 @@ class Roofline:
     def __init__(self) -> None:
         self._kernels = KernelLibrary()
         self._roofs_by_threads: dict[int, Roofs] = {}
-        self._remeasured: set[int] = set()
 
     def roofs(self, threads: int) -> Roofs:
         """Returns the roofs. Stored ones are used if a quick measurement of arithmetic does not beat them."""
@@ -45,10 +46,7 @@ class Roofline:
         return self._roofs_by_threads[threads]
 
     def remeasure(self, threads: int) -> None:
-        """Measures the roofs again because a dispatch has beaten them, unless that has been tried."""
-        if threads in self._remeasured:
-            return
-        self._remeasured.add(threads)
+        """Measures the roofs again because a dispatch has beaten them."""
         target = host_target(threads)
         earlier = self.roofs(threads)
         self._roofs_by_threads[threads] = self._measure(target, peak_gflops(self._kernels, target), earlier)
@@ -77,41 +75,71 @@ def _stored_roofs(target: Target) -> Roofs | None:
     return msgspec.json.decode(entry, type=Roofs) if entry else None
 
 
-def products_per_lane(compiled: CompiledKernel) -> float:
-    """Returns how many of a kernel's products one instruction makes, for each that it would make of f32."""
+class SiteDemand(NamedTuple):
+    """What the roofs must know of a site, besides its FLOPs and its bytes."""
+
+    operations_per_lane: float
+    """How many of its operations fit where one of f32 does."""
+    weight_bytes: int
+
+
+def operations_per_lane(compiled: CompiledKernel) -> float:
+    """Returns how many of a kernel's operations one instruction makes, for each that it would make of f32."""
     statements = all_statements([statement for stage in compiled.schedule.stages for statement in stage.body])
-    expressions = [expression for statement in statements for expression in expressions_of(statement)]
-    operations = {(expression.op, expression.type) for expression in walk(expressions)}
-    return next((products for operation, products in _PRODUCTS_PER_LANE.items() if operation in operations), 1.0)
+    expressions = list(walk([expression for statement in statements for expression in expressions_of(statement)]))
+    operations = {(expression.op, expression.type) for expression in expressions}
+    for operation, products in _PRODUCTS_PER_LANE.items():
+        if operation in operations:
+            return products
+    elements = {expression.type for expression in expressions if expression.is_data and expression.type}
+    if not elements or any(map(is_float, elements)):
+        return 1.0  # Narrow floats are computed in f32.
+    return max(LANE_BITS / max(*map(storage_bits, elements), 8), 1.0)
 
 
-def placed_under(roofs: Roofs, site: SiteProfile, products: float) -> SiteProfile:
-    """Returns an entry that says which roof bounds the site, its time there, and how much of that speed it reaches."""
-    if site.flops is None or site.bytes is None or not (site.flops or site.bytes) or not site.median_ns:
-        return msgspec.structs.replace(site, bound=None, roof_ns=None, roof_share=None)
-    compute_ns = site.flops / (roofs.gflops * products)
-    memory_ns = site.bytes / _bandwidth_for(roofs, site.bytes)
-    roof_ns = max(compute_ns, memory_ns)
+def beats_a_roof(roofs: Roofs, site: SiteProfile, demand: SiteDemand) -> bool:
+    """Returns whether a site is faster than the roofs allow."""
+    shares = [*_roof_shares(roofs, site, demand).values(), _cold_share(roofs, site, demand)]
+    return max(shares) > _MARGIN
+
+
+def placed_under(roofs: Roofs, site: SiteProfile, demand: SiteDemand) -> SiteProfile:
+    """Returns an entry that says which roof bounds the site, its time there, and how much of that speed it reaches.
+
+    A roof that the site clearly beats does not bound it. Its kernel does less than the IR states, since the compiler
+    has folded or hoisted arithmetic or skips loads, or else its weights come from a cache. A site that is only
+    slightly faster than a roof has itself measured that roof.
+    """
+    cold_share = _cold_share(roofs, site, demand)
+    cold_weights = round(min(cold_share, 1.0), 4) if _BOUND_FROM <= cold_share <= _MARGIN else None
+    shares = {bound: share for bound, share in _roof_shares(roofs, site, demand).items() if 0 < share <= _MARGIN}
+    if not shares or not site.median_ns:
+        return msgspec.structs.replace(site, bound=None, roof_ns=None, roof_share=None, cold_weights=cold_weights)
+    bound = max(shares, key=shares.__getitem__)
+    share = min(shares[bound], 1.0)
+    roof_ns = round(share * site.median_ns, 1)
     return msgspec.structs.replace(
-        site,
-        bound=Bound.COMPUTE if compute_ns >= memory_ns else Bound.MEMORY,
-        roof_ns=round(roof_ns, 1),
-        roof_share=round(roof_ns / site.median_ns, 4),
+        site, bound=bound, roof_ns=roof_ns, roof_share=round(share, 4), cold_weights=cold_weights
     )
 
 
-def cold_weights(roofs: Roofs, site: SiteProfile, weight_bytes: int) -> float | None:
-    """Returns the share of main memory's bandwidth at which a site reads its weights, if that is what bounds it."""
+def _roof_shares(roofs: Roofs, site: SiteProfile, demand: SiteDemand) -> dict[Bound, float]:
+    """Returns the share of each roof's speed that a site reaches alone."""
+    if site.flops is None or site.bytes is None or not site.median_ns:
+        return {}
+    return {
+        Bound.COMPUTE: site.flops / site.median_ns / (roofs.gflops * demand.operations_per_lane),
+        Bound.MEMORY: site.bytes / site.median_ns / _bandwidth_for(roofs, site.bytes),
+    }
+
+
+def _cold_share(roofs: Roofs, site: SiteProfile, demand: SiteDemand) -> float:
+    """Returns the share of main memory's bandwidth at which a site reads its weights, or 0 if they are not cold."""
     if not site.in_call_ns or not site.median_ns:
-        return None
+        return 0.0
     *_, last_cache, main_memory = roofs.gbytes
-    are_cold = weight_bytes > last_cache.working_set or site.in_call_ns > _COLD_SLOWDOWN * site.median_ns
-    share = weight_bytes / site.in_call_ns / main_memory.gbytes
-    return round(share, 4) if are_cold and share >= _BOUND_FROM else None
-
-
-def beats_its_roof(site: SiteProfile) -> bool:
-    return site.roof_share is not None and site.roof_share > _MARGIN
+    are_cold = demand.weight_bytes > last_cache.working_set or site.in_call_ns > _COLD_SLOWDOWN * site.median_ns
+    return demand.weight_bytes / site.in_call_ns / main_memory.gbytes if are_cold else 0.0
 
 
 def _bandwidth_for(roofs: Roofs, size: int) -> float:
