@@ -117,4 +117,4 @@ def run(folder: Path) -> None:
             times = f"{duration(1e9 * time)} → {duration(1e9 * later)}", f"{later / time:.1f}×"
             yield name, f"{count} → {10 * count}", *times, f"{byte_size(memory)} → {byte_size(more)}"
 
-    table(("Work", "Size", "Time", "Ratio", "Memory"), rows())
+    table(("Work", "Size", "Time", "Growth", "Memory"), rows())

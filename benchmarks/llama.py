@@ -41,5 +41,5 @@ def run(folder: Path) -> None:
     rivals["The first hints and lenses"] = partial(_first_hints, text)
     iree_opt = partial(seconds, partial(call, IREE.find("iree-opt"), IREE_STATISTICS, stream, "-o", os.devnull))
     theirs, *ours = best_of(iree_opt, *rivals.values())
-    rows = ((name, duration(1e9 * time), f"{time / theirs:.1f}×") for name, time in zip(rivals, ours))
-    table(("Work", "Time", f"Beside `iree-opt` ({duration(1e9 * theirs)})"), rows)
+    rows = ((name, duration(1e9 * time), f"{theirs / time:.3f}×") for name, time in zip(rivals, ours))
+    table(("Work", "Time", f"Our speed beside `iree-opt` ({duration(1e9 * theirs)})"), rows)

@@ -16,12 +16,14 @@ from dispatchlens.workspace.sources import open_source
 from dispatchlens_analyses.units import duration
 
 THREADS = os.cpu_count()
+_BUDGET = 60
 _LARGEST_ERROR = 0.05  # Beside ONNX Runtime, which rounds an int8 model in other places than IREE does.
 
 
 def _row(model: Model) -> tuple[str, ...]:
     optimized = model.path.with_suffix(".vmfb")
-    report = lens_json("optimize", model.path, *model.input_flags(), f"--threads={THREADS}", "--output", optimized)
+    search = (f"--threads={THREADS}", f"--budget={_BUDGET}", "--output", optimized)
+    report = lens_json("optimize", model.path, *model.input_flags(), *search)
     flags = ["--function=main", *model.input_flags(), f"--parameters=model={optimized.with_suffix('.irpa')}"]
 
     source = model.path.with_suffix(".mlir")

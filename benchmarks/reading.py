@@ -97,4 +97,4 @@ def run(folder: Path) -> None:
         times, peaks = _statistics(path)
         yield from (row("200 MB of weights: `stats`", *times), row("200 MB of weights: memory of `stats`", *peaks))
 
-    table(("Work", "Ours", "IREE", "IREE over ours"), rows())
+    table(("Work", "Ours", "IREE", "Our lead"), rows())

@@ -39,6 +39,6 @@ def run(folder: Path) -> None:
                 (source := folder / f"{place}.mlir").write_text(text)
                 rivals.append(partial(_ns_per_unit, to_stream(source), text))
             friendly, awkward = best_of(*rivals, rounds=5)
-            yield name, f"{awkward / friendly - 1:+.0%}"
+            yield name, f"{friendly / awkward:.2f}×"
 
-    table(("Kernel", "Time beside the friendly size"), rows())
+    table(("Kernel", "Speed beside the friendly size"), rows())

@@ -25,7 +25,7 @@ _WINNERS_GROUP = "plans"
 
 @dataclass(eq=False)
 class Unit:
-    """Sites that run one export, and have their weights in the same bindings. They get the same kernel."""
+    """Sites that share one of our kernels: they run the same export, and have their weights in the same bindings."""
 
     export: Export
     target: Target

@@ -32,17 +32,12 @@ def run_finals(
             break
         progress(Activity(doing="timing the finalists"))
         for build, own_times in times.items():
-            own_times.append(runner.nanoseconds(build.binary, _time_of(build)))
+            own_times.append(runner.nanoseconds(build.binary, build.time))
     for build, own_times in times.items():
         build.nanoseconds = round(statistics.median(own_times), 1)
 
-    winner = min(finalists, key=_time_of, default=stock)
-    speedup = _time_of(stock) / _time_of(winner)
+    winner = min(finalists, key=lambda build: build.time, default=stock)
+    speedup = stock.time / winner.time
     wins = {ours < theirs for ours, theirs in zip(times[winner], times[stock])}
     is_clear = len(wins) == 1 and max(speedup, 1 / speedup) >= _LEAST_DIFFERENCE
     return Verdict(winner, round(speedup, 3) if is_clear else 1.0, len(times[stock]))
-
-
-def _time_of(build: Build) -> float:
-    assert build.nanoseconds, "only a build that is ok reaches the finals"
-    return build.nanoseconds

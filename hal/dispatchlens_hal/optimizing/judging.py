@@ -40,7 +40,7 @@ class MiscompiledError(ProgramError):
 
 
 class Judge:
-    """Knows what a right module gives. It learns that from the stock module, whose binary it is made with."""
+    """Compares modules with the right outputs. Making it runs the stock module in every scenario to find those."""
 
     def __init__(self, context: RunContext, request: OptimizeRequest, runner: ModuleRunner, stock: Path) -> None:
         self.notes: list[str] = []

@@ -50,7 +50,7 @@ class Comparison(NamedTuple):
 
 
 class Reference:
-    """A scenario, ready for IREE's tools, with the outputs that it must give. Those wait in a file."""
+    """A scenario, ready for IREE's tools, with the outputs that it must give. Those are kept in a file."""
 
     def __init__(self, context: RunContext, scenario: Scenario, calls: PreparedCalls, path: Path) -> None:
         self.scenario = scenario

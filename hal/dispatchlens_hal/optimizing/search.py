@@ -21,18 +21,19 @@ from dispatchlens_hal.measure.missing_weights import why_weights_are_missing
 from dispatchlens_hal.optimizing.budgets import Budget
 from dispatchlens_hal.optimizing.candidates import FLAG_SETS, STOCK, TUNINGS, FlagSet, flag_name
 from dispatchlens_hal.optimizing.choosing import KernelTimes
+from dispatchlens_hal.optimizing.contenders import finalists, ranked, worth_keeping
 from dispatchlens_hal.optimizing.culprits import first_faulty
 from dispatchlens_hal.optimizing.embedding import Choice, Embedder, Unit
 from dispatchlens_hal.optimizing.finals import Verdict, run_finals
 from dispatchlens_hal.optimizing.judging import Judge
 from dispatchlens_hal.optimizing.memory_limits import check_memory
 from dispatchlens_hal.optimizing.outputs import outputs_of
-from dispatchlens_hal.optimizing.processors import embedding_target, target_name, why_not_runnable
+from dispatchlens_hal.optimizing.processors import embedding_target, why_not_runnable
+from dispatchlens_hal.optimizing.reporting import result_of
 from dispatchlens_hal.optimizing.running import ModuleRunner
 from dispatchlens_hal.optimizing.streams import Stream
 from dispatchlens_hal.optimizing.trials import Bench, Build, Trials
-from dispatchlens_hal.protocol.common import Data
-from dispatchlens_hal.protocol.optimizations import Optimization, OptimizeResult
+from dispatchlens_hal.protocol.optimizations import OptimizeResult
 from dispatchlens_hal.protocol.progress import Activity
 from dispatchlens_hal.protocol.requests import InputProgram, OptimizeRequest
 
@@ -42,8 +43,6 @@ _PLANS_END = 0.85
 _HUNG_AFTER = 4  # Times as long as the stock trial took.
 _LEAST_TIME_LIMIT = 20.0
 _MOST_CULPRITS = 3
-_FINALISTS = 3
-_WITHIN_REACH = 1.4  # Of the best time so far. One timing on a busy machine can be off by this much.
 
 
 def optimize(context: RunContext, request: OptimizeRequest) -> OptimizeResult:
@@ -65,21 +64,15 @@ class _Search:
         self._trials = Trials(request.tools, folder, self._budget.report)
         self._stock_stream = Stream(STOCK, context.program)
         self._streams = [self._stock_stream]  # Those that are still in memory.
-        self._notes: list[str] = []
-
-    @property
-    def _stock(self) -> Build:
-        return self._trials.builds[0]
 
     def run(self) -> OptimizeResult:
         why_unverified = why_not_runnable(self._context.program)
         self._check_request(why_unverified)
         if self._attempt(STOCK.name, self._stock_stream, {}).status == "failed":
-            raise ProgramError(f"there is nothing to compare with, as stock IREE fails: {self._stock.reason}")
+            raise ProgramError(f"there is nothing to compare with, as stock IREE fails: {self._trials.stock.reason}")
         if why_unverified:
-            self._notes.append(f"the module was neither verified nor timed: {why_unverified}")
             ours = self._embed_all(self._stock_stream)
-            return self._result(Verdict(ours if ours and ours.status == "unverified" else self._stock, 0, 0))
+            return self._result(Verdict(ours if ours and ours.status == "unverified" else self._trials.stock, 0, 0))
 
         bench = self._trials.bench = self._bench()
         self._embed_all(self._stock_stream)
@@ -107,12 +100,11 @@ class _Search:
 
     def _bench(self) -> Bench:
         """Learns the right outputs from the stock module, and gives that module its status and its time."""
-        stock = self._stock
+        stock = self._trials.stock
         runner = ModuleRunner(self._call, self._settings, self._request.tools, self._device, self._folder)
         start = time.monotonic()
         judge = Judge(self._context, self._request, runner, stock.binary)
         self._budget.refund(time.monotonic() - start)
-        self._notes += judge.notes
 
         start = time.monotonic()
         stock.nanoseconds = runner.nanoseconds(stock.binary, runner.first_run_ns)
@@ -121,10 +113,7 @@ class _Search:
         stock.status, stock.reason = "ok", None
         stock.is_confirmed = judge.stock_fault is None
         if judge.stock_fault:
-            stock.status, stock.reason = "differs", f"it is wrong {judge.stock_fault.with_line()}"
-            self._notes.append(
-                f"stock IREE miscompiles this program, as `verify` shows: {judge.stock_fault.with_line()}"
-            )
+            stock.status, stock.reason = "differs", judge.stock_fault.with_line()
         return Bench(runner, judge)
 
     def _attempt(self, name: str, stream: Stream, choice: Choice) -> Build:
@@ -148,7 +137,7 @@ class _Search:
                 return build
 
         flags = [*compile_flags(stream.program, tools.compile_flags), *build.flags]
-        self._trials.compile(build, text, objects, flags, None if build is self._stock else self._time_limit)
+        self._trials.compile(build, text, objects, flags, None if build is self._trials.stock else self._time_limit)
         if stream is not self._stock_stream:
             build.stream_file.write_bytes(stream.text)
         self._trials.measure(build)
@@ -156,7 +145,7 @@ class _Search:
 
     @property
     def _time_limit(self) -> float:
-        return max(_HUNG_AFTER * self._stock.seconds_taken, _LEAST_TIME_LIMIT)
+        return max(_HUNG_AFTER * self._trials.stock.seconds_taken, _LEAST_TIME_LIMIT)
 
     def _embed_all(self, stream: Stream) -> Build | None:
         """Tries our kernels at every site that can take them. Returns None if there is no such site."""
@@ -234,7 +223,7 @@ class _Search:
         tools = self._request.tools
         own_flags = flag_set.flags_beside(tools.compile_flags)
         end = _PLANS_END if self._stock_stream.embedder is None else _FLAGS_END
-        if not self._budget.allows(self._stock.seconds_taken, end):
+        if not self._budget.allows(self._trials.stock.seconds_taken, end):
             self._trials.add(flag_set.name, own_flags).reason = "the budget was used up"
             return
         self._budget.report(Activity(doing=f"trying {flag_set.name}"))
@@ -252,33 +241,18 @@ class _Search:
         stream = Stream(flag_set, program_of(Document(text).chunks[0]))
         self._streams.append(stream)
         build = self._attempt(flag_set.name, stream, {})
-        is_fastest = build is min(self._timed(), key=_time_of, default=None)
+        is_fastest = build in ranked(self._trials)[:1]
         # Where IREE's own kernels are wrong, ours may mend the module.
         if build.status in ("ok", "differs") and (flag_set.helps_our_kernels or is_fastest):
             self._embed_all(stream)
 
-    def _timed(self) -> list[Build]:
-        """Returns the builds that are right so far and still have their files, with the fastest first."""
-        return sorted(
-            (build for build in self._trials.builds if build.status == "ok" and build.binary.exists()), key=_time_of
-        )
-
-    def _rivals(self) -> list[Build]:
-        """Returns the builds that may be delivered in place of the stock module, with the fastest first."""
-        rivals = [build for build in self._timed() if build is not self._stock]
-        if self._request.embedding != "all" or not any(build.site_count for build in rivals):
-            return rivals
-        return [build for build in rivals if build.embeds_all] or [max(rivals, key=lambda build: build.site_count)]
-
     def _fastest_with_our_kernels(self) -> tuple[Stream, Build] | None:
-        builds = (build for build in self._timed() if build.site_count)
+        builds = (build for build in ranked(self._trials) if build.site_count)
         return next(((stream, build) for build in builds for stream in self._streams if build in stream.choices), None)
 
     def _forget_losers(self) -> None:
         """Frees the files of builds that cannot win, and the streams that no further build will be made from."""
-        rivals = self._rivals()
-        fallback = next((build for build in rivals if build.is_confirmed), self._stock)
-        kept = [self._stock, *rivals[:_FINALISTS], fallback]
+        kept = worth_keeping(self._trials, self._request.embedding)
         needed = [self._stock_stream]
         if start := self._fastest_with_our_kernels():
             needed.append(start[0])
@@ -311,61 +285,18 @@ class _Search:
         if best and best not in stream.choices.values():
             self._attempt(f"{start.name}: the fastest at each site", stream, best)
 
-    def _finalists(self) -> list[Build]:
-        """Returns the few fastest rivals that are right on the further calls too."""
-        while True:
-            rivals = self._rivals()[:_FINALISTS]
-            finalists = [build for build in rivals if _time_of(build) <= _WITHIN_REACH * _time_of(rivals[0])]
-            if all(map(self._trials.confirm, finalists)):
-                return finalists
-
     def _verdict(self, bench: Bench) -> Verdict:
-        finalists = self._finalists()
+        rivals = finalists(self._trials, self._request.embedding)
         fault = bench.judge.stock_fault
-        if fault and not finalists:
+        if fault and not rivals:
             raise ProgramError(f"stock IREE miscompiles this, and no other build is right: {fault.message}", fault.op)
-        verdict = run_finals(bench.runner, self._stock, finalists, self._budget.deadline, self._budget.report)
+        verdict = run_finals(bench.runner, self._trials.stock, rivals, self._budget.deadline, self._budget.report)
         is_forced = self._request.embedding == "all" and verdict.winner.site_count > 0
         if fault or is_forced or verdict.speedup > 1:
             return verdict
-        return Verdict(self._stock, 1.0, verdict.rounds)
+        return Verdict(self._trials.stock, 1.0, verdict.rounds)
 
     def _result(self, verdict: Verdict) -> OptimizeResult:
-        winner = verdict.winner
-        program = self._context.program
         for stream in self._streams:
-            self._explain(stream, [winner])
-        if any(target.is_generic for target in stated_targets(program)):
-            self._notes.append(
-                "the module is for a generic x86-64, whose vectors are a quarter or half as wide as today's; "
-                "name the processor with --iree-llvmcpu-target-cpu when you compile it"
-            )
-        is_synthetic = any(argument.values is None for argument in self._call.inputs)
-        optimization = Optimization(
-            function=self._call.function.symbol,
-            inputs=list(map(str, self._call.inputs)),
-            data=Data.SYNTHETIC if is_synthetic else Data.GIVEN,
-            target=target_name(program),
-            device=self._device.name,
-            threads=self._device.threads,
-            speedup=verdict.speedup if verdict.rounds else None,
-            stock_ns=self._stock.nanoseconds,
-            optimized_ns=winner.nanoseconds,
-            rounds=verdict.rounds,
-            flags=list(winner.flags),
-            packed_bytes=winner.packed_bytes,
-            trials=[build.row(is_chosen=build is winner) for build in self._trials.builds],
-            dispatches=winner.sites,
-            notes=self._notes,
-            checks=winner.checks,
-        )
-        return OptimizeResult(
-            optimization=optimization,
-            binary=winner.binary.read_bytes(),
-            build_files=winner.files(),
-            stream_text=winner.stream_file.read_bytes() if winner.stream_file.exists() else None,
-        )
-
-
-def _time_of(build: Build) -> float:
-    return build.nanoseconds or 0
+            self._explain(stream, [verdict.winner])
+        return result_of(self._call, self._device, self._trials, verdict)

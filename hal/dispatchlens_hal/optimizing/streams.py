@@ -10,7 +10,7 @@ from dispatchlens_hal.optimizing.trials import Build
 
 @dataclass(eq=False)
 class Stream:
-    """It holds the program's text, which can be as large as the model. So no `Build` refers to it."""
+    """A program under one set of flags. Its text can be as large as the model, so no `Build` refers to it."""
 
     flag_set: FlagSet
     program: Program

@@ -1,6 +1,7 @@
 """Compiles one module at a time, compares its outputs with the right ones, and times it."""
 
 import contextlib
+import math
 import shlex
 import shutil
 import time
@@ -51,6 +52,11 @@ class Build:
     sites: list[SiteChoice] = field(default_factory=list)
 
     @property
+    def time(self) -> float:
+        """The nanoseconds of a call, or infinity if it has not been timed."""
+        return self.nanoseconds or math.inf
+
+    @property
     def binary(self) -> Path:
         return self.folder / _BINARY_FILE
 
@@ -84,7 +90,7 @@ class Bench(NamedTuple):
 
 
 class Trials:
-    """Makes the builds of one search, each in a folder of its own. The first one is the stock module."""
+    """Makes the builds of one search, each in a folder of its own. The stock module is added first."""
 
     def __init__(self, tools: IreeTools, folder: Path, progress: Progress) -> None:
         self.builds: list[Build] = []
@@ -93,6 +99,10 @@ class Trials:
         self._tools = tools
         self._folder = folder
         self._progress = progress
+
+    @property
+    def stock(self) -> Build:
+        return self.builds[0]
 
     def add(self, name: str, flags: Sequence[str]) -> Build:
         """Returns a new build, which counts as skipped until it is compiled."""
@@ -126,7 +136,7 @@ class Trials:
             return
         with self._recording(build):
             if _passes(build, self.bench.judge.compare_tuning_call(build.binary)):
-                build.nanoseconds = self.bench.runner.nanoseconds(build.binary, self.builds[0].nanoseconds or 0)
+                build.nanoseconds = self.bench.runner.nanoseconds(build.binary, self.stock.time)
 
     def confirm(self, build: Build) -> bool:
         """Checks a build that is `ok` on the further calls, and returns whether it has passed everything."""
