@@ -7,11 +7,11 @@ import pytest
 
 from dispatchlens_hal.compiler.emit.stages import emit_module
 from dispatchlens_hal.compiler.printing import kernel_text, schedule_text
-from dispatchlens_hal.compiler.schedule import apply, choose
+from dispatchlens_hal.compiler.schedule import schedule
 from dispatchlens_hal.compiler.target import Instruments
 from tests.emitting import AVX2, AVX512
 from tests.support import ROOT, compiled
-from tests.test_plans import NIBBLES, kernel_of, matmul
+from tests.test_plans import NIBBLES, choose, kernel_of, matmul
 
 PAGE = (ROOT / "docs" / "kernel-compiler.md").read_text("utf-8")
 LISTINGS = re.findall(r"^<!-- listing: ([\w ]+) -->\n```\w+\n(.*?)^```", PAGE, re.DOTALL | re.MULTILINE)
@@ -21,12 +21,11 @@ LISTINGS = re.findall(r"^<!-- listing: ([\w ]+) -->\n```\w+\n(.*?)^```", PAGE, r
 def outputs():
     stream = compiled(dict(LISTINGS)["source"])
     kernel = kernel_of(stream)
-    plan = choose(kernel, AVX2)
-    scheduled = apply(plan, kernel)
+    scheduled = schedule(kernel, AVX2)
     return {
         "stream": stream,
         "kernel": kernel_text(kernel),
-        "plan": str(plan),
+        "plan": str(scheduled.plan),
         "large plan": str(choose(kernel_of(matmul(1024, 1024, 4096)), AVX512)),
         "schedule": schedule_text(scheduled),
         "llvm": emit_module(scheduled, AVX2, Instruments()),

@@ -6,9 +6,8 @@ import numpy as np
 import pytest
 
 from dispatchlens_hal.compiler import library
-from dispatchlens_hal.compiler.plans import Plan
 from dispatchlens_hal.compiler.printing import kernel_text, schedule_text
-from dispatchlens_hal.compiler.schedule import apply, choose, schedule
+from dispatchlens_hal.compiler.schedule import schedule
 from dispatchlens_hal.compiler.steps import (
     Blocking,
     FixedSplit,
@@ -22,6 +21,7 @@ from dispatchlens_hal.compiler.steps import (
 )
 from dispatchlens_hal.compiler.target import Caches
 from tests.emitting import AVX2, AVX512, NEON, exports_in
+from tests.stored_plans import apply, plan_from_json
 from tests.support import EXAMPLES, kernel_program, our_profile, our_results, small_integers, tensor
 
 VNNI = replace(AVX512, features=f"{AVX512.features},+avx512vnni")
@@ -75,6 +75,10 @@ PREFIX_SUMS = kernel_program(
 def kernel_of(text):
     (export,) = exports_in(text)
     return export.kernel
+
+
+def choose(kernel, target, fixed=None):
+    return schedule(kernel, target, fixed).plan
 
 
 def nest_plan(text, target):
@@ -180,7 +184,7 @@ def test_a_stored_plan_builds_the_same_loops_without_a_target(name):
         kernel = export.kernel
         text_before = kernel_text(kernel)
         chosen = schedule(kernel, VNNI)
-        stored = Plan.from_json(chosen.plan.to_json())
+        stored = plan_from_json(chosen.plan.to_json())
         assert stored == choose(kernel, VNNI)
         assert schedule_text(apply(stored, kernel)) == schedule_text(chosen)
         assert kernel_text(kernel) == text_before
@@ -223,5 +227,3 @@ def test_the_plan_of_another_kernel_is_refused():
         apply(choose(kernel_of(CONVOLUTION), AVX2), kernel_of(DEPTHWISE))
     with pytest.raises(PlanError, match="needs a scalar plan"):
         apply(choose(kernel_of(elementwise("addf", (40,))), AVX2), kernel_of(PREFIX_SUMS))
-    with pytest.raises(PlanError, match="not a plan"):
-        Plan.from_json(b'{"nests": 3}')

@@ -49,7 +49,7 @@ class Loaded:
         return session.perform(self._context, request).results[0].copy()
 
     def has_step(self, kind):
-        return any(nest.find(kind) for kernel in self._kernels for nest in kernel.schedule.plan.nests)
+        return any(nest.find(kind) for kernel in self._kernels._loaded.values() for nest in kernel.schedule.plan.nests)
 
 
 def convolved(image, filters, stride):

@@ -113,7 +113,7 @@ def test_one_compilation_serves_every_size():
         weights = np.exp(x @ x.T)
         (result,) = perform(RunRequest(job=job(DYNAMIC, [x], threads=2)), kernels).results
         assert_close(result, weights / weights.sum(1, keepdims=True) @ x, 1e-4, 1e-5)
-        kernel_counts.append(len(kernels))
+        kernel_counts.append(len(kernels._loaded))
     assert kernel_counts[-1] == kernel_counts[0] > 0
 
 

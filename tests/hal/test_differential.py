@@ -75,4 +75,4 @@ def test_every_instruction_set_compiles(target):
         for site in source.sites:
             module = emit_module(schedule(source.export_at(site).kernel, target), target, Instruments())
             assert f"<{target.lanes} x " in module
-            assert assemble(module, target.triple, target.cpu, target.features).startswith(b"\x7fELF")
+            assert assemble(module, target.processor).code.startswith(b"\x7fELF")

@@ -10,14 +10,12 @@ import math
 
 import numpy as np
 
-from dispatchlens_analyses.kernels.ir import Branch, Effect, Loop, Nest, Repeat
-from dispatchlens_analyses.symbolic.nodes import INDEX, lift
+from dispatchlens_analyses.kernels.ir import Branch, Effect, Load, Loop, Nest, Repeat
+from dispatchlens_analyses.symbolic.nodes import INDEX, Constant, Sum, lift
+from dispatchlens_analyses.symbolic.value_nodes import Checked, Comparison, Fold, PassThrough, Result
 from dispatchlens_grammar.values.scalars import numpy_type
 from dispatchlens_grammar.values.types import is_float, storage_bits
 from tests.reference.scalar_ops import apply, as_element
-
-# The nodes that watch a value, and are equal to it.
-_OBSERVERS = ("probe", "watch", "effect")
 
 
 def interpret(kernel, bindings, parameters=(1, 1, 1)):
@@ -112,7 +110,7 @@ class _Values:
 
     def locate(self, load):
         """Returns the flat memory that a load reads, and the positions that it reads in it."""
-        buffer = load.detail
+        buffer = load.buffer
         shape = [self.number(size) for size in buffer.shape]
         positions = np.zeros((), np.int64)
         for index_node, size, stride in zip(load.args, shape, buffer.strides, strict=True):
@@ -122,35 +120,36 @@ class _Values:
         return self._memory.elements(buffer, self.number(buffer.offset), shape), positions
 
     def _evaluate(self, node):
-        if node.op == "constant":
-            return as_element(node.detail, node.type)
-        if node.op == "load":
+        if isinstance(node, Constant):
+            return as_element(node.value, node.type)
+        if isinstance(node, Load):
             elements, positions = self.locate(node)
             loaded = np.asarray(elements[positions])
             return loaded.astype(np.float64) if is_float(node.type) else as_element(loaded, node.type)
-        if node.op == "fold":
+        if isinstance(node, Fold):
             return self._fold(node)
-        if node.op == "result":
-            return self.of(node.args[0])[node.detail]
-        if node.op in _OBSERVERS:
-            return self.of(node.args[0])
-        if node.op == "sum":
-            terms = (coefficient * math.prod(map(self.of, factors)) for factors, coefficient in node.detail)
+        if isinstance(node, Result):
+            return self.of(node.loop)[node.position]
+        if isinstance(node, PassThrough):
+            return self.of(node.value)
+        if isinstance(node, Sum):
+            terms = (coefficient * math.prod(map(self.of, factors)) for factors, coefficient in node.terms.items())
             return as_element(sum(terms), INDEX)
         operands = [self.of(argument) for argument in node.args]
-        if node.op == "checked":
+        if isinstance(node, Checked):
             index, size = operands
             return as_element(np.maximum(np.minimum(index, size - 1), 0), INDEX)
-        return apply(node.op, node.type, node.args[0].type, operands, node.detail)
+        return apply(
+            node.op, node.type, node.args[0].type, operands, node.predicate if isinstance(node, Comparison) else None
+        )
 
     def _fold(self, loop):
         """Returns the final value of each accumulator. A point whose loop is shorter sits out the later turns."""
-        extent_nodes, initial, following = loop.detail.split(loop.args)
-        extents = [self.of(lift(extent)) for extent in extent_nodes]
-        current = [self.of(value) for value in initial]
+        extents = [self.of(lift(extent)) for extent in loop.extents]
+        current = [self.of(value) for value in loop.initial]
         for turn in itertools.product(*(range(np.max(extent)) for extent in extents)):
-            counters = {counter: np.asarray(step, object) for counter, step in zip(loop.detail.variables, turn)}
-            inner = _Values(self._memory, counters | dict(zip(loop.detail.accumulators, current)), outer=self)
+            counters = {counter: np.asarray(step, object) for counter, step in zip(loop.counters, turn)}
+            inner = _Values(self._memory, counters | dict(zip(loop.accumulators, current)), outer=self)
             takes_part = math.prod(np.asarray(step < extent, bool) for step, extent in zip(turn, extents))
-            current = [np.where(takes_part, inner.of(new), old) for new, old in zip(following, current)]
+            current = [np.where(takes_part, inner.of(new), old) for new, old in zip(loop.following, current)]
         return current

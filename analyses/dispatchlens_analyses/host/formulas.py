@@ -5,7 +5,7 @@ A loop that squares or hashes a size can double the length of its formula on eve
 
 import functools
 
-from dispatchlens_analyses.symbolic.nodes import Index, Node, unknown
+from dispatchlens_analyses.symbolic.nodes import Index, Node, Sum, unknown
 
 _MOST_PARTS = 4096
 _LARGEST_COEFFICIENT = 1 << 64  # Beyond this a real index has wrapped around, which no formula says.
@@ -15,7 +15,7 @@ def within_limits(size: Index) -> Index:
     """Returns a size as it is, or an unknown if its formula is too long or overflows."""
     if isinstance(size, int):
         return size
-    if size.op == "sum" and any(abs(coefficient) > _LARGEST_COEFFICIENT for _, coefficient in size.detail):
+    if isinstance(size, Sum) and any(abs(coefficient) > _LARGEST_COEFFICIENT for coefficient in size.terms.values()):
         return unknown("its formula overflows 64 bits")
     if _part_count(size) > _MOST_PARTS:
         return unknown("its formula is too long")
@@ -26,6 +26,6 @@ def within_limits(size: Index) -> Index:
 def _part_count(formula: Node) -> int:
     """Returns how many nodes a formula has when it is written out, so that a shared part counts each time."""
     parts = formula.args
-    if formula.op == "sum":
-        parts = tuple(factor for factors, _ in formula.detail for factor in factors)
+    if isinstance(formula, Sum):
+        parts = tuple(factor for factors in formula.terms for factor in factors)
     return 1 + sum(map(_part_count, parts))

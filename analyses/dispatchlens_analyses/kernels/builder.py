@@ -8,15 +8,17 @@ from typing import NamedTuple, TypeVar
 from dispatchlens_analyses.errors import LEFT_OUT, ProgramError
 from dispatchlens_analyses.kernels.checks import expect_count, expect_some, expect_types
 from dispatchlens_analyses.kernels.context import Context
+from dispatchlens_analyses.kernels.effect_nodes import Probe, Watch
 from dispatchlens_analyses.kernels.elements import BOOLEAN, constant_of, part_type
-from dispatchlens_analyses.kernels.ir import GRID_SLOTS, Buffer, Kernel, loads_in
+from dispatchlens_analyses.kernels.ir import GRID_SLOTS, Buffer, Kernel, Load, loads_in
 from dispatchlens_analyses.kernels.operands import OpReader, as_scalar
 from dispatchlens_analyses.kernels.scope import Scope
 from dispatchlens_analyses.kernels.signatures import CASTS, DIVISIONS, check_cast, check_operands
 from dispatchlens_analyses.kernels.statements import StatementWriter
 from dispatchlens_analyses.kernels.tensors import Binding, Memory, Tensor, Value, boxed, places_in
 from dispatchlens_analyses.symbolic.building import build
-from dispatchlens_analyses.symbolic.nodes import INDEX, Index, Node, lift, node, product, variable
+from dispatchlens_analyses.symbolic.nodes import INDEX, Index, Node, Parameter, lift, product, variable
+from dispatchlens_analyses.symbolic.value_nodes import Complex
 from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.ops.spellings import GAP
 from dispatchlens_grammar.tree import Block, Op
@@ -81,7 +83,7 @@ class KernelBuilder:
         return self._parameter(GRID_SLOTS + ordinal, element)
 
     def _parameter(self, slot: int, element: str) -> Node:
-        return self.kernel.parameters.setdefault(slot, node("parameter", element, (), slot))
+        return self.kernel.parameters.setdefault(slot, Parameter(slot, element))
 
     def apply(self, name: str, *operands: Node) -> Node:
         """Returns a scalar op whose result has the type of its operands, and counts its work."""
@@ -101,10 +103,10 @@ class KernelBuilder:
         check_cast(name, operands[0].type, element)
         return self._probed(name, build(name, element, *operands), operands)
 
-    def _scalar_op(self, name: str, element: str, operands: Sequence[Node], predicate: str | None = None) -> Node:
+    def _scalar_op(self, name: str, element: str, operands: Sequence[Node], predicate: str = "") -> Node:
         if self._is_work(element, operands):
             self.context.count_work(2 if name == "fma" else 1)
-        return self._probed(name, build(name, element, *operands, detail=predicate), operands)
+        return self._probed(name, build(name, element, *operands, predicate=predicate), operands)
 
     def _is_work(self, element: str, operands: Sequence[Node]) -> bool:
         """Returns whether a scalar op counts as a FLOP. Arithmetic on indices and on push constants does not."""
@@ -120,14 +122,14 @@ class KernelBuilder:
         is_probed_float = self._probes.floats and is_float(result.type)
         if not is_probed_division and not is_probed_float:
             return result
-        return node("probe", result.type, (result, self.context.guard, *operands), self.context.origin())
+        return Probe(result, self.context.guard, operands, self.context.origin())
 
     def undefined(self, element: str) -> Node:
         """Returns what stands for an element of the current op's empty tensor."""
         zero = constant_of(0, element)
         if not self._probes.empty_tensors or part_type(element):
             return zero
-        return node("probe", element, (zero, self.context.guard), self.context.origin())
+        return Probe(zero, self.context.guard, (), self.context.origin())
 
     def lower_block(self, block: Block, arguments: Sequence[Value] = (), shared: Sequence[Tensor] = ()) -> list[Value]:
         """Lowers the ops of a block, and returns the operands of its terminator.
@@ -211,7 +213,7 @@ class KernelBuilder:
         longest_chain = 0
         for definition in self._scope.uses[first_use:]:
             operand = definition.value
-            if isinstance(operand, Tensor) and operand.value.op != "load":
+            if isinstance(operand, Tensor) and not isinstance(operand.value, Load):
                 longest_chain = max(longest_chain, operand.fused_ops)
         for result in results:
             result.fused_ops = longest_chain + 1
@@ -220,12 +222,11 @@ class KernelBuilder:
 
     def _watched(self, value: Value, slot: int) -> Value:
         """Returns the same value, built so that computing it adds to the summary in a slot."""
-        if isinstance(value, Tensor) and value.value.op != "complex":
-            watched = node("watch", value.element, (value.value, *value.variables), slot)
+        if isinstance(value, Tensor) and not isinstance(value.value, Complex):
+            watched = Watch(value.value, value.variables, slot)
             return self.statements.copy_of(Tensor(value.shape, value.variables, watched))
-        if isinstance(value, Node) and value.op != "complex":
-            # The indices keep it from being computed once for several points.
-            return node("watch", value.type, (value, *map(lift, self.context.loop_indices)), slot)
+        if isinstance(value, Node) and not isinstance(value, Complex):
+            return Watch(value, map(lift, self.context.loop_indices), slot)
         raise MalformedError("only real numbers and tensors of them can be watched")
 
     def destination(self, tensor: Tensor) -> Tensor:
@@ -233,7 +234,7 @@ class KernelBuilder:
         loads = loads_in([tensor.value])
         # Once an attempt has failed on a stale value, nothing is updated in place.
         if len(loads) == 1 and not self._copied:
-            buffer = loads[0].detail
+            buffer = loads[0].buffer
             if buffer.is_temporary or self._is_result_stored_to(buffer):
                 places = places_in(buffer, buffer.element)
                 if places.shape == tensor.shape and places.at(tensor.variables) is tensor.at(tensor.variables):
@@ -248,7 +249,8 @@ class KernelBuilder:
         for sibling in op.parent.children():
             if sibling.name.endswith(_TENSOR_STORES) and sibling.view.one("source") in op.results:
                 target = self._scope.peek(sibling.view.one("target"))
-                if isinstance(target, Memory) and target.places.value.detail is span:
+                place = target.places.value if isinstance(target, Memory) else None
+                if isinstance(place, Load) and place.buffer is span:
                     return True
         return False
 

@@ -4,9 +4,9 @@ import contextlib
 from collections.abc import Iterator, Sequence
 
 from dispatchlens_analyses.kernels.elements import BOOLEAN
-from dispatchlens_analyses.kernels.ir import Kernel, Loop, Requirement
-from dispatchlens_analyses.symbolic.building import all_of, build, select, summed
-from dispatchlens_analyses.symbolic.nodes import INDEX, Index, Node, bounds, constant, is_below, lift, plain
+from dispatchlens_analyses.kernels.ir import Kernel, Loop, Requirement, Storage
+from dispatchlens_analyses.symbolic.building import all_of, checked, select, summed
+from dispatchlens_analyses.symbolic.nodes import Index, Node, bounds, constant, is_below, lift, plain
 from dispatchlens_grammar.tree import Op
 
 _STRUCTURED_DIALECTS = ("linalg.", "iree_linalg_ext.")
@@ -24,8 +24,10 @@ class Context:
         """Whether the op is in a region that computes one element, such as a linalg op's. That is an expression."""
         self.loop_indices: Sequence[Index] = ()
         """The point of the iteration space that the scalar body computes."""
-        self.guard = constant(1, BOOLEAN)
+        self.guard: Node = constant(1, BOOLEAN)
         """What holds in the current branch, where an `scf.if` has become a select and computes both."""
+        self.softmax_sources: set[frozenset[Storage]] = set()
+        """For each sum of the terms of a softmax so far, the memory that it reads."""
         self._repeats: Index = 1
         self._origin_numbers: dict[Op, int] = {}
         self.origin()
@@ -89,7 +91,7 @@ class Context:
         if not is_below(index, size):
             # An index in a branch that is not taken is no fault.
             index = select(self.guard, index, 0)
-        return plain(build("checked", INDEX, index, size, detail=self.origin()))
+        return plain(checked(index, size, self.origin()))
 
     def require(self, needed: Index, available: Index) -> None:
         """Notes that `needed <= available` must hold, if that is in doubt and can be checked before a launch."""

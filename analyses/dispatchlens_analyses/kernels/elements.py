@@ -1,6 +1,6 @@
 """Element types, and conversions between them.
 
-No node computes on complex numbers. One is always a `complex` node that pairs a real and an imaginary part, and loops
+No node computes on complex numbers. One is always a `Complex`, which pairs a real and an imaginary part, and loops
 and stores take the pair apart.
 """
 
@@ -9,7 +9,8 @@ from collections.abc import Sequence
 
 from dispatchlens_analyses.kernels.checks import expect_type
 from dispatchlens_analyses.symbolic.building import build, select
-from dispatchlens_analyses.symbolic.nodes import INDEX, Node, constant, node
+from dispatchlens_analyses.symbolic.nodes import INDEX, Node, constant
+from dispatchlens_analyses.symbolic.value_nodes import Complex
 from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.values.types import bit_width, is_float, shaped_type, signless
 
@@ -54,31 +55,15 @@ def _scalar_type(text: str) -> str:
     return f"complex<{signless(part)}>"
 
 
-def complex_of(real: Node, imaginary: Node) -> Node:
-    return node("complex", f"complex<{real.type}>", (real, imaginary))
-
-
 def parts_of(values: Sequence[Node]) -> list[Node]:
     """Returns the values, with the two parts of each complex number in its place."""
-    parts: list[Node] = []
-    for value in values:
-        if value.op == "complex":
-            parts += value.args
-        else:
-            parts.append(value)
-    return parts
+    return [part for value in values for part in (value.args if isinstance(value, Complex) else [value])]
 
 
 def from_parts(elements: Sequence[str], parts: Sequence[Node]) -> list[Node]:
     """Returns a value of each element type, which undoes `parts_of`."""
     remaining = iter(parts)
-    values = []
-    for element in elements:
-        if part_type(element):
-            values.append(complex_of(next(remaining), next(remaining)))
-        else:
-            values.append(next(remaining))
-    return values
+    return [Complex(next(remaining), next(remaining)) if part_type(kind) else next(remaining) for kind in elements]
 
 
 def constant_of(number: int | float, element: str) -> Node:
@@ -86,7 +71,7 @@ def constant_of(number: int | float, element: str) -> Node:
     part = part_type(element)
     if part is None:
         return constant(number, element)
-    return complex_of(constant(number, part), constant(0, part))
+    return Complex(constant(number, part), constant(0, part))
 
 
 def checked_select(condition: Node, if_true: Node, if_false: Node) -> Node:
@@ -101,9 +86,9 @@ def cast(value: Node, kind: str, is_signed: bool = True) -> Node:
     if value.type == kind:
         return value
     if part := part_type(kind):
-        real, imaginary = value.args if value.op == "complex" else (value, constant(0, part))
-        return complex_of(cast(real, part, is_signed), cast(imaginary, part, is_signed))
-    if value.op == "complex":
+        real, imaginary = value.args if isinstance(value, Complex) else (value, constant(0, part))
+        return Complex(cast(real, part, is_signed), cast(imaginary, part, is_signed))
+    if isinstance(value, Complex):
         raise MalformedError(f"a value of type {value.type} cannot be converted to {kind}")
     return build(_cast_name(value.type, kind, is_signed), kind, value)
 
@@ -128,7 +113,7 @@ def bits_of(value: Node) -> Node:
     """Returns the integer that has the bits of a value. A complex number's real part is the low half."""
     width = bit_width(value.type)
     word_type = f"i{width}"
-    if value.op != "complex":
+    if not isinstance(value, Complex):
         return build("bitcast", word_type, value)
     low, high = (cast(bits_of(part), word_type, is_signed=False) for part in value.args)
     shifted_high = build("shli", word_type, high, constant(width // 2, word_type))
@@ -146,4 +131,4 @@ def from_bits(word: Node, element: str) -> Node:
     shifted = build("shrui", word.type, word, constant(half_width, word.type))
     low = cast(word, f"i{half_width}")
     high = cast(shifted, f"i{half_width}")
-    return complex_of(from_bits(low, part), from_bits(high, part))
+    return Complex(from_bits(low, part), from_bits(high, part))

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from dispatchlens_analyses.kernels.checks import expect_count, expect_dimensions, expect_permutation
 from dispatchlens_analyses.symbolic.nodes import Index, ceil_div
 from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.values.attributes import as_int, as_list
@@ -22,12 +23,9 @@ class Tiling(NamedTuple):
 
     def check(self, rank: int) -> None:
         """Raises `MalformedError` unless a tensor of that rank can have this layout."""
-        if len(self.tiles) != len(self.dimensions):
-            raise MalformedError("a tiled layout needs one tile size for each dimension that it cuts")
-        if len(set(self.dimensions) & set(range(rank))) != len(self.dimensions):
-            raise MalformedError(f"a tensor of rank {rank} cannot be cut along the dimensions {list(self.dimensions)}")
-        if sorted(self._outer_dimensions(rank)) != list(range(rank)):
-            raise MalformedError(f"{list(self.outer_order)} is no order of the dimensions of a tensor of rank {rank}")
+        expect_dimensions(self.dimensions, rank)
+        expect_count(self.tiles, len(self.dimensions), "tile sizes")
+        expect_permutation(self._outer_dimensions(rank), rank)
         if any(isinstance(tile, int) and tile <= 0 for tile in self.tiles):
             raise MalformedError("a tile size is not a positive number")
 

@@ -1,12 +1,25 @@
-"""Folds, the loops inside expressions: building them, and recognizing the sums of products among them."""
+"""Folds, the loops inside expressions: building them, and recognizing reductions and sums of products among them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 from dispatchlens_analyses.kernels.checks import expect_types
-from dispatchlens_analyses.kernels.elements import complex_of, from_parts, part_type, parts_of
+from dispatchlens_analyses.kernels.elements import from_parts, part_type, parts_of
 from dispatchlens_analyses.kernels.ir import counters_for
-from dispatchlens_analyses.symbolic.building import build, fold
-from dispatchlens_analyses.symbolic.nodes import Index, Node, free_in, variable, walk
+from dispatchlens_analyses.symbolic.building import build
+from dispatchlens_analyses.symbolic.nodes import Index, Node, Variable, free_in, nodes_in, variable
+from dispatchlens_analyses.symbolic.value_nodes import Complex, Fold
+
+_ASSOCIATIVE_FLOAT_OPS = ("addf", "mulf", "maximumf", "minimumf", "maxnumf", "minnumf")
+_ASSOCIATIVE_INTEGER_OPS = ("addi", "muli", "andi", "ori", "xori", "maxsi", "minsi", "maxui", "minui")
+_ASSOCIATIVE_OPS = frozenset(_ASSOCIATIVE_FLOAT_OPS + _ASSOCIATIVE_INTEGER_OPS)
+
+
+class Update(NamedTuple):
+    """One step of an accumulator, of the form `accumulator = op(accumulator, term)`."""
+
+    op: str
+    term: Node
 
 
 def accumulator_of(element: str) -> Node:
@@ -14,11 +27,11 @@ def accumulator_of(element: str) -> Node:
     part = part_type(element)
     if part is None:
         return variable(kind=element)
-    return complex_of(variable(kind=part), variable(kind=part))
+    return Complex(variable(kind=part), variable(kind=part))
 
 
 def fold_values(
-    counters: Sequence[Node],
+    counters: Sequence[Variable],
     extents: Sequence[Index],
     accumulators: Sequence[Node],
     initial: Sequence[Node],
@@ -27,11 +40,11 @@ def fold_values(
     """Returns the accumulators after loops that take them from `initial` through `following`. Any may be complex."""
     elements = [accumulator.type for accumulator in accumulators]
     expect_types(following, elements, "the yielded values")
-    parts = fold(counters, extents, parts_of(accumulators), parts_of(initial), parts_of(following))
-    return from_parts(elements, parts)
+    variables = [part.expect(Variable) for part in parts_of(accumulators)]
+    return from_parts(elements, Fold(counters, extents, variables, parts_of(initial), parts_of(following)).results())
 
 
-def reduction(combiner: str, start: Node, extents: Sequence[Index], term_at: Callable[[list[Node]], Node]) -> Node:
+def reduction(combiner: str, start: Node, extents: Sequence[Index], term_at: Callable[[list[Variable]], Node]) -> Node:
     """Returns `start` combined with the term at every point of a box, by a scalar op such as `addf`."""
     counters = counters_for(extents)
     accumulator = accumulator_of(start.type)
@@ -39,36 +52,37 @@ def reduction(combiner: str, start: Node, extents: Sequence[Index], term_at: Cal
     return fold_values(counters, extents, [accumulator], [start], [following])[0]
 
 
-def folds_in(value: Node) -> list[Node]:
-    return [expression for expression in walk([value]) if expression.op == "fold"]
+def folds_in(roots: Iterable[Index]) -> list[Fold]:
+    """Returns every fold under the roots, inner ones first."""
+    return nodes_in(roots, Fold)
 
 
-def product_operands(loop: Node) -> tuple[Node, Node] | None:
+def reorderable_updates(loop: Fold) -> list[Update]:
+    """Returns each accumulator's update if the fold's steps may run in any order, and otherwise an empty list."""
+    updates = []
+    for accumulator, following in zip(loop.accumulators, loop.following):
+        if following.op not in _ASSOCIATIVE_OPS or accumulator not in following.args:
+            return []
+        left, right = following.args
+        term = right if left is accumulator else left
+        if not term.free.isdisjoint(loop.accumulators):
+            return []
+        updates.append(Update(following.op, term))
+    return updates
+
+
+def product_operands(loop: Fold) -> tuple[Node, Node] | None:
     """Returns the two factors of a fold that sums products, and None for any other fold."""
-    term = _summed_term(loop)
-    if term is None:
-        return None
-    if term.op == "extf":
-        term = term.args[0]
-    if term.op not in ("mulf", "muli") or loop.detail.accumulators[0] in term.free:
-        return None
-    left, right = term.args
-    return left, right
+    match reorderable_updates(loop):
+        case [Update("addf" | "addi", term)]:
+            product = term.args[0] if term.op == "extf" else term
+            if product.op in ("mulf", "muli"):
+                left, right = product.args
+                return left, right
+    return None
 
 
-def _summed_term(loop: Node) -> Node | None:
-    """Returns what each step adds to a fold's only accumulator, or None if the fold does anything else."""
-    if len(loop.detail.accumulators) != 1:
-        return None
-    (accumulator,) = loop.detail.accumulators
-    following = loop.args[-1]
-    if following.op not in ("addf", "addi") or accumulator not in following.args:
-        return None
-    left, right = following.args
-    return right if left is accumulator else left
-
-
-def is_contraction(loop: Node) -> bool:
+def is_contraction(loop: Fold) -> bool:
     """Returns whether a fold is a sum of products that reuses one factor for several results, as a matmul does."""
     factors = product_operands(loop)
     if factors is None:

@@ -7,11 +7,12 @@ from dispatchlens_analyses.kernels.ir import (
     Branch,
     Buffer,
     Kernel,
+    Load,
     Loop,
     Nest,
     Repeat,
     Statement,
-    all_statements,
+    all_expressions,
     always_needed,
     expressions_of,
     flat_position,
@@ -23,19 +24,22 @@ from dispatchlens_analyses.symbolic.building import substitute
 from dispatchlens_analyses.symbolic.nodes import (
     Index,
     Node,
+    Variable,
     bounds,
     free_in,
     lift,
     minimum,
+    nodes_in,
     plain,
     product,
     stride_along,
     total,
     walk,
 )
+from dispatchlens_analyses.symbolic.value_nodes import Fold
 from dispatchlens_grammar.values.types import is_float
 
-_Extents = dict[Node, Index]
+_Extents = dict[Variable, Index]
 """The length of the loop of each counter."""
 
 
@@ -57,7 +61,7 @@ class Footprint(NamedTuple):
 class _Access(NamedTuple):
     """One load or store in the IR, with the loops around it."""
 
-    place: Node
+    place: Load
     is_write: bool
     extents: _Extents
     is_sure: bool
@@ -83,7 +87,7 @@ def footprints(kernel: Kernel) -> list[Footprint]:
     """Returns a footprint for each span that the kernel reads, and one for each that it writes."""
     by_span: dict[tuple[Buffer, bool], list[_Access]] = {}
     for access in _accesses(kernel.statements, {}, is_sure=True):
-        buffer = access.place.detail
+        buffer = access.place.buffer
         if buffer.binding is not None and buffer is not kernel.ring:
             by_span.setdefault((buffer, access.is_write), []).append(access)
     return [_footprint(span, is_write, accesses) for (span, is_write), accesses in by_span.items()]
@@ -109,16 +113,14 @@ def _accesses(statements: Sequence[Statement], outer_extents: _Extents, is_sure:
 def _extents_within(statement: Statement) -> _Extents:
     """Returns the loops that a statement's own expressions are in: its folds, and those of a nest."""
     extents: _Extents = {}
-    for expression in walk(expressions_of(statement)):
-        if expression.op == "fold":
-            fold_extents, _, _ = expression.detail.split(expression.args)
-            extents.update(zip(expression.detail.variables, fold_extents))
+    for loop in nodes_in(expressions_of(statement), Fold):
+        extents |= loop.loops
     if isinstance(statement, Nest):
-        extents.update(zip(statement.variables, statement.extents))
+        extents |= statement.loops
     return extents
 
 
-def _point_count(counters: frozenset[Node], extents: _Extents) -> Index | None:
+def _point_count(counters: frozenset[Variable], extents: _Extents) -> Index | None:
     """Returns how many values the counters take together, or None if that varies while the kernel runs."""
     sizes = []
     for counter in counters:
@@ -137,7 +139,7 @@ def _box_of(access: _Access) -> _Box:
     place = access.place
     intervals = []
     counts = []
-    for index, size in zip(place.args, place.detail.shape):
+    for index, size in zip(place.args, place.buffer.shape):
         point_count = _point_count(index.free, access.extents)
         interval = None if point_count is None else _affine_interval(index, access.extents)
         if interval is None:
@@ -155,8 +157,8 @@ def _affine_interval(index: Node, extents: _Extents) -> _Interval | None:
     """Returns the values of an index that moves by a fixed stride with each counter, and None for any other index."""
     if index.is_data:
         return None
-    counters_at_first: dict[Node, Index] = {}
-    counters_at_last: dict[Node, Index] = {}
+    counters_at_first: dict[Variable, Index] = {}
+    counters_at_last: dict[Variable, Index] = {}
     for counter in index.free:
         stride = stride_along(index, counter)
         if stride is None or free_in(stride):
@@ -194,7 +196,7 @@ def _run_length(access: _Access) -> Index | None:
     position = lift(flat_position(access.place))
     if position.is_data or _point_count(position.free, access.extents) is None:
         return None
-    strides: dict[Node, Index] = {}
+    strides: dict[Variable, Index] = {}
     for counter in position.free:
         stride = stride_along(position, counter)
         if stride is None or free_in(stride):
@@ -231,10 +233,9 @@ def element_as_used(kernel: Kernel, span: Buffer) -> str:
     """
     if is_float(span.element):
         return span.element
-    roots = [root for statement in all_statements(kernel.statements) for root in expressions_of(statement)]
-    for expression in walk(roots):
+    for expression in walk(all_expressions(kernel.statements)):
         if expression.op == "bitcast" and is_float(expression.type):
             loads = loads_in([expression])
-            if [load.detail for load in loads] == [span]:
+            if [load.buffer for load in loads] == [span]:
                 return expression.type
     return span.element

@@ -1,28 +1,31 @@
 """The kernel IR: buffers, and statements that write expressions to them.
 
-The expressions are the nodes of `symbolic.nodes`. A `load` node stands both for the value of a buffer's element and
-for its place in memory. The interpreter in `tests/reference/` defines what each node and statement means.
+The expressions are the nodes of `symbolic/`, loads, and the nodes of `effect_nodes.py`. In `tests/reference/`, the
+verifier says which IR is well formed, and the interpreter says what it means.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from dispatchlens_analyses.symbolic.building import substitute
 from dispatchlens_analyses.symbolic.nodes import (
     INDEX,
     Index,
     Node,
+    Operation,
+    Parameter,
+    Variable,
+    descend,
     lift,
-    node,
+    nodes_in,
     plain,
     product,
     terms_of,
     total,
     variable,
-    walk,
 )
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.types import storage_bits
@@ -81,9 +84,9 @@ class Buffer:
             return count * (bits // 8)
         return (count * bits + 7) // 8
 
-    def load(self, indices: Sequence[Index]) -> Node:
+    def load(self, indices: Sequence[Index]) -> Load:
         """Returns the node that reads one element."""
-        return node("load", self.element, tuple(map(lift, indices)), self)
+        return Load._interned("load", self.element, tuple(map(lift, indices)), id(self), buffer=self)
 
     def position(self, indices: Sequence[Index]) -> Index:
         """Returns how many elements from the start of the buffer an element lies."""
@@ -94,11 +97,21 @@ Storage = Buffer | tuple[int, Index]
 """Identifies memory: a temporary or a constant by its buffer, and part of a binding by its ordinal and offset."""
 
 
+class Load(Node):
+    """The element of a buffer at the indices in `args`. It stands both for the value and for its place in memory."""
+
+    __slots__ = ("buffer",)
+    buffer: Buffer
+
+    def _find_dependencies(self) -> None:
+        super()._find_dependencies()
+        self.is_data = True
+
+
 class Store(NamedTuple):
     """Writes a value to one element of a buffer."""
 
-    place: Node
-    """The load that would read the value back."""
+    place: Load
     value: Node
 
 
@@ -106,11 +119,20 @@ class Store(NamedTuple):
 class Nest:
     """Stores at every point of a box, in any order. At one point, all values are read before any is written."""
 
-    variables: Sequence[Node]
+    variables: Sequence[Variable]
     extents: Sequence[Index]
     stores: list[Store]
     origin: int = 0
     """The op that stores, as a position in `Kernel.origins`."""
+
+    @property
+    def loops(self) -> dict[Variable, Index]:
+        """The extent of each loop by its counter, from the outermost loop to the innermost."""
+        return dict(zip(self.variables, self.extents))
+
+    @property
+    def places(self) -> list[Load]:
+        return [store.place for store in self.stores]
 
     @property
     def roots(self) -> list[Node]:
@@ -121,9 +143,9 @@ class Nest:
         """Returns a copy with other places and values, which are given in the order of `roots`."""
         places = roots[::2]
         values = roots[1::2]
-        return replace(self, stores=[Store(place, value) for place, value in zip(places, values)])
+        return replace(self, stores=[Store(place.expect(Load), value) for place, value in zip(places, values)])
 
-    def substituted(self, replacements: dict[Node, Index]) -> Nest:
+    def substituted(self, replacements: Mapping[Variable, Index]) -> Nest:
         """Returns a copy whose stores have some free variables replaced."""
         return self.with_roots(substitute(self.roots, replacements))
 
@@ -132,12 +154,12 @@ class Nest:
 class Loop:
     """Runs the body with the counter at 0, 1 and so on below the extent: in that order, unless it is parallel."""
 
-    counter: Node
+    counter: Variable
     extent: Index
     body: list[Statement]
     is_parallel: bool = False
     is_stated: bool = False
-    """Whether it is the program that says that the turns are independent, which may be untrue."""
+    """Whether the source program made the loop parallel. Such a claim may be false, and `sanitize` checks it."""
 
 
 @dataclass
@@ -157,18 +179,36 @@ class Repeat:
     body: list[Statement]
 
 
+@dataclass(frozen=True)
+class ValueRecord:
+    """Records the value of one operand."""
+
+    ordinal: int
+
+
+@dataclass(frozen=True)
+class TextRecord:
+    """Records any number of operands, formatted by a `printf` template."""
+
+    template: str
+
+
+@dataclass(frozen=True)
+class AccessRecord:
+    """Records the address of one operand, which is a `Load`."""
+
+    is_store: bool
+
+
+Record = ValueRecord | TextRecord | AccessRecord
+
+
 @dataclass
 class Effect:
-    """Writes the record of a `hal.instrument` op.
+    """Writes the record of a `hal.instrument` op."""
 
-    - `value` records its operand, under the ordinal in `detail`.
-    - `print` records its operands, formatted by the text in `detail`.
-    - `load` and `store` record the address of their operand, which is a place.
-    """
-
-    name: Literal["value", "print", "load", "store"]
+    record: Record
     operands: Sequence[Node]
-    detail: int | str | None = None
 
 
 Statement = Nest | Loop | Branch | Repeat | Effect
@@ -187,7 +227,7 @@ class Kernel:
     """The statements of one export, and what the analyses and the device need to know about them."""
 
     statements: list[Statement] = field(default_factory=list)
-    parameters: dict[int, Node] = field(default_factory=dict)
+    parameters: dict[int, Parameter] = field(default_factory=dict)
     """The workgroup count and the push constants, by their slots."""
     spans: list[Buffer] = field(default_factory=list)
     """The parts of bindings that the kernel names."""
@@ -229,49 +269,29 @@ def all_statements(statements: Sequence[Statement]) -> Iterator[Statement]:
             yield from all_statements(statement.otherwise)
 
 
-def map_nests(statements: Sequence[Statement], change: Callable[[Nest], Sequence[Statement]]) -> list[Statement]:
-    """Returns a copy of the statements in which each nest, at any depth, is replaced by `change(nest)`."""
-    changed: list[Statement] = []
+def all_expressions(statements: Sequence[Statement]) -> list[Index]:
+    """Returns the expressions of the statements, and of all that are inside them."""
+    return [root for statement in all_statements(statements) for root in expressions_of(statement)]
+
+
+def map_statements(statements: Sequence[Statement], change: Callable[[Statement], Statement]) -> list[Statement]:
+    """Returns the statements with each one replaced by `change(statement)`, inner ones first."""
+    changed = []
     for statement in statements:
-        if isinstance(statement, Nest):
-            changed += change(statement)
-        elif isinstance(statement, Effect):
-            changed.append(statement)
-        elif isinstance(statement, Branch):
-            body = map_nests(statement.body, change)
-            otherwise = map_nests(statement.otherwise, change)
-            changed.append(Branch(statement.condition, body, otherwise))
-        else:
-            changed.append(replace(statement, body=map_nests(statement.body, change)))
+        if isinstance(statement, Loop | Branch | Repeat):
+            statement = replace(statement, body=map_statements(statement.body, change))
+        if isinstance(statement, Branch):
+            statement = replace(statement, otherwise=map_statements(statement.otherwise, change))
+        changed.append(change(statement))
     return changed
 
 
-def map_operands(statements: Sequence[Statement], change: Callable[[Node, Statement], Node]) -> list[Statement]:
-    """Returns a copy of the statements in which each stored value and each condition is changed, at any depth."""
-    changed: list[Statement] = []
-    for statement in statements:
-        match statement:
-            case Nest():
-                stores = [Store(place, change(value, statement)) for place, value in statement.stores]
-                changed.append(replace(statement, stores=stores))
-            case Loop():
-                changed.append(replace(statement, body=map_operands(statement.body, change)))
-            case Branch(condition, body, otherwise):
-                arms = (map_operands(body, change), map_operands(otherwise, change))
-                changed.append(Branch(change(condition, statement), *arms))
-            case Repeat(condition, body):
-                changed.append(Repeat(change(condition, statement), map_operands(body, change)))
-            case Effect():
-                changed.append(statement)
-    return changed
-
-
-def loads_in(roots: Sequence[Index]) -> list[Node]:
+def loads_in(roots: Sequence[Index]) -> list[Load]:
     """Returns every load under the roots, once."""
-    return [expression for expression in walk(roots) if expression.op == "load"]
+    return nodes_in(roots, Load)
 
 
-def reads_of(statement: Statement) -> list[Node]:
+def reads_of(statement: Statement) -> list[Load]:
     """Returns the loads of a statement, without the places that it only stores to."""
     return loads_in(operands_of(statement))
 
@@ -287,26 +307,19 @@ def operands_of(statement: Statement) -> list[Index]:
 
 def always_needed(roots: Sequence[Index]) -> set[Node]:
     """Returns the nodes under the roots whose values matter whichever way the selects go."""
-    needed: set[Node] = set()
-    pending = [root for root in roots if isinstance(root, Node)]
-    while pending:
-        expression = pending.pop()
-        if expression not in needed:
-            needed.add(expression)
-            pending += expression.args[:1] if expression.op == "select" else expression.args
-    return needed
+    return set(descend(roots, lambda node: node.args[:1] if node.op == "select" else node.args))
 
 
-def flat_position(access: Node) -> Index:
+def flat_position(access: Load) -> Index:
     """Returns how many elements from the start of its buffer a load lies, in a form in which reshapes cancel out."""
-    return _with_divisions_cancelled(access.detail.position(access.args))
+    return _with_divisions_cancelled(access.buffer.position(access.args))
 
 
 def _with_divisions_cancelled(position: Index) -> Index:
     """Applies `x % d == x - x // d * d` wherever the position holds `x // d` too, so that the two can cancel."""
     while remainder := _remainder_beside_its_quotient(position):
         dividend, divisor = remainder.args
-        expansion = dividend - node("floordiv", INDEX, remainder.args) * plain(divisor)
+        expansion = dividend - Operation("floordiv", INDEX, dividend, divisor) * plain(divisor)
         expanded: Index = 0
         for factors, coefficient in terms_of(position).items():
             expanded += product(expansion if factor is remainder else factor for factor in factors) * coefficient
@@ -317,12 +330,12 @@ def _with_divisions_cancelled(position: Index) -> Index:
 def _remainder_beside_its_quotient(position: Index) -> Node | None:
     factors = [factor for term in terms_of(position) for factor in term]
     for factor in factors:
-        if factor.op == "mod" and node("floordiv", INDEX, factor.args) in factors:
+        if factor.op == "mod" and Operation("floordiv", INDEX, *factor.args) in factors:
             return factor
     return None
 
 
-def counters_for(extents: Sequence[Index]) -> list[Node]:
+def counters_for(extents: Sequence[Index]) -> list[Variable]:
     """Returns a fresh loop counter for each extent."""
     return [variable(extent) for extent in extents]
 

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Sequence
 
-from dispatchlens_analyses.kernels.checks import expect_count, expect_dimensions, expect_nonzero, expect_permutation
+from dispatchlens_analyses.kernels.checks import expect_count
 from dispatchlens_analyses.kernels.context import Context
 from dispatchlens_analyses.kernels.elements import element_type
-from dispatchlens_analyses.kernels.encodings import Tiling, tiling_of
+from dispatchlens_analyses.kernels.encodings import tiling_of
 from dispatchlens_analyses.kernels.ir import Buffer, Kernel
 from dispatchlens_analyses.kernels.tensors import Binding, Memory, buffer_for, places_in
 from dispatchlens_analyses.symbolic.nodes import Index
@@ -20,8 +20,6 @@ def bound_memory(context: Context, binding: Binding, shaped: Shaped, shape: Sequ
     """Returns the memory that a binding holds as this type, and adds it to the kernel's spans."""
     element = PACKED_BIT if shaped.element == PACKED_BIT else element_type(shaped.element)
     tiling = tiling_of(shaped)
-    if tiling is not None:
-        check_tiling(tiling, len(shape))
     buffer = buffer_for(element, shape if tiling is None else tiling.packed_shape(shape))
     buffer.binding = binding.ordinal
     buffer.offset = binding.offset
@@ -33,16 +31,6 @@ def bound_memory(context: Context, binding: Binding, shaped: Shaped, shape: Sequ
     if tiling is None:
         return Memory(places)
     return Memory(places.viewed(shape, tiling.packed_indices))
-
-
-def check_tiling(tiling: Tiling, rank: int) -> None:
-    """Raises `MalformedError` unless a tensor of this rank can be tiled so."""
-    expect_dimensions(tiling.dimensions, rank)
-    expect_count(tiling.tiles, len(tiling.dimensions), "tile sizes")
-    for size in tiling.tiles:
-        expect_nonzero(size, "a tile size")
-    if tiling.outer_order:
-        expect_permutation(tiling.outer_order, rank)
 
 
 def _stated_strides(shaped: Shaped, buffer: Buffer) -> tuple[Index, ...] | None:

@@ -49,7 +49,8 @@ def as_data(value: Value, role: str) -> Data:
 
 def _wrong_kind(value: Value, role: str, expected: str) -> MalformedError:
     kinds = {Node: "a scalar", Tensor: "a tensor", Memory: "a memref or a dispatch tensor", Binding: "a binding"}
-    return MalformedError(f"its {_spelled(role)} is {kinds[type(value)]}, but should be {expected}")
+    actual = next(name for kind, name in kinds.items() if isinstance(value, kind))
+    return MalformedError(f"its {_spelled(role)} is {actual}, but should be {expected}")
 
 
 def _spelled(field: str) -> str:

@@ -94,5 +94,5 @@ class Scope:
         if not isinstance(expression, Node):
             return
         written = self._writes[definition.writes_before :]
-        if any(load.detail.storage in written for load in loads_in([expression])):
+        if any(load.buffer.storage in written for load in loads_in([expression])):
             raise StaleValueError(definition.op)

@@ -8,6 +8,7 @@ from dispatchlens_analyses.kernels.context import Context
 from dispatchlens_analyses.kernels.elements import BOOLEAN, cast
 from dispatchlens_analyses.kernels.ir import (
     Branch,
+    Load,
     Loop,
     Nest,
     Repeat,
@@ -19,16 +20,8 @@ from dispatchlens_analyses.kernels.ir import (
     reads_of,
 )
 from dispatchlens_analyses.kernels.scope import Scope
-from dispatchlens_analyses.kernels.tensors import (
-    Memory,
-    Tensor,
-    Value,
-    buffer_for,
-    indices_from,
-    places_in,
-    stores_of,
-)
-from dispatchlens_analyses.symbolic.nodes import Index, Node, variable
+from dispatchlens_analyses.kernels.tensors import Memory, Tensor, Value, buffer_for, indices_from, places_in, stores_of
+from dispatchlens_analyses.symbolic.nodes import Index, Node, Variable, variable
 from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.values.types import PACKED_BIT
 
@@ -37,7 +30,7 @@ class _Materialized(NamedTuple):
     """A tensor that is read from a temporary for now, and the expression that it had before."""
 
     tensor: Tensor
-    variables: Sequence[Node]
+    variables: Sequence[Variable]
     value: Node
 
 
@@ -72,7 +65,7 @@ class StatementWriter:
 
     def materialize(self, tensor: Tensor) -> None:
         """Computes a tensor once, so that every use until the end of the current block reads it from memory."""
-        if tensor.value.op == "load" or self._context.is_in_scalar_body:
+        if isinstance(tensor.value, Load) or self._context.is_in_scalar_body:
             return
         places = self.copy_of(tensor)
         self._materialized.append(_Materialized(tensor, tensor.variables, tensor.value))
@@ -83,7 +76,7 @@ class StatementWriter:
         """Returns what a memref or a dispatch tensor holds after all stores so far."""
         places = memory.places
         if self._held_back:
-            sources = {load.detail.storage for load in loads_in([places.value])}
+            sources = {load.buffer.storage for load in loads_in([places.value])}
             if not sources.isdisjoint(_targets(self._held_back)):
                 self.flush()
         value = cast(places.value, BOOLEAN) if places.element == PACKED_BIT else places.value
@@ -107,11 +100,13 @@ class StatementWriter:
             self.flush()
         self._held_back.append(nest)
 
-    def store_now(self, stores: Sequence[Store], counters: Sequence[Node] = (), extents: Sequence[Index] = ()) -> None:
-        """Stores some elements together, at each point of a box. Without counters, it stores them once."""
+    def store_now(
+        self, assignments: Sequence[tuple[Node, Node]], counters: Sequence[Variable] = (), extents: Sequence[Index] = ()
+    ) -> None:
+        """Stores a value at each of some places together, at each point of a box, or once if there are no counters."""
         self._refuse_in_scalar_body("memory cannot be written")
-        real_stores = [part for store in stores for part in stores_of(store.place, store.value)]
-        self.emit(Nest(counters, extents, real_stores, self._context.origin()))
+        stores = [store for place, value in assignments for store in stores_of(place, value)]
+        self.emit(Nest(counters, extents, stores, self._context.origin()))
 
     def emit(self, statement: Statement) -> None:
         """Appends a statement, after the stores that were held back."""
@@ -151,7 +146,7 @@ class StatementWriter:
         self._materialized = outer_materialized
 
     @contextlib.contextmanager
-    def loop(self, extent: Index, is_parallel: bool = False, is_stated: bool = False) -> Iterator[Node]:
+    def loop(self, extent: Index, is_parallel: bool = False, is_stated: bool = False) -> Iterator[Variable]:
         """Puts the statements inside in a loop, and gives its counter."""
         self._refuse_in_scalar_body("a loop over tensors cannot stand")
         loop = Loop(variable(extent), extent, [], is_parallel, is_stated)
@@ -202,7 +197,7 @@ class StatementWriter:
 
 
 def _targets(nests: Sequence[Nest]) -> set[Storage]:
-    return {store.place.detail.storage for nest in nests for store in nest.stores}
+    return {place.buffer.storage for nest in nests for place in nest.places}
 
 
 def _merged_by_shape(nests: Sequence[Nest]) -> list[Nest]:
@@ -218,5 +213,4 @@ def _merged_by_shape(nests: Sequence[Nest]) -> list[Nest]:
 
 def _reads_other_places(nest: Nest, written: set[Storage]) -> bool:
     """Returns whether a point of the nest reads written memory anywhere but where that point itself stores."""
-    stored_places = {store.place for store in nest.stores}
-    return any(load.detail.storage in written and load not in stored_places for load in reads_of(nest))
+    return any(load.buffer.storage in written and load not in nest.places for load in reads_of(nest))

@@ -9,10 +9,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from dispatchlens_analyses.kernels.elements import BOOLEAN, complex_of, part_type, parts_of
-from dispatchlens_analyses.kernels.ir import Buffer, Store, counters_for, delinearize, linearize
+from dispatchlens_analyses.kernels.elements import BOOLEAN, part_type, parts_of
+from dispatchlens_analyses.kernels.ir import Buffer, Load, Store, counters_for, delinearize, linearize
 from dispatchlens_analyses.symbolic.building import substitute
-from dispatchlens_analyses.symbolic.nodes import Index, Node, node
+from dispatchlens_analyses.symbolic.nodes import Index, Node, Operation, Variable
+from dispatchlens_analyses.symbolic.value_nodes import Complex
 from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.values.types import PACKED_BIT
 
@@ -24,7 +25,7 @@ class Tensor:
 
     __slots__ = ("fused_ops", "is_undefined", "shape", "value", "variables")
 
-    def __init__(self, shape: tuple[Index, ...], variables: Sequence[Node], value: Node) -> None:
+    def __init__(self, shape: tuple[Index, ...], variables: Sequence[Variable], value: Node) -> None:
         self.shape = shape
         self.variables = variables
         self.value = value
@@ -103,7 +104,7 @@ def boxed(value: Data) -> Tensor:
     return value if isinstance(value, Tensor) else Tensor((), (), value)
 
 
-def indices_from(counters: Sequence[Node], extents: Sequence[Index]) -> list[Index]:
+def indices_from(counters: Sequence[Variable], extents: Sequence[Index]) -> list[Index]:
     """Returns the counters, with 0 in place of each one whose loop has a single step."""
     return [0 if extent == 1 else counter for counter, extent in zip(counters, extents)]
 
@@ -128,7 +129,7 @@ def places_in(buffer: Buffer, element: str) -> Tensor:
         return tensor_of(buffer.shape, buffer.load)
 
     def complex_place(indices: Sequence[Index]) -> Node:
-        return complex_of(buffer.load([*indices, 0]), buffer.load([*indices, 1]))
+        return Complex(buffer.load([*indices, 0]), buffer.load([*indices, 1]))
 
     return tensor_of(buffer.shape[:-1], complex_place)
 
@@ -136,10 +137,12 @@ def places_in(buffer: Buffer, element: str) -> Tensor:
 def stores_of(place: Node, value: Node) -> list[Store]:
     """Returns the stores that write a value to a place: two for a complex number, and otherwise one."""
     if place.type == PACKED_BIT and value.type == BOOLEAN:
-        value = node("extui", PACKED_BIT, (value,))
+        value = Operation("extui", PACKED_BIT, value)
     if place.type != value.type:
         raise MalformedError(f"a value of type {value.type} is stored as {place.type}")
-    places = parts_of([place])
-    if any(part.op != "load" or part.detail.data is not None for part in places):
-        raise MalformedError("its target cannot be written to")
-    return [Store(part, part_value) for part, part_value in zip(places, parts_of([value]))]
+    stores = []
+    for part, part_value in zip(parts_of([place]), parts_of([value])):
+        if not isinstance(part, Load) or part.buffer.data is not None:
+            raise MalformedError("its target cannot be written to")
+        stores.append(Store(part, part_value))
+    return stores

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from dispatchlens_analyses.host.dry_runs import DryRun
-from dispatchlens_analyses.kernels.ir import Kernel, Nest, Store
+from dispatchlens_analyses.kernels.ir import Kernel, Load, Nest, Store
 from dispatchlens_analyses.lints.registry import Flag, lint
 from dispatchlens_analyses.statistics.costs import Cost, cost_of
-from dispatchlens_analyses.symbolic.nodes import free_in
+from dispatchlens_analyses.symbolic.nodes import Constant, free_in
 from dispatchlens_analyses.units import byte_size
 
 
@@ -39,13 +39,13 @@ def _only_copies_or_fills(kernel: Kernel) -> bool:
         if not isinstance(statement, Nest):
             return False
         stores += statement.stores
-    return bool(stores) and all(store.value.op == "constant" or _copies_in_order(store) for store in stores)
+    return bool(stores) and all(isinstance(store.value, Constant) or _copies_in_order(store) for store in stores)
 
 
 def _copies_in_order(store: Store) -> bool:
     """Returns whether a store writes a loaded element, at a distance from it that is the same on every turn."""
-    if store.value.op != "load":
+    if not isinstance(store.value, Load):
         return False
-    written = store.place.detail.position(store.place.args)
-    read = store.value.detail.position(store.value.args)
+    written = store.place.buffer.position(store.place.args)
+    read = store.value.buffer.position(store.value.args)
     return not free_in(written - read)

@@ -5,10 +5,11 @@ from enum import StrEnum
 
 from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.kernels.folds import is_contraction, product_operands
-from dispatchlens_analyses.kernels.ir import Kernel, all_statements, expressions_of, loads_in
+from dispatchlens_analyses.kernels.ir import Kernel, all_expressions, loads_in
 from dispatchlens_analyses.model.caching import own_cache
 from dispatchlens_analyses.model.executables import Export
-from dispatchlens_analyses.symbolic.nodes import Node, walk
+from dispatchlens_analyses.symbolic.nodes import Sum, walk
+from dispatchlens_analyses.symbolic.value_nodes import Fold
 
 
 class WorkKind(StrEnum):
@@ -63,9 +64,8 @@ def _find_kind(export: Export) -> WorkKind:
 
 
 def _kind_of_kernel(kernel: Kernel) -> WorkKind:
-    roots = [root for statement in all_statements(kernel.statements) for root in expressions_of(statement)]
-    expressions = list(walk(roots))
-    folds = [expression for expression in expressions if expression.op == "fold"]
+    expressions = list(walk(all_expressions(kernel.statements)))
+    folds = [expression for expression in expressions if isinstance(expression, Fold)]
     ops = {expression.op for expression in expressions}
     if contractions := list(filter(is_contraction, folds)):
         return WorkKind.CONVOLUTION if any(map(_slides_a_window, contractions)) else WorkKind.MATMUL
@@ -80,16 +80,16 @@ def _kind_of_kernel(kernel: Kernel) -> WorkKind:
     return WorkKind.ELEMENTWISE if any(flops != 0 for flops in kernel.work.values()) else WorkKind.MOVEMENT
 
 
-def _slides_a_window(loop: Node) -> bool:
+def _slides_a_window(loop: Fold) -> bool:
     """Returns whether some index moves both with the loop and with the element that the loop computes."""
-    counters = frozenset(loop.detail.variables)
-    indices = (index for load in loads_in([loop]) for index in load.args if index.op == "sum")
+    counters = frozenset(loop.counters)
+    indices = (index for load in loads_in([loop]) for index in load.args if isinstance(index, Sum))
     return any(index.free & counters and index.free & loop.free for index in indices)
 
 
-def _sums_squares(folds: Sequence[Node]) -> bool:
+def _sums_squares(folds: Sequence[Fold]) -> bool:
     for loop in folds:
         factors = product_operands(loop)
-        if (factors and factors[0] is factors[1]) or any(part.op in _POWERS for part in walk(loop.args[-1:])):
+        if (factors and factors[0] is factors[1]) or any(part.op in _POWERS for part in walk(loop.following[-1:])):
             return True
     return False

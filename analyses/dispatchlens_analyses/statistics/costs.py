@@ -11,8 +11,17 @@ from dispatchlens_analyses.kernels.footprints import Footprint
 from dispatchlens_analyses.kernels.ir import Kernel
 from dispatchlens_analyses.model.caching import own_cache
 from dispatchlens_analyses.model.executables import Export
-from dispatchlens_analyses.symbolic.nodes import Index, Node, bounds, first_unknown, total, unknown, walk
-from dispatchlens_analyses.symbolic.sizes import Scalar, evaluate
+from dispatchlens_analyses.symbolic.nodes import (
+    Index,
+    Node,
+    Parameter,
+    bounds,
+    first_unknown,
+    nodes_in,
+    total,
+    unknown,
+)
+from dispatchlens_analyses.symbolic.sizes import Evaluation, Scalar, evaluate
 from dispatchlens_grammar.tree import Op
 
 ParameterValues = dict[Node, Scalar]
@@ -65,7 +74,7 @@ class Cost(NamedTuple):
     def why_unknown(self) -> str | None:
         """The reason, if a figure is neither a number nor a formula."""
         missing = first_unknown((self.flops, self.bytes))
-        return str(missing.detail) if missing else None
+        return missing.reason if missing else None
 
 
 def cost_of(command: Command) -> Cost:
@@ -147,8 +156,7 @@ class _Work:
         self._export = export
         self._lengths = [footprint.end - footprint.start for footprint in export.footprints]
         sizes = [size for footprint in export.footprints for size in (footprint.size, *footprint.span.shape)]
-        parts = walk([*export.kernel.work.values(), *self._lengths, *sizes])
-        self._size_parameters = [part for part in parts if part.op == "parameter"]
+        self._size_parameters = nodes_in([*export.kernel.work.values(), *self._lengths, *sizes], Parameter)
         self._by_sizes: dict[tuple[Scalar | None, ...], _SizedWork] = {}
 
     def at(self, known: ParameterValues) -> _SizedWork:
@@ -161,15 +169,16 @@ class _Work:
 
     def _evaluated(self, known: ParameterValues) -> _SizedWork:
         export = self._export
+        value_of = Evaluation(known).of
         tensors = [
             _TouchedTensor(
-                length=evaluate(length, known),
-                size=evaluate(footprint.size, known),
-                type=array_type_text([evaluate(size, known) for size in footprint.span.shape], footprint.span.element),
+                length=value_of(length),
+                size=value_of(footprint.size),
+                type=array_type_text([value_of(size) for size in footprint.span.shape], footprint.span.element),
             )
             for footprint, length in zip(export.footprints, self._lengths)
         ]
-        flops_by_op = {op: evaluate(flops, known) for op, flops in export.kernel.work.items()}
+        flops_by_op = {op: value_of(flops) for op, flops in export.kernel.work.items()}
         return _SizedWork(total(flops_by_op.values()), _heaviest_op(flops_by_op) or root_op(export), tensors)
 
 

@@ -41,7 +41,7 @@ class Figure(NamedTuple):
     def of(cls, value: Index) -> Figure:
         if isinstance(value, int):
             return cls(value)
-        return cls(None, reason=value.detail) if is_unknown(value) else cls(None, Formula.of(value))
+        return cls(None, reason=value.reason) if is_unknown(value) else cls(None, Formula.of(value))
 
     @property
     def brief_formula(self) -> str | None:
@@ -70,7 +70,7 @@ def explain(**figures: Index) -> Explanations:
         if not isinstance(value, Node):
             continue
         if is_unknown(value):
-            reasons[key] = value.detail
+            reasons[key] = value.reason
         else:
             formulas[key] = Formula.of(value)
     return Explanations(formulas or UNSET, reasons or UNSET)

@@ -14,14 +14,24 @@ from dispatchlens_analyses.host.ssa_values import range_of
 from dispatchlens_analyses.host.values import Allocation, Range, opaque_range
 from dispatchlens_analyses.model.functions import argument_types_of, function_name
 from dispatchlens_analyses.model.program import Program
-from dispatchlens_analyses.statistics.allowed_sizes import ALL_SIZES, AllowedSizes, dynamic_sizes_in, value_at
+from dispatchlens_analyses.statistics.allowed_sizes import ALL_SIZES, AllowedSizes, dynamic_sizes_in
 from dispatchlens_analyses.statistics.counts import UNSCHEDULED_PHASES
 from dispatchlens_analyses.statistics.figures import FigureOf, TextByKey, explain
 from dispatchlens_analyses.statistics.gaps import missed_memory
 from dispatchlens_analyses.statistics.globals import held_allocations
 from dispatchlens_analyses.statistics.peaks import peaks_of
-from dispatchlens_analyses.symbolic.nodes import Index, Node, bounds, is_unknown, maximum, total, unknown
-from dispatchlens_analyses.symbolic.sizes import number_or_none
+from dispatchlens_analyses.symbolic.nodes import (
+    Index,
+    Node,
+    Symbol,
+    Unknown,
+    bounds,
+    is_unknown,
+    maximum,
+    total,
+    unknown,
+)
+from dispatchlens_analyses.symbolic.sizes import evaluate, number_or_none
 from dispatchlens_analyses.units import byte_size
 
 # The types of arguments and results that hold a tensor's bytes.
@@ -156,14 +166,14 @@ def memory_fit(program: Program, run: DryRun, budget: int) -> MemoryFit:
     symbols = dynamic_sizes_in([needs.call])
     allowed = AllowedSizes(run.promises)
 
-    def sizes_up_to(limit: int) -> dict[Node, int]:
+    def sizes_up_to(limit: int) -> dict[Symbol, int]:
         return {symbol: allowed.nearest(symbol, limit) for symbol in symbols}
 
     def is_too_large(limit: int) -> bool:
         sizes = sizes_up_to(limit)
-        return allowed.exceeds_a_limit(sizes) or bounds(value_at(needs.call, sizes)).high > budget
+        return allowed.exceeds_a_limit(sizes) or bounds(evaluate(needs.call, sizes)).high > budget
 
-    fits, reason = _verdict(value_at(needs.call, sizes_up_to(1)), needs.load_peak, budget)
+    fits, reason = _verdict(evaluate(needs.call, sizes_up_to(1)), needs.load_peak, budget)
     limit = max(bisect_left(ALL_SIZES, True, key=is_too_large), 1) if fits else 1
     sizes = sizes_up_to(limit)
     is_largest_allowed = limit == len(ALL_SIZES) or allowed.exceeds_a_limit(sizes_up_to(limit + 1))
@@ -171,11 +181,11 @@ def memory_fit(program: Program, run: DryRun, budget: int) -> MemoryFit:
         function=function_name(run.function),
         budget=budget,
         fits=fits,
-        symbols=[symbol.detail.name for symbol in symbols],
+        symbols=[symbol.name for symbol in symbols],
         largest_size=max(sizes.values()) if fits and sizes else None,
-        sizes={symbol.detail.name: size for symbol, size in sizes.items()} if fits else {},
+        sizes={symbol.name: size for symbol, size in sizes.items()} if fits else {},
         is_largest_allowed=bool(fits and sizes) and is_largest_allowed,
-        bytes=number_or_none(value_at(needs.call, sizes)),
+        bytes=number_or_none(evaluate(needs.call, sizes)),
         reason=reason,
     )
 
@@ -183,7 +193,7 @@ def memory_fit(program: Program, run: DryRun, budget: int) -> MemoryFit:
 def _verdict(least_call: Index, load_peak: Index, budget: int) -> tuple[bool | None, str | None]:
     for doing, size in (("loading the module", load_peak), ("a call", least_call)):
         if isinstance(size, Node):
-            return None, f"what {doing} needs is not known: {size.detail}"
+            return None, f"what {doing} needs is not known: {size.expect(Unknown).reason}"
         if size > budget:
             return False, f"{doing} needs at least {byte_size(size)}"
     return True, None

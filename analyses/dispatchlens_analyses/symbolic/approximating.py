@@ -7,9 +7,9 @@ import functools
 import itertools
 from collections import Counter
 
-from dispatchlens_analyses.symbolic.nodes import Node, plain, walk
+from dispatchlens_analyses.symbolic.nodes import Constant, Node, Operation, Sum, Symbol, plain
 from dispatchlens_analyses.symbolic.printing import expression_text, power_text
-from dispatchlens_analyses.symbolic.sizes import TYPICAL_SIZE
+from dispatchlens_analyses.symbolic.sizes import TYPICAL_SIZE, symbols_in
 
 APPROXIMATELY = "≈"
 
@@ -35,34 +35,33 @@ def brief_text(value: Node) -> str:
     try:
         terms = _leading_terms(_approximated(value))
     except _NoPolynomialError:
-        names = sorted({part.detail.name for part in walk([value]) if part.op == "symbol"})
-        return f"f({', '.join(names)})"
+        return f"f({', '.join(symbols_in([value]))})"
     return APPROXIMATELY + (" + ".join(itertools.starmap(_term_text, terms)).replace("+ -", "- ") or "0")
 
 
 @functools.lru_cache(maxsize=4096)
 def _approximated(value: Node) -> _Polynomial:
-    match value.op:
-        case "constant":
-            return {(): value.detail}
-        case "symbol":
-            return {(value.detail.name,): 1}
-        case "sum":
+    match value:
+        case Constant():
+            return {(): value.value}
+        case Symbol():
+            return {(value.name,): 1}
+        case Sum():
             return _sum(value)
-        case "mod":
+        case Operation(op="mod"):
             return {}
-        case "floordiv" if isinstance(divisor := plain(value.args[1]), int):
+        case Operation(op="floordiv") if isinstance(divisor := plain(value.args[1]), int):
             return {sizes: coefficient / divisor for sizes, coefficient in _approximated(value.args[0]).items()}
-        case "minsi":
+        case Operation(op="minsi"):
             return min(map(_approximated, value.args), key=_typical_value)
-        case "maxsi":
+        case Operation(op="maxsi"):
             return max(map(_approximated, value.args), key=_typical_value)
     raise _NoPolynomialError
 
 
-def _sum(value: Node) -> _Polynomial:
+def _sum(value: Sum) -> _Polynomial:
     result: _Polynomial = {}
-    for factors, coefficient in value.detail:
+    for factors, coefficient in value.terms.items():
         term: _Polynomial = {(): coefficient}
         for factor in factors:
             term = _product(term, _approximated(factor))

@@ -16,7 +16,6 @@ FLOAT_PREDICATES = (
     *("ueq", "ugt", "uge", "ult", "ule", "une", "uno", "true"),
 )
 INTEGER_CASTS = ("extsi", "extui", "trunci", "index_cast", "index_castui")
-CASTS = (*INTEGER_CASTS, "extf", "truncf", "convertf", "fptosi", "fptoui", "sitofp", "uitofp", "bitcast")
 
 _READ_UNSIGNED = ("divui", "remui", "ceildivui", "shrui", "minui", "maxui", "extui", "index_castui", "uitofp", "ctpop")
 # By the last two letters of a predicate.
@@ -31,6 +30,10 @@ _RELATIONS: dict[str, Callable[[Number, Number], bool]] = {
 # A shift by the width or more is poison, so any result will do, but a huge count must not fill the memory.
 _SHIFT_MODULUS = 128
 
+_MATH_MODULE_OPS = (
+    *("sqrt", "cbrt", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "erf", "erfc"),
+    *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
+)
 _NUMPY_NAMES = {"powf": "power", "asin": "arcsin", "acos": "arccos", "acosh": "arccosh", "atanh": "arctanh"}
 
 _Operations = dict[str, Callable[..., Number]]
@@ -72,7 +75,7 @@ def _float_remainder(left: float, right: float) -> float:
 
 
 def _negative_zero_first(value: float) -> tuple[float, float]:
-    """Is a sort key under which -0.0 is less than 0.0."""
+    """Returns a sort key under which -0.0 is less than 0.0."""
     return value, math.copysign(1, value)
 
 
@@ -147,25 +150,8 @@ _UNARY_FLOAT_OPS: _Operations = {
     "trunc": _rounding(math.trunc),
     "roundeven": _rounding(round),
     "round": _rounding(_magnitude_with_halves_up),
-    "sqrt": math.sqrt,
     "rsqrt": lambda value: _divide_floats(1.0, math.sqrt(value)),
-    "exp": math.exp,
-    "exp2": math.exp2,
-    "expm1": math.expm1,
-    "log": math.log,
-    "log2": math.log2,
-    "log10": math.log10,
-    "log1p": math.log1p,
-    "sin": math.sin,
-    "cos": math.cos,
-    "tan": math.tan,
-    "atan": math.atan,
-    "tanh": math.tanh,
-    "erf": math.erf,
-    **{
-        name: getattr(math, name)
-        for name in ("asin", "acos", "sinh", "cosh", "asinh", "acosh", "atanh", "cbrt", "erfc")
-    },
+    **{name: getattr(math, name) for name in _MATH_MODULE_OPS},
 }
 _BINARY_FLOAT_OPS: _Operations = {
     "addf": operator.add,

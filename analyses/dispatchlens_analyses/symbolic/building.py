@@ -6,9 +6,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dispatchlens_analyses.symbolic.arithmetic import calculate, check_operand_count
 from dispatchlens_analyses.symbolic.nodes import (
     INDEX,
-    Fold,
+    Constant,
     Index,
     Node,
+    Operation,
+    Sum,
+    Variable,
     bounds,
     ceil_div,
     constant,
@@ -17,13 +20,13 @@ from dispatchlens_analyses.symbolic.nodes import (
     lift,
     maximum,
     minimum,
-    node,
     plain,
     product,
     total,
     variable,
     walk,
 )
+from dispatchlens_analyses.symbolic.value_nodes import Checked, Comparison, Complex, Fold, Result
 from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.values.types import is_float
 
@@ -60,32 +63,27 @@ NATURAL_INDEX_OPS: dict[str, Callable[[Index, Index], Index]] = {
 }
 """The ops that are index arithmetic when no operand is negative."""
 
-# Ops that do more than compute a number from their operands.
-_NOT_FOLDED = ("load", "fold", "complex", "probe", "screen", "blame", "watch", "effect", "keep", "prefetch", "result")
 _INDEX_CASTS = ("index_cast", "index_castui")
 
 
-def build(op: str, kind: str, *operands: Index, detail: object = None) -> Node:
-    """Returns the simplest expression for an op whose result has the type `kind`.
+def build(op: str, kind: str, *operands: Index, predicate: str = "") -> Node:
+    """Returns the simplest expression for a scalar op whose result has the type `kind`.
 
     Raises `MalformedError` if the operands do not fit the op.
     """
     args = tuple(map(lift, operands))
-    if op in _NOT_FOLDED:
-        return node(op, kind, args, detail)
-    if not args:
-        raise MalformedError(f"{op} has no operands")
     check_operand_count(op, len(args))
-    predicate = detail if isinstance(detail, str) else ""
-    simplified = _folded(op, kind, args, predicate) or _simplified(op, kind, args, predicate)
-    return simplified or node(op, kind, args, detail)
+    if simplified := _folded(op, kind, args, predicate) or _simplified(op, kind, args, predicate):
+        return simplified
+    return Comparison(op, predicate, *args) if predicate else Operation(op, kind, *args)
 
 
 def _folded(op: str, kind: str, args: tuple[Node, ...], predicate: str) -> Node | None:
     """Returns the result of an op on constants, or None if it is not one or its result is undefined."""
-    if op == "select" or any(arg.op != "constant" for arg in args):
+    numbers = [arg.value for arg in args if isinstance(arg, Constant)]
+    if op == "select" or len(numbers) < len(args):
         return None
-    result = calculate(op, kind, args[0].type, [arg.detail for arg in args], predicate)
+    result = calculate(op, kind, args[0].type, numbers, predicate)
     return None if result is None else constant(result, kind)
 
 
@@ -94,15 +92,13 @@ def _simplified(op: str, kind: str, args: tuple[Node, ...], predicate: str) -> N
     first = args[0]
     if op == "select":
         return select(*args)
-    if op == "checked":
-        return first if is_below(plain(first), plain(args[1])) else None
     if op in _INDEX_CASTS:
         return _cancelled_cast(kind, first)
     if op == "cmpi":
         outcome = decide(predicate, *args)
         return None if outcome is None else constant(outcome, "i1")
-    if op == "andi" and kind == "i1" and first.op == "constant":
-        return args[1] if first.detail else first
+    if op == "andi" and kind == "i1" and isinstance(first, Constant):
+        return args[1] if first.value else first
     if kind == INDEX:
         return _index_arithmetic(op, args)
     return None
@@ -152,7 +148,7 @@ def _sign(number: int) -> int:
 def compare(predicate: str, left: Index, right: Index) -> Node:
     """Returns a `cmpf` of floats, or a `cmpi` of anything else."""
     op = "cmpf" if is_float(lift(left).type) else "cmpi"
-    return build(op, "i1", left, right, detail=predicate)
+    return build(op, "i1", left, right, predicate=predicate)
 
 
 def select(condition: Node, if_true: Index, if_false: Index) -> Node:
@@ -161,66 +157,60 @@ def select(condition: Node, if_true: Index, if_false: Index) -> Node:
     false_value = lift(if_false)
     if true_value is false_value:
         return true_value
-    if condition.op == "constant":
-        return true_value if condition.detail else false_value
-    if true_value.op != "complex":
-        return node("select", true_value.type, (condition, true_value, false_value))
-    if false_value.op != "complex":
+    if isinstance(condition, Constant):
+        return true_value if condition.value else false_value
+    if not isinstance(true_value, Complex):
+        return Operation("select", true_value.type, condition, true_value, false_value)
+    if not isinstance(false_value, Complex):
         raise MalformedError(f"a select cannot choose between {true_value.type} and {false_value.type}")
-    parts = tuple(select(condition, *choices) for choices in zip(true_value.args, false_value.args))
-    return node("complex", true_value.type, parts)
+    return Complex(*(select(condition, *choices) for choices in zip(true_value.args, false_value.args)))
+
+
+def checked(index: Index, size: Index, origin: int) -> Node:
+    """Returns an index that lies in `[0, size)`: itself if its bounds show that, and otherwise a `Checked`."""
+    return lift(index) if is_below(plain(index), plain(size)) else Checked(lift(index), lift(size), origin)
 
 
 def all_of(conditions: Sequence[Node]) -> Node:
     """Returns the condition that all of the conditions hold."""
     always = constant(1, "i1")
-    result = always
+    result: Node = always
     for condition in conditions:
         if condition is not always:
             result = build("andi", "i1", result, condition)
     return result
 
 
-def fold(
-    variables: Sequence[Node],
-    extents: Sequence[Index],
-    accumulators: Sequence[Node],
-    initial: Sequence[Node],
-    following: Sequence[Node],
-) -> list[Node]:
-    """Returns the accumulators after a loop nest, in which they start as `initial` and each turn gives `following`."""
-    if not len(accumulators) == len(initial) == len(following):
-        raise MalformedError(f"a loop carries {len(initial)} values, but its body yields {len(following)}")
-    args = (*map(lift, extents), *initial, *following)
-    loop = node("fold", "", args, Fold(tuple(variables), tuple(accumulators)))
-    return [node("result", accumulator.type, (loop,), position) for position, accumulator in enumerate(accumulators)]
-
-
-def summed(term: Index, counter: Node, extent: Index) -> Index:
+def summed(term: Index, counter: Variable, extent: Index) -> Index:
     """Returns the sum of a term over a loop, in which `counter` runs from 0 up to `extent`."""
     if counter not in lift(term).free:
         return term * extent
     so_far = variable()
-    (result,) = fold([counter], [extent], [so_far], [constant(0)], [lift(so_far + term)])
-    return result
+    return Result(Fold([counter], [extent], [so_far], [constant(0)], [lift(so_far + term)]), 0)
 
 
 def rebuild(original: Node, args: Sequence[Node]) -> Node:
     """Returns a node with other arguments, simplified again."""
     if all(new is old for new, old in zip(args, original.args)):
         return original
-    if original.op != "sum":
-        return build(original.op, original.type, *args, detail=original.detail)
-    replacements = dict(zip(original.args, map(plain, args)))
-    terms = (
-        product(replacements[factor] for factor in factors) * coefficient for factors, coefficient in original.detail
-    )
-    return lift(total(terms))
+    match original:
+        case Sum():
+            new = dict(zip(original.args, map(plain, args)))
+            terms = original.terms.items()
+            return lift(total(product(new[factor] for factor in factors) * scale for factors, scale in terms))
+        case Operation():
+            return build(original.op, original.type, *args)
+        case Comparison():
+            return build(original.op, original.type, *args, predicate=original.predicate)
+        case Checked():
+            index, size = args
+            return checked(index, size, original.origin)
+    return original.with_args(args)
 
 
-def substitute(roots: Sequence[Index], replacements: Mapping[Node, Index]) -> list[Node]:
+def substitute(roots: Sequence[Index], replacements: Mapping[Variable, Index]) -> list[Node]:
     """Returns the roots with free variables replaced."""
-    results = {old: lift(new) for old, new in replacements.items() if old is not new}
+    results: dict[Node, Node] = {old: lift(new) for old, new in replacements.items() if old is not new}
     replaced_variables = frozenset(results)
 
     def visit(current: Node) -> Node:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from dispatchlens_grammar.values.types import bit_width
 
 UNBOUNDED = 1 << 63
-"""Is further from zero than any index can be."""
+"""A magnitude that no index reaches."""
 
 
 class Interval(NamedTuple):

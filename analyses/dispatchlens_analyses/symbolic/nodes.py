@@ -1,17 +1,21 @@
-"""Expression nodes, and the arithmetic of indices behind their operators.
+"""Expression nodes, and the index arithmetic behind their operators.
 
-Equal expressions are one object, so `is` compares them. Index arithmetic is kept as a polynomial, in which like terms
-are collected, and a division is simplified wherever the bounds of its operands allow.
+Nodes are immutable and interned: equal expressions are one object, so `is` compares them. An index is kept as a
+polynomial with like terms collected, and a division is simplified wherever the bounds of its operands allow.
+
+Each kind of node is a class. Those that indices are made of are here, and the others are in `value_nodes.py`,
+`kernels/ir.py` and `kernels/effect_nodes.py`.
 """
 
 from __future__ import annotations
 
+import builtins
 import itertools
 import math
 import weakref
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from operator import attrgetter, itemgetter
-from typing import Any, NamedTuple
+from typing import NamedTuple, Self, TypeGuard, TypeVar
 
 from dispatchlens_analyses.symbolic.intervals import UNBOUNDED, Interval, indices_below, range_of_type
 from dispatchlens_grammar.errors import MalformedError
@@ -25,54 +29,85 @@ _BELOW_SECOND_ARGUMENT = ("mod", "checked")
 _WIDENING_CASTS = ("extsi", "extui", "index_cast", "index_castui")
 
 _serials = itertools.count()
-_interned: weakref.WeakValueDictionary[Hashable, Node] = weakref.WeakValueDictionary()
+_nodes: weakref.WeakValueDictionary[Hashable, Node] = weakref.WeakValueDictionary()
 _by_serial = attrgetter("serial")
+_NodeT = TypeVar("_NodeT", bound="Node")
 
 
 class Node:
-    """An expression. Make one with `node`, or with the functions of `building`, which also simplify it.
+    """An expression. The constructors give a node as it is stated, and the functions of `building` simplify it."""
 
-    `op` is an MLIR scalar op without its dialect, or one of the following. It decides what `detail` is.
+    __slots__ = ("__weakref__", "_key", "args", "free", "interval", "is_data", "op", "serial", "type")
 
-    - `constant` holds a number, `variable` a `Variable`, `parameter` the ordinal of a push constant, `symbol` a
-      `DynamicSize`, and `unknown` the reason. These are the leaves.
-    - `sum` is a polynomial, which holds pairs of factors and their coefficient. `floordiv` and `mod` round down.
-    - `load` reads the buffer that it holds. `checked` is an index that must lie below its second argument.
-    - `fold` is a loop with accumulators, which holds a `Fold`. `result` is the final value of the accumulator whose
-      position it holds.
+    op: str
+    """The name in listings. For an `Operation`, it says what is computed."""
+    type: str
+    """The MLIR type of the value."""
+    args: tuple[Node, ...]
+    free: frozenset[Variable]
+    """The variables that the value depends on."""
+    is_data: bool
+    """Whether the value depends on what a buffer holds."""
+    serial: int
+    """Orders nodes by age, which gives the terms of a polynomial one order."""
+    interval: Interval | None
+    """Caches the result of `bounds`."""
+    _key: Hashable
 
-    `free` has the variables that the value depends on, and `is_data` says whether it depends on what a buffer holds.
-    `serial` orders nodes by age, which gives the terms of a polynomial one order.
-    """
+    @classmethod
+    def _interned(cls, op: str, kind: str, args: tuple[Node, ...], key: Hashable = None, **fields: object) -> Self:
+        """Returns the one node with these parts. `fields` fill the slots of the subclass, and `key` identifies them.
 
-    __slots__ = ("__weakref__", "args", "detail", "free", "interval", "is_data", "op", "serial", "type")
+        The key must refer to no node or buffer. Those lead back to this node, which the table would then keep alive.
+        """
+        whole_key = (op, kind, key, *map(id, args))
+        existing = _nodes.get(whole_key)
+        if isinstance(existing, cls):
+            return existing
+        return _nodes.setdefault(whole_key, cls._created(op, kind, args, key, **fields)).expect(cls)
 
-    def __init__(self, op: str, kind: str, args: tuple[Node, ...], detail: Any) -> None:
-        self.op = op
-        self.type = kind
-        self.args = args
-        self.detail = detail
-        self.interval: Interval | None = None  # What `bounds` has found.
-        # Parameters outlive kernels, so their order must not depend on which kernel came first.
-        self.serial: int = detail - UNBOUNDED if op == "parameter" else next(_serials)
-        self.free: frozenset[Node] = frozenset((self,)) if op == "variable" else frozenset()
-        self.is_data: bool = op == "load" or (op == "variable" and kind != INDEX)
-        for arg in args:
+    @classmethod
+    def _created(cls, op: str, kind: str, args: tuple[Node, ...], key: Hashable = None, **fields: object) -> Self:
+        node = object.__new__(cls)
+        node.op, node.type, node.args, node._key = op, kind, args, key
+        node.serial = next(_serials)
+        node.interval = None
+        for name, value in fields.items():
+            setattr(node, name, value)
+        node._find_dependencies()
+        return node
+
+    def _find_dependencies(self) -> None:
+        """Sets `free` and `is_data`."""
+        self.free = frozenset()
+        self.is_data = False
+        for arg in self.args:
             self.is_data |= arg.is_data
             if not self.free:
                 self.free = arg.free  # Shares the set, where a union would copy it.
             elif not arg.free <= self.free:
                 self.free |= arg.free
-        if op == "fold":
-            self.free = self.free.difference(detail.variables, detail.accumulators)
+
+    @property
+    def fields(self) -> dict[str, object]:
+        """What this kind of node holds besides its arguments."""
+        return {name: getattr(self, name) for name in self.__slots__}
+
+    def with_args(self, args: Iterable[Node]) -> Self:
+        """Returns the same kind of node over other arguments, without simplifying it. A `Sum` needs `rebuild`."""
+        return self._interned(self.op, self.type, tuple(args), self._key, **self.fields)
+
+    def expect(self, node_class: builtins.type[_NodeT]) -> _NodeT:
+        """Returns this node as the class that it must have. Another is a bug of ours, and raises `TypeError`."""
+        if not isinstance(self, node_class):
+            raise TypeError(f"expected a {node_class.__name__}, not {self.op}")
+        return self
 
     def __repr__(self) -> str:
-        if self.args:
-            return f"{self.op}{self.args}"
-        return f"{self.op}[{self.detail}]"
+        return f"{self.op}{self.args or list(self.fields.values())}"
 
     def __add__(self, other: Index) -> Index:
-        if other == 0 and self.op != "constant":
+        if other == 0 and not isinstance(self, Constant):
             return self
         return total((self, other))
 
@@ -112,48 +147,76 @@ Terms = dict[Factors, int]
 """A polynomial, as the coefficient of each product of factors. The constant term has no factors."""
 
 
-class Variable:
-    """A loop counter or an accumulator. Each one is distinct from all others."""
+class Constant(Node):
+    """A number of a scalar type. Integers are held signed."""
+
+    __slots__ = ("value",)
+    value: int | float
+
+
+class Variable(Node):
+    """A loop counter or an accumulator. Each is distinct from all others."""
 
     __slots__ = ("extent",)
+    extent: Index | None
+    """A bound on the counter that holds throughout the kernel, if there is one."""
 
-    def __init__(self, extent: Index | None) -> None:
-        self.extent = extent
-        """What a counter stays below, where that is the same throughout the kernel."""
-
-    def __repr__(self) -> str:
-        return f"Variable(extent={self.extent!r})"
+    def _find_dependencies(self) -> None:
+        self.free = frozenset((self,))
+        self.is_data = self.type != INDEX
 
 
-class DynamicSize(NamedTuple):
-    """A size that only the inputs of a call give."""
+class Parameter(Node):
+    """A value that each launch gives to a kernel: part of the workgroup count, or a push constant."""
 
+    __slots__ = ("slot",)
+    slot: int
+
+    def __new__(cls, slot: int, kind: str = INDEX) -> Self:
+        # Parameters outlive kernels, so their order must not depend on which kernel came first.
+        return cls._interned("parameter", kind, (), slot, slot=slot, serial=slot - UNBOUNDED)
+
+
+class Symbol(Node):
+    """A dynamic size, which only the inputs of a call give. It is at least `least`."""
+
+    __slots__ = ("least", "name")
     name: str
     least: int
 
 
-class FoldArguments(NamedTuple):
-    """The arguments of a `fold` node, by their role."""
+class Unknown(Node):
+    """A value that is not known. Whatever is computed from it is unknown for the same reason."""
 
-    extents: list[Index]
-    initial: tuple[Node, ...]
-    """The value of each accumulator before the loop."""
-    following: tuple[Node, ...]
-    """The value of each accumulator after one more turn."""
+    __slots__ = ("reason",)
+    reason: str
 
 
-class Fold(NamedTuple):
-    """The counters and the accumulators of a loop nest."""
+class Sum(Node):
+    """A polynomial, whose arguments are its distinct factors. `from_terms` makes one where nothing simpler will do."""
 
-    variables: tuple[Node, ...]
-    accumulators: tuple[Node, ...]
+    __slots__ = ("terms",)
+    terms: Mapping[Factors, int]
 
-    def split(self, args: tuple[Node, ...]) -> FoldArguments:
-        """Sorts the arguments of the loop's node by their role."""
-        initial_start = len(self.variables)
-        following_start = initial_start + len(self.accumulators)
-        extents = [plain(extent) for extent in args[:initial_start]]
-        return FoldArguments(extents, args[initial_start:following_start], args[following_start:])
+    def __new__(cls, terms: Iterable[tuple[Factors, int]]) -> Self:
+        # Making polynomials is most of the work on a dynamic model, so they have a key that is quick to make.
+        numbered = sorted([([factor.serial for factor in term[0]], term) for term in terms], key=itemgetter(0))
+        key = tuple([(coefficient, *map(id, factors)) for _, (factors, coefficient) in numbered])
+        existing = _nodes.get(key)
+        if isinstance(existing, cls):
+            return existing
+        ordered = dict([term for _, term in numbered])
+        args = tuple(dict.fromkeys([factor for factors in ordered for factor in factors]))
+        return _nodes.setdefault(key, cls._created("sum", INDEX, args, terms=ordered)).expect(cls)
+
+
+class Operation(Node):
+    """A pure function of scalars, such as `addf`. `kernels/signatures.py` lists them."""
+
+    __slots__ = ()
+
+    def __new__(cls, op: str, kind: str, *operands: Node) -> Self:
+        return cls._interned(op, kind, operands)
 
 
 class Division(NamedTuple):
@@ -163,70 +226,43 @@ class Division(NamedTuple):
     remainder: Index
 
 
-# Making nodes.
+# Making leaves.
 
 
-def node(op: str, kind: str, args: tuple[Node, ...] = (), detail: object = None) -> Node:
-    """Returns the one node with these parts, without simplifying it."""
-    return _interned_node((op, kind, _identity(detail), *map(id, args)), op, kind, args, detail)
-
-
-def _interned_node(key: Hashable, op: str, kind: str, args: tuple[Node, ...], detail: object) -> Node:
-    existing = _interned.get(key)
-    if existing is not None:
-        return existing
-    return _interned.setdefault(key, Node(op, kind, args, detail))
-
-
-def _identity(detail: object) -> Hashable:
-    """Returns what stands for a detail in the table of nodes.
-
-    It must hold no object: a buffer leads back to its kernel's nodes, which the table would then keep alive.
-    """
-    if detail is None or isinstance(detail, (int, str)):
-        return detail
-    if isinstance(detail, tuple):
-        return tuple(map(_identity, detail))
-    if isinstance(detail, float):
-        return repr(detail)  # Tells -0.0 from 0.0, and makes NaN equal itself.
-    return id(detail)
-
-
-def constant(value: int | float, kind: str = INDEX) -> Node:
+def constant(value: int | float, kind: str = INDEX) -> Constant:
     """Returns a constant of a scalar type."""
     try:
         number = float(value) if is_float(kind) else int(value)
     except (OverflowError, ValueError):
         raise MalformedError(f"a constant is out of the range of {kind}") from None
-    return node("constant", kind, (), number)
+    # The text of a float tells -0.0 from 0.0, and makes NaN equal itself.
+    return Constant._interned("constant", kind, (), repr(number) if isinstance(number, float) else number, value=number)
 
 
-def variable(extent: Index | None = None, kind: str = INDEX) -> Node:
+def variable(extent: Index | None = None, kind: str = INDEX) -> Variable:
     """Returns a fresh variable. A loop counter runs from 0 up to `extent`."""
     if isinstance(extent, Node) and extent.free:
         greatest_extent = bounds(extent).high
         extent = greatest_extent if greatest_extent < UNBOUNDED else None
-    return node("variable", kind, (), Variable(extent))
+    return Variable._created("variable", kind, (), extent=extent)
 
 
-def symbol(name: str, least: int = 1) -> Node:
-    """Returns the dynamic size of this name, which is at least `least`."""
-    return node("symbol", INDEX, (), DynamicSize(name, least))
+def symbol(name: str, least: int = 1) -> Symbol:
+    return Symbol._interned("symbol", INDEX, (), (name, least), name=name, least=least)
 
 
-def unknown(reason: str) -> Node:
-    """Returns a value that is not known. Whatever is computed from it is unknown for the same reason."""
-    return node("unknown", INDEX, (), reason)
+def unknown(reason: str) -> Unknown:
+    return Unknown._interned("unknown", INDEX, (), reason, reason=reason)
 
 
-def is_unknown(value: object) -> bool:
-    return isinstance(value, Node) and value.op == "unknown"
+def is_unknown(value: object) -> TypeGuard[Unknown]:
+    return isinstance(value, Unknown)
 
 
-def first_unknown(values: Iterable[object]) -> Node | None:
+def first_unknown(values: Iterable[object]) -> Unknown | None:
     """Returns the first of the values that is unknown, if any is."""
     for value in values:
-        if isinstance(value, Node) and value.op == "unknown":
+        if isinstance(value, Unknown):
             return value
     return None
 
@@ -238,11 +274,11 @@ def lift(value: Index) -> Node:
 
 def plain(value: Index) -> Index:
     """Returns an int for a constant node, and anything else as it is."""
-    if not isinstance(value, Node) or value.op != "constant":
+    if not isinstance(value, Constant):
         return value
-    if isinstance(value.detail, float) and not math.isfinite(value.detail):
-        raise MalformedError(f"expected an index, not {value.detail}")
-    return int(value.detail)
+    if isinstance(value.value, float) and not math.isfinite(value.value):
+        raise MalformedError(f"expected an index, not {value.value}")
+    return int(value.value)
 
 
 # Polynomials.
@@ -253,8 +289,8 @@ def terms_of(value: Index) -> Terms:
     value = plain(value)
     if isinstance(value, int):
         return {(): value} if value else {}
-    if value.op == "sum":
-        return dict(value.detail)
+    if isinstance(value, Sum):
+        return dict(value.terms)
     return {(value,): 1}
 
 
@@ -269,14 +305,7 @@ def from_terms(terms: Terms) -> Index:
             return coefficient
         if len(factors) == 1 and coefficient == 1:
             return factors[0]
-    # Making polynomials is most of the work on a dynamic model, so they have a key that is quick to make.
-    numbered = sorted([([factor.serial for factor in term[0]], term) for term in nonzero_terms], key=itemgetter(0))
-    key = tuple([(coefficient, *map(id, factors)) for _, (factors, coefficient) in numbered])
-    if existing := _interned.get(key):
-        return existing
-    ordered = tuple([term for _, term in numbered])
-    distinct_factors = dict.fromkeys([factor for factors, _ in ordered for factor in factors])
-    return _interned_node(key, "sum", INDEX, tuple(distinct_factors), ordered)
+    return Sum(nonzero_terms)
 
 
 def total(values: Iterable[Index]) -> Index:
@@ -285,10 +314,10 @@ def total(values: Iterable[Index]) -> Index:
     for value in values:
         if isinstance(value, int):
             terms[()] += value
-        elif value.op == "unknown":
+        elif isinstance(value, Unknown):
             return value
         else:
-            for factors, coefficient in value.detail if value.op == "sum" else terms_of(value).items():
+            for factors, coefficient in (value.terms if isinstance(value, Sum) else terms_of(value)).items():
                 terms[factors] = terms.get(factors, 0) + coefficient
     return from_terms(terms)
 
@@ -335,7 +364,7 @@ def divide(dividend: Index, divisor: Index) -> Division:
     if isinstance(divisor, int) and (reduced := _divide_by_common_factor(rest, divisor)):
         return Division(quotient + reduced.quotient, reduced.remainder)
     args = (lift(rest), lift(divisor))
-    return Division(quotient + node("floordiv", INDEX, args), node("mod", INDEX, args))
+    return Division(quotient + Operation("floordiv", INDEX, *args), Operation("mod", INDEX, *args))
 
 
 def _divide_terms(dividend: Index, divisor: Index) -> Division:
@@ -385,7 +414,7 @@ def ceil_div(dividend: Index, divisor: Index) -> Index:
     return (dividend + divisor - 1) // divisor
 
 
-def stride_along(value: Index, counter: Node) -> Index | None:
+def stride_along(value: Index, counter: Variable) -> Index | None:
     """Returns how much `value` grows with each step of `counter`, or None if that varies."""
     stride: Terms = {}
     for factors, coefficient in terms_of(value).items():
@@ -408,7 +437,7 @@ def minimum(left: Index, right: Index) -> Index:
         return missing
     if ordered := _in_order(left, right):
         return ordered[0]
-    return node("minsi", INDEX, (lift(left), lift(right)))
+    return Operation("minsi", INDEX, lift(left), lift(right))
 
 
 def maximum(left: Index, right: Index) -> Index:
@@ -417,7 +446,7 @@ def maximum(left: Index, right: Index) -> Index:
         return missing
     if ordered := _in_order(left, right):
         return ordered[-1]
-    return node("maxsi", INDEX, (lift(left), lift(right)))
+    return Operation("maxsi", INDEX, lift(left), lift(right))
 
 
 def _in_order(left: Index, right: Index) -> list[Index] | None:
@@ -434,11 +463,10 @@ def _in_order(left: Index, right: Index) -> list[Index] | None:
 
 def is_below(value: Index, limit: Index) -> bool:
     """Returns whether 0 <= value < limit is certain."""
-    if isinstance(value, Node):
-        if value.op == "variable" and value.detail.extent is limit:
-            return True
-        if value.op in _BELOW_SECOND_ARGUMENT and value.args[1] is limit:
-            return True
+    if isinstance(value, Variable) and value.extent is limit:
+        return True
+    if isinstance(value, Node) and value.op in _BELOW_SECOND_ARGUMENT and value.args[1] is limit:
+        return True
     low, high = bounds(value)
     return low >= 0 and high < bounds(limit).low
 
@@ -453,22 +481,22 @@ def bounds(value: Index) -> Interval:
 
 
 def _find_bounds(value: Node) -> Interval:
-    op = value.op
-    if op == "constant":
-        return Interval(value.detail, value.detail)
-    if op == "symbol":
-        return Interval(value.detail.least, _LARGEST_SIZE)
-    if op == "variable" and value.type == INDEX and value.detail.extent is not None:
-        return indices_below(bounds(value.detail.extent))
-    if op == "sum":
-        return _polynomial_bounds(value)
+    match value:
+        case Sum():
+            return _polynomial_bounds(value)
+        case Variable() if value.type == INDEX and value.extent is not None:
+            return indices_below(bounds(value.extent))
+        case Constant(value=int(number)):
+            return Interval(number, number)
+        case Symbol():
+            return Interval(value.least, _LARGEST_SIZE)
     return _operation_bounds(value)
 
 
-def _polynomial_bounds(polynomial: Node) -> Interval:
+def _polynomial_bounds(polynomial: Sum) -> Interval:
     low = 0
     high = 0
-    for factors, coefficient in polynomial.detail:
+    for factors, coefficient in polynomial.terms.items():
         term = Interval(coefficient, coefficient)
         for factor in factors:
             term = term.times(bounds(factor))
@@ -499,6 +527,18 @@ def _operation_bounds(value: Node) -> Interval:
 # Looking inside expressions.
 
 
+def descend(roots: Iterable[Index], children: Callable[[Node], Sequence[Node]]) -> Iterator[Node]:
+    """Yields each root and then what lies under it, once. `children` says into which arguments of a node to go."""
+    seen: set[Node] = set()
+    pending = [root for root in reversed(list(roots)) if isinstance(root, Node)]
+    while pending:
+        current = pending.pop()
+        if current not in seen:
+            seen.add(current)
+            yield current
+            pending += reversed(children(current))
+
+
 def walk(roots: Iterable[Index]) -> Iterator[Node]:
     """Yields every node under the roots once, each after its arguments."""
     seen: set[Node] = set()
@@ -513,6 +553,11 @@ def walk(roots: Iterable[Index]) -> Iterator[Node]:
             pending += ((arg, False) for arg in reversed(current.args) if arg not in seen)
 
 
-def free_in(*values: Index) -> frozenset[Node]:
+def nodes_in(roots: Iterable[Index], node_class: type[_NodeT]) -> list[_NodeT]:
+    """Returns every node of one class under the roots, in the order of `walk`."""
+    return [node for node in walk(roots) if isinstance(node, node_class)]
+
+
+def free_in(*values: Index) -> frozenset[Variable]:
     """Returns the variables that any of the values depends on."""
-    return frozenset[Node]().union(*(value.free for value in values if isinstance(value, Node)))
+    return frozenset[Variable]().union(*(value.free for value in values if isinstance(value, Node)))

@@ -4,7 +4,7 @@ import functools
 import itertools
 from typing import NamedTuple
 
-from dispatchlens_analyses.symbolic.nodes import Factors, Node, terms_of
+from dispatchlens_analyses.symbolic.nodes import Constant, Factors, Node, Sum, Symbol, terms_of
 
 _SUPERSCRIPTS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
 _FUNCTIONS = {"minsi": "min({}, {})", "maxsi": "max({}, {})"}
@@ -29,11 +29,11 @@ def expression_text(value: int | float | Node) -> str:
     """Returns a text such as `4·n² + 64`. What is unknown, or is not arithmetic on sizes, is `?`."""
     if not isinstance(value, Node):
         return str(value)
-    if value.op == "symbol":
-        return str(value.detail.name)
-    if value.op == "constant":
-        return str(value.detail)
-    if value.op == "sum":
+    if isinstance(value, Symbol):
+        return value.name
+    if isinstance(value, Constant):
+        return str(value.value)
+    if isinstance(value, Sum):
         return _polynomial_text(value)
     if value.op in _FUNCTIONS:
         return _FUNCTIONS[value.op].format(*map(expression_text, value.args))

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from dispatchlens_analyses.kernels.ir import Kernel
 from dispatchlens_analyses.kernels.lowering import lower_kernel
 from dispatchlens_analyses.model.caching import own_cache
 from dispatchlens_analyses.model.executables import Export
-from dispatchlens_hal.compiler.assembling import Assembler, assemble_timed, helpers_for
+from dispatchlens_hal.compiler.assembling import Assembled, assemble, assemble_all, gains_from_helpers
 from dispatchlens_hal.compiler.cache_keys import cache_key
 from dispatchlens_hal.compiler.non_finite import with_blames, with_screens
 from dispatchlens_hal.compiler.printing import kernel_text, schedule_text
@@ -22,7 +22,7 @@ from dispatchlens_hal.compiler.schedule import schedule
 from dispatchlens_hal.compiler.stages import Schedule, stage_name
 from dispatchlens_hal.compiler.target import Instruments, Target
 from dispatchlens_native.cache import read_entry, trim, write_entry
-from dispatchlens_native.objects import LoadedObject
+from dispatchlens_native.objects import Cpu, LoadedObject
 
 PLAIN = Instruments()
 
@@ -74,12 +74,6 @@ class KernelLibrary:
     def __init__(self) -> None:
         self._loaded: dict[str, CompiledKernel] = {}
 
-    def __len__(self) -> int:
-        return len(self._loaded)
-
-    def __iter__(self) -> Iterator[CompiledKernel]:
-        return iter(self._loaded.values())
-
     def compile(self, kernel: Kernel, target: Target, instruments: Instruments = PLAIN) -> CompiledKernel:
         """Returns the kernel's machine code: as already loaded, from the disk cache, or freshly compiled."""
         key = cache_key(kernel, target, instruments)
@@ -87,8 +81,7 @@ class KernelLibrary:
         if stored is not None:
             return stored
         emitted = _emit(key, kernel, target, instruments)
-        assembled = assemble_timed(emitted.llvm_ir, target.processor)
-        return self._keep(key, emitted.schedule, assembled.code, emitted.nanoseconds + assembled.nanoseconds)
+        return self._keep(key, emitted, assemble(emitted.llvm_ir, target.processor))
 
     def compile_ahead(self, exports: Iterable[Export], target: Target, instruments: Instruments = PLAIN) -> None:
         """Compiles on all cores, if there is enough to do. A kernel that fails is left for `compile` to report."""
@@ -99,7 +92,7 @@ class KernelLibrary:
         self.compile_all(jobs, instruments)
 
     def compile_all(self, jobs: Iterable[tuple[Kernel, Target]], instruments: Instruments = PLAIN) -> None:
-        """The same for kernels that each have a target of their own, on one processor."""
+        """Does what `compile_ahead` does, for kernels that each have a target of their own."""
         missing: dict[str, tuple[Kernel, Target]] = {}
         for kernel, target in jobs:
             with contextlib.suppress(ProgramError):
@@ -107,24 +100,20 @@ class KernelLibrary:
                 if self._stored(key, kernel, target) is None:
                     missing[key] = (kernel, target)
 
-        if helpers := helpers_for(len(missing)):
-            self._compile_in_parallel(missing, instruments, helpers)
-        if missing:
-            trim(_CACHE_GROUP)
-
-    def _compile_in_parallel(
-        self, jobs: Mapping[str, tuple[Kernel, Target]], instruments: Instruments, helpers: int
-    ) -> None:
         emitted: dict[str, _Emitted] = {}
-        _, any_target = next(iter(jobs.values()))
-        with Assembler(helpers, any_target.processor) as assembler:
-            for key, (kernel, target) in jobs.items():
+
+        def modules() -> Iterator[tuple[str, Cpu]]:
+            for key, (kernel, target) in missing.items():
                 with contextlib.suppress(ProgramError):
                     emitted[key] = _emit(key, kernel, target, instruments)
-                    assembler.submit(key, emitted[key].llvm_ir)
-            for key, assembled in assembler.finish().items():
-                compile_ns = emitted[key].nanoseconds + assembled.nanoseconds
-                self._keep(key, emitted[key].schedule, assembled.code, compile_ns)
+                    yield emitted[key].llvm_ir, target.processor
+
+        if gains_from_helpers(len(missing)):
+            objects = assemble_all(modules())
+            for assembled, key in zip(objects, emitted):
+                self._keep(key, emitted[key], assembled)
+        if missing:
+            trim(_CACHE_GROUP)
 
     def _stored(self, key: str, kernel: Kernel, target: Target) -> CompiledKernel | None:
         """Returns the kernel if it is loaded, or can be loaded from the disk."""
@@ -135,9 +124,9 @@ class KernelLibrary:
             return None
         return self._load(key, schedule(kernel, target), code, compile_ns=0)
 
-    def _keep(self, key: str, scheduled: Schedule, code: bytes, compile_ns: int) -> CompiledKernel:
-        write_entry(_CACHE_GROUP, key, code)
-        return self._load(key, scheduled, code, compile_ns)
+    def _keep(self, key: str, emitted: _Emitted, assembled: Assembled) -> CompiledKernel:
+        write_entry(_CACHE_GROUP, key, assembled.code)
+        return self._load(key, emitted.schedule, assembled.code, emitted.nanoseconds + assembled.nanoseconds)
 
     def _load(self, key: str, scheduled: Schedule, code: bytes, compile_ns: int) -> CompiledKernel:
         loaded = LoadedObject(code)

@@ -1,4 +1,4 @@
-"""Makes of a kernel one that marks the elements which it touches, for accesses that are not one run of bytes.
+"""Derives a kernel that marks the elements which another kernel accesses, for accesses that are not contiguous.
 
 The marks of a buffer go to two arrays of i32, which are further bindings. They hold the first and the last workgroup
 that touched each element, counted from 1. A marking kernel runs on one thread, a workgroup after the other.
@@ -14,6 +14,7 @@ from dispatchlens_analyses.kernels.ir import (
     Buffer,
     Effect,
     Kernel,
+    Load,
     Loop,
     Nest,
     Repeat,
@@ -26,11 +27,20 @@ from dispatchlens_analyses.kernels.ir import (
     reads_of,
 )
 from dispatchlens_analyses.symbolic.building import all_of, compare, select
-from dispatchlens_analyses.symbolic.nodes import INDEX, Index, Node, constant, free_in, lift, minimum, node
+from dispatchlens_analyses.symbolic.nodes import (
+    INDEX,
+    Index,
+    Node,
+    Parameter,
+    Variable,
+    constant,
+    free_in,
+    lift,
+    minimum,
+)
+from dispatchlens_analyses.symbolic.value_nodes import Fold
 from dispatchlens_grammar.values.scalars import scalar_size
 from dispatchlens_grammar.values.types import storage_bits
-from dispatchlens_hal.compiler.folds import fold_parts
-from dispatchlens_hal.compiler.nests import places_of
 
 MARK_TYPE = "i32"
 
@@ -69,14 +79,14 @@ def watched_in(statements: Sequence[Statement]) -> list[Watched]:
     """Returns each buffer that some statements read, and each that they write."""
     watched = []
     for statement in all_statements(statements):
-        watched += [Watched(load.detail, is_write=False) for load in reads_of(statement)]
+        watched += [Watched(load.buffer, is_write=False) for load in reads_of(statement)]
         if isinstance(statement, Nest):
-            watched += [Watched(store.place.detail, is_write=True) for store in statement.stores]
+            watched += [Watched(place.buffer, is_write=True) for place in statement.places]
     return list(dict.fromkeys(watched))
 
 
 def marking_of(kernel: Kernel, watched: Sequence[Watched], binding_count: int, within: Loop | None = None) -> Marking:
-    """Returns the kernel that marks all accesses as those of one workgroup, or else those of one loop by its turns."""
+    """Returns the marking kernel. It marks each access with its turn of the loop `within`, or else with 1."""
     marker = _Marker(kernel, watched, binding_count, within)
     statements = marker.statements(kernel.statements, does_work=False, is_marked=within is None)
     needed = {buffer.storage for buffer, is_write in watched_in(statements) if not is_write} - marker.storages
@@ -93,23 +103,23 @@ class _Marks(NamedTuple):
     length: Node
 
 
-class _Setting(NamedTuple):
-    """The loops around a part of an expression, and the conditions under which its value matters."""
+class _Enclosure(NamedTuple):
+    """The loops that enclose a subexpression, and the select conditions under which its value is used."""
 
-    loops: tuple[tuple[Node, Index], ...]
+    loops: tuple[tuple[Variable, Index], ...]
     conditions: tuple[Node, ...] = ()
 
 
 class _Marker:
     def __init__(self, kernel: Kernel, watched: Sequence[Watched], binding_count: int, within: Loop | None) -> None:
         self.is_complete = True
-        self.count_parameters: dict[int, Node] = {}
+        self.count_parameters: dict[int, Parameter] = {}
         self._within = within
         self._workgroup = cast(lift(within.counter + 1 if within else 1), MARK_TYPE)
         self._marks: dict[Watched, _Marks] = {}
         for number, key in enumerate(watched):
             slot = max(kernel.parameters, default=0) + 1 + number
-            count = self.count_parameters[slot] = node("parameter", INDEX, (), slot)
+            count = self.count_parameters[slot] = Parameter(slot)
             first, last = (Buffer(MARK_TYPE, (count,), binding_count + 2 * number + which) for which in range(2))
             self._marks[key] = _Marks(first, last, count)
 
@@ -138,18 +148,18 @@ class _Marker:
         return result
 
     def _marks_of(self, statement: Statement) -> list[Statement]:
-        setting = _Setting(tuple(zip(statement.variables, statement.extents)) if isinstance(statement, Nest) else ())
-        accesses = [(load, False, around) for load, around in _loads_with_settings(operands_of(statement), setting)]
+        enclosure = _Enclosure(tuple(statement.loops.items()) if isinstance(statement, Nest) else ())
+        accesses = [(load, False, around) for load, around in _enclosed_loads(operands_of(statement), enclosure)]
         if isinstance(statement, Nest):
-            accesses += [(place, True, setting) for place in places_of(statement)]
+            accesses += [(place, True, enclosure) for place in statement.places]
         marks = []
         for access, is_write, around in accesses:
-            key = Watched(access.detail, is_write)
+            key = Watched(access.buffer, is_write)
             if key in self._marks:
                 marks += self._mark(access, key, around)
         return marks
 
-    def _mark(self, access: Node, key: Watched, setting: _Setting) -> list[Statement]:
+    def _mark(self, access: Load, key: Watched, enclosure: _Enclosure) -> list[Statement]:
         """Returns loops that mark one access. They leave out the counters that its place does not depend on."""
         buffer = key.buffer
         byte = buffer.offset + flat_position(access) * storage_bits(buffer.element) // 8
@@ -163,16 +173,16 @@ class _Marker:
             Store(first.load([position]), select(is_untouched, self._workgroup, first.load([position]))),
             Store(last.load([position]), self._workgroup),
         ]
-        conditions = [condition for condition in setting.conditions if not _needs_accumulator(condition)]
+        conditions = [condition for condition in enclosure.conditions if not _needs_accumulator(condition)]
         condition = all_of([*conditions, compare("ult", position, count)])
         statement: Statement = Nest([], [], stores)
         own_writes = self._marks.get(Watched(buffer, is_write=True))
         if own_writes and not key.is_write and self._within is None:
-            # What the kernel has written itself, it does not get from another command.
+            # Reading an element that this kernel has written is no dependency on another command.
             statement = Branch(compare("eq", own_writes.last.load([position]), constant(0, MARK_TYPE)), [statement])
         statement = Branch(condition, [statement])
         needed = free_in(condition, position)
-        for counter, extent in reversed(setting.loops):
+        for counter, extent in reversed(enclosure.loops):
             if _needs_accumulator(lift(extent)):
                 self.is_complete = False
                 return []
@@ -185,10 +195,10 @@ def _needs_accumulator(expression: Node) -> bool:
     return any(free.type != INDEX for free in expression.free)
 
 
-def _loads_with_settings(roots: Sequence[Index], setting: _Setting) -> Iterator[tuple[Node, _Setting]]:
-    """Yields each load under the roots, once for each of the widest settings in which its value matters."""
-    seen: dict[Node, list[_Setting]] = {}
-    pending = deque((lift(root), setting) for root in roots)
+def _enclosed_loads(roots: Sequence[Index], enclosure: _Enclosure) -> Iterator[tuple[Load, _Enclosure]]:
+    """Yields each load with what encloses it. A repeat in the same loops under stricter conditions is left out."""
+    seen: dict[Node, list[_Enclosure]] = {}
+    pending = deque((lift(root), enclosure) for root in roots)
     while pending:
         expression, around = pending.popleft()
         earlier = seen.setdefault(expression, [])
@@ -196,7 +206,7 @@ def _loads_with_settings(roots: Sequence[Index], setting: _Setting) -> Iterator[
         if is_covered or not expression.is_data:
             continue
         earlier.append(around)
-        if expression.op == "load":
+        if isinstance(expression, Load):
             yield expression, around
         if expression.op == "select":
             condition, if_true, if_false = expression.args
@@ -204,10 +214,9 @@ def _loads_with_settings(roots: Sequence[Index], setting: _Setting) -> Iterator[
             pending.appendleft((condition, around))
             pending.append((if_true, around._replace(conditions=(*around.conditions, condition))))
             pending.append((if_false, around._replace(conditions=(*around.conditions, negation))))
-        elif expression.op == "fold":
-            parts = fold_parts(expression)
-            inside = around._replace(loops=(*around.loops, *zip(parts.counters, parts.extents)))
-            pending.extendleft((lift(value), around) for value in (*parts.extents, *parts.initial))
-            pending.extendleft((value, inside) for value in parts.following)
+        elif isinstance(expression, Fold):
+            inside = around._replace(loops=(*around.loops, *expression.loops.items()))
+            pending.extendleft((lift(value), around) for value in (*expression.extents, *expression.initial))
+            pending.extendleft((value, inside) for value in expression.following)
         else:
             pending.extendleft((operand, around) for operand in expression.args)

@@ -1,18 +1,18 @@
 """The vectorized nest, and the facts about a nest that both the schedules and the emitter need."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from dispatchlens_analyses.kernels.ir import Nest, loads_in, reads_of
+from dispatchlens_analyses.kernels.effect_nodes import Recorded, Watch
+from dispatchlens_analyses.kernels.ir import Load, Nest, loads_in, reads_of
 from dispatchlens_analyses.symbolic.building import rewrite
-from dispatchlens_analyses.symbolic.nodes import Index, Node, bounds, stride_along, walk
+from dispatchlens_analyses.symbolic.nodes import Index, Node, Variable, stride_along, walk
 from dispatchlens_grammar.values.types import storage_bits
 
 # A load with one of these strides reads the whole stretch and shuffles it, which is cheaper than a gather.
 SHUFFLED_STRIDES = (2, 3, 4)
 # These ops take a dozen instructions or more.
 COSTLY_OPS = ("exp", "tanh", "erf", "log", "powf", "exp2", "sin", "cos")
-_OPS_WITH_EFFECTS = ("watch", "effect")
 
 
 @dataclass
@@ -28,34 +28,15 @@ class VectorNest(Nest):
     lanes_go_outside: bool = False
 
 
-def loops_of(nest: Nest) -> dict[Node, Index]:
-    """Returns the extent of each loop by its counter, from the outermost loop to the innermost."""
-    return dict(zip(nest.variables, nest.extents))
-
-
-def with_loops(nest: Nest, loops: Mapping[Node, Index]) -> Nest:
+def with_loops(nest: Nest, loops: Mapping[Variable, Index]) -> Nest:
     """Returns the nest's stores inside other loops."""
     return replace(nest, variables=list(loops), extents=list(loops.values()))
 
 
-def with_replaced(nest: Nest, replacements: Mapping[Node, Node]) -> Nest:
+def with_replaced(nest: Nest, replacements: Iterable[tuple[Node, Node]]) -> Nest:
     """Returns the nest with whole expressions replaced, where `Nest.substituted` replaces only variables."""
-    return nest.with_roots(rewrite(nest.roots, lambda original, rebuilt: replacements.get(original, rebuilt)))
-
-
-def places_of(nest: Nest) -> list[Node]:
-    """Returns the places that the nest stores to."""
-    return [store.place for store in nest.stores]
-
-
-def upper_bound(value: Index) -> int:
-    """Returns the greatest value that an integer can have, as far as its form shows."""
-    return bounds(value)[1]
-
-
-def lower_bound(value: Index) -> int:
-    """Returns the least value that an integer can have, as far as its form shows."""
-    return bounds(value)[0]
+    new_by_old = dict(replacements)
+    return nest.with_roots(rewrite(nest.roots, lambda original, rebuilt: new_by_old.get(original, rebuilt)))
 
 
 def is_sub_byte(element: str) -> bool:
@@ -63,38 +44,38 @@ def is_sub_byte(element: str) -> bool:
     return storage_bits(element) < 8
 
 
-def stride_of(access: Node, counter: Node) -> Index | None:
+def stride_of(access: Load, counter: Variable) -> Index | None:
     """Returns how many elements a flattened access moves with each step of a loop, or None if that varies."""
     return stride_along(access.args[0], counter)
 
 
-def strides_along(roots: Sequence[Node], counter: Node) -> list[Index | None]:
+def strides_along(roots: Sequence[Node], counter: Variable) -> list[Index | None]:
     """Returns the stride of each access under the roots that moves with the counter."""
     return [stride_of(access, counter) for access in loads_in(roots) if counter in access.free]
 
 
-def is_contiguous_along(roots: Sequence[Node], counter: Node) -> bool:
+def is_contiguous_along(roots: Sequence[Node], counter: Variable) -> bool:
     """Returns whether every access that moves with the counter goes on to the next element."""
     return all(stride == 1 for stride in strides_along(roots, counter))
 
 
 def is_repeatable(nest: Nest) -> bool:
     """Returns whether visiting a point twice does no harm, which lets a last vector overlap the one before it."""
-    written = {place.detail.storage for place in places_of(nest)}
-    if any(load.detail.storage in written for load in reads_of(nest)):
+    written = {place.buffer.storage for place in nest.places}
+    if any(load.buffer.storage in written for load in reads_of(nest)):
         return False
     for expression in walk(nest.roots):
-        if expression.op in _OPS_WITH_EFFECTS:
+        if isinstance(expression, Watch | Recorded):
             return False
-        if expression.op == "load" and is_sub_byte(expression.type):
+        if isinstance(expression, Load) and is_sub_byte(expression.type):
             return False
     return True
 
 
-def transposed_loads(nest: Nest, lane: Node, across: Node) -> list[Node]:
+def transposed_loads(nest: Nest, lane: Variable, across: Variable) -> list[Load]:
     """Returns the loads that are contiguous along the counter `across`, and far apart along the counter `lane`."""
 
-    def is_transposed(load: Node) -> bool:
+    def is_transposed(load: Load) -> bool:
         if stride_of(load, across) != 1 or is_sub_byte(load.type):
             return False
         return stride_of(load, lane) not in (None, 0, 1, *SHUFFLED_STRIDES)

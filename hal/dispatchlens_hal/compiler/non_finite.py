@@ -9,25 +9,28 @@ A select depends only on the operand that it chooses, so `x > 0 ? log(x) : 0` bl
 
 import functools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from dispatchlens_analyses.kernels.effect_nodes import Blame, Probe, Screen
 from dispatchlens_analyses.kernels.elements import BOOLEAN, accumulation_type, cast
+from dispatchlens_analyses.kernels.folds import folds_in
 from dispatchlens_analyses.kernels.ir import (
+    Branch,
     Kernel,
+    Load,
     Nest,
+    Repeat,
     Statement,
     Store,
-    all_statements,
-    expressions_of,
-    map_nests,
-    map_operands,
+    all_expressions,
+    map_statements,
 )
-from dispatchlens_analyses.symbolic.building import all_of, build, compare, fold, rebuild, rewrite, select
-from dispatchlens_analyses.symbolic.nodes import Node, constant, lift, node, plain, variable
+from dispatchlens_analyses.symbolic.building import all_of, build, compare, rebuild, rewrite, select
+from dispatchlens_analyses.symbolic.nodes import Constant, Node, Operation, Variable, constant, lift, plain, variable
+from dispatchlens_analyses.symbolic.value_nodes import Comparison, Fold, Result
 from dispatchlens_grammar.values.types import is_float
-from dispatchlens_hal.compiler.folds import fold_parts, folds_in
 
 NAN_SLOT = 0
 INF_SLOT = 1
@@ -42,22 +45,21 @@ _FLOAT_CASTS = ("truncf", "convertf")
 _TYPES_WITH_INFINITY = ("f64", "f32", "bf16", "f16")
 _TYPES_WITH_THE_RANGE_OF_F32 = ("f64", "f32", "bf16")
 
-# Masks are made of the least finite float, or of -1e9. They overflow to -inf on purpose.
+# Attention masks hold the least finite float, or -1e9. They overflow to -inf on purpose.
 _WIDE_MASK = -3e38
 _HALF_MASK = -65000.0
 _MASKS_UNDER_A_CAST = ((-math.inf, -1e30), (-1.01e9, -0.99e9))
 
 
 def blamed_origin(blame: int) -> int | None:
-    """Returns the position in `Kernel.origins` that a blame names. The first stands for what the kernel has read."""
+    """Returns the position in `Kernel.origins` that a blame names. 0 means that the value came from an input."""
     return _BLAME_OF_FIRST_ORIGIN - blame if blame else None
 
 
 def sums_in_a_narrow_range(kernel: Kernel) -> bool:
     """Returns whether a fold may overflow as the IR states it, though it does not in our wider accumulators."""
-    roots = [root for statement in all_statements(kernel.statements) for root in expressions_of(statement)]
-    for loop in folds_in(roots):
-        for following in fold_parts(loop).following:
+    for loop in folds_in(all_expressions(kernel.statements)):
+        for following in loop.following:
             if following.op in ("addf", "mulf") and following.type not in _TYPES_WITH_THE_RANGE_OF_F32:
                 return True
     return False
@@ -65,8 +67,21 @@ def sums_in_a_narrow_range(kernel: Kernel) -> bool:
 
 def with_screens(kernel: Kernel) -> Kernel:
     """Returns a kernel that also reports each NaN and Inf that one of its ops may swallow."""
-    statements = map_operands(kernel.statements, lambda value, _: rewrite([value], _screened)[0])
-    return replace(kernel, statements=statements)
+    return replace(kernel, statements=_instrumented(kernel.statements, lambda value, _: rewrite([value], _screened)[0]))
+
+
+def _instrumented(statements: Sequence[Statement], change: Callable[[Node, int], Node]) -> list[Statement]:
+    """Returns the statements with `change(value, origin)` in place of each stored value and each condition."""
+
+    def instrument(statement: Statement) -> Statement:
+        if isinstance(statement, Nest):
+            stores = [Store(place, change(value, statement.origin)) for place, value in statement.stores]
+            return replace(statement, stores=stores)
+        if isinstance(statement, Branch | Repeat):
+            return replace(statement, condition=change(statement.condition, 0))
+        return statement
+
+    return map_statements(statements, instrument)
 
 
 def _screened(_original: Node, expression: Node) -> Node:
@@ -75,14 +90,10 @@ def _screened(_original: Node, expression: Node) -> Node:
         return expression
     # An accumulator is left as it is, so that its fold may still be reordered. The fold's result is screened instead.
     operands = tuple(
-        node("screen", operand.type, (operand,))
-        if is_float(operand.type) and operand.op not in ("constant", "variable", "screen")
-        else operand
+        Screen(operand) if is_float(operand.type) and not isinstance(operand, Constant | Variable | Screen) else operand
         for operand in expression.args
     )
-    if operands == expression.args:
-        return expression
-    return node(expression.op, expression.type, operands, expression.detail)
+    return expression if operands == expression.args else expression.with_args(operands)
 
 
 def with_blames(probed: Kernel) -> Kernel:
@@ -91,26 +102,27 @@ def with_blames(probed: Kernel) -> Kernel:
     `probed` has a probe on each float op. The folds of the result run in order, at the precision that the IR states.
     """
 
-    def reporting(value: Node, statement: Statement) -> Node:
-        blamer = _Blamer(statement.origin if isinstance(statement, Nest) else 0)
-        traced = blamer.trace(value)
+    def reporting(value: Node, origin: int) -> Node:
+        traced = _Blamer(origin).trace(value)
         result = traced.value
         for slot, blame in ((NAN_SLOT, traced.nan), (INF_SLOT, traced.inf)):
             if blame is not _NO_BLAME:
-                result = node("blame", result.type, (result, blame), slot)
+                result = Blame(result, blame, slot)
         return result
 
-    def with_plain_places(nest: Nest) -> list[Nest]:
-        places = rewrite([store.place for store in nest.stores], _without_probe)
+    def with_plain_places(nest: Statement) -> Statement:
+        if not isinstance(nest, Nest):
+            return nest
+        places = rewrite(nest.places, _without_probe)
         extents = [plain(extent) for extent in rewrite(nest.extents, _without_probe)]
-        stores = [Store(place, store.value) for place, store in zip(places, nest.stores)]
-        return [replace(nest, extents=extents, stores=stores)]
+        stores = [Store(place.expect(Load), store.value) for place, store in zip(places, nest.stores)]
+        return replace(nest, extents=extents, stores=stores)
 
-    return replace(probed, statements=map_nests(map_operands(probed.statements, reporting), with_plain_places))
+    return replace(probed, statements=map_statements(_instrumented(probed.statements, reporting), with_plain_places))
 
 
 def _without_probe(_original: Node, expression: Node) -> Node:
-    return expression.args[0] if expression.op == "probe" else expression
+    return expression.value if isinstance(expression, Probe) else expression
 
 
 class _Traced(NamedTuple):
@@ -134,15 +146,16 @@ class _Blamer:
         return self._traced[expression]
 
     def _trace_anew(self, expression: Node) -> _Traced:
-        match expression.op:
-            case "probe":
+        match expression:
+            case Probe():
                 result, _guard, *operands = expression.args
-                return self._trace_op(result, operands, expression.detail)
-            case "fold":
+                return self._trace_op(result, operands, expression.origin)
+            case Fold():
                 return self._trace_fold(expression)
-            case "result":
-                return self._trace_result(expression)
-            case "select":
+            case Result():
+                loop = self.trace(expression.loop)
+                return loop._replace(value=expression.with_args([loop.value]))
+            case Operation(op="select"):
                 return self._trace_select(expression)
         return self._trace_op(expression, expression.args, self._origin)
 
@@ -158,8 +171,8 @@ class _Blamer:
             inf = sources[0].inf  # The exponential may overflow, and the quotient is then rightly 0.
         if not is_float(value.type):
             return _Traced(value, nan, inf)
-        if value.op == "load":
-            comes_from_outside = value.detail.binding is not None
+        if isinstance(value, Load):
+            comes_from_outside = value.buffer.binding is not None
             return _Traced(value, _earliest([nan, _blame_if(_is_nan(value), 0)]) if comes_from_outside else nan, inf)
         if not operands:
             return _Traced(value)
@@ -179,17 +192,16 @@ class _Blamer:
             inf=_earliest([condition.inf, select(condition.value, if_true.inf, if_false.inf)]),
         )
 
-    def _trace_fold(self, loop: Node) -> _Traced:
+    def _trace_fold(self, loop: Fold) -> _Traced:
         """Gives a fold two more accumulators, which gather the blames of all its steps."""
-        parts = fold_parts(loop)
-        initial = [self.trace(value) for value in parts.initial]
-        following = [self.trace(value) for value in parts.following]
+        initial = [self.trace(value) for value in loop.initial]
+        following = [self.trace(value) for value in loop.following]
         nan_so_far = variable(kind=_BLAME_TYPE)
         inf_so_far = variable(kind=_BLAME_TYPE)
-        *results, nan, inf = fold(
-            parts.counters,
-            [self.trace(lift(extent)).value for extent in parts.extents],
-            [*parts.accumulators, nan_so_far, inf_so_far],
+        traced = Fold(
+            loop.counters,
+            [self.trace(lift(extent)).value for extent in loop.extents],
+            [*loop.accumulators, nan_so_far, inf_so_far],
             [
                 *(start.value for start in initial),
                 _earliest(start.nan for start in initial),
@@ -201,11 +213,8 @@ class _Blamer:
                 _earliest([inf_so_far, _earliest(step.inf for step in following)]),
             ],
         )
-        return _Traced(results[0].args[0], nan, inf)
-
-    def _trace_result(self, result: Node) -> _Traced:
-        loop = self.trace(result.args[0])
-        return loop._replace(value=node("result", result.type, (loop.value,), result.detail))
+        *_, nan, inf = traced.results()
+        return _Traced(traced, nan, inf)
 
 
 def _earliest(blames: Iterable[Node]) -> Node:
@@ -249,24 +258,24 @@ def _lies_between(value: Node, low: float, high: float) -> Node:
 
 
 def _is_masked(result: Node, operands: Sequence[Node]) -> Node:
-    """Returns whether a result is negative and comes from a mask. An accumulator only gets that low by overflowing."""
-    is_mask = constant(0, BOOLEAN)
+    """Returns whether a result is negative and has an attention mask as an operand. An accumulator is no mask."""
+    is_mask: Node = constant(0, BOOLEAN)
     for operand in operands:
         intervals = [(-math.inf, _HALF_MASK if operand.type == "f16" else _WIDE_MASK)]
         if operand.type != result.type:
             intervals += _MASKS_UNDER_A_CAST
-        for low, high in intervals if operand.op != "variable" else ():
+        for low, high in intervals if not isinstance(operand, Variable) else ():
             is_mask = build("ori", BOOLEAN, is_mask, _lies_between(operand, low, high))
     return all_of([is_mask, _lies_between(result, -math.inf, 0)])
 
 
 def _tests_for_non_finite(expression: Node) -> bool:
-    """Returns whether a comparison asks for NaN or Inf. A program that does so has a use for them."""
-    if expression.op != "cmpf":
+    """Returns whether a comparison tests for NaN or Inf, in which case the program expects them."""
+    if not isinstance(expression, Comparison) or expression.op != "cmpf":
         return False
     left, right = expression.args
-    against_infinity = left.op == "absf" and right.op == "constant" and math.isinf(right.detail)
-    return expression.detail in ("uno", "ord") or left is right or against_infinity
+    against_infinity = left.op == "absf" and isinstance(right, Constant) and math.isinf(right.value)
+    return expression.predicate in ("uno", "ord") or left is right or against_infinity
 
 
 def _is_logistic_denominator(value: Node) -> bool:

@@ -5,20 +5,22 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from dispatchlens_analyses.kernels.folds import is_contraction
-from dispatchlens_analyses.kernels.ir import Buffer, Nest, Store, counters_for, flat_position
+from dispatchlens_analyses.kernels.ir import Buffer, Load, Nest, Store, counters_for, flat_position
 from dispatchlens_analyses.symbolic.building import rewrite
 from dispatchlens_analyses.symbolic.nodes import (
     INDEX,
     Index,
     Node,
+    Variable,
     free_in,
+    nodes_in,
     plain,
     product,
     variable,
     walk,
 )
-from dispatchlens_hal.compiler.folds import fold_parts, fold_results_in
-from dispatchlens_hal.compiler.nests import loops_of, stride_of, with_loops, with_replaced
+from dispatchlens_analyses.symbolic.value_nodes import Fold, Result
+from dispatchlens_hal.compiler.nests import stride_of, with_loops, with_replaced
 
 _SMALLEST_SPLIT_DIVISOR = 3  # A smaller one would leave an inner loop too short for a vector.
 
@@ -34,20 +36,19 @@ class Flattener:
 
     def expressions(self, roots: Sequence[Index]) -> list[Node]:
         """Returns the expressions with every access in them flattened."""
-        return rewrite(roots, self._flattened)
+        return rewrite(roots, lambda _, rebuilt: self.load(rebuilt) if isinstance(rebuilt, Load) else rebuilt)
 
     def nest(self, nest: Nest) -> Nest:
         """Returns the nest with every access in its stores and extents flattened."""
         flat = nest.with_roots(self.expressions(nest.roots))
         return replace(flat, extents=[plain(extent) for extent in self.expressions(nest.extents)])
 
-    def _flattened(self, _original: Node, expression: Node) -> Node:
-        if expression.op != "load":
-            return expression
-        buffer: Buffer = expression.detail
+    def load(self, access: Load) -> Load:
+        """Returns one access with a single index."""
+        buffer = access.buffer
         if buffer.strides != (1,) and buffer not in self._flat_buffers:
             self._flat_buffers[buffer] = replace(buffer, shape=(product(buffer.shape),), stated_strides=None)
-        return self._flat_buffers.get(buffer, buffer).load([flat_position(expression)])
+        return self._flat_buffers.get(buffer, buffer).load([flat_position(access)])
 
 
 def with_simplified_loops(nest: Nest) -> Nest:
@@ -58,19 +59,19 @@ def with_simplified_loops(nest: Nest) -> Nest:
 
 
 def _without_unit_loops(nest: Nest) -> Nest:
-    loops = loops_of(nest)
-    zeros: dict[Node, Index] = {counter: 0 for counter, extent in loops.items() if extent == 1}
+    loops = nest.loops
+    zeros: dict[Variable, Index] = {counter: 0 for counter, extent in loops.items() if extent == 1}
     kept = {counter: extent for counter, extent in loops.items() if counter not in zeros}
     return with_loops(nest.substituted(zeros), kept)
 
 
 def _with_divided_loops_split(nest: Nest) -> Nest:
     """Makes two loops of one whose counter is divided by a constant: `(i * d + j) // d == i` when `0 <= j < d`."""
-    loops = loops_of(nest)
+    loops = nest.loops
     for expression in walk(nest.roots):
-        if expression.op not in ("floordiv", "mod") or expression.args[0] not in loops:
+        counter = expression.args[0] if expression.op in ("floordiv", "mod") else None
+        if not isinstance(counter, Variable) or counter not in loops:
             continue
-        counter = expression.args[0]
         divisor = plain(expression.args[1])
         if isinstance(divisor, int) and divisor >= _SMALLEST_SPLIT_DIVISOR and loops[counter] % divisor == 0:
             split = _with_loop_split(nest, counter, divisor)
@@ -78,8 +79,8 @@ def _with_divided_loops_split(nest: Nest) -> Nest:
     return nest
 
 
-def _with_loop_split(nest: Nest, counter: Node, inner_extent: int) -> Nest:
-    loops = list(loops_of(nest).items())
+def _with_loop_split(nest: Nest, counter: Variable, inner_extent: int) -> Nest:
+    loops = list(nest.loops.items())
     position = nest.variables.index(counter)
     outer_extent = nest.extents[position] // inner_extent
     outer, inner = counters_for([outer_extent, inner_extent])
@@ -95,13 +96,13 @@ def _with_contiguous_loops_joined(nest: Nest) -> Nest:
         if _run_as_one(nest.roots, outer, inner, inner_extent):
             extent = outer_extent * inner_extent
             joined = variable(extent)
-            loops = list(loops_of(nest).items())
+            loops = list(nest.loops.items())
             loops[position : position + 2] = [(joined, extent)]
             nest = with_loops(nest.substituted({outer: 0, inner: joined}), dict(loops))
     return nest
 
 
-def _run_as_one(roots: Sequence[Node], outer: Node, inner: Node, inner_extent: Index) -> bool:
+def _run_as_one(roots: Sequence[Node], outer: Variable, inner: Variable, inner_extent: Index) -> bool:
     """Returns whether the counters only index accesses in which a step of `outer` equals a whole run of `inner`."""
     seen = set()
     pending = list(roots)
@@ -110,10 +111,9 @@ def _run_as_one(roots: Sequence[Node], outer: Node, inner: Node, inner_extent: I
         if expression in seen or expression.free.isdisjoint((outer, inner)):
             continue
         seen.add(expression)
-        if expression.op == "variable":
+        if isinstance(expression, Variable):
             return False
-        stride = stride_of(expression, inner) if expression.op == "load" else None
-        if stride is None:
+        if not isinstance(expression, Load) or (stride := stride_of(expression, inner)) is None:
             pending += expression.args
         elif stride_of(expression, outer) != stride * inner_extent or inner in free_in(stride):
             return False
@@ -131,18 +131,18 @@ def with_folds_isolated(nest: Nest, flattener: Flattener) -> list[Nest]:
         return [nest]
     counters = list(misplaced.loops)
     shape = tuple(misplaced.loops.values())
-    results = [result for result in fold_results_in(nest.roots) if result.args[0] is misplaced.loop]
-    temporaries = flattener.expressions([Buffer(result.type, shape).load(counters) for result in results])
+    results = [result for result in nodes_in(nest.roots, Result) if result.loop is misplaced.loop]
+    temporaries = [flattener.load(Buffer(result.type, shape).load(counters)) for result in results]
 
     producer = Nest(counters, shape, list(map(Store, temporaries, results)), nest.origin)
     producers = with_folds_isolated(producer, flattener)
-    consumer = with_replaced(nest, dict(zip(results, temporaries)))
+    consumer = with_replaced(nest, zip(results, temporaries))
     return producers + with_folds_isolated(consumer, flattener)
 
 
 class _MisplacedFold(NamedTuple):
-    loop: Node
-    loops: dict[Node, Index]  # The loops around the fold that it depends on.
+    loop: Fold
+    loops: dict[Variable, Index]  # The loops around the fold that it depends on.
 
 
 class _MisplacedFoldSearch:
@@ -150,19 +150,19 @@ class _MisplacedFoldSearch:
 
     def __init__(self, nest: Nest) -> None:
         self._nest = nest
-        self._extents = loops_of(nest)
+        self._extents = nest.loops
         self._seen: set[Node] = set()
         self._contraction_count = 0
 
     def first(self) -> _MisplacedFold | None:
         return self._search(self._nest.roots, list(self._nest.variables))
 
-    def _search(self, expressions: Sequence[Node], enclosing: list[Node]) -> _MisplacedFold | None:
+    def _search(self, expressions: Sequence[Node], enclosing: list[Variable]) -> _MisplacedFold | None:
         for expression in expressions:
             if expression in self._seen:
                 continue
             self._seen.add(expression)
-            if expression.op == "fold":
+            if isinstance(expression, Fold):
                 misplaced = self._search_fold(expression, enclosing)
             else:
                 misplaced = self._search(expression.args, enclosing)
@@ -170,7 +170,7 @@ class _MisplacedFoldSearch:
                 return misplaced
         return None
 
-    def _search_fold(self, loop: Node, enclosing: list[Node]) -> _MisplacedFold | None:
+    def _search_fold(self, loop: Fold, enclosing: list[Variable]) -> _MisplacedFold | None:
         used = [counter for counter in enclosing if counter in loop.free]
         is_recomputed = used != enclosing[: len(used)]
         is_buried_contraction = False
@@ -181,11 +181,10 @@ class _MisplacedFoldSearch:
         if (is_recomputed or is_buried_contraction) and self._can_stand_alone(loop, used, enclosing):
             return _MisplacedFold(loop, {counter: self._extents[counter] for counter in used})
 
-        parts = fold_parts(loop)
-        self._extents.update(parts.extent_by_counter())
-        return self._search(loop.args, [*used, *parts.counters])
+        self._extents |= loop.loops
+        return self._search(loop.args, [*used, *loop.counters])
 
-    def _can_stand_alone(self, loop: Node, used: list[Node], enclosing: list[Node]) -> bool:
+    def _can_stand_alone(self, loop: Fold, used: list[Variable], enclosing: list[Variable]) -> bool:
         """Returns whether the fold reads no outer accumulator, and the loops that it needs form a box."""
         if any(free.type != INDEX for free in loop.free):
             return False

@@ -1,45 +1,12 @@
-"""A plan: every decision about how a kernel runs, as a value that can be printed, compared and stored."""
+"""A plan: every decision about how a kernel runs, as a value that can be printed and compared."""
 
 from typing import TypeVar
 
 import msgspec
 
-from dispatchlens_hal.compiler.steps import (
-    Blocking,
-    DynamicSplit,
-    FixedSplit,
-    MicroKernel,
-    PackAhead,
-    PlanError,
-    Prefetch,
-    ReadAhead,
-    Reduction,
-    RegisterTile,
-    RepackFilters,
-    Scalar,
-    SlidingWindow,
-    Step,
-    StreamRows,
-    Vectorize,
-    WhyScalar,
-)
+from dispatchlens_hal.compiler.steps import Reduction, RegisterTile, Scalar, SlidingWindow, Step, Vectorize, WhyScalar
 
 StepT = TypeVar("StepT", bound=Step)
-AnyStep = (
-    RegisterTile
-    | PackAhead
-    | ReadAhead
-    | Blocking
-    | MicroKernel
-    | Prefetch
-    | RepackFilters
-    | SlidingWindow
-    | FixedSplit
-    | DynamicSplit
-    | StreamRows
-    | Vectorize
-    | Scalar
-)
 
 # The reasons that cost speed. For the others, a scalar loop is the best code there is.
 _FALLBACK_REASONS = (WhyScalar.SUB_BYTE_STORES, WhyScalar.SHARED_PLACE)
@@ -48,15 +15,12 @@ _FALLBACK_REASONS = (WhyScalar.SUB_BYTE_STORES, WhyScalar.SHARED_PLACE)
 class NestPlan(msgspec.Struct, frozen=True, kw_only=True):
     """The decisions about one nest."""
 
-    steps: tuple[AnyStep, ...]
+    steps: tuple[Step, ...]
     """The steps in the order in which they are applied. Each works on what the earlier ones built."""
 
     def find(self, kind: type[StepT]) -> StepT | None:
         """Returns the first step of a kind, if there is one."""
-        for step in self.steps:
-            if isinstance(step, kind):
-                return step
-        return None
+        return next((step for step in self.steps if isinstance(step, kind)), None)
 
     @property
     def schedule(self) -> str:
@@ -109,11 +73,3 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
 
     def to_json(self) -> bytes:
         return msgspec.json.encode(self)
-
-    @staticmethod
-    def from_json(text: bytes) -> "Plan":
-        """Returns the plan that `to_json` wrote. Raises `PlanError` if the text is no plan."""
-        try:
-            return msgspec.json.decode(text, type=Plan)
-        except msgspec.DecodeError as error:
-            raise PlanError(f"this is not a plan: {error}") from error

@@ -5,11 +5,12 @@ Whatever decides the machine code must show in the text.
 """
 
 import contextlib
+import itertools
 from collections.abc import Iterator, Sequence
 
-from dispatchlens_analyses.kernels.ir import Branch, Buffer, Effect, Kernel, Loop, Nest, Repeat, Statement
-from dispatchlens_analyses.symbolic.nodes import INDEX, Index, Node, walk
-from dispatchlens_hal.compiler.folds import fold_parts
+from dispatchlens_analyses.kernels.ir import Branch, Buffer, Effect, Kernel, Load, Loop, Nest, Repeat, Statement
+from dispatchlens_analyses.symbolic.nodes import INDEX, Constant, Index, Node, Sum, Variable, walk
+from dispatchlens_analyses.symbolic.value_nodes import Fold
 from dispatchlens_hal.compiler.nests import VectorNest
 from dispatchlens_hal.compiler.stages import Schedule, Stage
 from dispatchlens_native.cache import digest
@@ -71,7 +72,7 @@ class _Printer:
                 case Repeat():
                     self._print_block(f"repeat while {self._name(statement.condition)}", statement.body)
                 case Effect():
-                    self._print(f"effect {statement.name} {statement.detail!r} ({self._listed(statement.operands)})")
+                    self._print(f"effect {statement.record} ({self._listed(statement.operands)})")
 
     def _print(self, line: str) -> None:
         self.lines.append(self._indent + line)
@@ -97,7 +98,7 @@ class _Printer:
                 value = self._name(store.value)
                 self._print(f"store {value} to {self._access(store.place)}")
 
-    def _loops(self, counters: Sequence[Node], extents: Sequence[Index]) -> str:
+    def _loops(self, counters: Sequence[Variable], extents: Sequence[Index]) -> str:
         return ", ".join(f"{self._name(counter)} < {self._name(extent)}" for counter, extent in zip(counters, extents))
 
     def _listed(self, values: Sequence[Index]) -> str:
@@ -115,11 +116,11 @@ class _Printer:
 
     def _introduce(self, expression: Node) -> str:
         """Returns the text of a constant or a polynomial, which are written in place. Defines anything else."""
-        if expression.op == "constant":
+        if isinstance(expression, Constant):
             suffix = "" if expression.type == INDEX else f":{expression.type}"
-            return f"{expression.detail!r}{suffix}"
-        if expression.op == "sum":
-            return " + ".join(self._term(factors, coefficient) for factors, coefficient in expression.detail)
+            return f"{expression.value!r}{suffix}"
+        if isinstance(expression, Sum):
+            return " + ".join(itertools.starmap(self._term, expression.terms.items()))
         definition = self._definition(expression)
         if expression.type not in (INDEX, ""):
             definition += f" : {expression.type}"
@@ -135,31 +136,28 @@ class _Printer:
         return "*".join(words)
 
     def _definition(self, expression: Node) -> str:
-        if expression.op == "load":
+        if isinstance(expression, Load):
             return f"load {self._access(expression)}"
-        if expression.op == "fold":
+        if isinstance(expression, Fold):
             return self._fold(expression)
-        if expression.op == "variable":
-            extent = expression.detail.extent
+        if isinstance(expression, Variable):
+            extent = expression.extent
             return "variable" if extent is None else f"variable below {self._name(extent)}"
-        words = [expression.op]
-        if expression.detail is not None:
-            words.append(repr(expression.detail))
+        words = [expression.op, *map(repr, expression.fields.values())]
         if expression.args:
             words.append(self._listed(expression.args))
         return " ".join(words)
 
-    def _fold(self, loop: Node) -> str:
-        parts = fold_parts(loop)
-        loops = self._loops(parts.counters, parts.extents)
+    def _fold(self, loop: Fold) -> str:
+        loops = self._loops(loop.counters, loop.extents)
         updates = [
             f"{self._name(accumulator)} = {self._name(initial)} then {self._name(following)}"
-            for accumulator, initial, following in zip(parts.accumulators, parts.initial, parts.following)
+            for accumulator, initial, following in zip(loop.accumulators, loop.initial, loop.following)
         ]
         return f"fold ({loops}) {', '.join(updates)}"
 
-    def _access(self, access: Node) -> str:
-        return f"{self._buffer_name(access.detail)}[{self._listed(access.args)}]"
+    def _access(self, access: Load) -> str:
+        return f"{self._buffer_name(access.buffer)}[{self._listed(access.args)}]"
 
     def _buffer_name(self, buffer: Buffer) -> str:
         if buffer not in self._buffer_names:

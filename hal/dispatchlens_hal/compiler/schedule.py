@@ -1,4 +1,4 @@
-"""Schedules a kernel: `choose` makes a plan for a target, and `apply` builds the loops that a plan describes."""
+"""Schedules a kernel: chooses its plan for a target, and builds the loops that the plan describes."""
 
 from dataclasses import replace
 from functools import partial
@@ -8,23 +8,14 @@ import msgspec
 from dispatchlens_analyses.kernels.ir import Branch, Effect, Kernel, Loop, Nest, Repeat, Statement, all_statements
 from dispatchlens_analyses.symbolic.nodes import plain
 from dispatchlens_hal.compiler import passes
-from dispatchlens_hal.compiler.decisions import Chooser, Decisions, FixedSteps, PlanReader, required_step
-from dispatchlens_hal.compiler.nests import VectorNest, is_sub_byte, places_of
-from dispatchlens_hal.compiler.plans import Plan
-from dispatchlens_hal.compiler.schedules import (
-    reading_ahead,
-    reductions,
-    streaming,
-    threads,
-    vectors,
-    windows,
-)
+from dispatchlens_hal.compiler.decisions import Decisions, FixedSteps
+from dispatchlens_hal.compiler.nests import VectorNest, is_sub_byte
+from dispatchlens_hal.compiler.schedules import reading_ahead, reductions, streaming, threads, vectors, windows
 from dispatchlens_hal.compiler.schedules.contraction.matching import find_contractions
 from dispatchlens_hal.compiler.schedules.contraction.scheduling import schedule_contraction
 from dispatchlens_hal.compiler.stages import Schedule, group_into_stages, place_temporaries
 from dispatchlens_hal.compiler.steps import (
     PartStep,
-    PlanError,
     ReadAhead,
     RepackFilters,
     SlidingWindow,
@@ -34,36 +25,21 @@ from dispatchlens_hal.compiler.steps import (
 )
 from dispatchlens_hal.compiler.target import Target
 
-__all__ = ["Schedule", "apply", "choose", "schedule"]
 
-
-def choose(kernel: Kernel, target: Target, fixed: FixedSteps | None = None) -> Plan:
-    """Returns the plan for a kernel on a target. It depends on nothing else, and changes neither.
+def schedule(kernel: Kernel, target: Target, fixed: FixedSteps | None = None) -> Schedule:
+    """Returns the plan and the loops of a kernel on a target. They depend on nothing else, and the kernel is unchanged.
 
     `fixed` gives steps, by the number of their nest, to use in place of the choices of their kinds. The steps after
     them are chosen to suit, so this is how to try other block sizes. Raises `PlanError` if such a step does not fit.
     """
-    return schedule(kernel, target, fixed).plan
-
-
-def apply(plan: Plan, kernel: Kernel) -> Schedule:
-    """Builds the loops that a plan describes, and decides nothing. Raises `PlanError` if the plan does not fit."""
-    built = _build(kernel, PlanReader(plan))
-    if isinstance(built, WhyScalar):
-        raise PlanError(f"this kernel needs a scalar plan, as {built}")
-    return built
-
-
-def schedule(kernel: Kernel, target: Target, fixed: FixedSteps | None = None) -> Schedule:
-    """Returns `apply(choose(kernel, target, fixed), kernel)` in half the time, by keeping the loops of the choosing."""
-    built = _build(kernel, Chooser(target, fixed or {}))
+    built = build_loops(kernel, Decisions(target, fixed or {}))
     if isinstance(built, Schedule):
         return built
     scalar = schedule(kernel, replace(target, is_scalar=True), fixed)
     return replace(scalar, plan=msgspec.structs.replace(scalar.plan, fallback=built))
 
 
-def _build(kernel: Kernel, decisions: Decisions) -> Schedule | WhyScalar:
+def build_loops(kernel: Kernel, decisions: Decisions) -> Schedule | WhyScalar:
     """Returns the scheduled kernel, or the reason why the decisions led to vector code that cannot be expressed."""
     # Two threads must not write to one byte.
     may_use_threads = not _stores_sub_bytes(kernel)
@@ -80,7 +56,7 @@ def _build(kernel: Kernel, decisions: Decisions) -> Schedule | WhyScalar:
 
 def _stores_sub_bytes(kernel: Kernel) -> bool:
     nests = [statement for statement in all_statements(kernel.statements) if isinstance(statement, Nest)]
-    return any(is_sub_byte(place.detail.element) for nest in nests for place in places_of(nest))
+    return any(is_sub_byte(place.buffer.element) for nest in nests for place in nest.places)
 
 
 class _Scheduler:
@@ -188,5 +164,5 @@ class _Scheduler:
         return self._vectorized(part, nest)
 
     def _vectorized(self, part: str, nest: Nest) -> Nest:
-        step = required_step(self._decisions, PartStep, partial(vectors.choose, part, nest), part)
+        step = self._decisions.required_step(PartStep, partial(vectors.choose, part, nest), part)
         return vectors.apply(step, nest)

@@ -16,8 +16,8 @@ from dispatchlens_analyses.kernels.ir import (
     Loop,
     Nest,
     Statement,
+    all_expressions,
     all_statements,
-    expressions_of,
     loads_in,
     reads_of,
 )
@@ -25,18 +25,22 @@ from dispatchlens_analyses.symbolic.intervals import UNBOUNDED
 from dispatchlens_analyses.symbolic.nodes import (
     Index,
     Node,
+    Parameter,
+    Sum,
+    Variable,
+    bounds,
     ceil_div,
     free_in,
     lift,
     maximum,
+    nodes_in,
     plain,
     product,
     terms_of,
     total,
     variable,
-    walk,
 )
-from dispatchlens_hal.compiler.nests import places_of, upper_bound
+from dispatchlens_analyses.symbolic.value_nodes import Fold
 from dispatchlens_hal.compiler.plans import Plan
 
 _ALIGNMENT = 64  # Of each temporary, in bytes.
@@ -47,15 +51,14 @@ _LARGEST_KNOWN_SIZE = UNBOUNDED >> 32  # A bound this large comes from an intege
 class Stage:
     """Workgroups that may run in any order, once every earlier stage has ended."""
 
-    workgroup: Node  # The variable that holds the workgroup's number.
+    workgroup: Variable  # Holds the workgroup's number.
     count: Index
     body: list[Statement]
     is_constant: bool = False  # Whether it fills shared temporaries from constant data alone. Such stages come first.
 
     def buffers(self) -> list[Buffer]:
         """Returns the buffer of each access in the stage, in order."""
-        roots = [root for statement in all_statements(self.body) for root in expressions_of(statement)]
-        return [access.detail for access in loads_in(roots)]
+        return [access.buffer for access in loads_in(all_expressions(self.body))]
 
 
 class Arena(StrEnum):
@@ -83,7 +86,7 @@ class Scratch(NamedTuple):
 class FoldLanes(NamedTuple):
     """The counter of a fold that runs across the lanes of a vector, and the count of those lanes."""
 
-    counter: Node
+    counter: Variable
     width: int
 
 
@@ -95,15 +98,15 @@ class Schedule:
     plan: Plan
     stages: list[Stage]
     scratch: Scratch
-    fold_lanes: Mapping[Node, FoldLanes]  # For each fold that runs across lanes by itself.
+    fold_lanes: Mapping[Fold, FoldLanes]  # For each fold that runs across lanes by itself.
 
     @functools.cached_property
-    def constant_parameters(self) -> list[Node]:
+    def constant_parameters(self) -> list[Parameter]:
         """The parameters that decide what the constant stages make."""
         stages = [stage for stage in self.stages if stage.is_constant]
-        roots = [root for stage in stages for part in all_statements(stage.body) for root in expressions_of(part)]
+        roots = [root for stage in stages for root in all_expressions(stage.body)]
         roots += (buffer.offset for stage in stages for buffer in stage.buffers())
-        return [part for part in walk([*roots, *(stage.count for stage in stages)]) if part.op == "parameter"]
+        return nodes_in([*roots, *(stage.count for stage in stages)], Parameter)
 
 
 def stage_name(number: int) -> str:
@@ -126,14 +129,12 @@ def _constant_statements(statements: Sequence[Statement], constant_bindings: Col
     if not constant_bindings:
         return [False] * len(statements)
     inner = [list(all_statements([statement])) for statement in statements]
-    written = [
-        {place.detail for part in parts if isinstance(part, Nest) for place in places_of(part)} for parts in inner
-    ]
+    written = [{place.buffer for part in parts if isinstance(part, Nest) for place in part.places} for parts in inner]
     writers = Counter(buffer for buffers in written for buffer in buffers)
     kept: set[Buffer] = set()
     verdicts = []
     for parts, own in zip(inner, written):
-        read = {load.detail for part in parts for load in reads_of(part)} - own
+        read = {load.buffer for part in parts for load in reads_of(part)} - own
         is_constant = (
             bool(read and own)
             and all(buffer.binding in constant_bindings or buffer.data or buffer in kept for buffer in read)
@@ -194,7 +195,7 @@ def _varies(size: Node) -> bool:
 
 
 def _ceiling(size: Index) -> Index:
-    """Returns a bound for a size that the host can compute, and that holds on every turn of the loops around it."""
+    """Returns an upper bound on a size that depends on no loop counter or data, so that the host can compute it."""
     if isinstance(size, int) or not _varies(size):
         return size
     if size.op == "minsi":
@@ -203,17 +204,16 @@ def _ceiling(size: Index) -> Index:
     if size.op == "maxsi":
         left, right = size.args
         return maximum(_ceiling(plain(left)), _ceiling(plain(right)))
-    if size.op == "sum":
+    if isinstance(size, Sum):
         return _polynomial_ceiling(size)
     if size.op == "floordiv" and not size.args[1].free:
         dividend, divisor = size.args
         return _ceiling(plain(dividend)) // plain(divisor)
-    if size.op == "variable" and size.detail.extent is not None:
-        extent: Index = size.detail.extent
-        return extent
-    if upper_bound(size) >= _LARGEST_KNOWN_SIZE:
+    if isinstance(size, Variable) and size.extent is not None:
+        return size.extent
+    if bounds(size).high >= _LARGEST_KNOWN_SIZE:
         raise ProgramError("the size of a tensor inside the kernel depends on its data")
-    return upper_bound(size)
+    return bounds(size).high
 
 
 def _polynomial_ceiling(size: Node) -> Index:

@@ -24,7 +24,7 @@ def require_vector_width(width: int) -> None:
 
 
 class Step(msgspec.Struct, frozen=True, kw_only=True, tag=True, tag_field="step"):
-    """One decision about a nest. `str()` words it for a reader."""
+    """One decision about a nest. `str()` gives its line in the listing of a plan."""
 
 
 class RegisterTile(Step, frozen=True, kw_only=True):
@@ -73,12 +73,12 @@ class PackAhead(Step, frozen=True, kw_only=True):
 
 
 class ReadAhead(Step, frozen=True, kw_only=True):
-    """Has a sum ask early for the parts of a large array that it reads only once."""
+    """Prefetches a large array that a sum reads only once."""
 
     distance: int
-    """How many bytes early, along a row."""
+    """How many bytes ahead, along a row."""
     rows: int
-    """How many rows early, where the sum runs down short rows."""
+    """How many rows ahead, where the sum runs down short rows."""
 
     def __str__(self) -> str:
         return f"read ahead: {self.distance} bytes or {self.rows} rows"
@@ -112,11 +112,11 @@ class MicroKernel(Step, frozen=True, kw_only=True):
     unroll: int
     """How many steps of the sum one turn of its innermost loop takes."""
     unrolls_window: bool
-    """Whether the sum's innermost loop, such as a row of a convolution's filter, is written out whole."""
+    """Whether the sum's innermost loop, such as a row of a convolution's filter, is fully unrolled."""
     stores_directly: bool
     """Whether results go from the registers to their places, without a buffer and an epilogue nest."""
     prefetches_a: bool = False
-    """Whether each tile asks for the rows of A that the next one reads."""
+    """Whether each tile prefetches the rows of A that the next one reads."""
 
     def __str__(self) -> str:
         return _phrases(
@@ -128,10 +128,10 @@ class MicroKernel(Step, frozen=True, kw_only=True):
 
 
 class Prefetch(Step, frozen=True, kw_only=True):
-    """Has the micro-kernel ask for the next block of B while it works on this one, so that packing never waits."""
+    """Prefetches the next block of B while the micro-kernel works on this one, so that packing never waits."""
 
     rate: int
-    """The cache lines to ask for in 1024 turns of the micro-kernel's loop."""
+    """The cache lines to prefetch in 1024 turns of the micro-kernel's loop."""
     line_bytes: int
     """The size of a cache line."""
     column_blocks_ahead: int
@@ -162,7 +162,7 @@ class SlidingWindow(Step, frozen=True, kw_only=True):
     width: int
     """The lanes of the vectors along the nest's last loop."""
     unrolls_side: bool
-    """Whether the side of the window along which it slides is written out."""
+    """Whether the side of the window along which it slides is unrolled."""
 
     def __str__(self) -> str:
         return _phrases(
@@ -232,7 +232,7 @@ class Vectorize(PartStep, frozen=True, kw_only=True):
     transposed_with: int | None = None
     """The loop along which loads are contiguous, if squares of them are transposed in registers."""
     unrolled_steps: tuple[int, ...] = ()
-    """For each fold, inner ones first, how many of its steps are written out. 0 leaves it alone."""
+    """For each fold, inner ones first, how many of its steps are unrolled. 0 leaves it alone."""
     keeps_terms: bool = False
     """Whether a costly term that a fold along the row computes is kept, and read back instead of recomputed."""
     lanes_go_outside: bool = False

@@ -3,11 +3,10 @@
 from collections.abc import Hashable
 
 from dispatchlens_analyses.host.commands import Command, Dispatch
-from dispatchlens_analyses.kernels.folds import product_operands
-from dispatchlens_analyses.kernels.ir import Kernel, all_statements, expressions_of
+from dispatchlens_analyses.kernels.folds import folds_in, product_operands
+from dispatchlens_analyses.kernels.ir import Kernel, all_expressions
 from dispatchlens_analyses.model.caching import own_cache
 from dispatchlens_hal.arrays import Bytes
-from dispatchlens_hal.compiler.folds import folds_in
 from dispatchlens_hal.device.launches import CommandLaunch, CommandOutline
 from dispatchlens_hal.device.processor import CommandBuffer
 from dispatchlens_hal.device.storage import Allocator, aligned_bytes
@@ -34,7 +33,7 @@ def constant_bindings(command: Command) -> tuple[int, ...]:
 
 def _has_matmul(kernel: Kernel) -> bool:
     """Returns whether the kernel has a sum of products that uses each of its factors several times."""
-    roots = [root for statement in all_statements(kernel.statements) for root in expressions_of(statement)]
+    roots = all_expressions(kernel.statements)
     products = ((loop, factors) for loop in folds_in(roots) if (factors := product_operands(loop)))
     return any(loop.free & a.free - b.free and loop.free & b.free - a.free for loop, (a, b) in products)
 

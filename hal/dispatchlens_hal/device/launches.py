@@ -8,7 +8,7 @@ import numpy as np
 from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.kernels.ir import Kernel
 from dispatchlens_analyses.model.executables import Export
-from dispatchlens_analyses.symbolic.nodes import Index, Node
+from dispatchlens_analyses.symbolic.nodes import Index, Node, Unknown
 from dispatchlens_analyses.symbolic.sizes import evaluate
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.scalars import scalar_bytes
@@ -79,7 +79,7 @@ class Launch:
     def _number(self, expression: Index, op: Op | None) -> int:
         value = evaluate(expression, self.parameters)
         if not isinstance(value, int):
-            raise ProgramError(f"a size in the kernel is not known before it runs: {value.detail}", op)
+            raise ProgramError(f"a size in the kernel is not known before it runs: {value.expect(Unknown).reason}", op)
         return value
 
     def _pack_parameters(self) -> Words:

@@ -6,7 +6,7 @@ from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.host.commands import Fill
 from dispatchlens_analyses.kernels.ir import GRID_SLOTS, Buffer, Kernel, Nest, Store
 from dispatchlens_analyses.symbolic.building import build
-from dispatchlens_analyses.symbolic.nodes import node, plain, variable
+from dispatchlens_analyses.symbolic.nodes import Node, Parameter, plain, variable
 from dispatchlens_grammar.values.scalars import scalar_bytes, scalar_from_bytes
 from dispatchlens_grammar.values.types import storage_bits
 
@@ -55,13 +55,13 @@ def plan_fill(fill: Fill, byte_length: int) -> Transfer:
 
 def transfer_kernel(element: str, is_fill: bool) -> Kernel:
     """Returns the kernel that fills or copies any number of elements of a type."""
-    count = node("parameter", "index", (), _COUNT_SLOT)
+    count = Parameter(_COUNT_SLOT)
     parameters = {_COUNT_SLOT: count}
     length = plain(build("maxsi", "index", count, 0))
     position = variable(length)
     if is_fill:
-        value = node("parameter", element, (), _PATTERN_SLOT)
-        parameters[_PATTERN_SLOT] = value
+        parameters[_PATTERN_SLOT] = Parameter(_PATTERN_SLOT, element)
+        value: Node = parameters[_PATTERN_SLOT]
     else:
         value = Buffer(element, (length,), 1).load([position])
     target = Buffer(element, (length,), 0).load([position])

@@ -1,8 +1,9 @@
 """Small kernels that measure what this machine can do at best."""
 
 from dispatchlens_analyses.kernels.ir import Buffer, Kernel, Loop, Nest, Store, counters_for
-from dispatchlens_analyses.symbolic.building import build, fold
-from dispatchlens_analyses.symbolic.nodes import Node, constant, node, variable
+from dispatchlens_analyses.symbolic.building import build
+from dispatchlens_analyses.symbolic.nodes import Operation, Variable, constant, variable
+from dispatchlens_analyses.symbolic.value_nodes import Fold
 from dispatchlens_hal.compiler.library import KernelLibrary
 from dispatchlens_hal.compiler.nests import VectorNest
 from dispatchlens_hal.compiler.target import Target
@@ -29,8 +30,8 @@ def peak_gflops(kernels: KernelLibrary, target: Target) -> float:
         data.load([thread * _PRIVATE_FLOATS + chain * target.lanes + lane]) for chain in range(_CHAINS + 1)
     )
     sums = [variable(kind="f32") for _ in range(_CHAINS)]
-    next_sums = [node("multiply_add", "f32", (partial_sum, factor, factor)) for partial_sum in sums]
-    results = fold([step], [_STEPS], sums, starts, next_sums)
+    next_sums = [Operation("multiply_add", "f32", partial_sum, factor, factor) for partial_sum in sums]
+    results = Fold([step], [_STEPS], sums, starts, next_sums).results()
     nest = VectorNest([lane], [target.lanes], list(map(Store, starts, results)), 0, target.lanes)
     flops = 2 * _CHAINS * _STEPS * target.lanes * target.threads
     return flops / _best_ns(kernels, target, thread, nest, working_set=0, repeats=_ARITHMETIC_REPEATS)
@@ -45,7 +46,7 @@ def peak_gbytes(kernels: KernelLibrary, target: Target, working_set: int) -> flo
 
     partial_sum = variable(kind="f32")
     next_sum = build("addf", "f32", partial_sum, build("addf", "f32", first, second))
-    (whole_sum,) = fold([position], [half_length], [partial_sum], [constant(0, "f32")], [next_sum])
+    (whole_sum,) = Fold([position], [half_length], [partial_sum], [constant(0, "f32")], [next_sum]).results()
     private_float = data.load([working_set // _F32_BYTES + thread * _PRIVATE_FLOATS])
     summing = Nest([], [], [Store(private_float, whole_sum)])
     copying = Nest([position], [half_length], [Store(first, second)])
@@ -56,7 +57,9 @@ def peak_gbytes(kernels: KernelLibrary, target: Target, working_set: int) -> flo
     return working_set / min(times)
 
 
-def _best_ns(kernels: KernelLibrary, target: Target, thread: Node, nest: Nest, working_set: int, repeats: int) -> float:
+def _best_ns(
+    kernels: KernelLibrary, target: Target, thread: Variable, nest: Nest, working_set: int, repeats: int
+) -> float:
     """Returns the least time of running a nest once on every thread. `thread` is the counter that tells them apart."""
     kernel = Kernel([Loop(thread, target.threads, [nest], True)])
     data = aligned_bytes(working_set + _PRIVATE_FLOATS * _F32_BYTES * target.threads)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from dispatchlens_analyses.kernels.ir import all_statements, expressions_of
+from dispatchlens_analyses.kernels.ir import all_expressions
 from dispatchlens_analyses.symbolic.nodes import walk
 from dispatchlens_grammar.values.types import is_float, storage_bits
 from dispatchlens_hal.compiler.library import CompiledKernel, KernelLibrary
@@ -85,8 +85,7 @@ class SiteDemand(NamedTuple):
 
 def operations_per_lane(compiled: CompiledKernel) -> float:
     """Returns how many of a kernel's operations one instruction makes, for each that it would make of f32."""
-    statements = all_statements([statement for stage in compiled.schedule.stages for statement in stage.body])
-    expressions = list(walk([expression for statement in statements for expression in expressions_of(statement)]))
+    expressions = list(walk(root for stage in compiled.schedule.stages for root in all_expressions(stage.body)))
     operations = {(expression.op, expression.type) for expression in expressions}
     for operation, products in _PRODUCTS_PER_LANE.items():
         if operation in operations:

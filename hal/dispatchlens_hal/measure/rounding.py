@@ -6,17 +6,26 @@ are, so a result that only they make does not move at all.
 """
 
 import random
-from collections.abc import Iterator
 from dataclasses import replace
 from operator import attrgetter
 from typing import NamedTuple
 
-from dispatchlens_analyses.kernels.ir import Kernel, Nest, Repeat, all_statements, expressions_of, map_nests
-from dispatchlens_analyses.symbolic.building import build, compare, fold, rewrite, select
-from dispatchlens_analyses.symbolic.nodes import INDEX, Node, constant, variable, walk
+from dispatchlens_analyses.kernels.folds import reorderable_updates
+from dispatchlens_analyses.kernels.ir import (
+    Kernel,
+    Nest,
+    Repeat,
+    Statement,
+    all_expressions,
+    all_statements,
+    map_statements,
+)
+from dispatchlens_analyses.symbolic.building import build, compare, rewrite, select
+from dispatchlens_analyses.symbolic.nodes import INDEX, Node, constant, nodes_in, variable, walk
+from dispatchlens_analyses.symbolic.value_nodes import Fold
 from dispatchlens_grammar.values.scalars import float_limits, numpy_type
 from dispatchlens_grammar.values.types import bit_width, is_float
-from dispatchlens_hal.compiler.folds import fold_parts, map_folds, reorderable_updates
+from dispatchlens_hal.compiler.folds import map_folds
 
 _CORRECTLY_ROUNDED = ("addf", "subf", "mulf", "divf", "fma", "sqrt")
 _APPROXIMATED = (
@@ -42,13 +51,14 @@ class Noise(NamedTuple):
 
 def can_round(kernel: Kernel) -> bool:
     """Returns whether any op of a kernel may have to round a float."""
-    return any(expression.op in (*_CORRECTLY_ROUNDED, *_APPROXIMATED) for expression in _expressions(kernel))
+    expressions = walk(all_expressions(kernel.statements))
+    return any(expression.op in (*_CORRECTLY_ROUNDED, *_APPROXIMATED) for expression in expressions)
 
 
 def narrow_accumulator(kernel: Kernel) -> str | None:
     """Returns the type in which a kernel adds up or multiplies up floats, if that is narrower than f32."""
-    for loop in filter(lambda expression: expression.op == "fold", _expressions(kernel)):
-        for following in fold_parts(loop).following:
+    for loop in nodes_in(all_expressions(kernel.statements), Fold):
+        for following in loop.following:
             if following.op in ("addf", "mulf", "fma") and bit_width(following.type) < 32:
                 return following.type
     return None
@@ -60,8 +70,13 @@ def with_noise(kernel: Kernel, noise: Noise) -> Kernel:
     repeats = (statement for statement in all_statements(kernel.statements) if isinstance(statement, Repeat))
     untouched = {id(statement) for repeat in repeats for statement in all_statements(repeat.body)}
     rewriter = _Rewriter(noise)
-    statements = map_nests(kernel.statements, lambda nest: [nest if id(nest) in untouched else rewriter.noisy(nest)])
-    return replace(kernel, statements=statements)
+
+    def noisy(statement: Statement) -> Statement:
+        return (
+            rewriter.noisy(statement) if isinstance(statement, Nest) and id(statement) not in untouched else statement
+        )
+
+    return replace(kernel, statements=map_statements(kernel.statements, noisy))
 
 
 class _Rewriter:
@@ -74,20 +89,19 @@ class _Rewriter:
         nest = map_folds(nest, self._widened)
         return nest.with_roots(rewrite(nest.roots, self._nudged)) if self._noise.sign else nest
 
-    def _widened(self, loop: Node) -> list[Node] | None:
+    def _widened(self, loop: Fold) -> list[Node] | None:
         """Returns the results of a fold of floats with accumulators of f64, or None if its order is fixed."""
-        parts = fold_parts(loop)
         updates = reorderable_updates(loop)
-        if not updates or not all(is_float(accumulator.type) for accumulator in parts.accumulators):
+        if not updates or not all(is_float(accumulator.type) for accumulator in loop.accumulators):
             return None
         accumulators = [variable(kind="f64") for _ in updates]
-        for wide, stated in zip(accumulators, parts.accumulators):
+        for wide, stated in zip(accumulators, loop.accumulators):
             is_kept = self._noise.has_narrow_sums or bit_width(stated.type) >= 32
             self._step_types[wide] = stated.type if is_kept else "f32"
-        initial = [_as_type("f64", value) for value in parts.initial]
+        initial = [_as_type("f64", value) for value in loop.initial]
         following = [build(op, "f64", wide, _as_type("f64", term)) for wide, (op, term) in zip(accumulators, updates)]
-        results = fold(parts.counters, parts.extents, accumulators, initial, following)
-        return [_as_type(stated.type, result) for stated, result in zip(parts.accumulators, results)]
+        results = Fold(loop.counters, loop.extents, accumulators, initial, following).results()
+        return [_as_type(stated.type, result) for stated, result in zip(loop.accumulators, results)]
 
     def _nudged(self, _original: Node, value: Node) -> Node:
         if value.op not in (*_CORRECTLY_ROUNDED, *_APPROXIMATED):
@@ -112,7 +126,7 @@ class _Rewriter:
     def _hash(self, value: Node) -> Node:
         """Returns a float between -2**63 and 2**63, which differs from op to op and from turn to turn of each loop."""
         multiplier = constant(_HASH_MULTIPLIER, "i64")
-        bits = constant(self._random.getrandbits(64) - 2**63, "i64")
+        bits: Node = constant(self._random.getrandbits(64) - 2**63, "i64")
         for counter in sorted((free for free in value.free if free.type == INDEX), key=attrgetter("serial")):
             bits = build("muli", "i64", build("addi", "i64", bits, build("index_cast", "i64", counter)), multiplier)
             bits = build("xori", "i64", bits, build("shrui", "i64", bits, constant(32, "i64")))
@@ -121,7 +135,3 @@ class _Rewriter:
 
 def _as_type(kind: str, value: Node) -> Node:
     return value if value.type == kind else build("extf" if kind == "f64" else "truncf", kind, value)
-
-
-def _expressions(kernel: Kernel) -> Iterator[Node]:
-    return walk(root for statement in all_statements(kernel.statements) for root in expressions_of(statement))

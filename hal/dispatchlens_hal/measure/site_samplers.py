@@ -4,9 +4,9 @@ import functools
 from collections.abc import Hashable, Sequence
 
 from dispatchlens_analyses.host.commands import Command
-from dispatchlens_analyses.kernels.ir import Kernel, all_statements, expressions_of
+from dispatchlens_analyses.kernels.ir import Kernel, all_expressions
 from dispatchlens_analyses.statistics.costs import cost_of
-from dispatchlens_analyses.symbolic.nodes import Node, walk
+from dispatchlens_analyses.symbolic.nodes import Parameter, nodes_in
 from dispatchlens_grammar.tree import Op
 from dispatchlens_hal.arrays import Bytes
 from dispatchlens_hal.device.launches import Launch
@@ -39,7 +39,7 @@ class WorkKeys:
     """Tells which launches do the same work, although at other addresses."""
 
     def __init__(self) -> None:
-        self._computing_parameters: dict[Kernel, list[Node]] = {}
+        self._computing_parameters: dict[Kernel, list[Parameter]] = {}
 
     def key_of(self, command: Command, launch: Launch) -> Hashable:
         cost = cost_of(command)
@@ -47,7 +47,6 @@ class WorkKeys:
             return command.op  # Its work depends on its data.
         kernel = launch.kernel
         if kernel not in self._computing_parameters:
-            roots = (root for statement in all_statements(kernel.statements) for root in expressions_of(statement))
-            self._computing_parameters[kernel] = [part for part in walk(roots) if part.op == "parameter"]
+            self._computing_parameters[kernel] = nodes_in(all_expressions(kernel.statements), Parameter)
         values = tuple(map(launch.parameters.get, self._computing_parameters[kernel]))
         return launch.compiled, values, tuple(access.type for access in cost.accesses), cost.bytes

@@ -14,11 +14,10 @@ from dispatchlens_analyses.model.executables import Export
 from dispatchlens_analyses.rewrites.embedding.host_sizes import is_known_to_host
 from dispatchlens_analyses.rewrites.embedding.shims import Area, Entry, ObjectKernel
 from dispatchlens_analyses.rewrites.mlir_text import safe_name
-from dispatchlens_analyses.symbolic.nodes import Index, Node, maximum
-from dispatchlens_hal.compiler.assembling import Assembler, helpers_for
+from dispatchlens_analyses.symbolic.nodes import Index, Parameter, bounds, maximum
+from dispatchlens_hal.compiler.assembling import assemble_all
 from dispatchlens_hal.compiler.cache_keys import cache_key
 from dispatchlens_hal.compiler.emit.entries import emit_entries
-from dispatchlens_hal.compiler.nests import upper_bound
 from dispatchlens_hal.compiler.schedule import schedule
 from dispatchlens_hal.compiler.schedules.threads import WORKGROUPS_PER_THREAD
 from dispatchlens_hal.compiler.stages import Arena, Schedule, Stage, place_temporaries
@@ -85,7 +84,7 @@ def _check_kernel(export: Export, kernel: Kernel) -> None:
         raise ProgramError("its operands have a layout that IREE's code generator chooses")
 
 
-def _push_constants(kernel: Kernel) -> list[Node]:
+def _push_constants(kernel: Kernel) -> list[Parameter]:
     return [parameter for slot, parameter in kernel.parameters.items() if slot >= GRID_SLOTS]
 
 
@@ -96,7 +95,7 @@ def _entry_for(symbol: str, stage: Stage, private_bytes: Index, scheduled: Sched
     areas = [area for arena, area in _AREAS.items() if arena in arenas]
 
     most_workgroups = _MOST_WORKGROUPS_PER_THREAD * target.threads
-    stack_bytes = upper_bound(private_bytes)
+    stack_bytes = bounds(private_bytes).high
     if stack_bytes > _MOST_STACK_BYTES:
         areas.append(Area.SLOTS)
         most_workgroups = target.threads
@@ -105,28 +104,27 @@ def _entry_for(symbol: str, stage: Stage, private_bytes: Index, scheduled: Sched
     parameters = scheduled.constant_parameters if stage.is_constant else _push_constants(scheduled.kernel)
     return Entry(
         symbol=symbol,
-        workgroups=max(min(upper_bound(stage.count), most_workgroups), 1),
+        workgroups=max(min(bounds(stage.count).high, most_workgroups), 1),
         bindings=sorted({buffer.binding for buffer in buffers if buffer.binding is not None}),
         areas=areas,
-        constants=sorted({parameter.detail - GRID_SLOTS for parameter in parameters}),
+        constants=sorted({parameter.slot - GRID_SLOTS for parameter in parameters}),
         stack_bytes=stack_bytes,
         runs_at_load=stage.is_constant,
     )
 
 
 def object_files(kernels: Iterable[Embeddable]) -> dict[str, bytes]:
-    """Returns the object of each kernel by the kernel's name. They are for one processor."""
+    """Returns the object of each kernel by the kernel's name."""
     by_key = {_cache_key(kernel): kernel for kernel in kernels}
     objects = {key: read_entry(_CACHE_GROUP, key) for key in by_key}
     missing = {key: by_key[key] for key, code in objects.items() if code is None}
-    if missing:
-        processor = next(iter(missing.values())).target.processor
-        with Assembler(helpers_for(len(missing)), processor) as assembler:
-            for key, (scheduled, target, kernel) in missing.items():
-                assembler.submit(key, emit_entries(scheduled, kernel.entries, target))
-            for key, assembled in assembler.finish().items():
-                write_entry(_CACHE_GROUP, key, assembled.code)
-                objects[key] = assembled.code
+    modules = (
+        (emit_entries(scheduled, kernel.entries, target), target.processor)
+        for scheduled, target, kernel in missing.values()
+    )
+    for key, assembled in zip(missing, assemble_all(modules)):
+        write_entry(_CACHE_GROUP, key, assembled.code)
+        objects[key] = assembled.code
     return {by_key[key].kernel.name: code for key, code in objects.items() if code is not None}
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.host.commands import Command, Dispatch, Readback, Submission
 from dispatchlens_analyses.host.dry_runs import DryRun
-from dispatchlens_analyses.kernels.ir import Kernel, Loop, Repeat, all_statements, expressions_of, loads_in
+from dispatchlens_analyses.kernels.ir import Kernel, Load, Loop, Repeat, all_statements, expressions_of, loads_in
 from dispatchlens_analyses.statistics.costs import Access, cost_of
 from dispatchlens_analyses.statistics.span_maps import SpanMap
 from dispatchlens_analyses.symbolic.nodes import Index, Node, walk
@@ -52,7 +52,7 @@ def _steering_reads(command: Command, reads: Sequence[Access]) -> Sequence[Acces
     bindings: set[int | None] = set()
     for value in _steering_values(kernel):
         if isinstance(value, Node) and value.is_data:
-            bindings |= {load.detail.binding for load in loads_in([value])} or {None}
+            bindings |= {load.buffer.binding for load in loads_in([value])} or {None}
     # A value that has passed through a temporary or an accumulator may come from any binding.
     return reads if None in bindings else [read for read in reads if read.binding in bindings]
 
@@ -63,7 +63,7 @@ def _steering_values(kernel: Kernel) -> Iterator[Index]:
         if isinstance(statement, Loop | Repeat):
             yield from expressions
         for expression in walk(expressions):
-            if expression.op == "load":
+            if isinstance(expression, Load):
                 yield from expression.args
             elif expression.op in _DIVISIONS:
                 yield expression.args[1]

@@ -12,7 +12,7 @@ from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.host.commands import Dispatch
 from dispatchlens_analyses.host.dry_runs import Inputs, executions
 from dispatchlens_analyses.kernels.folds import is_contraction
-from dispatchlens_analyses.kernels.ir import GRID_SLOTS, all_statements, expressions_of
+from dispatchlens_analyses.kernels.ir import GRID_SLOTS, all_expressions
 from dispatchlens_analyses.model.executables import Export
 from dispatchlens_analyses.model.origins import origins_of
 from dispatchlens_analyses.model.program import Program
@@ -20,7 +20,8 @@ from dispatchlens_analyses.model.sites import Site
 from dispatchlens_analyses.model.structure import structure_of
 from dispatchlens_analyses.statistics.report import Statistics
 from dispatchlens_analyses.statistics.sites import SiteStatistics
-from dispatchlens_analyses.symbolic.nodes import Node, walk
+from dispatchlens_analyses.symbolic.nodes import Parameter, nodes_in
+from dispatchlens_analyses.symbolic.value_nodes import Fold
 from dispatchlens_grammar.positions import Line
 from dispatchlens_grammar.tree import Op
 from dispatchlens_native.cache import digest
@@ -131,7 +132,7 @@ def _outlined_site(
 
 def _kind_of(export: Export, flops: int | None) -> SiteKind:
     try:
-        folds = [expression for expression in _expressions_of(export) if expression.op == "fold"]
+        folds = nodes_in(all_expressions(export.kernel.statements), Fold)
     except ProgramError:
         return SiteKind.UNKNOWN
     if any(map(is_contraction, folds)):
@@ -164,9 +165,7 @@ def _push_constants_used(export: Export | None, dispatches: Sequence[Dispatch]) 
     if export is None or not dispatches:
         return []
     try:
-        slots = {
-            expression.detail - GRID_SLOTS for expression in _expressions_of(export) if expression.op == "parameter"
-        }
+        slots = {used.slot - GRID_SLOTS for used in nodes_in(all_expressions(export.kernel.statements), Parameter)}
     except ProgramError:
         slots = set(range(len(dispatches[0].constants)))
     values = (
@@ -174,12 +173,6 @@ def _push_constants_used(export: Export | None, dispatches: Sequence[Dispatch]) 
         for dispatch in dispatches
     )
     return list(dict.fromkeys(values))
-
-
-def _expressions_of(export: Export) -> list[Node]:
-    """Returns every node of a kernel. Raises `ProgramError` if it has none."""
-    statements = all_statements(export.kernel.statements)
-    return list(walk(root for statement in statements for root in expressions_of(statement)))
 
 
 def _origins(site: Site, kernel: Op | None) -> list[str]:

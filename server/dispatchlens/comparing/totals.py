@@ -8,12 +8,12 @@ from msgspec import UNSET, UnsetType
 
 from dispatchlens_analyses.host.dry_runs import DryRun, Inputs, dry_run
 from dispatchlens_analyses.model.program import Program
-from dispatchlens_analyses.statistics.allowed_sizes import AllowedSizes, dynamic_sizes_in, value_at
+from dispatchlens_analyses.statistics.allowed_sizes import AllowedSizes, dynamic_sizes_in
 from dispatchlens_analyses.statistics.peaks import peaks_of
 from dispatchlens_analyses.statistics.report import Statistics
 from dispatchlens_analyses.statistics.totals import call_totals, call_transfers
 from dispatchlens_analyses.symbolic.nodes import Index
-from dispatchlens_analyses.symbolic.sizes import TYPICAL_SIZE, number_or_none
+from dispatchlens_analyses.symbolic.sizes import TYPICAL_SIZE, evaluate, number_or_none
 
 # The values of a dynamic size at which two programs are compared, beside a typical one.
 _PROBED_SIZES = (1, 16, 4096)
@@ -107,7 +107,7 @@ class ProgramTotals:
         for run in self._figures:
             allowed = AllowedSizes(run.promises)
             for symbol in dynamic_sizes_in(promised.size for promised in run.promises):
-                if (meaning := run.symbols.get(symbol.detail.name, "")) in sizes:
+                if (meaning := run.symbols.get(symbol.name, "")) in sizes:
                     sizes[meaning] = allowed.nearest(symbol, sizes[meaning])
         return sizes
 
@@ -115,9 +115,9 @@ class ProgramTotals:
         """Returns the totals. One that depends on a dynamic size which is not given is None."""
         calls = []
         for run, figures in self._figures.items():
-            meanings = {symbol: run.symbols.get(symbol.detail.name, "") for symbol in dynamic_sizes_in(figures)}
+            meanings = {symbol: run.symbols.get(symbol.name, "") for symbol in dynamic_sizes_in(figures)}
             known = {symbol: sizes[meaning] for symbol, meaning in meanings.items() if meaning in sizes}
-            calls.append(_CallFigures(*(value_at(figure, known) for figure in figures)))
+            calls.append(_CallFigures(*(evaluate(figure, known) for figure in figures)))
         peaks = [call.peak for call in calls if isinstance(call.peak, int)]
         sites = self._statistics.dispatches
         return Totals(

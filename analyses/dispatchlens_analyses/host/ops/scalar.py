@@ -44,7 +44,7 @@ def arithmetic(host: Host, op: Op) -> Value:
     operands = host.operands("condition") + host.operands("operand")
     result = _selected(operands) if op.name == "arith.select" else _computed(op, operands)
     if host.machine.is_exact and (missing := first_unknown([result])):
-        raise ProgramError(missing.detail, op)
+        raise ProgramError(missing.reason, op)
     return result
 
 

@@ -15,6 +15,7 @@ from dispatchlens_analyses.kernels.ops import (  # noqa: F401
     memory,
     named_linalg,
     reshapes,
+    retired,
     scalar,
     softmax,
     sorting,

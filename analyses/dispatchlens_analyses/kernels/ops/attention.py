@@ -12,7 +12,7 @@ from dispatchlens_analyses.kernels.builder import KernelBuilder, lowers
 from dispatchlens_analyses.kernels.checks import expect_count, expect_count_between
 from dispatchlens_analyses.kernels.elements import BOOLEAN, accumulation_type, cast, element_type, is_integer
 from dispatchlens_analyses.kernels.folds import reduction
-from dispatchlens_analyses.kernels.ir import Store, counters_for, delinearize
+from dispatchlens_analyses.kernels.ir import counters_for, delinearize
 from dispatchlens_analyses.kernels.operands import OpReader
 from dispatchlens_analyses.kernels.ops.linalg import IndexedOperand, indexed_operands, loop_extents, stated_maps
 from dispatchlens_analyses.kernels.tensors import Tensor
@@ -268,7 +268,7 @@ class _RowBlock:
         position = _Position(row, self._batch | row_indices | dict(zip(loops, loop_counters)))
         place = place_at(position)
         value = cast(formula(position), place.type)
-        attention.builder.statements.store_now([Store(place, value)], counters, extents)
+        attention.builder.statements.store_now([(place, value)], counters, extents)
 
 
 def _rows_per_block(row_count: Index, key_count: Index) -> Index:

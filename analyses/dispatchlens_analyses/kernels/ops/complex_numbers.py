@@ -5,10 +5,11 @@ from collections.abc import Callable, Sequence
 
 from dispatchlens_analyses.kernels.builder import KernelBuilder, lowers
 from dispatchlens_analyses.kernels.checks import expect_count, expect_type
-from dispatchlens_analyses.kernels.elements import BOOLEAN, bits_of, complex_of, from_bits, part_type
+from dispatchlens_analyses.kernels.elements import BOOLEAN, bits_of, from_bits, part_type
 from dispatchlens_analyses.kernels.operands import OpReader
 from dispatchlens_analyses.symbolic.building import build, compare, select
 from dispatchlens_analyses.symbolic.nodes import Node, constant
+from dispatchlens_analyses.symbolic.value_nodes import Complex
 from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.values.types import is_float
 
@@ -52,7 +53,7 @@ class ComplexArithmetic:
         return self._part_by_part("negf", value)
 
     def conj(self, value: Node) -> Node:
-        return complex_of(self.re(value), self._real("negf", self.im(value)))
+        return Complex(self.re(value), self._real("negf", self.im(value)))
 
     def mul(self, left: Node, right: Node) -> Node:
         # (a + bi)(c + di) = (ac - bd) + (ad + bc)i
@@ -60,7 +61,7 @@ class ComplexArithmetic:
         c, d = right.args
         real = self._real("subf", self._real("mulf", a, c), self._real("mulf", b, d))
         imaginary = self._real("addf", self._real("mulf", a, d), self._real("mulf", b, c))
-        return complex_of(real, imaginary)
+        return Complex(real, imaginary)
 
     def div(self, left: Node, right: Node) -> Node:
         # Dividing by the modulus twice keeps its square from overflowing.
@@ -87,7 +88,7 @@ class ComplexArithmetic:
         return self.sub(self.exp(value), _constant_like(value, 1))
 
     def log(self, value: Node) -> Node:
-        return complex_of(self._real("log", self.abs(value)), self.angle(value))
+        return Complex(self._real("log", self.abs(value)), self.angle(value))
 
     def log1p(self, value: Node) -> Node:
         return self.log(self.add(value, _constant_like(value, 1)))
@@ -109,11 +110,11 @@ class ComplexArithmetic:
 
     def sin(self, value: Node) -> Node:
         # sin(a + bi) = sin a cosh b + i cos a sinh b
-        return complex_of(self._product_of("sin", "cosh", value), self._product_of("cos", "sinh", value))
+        return Complex(self._product_of("sin", "cosh", value), self._product_of("cos", "sinh", value))
 
     def cos(self, value: Node) -> Node:
         # cos(a + bi) = cos a cosh b - i sin a sinh b
-        return self.conj(complex_of(self._product_of("cos", "cosh", value), self._product_of("sin", "sinh", value)))
+        return self.conj(Complex(self._product_of("cos", "cosh", value), self._product_of("sin", "sinh", value)))
 
     def tan(self, value: Node) -> Node:
         return self.div(self.sin(value), self.cos(value))
@@ -132,14 +133,14 @@ class ComplexArithmetic:
     def _part_by_part(self, name: str, *operands: Node) -> Node:
         real = self._real(name, *map(self.re, operands))
         imaginary = self._real(name, *map(self.im, operands))
-        return complex_of(real, imaginary)
+        return Complex(real, imaginary)
 
     def _scaled(self, name: str, value: Node, factor: Node) -> Node:
         """Returns a value with both parts multiplied or divided by a real number."""
-        return self._part_by_part(name, value, complex_of(factor, factor))
+        return self._part_by_part(name, value, Complex(factor, factor))
 
     def _from_polar(self, modulus: Node, angle: Node) -> Node:
-        direction = complex_of(self._real("cos", angle), self._real("sin", angle))
+        direction = Complex(self._real("cos", angle), self._real("sin", angle))
         return self._scaled("mulf", direction, modulus)
 
     def _product_of(self, of_real: str, of_imaginary: str, value: Node) -> Node:
@@ -152,14 +153,14 @@ def _with_limits_of_division(quotient: Node, dividend: Node, divisor_modulus: No
     element = divisor_modulus.type
     infinity = constant(math.inf, element)
     for limit, factor in ((constant(0, element), infinity), (infinity, constant(0, element))):
-        scaled = complex_of(*(build("mulf", element, part, factor) for part in dividend.args))
+        scaled = Complex(*(build("mulf", element, part, factor) for part in dividend.args))
         quotient = select(compare("oeq", divisor_modulus, limit), scaled, quotient)
     return quotient
 
 
 def _constant_like(value: Node, real: float, imaginary: float = 0) -> Node:
     part = value.args[0].type
-    return complex_of(constant(real, part), constant(imaginary, part))
+    return Complex(constant(real, part), constant(imaginary, part))
 
 
 def _compared_parts(predicate: str, left: Node, right: Node) -> list[Node]:
@@ -179,7 +180,7 @@ def create(builder: KernelBuilder, op: OpReader) -> Node:
     if part_type(real.type):
         raise MalformedError("the parts of a complex number cannot be complex")
     expect_type(imaginary, real.type, "the imaginary part")
-    return complex_of(real, imaginary)
+    return Complex(real, imaginary)
 
 
 @lowers("complex.bitcast")

@@ -2,10 +2,11 @@
 
 from dispatchlens_analyses.kernels.builder import KernelBuilder, lowers
 from dispatchlens_analyses.kernels.checks import expect_count
-from dispatchlens_analyses.kernels.elements import complex_of, constant_of, element_type, part_type
+from dispatchlens_analyses.kernels.elements import constant_of, element_type, part_type
 from dispatchlens_analyses.kernels.operands import OpReader, complete_shape
 from dispatchlens_analyses.kernels.tensors import Data, Tensor, buffer_for, places_in, tensor_of
 from dispatchlens_analyses.symbolic.nodes import Node, constant
+from dispatchlens_analyses.symbolic.value_nodes import Complex
 from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.values.attributes import as_list
 from dispatchlens_grammar.values.constants import constant_parts, splat_value, split_constant
@@ -30,7 +31,7 @@ def _scalar_constant(text: str, element: str) -> Node:
     # The generic form has the type after the list: `[1.0 : f32, 2.0 : f32] : complex<f32>`.
     parts = as_list(text[: text.rfind("]") + 1])
     expect_count(parts, 2, "parts of a complex constant")
-    return complex_of(_scalar_constant(parts[0], part), _scalar_constant(parts[1], part))
+    return Complex(_scalar_constant(parts[0], part), _scalar_constant(parts[1], part))
 
 
 def _tensor_constant(builder: KernelBuilder, op: OpReader, text: str, shaped: Shaped) -> Tensor:

@@ -21,16 +21,11 @@ _CONTRACTIONS = {
     "matvec": "mk k m",
     "vecmat": "k kn n",
     "matmul": "mk kn mn",
-    "matmul_unsigned": "mk kn mn",
-    "matmul_transpose_a": "km kn mn",
-    "matmul_transpose_b": "mk nk mn",
     "quantized_matmul": "mk kn - - mn",
     "mmt4d": "mkac nkbc mnab",
     "batch_matvec": "zmk zk zm",
     "batch_vecmat": "zk zkn zn",
     "batch_matmul": "zmk zkn zmn",
-    "batch_matmul_transpose_a": "zkm zkn zmn",
-    "batch_matmul_transpose_b": "zmk znk zmn",
     "batch_reduce_matmul": "zmk zkn mn",
     "quantized_batch_matmul": "zmk zkn - - zmn",
     "batch_mmt4d": "zmkac znkbc zmnab",
@@ -104,7 +99,12 @@ def stated_contraction(builder: KernelBuilder, op: OpReader) -> list[Tensor]:
 
 @lowers(*(f"linalg.{name}" for name in _CONTRACTIONS))
 def contraction(builder: KernelBuilder, op: OpReader) -> list[Tensor]:
-    operands = [letters.strip("-") for letters in _CONTRACTIONS[op.mnemonic].split()]
+    return contraction_over(builder, op, _CONTRACTIONS[op.mnemonic])
+
+
+def contraction_over(builder: KernelBuilder, op: OpReader, loops: str) -> list[Tensor]:
+    """Lowers a contraction, given the loops that index its operands, such as `mk kn mn`."""
+    operands = [letters.strip("-") for letters in loops.split()]
     output_loops_first = operands[-1] + "".join(operands)
     return _sum_of_products(builder, op, _maps_over(output_loops_first, operands))
 

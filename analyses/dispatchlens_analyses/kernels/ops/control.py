@@ -13,6 +13,7 @@ from dispatchlens_analyses.kernels.tensors import Data, Tensor, Value, boxed
 from dispatchlens_analyses.symbolic.building import compare
 from dispatchlens_analyses.symbolic.nodes import (
     INDEX,
+    Constant,
     Index,
     Node,
     ceil_div,
@@ -180,8 +181,8 @@ def _first_case(builder: KernelBuilder, cases: Sequence[_Case], default: Block |
     if not cases:
         return [] if default is None else builder.lower_block(default)
     condition, block = cases[0]
-    if condition.op == "constant":
-        return builder.lower_block(block) if condition.detail else _first_case(builder, cases[1:], default)
+    if isinstance(condition, Constant):
+        return builder.lower_block(block) if condition.value else _first_case(builder, cases[1:], default)
     if builder.context.is_in_scalar_body:
         return _cases_as_selects(builder, cases, default)
     return _cases_as_branch(builder, cases, default)

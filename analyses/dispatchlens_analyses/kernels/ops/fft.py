@@ -5,13 +5,14 @@ from collections.abc import Sequence
 
 from dispatchlens_analyses.kernels.builder import KernelBuilder, lowers
 from dispatchlens_analyses.kernels.checks import expect_count, expect_some, expect_type, expect_types
-from dispatchlens_analyses.kernels.elements import cast, complex_of
+from dispatchlens_analyses.kernels.elements import cast
 from dispatchlens_analyses.kernels.ir import counters_for
 from dispatchlens_analyses.kernels.operands import OpReader, as_scalar, as_tensor
 from dispatchlens_analyses.kernels.ops.complex_numbers import ComplexArithmetic
 from dispatchlens_analyses.kernels.tensors import Tensor
 from dispatchlens_analyses.symbolic.building import build, compare, select
 from dispatchlens_analyses.symbolic.nodes import INDEX, Index, Node, constant, lift, plain, product
+from dispatchlens_analyses.symbolic.value_nodes import Complex
 from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.values.types import is_float
 
@@ -68,11 +69,11 @@ def _complex_at(parts: Sequence[Tensor], indices: Sequence[Index], element: str)
     """Returns the complex number whose parts are the same element of two tensors."""
     values = [part.at(indices) for part in parts]
     expect_types(values, [element, element], "the real and the imaginary parts")
-    return complex_of(*values)
+    return Complex(*values)
 
 
 def _twiddle(step: Index, half: Index, element: str) -> Node:
     """Returns the twiddle factor `exp(-πi * step / half)`."""
     turn = build("mulf", element, cast(lift(step), element), constant(-math.pi, element))
     angle = build("divf", element, turn, cast(lift(half), element))
-    return complex_of(build("cos", element, angle), build("sin", element, angle))
+    return Complex(build("cos", element, angle), build("sin", element, angle))

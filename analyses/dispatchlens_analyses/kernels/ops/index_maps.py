@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from dispatchlens_analyses.kernels.builder import KernelBuilder, lowers
 from dispatchlens_analyses.kernels.elements import BOOLEAN
-from dispatchlens_analyses.kernels.ir import Store, delinearize
+from dispatchlens_analyses.kernels.ir import delinearize
 from dispatchlens_analyses.kernels.operands import OpReader, as_tensor
 from dispatchlens_analyses.kernels.ops.indexing import checked_element, padded_element
 from dispatchlens_analyses.kernels.tensors import Memory, Tensor, tensor_of
@@ -49,5 +49,5 @@ def map_store(builder: KernelBuilder, op: OpReader) -> Tensor:
         target_indices, is_stored = _mapped(builder, op, source_indices, places.rank, BOOLEAN)
         with statements.when(is_stored):
             place = checked_element(builder, places, target_indices)
-            statements.store_now([Store(place, source.at(source_indices))])
+            statements.store_now([(place, source.at(source_indices))])
     return places

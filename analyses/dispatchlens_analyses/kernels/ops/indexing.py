@@ -15,10 +15,7 @@ from dispatchlens_grammar.values.affine import AffineMap
 
 def apply_map(affine_map: AffineMap, operands: Sequence[Index]) -> list[Index]:
     """Returns the results of an affine map. Raises `MalformedError` if it divides by zero."""
-    try:
-        results: list[Index] = affine_map.apply(operands)
-    except ZeroDivisionError:
-        raise MalformedError("an affine map divides by zero") from None
+    results: list[Index] = affine_map.apply(operands)
     if first_unknown(results):
         raise MalformedError("an affine map divides by zero")
     return results

@@ -6,21 +6,28 @@ from typing import NamedTuple
 
 from dispatchlens_analyses.kernels.builder import KernelBuilder, lowers
 from dispatchlens_analyses.kernels.checks import expect_count, expect_some, expect_types
-from dispatchlens_analyses.kernels.folds import accumulator_of, fold_values, folds_in, is_contraction
-from dispatchlens_analyses.kernels.ir import Store, counters_for
+from dispatchlens_analyses.kernels.context import Context
+from dispatchlens_analyses.kernels.folds import (
+    accumulator_of,
+    fold_values,
+    folds_in,
+    is_contraction,
+    reorderable_updates,
+)
+from dispatchlens_analyses.kernels.ir import Storage, counters_for, loads_in
 from dispatchlens_analyses.kernels.operands import OpReader, as_data, as_memory, as_tensor
 from dispatchlens_analyses.kernels.ops.indexing import apply_map
 from dispatchlens_analyses.kernels.tensors import Data, Memory, Tensor, element_at, indices_from, shape_of, tensor_of
 from dispatchlens_analyses.symbolic.building import substitute
-from dispatchlens_analyses.symbolic.nodes import Index, Node, lift, product
+from dispatchlens_analyses.symbolic.nodes import Index, Node, Variable, lift, product, walk
+from dispatchlens_analyses.symbolic.value_nodes import Result
 from dispatchlens_grammar.errors import MalformedError
-from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.affine import AffineMap, affine_map
 
 Body = Callable[[list[Node]], Sequence[Node]]
 """Takes an element of each input and then of each output, and gives the new element of each output."""
 
-_SOFTMAX_TERM = ("arith.subf", "math.exp")
+_SOFTMAX_TERM_FLOPS = 2  # A difference and an exponential.
 
 
 class IndexedOperand(NamedTuple):
@@ -135,7 +142,7 @@ class _StructuredOp:
             for output, output_map, value in zip(self._outputs, self._output_maps, values)
         ]
 
-    def _reduced(self, point: Sequence[Index], counters: Sequence[Node], loops: Sequence[int]) -> list[Node]:
+    def _reduced(self, point: Sequence[Index], counters: Sequence[Variable], loops: Sequence[int]) -> list[Node]:
         """Returns the elements of the outputs after the reduction loops, whose counters are given."""
         self._materialize_contractions()
         initial = self._elements(self._outputs, point)
@@ -147,7 +154,7 @@ class _StructuredOp:
     def _materialize_contractions(self) -> None:
         """Computes an input that is a matmul or the like beforehand, since it cannot be tiled inside a reduction."""
         for operand in self._inputs:
-            if isinstance(operand.data, Tensor) and any(map(is_contraction, folds_in(operand.data.value))):
+            if isinstance(operand.data, Tensor) and any(map(is_contraction, folds_in([operand.data.value]))):
                 self._builder.statements.materialize(operand.data)
 
     def _as_loops(self) -> list[Tensor]:
@@ -158,7 +165,7 @@ class _StructuredOp:
             point = [loops.enter_context(statements.loop(extent)) for extent in self._extents]
             places = self._elements(results, point)
             values = self._body_at(point, places, repeats=1)
-            statements.store_now(list(map(Store, places, values)))
+            statements.store_now(list(zip(places, values)))
         return results
 
     def _elements(self, outputs: Sequence[Tensor], point: Sequence[Index]) -> list[Node]:
@@ -173,7 +180,7 @@ class _StructuredOp:
         return values
 
 
-def _output_tensor(shape: Sequence[Index], output_map: AffineMap, counters: Sequence[Node], value: Node) -> Tensor:
+def _output_tensor(shape: Sequence[Index], output_map: AffineMap, counters: Sequence[Variable], value: Node) -> Tensor:
     """Turns an expression of the loop counters into a tensor, by inverting the output's map."""
 
     def element(indices: Sequence[Index]) -> Node:
@@ -187,16 +194,30 @@ def _output_tensor(shape: Sequence[Index], output_map: AffineMap, counters: Sequ
 @lowers("linalg.generic")
 def generic(builder: KernelBuilder, op: OpReader) -> list[Tensor]:
     results = structured(builder, op, stated_maps(op), region_body(builder, op))
-    if _ends_a_decomposed_softmax(builder.context.op):
-        builder.context.count_work(-len(_SOFTMAX_TERM) * product(results[0].shape))
+    if results and any(inner.name == "math.exp" for inner in op.source_op.children()):
+        _count_softmax_terms_once(builder.context, results[0])
     return results
 
 
-def _ends_a_decomposed_softmax(op: Op) -> bool:
-    """IREE's code generator computes the terms of a softmax twice. They count once, so that all phases agree."""
-    if [child.name for child in op.children()] != [*_SOFTMAX_TERM, "arith.divf", "linalg.yield"]:
-        return False
-    return "lowering_config" in op.own_text()
+def _count_softmax_terms_once(context: Context, result: Tensor) -> None:
+    """Discounts the `exp(x - max)` that IREE's code generator computes twice, so that all phases agree on the work.
+
+    One op sums the terms, and a later one computes them again from the same memory to divide them by that sum.
+    """
+    if isinstance(result.value, Result):
+        for op, term in reorderable_updates(result.value.loop):
+            if op == "addf" and (source := _softmax_source(term)):
+                context.softmax_sources.add(source)
+    elif "lowering_config" in context.op.own_text():
+        dividends = [node.args[0] for node in walk([result.value]) if node.op == "divf"]
+        if not context.softmax_sources.isdisjoint(map(_softmax_source, dividends)):
+            context.count_work(-_SOFTMAX_TERM_FLOPS * product(result.shape))
+
+
+def _softmax_source(term: Node) -> frozenset[Storage]:
+    """Returns the memory that `x` reads in a term `exp(x - max)`, and nothing for any other term."""
+    is_softmax_term = term.op == "exp" and term.args[0].op == "subf"
+    return frozenset(load.buffer.storage for load in loads_in(term.args[0].args[:1] if is_softmax_term else ()))
 
 
 @lowers("linalg.index", "iree_linalg_ext.index")

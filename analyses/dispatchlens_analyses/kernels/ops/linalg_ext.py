@@ -6,7 +6,7 @@ from typing import NamedTuple
 from dispatchlens_analyses.kernels.builder import KernelBuilder, lowers
 from dispatchlens_analyses.kernels.checks import expect_count, expect_count_between, expect_dimensions
 from dispatchlens_analyses.kernels.elements import BOOLEAN, cast, checked_select
-from dispatchlens_analyses.kernels.ir import Store, counters_for, delinearize
+from dispatchlens_analyses.kernels.ir import counters_for, delinearize
 from dispatchlens_analyses.kernels.operands import OpReader
 from dispatchlens_analyses.kernels.ops.rows import Row, loop_over_rows
 from dispatchlens_analyses.kernels.tensors import Tensor, tensor_of
@@ -30,13 +30,13 @@ def scan(builder: KernelBuilder, op: OpReader) -> list[Tensor]:
     with loop_over_rows(builder, source.shape, axis) as row:
         with statements.when(compare("sgt", length, 0)):
             first = source.at(row.at(0)) if is_inclusive else initial.at(row.other_indices)
-            statements.store_now([Store(result.at(row.at(0)), first)])
+            statements.store_now([(result.at(row.at(0)), first)])
         last_position = maximum(length - 1, 0)
         with statements.loop(last_position) as previous:
             so_far = result.at(row.at(previous))
             addend = source.at(row.at(previous + 1 if is_inclusive else previous))
             (following,) = builder.lower_scalar_body(op.block(), [so_far, addend], [result.element], repeats=1)
-            statements.store_now([Store(result.at(row.at(previous + 1)), following)])
+            statements.store_now([(result.at(row.at(previous + 1)), following)])
     last_results = result.viewed(initial.shape, lambda indices: Row(indices, axis).at(last_position))
     return [result, last_results]
 
@@ -115,7 +115,7 @@ def scatter(builder: KernelBuilder, op: OpReader) -> Tensor:
             place = indexing.locate(builder, indices)
             arguments = [updates.at(indices), place]
             (value,) = builder.lower_scalar_body(op.block(), arguments, [result.element], product(slice_shape))
-            statements.store_now([Store(place, value)], counters, slice_shape)
+            statements.store_now([(place, value)], counters, slice_shape)
     return result
 
 

@@ -7,6 +7,7 @@ from dispatchlens_analyses.kernels.checks import expect_count, expect_some
 from dispatchlens_analyses.kernels.elements import BOOLEAN, checked_select, constant_of
 from dispatchlens_analyses.kernels.ops.complex_numbers import ComplexArithmetic
 from dispatchlens_analyses.symbolic.nodes import Node
+from dispatchlens_analyses.symbolic.value_nodes import Complex
 from dispatchlens_grammar.values.types import is_float
 
 
@@ -49,7 +50,7 @@ def apply_function(builder: KernelBuilder, name: str, *operands: Node) -> Node:
         return apply_function(builder, "mul", first, *operands)
     if name == "reciprocal":
         return apply_function(builder, "div", constant_of(1, first.type), *operands)
-    if first.op == "complex":
+    if isinstance(first, Complex):
         return ComplexArithmetic(builder).apply(name, operands)
     if name in _BINARY:
         return builder.apply(_BINARY[name].for_type(first.type), *operands)

@@ -12,11 +12,6 @@ from dispatchlens_analyses.kernels.tensors import Tensor, shape_of
 from dispatchlens_analyses.symbolic.nodes import Node, constant, lift
 from dispatchlens_grammar.values.affine import AffineMap, map_of
 
-_ELEMENTWISE = (
-    *("exp", "log", "abs", "ceil", "floor", "negf", "reciprocal", "round", "sqrt", "rsqrt", "square", "tanh", "erf"),
-    *("add", "sub", "mul", "div", "div_unsigned", "max", "min", "powf", "select"),
-)
-
 # The linear congruential generator of `linalg.fill_rng_2d`, with the constants of its definition in MLIR.
 _RANDOM_MULTIPLIER = 1103515245
 _RANDOM_INCREMENT = 12345
@@ -81,10 +76,14 @@ def copy(builder: KernelBuilder, op: OpReader) -> list[Tensor]:
     return named(builder, op, _elementwise_maps(op), body)
 
 
-@lowers("linalg.elementwise", *(f"linalg.{name}" for name in _ELEMENTWISE))
+@lowers("linalg.elementwise")
 def elementwise(builder: KernelBuilder, op: OpReader) -> list[Tensor]:
     # The custom form has `<add>`, and the generic form and older releases have `kind = #linalg.elementwise_kind<add>`.
-    function = op.view.word("elementwise_kind") or op.view.word("kind") or op.mnemonic
+    return mapped_function(builder, op, op.view.word("elementwise_kind") or op.view.word("kind") or op.mnemonic)
+
+
+def mapped_function(builder: KernelBuilder, op: OpReader, function: str) -> list[Tensor]:
+    """Lowers an op that applies one of linalg's scalar functions to each element of its inputs."""
 
     def body(arguments: list[Node]) -> list[Node]:
         return [apply_function(builder, function, *arguments[:-1])]

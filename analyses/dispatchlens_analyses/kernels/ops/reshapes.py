@@ -7,7 +7,6 @@ from dispatchlens_analyses.kernels.checks import expect_count
 from dispatchlens_analyses.kernels.elements import bits_of, cast, from_bits
 from dispatchlens_analyses.kernels.encodings import Tiling
 from dispatchlens_analyses.kernels.ir import linearize
-from dispatchlens_analyses.kernels.layouts import check_tiling
 from dispatchlens_analyses.kernels.operands import OpReader, as_tensor
 from dispatchlens_analyses.kernels.ops.indexing import padded_element
 from dispatchlens_analyses.kernels.tensors import Memory, Tensor, tensor_of
@@ -74,12 +73,8 @@ def _inferred_expansion(
 @lowers("tensor.reshape")
 def reshape(builder: KernelBuilder, op: OpReader) -> Tensor:
     sizes = op.tensor("shape")
-    shape: list[Index] = []
-    for axis, stated_size in enumerate(op.shaped_result().shape):
-        if stated_size is None:
-            shape.append(plain(cast(sizes.at([axis]), INDEX)))
-        else:
-            shape.append(stated_size)
+    stated = op.shaped_result().shape
+    shape = [plain(cast(sizes.at([axis]), INDEX)) if size is None else size for axis, size in enumerate(stated)]
     return op.tensor("source").reshaped(shape)
 
 
@@ -126,7 +121,7 @@ def _joined_bits(flat: Tensor, position: Index, width: int) -> Node:
 def _tiling(op: OpReader, plain_tensor: Tensor, packed_tensor: Tensor) -> Tiling:
     tiles = op.indices("static_inner_tile")
     tiling = Tiling(op.view.integers("inner_dims_pos"), tiles, op.view.integers("outer_dims_perm"))
-    check_tiling(tiling, plain_tensor.rank)
+    tiling.check(plain_tensor.rank)
     expect_count(packed_tensor.shape, plain_tensor.rank + len(tiles), "packed dimensions")
     return tiling
 

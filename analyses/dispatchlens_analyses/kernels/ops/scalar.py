@@ -12,7 +12,7 @@ from dispatchlens_analyses.kernels.signatures import ARITH, CASTS, MATH
 from dispatchlens_analyses.kernels.tensors import Data, Tensor, element_at, tensor_of
 from dispatchlens_analyses.symbolic.arithmetic import predicate_name
 from dispatchlens_analyses.symbolic.building import build, compare
-from dispatchlens_analyses.symbolic.nodes import Index, Node, constant, product
+from dispatchlens_analyses.symbolic.nodes import Constant, Index, Node, constant, product
 from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.values.types import bit_width, is_float
 
@@ -94,13 +94,13 @@ def selection(builder: KernelBuilder, op: OpReader) -> Data:
 @lowers("math.fpowi", "math.powf")
 def power(builder: KernelBuilder, op: OpReader) -> Data:
     def raised(base: Node, exponent: Node) -> Node:
-        if exponent.op != "constant" or exponent.detail not in _MULTIPLIED_EXPONENTS:
+        if not isinstance(exponent, Constant) or exponent.value not in _MULTIPLIED_EXPONENTS:
             # A narrower float might round an integer exponent, and so lose whether it is odd.
             wide_type = "f64" if op.name == "math.fpowi" and is_float(base.type) else base.type
             return cast(builder.apply("powf", cast(base, wide_type), cast(exponent, wide_type)), base.type)
         result = base
         with builder.context.uncounted():
-            for _ in range(int(exponent.detail) - 1):
+            for _ in range(int(exponent.value) - 1):
                 result = builder.apply("mulf", result, base)
         builder.context.count_work(1)
         return result

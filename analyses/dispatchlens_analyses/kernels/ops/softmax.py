@@ -17,7 +17,7 @@ _FLOPS_PER_ELEMENT = 5  # A maximum, a difference, an exponential, a sum and a q
 def softmax(builder: KernelBuilder, op: OpReader) -> Tensor:
     source = op.tensor("input")
     axis = op.dimension("dimension", source.rank)
-    if folds_in(source.value):
+    if folds_in([source.value]):
         # Each element is read three times, which is too often to compute a reduction again.
         builder.statements.materialize(source)
     builder.context.count_work(_FLOPS_PER_ELEMENT * product(source.shape))

@@ -7,7 +7,7 @@ from dispatchlens_analyses.kernels.builder import KernelBuilder, lowers
 from dispatchlens_analyses.kernels.checks import expect_count, expect_count_between, expect_some
 from dispatchlens_analyses.kernels.elements import BOOLEAN, cast, checked_select, is_integer
 from dispatchlens_analyses.kernels.folds import accumulator_of, fold_values
-from dispatchlens_analyses.kernels.ir import Store, counters_for
+from dispatchlens_analyses.kernels.ir import counters_for
 from dispatchlens_analyses.kernels.operands import OpReader
 from dispatchlens_analyses.kernels.ops.rows import Row, loop_over_rows
 from dispatchlens_analyses.kernels.tensors import Tensor, tensor_of
@@ -89,13 +89,13 @@ class _MergeSort:
         statements = self._builder.statements
         position = variable(self._length)
         copies_in = [
-            Store(scratch.at([0, position]), source.at(row.at(position)))
+            (scratch.at([0, position]), source.at(row.at(position)))
             for scratch, source in zip(self._scratch, self._sources)
         ]
         statements.store_now(copies_in, [position], [self._length])
         self._merge_until_sorted()
         copies_out = [
-            Store(result.at(row.at(position)), scratch.at([self._sorted_half, position]))
+            (result.at(row.at(position)), scratch.at([self._sorted_half, position]))
             for result, scratch in zip(results, self._scratch)
         ]
         statements.store_now(copies_out, [position], [self._length])
@@ -110,7 +110,7 @@ class _MergeSort:
             self._start_pass(run_length=self._run_length * 2, sorted_half=1 - self._sorted_half)
 
     def _start_pass(self, run_length: Index, sorted_half: Index) -> None:
-        stores = [Store(self._run_length, lift(run_length)), Store(self._sorted_half, lift(sorted_half))]
+        stores = [(self._run_length, lift(run_length)), (self._sorted_half, lift(sorted_half))]
         self._builder.statements.store_now(stores)
 
     def _pass_count(self) -> Index:
@@ -132,10 +132,10 @@ class _MergeSort:
         right_wins = all_of([compare("slt", right, end), right_is_first])
         takes_right = _either(compare("sge", left, middle), right_wins)
         moves = [
-            Store(scratch.at([1 - self._sorted_half, position]), select(takes_right, pair.right, pair.left))
+            (scratch.at([1 - self._sorted_half, position]), select(takes_right, pair.right, pair.left))
             for scratch, pair in zip(self._scratch, candidates)
         ]
-        advance = Store(self._left_cursor, select(takes_right, left, left + 1))
+        advance = (self._left_cursor, select(takes_right, left, left + 1))
         self._builder.statements.store_now([*moves, advance])
 
     def _read(self, scratch: Tensor, position: Index) -> Node:
@@ -183,7 +183,7 @@ class _Entry(NamedTuple):
 
 @lowers("iree_linalg_ext.topk")
 def top_k(builder: KernelBuilder, op: OpReader) -> list[Tensor]:
-    """Lets each element sink through the best so far. Whatever it displaces sinks on in its place."""
+    """Inserts each element into the sorted list of the best so far, and moves the worse ones down."""
     statements = builder.statements
     selection = _selection(op)
     source = selection.source
@@ -197,7 +197,7 @@ def top_k(builder: KernelBuilder, op: OpReader) -> list[Tensor]:
             index = cast(position, indices.element)
         else:
             index = selection.source_indices.at(row.at(position))
-        statements.store_now([Store(sinking.value, source.at(row.at(position))), Store(sinking.source_index, index)])
+        statements.store_now([(sinking.value, source.at(row.at(position))), (sinking.source_index, index)])
         with statements.loop(values.shape[axis]) as rank:
             _keep_better(builder, op, sinking, held=_Entry(values.at(row.at(rank)), indices.at(row.at(rank))))
     return [values, indices]
@@ -214,8 +214,8 @@ def _keep_better(builder: KernelBuilder, op: OpReader, sinking: _Entry, held: _E
     builder.statements.store_now(value_swap + index_swap)
 
 
-def _swap_if(condition: Node, first: Node, second: Node) -> list[Store]:
-    return [Store(first, select(condition, second, first)), Store(second, select(condition, first, second))]
+def _swap_if(condition: Node, first: Node, second: Node) -> list[tuple[Node, Node]]:
+    return [(first, select(condition, second, first)), (second, select(condition, first, second))]
 
 
 @lowers("iree_linalg_ext.arg_compare")

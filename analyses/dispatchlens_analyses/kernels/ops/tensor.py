@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from dispatchlens_analyses.kernels.builder import KernelBuilder, lowers
 from dispatchlens_analyses.kernels.checks import expect_count, expect_dimension, expect_some, expect_types
-from dispatchlens_analyses.kernels.ir import Store, linearize
+from dispatchlens_analyses.kernels.ir import linearize
 from dispatchlens_analyses.kernels.operands import OpReader, complete_shape
 from dispatchlens_analyses.kernels.ops.indexing import checked_element, padded_element, slice_of, sliced
 from dispatchlens_analyses.kernels.tensors import Tensor, Value, shape_of, tensor_of
@@ -14,7 +14,7 @@ from dispatchlens_analyses.symbolic.nodes import Index, Node, lift, product, tot
 from dispatchlens_grammar.errors import MalformedError
 
 
-@lowers("tensor.empty", "bufferization.alloc_tensor", "linalg.init_tensor")
+@lowers("tensor.empty", "bufferization.alloc_tensor")
 def empty(builder: KernelBuilder, op: OpReader) -> Tensor:
     shape = op.indices("static_size") or op.result_shape()
     tensor = tensor_of(shape, lambda _: builder.undefined(op.result_element()))
@@ -56,7 +56,7 @@ def insert(builder: KernelBuilder, op: OpReader) -> Tensor:
     scalar = op.scalar("scalar")
     places = builder.destination(op.tensor("target"))
     place = checked_element(builder, places, op.indices("index"))
-    builder.statements.store_now([Store(place, scalar)])
+    builder.statements.store_now([(place, scalar)])
     return places
 
 

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from dispatchlens_analyses.kernels.ir import GRID_SLOTS
 from dispatchlens_analyses.symbolic.arithmetic import INTEGER_CASTS
-from dispatchlens_analyses.symbolic.nodes import INDEX, Index, Node, lift, terms_of, walk
+from dispatchlens_analyses.symbolic.nodes import INDEX, Constant, Index, Node, Parameter, Sum, lift, walk
+from dispatchlens_analyses.symbolic.value_nodes import Comparison
 from dispatchlens_grammar.values.types import is_float
 
 _BINARY_OPS = (
@@ -34,13 +35,13 @@ class HostSizes:
 
         @functools.cache
         def name_of(part: Node) -> str:
-            if part.op == "parameter":
-                return push_constants[int(part.detail) - GRID_SLOTS]
-            if part.op != "sum":
+            if isinstance(part, Parameter):
+                return push_constants[part.slot - GRID_SLOTS]
+            if not isinstance(part, Sum):
                 return self._operation(part, [name_of(argument) for argument in part.args])
             terms = [
                 self.combined("muli", [self.number(coefficient), *map(name_of, factors)])
-                for factors, coefficient in terms_of(part).items()
+                for factors, coefficient in part.terms.items()
             ]
             return self.combined("addi", terms)
 
@@ -55,12 +56,12 @@ class HostSizes:
         return functools.reduce(lambda left, right: self._define(f"arith.{op} {left}, {right} : {kind}"), operands)
 
     def _operation(self, part: Node, operands: Sequence[str]) -> str:
-        if part.op == "constant":
-            return self.number(part.detail, part.type)
+        if isinstance(part, Constant):
+            return self.number(int(part.value), part.type)
         if part.op in INTEGER_CASTS:
             return self._define(f"arith.{part.op} {operands[0]} : {part.args[0].type} to {part.type}")
-        if part.op == "cmpi":
-            return self._define(f"arith.cmpi {part.detail}, {', '.join(operands)} : {part.args[0].type}")
+        if isinstance(part, Comparison):
+            return self._define(f"arith.cmpi {part.predicate}, {', '.join(operands)} : {part.args[0].type}")
         if part.op == "select":
             return self._define(f"arith.select {', '.join(operands)} : {part.type}")
         if part.op in ("floordiv", "mod"):

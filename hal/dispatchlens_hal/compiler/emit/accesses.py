@@ -1,12 +1,13 @@
 """Emits each load and store in the cheapest form that its stride across the lanes allows."""
 
+from dispatchlens_analyses.kernels.ir import Load
 from dispatchlens_analyses.symbolic.building import substitute
-from dispatchlens_analyses.symbolic.nodes import Index, Node, stride_along
+from dispatchlens_analyses.symbolic.nodes import Index, stride_along
 from dispatchlens_grammar.values.types import storage_bits
 from dispatchlens_hal.compiler.emit import memory
 from dispatchlens_hal.compiler.emit.buffers import Buffers
 from dispatchlens_hal.compiler.emit.instructions import I8, I32, VOID, Value
-from dispatchlens_hal.compiler.emit.instruments import Recorder
+from dispatchlens_hal.compiler.emit.instruments import TraceEmitter
 from dispatchlens_hal.compiler.emit.values import Values
 from dispatchlens_hal.compiler.nests import SHUFFLED_STRIDES, is_sub_byte
 
@@ -18,18 +19,18 @@ _SHORTEST_PACKED_RUN = 8  # Lanes. Fewer might not fill a byte.
 
 
 class Accesses:
-    """Emits the accesses of one stage. An access is a `load` node with one flat index, also where it is stored to."""
+    """Emits the accesses of one stage. An access is a `Load` with one flat index, also where it is stored to."""
 
-    def __init__(self, values: Values, buffers: Buffers, recorder: Recorder) -> None:
+    def __init__(self, values: Values, buffers: Buffers, tracing: TraceEmitter) -> None:
         self._values = values
         self._code = values.code
         self._buffers = buffers
-        self._recorder = recorder
+        self._tracing = tracing
 
-    def load(self, access: Node) -> Value:
+    def load(self, access: Load) -> Value:
         """Returns the elements of an access as they lie in memory. `memory.from_storage` makes values of them."""
         code = self._code
-        base = self._buffers.base_of(access.detail)
+        base = self._buffers.base_of(access.buffer)
         if is_sub_byte(access.type):
             return self._load_sub_bytes(access, base)
 
@@ -45,10 +46,10 @@ class Accesses:
             value = memory.load_strided(code, address, element, width, mask, run_stride)
         else:
             value = memory.gather(code, address, element, mask)
-        self._recorder.access(access.detail, address, value, run_stride, is_store=False)
+        self._tracing.access(access.buffer, address, value, run_stride, is_store=False)
         return value
 
-    def _load_sub_bytes(self, access: Node, base: Value) -> Value:
+    def _load_sub_bytes(self, access: Load, base: Value) -> Value:
         bits = storage_bits(access.type)
         mask = self._values.mask
         is_run = self._is_packed_run(access)
@@ -57,7 +58,7 @@ class Accesses:
             return memory.load_packed_run(self._code, base, position, bits, self._values.width(access), mask)
         return memory.load_packed(self._code, base, position, bits, mask)
 
-    def _is_packed_run(self, access: Node) -> bool:
+    def _is_packed_run(self, access: Load) -> bool:
         """Returns whether the lanes read neighbouring sub-byte elements, of which the first starts a byte."""
         lanes = self._values.lanes
         if lanes is None or self._stride(access) != 1 or lanes.width < _SHORTEST_PACKED_RUN:
@@ -65,10 +66,10 @@ class Accesses:
         elements_per_byte = 8 // storage_bits(access.type)
         return (access.args[0] - lanes.counter) % elements_per_byte == 0
 
-    def store(self, access: Node, value: Value) -> None:
+    def store(self, access: Load, value: Value) -> None:
         """Stores a value, in every live lane if the place differs from lane to lane."""
         code = self._code
-        base = self._buffers.base_of(access.detail)
+        base = self._buffers.base_of(access.buffer)
         width = self._values.width(access)
         stored = memory.to_storage(code, code.splat(value, width), access.type)
         if is_sub_byte(access.type):
@@ -81,19 +82,19 @@ class Accesses:
             memory.scatter(code, stored, address, self._values.mask)
         else:
             memory.store_run(code, stored, address, self._values.mask)
-        self._recorder.access(access.detail, address, stored, 1 if is_run else None, is_store=True)
+        self._tracing.access(access.buffer, address, stored, 1 if is_run else None, is_store=True)
 
-    def prefetch(self, access: Node) -> None:
-        """Asks for the cache lines of an element, or of a vector of neighbours. They may lie outside their buffer."""
+    def prefetch(self, access: Load) -> None:
+        """Prefetches the cache lines of an element, or of a vector of neighbours. They may lie outside their buffer."""
         code = self._code
         element = memory.storage_type(access.type)
-        first = code.element(self._buffers.base_of(access.detail), self._position(access, is_run=True), element)
+        first = code.element(self._buffers.base_of(access.buffer), self._position(access, is_run=True), element)
         length = max(self._values.width(access), 1) * storage_bits(access.type) // 8
         for offset in range(0, length, code.target.caches.line_bytes):
             address = code.element(first, code.index(offset), I8)
             code.intrinsic("prefetch", address, _FOR_READING, _INTO_L2, _AS_DATA, result=VOID)
 
-    def _stride(self, access: Node) -> Index | None:
+    def _stride(self, access: Load) -> Index | None:
         """Returns the elements between neighbouring lanes, or None if the access is scalar or has no one stride."""
         lanes = self._values.lanes
         (position,) = access.args
@@ -101,7 +102,7 @@ class Accesses:
             return None
         return stride_along(position, lanes.counter)
 
-    def _position(self, access: Node, is_run: bool) -> Value:
+    def _position(self, access: Load, is_run: bool) -> Value:
         """Returns the index of an access. A run needs only that of its first lane."""
         (position,) = access.args
         lanes = self._values.lanes

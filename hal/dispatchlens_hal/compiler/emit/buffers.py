@@ -6,12 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from llvmlite import ir
 
-from dispatchlens_analyses.kernels.ir import Buffer
-from dispatchlens_analyses.symbolic.nodes import Node
+from dispatchlens_analyses.kernels.ir import Buffer, Load
+from dispatchlens_analyses.symbolic.nodes import Node, bounds
 from dispatchlens_hal.compiler.emit import memory
 from dispatchlens_hal.compiler.emit.instructions import I8, I64, POINTER, VOID, Literal, Value
 from dispatchlens_hal.compiler.emit.values import Values
-from dispatchlens_hal.compiler.nests import lower_bound
 from dispatchlens_hal.compiler.stages import Arena, Scratch
 from dispatchlens_hal.synthetic import fill_synthetic
 
@@ -73,9 +72,9 @@ class Buffers:
         placement = self._placements[buffer]
         return code.element(self._arenas[placement.arena], self._values.value(placement.offset), I8)
 
-    def address_of(self, access: Node) -> Value:
+    def address_of(self, access: Load) -> Value:
         """Returns the address of the element that a flattened access names, or a vector of them."""
-        base = self.base_of(access.detail)
+        base = self.base_of(access.buffer)
         position = self._values.value(access.args[0])
         return self._code.element(base, position, memory.storage_type(access.type))
 
@@ -92,6 +91,6 @@ class Buffers:
 
 def _stand_in_for(buffer: Buffer) -> bytes:
     """Returns synthetic weights for a constant whose data was elided from the text."""
-    data = np.empty(lower_bound(buffer.byte_length), np.uint8)
-    fill_synthetic(data, buffer.element, [lower_bound(size) for size in buffer.shape], 0, is_weight=True)
+    data = np.empty(bounds(buffer.byte_length).low, np.uint8)
+    fill_synthetic(data, buffer.element, [bounds(size).low for size in buffer.shape], 0, is_weight=True)
     return data.tobytes()

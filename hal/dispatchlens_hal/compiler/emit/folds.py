@@ -3,7 +3,9 @@
 import math
 from typing import NamedTuple
 
-from dispatchlens_analyses.symbolic.nodes import Node
+from dispatchlens_analyses.kernels.folds import Update, reorderable_updates
+from dispatchlens_analyses.symbolic.nodes import Constant, Node
+from dispatchlens_analyses.symbolic.value_nodes import Fold
 from dispatchlens_grammar.values.types import bit_width
 from dispatchlens_hal.compiler.emit import narrow_floats
 from dispatchlens_hal.compiler.emit.instructions import (
@@ -18,7 +20,6 @@ from dispatchlens_hal.compiler.emit.instructions import (
 from dispatchlens_hal.compiler.emit.loops import in_lanes, scalar_loops, vector_steps
 from dispatchlens_hal.compiler.emit.operations import combine
 from dispatchlens_hal.compiler.emit.values import Values
-from dispatchlens_hal.compiler.folds import Update, fold_parts, reorderable_updates
 from dispatchlens_hal.compiler.stages import FoldLanes
 
 # The value that leaves the other operand as it is, for each op whose identity does not depend on the type.
@@ -67,31 +68,30 @@ def _new_slot(code: Instructions, kind: str, width: int) -> _Slot:
     return _Slot(code.slot(slot_type), slot_type)
 
 
-def fold_in_order(values: Values, loop: Node) -> list[Value]:
+def fold_in_order(values: Values, loop: Fold) -> list[Value]:
     """Returns the results of a fold that takes its steps in order, once or in each lane."""
     code = values.code
-    parts = fold_parts(loop)
     width = values.width(loop)
     # Where the order is free, a narrow float is summed in 32 bits, and rounded once at the end.
     updates = [] if code.target.is_scalar else reorderable_updates(loop)
 
-    slots = [_new_slot(code, accumulator.type, width) for accumulator in parts.accumulators]
-    for slot, initial in zip(slots, parts.initial):
+    slots = [_new_slot(code, accumulator.type, width) for accumulator in loop.accumulators]
+    for slot, initial in zip(slots, loop.initial):
         code.store(values.vector(initial, width), slot.address)
     lanes = None
     if values.lanes is not None and width:
-        lanes = values.lanes._replace(varying=values.lanes.varying.union(parts.accumulators))
+        lanes = values.lanes._replace(varying=values.lanes.varying.union(loop.accumulators))
 
-    with values.scope(), scalar_loops(values, parts.counters, parts.extents, parts.following):
+    with values.scope(), scalar_loops(values, loop.counters, loop.extents, loop.following):
         current = [slot.read(code) for slot in slots]
-        with values.scope(dict(zip(parts.accumulators, current)), lanes):
+        with values.scope(dict(zip(loop.accumulators, current)), lanes):
             if updates:
                 following = [
                     combine(code, update.op, so_far, values.vector(update.term, width))
                     for so_far, update in zip(current, updates)
                 ]
             else:
-                following = [values.vector(expression, width) for expression in parts.following]
+                following = [values.vector(expression, width) for expression in loop.following]
         for slot, value in zip(slots, following):
             code.store(value, slot.address)
 
@@ -101,24 +101,23 @@ def fold_in_order(values: Values, loop: Node) -> list[Value]:
     return [narrow_floats.rounded(code, result, update.term.type) for result, update in zip(results, updates)]
 
 
-def fold_across_lanes(values: Values, loop: Node, lanes: FoldLanes) -> list[Value]:
+def fold_across_lanes(values: Values, loop: Fold, lanes: FoldLanes) -> list[Value]:
     """Returns the results of a fold in which each lane takes a share of the steps, and the shares are then combined."""
     code = values.code
-    parts = fold_parts(loop)
     updates = reorderable_updates(loop)
     terms = [update.term for update in updates]
-    outer_loops = parts.extent_by_counter()
+    outer_loops = loop.loops
     vector_extent = outer_loops.pop(lanes.counter)
 
     slots = [_new_slot(code, term.type, lanes.width) for term in terms]
-    for slot, update, initial in zip(slots, updates, parts.initial):
+    for slot, update, initial in zip(slots, updates, loop.initial):
         code.store(code.number(register_type(update.term.type), _identity(update, initial), lanes.width), slot.address)
 
     with values.scope(), scalar_loops(values, list(outer_loops), list(outer_loops.values()), terms):
         values.hoist(terms)
         for step in vector_steps(values, vector_extent, lanes.width):
             with in_lanes(values, lanes.counter, step, lanes.width):
-                for slot, update, initial in zip(slots, updates, parts.initial):
+                for slot, update, initial in zip(slots, updates, loop.initial):
                     shares = slot.read(code)
                     updated = _accumulate(code, update.op, initial, shares, values.vector(update.term, lanes.width))
                     if step.mask is not None:
@@ -126,7 +125,7 @@ def fold_across_lanes(values: Values, loop: Node, lanes: FoldLanes) -> list[Valu
                     code.store(updated, slot.address)
 
     results = []
-    for slot, update, initial in zip(slots, updates, parts.initial):
+    for slot, update, initial in zip(slots, updates, loop.initial):
         all_lanes = _combine_lanes(code, update, initial, slot.read(code))
         result = combine(code, update.op, values.value(initial), all_lanes)
         results.append(narrow_floats.rounded(code, result, update.term.type))
@@ -144,7 +143,7 @@ def _identity(update: Update, initial: Node) -> float:
 
 
 def _is_a_number(value: Node) -> bool:
-    return value.op == "constant" and not math.isnan(value.detail)
+    return isinstance(value, Constant) and not math.isnan(value.value)
 
 
 def _combine_lanes(code: Instructions, update: Update, initial: Node, shares: Value) -> Value:

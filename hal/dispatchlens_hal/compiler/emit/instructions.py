@@ -6,16 +6,15 @@ Throughout the emitter, a `width` is a count of lanes, where 0 means a scalar. A
 import contextlib
 import struct
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import TypeAlias
 
 from llvmlite import ir
 
 from dispatchlens_grammar.values.types import bit_width, is_float
 from dispatchlens_hal.compiler.target import Target
 
-# llvmlite has no type annotations.
-Value = Any
-LlvmType = Any
+Value: TypeAlias = ir.Value
+LlvmType: TypeAlias = ir.Type
 
 I1 = ir.IntType(1)
 I8 = ir.IntType(8)

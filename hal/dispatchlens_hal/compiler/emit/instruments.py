@@ -2,13 +2,22 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 from llvmlite import ir
 
 from dispatchlens_analyses import captures
 from dispatchlens_analyses.errors import ProgramError
-from dispatchlens_analyses.kernels.ir import GRID_SLOTS, Buffer, Kernel, delinearize
+from dispatchlens_analyses.kernels.ir import (
+    GRID_SLOTS,
+    AccessRecord,
+    Buffer,
+    Kernel,
+    Load,
+    Record,
+    TextRecord,
+    ValueRecord,
+    delinearize,
+)
 from dispatchlens_analyses.symbolic.nodes import Index, Node, variable
 from dispatchlens_grammar.values.types import is_float
 from dispatchlens_hal.compiler import probes
@@ -22,7 +31,7 @@ from dispatchlens_hal.compiler.target import Instruments
 _ORDINAL_LIMIT = 256  # A value's record has one byte for its type, and one for its ordinal.
 
 
-class Recorder:
+class TraceEmitter:
     """Emits the tracing of one stage. If neither the instruments nor the kernel ask for any, it emits nothing."""
 
     def __init__(
@@ -135,14 +144,15 @@ class Recorder:
             counter = self._counters[word]
             code.store(code.add(code.load(counter, typ=I64), amount), counter)
 
-    def effect(self, name: str, operands: Sequence[Node], detail: Any) -> None:
-        """Emits a `hal.instrument` op that the kernel's IR holds: a `print`, a `value`, a `load` or a `store`."""
-        if name == "print":
-            self._writer().write_text(detail, operands)
-        elif name == "value":
-            self._record_value(operands[0], ordinal=detail)
-        else:
-            self._record_stated_access(operands[0], is_store=name == "store")
+    def effect(self, record: Record, operands: Sequence[Node]) -> None:
+        """Emits a `hal.instrument` op that the kernel's IR holds."""
+        match record:
+            case TextRecord(template):
+                self._writer().write_text(template, operands)
+            case ValueRecord(ordinal):
+                self._record_value(operands[0], ordinal)
+            case AccessRecord(is_store):
+                self._record_stated_access(operands[0].expect(Load), is_store)
 
     def _record_value(self, operand: Node, ordinal: int) -> None:
         code = self._code
@@ -160,9 +170,9 @@ class Recorder:
         write = functools.partial(self._writer().write, captures.VALUE_TAG, code.index(fields))
         self._values.for_each_live_lane(write, code.resize(bits, I64))
 
-    def _record_stated_access(self, access: Node, is_store: bool) -> None:
+    def _record_stated_access(self, access: Load, is_store: bool) -> None:
         address = self._buffers.address_of(access)
-        length = self._values.value(access.detail.bytes_of(1))
+        length = self._values.value(access.buffer.bytes_of(1))
         write = functools.partial(self._writer().write, _access_tag(is_store), length)
         self._values.for_each_live_lane(write, self._code.convert("ptrtoint", address, I64))
 

@@ -1,8 +1,7 @@
 """The integer ops that take more than one instruction: divisions and powers."""
 
-from dispatchlens_analyses.symbolic.nodes import Node
+from dispatchlens_analyses.symbolic.nodes import Node, bounds
 from dispatchlens_hal.compiler.emit.instructions import I1, Instructions, Value, element_of
-from dispatchlens_hal.compiler.nests import lower_bound
 
 _UNSIGNED_DIVISIONS = ("divui", "remui", "ceildivui")
 DIVISIONS = (*_UNSIGNED_DIVISIONS, "divsi", "remsi", "floordivsi", "ceildivsi", "floordiv", "mod")
@@ -12,8 +11,8 @@ _REMAINDERS = ("remui", "remsi", "mod")
 def divide(code: Instructions, division: Node, dividend: Value, divisor: Value) -> Value:
     """Returns a quotient or a remainder. Operands on which the processor would trap are divided by 1 instead."""
     op = division.op
-    divisor_is_positive = lower_bound(division.args[1]) > 0
-    has_no_signs = divisor_is_positive and lower_bound(division.args[0]) >= 0
+    divisor_is_positive = bounds(division.args[1]).low > 0
+    has_no_signs = divisor_is_positive and bounds(division.args[0]).low >= 0
     if op in _UNSIGNED_DIVISIONS or (has_no_signs and op != "ceildivsi"):
         if not divisor_is_positive:
             divisor = code.intrinsic("umax", divisor, code.like(divisor, 1))

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from dispatchlens_analyses.symbolic.nodes import Index, Node, variable
+from dispatchlens_analyses.symbolic.nodes import Index, Node, Variable, variable
 from dispatchlens_hal.compiler.emit.instructions import I32, I64, Instructions, Value
 from dispatchlens_hal.compiler.emit.values import Lanes, Values
 
@@ -18,7 +18,7 @@ class VectorStep(NamedTuple):
 
 @contextlib.contextmanager
 def scalar_loops(
-    values: Values, counters: Sequence[Node], extents: Sequence[Index], roots: Sequence[Node]
+    values: Values, counters: Sequence[Variable], extents: Sequence[Index], roots: Sequence[Node]
 ) -> Iterator[None]:
     """Opens a loop for each counter. What the roots need of the outer loops is computed outside the inner ones."""
     code = values.code
@@ -61,10 +61,12 @@ def vector_steps(values: Values, extent: Index, width: int, may_overlap: bool = 
             yield VectorStep(remainder_start, first_lanes(code, code.sub(end, remainder_start), width))
 
 
-def in_lanes(values: Values, counter: Node, step: VectorStep, width: int) -> contextlib.AbstractContextManager[None]:
+def in_lanes(
+    values: Values, counter: Variable, step: VectorStep, width: int
+) -> contextlib.AbstractContextManager[None]:
     """Returns a scope in which the counter is a vector of `width` neighbouring values."""
     code = values.code
-    lanes = Lanes(counter, variable(counter.detail.extent), width, step.mask, varying=frozenset([counter]))
+    lanes = Lanes(counter, variable(counter.extent), width, step.mask, varying=frozenset([counter]))
     positions = code.add(code.splat(step.first, width), code.numbers(I64, range(width)))
     return values.scope({lanes.first: step.first, counter: positions}, lanes)
 

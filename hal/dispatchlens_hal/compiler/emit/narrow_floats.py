@@ -177,13 +177,12 @@ def _encode_fields(code: Instructions, value: Value, layout: _Format) -> Value:
     kept = code.lshr(code.add(magnitude, rounding), number(layout.dropped_bits))
     bits = code.sub(kept, number((_F32_BIAS - layout.bias) << layout.fraction_bits))
 
-    if layout.bias < _F32_BIAS:
-        # Adding 2^23 units of the last place leaves the rounded count of them in the low bits.
-        units = 2.0 ** (_F32_FRACTION_BITS + 1 - layout.bias - layout.fraction_bits)
-        shifted = code.fadd(code.intrinsic("fabs", value), code.like(value, units))
-        subnormal = code.and_(code.convert("bitcast", shifted, I32), number(0xFFFF))
-        least_normal = (_F32_BIAS + 1 - layout.bias) << _F32_FRACTION_BITS
-        bits = code.select(code.icmp_signed("<", magnitude, number(least_normal)), subnormal, bits)
+    # Adding 2^23 units of the last place leaves the rounded count of them in the low bits.
+    units = 2.0 ** (_F32_FRACTION_BITS + 1 - layout.bias - layout.fraction_bits)
+    shifted = code.fadd(code.intrinsic("fabs", value), code.like(value, units))
+    subnormal = code.and_(code.convert("bitcast", shifted, I32), number(0xFFFF))
+    least_normal = (_F32_BIAS + 1 - layout.bias) << _F32_FRACTION_BITS
+    bits = code.select(code.icmp_signed("<", magnitude, number(least_normal)), subnormal, bits)
     bits = code.intrinsic("smin", bits, number(layout.overflow))
     bits = code.select(code.fcmp_unordered("uno", value, value), number(layout.nan), bits)
 

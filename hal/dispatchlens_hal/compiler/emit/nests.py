@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from dispatchlens_analyses.kernels.ir import Nest, loads_in
+from dispatchlens_analyses.kernels.ir import Load, Nest, loads_in
 from dispatchlens_analyses.symbolic.nodes import Index, Node
 from dispatchlens_hal.compiler.emit import memory
 from dispatchlens_hal.compiler.emit.expressions import Expressions
@@ -28,7 +28,7 @@ def emit_nest(values: Expressions, nest: Nest) -> None:
         return
 
     inner_loops = 2 if nest.is_tiled or nest.lanes_go_outside else 1
-    may_overlap = nest.may_overlap and not values.recorder.counts_accesses
+    may_overlap = nest.may_overlap and not values.tracing.counts_accesses
     with scalar_loops(values, nest.variables[:-inner_loops], nest.extents, roots):
         values.hoist(roots)
         if nest.is_tiled:
@@ -72,7 +72,7 @@ class _Squares:
 
     def emit(self) -> None:
         row_count, column_count = self._nest.extents[-2:]
-        if self._nest.stores[0].place.detail.is_temporary:
+        if self._nest.stores[0].place.buffer.is_temporary:
             # Our own scratch is in the cache, so the squares follow the memory that is read.
             for columns in self._sides(column_count):
                 for rows in self._sides(row_count):
@@ -103,7 +103,7 @@ class _Squares:
         down_a_column = self._as_vector(rows)
         loads = transposed_loads(self._nest, self._column, self._row)
         if value := self._value_to_transpose(loads):
-            squares = {value: self._computed_transposed(value, down_a_column, columns)}
+            squares: dict[Node, Value] = {value: self._computed_transposed(value, down_a_column, columns)}
         else:
             squares = {load: self._load_transposed(load, down_a_column, columns) for load in loads}
 
@@ -116,7 +116,7 @@ class _Squares:
             with self._values.scope(bound), in_lanes(self._values, self._column, along_a_row, self._width):
                 _emit_point(self._values, self._nest)
 
-    def _load_transposed(self, load: Node, down_a_column: VectorStep, columns: _Side) -> Value:
+    def _load_transposed(self, load: Load, down_a_column: VectorStep, columns: _Side) -> Value:
         """Returns a stack slot with the rows of a load's square. Columns past the end repeat the last one."""
         code = self._code
         loaded_columns = []

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Sequence
 
 from dispatchlens_analyses.symbolic.nodes import Node
+from dispatchlens_analyses.symbolic.value_nodes import Comparison
 from dispatchlens_grammar.values.types import bit_width
 from dispatchlens_hal.compiler.emit import dot_products, integers, narrow_floats
 from dispatchlens_hal.compiler.emit.functions import FUNCTIONS
@@ -62,10 +63,8 @@ def operate(code: Instructions, expression: Node, operands: Sequence[Value]) -> 
     kind = expression.type
     if op in integers.DIVISIONS:
         return integers.divide(code, expression, *operands)
-    if op == "cmpi":
-        return _compare_integers(code, expression.detail, *operands)
-    if op == "cmpf":
-        return _compare_floats(code, expression.detail, *operands)
+    if isinstance(expression, Comparison):
+        return (_compare_integers if op == "cmpi" else _compare_floats)(code, expression.predicate, *operands)
     converted = _convert(code, op, operands[0], source_kind=expression.args[0].type, kind=kind)
     if converted is not None:
         return converted

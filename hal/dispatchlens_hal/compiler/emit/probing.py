@@ -2,7 +2,7 @@
 
 import math
 
-from dispatchlens_analyses.symbolic.nodes import Node
+from dispatchlens_analyses.kernels.effect_nodes import Watch
 from dispatchlens_grammar.values.types import is_float
 from dispatchlens_hal.compiler import probes
 from dispatchlens_hal.compiler.emit.instructions import F64, I32, I64, Value, width_of
@@ -81,9 +81,9 @@ class Prober:
         with code.if_then(code.any_lane(condition), likely=False):
             self._values.for_each_live_lane(report_lane, condition, *details)
 
-    def watch(self, watch: Node, value: Value) -> None:
+    def watch(self, watch: Watch, value: Value) -> None:
         """Adds a value to its summary. A watched kernel runs on one thread, so this needs no lock."""
-        summary = probes.WATCHES + watch.detail * probes.WATCH_WORDS
+        summary = probes.WATCHES + watch.slot * probes.WATCH_WORDS
         integer_conversion = "uitofp" if watch.type == "i1" else "sitofp"
         conversion = "fpext" if is_float(watch.type) else integer_conversion
 

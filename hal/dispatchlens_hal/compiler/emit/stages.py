@@ -47,9 +47,9 @@ class StageEmitter:
         self._read_parameters()
         values.bind(stage.workgroup, self._arguments.workgroup)
         values.buffers.locate(stage.buffers())
-        values.recorder.begin(stage.count)
+        values.tracing.begin(stage.count)
         self._statements(stage.body)
-        values.recorder.end()
+        values.tracing.end()
         self._code.ret_void()
 
     def _read_parameters(self) -> None:
@@ -75,7 +75,7 @@ class StageEmitter:
             case Repeat():
                 self._repeat(statement)
             case Effect():
-                self._values.recorder.effect(statement.name, statement.operands, statement.detail)
+                self._values.tracing.effect(statement.record, statement.operands)
 
     def _value_now(self, expression: Index) -> Value:
         """Returns the value of an extent or a condition, and keeps none of its loads for the body."""

@@ -5,21 +5,19 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from dispatchlens_analyses.symbolic.nodes import Index, Node
+from dispatchlens_analyses.kernels.effect_nodes import WithPlace
+from dispatchlens_analyses.symbolic.nodes import Index, Node, Variable, descend
 from dispatchlens_hal.compiler.emit.instructions import I1, Instructions, Value, width_of
-
-# These ops give their first argument. Their second is a place in memory, which must not be loaded.
-_OPS_WITH_A_PLACE = ("keep", "prefetch")
 
 
 class Lanes(NamedTuple):
     """The loop that runs across the lanes of a vector, at the point that is being emitted."""
 
-    counter: Node
+    counter: Variable
     first: Node  # Stands for the counter in lane 0.
     width: int
     mask: Value | None  # The lanes that lie inside the loop, or None if all do.
-    varying: frozenset[Node]  # The counter, and the accumulators that differ from lane to lane.
+    varying: frozenset[Variable]  # The counter, and the accumulators that differ from lane to lane.
 
 
 class Values(ABC):
@@ -64,19 +62,14 @@ class Values(ABC):
 
     def hoist(self, roots: Sequence[Node]) -> None:
         """Computes now whatever under the roots does not depend on loops that are still to open."""
-        seen = set()
-        pending = list(reversed(roots))
-        while pending:
-            expression = pending.pop()
-            if expression in seen or expression in self._known:
-                continue
-            seen.add(expression)
+        for expression in descend(roots, self._operands_to_compute):
             if all(variable in self._known for variable in expression.free):
                 self.value(expression)
-            elif expression.op in _OPS_WITH_A_PLACE:
-                pending.append(expression.args[0])
-            else:
-                pending += reversed(expression.args)
+
+    def _operands_to_compute(self, expression: Node) -> Sequence[Node]:
+        if expression in self._known:
+            return ()
+        return [expression.value] if isinstance(expression, WithPlace) else expression.args
 
     def width(self, expression: Node) -> int:
         """Returns the lanes of an expression's value, or 0 if it is the same in all of them."""

@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Sequence
 from functools import partial
 
+from dispatchlens_analyses.kernels.folds import reorderable_updates
 from dispatchlens_analyses.kernels.ir import Statement, all_statements, expressions_of
-from dispatchlens_analyses.symbolic.nodes import Index, Node, free_in, walk
+from dispatchlens_analyses.symbolic.nodes import Index, Node, Variable, bounds, descend, free_in, walk
+from dispatchlens_analyses.symbolic.value_nodes import Fold
 from dispatchlens_hal.compiler.decisions import Decisions
-from dispatchlens_hal.compiler.folds import fold_parts, reorderable_updates
-from dispatchlens_hal.compiler.nests import COSTLY_OPS, VectorNest, upper_bound
+from dispatchlens_hal.compiler.nests import COSTLY_OPS, VectorNest
 from dispatchlens_hal.compiler.schedules.widths import access_cost, interleaved_width
 from dispatchlens_hal.compiler.stages import FoldLanes
 from dispatchlens_hal.compiler.steps import Reduction, require, require_vector_width
@@ -17,16 +18,16 @@ _SHORTEST_LOOP = 4
 _LONG_LOOP_VECTORS = 8
 
 
-def best_lanes(loop: Node, target: Target) -> FoldLanes | None:
+def best_lanes(loop: Fold, target: Target) -> FoldLanes | None:
     """Returns the best way to run a fold across lanes, or None if it cannot be reordered or is too short."""
     terms = [update.term for update in reorderable_updates(loop)]
-    extents = fold_parts(loop).extent_by_counter()
-    candidates = [counter for counter, extent in extents.items() if upper_bound(extent) >= _SHORTEST_LOOP]
+    extents = loop.loops
+    candidates = [counter for counter, extent in extents.items() if bounds(extent).high >= _SHORTEST_LOOP]
     if not terms or not candidates:
         return None
 
-    def cost_per_element(counter: Node) -> float:
-        filled_lanes = min(upper_bound(extents[counter]), target.lanes)
+    def cost_per_element(counter: Variable) -> float:
+        filled_lanes = min(bounds(extents[counter]).high, target.lanes)
         return (1 + access_cost(terms, counter, target.lanes)) / filled_lanes
 
     # Of equally good loops, the innermost wins.
@@ -37,23 +38,23 @@ def best_lanes(loop: Node, target: Target) -> FoldLanes | None:
 
 def _registers_per_accumulator(terms: Sequence[Node], extent: Index, target: Target) -> int:
     """Returns how many registers hide the latency of the accumulation. A heavy term hides it by itself."""
-    if any(expression.op in COSTLY_OPS or expression.op == "fold" for expression in walk(terms)):
+    if any(expression.op in COSTLY_OPS or isinstance(expression, Fold) for expression in walk(terms)):
         return 1
-    return 4 if upper_bound(extent) >= _LONG_LOOP_VECTORS * target.lanes else 2
+    return 4 if bounds(extent).high >= _LONG_LOOP_VECTORS * target.lanes else 2
 
 
-def choose(fold_number: int, loop: Node, target: Target) -> Reduction | None:
+def choose(fold_number: int, loop: Fold, target: Target) -> Reduction | None:
     """Returns how a fold runs across lanes, or None if it runs in order."""
     lanes = best_lanes(loop, target)
     if lanes is None:
         return None
-    position = fold_parts(loop).counters.index(lanes.counter)
+    position = loop.counters.index(lanes.counter)
     return Reduction(fold_number=fold_number, loop=position, width=lanes.width)
 
 
-def apply(reduction: Reduction, loop: Node) -> FoldLanes:
+def apply(reduction: Reduction, loop: Fold) -> FoldLanes:
     """Returns what the emitter needs to know to run the fold as the plan says."""
-    counters = fold_parts(loop).counters
+    counters = loop.counters
     require(0 <= reduction.loop < len(counters), f"the fold has no loop {reduction.loop}")
     require_vector_width(reduction.width)
     return FoldLanes(counters[reduction.loop], reduction.width)
@@ -66,56 +67,43 @@ class FoldScheduler:
     """
 
     def __init__(self, decisions: Decisions) -> None:
-        self.fold_lanes: dict[Node, FoldLanes] = {}
+        self.fold_lanes: dict[Fold, FoldLanes] = {}
         # Whether some fold would need another count of steps in each lane, which vector code cannot express.
         self.has_uneven_loop = False
         self._decisions = decisions
         self._decided: set[Node] = set()
-        self._visited: set[tuple[Node, frozenset[Node]]] = set()
+        self._visited: set[tuple[Node, frozenset[Variable]]] = set()
 
     def visit_statements(self, statements: Sequence[Statement]) -> None:
         for statement in all_statements(statements):
             varying = statement.variables[-1:] if isinstance(statement, VectorNest) else ()
             self._visit(expressions_of(statement), frozenset(varying))
 
-    def _visit(self, roots: Iterable[Index], varying: frozenset[Node]) -> None:
+    def _visit(self, roots: Iterable[Index], varying: frozenset[Variable]) -> None:
         for loop in _outermost_folds(roots):
             varying_in_fold = varying & loop.free
             if (loop, varying_in_fold) not in self._visited:
                 self._visited.add((loop, varying_in_fold))
                 self._visit_fold(loop, varying_in_fold)
 
-    def _visit_fold(self, loop: Node, varying: frozenset[Node]) -> None:
-        parts = fold_parts(loop)
+    def _visit_fold(self, loop: Fold, varying: frozenset[Variable]) -> None:
         if varying:
-            self.has_uneven_loop |= not varying.isdisjoint(free_in(*parts.extents))
-            self._visit(loop.args, varying.union(parts.accumulators))
+            self.has_uneven_loop |= not varying.isdisjoint(free_in(*loop.extents))
+            self._visit(loop.args, varying.union(loop.accumulators))
             return
         lanes = self._lanes_of(loop)
         self._visit(loop.args, frozenset() if lanes is None else frozenset([lanes.counter]))
 
-    def _lanes_of(self, loop: Node) -> FoldLanes | None:
+    def _lanes_of(self, loop: Fold) -> FoldLanes | None:
         if loop not in self._decided and reorderable_updates(loop):
             fold_number = len(self._decided)
             self._decided.add(loop)
-            reduction = self._decisions.reduction(fold_number, partial(choose, fold_number, loop))
+            reduction = self._decisions.reduction(partial(choose, fold_number, loop))
             if reduction is not None:
                 self.fold_lanes[loop] = apply(reduction, loop)
         return self.fold_lanes.get(loop)
 
 
-def _outermost_folds(roots: Iterable[Index]) -> list[Node]:
-    folds = []
-    seen = set()
-    pending = [root for root in roots if isinstance(root, Node)]
-    pending.reverse()
-    while pending:
-        expression = pending.pop()
-        if expression in seen:
-            continue
-        seen.add(expression)
-        if expression.op == "fold":
-            folds.append(expression)
-        else:
-            pending += reversed(expression.args)
-    return folds
+def _outermost_folds(roots: Iterable[Index]) -> list[Fold]:
+    outer_nodes = descend(roots, lambda node: () if isinstance(node, Fold) else node.args)
+    return [node for node in outer_nodes if isinstance(node, Fold)]

@@ -7,12 +7,13 @@ sums instead, and adds a few rows to it at a time, so that it reads the array in
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from dispatchlens_analyses.kernels.folds import folds_in, reorderable_updates
 from dispatchlens_analyses.kernels.ir import Buffer, Loop, Nest, Statement, Store, expressions_of
-from dispatchlens_analyses.symbolic.building import fold, substitute
-from dispatchlens_analyses.symbolic.nodes import Index, Node, free_in, variable
-from dispatchlens_hal.compiler.folds import FoldParts, fold_parts, fold_results_in, folds_in, reorderable_updates
-from dispatchlens_hal.compiler.nests import VectorNest, upper_bound, with_replaced
-from dispatchlens_hal.compiler.schedules.parts import FinishPart
+from dispatchlens_analyses.symbolic.building import substitute
+from dispatchlens_analyses.symbolic.nodes import Index, Node, bounds, free_in, nodes_in, variable
+from dispatchlens_analyses.symbolic.value_nodes import Fold, Result
+from dispatchlens_hal.compiler.decisions import FinishPart
+from dispatchlens_hal.compiler.nests import VectorNest, with_replaced
 from dispatchlens_hal.compiler.steps import StreamRows, require
 
 _ROWS_AT_A_TIME = 8
@@ -26,7 +27,7 @@ class ColumnSum(NamedTuple):
     """A vectorized nest whose only fold runs down the column of each lane."""
 
     nest: VectorNest
-    fold: FoldParts
+    fold: Fold
 
 
 def find_column_sum(nest: Nest) -> ColumnSum | None:
@@ -37,21 +38,20 @@ def find_column_sum(nest: Nest) -> ColumnSum | None:
     if len(loops) != 1:
         return None
     (loop,) = loops
-    parts = fold_parts(loop)
-    if len(parts.counters) != 1 or free_in(*parts.extents) or nest.variables[-1] not in loop.free:
+    if len(loop.counters) != 1 or free_in(*loop.extents) or nest.variables[-1] not in loop.free:
         return None
-    if not reorderable_updates(loop) or any(value.type in _WIDENED_TYPES for value in parts.initial):
+    if not reorderable_updates(loop) or any(value.type in _WIDENED_TYPES for value in loop.initial):
         return None
-    return ColumnSum(nest, parts)
+    return ColumnSum(nest, loop)
 
 
 def choose(column_sum: ColumnSum) -> StreamRows | None:
     """Returns how many rows to add at a time, or None if the array is too short or too narrow to gain."""
     nest = column_sum.nest
     (row_count,) = column_sum.fold.extents
-    if upper_bound(row_count) < _FEWEST_ROWS:
+    if bounds(row_count).high < _FEWEST_ROWS:
         return None
-    if upper_bound(nest.extents[-1]) < _FEWEST_VECTORS_IN_A_ROW * nest.width:
+    if bounds(nest.extents[-1]).high < _FEWEST_VECTORS_IN_A_ROW * nest.width:
         return None
     return StreamRows(rows=_ROWS_AT_A_TIME)
 
@@ -68,15 +68,15 @@ def apply(step: StreamRows, column_sum: ColumnSum, finish: FinishPart) -> list[S
     def adding_rows(first_row: Index, count: Index, start: Sequence[Node]) -> Nest:
         row = variable(count)
         following = substitute(column_sum.fold.following, {column_sum.fold.counters[0]: first_row + row})
-        sums = fold([row], [count], column_sum.fold.accumulators, start, following)
+        sums = Fold([row], [count], column_sum.fold.accumulators, start, following).results()
         return Nest([column], [column_count], list(map(Store, partial_sums, sums)))
 
     block_count = row_count // step.rows
     block = variable(block_count)
     odd_rows = finish("odd rows", adding_rows(block_count * step.rows, row_count % step.rows, column_sum.fold.initial))
     block_of_rows = finish("block of rows", adding_rows(block * step.rows, step.rows, partial_sums))
-    sums_by_result = {result: partial_sums[result.detail] for result in fold_results_in(nest.roots)}
-    final_stores = with_replaced(nest, sums_by_result).stores
+    sums_by_result = {result: partial_sums[result.position] for result in nodes_in(nest.roots, Result)}
+    final_stores = with_replaced(nest, sums_by_result.items()).stores
     epilogue = finish("epilogue", Nest([column], [column_count], final_stores, nest.origin))
 
     body: list[Statement] = [odd_rows, Loop(block, block_count, [block_of_rows]), epilogue]

@@ -4,11 +4,13 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from dispatchlens_analyses.kernels.folds import folds_in
 from dispatchlens_analyses.kernels.ir import Nest, delinearize
 from dispatchlens_analyses.symbolic.nodes import (
     INDEX,
     Index,
-    Node,
+    Variable,
+    bounds,
     ceil_div,
     free_in,
     lift,
@@ -18,8 +20,8 @@ from dispatchlens_analyses.symbolic.nodes import (
     variable,
     walk,
 )
-from dispatchlens_hal.compiler.folds import fold_parts, folds_in
-from dispatchlens_hal.compiler.nests import COSTLY_OPS, loops_of, lower_bound, upper_bound, with_loops
+from dispatchlens_analyses.symbolic.value_nodes import Fold
+from dispatchlens_hal.compiler.nests import COSTLY_OPS, with_loops
 from dispatchlens_hal.compiler.steps import DynamicSplit, FixedSplit, Split, require
 from dispatchlens_hal.compiler.target import Target
 
@@ -40,7 +42,7 @@ _LARGE_BLOCK_MULTIPLE = 16
 class Share(NamedTuple):
     """The part of a nest that one workgroup runs."""
 
-    workgroup: Node
+    workgroup: Variable
     workgroup_count: Index
     nest: Nest
 
@@ -80,15 +82,15 @@ def _loop_to_cut(extents: Sequence[Index], wanted: Index, has_row_folds: bool) -
     if has_row_folds or has_dynamic_outer_loop:
         innermost -= 1
     for loop in range(innermost):
-        if lower_bound(product(extents[: loop + 1])) >= upper_bound(wanted):
+        if bounds(product(extents[: loop + 1])).low >= bounds(wanted).high:
             return loop
     return innermost
 
 
 def _block_multiple(extents: Sequence[Index], loop: int, block: Index) -> int:
-    if loop == len(extents) - 1 and upper_bound(extents[loop]) > _LONG_ROW:
+    if loop == len(extents) - 1 and bounds(extents[loop]).high > _LONG_ROW:
         return _LONG_ROW_MULTIPLE
-    if upper_bound(block) > _LARGE_BLOCK:
+    if bounds(block).high > _LARGE_BLOCK:
         return _LARGE_BLOCK_MULTIPLE
     return 1
 
@@ -115,7 +117,7 @@ def apply(split: Split, nest: Nest) -> Share:
     length = block if extent % block == 0 else minimum(block, extent - block_number * block)
     counter = variable(length)
     point = [*outer_point, block_number * block + counter]
-    inner_loops = list(loops_of(nest).items())[split.loop + 1 :]
+    inner_loops = list(nest.loops.items())[split.loop + 1 :]
     share = with_loops(nest.substituted(dict(zip(nest.variables, point))), dict([(counter, length), *inner_loops]))
     return Share(workgroup, product(grid), share)
 
@@ -153,8 +155,8 @@ def _work_per_point(nest: Nest) -> Index:
     """Returns a rough count of the instructions for one point of a nest."""
     work: Index = 0
     for expression in walk(nest.roots):
-        if expression.op == "fold":
-            work += product(map(_assumed_steps, fold_parts(expression).extents)) * _FOLD_STEP_WORK
+        if isinstance(expression, Fold):
+            work += product(map(_assumed_steps, expression.extents)) * _FOLD_STEP_WORK
         elif expression.type != INDEX:
             work += _COSTLY_OP_WORK if expression.op in COSTLY_OPS else 1
     return work

@@ -3,20 +3,13 @@
 import math
 from collections.abc import Sequence
 
-from dispatchlens_analyses.kernels.ir import Nest, loads_in
-from dispatchlens_analyses.symbolic.nodes import Node, walk
+from dispatchlens_analyses.kernels.folds import folds_in
+from dispatchlens_analyses.kernels.ir import Load, Nest, loads_in
+from dispatchlens_analyses.symbolic.nodes import Constant, Node, Variable, bounds, walk
+from dispatchlens_analyses.symbolic.value_nodes import Fold
 from dispatchlens_grammar.values.types import storage_bits
-from dispatchlens_hal.compiler.folds import fold_parts, folds_in, map_folds, unrollable_extents, unrolled
-from dispatchlens_hal.compiler.nests import (
-    VectorNest,
-    is_repeatable,
-    is_sub_byte,
-    loops_of,
-    places_of,
-    strides_along,
-    transposed_loads,
-    upper_bound,
-)
+from dispatchlens_hal.compiler.folds import map_folds, unrollable_extents, unrolled
+from dispatchlens_hal.compiler.nests import VectorNest, is_repeatable, is_sub_byte, strides_along, transposed_loads
 from dispatchlens_hal.compiler.schedules.kept_terms import find_repeated_term, with_term_kept
 from dispatchlens_hal.compiler.schedules.reductions import best_lanes
 from dispatchlens_hal.compiler.schedules.widths import access_cost, fitted_width, interleaved_width
@@ -32,10 +25,10 @@ from dispatchlens_hal.compiler.steps import (
 from dispatchlens_hal.compiler.target import LANE_BITS, Target
 
 _MAX_UNROLLED_STEPS = 27  # Enough for a 5x5 or a 3x3x3 window.
-_SMALL_FOLD_NODES = 40  # Only a fold of fewer nodes is written out.
+_SMALL_FOLD_NODES = 40  # Only a fold of fewer nodes is unrolled.
 _NARROWEST_ROW_REDUCTION = 8  # Lanes.
 _REGISTERS_PER_LOOPED_FOLD = 4
-_REGISTERS_PER_UNROLLED_FOLD = 16  # What a fold that is written out is taken to need for each register of results.
+_REGISTERS_PER_UNROLLED_FOLD = 16  # The estimate for each register of results.
 _SPARE_REGISTERS = 6  # Left for the work when a filter stays in registers.
 _SMALLEST_SQUARE = 4  # The side of a square that is worth transposing.
 
@@ -60,12 +53,12 @@ def choose(part: str, nest: Nest, target: Target) -> PartStep:
     return Vectorize(
         part=part,
         loop=nest.variables.index(lane),
-        width=fitted_width(_elementwise_width(nest, target), loops_of(nest)[lane]),
+        width=fitted_width(_elementwise_width(nest, target), nest.loops[lane]),
         keeps_terms=bool(folds) and find_repeated_term(nest) is not None,
     )
 
 
-def choose_lane(nest: Nest, folds: Sequence[Node], target: Target) -> Node | WhyScalar:
+def choose_lane(nest: Nest, folds: Sequence[Fold], target: Target) -> Variable | WhyScalar:
     """Returns the counter that should run across the lanes, or why none should. `folds` are those of the nest."""
     if target.is_scalar:
         return WhyScalar.SCALAR_KERNEL
@@ -80,9 +73,9 @@ def choose_lane(nest: Nest, folds: Sequence[Node], target: Target) -> Node | Why
     return lane
 
 
-def obstacle_to_vectors(nest: Nest, lane: Node) -> WhyScalar | None:
+def obstacle_to_vectors(nest: Nest, lane: Variable) -> WhyScalar | None:
     """Returns why the nest's stores cannot be made with this counter across the lanes, or None if they can."""
-    places = places_of(nest)
+    places = nest.places
     if any(is_sub_byte(place.type) for place in places):
         return WhyScalar.SUB_BYTE_STORES
     if any(lane not in place.free for place in places):
@@ -90,39 +83,39 @@ def obstacle_to_vectors(nest: Nest, lane: Node) -> WhyScalar | None:
     return None
 
 
-def _cheapest_counter_to_store_along(nest: Nest, target: Target) -> Node:
+def _cheapest_counter_to_store_along(nest: Nest, target: Target) -> Variable:
     """Returns the last counter, unless its loop is short or scattered and another one fills the lanes better."""
-    extents = loops_of(nest)
-    places = places_of(nest)
+    extents = nest.loops
+    places = nest.places
 
-    def cost_per_element(counter: Node) -> float:
-        filled_lanes = min(max(upper_bound(extents[counter]), 1), target.lanes)
+    def cost_per_element(counter: Variable) -> float:
+        filled_lanes = min(max(bounds(extents[counter]).high, 1), target.lanes)
         return (1 + 2 * access_cost(places, counter, target.lanes)) / filled_lanes
 
     return min(reversed(nest.variables), key=cost_per_element)
 
 
-def _reduces_along_rows(loop: Node, lane: Node, target: Target) -> bool:
+def _reduces_along_rows(loop: Fold, lane: Variable, target: Target) -> bool:
     """Returns whether a fold reads memory better across its own counter than across the nest's."""
     fold_lanes = best_lanes(loop, target)
     if fold_lanes is None or fold_lanes.width < min(_NARROWEST_ROW_REDUCTION, target.lanes):
         return False
-    body = fold_parts(loop).following
+    body = loop.following
     return access_cost(body, fold_lanes.counter, target.lanes) < access_cost(body, lane, target.lanes)
 
 
-def _choose_with_fold_in_each_lane(part: str, nest: Nest, lane: Node, target: Target) -> Vectorize:
+def _choose_with_fold_in_each_lane(part: str, nest: Nest, lane: Variable, target: Target) -> Vectorize:
     unrolled_steps: list[int] = []
 
-    def unroll_if_small(loop: Node) -> list[Node] | None:
+    def unroll_if_small(loop: Fold) -> list[Node] | None:
         unrolled_steps.append(_steps_to_unroll(loop, lane))
         return _unrolled_by(loop, unrolled_steps[-1])
 
-    # The width depends on what is left once the small folds are written out.
+    # The width depends on what is left once the small folds are unrolled.
     nest = map_folds(nest, unroll_if_small)
     is_looped = any(lane in loop.free for loop in folds_in(nest.roots))
     registers = _REGISTERS_PER_LOOPED_FOLD if is_looped else target.registers // _REGISTERS_PER_UNROLLED_FOLD
-    width = interleaved_width(target.lanes, loops_of(nest)[lane], registers)
+    width = interleaved_width(target.lanes, nest.loops[lane], registers)
     return Vectorize(
         part=part,
         loop=nest.variables.index(lane),
@@ -132,16 +125,16 @@ def _choose_with_fold_in_each_lane(part: str, nest: Nest, lane: Node, target: Ta
     )
 
 
-def _steps_to_unroll(loop: Node, lane: Node) -> int:
+def _steps_to_unroll(loop: Fold, lane: Variable) -> int:
     if lane not in loop.free or len(list(walk([loop]))) >= _SMALL_FOLD_NODES:
         return 0
     extents = unrollable_extents(loop, _MAX_UNROLLED_STEPS)
-    if fold_parts(loop).counters and not extents:
+    if loop.counters and not extents:
         return 0
     return math.prod(extents)
 
 
-def _unrolled_by(loop: Node, steps: int) -> list[Node] | None:
+def _unrolled_by(loop: Fold, steps: int) -> list[Node] | None:
     return unrolled(loop, steps) if steps else None
 
 
@@ -158,32 +151,32 @@ def _filter_fits_in_registers(nest: Nest, width: int, target: Target) -> bool:
 def _elementwise_width(nest: Nest, target: Target) -> int:
     """Returns the lanes of one register. A nest that only moves narrow elements needs no 32 bits for each."""
     bits = LANE_BITS
-    if all(store.value.op in ("load", "constant") for store in nest.stores):
-        bits = min(max(storage_bits(place.type) for place in places_of(nest)), LANE_BITS)
+    if all(isinstance(store.value, Load | Constant) for store in nest.stores):
+        bits = min(max(storage_bits(place.type) for place in nest.places), LANE_BITS)
     return target.vector_bytes * 8 // bits
 
 
-def _transposed_counter(nest: Nest, lane: Node) -> Node | None:
+def _transposed_counter(nest: Nest, lane: Variable) -> Variable | None:
     """Returns a counter along which some load is contiguous that the lanes would have to gather."""
-    extents = loops_of(nest)
+    extents = nest.loops
     for counter in nest.variables:
-        side = min(upper_bound(extents[counter]), upper_bound(extents[lane]))
+        side = min(bounds(extents[counter]).high, bounds(extents[lane]).high)
         if counter is not lane and side >= _SMALLEST_SQUARE and transposed_loads(nest, lane, counter):
             return counter
     return None
 
 
-def _square_side(nest: Nest, lane: Node, across: Node, target: Target) -> int:
+def _square_side(nest: Nest, lane: Variable, across: Variable, target: Target) -> int:
     """Returns the side of the squares that are transposed.
 
     Rows that fall into the same few cache sets evict each other, so a square then takes whole lines of them.
     """
     side = target.lanes
-    if not nest.stores[0].place.detail.is_temporary:
+    if not nest.stores[0].place.buffer.is_temporary:
         strides = strides_along(transposed_loads(nest, lane, across), lane)
         if any((stride or 1) % target.caches.colliding_stride == 0 for stride in strides):
             side = target.caches.line_bytes * 8 // LANE_BITS
-    extents = loops_of(nest)
+    extents = nest.loops
     return fitted_width(fitted_width(side, extents[lane]), extents[across])
 
 

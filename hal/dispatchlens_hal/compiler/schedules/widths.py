@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 
-from dispatchlens_analyses.symbolic.nodes import Index, Node
-from dispatchlens_hal.compiler.nests import SHUFFLED_STRIDES, strides_along, upper_bound
+from dispatchlens_analyses.symbolic.nodes import Index, Node, Variable, bounds
+from dispatchlens_hal.compiler.nests import SHUFFLED_STRIDES, strides_along
 
 _SHUFFLE_COST = 3
 _REGISTER_COUNTS = (4, 2)  # Of one vector.
 _TOLERATED_WASTE = 8  # At most one step in this many may be spent on masked lanes.
 
 
-def access_cost(roots: Sequence[Node], counter: Node, lanes: int) -> int:
+def access_cost(roots: Sequence[Node], counter: Variable, lanes: int) -> int:
     """Returns roughly how many instructions the accesses under the roots take, if the counter runs across lanes."""
     cost = 0
     for stride in strides_along(roots, counter):
@@ -25,7 +25,7 @@ def access_cost(roots: Sequence[Node], counter: Node, lanes: int) -> int:
 
 def fitted_width(width: int, extent: Index) -> int:
     """Returns the width, or a smaller power of two if that covers the whole loop."""
-    covering = 1 << max(upper_bound(extent) - 1, 0).bit_length()
+    covering = 1 << max(bounds(extent).high - 1, 0).bit_length()
     return min(width, covering)
 
 

@@ -5,17 +5,18 @@ from typing import NamedTuple
 
 from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.kernels.builder import Probes
+from dispatchlens_analyses.kernels.effect_nodes import Probe
 from dispatchlens_analyses.kernels.ir import Loop, Nest, Repeat, Statement, always_needed
 from dispatchlens_analyses.kernels.lowering import lower_kernel
 from dispatchlens_analyses.model.caching import own_cache
 from dispatchlens_analyses.model.executables import Export
 from dispatchlens_analyses.model.promises import promises_of
 from dispatchlens_analyses.statistics.costs import ParameterValues
-from dispatchlens_analyses.symbolic.nodes import Node
+from dispatchlens_analyses.symbolic.nodes import Node, descend
 from dispatchlens_analyses.symbolic.sizes import evaluate
+from dispatchlens_analyses.symbolic.value_nodes import Result
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.types import bit_width
-from dispatchlens_hal.compiler.folds import fold_parts
 
 
 class BrokenPromise(NamedTuple):
@@ -49,8 +50,8 @@ def empty_tensor_in_use(export: Export) -> Op | None:
         except ProgramError:
             return []
         # To copy an empty tensor is no fault, since the copy may still be filled.
-        computed = [value for value in _stored_values(kernel.statements) if value.op != "probe"]
-        return [kernel.origins[used.detail] for used in _needed_by(computed) if used.op == "probe"]
+        computed = [value for value in _stored_values(kernel.statements) if not isinstance(value, Probe)]
+        return [kernel.origins[used.origin] for used in descend(computed, _needed_operands) if isinstance(used, Probe)]
 
     return min(own_cache(function, "empty tensors in use", find), key=lambda op: op.start, default=None)
 
@@ -64,21 +65,12 @@ def _stored_values(statements: Sequence[Statement]) -> Iterator[Node]:
             yield from _stored_values(statement.body)
 
 
-def _needed_by(roots: Sequence[Node]) -> set[Node]:
-    """Returns the nodes that the roots depend on whichever way the selects go, through the folds too."""
-    needed: set[Node] = set()
-    pending = list(roots)
-    while pending:
-        expression = pending.pop()
-        if expression in needed:
-            continue
-        needed.add(expression)
-        if expression.op == "result":
-            # A fold's first value matters only if its steps read it.
-            parts = fold_parts(expression.args[0])
-            step = parts.following[expression.detail]
-            read = always_needed([step])
-            pending += [step, *(first for carried, first in zip(parts.accumulators, parts.initial) if carried in read)]
-        else:
-            pending += expression.args[:1] if expression.op in ("select", "probe") else expression.args
-    return needed
+def _needed_operands(expression: Node) -> Sequence[Node]:
+    """Returns what a node depends on whichever way the selects go, through the folds too."""
+    if isinstance(expression, Result):
+        # A fold's first value matters only if its steps read it.
+        loop = expression.loop
+        step = loop.following[expression.position]
+        read = always_needed([step])
+        return [step, *(first for carried, first in zip(loop.accumulators, loop.initial) if carried in read)]
+    return expression.args[:1] if expression.op in ("select", "probe") else expression.args

@@ -8,8 +8,9 @@ import numpy as np
 from dispatchlens_analyses.kernels.elements import cast
 from dispatchlens_analyses.kernels.ir import GRID_SLOTS, Buffer, Kernel, Nest, Store
 from dispatchlens_analyses.statistics.costs import Access
-from dispatchlens_analyses.symbolic.building import build, compare, fold
-from dispatchlens_analyses.symbolic.nodes import Node, constant, node, plain, variable
+from dispatchlens_analyses.symbolic.building import build, compare
+from dispatchlens_analyses.symbolic.nodes import Node, Parameter, constant, plain, variable
+from dispatchlens_analyses.symbolic.value_nodes import Fold
 from dispatchlens_grammar.values.types import storage_bits
 from dispatchlens_hal.arrays import Bytes
 from dispatchlens_hal.compiler.library import KernelLibrary
@@ -95,7 +96,7 @@ class _Reduction(NamedTuple):
 
 def _scan_kernel(element: str) -> Kernel:
     """Returns the kernel that reads any number of elements from binding 0, and stores their figures in binding 1."""
-    count = node("parameter", "index", (), _COUNT_SLOT)
+    count = Parameter(_COUNT_SLOT)
     length = plain(build("maxsi", "index", count, 0))
     position = variable(length)
     float_type = "f32" if storage_bits(element) <= 32 and element != "i32" else "f64"
@@ -107,7 +108,7 @@ def _scan_kernel(element: str) -> Kernel:
         build(reduction.combiner, reduction.term.type, accumulator, reduction.term)
         for accumulator, reduction in zip(accumulators, reductions)
     ]
-    results = fold([position], [length], accumulators, starts, next_values)
+    results = Fold([position], [length], accumulators, starts, next_values).results()
     figures = Buffer("f64", (_FIGURES,), 1)
     stores = [Store(figures.load([index]), cast(result, "f64")) for index, result in enumerate(results)]
     return Kernel([Nest([], [], stores)], {_COUNT_SLOT: count})

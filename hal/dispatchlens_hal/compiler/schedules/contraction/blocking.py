@@ -2,8 +2,7 @@
 
 import math
 
-from dispatchlens_analyses.symbolic.nodes import Index, ceil_div
-from dispatchlens_hal.compiler.nests import upper_bound
+from dispatchlens_analyses.symbolic.nodes import Index, bounds, ceil_div
 from dispatchlens_hal.compiler.schedules.contraction.blocks import rows_per_group
 from dispatchlens_hal.compiler.schedules.contraction.matching import nominal_size
 from dispatchlens_hal.compiler.schedules.contraction.micro_kernels import UNROLLED_STEPS
@@ -72,7 +71,7 @@ class _BlockSizes:
 
     def depth_block(self, max_depth: int) -> int | None:
         """Returns `kc`, or None if the whole sum surely fits."""
-        if upper_bound(self._depth) <= max_depth:
+        if bounds(self._depth).high <= max_depth:
             return None
         multiple = UNROLLED_STEPS if max_depth >= _UNROLLED_FROM_DEPTH else 1
         return _even_block(ceil_div(self._depth, multiple), max_depth // multiple) * multiple
@@ -141,7 +140,7 @@ class _BlockSizes:
 
     def row_limit(self, nc: int, strip: int, row_groups: int) -> int | None:
         """Returns `mc`, the most rows whose partial sums stay in the cache, or None if all of them surely do."""
-        rows = upper_bound(rows_per_group(self._row_count, row_groups, strip))
+        rows = bounds(rows_per_group(self._row_count, row_groups, strip)).high
         if rows * self._row_bytes(nc) <= self._caches.partial_sum_bytes:
             return None
         strips_that_fit = self._caches.partial_sum_bytes // self._row_bytes(nc) // strip

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import msgspec
 
 from dispatchlens_analyses.kernels.ir import delinearize, linearize
-from dispatchlens_analyses.symbolic.nodes import Index, Node, ceil_div, maximum, minimum, product, variable
+from dispatchlens_analyses.symbolic.nodes import Index, Variable, ceil_div, maximum, minimum, product, variable
 from dispatchlens_hal.compiler.schedules.contraction.register_tiles import TiledContraction
 from dispatchlens_hal.compiler.steps import Blocking, require
 
-Point = dict[Node, Index]  # Values for some counters of the original nest.
+Point = dict[Variable, Index]  # Values for some counters of the original nest.
 
 
 def block_length(extent: Index, size: Index, start: Index) -> Index:

@@ -3,9 +3,8 @@
 from dispatchlens_analyses.kernels.elements import cast
 from dispatchlens_analyses.kernels.ir import Nest
 from dispatchlens_analyses.symbolic.building import build
-from dispatchlens_analyses.symbolic.nodes import Node, variable
+from dispatchlens_analyses.symbolic.nodes import Constant, Node, variable
 from dispatchlens_grammar.values.types import is_float
-from dispatchlens_hal.compiler.folds import fold_parts
 from dispatchlens_hal.compiler.nests import with_replaced
 from dispatchlens_hal.compiler.schedules.contraction.blocks import Point
 from dispatchlens_hal.compiler.schedules.contraction.matching import Contraction
@@ -16,9 +15,9 @@ def epilogue_at(contraction: Contraction, point: Point, sum_of_products: Node) -
     kind = contraction.accumulator_type
     # The sum goes in last, so that substituting the point does not reach into it.
     placeholder = variable(kind=kind)
-    (initial,) = fold_parts(contraction.result.args[0]).initial
-    value = placeholder
-    if initial.op != "constant" or initial.detail != 0:
+    (initial,) = contraction.result.loop.initial
+    value: Node = placeholder
+    if not isinstance(initial, Constant) or initial.value != 0:
         value = build("addf" if is_float(kind) else "addi", kind, cast(initial, kind), placeholder)
-    nest = with_replaced(contraction.nest, {contraction.result: cast(value, contraction.result.type)})
+    nest = with_replaced(contraction.nest, [(contraction.result, cast(value, contraction.result.type))])
     return nest.substituted(point | {placeholder: sum_of_products})

@@ -1,6 +1,6 @@
 """What the micro-kernel multiplies: A and B in the accumulator's type, or several narrow elements to a lane.
 
-Integers that share a lane lose their zero points first, and the sums make up for that:
+Zero points α and β are taken out of integers that share a lane, and are added to the sums afterwards:
 `Σ (a + α)(b + β) = Σ a b + α Σ b + β Σ a + α β k`.
 """
 
@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from dispatchlens_analyses.kernels.elements import cast
+from dispatchlens_analyses.kernels.ir import Load
 from dispatchlens_analyses.symbolic.building import build, compare, select, substitute
-from dispatchlens_analyses.symbolic.nodes import Index, Node, bounds, constant, minimum, plain
+from dispatchlens_analyses.symbolic.nodes import Index, Node, Variable, bounds, constant, minimum, plain
 from dispatchlens_grammar.values.scalars import wrap
 from dispatchlens_grammar.values.types import storage_bits
 from dispatchlens_hal.compiler.nests import stride_of
@@ -39,7 +40,7 @@ class Factors:
 
     a: Node
     b: Node
-    grouped: Node
+    grouped: Variable
     a_offset: Node = ZERO  # α
     b_offset: Node = ZERO  # β
 
@@ -74,9 +75,9 @@ def factors_of(contraction: Contraction, products_per_lane: int) -> Factors | No
     return Factors(lane.word_of(a_field), lane.word_of(b_field), grouped, a_field.offset, b_field.offset)
 
 
-def _integer_field(factor: Node, varying: set[Node], allowed: range) -> _Field | None:
-    """Returns a way to bring a factor into a range. One that leaves no offset is best."""
-    splits = [(factor, ZERO)]
+def _integer_field(factor: Node, varying: set[Variable], allowed: range) -> _Field | None:
+    """Splits a factor into a part that fits the range and an offset, with no offset if possible."""
+    splits: list[tuple[Node, Node]] = [(factor, ZERO)]
     if factor.op in ("addi", "subi") and varying.isdisjoint(factor.args[1].free):
         value, zero_point = factor.args
         splits.insert(0, (value, build(factor.op, "i32", ZERO, zero_point)))
@@ -97,7 +98,7 @@ def _before_extension(value: Node) -> Node:
 class _Lane:
     """Puts neighbours along one of the sum's loops side by side."""
 
-    def __init__(self, counter: Node, length: Index, count: int) -> None:
+    def __init__(self, counter: Variable, length: Index, count: int) -> None:
         self._counter = counter
         self._length = length
         self._count = count
@@ -109,14 +110,14 @@ class _Lane:
     def _loaded_whole(self, field: _Field) -> Node | None:
         """Returns one load of a word, if the neighbours lie side by side in a binding already."""
         load = _before_extension(field.value)
-        if load.op != "load" or load.detail.binding is None or storage_bits(load.type) != self._bits:
+        if not isinstance(load, Load) or load.buffer.binding is None or storage_bits(load.type) != self._bits:
             return None
         (row_start,) = substitute(load.args, {self._counter: 0})
         is_aligned = self._length % self._count == 0 and plain(row_start) % self._count == 0
         if stride_of(load, self._counter) != 1 or not is_aligned:
             return None
-        words = replace(load.detail, element="i32", shape=(load.detail.shape[0] // self._count,))
-        word: Node = words.load([plain(row_start) // self._count + self._counter])
+        words = replace(load.buffer, element="i32", shape=(load.buffer.shape[0] // self._count,))
+        word = words.load([plain(row_start) // self._count + self._counter])
         if not field.shift:
             return word
         return build("xori", "i32", word, ones(self._count, abs(field.shift)))

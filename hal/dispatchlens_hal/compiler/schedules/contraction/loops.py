@@ -16,10 +16,12 @@ parallel for each workgroup:      one matrix of the batch, nc columns, at most m
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from dispatchlens_analyses.kernels.effect_nodes import PrefetchHint
 from dispatchlens_analyses.kernels.elements import cast
 from dispatchlens_analyses.kernels.ir import (
     Branch,
     Buffer,
+    Load,
     Loop,
     Nest,
     Statement,
@@ -33,14 +35,16 @@ from dispatchlens_analyses.symbolic.nodes import (
     INDEX,
     Index,
     Node,
+    Operation,
+    Variable,
     ceil_div,
     constant,
     lift,
     minimum,
-    node,
     product,
     variable,
 )
+from dispatchlens_hal.compiler.decisions import FinishPart
 from dispatchlens_hal.compiler.nests import VectorNest, with_loops
 from dispatchlens_hal.compiler.schedules.contraction import prefetching
 from dispatchlens_hal.compiler.schedules.contraction.blocks import Block, Point, Strip
@@ -48,7 +52,6 @@ from dispatchlens_hal.compiler.schedules.contraction.epilogues import epilogue_a
 from dispatchlens_hal.compiler.schedules.contraction.factors import ZERO
 from dispatchlens_hal.compiler.schedules.contraction.micro_kernels import Product, SumLoops
 from dispatchlens_hal.compiler.schedules.contraction.packing import PackedA, PackedB
-from dispatchlens_hal.compiler.schedules.parts import FinishPart
 from dispatchlens_hal.compiler.steps import MicroKernel, Prefetch
 
 
@@ -61,9 +64,9 @@ class _TileRow(NamedTuple):
 
 
 class _TileCounters(NamedTuple):
-    tile: Node  # Which `mr` rows of the strip.
-    panel: Node
-    lane: Node
+    tile: Variable  # Which `mr` rows of the strip.
+    panel: Variable
+    lane: Variable
 
 
 class ContractionLoops:
@@ -136,11 +139,9 @@ class ContractionLoops:
         if self._prefetch is not None:
             turn = self._turn_in_block(strip, counters, loops)
             wanted = prefetching.apply(self._prefetch, self._block, self._packed_b.panels, turn)
-            a_values[0] = node("prefetch", a_values[0].type, (a_values[0], wanted))
+            a_values[0] = PrefetchHint(a_values[0], wanted)
         if self._micro_kernel.prefetches_a:
-            a_values[-1] = node(
-                "prefetch", a_values[-1].type, (a_values[-1], self._in_next_tile(strip, counters, loops))
-            )
+            a_values[-1] = PrefetchHint(a_values[-1], self._in_next_tile(strip, counters, loops))
 
         # From here on, every list has an entry for each register, row by row.
         registers = [(row, column) for row in rows for column in columns]
@@ -168,11 +169,11 @@ class ContractionLoops:
         indices = [delinearize(number, strip.shape) for number in numbers]
         return [_TileRow(number, row, strip.at_row(row)) for number, row in zip(numbers, indices)]
 
-    def _in_next_tile(self, strip: Strip, counters: _TileCounters, loops: SumLoops) -> Node:
-        """Returns the element of A to ask for. The turns go round the next tile's rows as they move along them."""
+    def _in_next_tile(self, strip: Strip, counters: _TileCounters, loops: SumLoops) -> Load:
+        """Returns the element of A to prefetch. Successive turns cycle through the rows of the next tile."""
         row_mask = (1 << (self._tile.mr - 1).bit_length()) - 1
-        row = (counters.tile + 1) * self._tile.mr + node("andi", INDEX, (lift(loops.turn), lift(row_mask)))
-        return self._packed_a.at(strip, [row], [loops.turn * self._micro_kernel.unroll])
+        row = (counters.tile + 1) * self._tile.mr + Operation("andi", INDEX, lift(loops.turn), lift(row_mask))
+        return self._packed_a.at(strip, [row], [loops.turn * self._micro_kernel.unroll]).expect(Load)
 
     def _turn_in_block(self, strip: Strip, counters: _TileCounters, loops: SumLoops) -> Index:
         """Returns how many turns the micro-kernel has taken since B was packed."""
@@ -180,7 +181,7 @@ class ContractionLoops:
         tiles_done = tiles_above * self._block.panel_count + counters.panel
         return tiles_done * loops.turn_count + loops.turn
 
-    def _held_sum(self, strip: Strip, row: Index, column: Index) -> Node:
+    def _held_sum(self, strip: Strip, row: Index, column: Index) -> Load:
         """Returns where a sum waits for the epilogue, or for the next block of the depth."""
         first_row = strip.flat_offset if self._block.is_depth_blocked else 0
         return self._sums.load([first_row + row, column])
@@ -190,7 +191,7 @@ class ContractionLoops:
         block = self._block
         contraction = self._contraction
         a_offset, b_offset = substitute([self._factors.a_offset, self._factors.b_offset], block.batch_point | row.point)
-        value = constant(0, contraction.accumulator_type)
+        value: Node = constant(0, contraction.accumulator_type)
         if a_offset is not ZERO and b_offset is not ZERO:
             steps = cast(lift(product(contraction.extents_of(contraction.depth))), "i32")
             value = build("muli", "i32", build("muli", "i32", a_offset, b_offset), steps)

@@ -5,37 +5,37 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from dispatchlens_analyses.kernels.folds import product_operands
+from dispatchlens_analyses.kernels.folds import folds_in, product_operands
 from dispatchlens_analyses.kernels.ir import Nest
-from dispatchlens_analyses.symbolic.nodes import Index, Node, free_in
+from dispatchlens_analyses.symbolic.nodes import Index, Node, Variable, bounds, free_in, nodes_in
+from dispatchlens_analyses.symbolic.value_nodes import Result
 from dispatchlens_grammar.values.types import is_float, storage_bits
-from dispatchlens_hal.compiler.folds import fold_parts, fold_results_in, folds_in
-from dispatchlens_hal.compiler.nests import is_contiguous_along, loops_of, places_of, strides_along, upper_bound
+from dispatchlens_hal.compiler.nests import is_contiguous_along, strides_along
 
 _NOMINAL_EXTENT = 192
 
 
 def nominal_size(extent: Index) -> int:
     """Returns the size that choices are made for: the extent itself, or a middling size if it is dynamic."""
-    size = extent if isinstance(extent, int) else min(_NOMINAL_EXTENT, upper_bound(extent))
+    size = extent if isinstance(extent, int) else min(_NOMINAL_EXTENT, bounds(extent).high)
     return max(size, 1)
 
 
 @dataclass(frozen=True)
 class Contraction:
-    """A reading of a sum of products as `C[batch, rows, column] += A[batch, rows, depth] * B[batch, depth, column]`."""
+    """A sum of products, seen as `C[batch, rows, column] += A[batch, rows, depth] * B[batch, depth, column]`."""
 
     nest: Nest
     sum_number: int  # Which of the nest's sums this is.
-    result: Node  # The sum, as the nest uses it.
+    result: Result  # The sum, as the nest uses it.
     swaps_factors: bool
     a: Node
     b: Node
-    extents: dict[Node, Index]  # Of the nest's loops and the sum's.
-    batch: list[Node]
-    rows: list[Node]
-    column: Node
-    depth: list[Node]  # The sum's counters, with the one that moves A the least innermost.
+    extents: dict[Variable, Index]  # Of the nest's loops and the sum's.
+    batch: list[Variable]
+    rows: list[Variable]
+    column: Variable
+    depth: list[Variable]  # The sum's counters, with the one that moves A the least innermost.
 
     @property
     def column_loop(self) -> int:
@@ -56,12 +56,12 @@ class Contraction:
     @cached_property
     def stores_in_order(self) -> bool:
         """Whether neighbouring columns are stored next to each other."""
-        return is_contiguous_along(places_of(self.nest), self.column)
+        return is_contiguous_along(self.nest.places, self.column)
 
-    def extents_of(self, counters: Sequence[Node]) -> list[Index]:
+    def extents_of(self, counters: Sequence[Variable]) -> list[Index]:
         return [self.extents[counter] for counter in counters]
 
-    def nominal_points(self, counters: Sequence[Node]) -> int:
+    def nominal_points(self, counters: Sequence[Variable]) -> int:
         """Returns how many points some of the loops are taken to have together."""
         return math.prod(map(nominal_size, self.extents_of(counters)))
 
@@ -69,27 +69,26 @@ class Contraction:
 def find_contractions(nest: Nest) -> list[Contraction]:
     """Returns every way to read one of the nest's sums as a matrix product in which both factors are reused."""
     contractions: list[Contraction] = []
-    sums = [result for result in fold_results_in(nest.roots) if result.free.issuperset(nest.variables)]
+    sums = [result for result in nodes_in(nest.roots, Result) if result.free.issuperset(nest.variables)]
     for sum_number, result in enumerate(sums):
-        (loop,) = result.args
+        loop = result.loop
         factors = product_operands(loop)
         if factors is None or folds_in(factors):
             continue
-        if free_in(*fold_parts(loop).extents).isdisjoint(nest.variables):
-            contractions += _readings(nest, sum_number, result, factors)
+        if free_in(*loop.extents).isdisjoint(nest.variables):
+            contractions += _as_matrix_products(nest, sum_number, result, factors)
     return contractions
 
 
-def _readings(nest: Nest, sum_number: int, result: Node, factors: Sequence[Node]) -> Iterator[Contraction]:
+def _as_matrix_products(nest: Nest, sum_number: int, result: Result, factors: Sequence[Node]) -> Iterator[Contraction]:
     """Yields a contraction for each choice of the factor that is B, and of the loop that is its column."""
-    parts = fold_parts(result.args[0])
-    extents = loops_of(nest) | parts.extent_by_counter()
+    extents = nest.loops | result.loop.loops
     for swaps_factors in (False, True):
         a, b = reversed(factors) if swaps_factors else factors
         rows = [counter for counter in nest.variables if counter not in b.free]
         if not rows:
             continue
-        depth = sorted(parts.counters, key=lambda counter: -largest_stride(a, counter))
+        depth = sorted(result.loop.counters, key=lambda counter: -largest_stride(a, counter))
         others = [counter for counter in nest.variables if counter not in rows]
         for column in others:
             if column not in a.free:
@@ -97,6 +96,6 @@ def _readings(nest: Nest, sum_number: int, result: Node, factors: Sequence[Node]
                 yield Contraction(nest, sum_number, result, swaps_factors, a, b, extents, batch, rows, column, depth)
 
 
-def largest_stride(factor: Node, counter: Node) -> int:
+def largest_stride(factor: Node, counter: Variable) -> int:
     """Returns the most elements that a step of the counter can move any strided load of the factor."""
-    return max((upper_bound(stride or 0) for stride in strides_along([factor], counter)), default=0)
+    return max((bounds(stride or 0).high for stride in strides_along([factor], counter)), default=0)

@@ -3,11 +3,23 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from dispatchlens_analyses.kernels.ir import counters_for, linearize
-from dispatchlens_analyses.symbolic.building import fold
-from dispatchlens_analyses.symbolic.nodes import INDEX, Index, Node, lift, node, product, variable, walk
+from dispatchlens_analyses.kernels.ir import Load, counters_for, linearize
+from dispatchlens_analyses.symbolic.nodes import (
+    INDEX,
+    Constant,
+    Index,
+    Node,
+    Operation,
+    Variable,
+    bounds,
+    lift,
+    product,
+    variable,
+    walk,
+)
+from dispatchlens_analyses.symbolic.value_nodes import Fold
 from dispatchlens_hal.compiler.folds import unrolled
-from dispatchlens_hal.compiler.nests import is_contiguous_along, is_repeatable, stride_of, upper_bound
+from dispatchlens_hal.compiler.nests import is_contiguous_along, is_repeatable, stride_of
 from dispatchlens_hal.compiler.schedules.contraction.blocks import Block
 from dispatchlens_hal.compiler.schedules.contraction.epilogues import epilogue_at
 from dispatchlens_hal.compiler.steps import MicroKernel, require
@@ -20,7 +32,6 @@ _SHORT_WINDOW_SIDES = (2, 3)
 _WINDOW_TILE_REGISTERS = 20  # A larger tile leaves no registers for the loads that unrolling moves up.
 _MOST_DIRECT_OPS = 4  # Ops of an epilogue that are worth repeating for every register.
 _CHEAP_OPS = ("addf", "mulf", "subf", "addi", "cmpf", "select")
-_FREE_OPS = ("constant", "variable", "load")
 # The op that adds this many products to each lane of an accumulator.
 ACCUMULATING_OPS = {1: "multiply_add", 2: "dot2", 4: "dot4"}
 
@@ -43,16 +54,17 @@ def choose(block: Block, target: Target) -> MicroKernel:
 
 
 def _reads_far_rows(block: Block, target: Target) -> bool:
-    """Returns whether A is a large matrix that is read where it lies. The hardware misses its short rows."""
+    """Returns whether A is large and not packed. The hardware does not prefetch its short rows."""
     contraction = block.contraction
-    if block.tile.packs_a or len(contraction.depth) > 1 or len(contraction.rows) > 1:
+    a = block.factors.a
+    if block.tile.packs_a or not isinstance(a, Load) or len(contraction.depth) > 1 or len(contraction.rows) > 1:
         return False
     a_bytes = contraction.nominal_points([*contraction.rows, *contraction.depth]) * contraction.element_bytes
-    return a_bytes > target.caches.resident_a_bytes and stride_of(block.factors.a, contraction.depth[0]) == 1
+    return a_bytes > target.caches.resident_a_bytes and stride_of(a, contraction.depth[0]) == 1
 
 
 def _gains_from_unrolling(block: Block) -> bool:
-    """Returns whether the tile is so small that counting is much of a step."""
+    """Returns whether the tile is so small that the overhead of its loop matters."""
     tile = block.tile
     is_small = tile.mr * tile.vectors <= _SMALL_TILE_REGISTERS
     is_used_often = block.contraction.nominal_points(block.contraction.rows) >= _UNROLLED_FROM_TILES * tile.mr
@@ -80,7 +92,7 @@ def _has_light_epilogue(block: Block) -> bool:
     contraction = block.contraction
     epilogue = epilogue_at(contraction, {}, variable(kind=contraction.accumulator_type))
     values = [store.value for store in epilogue.stores]
-    ops = [expression.op for expression in walk(values) if expression.type != INDEX and expression.op not in _FREE_OPS]
+    ops = [part.op for part in walk(values) if part.type != INDEX and not isinstance(part, Constant | Variable | Load)]
     if len(ops) > _MOST_DIRECT_OPS or any(op not in _CHEAP_OPS for op in ops):
         return False
     return is_contiguous_along(values, contraction.column)
@@ -105,24 +117,24 @@ def loop_extents(step: MicroKernel, block: Block) -> list[Index]:
 
 
 def turn_extents(step: MicroKernel, block: Block) -> list[Index]:
-    """Returns the extents of the loops that remain in the code, since they are not written out."""
+    """Returns the extents of the loops that remain in the code, since they are not unrolled."""
     extents = loop_extents(step, block)
     return extents[:-1] if step.unroll > 1 or step.unrolls_window else extents
 
 
 def accumulate(
     block: Block,
-    counters: Sequence[Node],
+    counters: Sequence[Variable],
     extents: Sequence[Index],
     products: Sequence[Product],
     initial: Sequence[Node],
-) -> list[Node]:
-    """Returns the results of one fold that has an accumulator for each of the products."""
+) -> Fold:
+    """Returns a fold that has an accumulator for each of the products."""
     kind = block.contraction.accumulator_type
     op = ACCUMULATING_OPS[block.tile.products_per_lane]
     accumulators = [variable(kind=kind) for _ in products]
-    following = [node(op, kind, (a, b, accumulator)) for (a, b), accumulator in zip(products, accumulators)]
-    return fold(counters, extents, accumulators, initial, following)
+    following = [Operation(op, kind, a, b, accumulator) for (a, b), accumulator in zip(products, accumulators)]
+    return Fold(counters, extents, accumulators, initial, following)
 
 
 class SumLoops:
@@ -133,19 +145,17 @@ class SumLoops:
         self._extents = loop_extents(step, block)
         self._counters = counters_for(self._extents)
         turns = turn_extents(step, block)
-        self._writes_out_last_loop = len(turns) < len(self._extents)
+        self._unrolls_last_loop = len(turns) < len(self._extents)
 
         self.turn_count = product(turns)
         self.turn = linearize(self._counters[: len(turns)], turns)
         # The index along each of the block's `depths`.
-        self.depth_indices = self._counters
+        self.depth_indices: Sequence[Index] = self._counters
         if step.unroll > 1:
             innermost = lift(linearize(self._counters[-2:], self._extents[-2:]))
             self.depth_indices = [*self._counters[:-2], innermost]
 
     def sums(self, products: Sequence[Product], initial: Sequence[Node]) -> list[Node]:
         """Returns the sum of each of the products over the block."""
-        sums = accumulate(self._block, self._counters, self._extents, products, initial)
-        if self._writes_out_last_loop:
-            return unrolled(sums[0].args[0], upper_bound(self._extents[-1]))
-        return sums
+        loop = accumulate(self._block, self._counters, self._extents, products, initial)
+        return unrolled(loop, bounds(self._extents[-1]).high) if self._unrolls_last_loop else loop.results()

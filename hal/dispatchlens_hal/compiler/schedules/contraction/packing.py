@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 
 from dispatchlens_analyses.kernels.folds import reduction
-from dispatchlens_analyses.kernels.ir import Buffer, Nest, Statement, Store, counters_for, loads_in
+from dispatchlens_analyses.kernels.ir import Buffer, Load, Nest, Statement, Store, counters_for, loads_in
 from dispatchlens_analyses.symbolic.building import rewrite, substitute
-from dispatchlens_analyses.symbolic.nodes import Index, Node, node, total, variable
+from dispatchlens_analyses.symbolic.nodes import Index, Node, Operation, Variable, total, variable
+from dispatchlens_hal.compiler.decisions import FinishPart
 from dispatchlens_hal.compiler.nests import VectorNest, is_contiguous_along, stride_of
 from dispatchlens_hal.compiler.schedules.contraction.blocks import Block, Point, Strip
 from dispatchlens_hal.compiler.schedules.contraction.factors import ZERO, ones
 from dispatchlens_hal.compiler.schedules.contraction.matching import nominal_size
 from dispatchlens_hal.compiler.schedules.contraction.micro_kernels import ACCUMULATING_OPS, Product, accumulate
-from dispatchlens_hal.compiler.schedules.parts import FinishPart
 
 
 class PackedB:
@@ -27,7 +27,7 @@ class PackedB:
             return self.panels.load([_place_of(block), panel, *depth, column])
         return _b_at(block, panel, depth, column)
 
-    def column_sum(self, block: Block, panel: Index, column: Index) -> Node:
+    def column_sum(self, block: Block, panel: Index, column: Index) -> Load:
         return self._column_sums.load([_place_of(block), panel, column])
 
     def fill(self, block: Block, finish: FinishPart) -> list[Statement]:
@@ -50,19 +50,20 @@ class PackedB:
         extents = [panel_count, *block.depths, width]
         counters = counters_for(extents)
         panel, *depth, column = counters
-        position = (block, first_panel + panel, depth, column)
+        place = self.panels.load([_place_of(block), first_panel + panel, *depth, column])
+        store = Store(place, _b_at(block, first_panel + panel, depth, column))
         order = counters
         if is_contiguous_along([block.factors.b], block.contraction.column):
             order = [*depth, panel, column]  # This reads B in the order of memory.
         extent_of = dict(zip(counters, extents))
-        return Nest(order, [extent_of[counter] for counter in order], [Store(self.at(*position), _b_at(*position))])
+        return Nest(order, [extent_of[counter] for counter in order], [store])
 
     def _summing(self, block: Block) -> VectorNest:
         extents = [block.panel_count, block.tile.nr]
         panel, column = counters_for(extents)
         depth = counters_for(block.depths)
         term = Product(ones(block.tile.products_per_lane), self.at(block, panel, depth, column))
-        (column_sum,) = accumulate(block, depth, block.depths, [term], [ZERO])
+        (column_sum,) = accumulate(block, depth, block.depths, [term], [ZERO]).results()
         store = Store(self.column_sum(block, panel, column), column_sum)
         return VectorNest(
             [panel, column],
@@ -103,7 +104,7 @@ class PackedA:
             [total(index_of[counter] * step for counter, step in axis.items()) for axis in self._axes]
         )
 
-    def row_sum(self, row: Sequence[Index]) -> Node:
+    def row_sum(self, row: Sequence[Index]) -> Load:
         return self._row_sums.load(row)
 
     def fill(self, strip: Strip, finish: FinishPart) -> list[Statement]:
@@ -135,12 +136,12 @@ class PackedA:
         count = self._block.tile.products_per_lane
 
         def parts_at(depth: Sequence[Node]) -> Node:
-            return node(ACCUMULATING_OPS[count], "i32", (self.at(strip, row, depth), ones(count), ZERO))
+            return Operation(ACCUMULATING_OPS[count], "i32", self.at(strip, row, depth), ones(count), ZERO)
 
         return Nest(row, strip.shape, [Store(self.row_sum(row), reduction("addi", ZERO, self._block.depths, parts_at))])
 
 
-def _window_axes(block: Block) -> list[dict[Node, int]]:
+def _window_axes(block: Block) -> list[dict[Variable, int]]:
     """Returns the loops of each axis with their steps along it, or nothing unless A is one array with windows in it."""
     contraction = block.contraction
     counters = [*contraction.rows, *contraction.depth]

@@ -1,13 +1,13 @@
-"""Spreads requests for the next block of B over the work on the present one, so that packing never waits."""
+"""Prefetches the next block of B evenly during the work on the present one, so that packing never waits."""
 
 import math
 from typing import NamedTuple
 
-from dispatchlens_analyses.kernels.ir import Buffer, loads_in
+from dispatchlens_analyses.kernels.ir import Buffer, Load, loads_in
 from dispatchlens_analyses.symbolic.building import substitute
-from dispatchlens_analyses.symbolic.nodes import INDEX, Index, Node, lift, node, product
+from dispatchlens_analyses.symbolic.nodes import INDEX, Index, Node, Operation, bounds, lift, product
 from dispatchlens_grammar.values.types import storage_bits
-from dispatchlens_hal.compiler.nests import is_sub_byte, stride_of, upper_bound
+from dispatchlens_hal.compiler.nests import is_sub_byte, stride_of
 from dispatchlens_hal.compiler.schedules.contraction.blocks import Block, Point
 from dispatchlens_hal.compiler.schedules.contraction.matching import nominal_size
 from dispatchlens_hal.compiler.schedules.contraction.micro_kernels import turn_extents
@@ -23,7 +23,7 @@ _FULL_RATE = 1 << _RATE_BITS
 class _Layout(NamedTuple):
     """How a block of B lies in memory: as runs of neighbouring elements, a fixed stride apart."""
 
-    load: Node
+    load: Load
     run_count: Index
     run_length: int
     run_stride: Index
@@ -72,19 +72,19 @@ def choose(block: Block, micro_kernel: MicroKernel, target: Target) -> Prefetch 
 
 
 def _lines_of_block(block: Block, target: Target) -> int:
-    """Returns how many cache lines to ask for, which is none if B is small, or lies in a way that we cannot follow."""
+    """Returns how many cache lines to prefetch, which is none if B is small, or lies in a way that we cannot follow."""
     contraction = block.contraction
     line_bytes = target.caches.line_bytes
     if block.tiled.is_packed_ahead:
         return nominal_size(product(block.max_depths)) * block.blocking.nc * contraction.element_bytes // line_bytes
     layout = None if block.b_block_count == 1 else _layout_of(block)
-    if layout is None or upper_bound(layout.load.detail.byte_length) < target.caches.prefetched_b_bytes:
+    if layout is None or bounds(layout.load.buffer.byte_length).high < target.caches.prefetched_b_bytes:
         return 0
     return nominal_size(layout.run_count) * layout.lines_per_run(line_bytes)
 
 
-def apply(step: Prefetch, block: Block, packed: Buffer, turn: Index) -> Node:
-    """Returns the element of B to ask for at a turn of the micro-kernel, where turns count through the whole block."""
+def apply(step: Prefetch, block: Block, packed: Buffer, turn: Index) -> Load:
+    """Returns the element of B to prefetch at a turn of the micro-kernel, where turns count through the whole block."""
     line = _shifted_right(turn * step.rate, _RATE_BITS)
     if not block.tiled.is_packed_ahead:
         return _in_unpacked_b(step, block, line)
@@ -95,7 +95,7 @@ def apply(step: Prefetch, block: Block, packed: Buffer, turn: Index) -> Node:
     return packed.load([next_block, *[0] * (len(packed.shape) - 2), line * elements_per_line])
 
 
-def _in_unpacked_b(step: Prefetch, block: Block, line: Node) -> Node:
+def _in_unpacked_b(step: Prefetch, block: Block, line: Node) -> Load:
     layout = _layout_of(block)
     if layout is None:
         raise PlanError("B does not lie in memory so that it can be prefetched")
@@ -107,8 +107,7 @@ def _in_unpacked_b(step: Prefetch, block: Block, line: Node) -> Node:
     run = _shifted_right(line, lines_per_run.bit_length() - 1)
     (start,) = substitute(layout.load.args, next_block)
     gap_between_runs = layout.run_stride - lines_per_run * elements_per_line
-    buffer: Buffer = layout.load.detail
-    return buffer.load([start + line * elements_per_line + run * gap_between_runs])
+    return layout.load.buffer.load([start + line * elements_per_line + run * gap_between_runs])
 
 
 def _start_of_next_block(block: Block, column_blocks_ahead: int) -> Point:
@@ -126,4 +125,4 @@ def _start_of_next_block(block: Block, column_blocks_ahead: int) -> Point:
 
 
 def _shifted_right(value: Index, bits: int) -> Node:
-    return node("shrui", INDEX, (lift(value), lift(bits)))
+    return Operation("shrui", INDEX, lift(value), lift(bits))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import NamedTuple
 
-from dispatchlens_analyses.kernels.ir import loads_in
+from dispatchlens_analyses.kernels.ir import Load, loads_in
 from dispatchlens_analyses.symbolic.nodes import Index, Node, ceil_div
 from dispatchlens_hal.compiler.nests import is_contiguous_along, stride_of, strides_along
 from dispatchlens_hal.compiler.schedules.contraction.factors import Factors, factors_of
@@ -66,7 +66,7 @@ class _Candidate(NamedTuple):
 
 
 def choose(contractions: Sequence[Contraction], target: Target) -> RegisterTile:
-    """Returns the tile, and the reading of the nest, that should take the fewest cycles."""
+    """Returns the tile that should take the fewest cycles, for any of the contractions that a nest can be seen as."""
     candidates = (candidate for contraction in contractions for candidate in _candidates(contraction, target))
     return min(candidates, key=attrgetter("cycles")).tile
 
@@ -74,7 +74,7 @@ def choose(contractions: Sequence[Contraction], target: Target) -> RegisterTile:
 def _candidates(contraction: Contraction, target: Target) -> Iterator[_Candidate]:
     lanes = target.vector_bytes // contraction.element_bytes
     products_per_lane, factors = _widest_factors(contraction, target)
-    packs_a = factors.a.op != "load"
+    packs_a = not isinstance(factors.a, Load)
     costs = _CostModel(contraction, factors, products_per_lane, lanes, target)
 
     # Beside the tile, registers hold a row of B, a broadcast element of A, and a product that is not fused.
@@ -93,7 +93,7 @@ def _candidates(contraction: Contraction, target: Target) -> Iterator[_Candidate
                 lanes=lanes,
                 products_per_lane=products_per_lane,
                 packs_a=packs_a,
-                packs_b=not _lies_as_panels(contraction, factors, vectors * lanes),
+                packs_b=not _is_laid_out_as_panels(contraction, factors, vectors * lanes),
             )
             yield _Candidate(costs.cycles(tile), tile)
 
@@ -110,10 +110,10 @@ def _widest_factors(contraction: Contraction, target: Target) -> tuple[int, Fact
 def _can_be_read_in_place(contraction: Contraction, factors: Factors, nr: int) -> bool:
     """Returns whether whole vectors can be loaded from where B lies."""
     has_whole_panels = contraction.extents[contraction.column] % nr == 0
-    return factors.b.op == "load" and stride_of(factors.b, contraction.column) == 1 and has_whole_panels
+    return isinstance(factors.b, Load) and stride_of(factors.b, contraction.column) == 1 and has_whole_panels
 
 
-def _lies_as_panels(contraction: Contraction, factors: Factors, nr: int) -> bool:
+def _is_laid_out_as_panels(contraction: Contraction, factors: Factors, nr: int) -> bool:
     row_bytes = largest_stride(factors.b, contraction.depth[-1]) * contraction.element_bytes
     return _can_be_read_in_place(contraction, factors, nr) and row_bytes <= _LONGEST_UNPACKED_ROW
 
@@ -121,11 +121,11 @@ def _lies_as_panels(contraction: Contraction, factors: Factors, nr: int) -> bool
 def can_keep_b(contraction: Contraction, products_per_lane: int, target: Target) -> bool:
     """Returns whether B is made of constants alone, and is not much larger once it is packed."""
     loads = loads_in([contraction.b])
-    if not loads or not all(load.detail.binding in target.constant_bindings for load in loads):
+    if not loads or not all(load.buffer.binding in target.constant_bindings for load in loads):
         return False
     packed_bits = 8 * contraction.element_bytes // products_per_lane
     packed = packed_bits * contraction.nominal_points([*contraction.batch, contraction.column, *contraction.depth])
-    return packed <= _MOST_KEPT_GROWTH * 8 * max(nominal_size(load.detail.byte_length) for load in loads)
+    return packed <= _MOST_KEPT_GROWTH * 8 * max(nominal_size(load.buffer.byte_length) for load in loads)
 
 
 class _CostModel:
@@ -141,7 +141,7 @@ class _CostModel:
         self._k = math.prod(depths)
 
         # A that is read down its columns takes a new cache line, and soon a new page, at every step.
-        packs_a = factors.a.op != "load"
+        packs_a = not isinstance(factors.a, Load)
         self._reads_a_far_apart = not packs_a and largest_stride(factors.a, contraction.depth[-1]) > _NEARBY_STRIDE
         vectors_in_a_row = math.ceil(self._n / lanes)
         store_cycles = _STORE_CYCLES if contraction.stores_in_order else _SCATTERED_STORE_CYCLES
@@ -177,19 +177,19 @@ def _cycles_to_pack_a_vector(contraction: Contraction, b: Node, lanes: int) -> i
 
 
 def apply(tile: RegisterTile, contractions: Sequence[Contraction]) -> TiledContraction:
-    """Returns the reading of the nest that the tile is for."""
-    contraction = _reading_named_by(tile, contractions)
+    """Returns the contraction that the tile names, with the operands of its micro-kernel."""
+    contraction = _contraction_for(tile, contractions)
     require(tile.mr > 0 and tile.vectors > 0, "a register tile must hold at least one register")
     require_vector_width(tile.lanes)
     factors = factors_of(contraction, tile.products_per_lane)
     if factors is None:
         raise PlanError(f"{tile.products_per_lane} of these products do not fit in a lane")
-    require(tile.packs_a or factors.a.op == "load", "A must be packed")
+    require(tile.packs_a or isinstance(factors.a, Load), "A must be packed")
     require(tile.packs_b or _can_be_read_in_place(contraction, factors, tile.nr), "B must be packed")
     return TiledContraction(contraction, tile, factors)
 
 
-def _reading_named_by(tile: RegisterTile, contractions: Sequence[Contraction]) -> Contraction:
+def _contraction_for(tile: RegisterTile, contractions: Sequence[Contraction]) -> Contraction:
     for contraction in contractions:
         if (
             contraction.sum_number == tile.sum_number

@@ -5,19 +5,18 @@ from dataclasses import replace
 from functools import partial
 
 from dispatchlens_analyses.kernels.ir import Loop
-from dispatchlens_hal.compiler.decisions import Decisions, required_step
+from dispatchlens_hal.compiler.decisions import Decisions, FinishPart
 from dispatchlens_hal.compiler.schedules.contraction import blocking, micro_kernels, prefetching, register_tiles
 from dispatchlens_hal.compiler.schedules.contraction.blocks import Block
 from dispatchlens_hal.compiler.schedules.contraction.loops import ContractionLoops
 from dispatchlens_hal.compiler.schedules.contraction.matching import Contraction
 from dispatchlens_hal.compiler.schedules.contraction.register_tiles import TiledContraction
-from dispatchlens_hal.compiler.schedules.parts import FinishPart
 from dispatchlens_hal.compiler.steps import Blocking, MicroKernel, PackAhead, Prefetch, RegisterTile
 from dispatchlens_hal.compiler.target import Target
 
 
 def schedule_contraction(contractions: Sequence[Contraction], decisions: Decisions, finish: FinishPart) -> list[Loop]:
-    """Returns the loops of a nest that has these readings, or none if it does not get the contraction schedule."""
+    """Returns the loops of a nest that can be seen as these contractions, or none if it gets another schedule."""
     tile = decisions.step(RegisterTile, partial(register_tiles.choose, contractions)) if contractions else None
     if tile is None:
         return []
@@ -25,8 +24,8 @@ def schedule_contraction(contractions: Sequence[Contraction], decisions: Decisio
     is_packed_ahead = decisions.step(PackAhead, partial(_choose_packing_ahead, tiled)) is not None
     tiled = replace(tiled, is_packed_ahead=is_packed_ahead)
 
-    block = Block(tiled, required_step(decisions, Blocking, partial(blocking.choose, tiled)))
-    micro_kernel = required_step(decisions, MicroKernel, partial(micro_kernels.choose, block))
+    block = Block(tiled, decisions.required_step(Blocking, partial(blocking.choose, tiled)))
+    micro_kernel = decisions.required_step(MicroKernel, partial(micro_kernels.choose, block))
     micro_kernels.check(micro_kernel, block)
     prefetch = decisions.step(Prefetch, partial(prefetching.choose, block, micro_kernel))
     return ContractionLoops(block, micro_kernel, prefetch, finish).build()
