@@ -19,6 +19,7 @@ from dispatchlens_analyses.model.executables import exports_of
 from tests.emitting import emitted_llvm
 from tests.mutations import damaged
 from tests.programs import N_TIMES
+from tests.reference.verifier import verify
 from tests.sample_kernels import SAMPLE_KERNELS
 from tests.support import compiled, program, reprinted
 
@@ -111,6 +112,7 @@ def test_a_damaged_kernel_is_lowered_or_refused_at_an_op(seeded):
             except ProgramError as error:
                 assert error.op is not None
                 continue
+            verify(export.kernel)
             watched = seeded.randrange(len(list(export.function.walk())))
             with contextlib.suppress(ProgramError):
                 lower_kernel(export.function, probes=Probes(divisions=True, floats=True, watched=(watched,)))
