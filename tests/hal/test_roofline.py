@@ -54,7 +54,7 @@ def test_narrow_integers_have_a_higher_roof(element, operations):
     kernels = KernelLibrary()
     body = f"%out0 = arith.mul{element[0]} %in0, %in0 : {kind}"
     our_profile(kernel_program([kind], [kind], body), kernels=kernels, threads=1)
-    assert [operations_per_lane(kernel) for kernel in kernels] == [operations]
+    assert [operations_per_lane(kernel) for kernel in kernels._loaded.values()] == [operations]
 
 
 def test_only_constants_count_as_weights(monkeypatch):
