@@ -15,7 +15,7 @@ _LEAST_SHARE = 0.01
 
 
 def advise(subject: Subject) -> list[Advice]:
-    """Returns the advice that would save most. The target concerns all kernels, and a wait has no figure."""
+    """Returns the advice ranked by its share. That on the target comes first, and that on waits last."""
     finders = (transposed_at_load, repacked_in_call, cache_copied, attention_unfused)
     weighed = [advice for find in finders for advice in find(subject) if (advice.share or 0) >= _LEAST_SHARE]
     weighed.sort(key=lambda advice: advice.share or 0, reverse=True)

@@ -1,4 +1,4 @@
-"""Attention that is left as two matmuls and a softmax, with all its scores in memory."""
+"""Advice on attention that is left as two matmuls and a softmax, with all its scores in memory."""
 
 from collections.abc import Iterator, Mapping, Sequence
 

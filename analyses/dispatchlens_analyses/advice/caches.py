@@ -1,4 +1,4 @@
-"""A cache that a step takes as an argument, and returns as a copy with a little more in it."""
+"""Advice on a KV cache that a call takes as an argument and returns as a longer copy."""
 
 from collections.abc import Iterator
 

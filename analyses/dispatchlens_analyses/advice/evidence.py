@@ -47,7 +47,7 @@ class Subject(NamedTuple):
     call_ns: float | None
 
     def saving_time(self, code: str, evidence: str, remedy: str, commands: Sequence[Command]) -> Advice:
-        """Returns advice by which some commands would not run in a call."""
+        """Returns advice that would remove some commands from a call, with their share of its time."""
         ops = dict.fromkeys(command.op for command in commands)
         if self.call_ns:
             saved = sum(self.times.get(op, 0) for op in ops)
@@ -60,7 +60,7 @@ class Subject(NamedTuple):
         )
 
     def saving_memory(self, code: str, evidence: str, remedy: str, commands: Sequence[Command], size: Index) -> Advice:
-        """Returns advice by which less memory would be needed at once."""
+        """Returns advice that would save `size` bytes, with their share of the memory that is needed."""
         needs = needs_of(self.program, self.run)
         share = min(_ratio(size, needs.call), _ratio(size, needs.load_peak) or 1)
         lines = lines_of(command.op for command in commands)

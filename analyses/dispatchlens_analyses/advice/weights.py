@@ -1,4 +1,4 @@
-"""Weights that are transposed, converted or dequantised after they were stored."""
+"""Advice on weights that are transposed, converted or dequantised after they were stored."""
 
 from collections.abc import Iterator
 
@@ -14,7 +14,7 @@ from dispatchlens_analyses.symbolic.sizes import typical
 from dispatchlens_analyses.units import byte_size, counted
 
 _TRANSPOSING_OPS = ("linalg.generic", "linalg.transpose")
-_HOISTED_BY_DEFAULT = 1 << 20  # IREE leaves in the call a constant that grows by more than this.
+_HOISTED_BY_DEFAULT = 1 << 20  # IREE does not hoist an expression that enlarges a constant by more than this.
 
 
 def transposed_at_load(subject: Subject) -> Iterator[Advice]:

@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from dispatchlens_analyses.errors import InputError, ProgramError
 from dispatchlens_analyses.host.commands import Command, Dispatch
-from dispatchlens_analyses.host.dry_runs import dry_run
 from dispatchlens_analyses.host.lone_exports import without_site
 from dispatchlens_analyses.host.values import Range
 from dispatchlens_analyses.model.dispatchables import Dispatchable
@@ -58,7 +57,7 @@ def profile(context: RunContext, request: ProfileRequest, backend: BackendInfo) 
         backend=BackendDescription(
             name=backend.name, label=backend.label, threads=profiler.device.threads, cpu=profiler.device.target.cpu
         ),
-        data=profiler.device.memory.data,
+        data=profiler.memory.data,
         total=CallTiming(),
         dispatches=list(profiler.sites.values()),
     )
@@ -74,8 +73,8 @@ def profile(context: RunContext, request: ProfileRequest, backend: BackendInfo) 
         dispatches=with_shares(
             profiler.final_sites(), None if job.selection is None else total.median_ns, total.transfers_ns or 0
         ),
-        data=profiler.device.memory.data,
-        synthetic=sorted(profiler.device.memory.stand_ins),
+        data=profiler.memory.data,
+        synthetic=sorted(profiler.memory.stand_ins),
         roofs=context.roofline.roofs(profiler.device.threads),
         total=total,
     )
@@ -88,12 +87,13 @@ class _Profiler(CommandRunner):
         self.device = Device(DeviceOptions(request.job.settings, allows_synthetic=True), context.kernels)
         self.progress = context.progress
         self.sites = sites
-        self.replay = Replay(self.device.memory)
+        self.memory = self.device.memory
+        self.replay = Replay(self.memory)
         self._roofline = context.roofline
         self._crashes = {site.offset: site.message for site in request.crashed}
         self._sites_reached = 0
         self._demands: dict[Op, SiteDemand] = {}  # Of each timed site.
-        # For the later rounds. An entry goes with its launch, should the replay be given up.
+        # Each sampler, with the inputs that its site overwrites. The keys are weak, since the replay may be given up.
         self._samplers: WeakKeyDictionary[CommandLaunch, tuple[SiteSampler, list[Bytes]]] = WeakKeyDictionary()
         self._work_keys = WorkKeys()
         self._samplers_by_work: dict[Hashable, SiteSampler] = {}
@@ -102,7 +102,30 @@ class _Profiler(CommandRunner):
         doing = "timing" if self._is_selected(command) else "running"
         return Activity(doing=doing, place=Place.of(command.op), done=self._sites_reached, total=len(self.sites))
 
-    def time_apart(self, op: Op, make_dispatch: Callable[[], Dispatch], calls: int | None, at_load: bool) -> None:
+    def run_command(self, command: Command) -> None:
+        is_first_execution = False
+        if isinstance(command, Dispatch) and self._is_selected(command):
+            is_first_execution = self.sites[command.op].calls is None
+            self._count_execution(command)
+        if crash := self._crashes.get(command.op.start):
+            self._skip(command, ProgramError(crash))
+            return
+        try:
+            launch = self.device.prepare(command)
+        except InputError:
+            raise
+        except ProgramError as error:
+            self._skip(command, error)
+            return
+        self.replay.before_launch(command, launch)
+        if is_first_execution:
+            self._time(command, launch)
+        else:
+            self.device.run(launch)
+
+    def time_outside_call(
+        self, op: Op, make_dispatch: Callable[[], Dispatch], calls: int | None, at_load: bool
+    ) -> None:
         """Times a site outside any call. If its dispatch cannot be made or run, the site has failed."""
         try:
             dispatch = make_dispatch()
@@ -123,7 +146,7 @@ class _Profiler(CommandRunner):
         sampler = Sampler(THREADED_BATCH_NS)
         in_call = InCallTimer(waves, buffer, self.device.threads)
         restore = self.replay.snapshot.restorer
-        # A machine is slow for moments at a time. Samples from other moments put that into the spread.
+        # Other processes slow the machine in bursts. Rounds at different moments let the spread show that.
         for later_rounds in range(1 + _LATER_ROUNDS):
             if later_rounds:
                 self._time_sites_again()
@@ -153,38 +176,17 @@ class _Profiler(CommandRunner):
     def _is_selected(self, command: Command) -> bool:
         return isinstance(command, Dispatch) and command.op in self.sites
 
-    def run_command(self, command: Command) -> None:
-        is_first_execution = False
-        if isinstance(command, Dispatch) and self._is_selected(command):
-            is_first_execution = self.sites[command.op].calls is None
-            self._count_execution(command)
-        if crash := self._crashes.get(command.op.start):
-            self._skip(command, ProgramError(crash))
-            return
-        try:
-            launch = self.device.prepare(command)
-        except InputError:
-            raise
-        except ProgramError as error:
-            self._skip(command, error)
-            return
-        self.replay.before_launch(command, launch)
-        if is_first_execution:
-            self._time(command, launch)
-        else:
-            self.device.run(launch)
-
     def _count_execution(self, dispatch: Dispatch) -> None:
         site = self.sites[dispatch.op]
         if site.calls is None:
             self._sites_reached += 1
-            site = replace(with_work(site, dispatch), calls=1, at_load=self.device.memory.is_loading)
+            site = replace(with_work(site, dispatch), calls=1, at_load=self.memory.is_loading)
         else:
             site = replace(site, calls=site.calls + 1)
         self.sites[dispatch.op] = site
 
     def _time(self, command: Command, launch: CommandLaunch) -> None:
-        """Gives a site its first time alone, and leaves memory as one execution would."""
+        """Takes a site's first round of samples, and leaves memory as one execution would."""
         op = command.op
         work = self._work_keys.key_of(command, launch)
         if sampler := self._samplers_by_work.get(work):
@@ -192,7 +194,7 @@ class _Profiler(CommandRunner):
             self.device.run(launch)
         else:
             sampler = self._samplers_by_work[work] = SiteSampler(op, self.device.threads)
-            overwritten = overwritten_inputs(self.device.memory, command)
+            overwritten = overwritten_inputs(self.memory, command)
             sampler.take_round(launch, overwritten)
             self._samplers[launch] = (sampler, overwritten)
         reads = (access for access in cost_of(command).accesses if not access.is_write)
@@ -204,12 +206,12 @@ class _Profiler(CommandRunner):
             reason=None,
             compile_ns=launch.compiled.compile_ns,
             scalar_reason=launch.compiled.scalar_reason,
-            data=self.device.memory.data,
+            data=self.memory.data,
         )
         launch.compiled.compile_ns = 0  # Later sites that share the kernel get it for free.
         self._demands[op] = SiteDemand(operations_per_lane(launch.compiled), weight_bytes)
         self._place_under_roofs(op)
-        self.progress(SiteTimed(site=self.sites[op], synthetic=sorted(self.device.memory.stand_ins)))
+        self.progress(SiteTimed(site=self.sites[op], synthetic=sorted(self.memory.stand_ins)))
 
     def _time_sites_again(self) -> None:
         """Goes through the call once more, and adds a round of samples at each timed site."""
@@ -229,11 +231,11 @@ class _Profiler(CommandRunner):
     def _is_weight(self, buffer_range: Range) -> bool:
         """Returns whether a range holds a constant, or something that the initializers made and no call changes."""
         allocation = buffer_range.allocation
-        is_from_load = self.device.memory.storage_of(allocation).call == LOAD_TIME
+        is_from_load = self.memory.storage_of(allocation).call == LOAD_TIME
         return is_from_load and allocation.kind not in ("input", "variable")
 
     def _skip(self, command: Command, error: ProgramError) -> None:
-        """Leaves gaps where a command that cannot run would write, so that the later ones can still be timed."""
+        """Skips a command that cannot run. Later commands read synthetic values in place of its results."""
         op = command.op
         if self._is_selected(command):
             self.sites[op] = _failed(with_timing(self.sites[op], Timing()), error)
@@ -242,9 +244,9 @@ class _Profiler(CommandRunner):
             if access.is_write:
                 # The range may itself be the reason that the command cannot run.
                 with contextlib.suppress(ProgramError):
-                    region = self.device.memory.region_of(access.range, op)
+                    region = self.memory.region_of(access.range, op)
                     region.storage.gaps.append(Gap(region.start, region.end))
-        self.device.memory.stand_ins.add(StandIn.RESULTS)
+        self.memory.stand_ins.add(StandIn.RESULTS)
 
 
 def _failed(site: SiteProfile, error: ProgramError) -> SiteProfile:
@@ -258,19 +260,18 @@ def _time_exports(context: RunContext, profiler: _Profiler, exports: Sequence[Di
     profiler.replay.give_up("the file has no host code")
     for op, _, export in exports:
         if export:
-            profiler.time_apart(op, functools.partial(without_site, export), calls=None, at_load=False)
+            profiler.time_outside_call(op, functools.partial(without_site, export), calls=None, at_load=False)
 
 
 def _time_sites(context: RunContext, profiler: _Profiler, call: Call, is_selection: bool) -> None:
-    """Times the sites in a real call. If that is too long or stops, the sites that are left are timed apart."""
-    if is_selection and bounds(call_totals(call.dry_run()).flops)[0] > _LONG_CALL_FLOPS:
+    """Times the sites in a real call. If that is too long or stops, the remaining sites get synthetic operands."""
+    if is_selection and bounds(call_totals(call.dry_run()).flops).low > _LONG_CALL_FLOPS:
         _time_remaining_sites(profiler, call, "the call is too long to run for a selection")
         return
+    notes = ProgressNotes(context.progress, profiler.activity_at)
     instance = context.prepare(profiler.device, call)
     try:
-        with profiler.device.listening(
-            ProgressNotes(context.progress, profiler.activity_at), profiler.replay, profiler
-        ):
+        with profiler.device.listening(notes, profiler.replay, profiler):
             instance.call(call)
     except InputError:
         raise
@@ -282,12 +283,11 @@ def _time_remaining_sites(profiler: _Profiler, call: Call, why_no_call: str) -> 
     """Times, on synthetic operands, each selected site that has not run but that a dry run reaches."""
     profiler.replay.give_up(why_no_call)
     call_run = call.dry_run()
-    load_runs = [dry_run(call.program, initializer) for initializer in call.program.initializers]
-    for run in (*load_runs, call_run):
+    for run in (*call.load_runs(), call_run):
         for op, dispatches in run.dispatches.items():
             if op in profiler.sites and profiler.sites[op].calls is None:
                 make_dispatch = functools.partial(on_synthetic_bindings, dispatches[0], run.symbols)
-                profiler.time_apart(op, make_dispatch, calls_in(run, op), at_load=run is not call_run)
+                profiler.time_outside_call(op, make_dispatch, calls_in(run, op), at_load=run is not call_run)
     if call_run.gaps or call_run.failure:
         # The dry run is incomplete, so a site that it missed may well be reached.
         for op, site in profiler.sites.items():

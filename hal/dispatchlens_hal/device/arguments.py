@@ -44,8 +44,12 @@ class Call:
         """Returns what the call would do with inputs of these sizes. Raises `InputError` if they do not fit."""
         return dry_run(self.program, self.function, self.shapes)
 
+    def load_runs(self) -> list[DryRun]:
+        """Returns what the module's initializers would do before the call."""
+        return [dry_run(self.program, initializer) for initializer in self.program.initializers]
+
     def element_as_used(self, position: int) -> str:
-        """Returns the type that kernels take an input's elements for, which for bytes may be a narrow float."""
+        """Returns the element type that kernels read an input as. An input of bytes may hold narrow floats."""
         element = signless(self.inputs[position].element)
         if element != "i8":
             return element
@@ -74,7 +78,7 @@ class Call:
         return [_synthetic_input(parameter) for parameter in parameters]
 
     def _with_transients(self, inputs: Sequence[Input]) -> Sequence[Input]:
-        """Returns the inputs with a buffer for the function's transients, if it takes one and they lack only that."""
+        """Returns the inputs with a buffer for the function's transients added, if that is the one they lack."""
         position = self._transients_position
         if position is None or len(inputs) != len(self.parameters) - 1:
             return inputs
@@ -86,7 +90,7 @@ class Call:
         return inputs if size is None else with_buffer(size)
 
     def _converted(self, inputs: Sequence[Input]) -> list[Input]:
-        """Returns the inputs, with numbers and narrow integers in the types of their parameters."""
+        """Returns the inputs, with scalars and sub-byte integers converted to the types of their parameters."""
         converted = list(inputs)
         for position, (parameter, argument) in enumerate(zip(self.parameters, inputs)):
             if not parameter.element or argument.values is None:
@@ -108,7 +112,7 @@ def _holds_narrow_integers(argument: Input, element: str) -> bool:
 
 
 def _synthetic_input(parameter: Parameter) -> Input:
-    shape = tuple(bounds(size)[0] for size in parameter.shape or ())
+    shape = tuple(bounds(size).low for size in parameter.shape or ())
     return Input(shape, parameter.element or "")
 
 

@@ -31,7 +31,7 @@ from dispatchlens_hal.protocol.jobs import RunSettings
 
 @dataclass(frozen=True)
 class DeviceOptions:
-    """All that differs between the devices of two commands."""
+    """How a device treats weights and builds its kernels."""
 
     settings: RunSettings
     allows_synthetic: bool = False
@@ -64,8 +64,8 @@ class Device(Machine):
     def listening(self, *listeners: Listener) -> Iterator[None]:
         """Adds listeners for a while.
 
-        A listener that holds the device is added in this way. For good, the two would form a cycle, and the device's
-        memory would last until the garbage collector next runs.
+        Use this for a listener that holds the device. If the device held it for good, the two would form a cycle, and
+        the device's memory would last until the garbage collector next runs.
         """
         earlier = self._listeners
         self._listeners = (*earlier, *listeners)

@@ -9,7 +9,6 @@ import numpy as np
 from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.host.arguments import Shape, given_arguments
 from dispatchlens_analyses.host.constants import declared_value
-from dispatchlens_analyses.host.dry_runs import dry_run
 from dispatchlens_analyses.host.evaluator import Host
 from dispatchlens_analyses.host.ssa_values import HostList, Value
 from dispatchlens_analyses.host.values import Array, Range, byte_length
@@ -66,13 +65,12 @@ class Instance:
 
     def prepare(self, call: Call) -> None:
         """Checks the inputs and the memory that a call needs, and compiles, before anything is allocated."""
-        peak_bytes = max(bounds(peaks_of(call.dry_run()).overall)[0], 0)
-        input_bytes = sum(bounds(byte_length(argument.shape, argument.element))[0] for argument in call.inputs)
+        peak_bytes = max(bounds(peaks_of(call.dry_run()).overall).low, 0)
+        input_bytes = sum(bounds(byte_length(argument.shape, argument.element)).low for argument in call.inputs)
         device = self.device
         device.memory.parameters.check_unchanged()
         if device.memory.parameters.has_files and not self._is_loaded:
-            load_runs = [dry_run(self.program, initializer) for initializer in self.program.initializers]
-            check_sizes(device.memory.parameters, [*load_runs, call.dry_run()])
+            check_sizes(device.memory.parameters, [*call.load_runs(), call.dry_run()])
         device.memory.allocator.check(input_bytes + peak_bytes, call.function)
         roots = [] if self._is_loaded else list(self.program.initializers)
         if device.options.keeps_weights:
@@ -117,7 +115,7 @@ class Instance:
         self._recorded_calls = {}
 
     def _has_changed(self, variable: Op, before: Mapping[Op, Value]) -> bool:
-        """A global that is loaded for the first time counts as changed, unless nothing can change it."""
+        """Returns whether a call may have changed a global. A mutable one that it used first counts as changed."""
         value = self._host.globals[variable]
         if isinstance(value, HostList):
             return True  # It changes in place.
@@ -127,7 +125,7 @@ class Instance:
         return not is_timepoint and value != before[variable]
 
     def replay(self, call: Call) -> Sequence[object] | None:
-        """Runs a call from the recording of an earlier one with the same sizes. Returns None if there is none."""
+        """Runs the launches of an earlier call with the same sizes. Returns None if no such call was kept."""
         recorded = self._recorded_calls.get(_sizes_of(call))
         if recorded is None:
             return None
@@ -165,7 +163,7 @@ class Instance:
             return self._host.enter(function, arguments)
 
     def typed_results(self, function: Op, values: Sequence[object]) -> list[Result]:
-        """Returns a function's results, but for those that only synchronise. They may be views of our memory."""
+        """Returns a function's results as arrays, without its fences. They may be views of the device's memory."""
         _, result_types = function.view.signature
         results = []
         for value, result_type in zip(values, itertools.chain(result_types, itertools.repeat(""))):
@@ -180,11 +178,9 @@ class Instance:
 
     def _exports_needed(self, roots: Sequence[Op]) -> list[Export]:
         """Returns the exports that these functions may dispatch."""
-        exports: list[Export | None] = []
-        for root in roots:
-            for callee in self.program.reachable(root):
-                exports += map(self.program.export_at, sites_in(callee).values())
-        return [export for export in dict.fromkeys(exports) if export]
+        functions = (callee for root in roots for callee in self.program.reachable(root))
+        sites = (site for function in functions for site in sites_in(function).values())
+        return [export for export in dict.fromkeys(map(self.program.export_at, sites)) if export]
 
 
 def tensor_values(memory: DeviceMemory, value: Array | Range, op: Op) -> NumpyArray:
@@ -195,7 +191,7 @@ def tensor_values(memory: DeviceMemory, value: Array | Range, op: Op) -> NumpyAr
         return memory.read_as(value.range, "i8", op)
     tensor_range = value.range.part(0, byte_length(value.shape, value.element))
     data = memory.read_as(tensor_range, value.element, op)
-    return array_from(data, value.element, [bounds(size)[0] for size in value.shape])
+    return array_from(data, value.element, [bounds(size).low for size in value.shape])
 
 
 def _sizes_of(call: Call) -> Hashable:
@@ -203,7 +199,7 @@ def _sizes_of(call: Call) -> Hashable:
 
 
 def _outline(argument: Input) -> Shape:
-    """Returns an input's outline, with a value to use should it be a scalar that was given none."""
+    """Returns an input's shape and type. A scalar that was given no value gets a synthetic one."""
     if argument.values is None:
         return Shape(argument.shape, argument.element, _SYNTHETIC_SCALAR)
     return argument.outline

@@ -39,7 +39,7 @@ def _has_matmul(kernel: Kernel) -> bool:
 
 
 class KeptWeights:
-    """Owns what the constant stages of kernels have made."""
+    """Holds the packed weights. A kernel packs them in its constant stages, which then need to run only once."""
 
     def __init__(self, allocator: Allocator, threads: int) -> None:
         self.byte_count = 0
@@ -49,7 +49,7 @@ class KeptWeights:
         self._free = aligned_bytes(0)
 
     def attach(self, launch: CommandLaunch) -> bool:
-        """Leaves a launch only the stages that must run each time. Returns False if the memory limit forbids that."""
+        """Gives a launch its packed weights and drops its constant stages. Returns False if memory is short."""
         stages = launch.stages
         if not stages[0].is_constant:
             return True
@@ -68,7 +68,7 @@ class KeptWeights:
         return True
 
     def _take(self, size: int) -> Bytes:
-        """Weights lie in the order of their use, so that a kernel which reads ahead reaches those of the next."""
+        """Returns the next bytes of a slab. Weights so lie in order, and a prefetch reaches the next kernel's."""
         size += -size % _ALIGNMENT
         if size > self._free.size:
             self._free = self._allocator.take_new(max(size, min(_SLAB_BYTES, 2 * self.byte_count)), None)
@@ -78,7 +78,7 @@ class KeptWeights:
 
 
 def _what_is_packed(launch: CommandLaunch) -> Hashable:
-    """Returns a key that two launches share only if their constant stages make the same."""
+    """Returns a key that two launches share only if they can share their packed weights."""
     schedule = launch.compiled.schedule
     addresses = tuple(launch.binding_addresses[list(schedule.plan.constant_bindings)].tolist())
     values = tuple(map(launch.parameters.get, schedule.constant_parameters))

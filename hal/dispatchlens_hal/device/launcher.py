@@ -1,11 +1,12 @@
-"""Turns commands into launches, once it is sure that they stay inside their buffers."""
+"""Turns commands into launches, after checking that they stay inside their buffers."""
 
 import contextlib
+import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from dispatchlens_analyses.errors import InputError, ProgramError
-from dispatchlens_analyses.host.commands import Command, Constant, Copy, Dispatch, Fill
+from dispatchlens_analyses.host.commands import Command, Dispatch, Fill
 from dispatchlens_analyses.kernels.footprints import element_as_used
 from dispatchlens_analyses.kernels.ir import GRID_SLOTS, Kernel
 from dispatchlens_analyses.model.executables import Export
@@ -18,8 +19,8 @@ from dispatchlens_grammar.values.types import storage_bits
 from dispatchlens_hal.compiler.library import PLAIN, KernelLibrary, kernel_for
 from dispatchlens_hal.compiler.target import Instruments, Target
 from dispatchlens_hal.device.kept_weights import KeptWeights, constant_bindings, outline_of
-from dispatchlens_hal.device.launches import CommandLaunch, CommandOutline, LoadedKernel, ParameterValues
-from dispatchlens_hal.device.memory import ELIDED_CONSTANT, DeviceMemory, OutOfBoundsError, Region
+from dispatchlens_hal.device.launches import CommandLaunch, CommandOutline, LoadedKernel, ParameterValues, load_kernel
+from dispatchlens_hal.device.memory import ELIDED_CONSTANT, DeviceMemory, OutOfBoundsError, StorageRegion
 from dispatchlens_hal.device.storage import LOAD_TIME, Gap
 from dispatchlens_hal.device.transfers import Transfer, plan_copy, plan_fill, transfer_kernel
 from dispatchlens_hal.device.weight_checks import check_type
@@ -37,10 +38,10 @@ class Launcher:
         self._target = target
         self.kept_weights = KeptWeights(memory.allocator, target.threads)
         self._export_kernels: dict[tuple[Export, Instruments, tuple[int, ...]], LoadedKernel] = {}
-        self._transfer_kernels: dict[tuple[str, bool], LoadedKernel] = {}
+        self._load_transfer = functools.cache(lambda *kind: load_kernel(kernels, transfer_kernel(*kind), target))
 
     def prepare_with_kept_weights(self, command: Command) -> CommandLaunch:
-        """Returns the launch of a command that finds its weights packed, where the memory limit allows."""
+        """Returns the launch of a command, with its weights packed ahead if the memory limit allows."""
         if isinstance(command, Dispatch) and (bindings := constant_bindings(command)):
             regions = [self._memory.region_of(bound.range, command.op) for bound in command.ranges]
             if all(regions[number].storage.call == LOAD_TIME for number in bindings):
@@ -50,7 +51,7 @@ class Launcher:
         return self.prepare(command, PLAIN)
 
     def with_kept_weights(self, plain: CommandLaunch) -> CommandLaunch:
-        """Returns a launch that does the same as an earlier one, and finds its weights packed if it can."""
+        """Returns an earlier launch again, with its weights packed ahead if the memory limit allows."""
         command = plain.command
         bindings = command.weight_bindings
         if (
@@ -81,15 +82,11 @@ class Launcher:
         if isinstance(command, Dispatch):
             return self._prepare_dispatch(command, regions, instruments)
         if isinstance(command, Fill):
-            return self._prepare_fill(command, *regions)
-        assert isinstance(command, Copy)
+            regions[0].take_gaps()
+            return self._prepare_transfer(command, plan_fill(command, regions[0].length), regions)
         return self._prepare_copy(command, *regions)
 
-    def _prepare_fill(self, fill: Fill, target: Region) -> CommandLaunch:
-        target.take_gaps()
-        return self._prepare_transfer(fill, plan_fill(fill, target.length), [target])
-
-    def _prepare_copy(self, copy: Copy, source: Region, target: Region) -> CommandLaunch:
+    def _prepare_copy(self, copy: Command, source: StorageRegion, target: StorageRegion) -> CommandLaunch:
         target = target.part(0, source.length)
         target.take_gaps()
         if self._memory.is_loading:
@@ -99,7 +96,9 @@ class Launcher:
             self._memory.fill_gaps(source, "f32", (), copy.op)
         return self._prepare_transfer(copy, plan_copy(source.length), [target, source])
 
-    def _prepare_transfer(self, command: Command, transfer: Transfer, bindings: Sequence[Region]) -> CommandLaunch:
+    def _prepare_transfer(
+        self, command: Command, transfer: Transfer, bindings: Sequence[StorageRegion]
+    ) -> CommandLaunch:
         loaded = self._load_transfer(transfer.element, isinstance(command, Fill))
         parameters: ParameterValues = {
             loaded.kernel.parameters[slot]: value for slot, value in transfer.values_by_slot.items()
@@ -109,7 +108,11 @@ class Launcher:
         )
 
     def _prepare_dispatch(
-        self, dispatch: Dispatch, bindings: Sequence[Region], instruments: Instruments, constants: tuple[int, ...] = ()
+        self,
+        dispatch: Dispatch,
+        bindings: Sequence[StorageRegion],
+        instruments: Instruments,
+        constants: tuple[int, ...] = (),
     ) -> CommandLaunch:
         if dispatch.export is None:
             raise ProgramError("the executable of this dispatch is not in this file", dispatch.op)
@@ -122,16 +125,18 @@ class Launcher:
         parameters = _parameters_of(dispatch, kernel)
         _check_extents(dispatch, kernel, parameters)
         cost = cost_of(dispatch)
-        _check_binding_count(dispatch, kernel)
+        if any(span.binding is not None and span.binding >= len(bindings) for span in kernel.spans):
+            given = counted(len(bindings), "binding")
+            raise ProgramError(f"the kernel uses more than the {given} that the site gives", dispatch.op)
         self._prepare_bindings(dispatch, dispatch.export, bindings, parameters)
-        is_heavy = bounds(cost.flops + cost.bytes)[1] > _HEAVY_WORK
+        is_heavy = bounds(cost.flops + cost.bytes).high > _HEAVY_WORK
         launch = CommandLaunch(outline_of(dispatch), loaded, parameters, bindings, is_heavy=is_heavy)
         scratch_bytes = (0 if constants else launch.shared_bytes) + launch.private_bytes * self._target.threads
         self._memory.allocator.check(scratch_bytes, dispatch.op)
         return launch
 
     def _prepare_bindings(
-        self, dispatch: Dispatch, export: Export, bindings: Sequence[Region], parameters: ParameterValues
+        self, dispatch: Dispatch, export: Export, bindings: Sequence[StorageRegion], parameters: ParameterValues
     ) -> None:
         """Checks the bounds of the bindings and the types of weights, and fills the gaps in what the kernel reads."""
         # Reads come first: a write to the same bytes would hide their gaps.
@@ -159,27 +164,18 @@ class Launcher:
             if footprint.is_write:
                 touched.take_gaps()
             else:
-                shape = [bounds(evaluate(extent, parameters))[0] for extent in span.shape]
+                shape = [bounds(evaluate(extent, parameters)).low for extent in span.shape]
                 self._memory.fill_gaps(touched, element_as_used(export.kernel, span), shape, dispatch.op)
 
     def _load_export(self, export: Export, instruments: Instruments, constants: tuple[int, ...]) -> LoadedKernel:
         key = (export, instruments, constants)
         if key not in self._export_kernels:
             kernel = kernel_for(export, instruments)
-            self._export_kernels[key] = LoadedKernel(
-                kernel, self._kernels.compile(kernel, self._target_for(constants), instruments)
-            )
+            self._export_kernels[key] = load_kernel(self._kernels, kernel, self._target_for(constants), instruments)
         return self._export_kernels[key]
 
-    def _load_transfer(self, element: str, is_fill: bool) -> LoadedKernel:
-        key = (element, is_fill)
-        if key not in self._transfer_kernels:
-            kernel = transfer_kernel(element, is_fill)
-            self._transfer_kernels[key] = LoadedKernel(kernel, self._kernels.compile(kernel, self._target))
-        return self._transfer_kernels[key]
 
-
-def _copy_gaps(source: Region, target: Region) -> None:
+def _copy_gaps(source: StorageRegion, target: StorageRegion) -> None:
     """Marks as missing in the target of a copy what is missing in its source."""
     gaps = source.take_gaps()
     if not gaps:
@@ -190,7 +186,7 @@ def _copy_gaps(source: Region, target: Region) -> None:
     target.storage.why_missing = source.storage.why_missing
 
 
-def _copy_weights(source: Region, target: Region) -> None:
+def _copy_weights(source: StorageRegion, target: StorageRegion) -> None:
     """Notes which parameters the target of a copy holds afterwards."""
     shift = target.start - source.start
     target.storage.weights += [
@@ -210,18 +206,17 @@ def _parameters_of(dispatch: Dispatch, kernel: Kernel) -> ParameterValues:
             what = f"push constant {slot - GRID_SLOTS}" if is_push_constant else "the workgroup count"
             raise ProgramError(f"the kernel needs {what}, which the site does not give", dispatch.op)
         if is_push_constant:
-            value = _reinterpreted(dispatch.constants[slot - GRID_SLOTS], parameter.type)
+            value = _reinterpreted(value, dispatch.constants[slot - GRID_SLOTS].type, parameter.type)
         parameters[parameter] = value
     return parameters
 
 
-def _reinterpreted(constant: Constant, element: str) -> int | float:
+def _reinterpreted(value: int | float, given_type: str, element: str) -> int | float:
     """Returns a push constant as the type that the kernel reads, which need not be the one that the site gave it."""
-    assert isinstance(constant.value, int | float)
-    if constant.type == element:
-        return constant.value
+    if given_type == element:
+        return value
     size = max(storage_bits(element) // 8, 1)
-    content = scalar_bytes(constant.value, constant.type).ljust(size, b"\0")[:size]
+    content = scalar_bytes(value, given_type).ljust(size, b"\0")[:size]
     return scalar_from_bytes(content, element)
 
 
@@ -233,11 +228,3 @@ def _check_extents(dispatch: Dispatch, kernel: Kernel, parameters: ParameterValu
         if isinstance(reach, int) and isinstance(extent, int) and reach > extent:
             message = f"{op.name} (line {op.line}) reaches {reach} elements of a dimension that has {extent}"
             raise OutOfBoundsError(message, dispatch.op, [op])
-
-
-def _check_binding_count(dispatch: Dispatch, kernel: Kernel) -> None:
-    count = len(dispatch.bindings)
-    if any(span.binding is not None and span.binding >= count for span in kernel.spans):
-        raise ProgramError(
-            f"the kernel uses more than the {counted(count, 'binding')} that the site gives", dispatch.op
-        )

@@ -6,15 +6,16 @@ from typing import NamedTuple
 import numpy as np
 
 from dispatchlens_analyses.errors import ProgramError
-from dispatchlens_analyses.kernels.ir import Kernel
+from dispatchlens_analyses.kernels.ir import GRID_SLOTS, Kernel
 from dispatchlens_analyses.model.executables import Export
 from dispatchlens_analyses.symbolic.nodes import Index, Node, Unknown
 from dispatchlens_analyses.symbolic.sizes import evaluate
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.scalars import scalar_bytes
 from dispatchlens_hal.arrays import Bytes
-from dispatchlens_hal.compiler.library import CompiledKernel
-from dispatchlens_hal.device.memory import Region
+from dispatchlens_hal.compiler.library import PLAIN, CompiledKernel, KernelLibrary
+from dispatchlens_hal.compiler.target import Instruments, Target
+from dispatchlens_hal.device.memory import StorageRegion
 from dispatchlens_hal.device.storage import Words
 
 ParameterValues = dict[Node, int | float]
@@ -26,6 +27,12 @@ class LoadedKernel(NamedTuple):
 
     kernel: Kernel
     compiled: CompiledKernel
+
+
+def load_kernel(
+    kernels: KernelLibrary, kernel: Kernel, target: Target, instruments: Instruments = PLAIN
+) -> LoadedKernel:
+    return LoadedKernel(kernel, kernels.compile(kernel, target, instruments))
 
 
 class CommandOutline(NamedTuple):
@@ -53,7 +60,7 @@ class Launch:
         self,
         loaded: LoadedKernel,
         parameters: ParameterValues,
-        bindings: Sequence[Region],
+        bindings: Sequence[StorageRegion],
         *,
         is_heavy: bool,
         op: Op | None = None,
@@ -64,7 +71,7 @@ class Launch:
         self.bindings = bindings
         self.is_heavy = is_heavy  # Whether it is worth a thread of its own in a concurrent region.
         self.probes: Words | None = None  # What instrumented code reports through.
-        self.kept_scratch: Bytes | None = None  # Its own shared arena, if that holds what its constant stages made.
+        self.kept_scratch: Bytes | None = None  # Its own shared scratch, if that holds its packed weights.
 
         schedule = self.compiled.schedule
         self.stages = [
@@ -76,6 +83,13 @@ class Launch:
         self.parameter_words = self._pack_parameters()
         self.binding_addresses = np.array([region.storage.address + region.start for region in bindings], np.int64)
 
+    @property
+    def grid(self) -> list[int]:
+        """The workgroup counts along x, y and z: the program's if its kernel is tiled, or else our schedule's."""
+        if not self.kernel.uses_grid:
+            return [max(stage.workgroups for stage in self.stages), 1, 1]
+        return [int(self.parameters[self.kernel.parameters[axis]]) for axis in range(GRID_SLOTS)]
+
     def _number(self, expression: Index, op: Op | None) -> int:
         value = evaluate(expression, self.parameters)
         if not isinstance(value, int):
@@ -84,8 +98,7 @@ class Launch:
 
     def _pack_parameters(self) -> Words:
         """Returns the parameters as the kernel reads them: each in the low bytes of the word of its slot."""
-        slot_count = max(self.kernel.parameters, default=0) + 1
-        words = [bytes(_WORD_BYTES)] * slot_count
+        words = [bytes(_WORD_BYTES)] * (max(self.kernel.parameters, default=0) + 1)
         for slot, parameter in self.kernel.parameters.items():
             words[slot] = scalar_bytes(self.parameters[parameter], parameter.type).ljust(_WORD_BYTES, b"\0")
         return np.frombuffer(b"".join(words), np.int64)
@@ -99,7 +112,7 @@ class CommandLaunch(Launch):
         command: CommandOutline,
         loaded: LoadedKernel,
         parameters: ParameterValues,
-        bindings: Sequence[Region],
+        bindings: Sequence[StorageRegion],
         *,
         is_heavy: bool,
     ) -> None:

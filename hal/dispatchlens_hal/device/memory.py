@@ -26,7 +26,7 @@ class OutOfBoundsError(ProgramError):
     """A command would leave its buffers, and is not launched."""
 
 
-class Region(NamedTuple):
+class StorageRegion(NamedTuple):
     """A run of bytes in a storage."""
 
     storage: Storage
@@ -34,7 +34,7 @@ class Region(NamedTuple):
     end: int
 
     @classmethod
-    def all_of(cls, data: Bytes) -> "Region":
+    def all_of(cls, data: Bytes) -> "StorageRegion":
         """Returns a region for memory that belongs to no allocation of the program."""
         return cls(Storage(data), 0, data.size)
 
@@ -46,9 +46,9 @@ class Region(NamedTuple):
     def data(self) -> Bytes:
         return self.storage.data[self.start : self.end]
 
-    def part(self, start: int, end: int) -> "Region":
+    def part(self, start: int, end: int) -> "StorageRegion":
         """Returns the bytes between two offsets from the start of this region."""
-        return Region(self.storage, self.start + start, self.start + end)
+        return StorageRegion(self.storage, self.start + start, self.start + end)
 
     def weights(self) -> list[Weight]:
         """Returns the typed parameters that the region holds a part of."""
@@ -72,7 +72,7 @@ class TransientMeter:
 
 
 class DeviceMemory:
-    """Gives an allocation its storage when it is first used, and keeps track of what had to be made up."""
+    """Gives an allocation its storage when it is first used, and notes which data were synthetic."""
 
     def __init__(self, settings: RunSettings, allows_synthetic: bool) -> None:
         self.allocator = Allocator(settings.memory_bytes)
@@ -85,12 +85,12 @@ class DeviceMemory:
 
     @property
     def data(self) -> Data:
-        """Returns whether the run has used only the user's data so far."""
+        """Whether the run has used only the user's data so far."""
         return Data.SYNTHETIC if self.stand_ins else Data.GIVEN
 
     @property
     def is_loading(self) -> bool:
-        """Returns whether the module's initializers are running, and no call has begun."""
+        """Whether the module's initializers are running, and no call has begun."""
         return self.call == LOAD_TIME
 
     def begin_call(self) -> None:
@@ -129,10 +129,10 @@ class DeviceMemory:
             self.allocator.give_back(storage.data)
         allocation.memory = None
 
-    def region_of(self, buffer_range: Range, op: Op | None) -> Region:
+    def region_of(self, buffer_range: Range, op: Op | None) -> StorageRegion:
         """Returns the memory of a range. Raises `OutOfBoundsError`, at `op`, if the range leaves its buffer."""
         start, end = _checked_bounds(buffer_range, op)
-        return Region(self.storage_of(buffer_range.placed.allocation), start, end)
+        return StorageRegion(self.storage_of(buffer_range.placed.allocation), start, end)
 
     def bytes_of(self, buffer_range: Range, op: Op | None) -> Bytes:
         """Returns a view of a range's bytes as they are, gaps included."""
@@ -144,7 +144,7 @@ class DeviceMemory:
         self.fill_gaps(region, element, (), op)
         return region.data
 
-    def fill_gaps(self, region: Region, element: str, shape: Sequence[int], op: Op) -> None:
+    def fill_gaps(self, region: StorageRegion, element: str, shape: Sequence[int], op: Op) -> None:
         """Makes up the missing weights in a region, or raises `InputError` if that is not allowed.
 
         This waits until they are first read, since only then is their type known.
@@ -166,7 +166,7 @@ class DeviceMemory:
     def _new_storage(self, allocation: Allocation, size: int) -> Storage:
         if not allocation.contents:
             return Storage(self.allocator.take(size, allocation.op), self.call)
-        # Constants belong to no call: a replay finds them as it left them.
+        # A constant is loaded at its first use, but counts as made at load time, so that it outlives the call.
         parameters = [self._parameter_for(part, allocation.op) for part in allocation.contents]
         if len(parameters) == 1 and parameters[0]:
             # The mapped file serves as it is, without a copy.
@@ -197,7 +197,7 @@ class DeviceMemory:
 
 
 def _checked_bounds(buffer_range: Range, op: Op | None) -> tuple[int, int]:
-    """Returns where a range starts and ends in the allocation that it was placed in. It must fit that and its own."""
+    """Returns a range's start and end in the allocation that holds it. Raises if it leaves that, or its tensor."""
     _bounds_in_allocation(buffer_range, op)
     return _bounds_in_allocation(buffer_range.placed, op)
 
@@ -226,6 +226,7 @@ def _load_part(storage: Storage, part: Part, parameter: StoredParameter | None) 
 
 
 def why_missing(part: Part) -> str:
+    """Returns the message for a part of a constant whose bytes we do not have."""
     if part.parameter is None:
         return ELIDED_CONSTANT
     scope, key = part.parameter

@@ -91,6 +91,7 @@ class CommandBuffer:
 
 
 def _borrowed_bytes(launch: Launch) -> int:
+    """Returns how much of the pool's shared scratch a launch needs."""
     return launch.shared_bytes if launch.kept_scratch is None else 0
 
 

@@ -1,4 +1,4 @@
-"""Refuses parameters whose size or type is not what the program takes them for."""
+"""Refuses parameters whose size or type is not what the program expects."""
 
 from collections.abc import Iterable
 
@@ -8,12 +8,12 @@ from dispatchlens_analyses.host.ssa_values import range_of
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.constants import ParameterName
 from dispatchlens_grammar.values.types import is_float, storage_bits
-from dispatchlens_hal.device.memory import Region
+from dispatchlens_hal.device.memory import StorageRegion
 from dispatchlens_hal.device.parameters import Parameters
 
 
-def check_type(region: Region, element: str, op: Op) -> None:
-    """Raises `InputError` if a kernel that reads a region as this type would get numbers that mean nothing."""
+def check_type(region: StorageRegion, element: str, op: Op) -> None:
+    """Raises `InputError` if a kernel that reads a region as this type would misread a parameter."""
     for weight in region.weights():
         if not _may_stand_for(weight.element, element):
             message = (
@@ -34,7 +34,7 @@ def _may_stand_for(stored: str, read: str) -> bool:
 
 
 def check_sizes(parameters: Parameters, runs: Iterable[DryRun]) -> None:
-    """Raises `InputError` for a parameter that goes on beyond the last byte that the program takes of it."""
+    """Raises `InputError` for a parameter whose length is not the one that the program reads."""
     furthest: dict[ParameterName, tuple[int, Op | None]] = {}
     for run in runs:
         held = [range_of(value) for value in run.stored.values()]

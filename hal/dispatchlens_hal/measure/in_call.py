@@ -1,4 +1,4 @@
-"""Times each command inside the whole call, where it finds its weights as the commands before it left them."""
+"""Times each command inside the whole call, where the caches hold what the commands before it left there."""
 
 from collections.abc import Callable, Sequence
 
@@ -11,7 +11,9 @@ from dispatchlens_hal.device.launches import CommandLaunch
 from dispatchlens_hal.device.processor import CommandBuffer
 
 _SAMPLES_IN_A_ROUND = 3
-_SHORT_CALL_NS = 2_000_000  # A shorter call is run twice in a row, so that our own code has not cooled its caches.
+_SHORT_CALL_NS = (
+    2_000_000  # A shorter call is run twice in a row, since our Python code evicts its data from the caches.
+)
 
 
 class InCallTimer:
@@ -46,7 +48,7 @@ class InCallTimer:
         return dict(zip(self._ops, np.median(self._samples, axis=0).tolist()))
 
     def _time_of_each_op(self) -> NDArray[np.float64]:
-        """Commands that run at once share the time of their wave, by how long each kept the threads busy."""
+        """Returns each op's time in the last run. A wave's time is shared out by how long each was busy."""
         if not self._buffer.tickets:
             return np.zeros(len(self._ops))
         starts = self._timeline[:, layout.SPAN_START]

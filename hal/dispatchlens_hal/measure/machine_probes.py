@@ -7,8 +7,8 @@ from dispatchlens_analyses.symbolic.value_nodes import Fold
 from dispatchlens_hal.compiler.library import KernelLibrary
 from dispatchlens_hal.compiler.nests import VectorNest
 from dispatchlens_hal.compiler.target import Target
-from dispatchlens_hal.device.launches import Launch, LoadedKernel
-from dispatchlens_hal.device.memory import Region
+from dispatchlens_hal.device.launches import Launch, load_kernel
+from dispatchlens_hal.device.memory import StorageRegion
 from dispatchlens_hal.device.processor import CommandBuffer
 from dispatchlens_hal.device.storage import aligned_bytes
 
@@ -64,6 +64,6 @@ def _best_ns(
     kernel = Kernel([Loop(thread, target.threads, [nest], True)])
     data = aligned_bytes(working_set + _PRIVATE_FLOATS * _F32_BYTES * target.threads)
     data.fill(_TAME_BYTE)
-    launch = Launch(LoadedKernel(kernel, kernels.compile(kernel, target)), {}, [Region.all_of(data)], is_heavy=True)
+    launch = Launch(load_kernel(kernels, kernel, target), {}, [StorageRegion.all_of(data)], is_heavy=True)
     buffer = CommandBuffer([[launch]])
     return min(buffer.run(target.threads, repeats) for _ in range(_TRIALS)) / repeats

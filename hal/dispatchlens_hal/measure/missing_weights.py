@@ -1,6 +1,5 @@
-"""Tells whether IREE, which makes nothing up, has all the weights that a call needs."""
+"""Checks that a call has all its weights. IREE cannot use synthetic ones, as our device can."""
 
-from dispatchlens_analyses.host.dry_runs import dry_run
 from dispatchlens_hal.device.arguments import Call
 from dispatchlens_hal.device.memory import why_missing
 from dispatchlens_hal.device.parameters import Parameters
@@ -10,8 +9,7 @@ from dispatchlens_hal.protocol.jobs import RunSettings
 def why_weights_are_missing(call: Call, settings: RunSettings) -> str | None:
     """Returns what is wrong with the first constant that is neither in the text nor in a parameter file."""
     parameters = Parameters(settings.parameters)
-    load_runs = [dry_run(call.program, initializer) for initializer in call.program.initializers]
-    commands = (command for run in (*load_runs, call.dry_run()) for command in run.commands)
+    commands = (command for run in (*call.load_runs(), call.dry_run()) for command in run.commands)
     allocations = {binding.range.allocation: None for command in commands for binding in command.ranges}
     for part in (part for allocation in allocations for part in allocation.contents):
         if not part.decode and not (part.parameter and parameters.find(*part.parameter)):

@@ -1,7 +1,7 @@
-"""Observes the real operands and results of dispatches, and makes the reproducer of one."""
+"""Copies the real operands and results of a dispatch, and makes a reproducer of them."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from dispatchlens_analyses.errors import InputError, ProgramError
@@ -12,11 +12,9 @@ from dispatchlens_analyses.rewrites.devices import command_line, compile_flags, 
 from dispatchlens_analyses.rewrites.mlir_text import spelling_of
 from dispatchlens_analyses.rewrites.reproducers import Piece, pieces_of, reproducer_function
 from dispatchlens_analyses.rewrites.standalone import standalone_module
-from dispatchlens_grammar.tree import Op
 from dispatchlens_hal.arrays import array_from
 from dispatchlens_hal.device.arguments import Call
-from dispatchlens_hal.device.device import DeviceOptions
-from dispatchlens_hal.device.launches import Launch
+from dispatchlens_hal.device.device import Device, DeviceOptions
 from dispatchlens_hal.device.listeners import CommandRunner
 from dispatchlens_hal.device.memory import DeviceMemory
 from dispatchlens_hal.measure.context import RunContext
@@ -43,48 +41,37 @@ class Observation(NamedTuple):
 
 
 class StopObserving(Exception):
-    """Ends a run that has shown what was wanted."""
+    """A listener raises this to end a run early, once it has what it needs."""
 
 
-class Observer(CommandRunner):
-    """Hands the first execution of each selected site to a function, which may raise `StopObserving`."""
+class _FirstObservation(CommandRunner):
+    """Runs a call up to the first selected site whose operands and results can be copied."""
 
-    def __init__(self, context: RunContext, job: Job, observe: Callable[[Observation], None]) -> None:
-        self.device = context.new_device(DeviceOptions(job.settings, allows_synthetic=True))
-        # The selected sites that have run, each with the reason if its operands cannot be told.
-        self.reached: dict[Op, str | None] = {}
-        self._context = context
+    def __init__(self, device: Device, job: Job) -> None:
+        self.observation: Observation | None = None
+        self.refusal: InputError | None = None  # Why the first selected site could not be observed.
+        self._device = device
         self._job = job
-        self._observe = observe
-
-    def run(self, call: Call) -> None:
-        instance = self._context.prepare(self.device, call)
-        with self.device.listening(self), contextlib.suppress(StopObserving):
-            instance.call(call)
 
     def run_command(self, command: Command) -> None:
-        launch = self.device.prepare(command)
-        if isinstance(command, Dispatch) and self._job.selects(command.op.start) and command.op not in self.reached:
-            self._run_observed(command, launch)
-        else:
-            self.device.run(launch)
-
-    def _run_observed(self, dispatch: Dispatch, launch: Launch) -> None:
-        assert dispatch.export, "a dispatch without an export cannot be prepared"
-        self.reached[dispatch.op] = None
-        try:
-            input_pieces, output_pieces = pieces_of(dispatch)
-        except ProgramError as error:
-            self.reached[dispatch.op] = error.message
-            self.device.run(launch)
+        launch = self._device.prepare(command)
+        if not (isinstance(command, Dispatch) and command.export and self._job.selects(command.op.start)):
+            self._device.run(launch)
             return
-        inputs = [copy_of(self.device.memory, dispatch, piece) for piece in input_pieces]
-        self.device.run(launch)
-        if output_pieces:
-            outputs = [copy_of(self.device.memory, dispatch, piece) for piece in output_pieces]
-            self._observe(
-                Observation(dispatch, dispatch.export, inputs, outputs, output_pieces, self.device.memory.data)
-            )
+        try:
+            input_pieces, output_pieces = pieces_of(command)
+            if not output_pieces:
+                raise ProgramError("this dispatch writes nothing")
+        except ProgramError as error:
+            self.refusal = self.refusal or InputError(error.message, command.op)
+            self._device.run(launch)
+            return
+        memory = self._device.memory
+        inputs = [copy_of(memory, command, piece) for piece in input_pieces]
+        self._device.run(launch)
+        outputs = [copy_of(memory, command, piece) for piece in output_pieces]
+        self.observation = Observation(command, command.export, inputs, outputs, output_pieces, memory.data)
+        raise StopObserving
 
 
 def copy_of(memory: DeviceMemory, dispatch: Dispatch, piece: Piece) -> NumpyArray:
@@ -95,21 +82,15 @@ def copy_of(memory: DeviceMemory, dispatch: Dispatch, piece: Piece) -> NumpyArra
 
 def operands(context: RunContext, request: OperandsRequest) -> Reproducer:
     """Returns the reproducer of the first selected site that the call reaches and that can have one."""
-    observations: list[Observation] = []
-
-    def keep_first(observation: Observation) -> None:
-        observations.append(observation)
-        raise StopObserving
-
-    observer = Observer(context, request.job, keep_first)
     call = Call(context.program, request.job)
-    observer.run(call)
-    if observations:
-        return reproducer_of(context.program, observations[0], request.origin)
-    if not observer.reached:
-        raise InputError(f"a call of @{call.function.symbol} reaches none of the selected sites", call.function)
-    first_site, refusal = next(iter(observer.reached.items()))
-    raise InputError(refusal or "this dispatch writes nothing", first_site)
+    device = context.new_device(DeviceOptions(request.job.settings, allows_synthetic=True))
+    first = _FirstObservation(device, request.job)
+    with device.listening(first), contextlib.suppress(StopObserving):
+        context.prepare(device, call).call(call)
+    if first.observation:
+        return reproducer_of(context.program, first.observation, request.origin)
+    unreached = f"a call of @{call.function.symbol} reaches none of the selected sites"
+    raise first.refusal or InputError(unreached, call.function)
 
 
 def module_of(program: Program, observation: Observation, heading: Sequence[str] = ()) -> bytes:

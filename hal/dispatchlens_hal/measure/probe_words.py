@@ -99,7 +99,7 @@ class ProbeWords:
         return None if origin is None else self._origins[origin]
 
     def has_met(self, fault: int) -> bool:
-        """Returns whether a screen has reported a NaN or an Inf."""
+        """Returns whether a NaN or an Inf has reached an op that may swallow it."""
         return bool(self.words[probes.FAULTS] & fault)
 
     def faults(self) -> list[Fault]:

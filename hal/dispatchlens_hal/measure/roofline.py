@@ -27,7 +27,7 @@ _MARGIN = 1.1  # What is this much faster than a roof shows that the roof is too
 class Roofline:
     """Knows this machine's roofs for each number of threads, and keeps them on disk.
 
-    A busy machine measures too low. So roofs are measured again once it shows that it can do more, and they only rise.
+    Roofs that are measured on a busy machine are too low. They are measured again when beaten, and only ever rise.
     """
 
     def __init__(self) -> None:
@@ -41,20 +41,17 @@ class Roofline:
             gflops = peak_gflops(self._kernels, target)
             roofs = _stored_roofs(target)
             if roofs is None or gflops > _MARGIN * roofs.gflops:
-                roofs = self._measure(target, gflops, roofs)
+                roofs = self._measure(target, roofs or Roofs(gflops=0.0, gbytes=[]), gflops)
             self._roofs_by_threads[threads] = roofs
         return self._roofs_by_threads[threads]
 
     def remeasure(self, threads: int) -> None:
-        """Measures the roofs again because a dispatch has beaten them."""
-        target = host_target(threads)
-        earlier = self.roofs(threads)
-        self._roofs_by_threads[threads] = self._measure(target, peak_gflops(self._kernels, target), earlier)
+        """Measures the roofs again, because a site has beaten them."""
+        self._roofs_by_threads[threads] = self._measure(host_target(threads), self.roofs(threads))
 
-    def _measure(self, target: Target, first_gflops: float, earlier: Roofs | None) -> Roofs:
-        """Measures and stores the roofs. `first_gflops` is one measurement of arithmetic that was just made."""
-        earlier = earlier or Roofs(gflops=0.0, gbytes=[])
-        gflops = max(first_gflops, peak_gflops(self._kernels, target), earlier.gflops)
+    def _measure(self, target: Target, earlier: Roofs, recent_gflops: float = 0.0) -> Roofs:
+        """Measures and stores the roofs. Each is the best of the new figure and the earlier ones."""
+        gflops = max(peak_gflops(self._kernels, target), earlier.gflops, recent_gflops)
         earlier_gbytes = {bandwidth.working_set: bandwidth.gbytes for bandwidth in earlier.gbytes}
         bandwidths = []
         for size in _WORKING_SETS:

@@ -37,8 +37,6 @@ from dispatchlens_hal.protocol.findings import (
 )
 from dispatchlens_hal.protocol.requests import SanitizeRequest
 
-_FINDING_BLAMES = Instruments(blames=True)
-_NOT_SELECTED = "it is not selected"
 _UNDECIDED = "it reads bytes that may be left from a dead tensor; check the input program or its flow phase to know"
 
 
@@ -92,7 +90,7 @@ class _Sanitizer(CommandRunner):
         self.sites: dict[Op, SanitizedSite] = {}
         self.memory_checks = MemoryChecks(Marker(self.device.memory, context.kernels), self.log, checks)
         self._non_finite = NonFiniteCheck(self.log)
-        self._gaps: dict[Op, str] = {}  # What was not checked at a site that has run.
+        self._omissions: dict[Op, str] = {}  # What was not checked at a site that has run.
         self._job = request.job
         self._checks = checks
         self._scanner = Scanner(context.kernels)
@@ -106,9 +104,9 @@ class _Sanitizer(CommandRunner):
     def skipped_sites(self, sites: Iterable[Dispatchable], why_not_run: str) -> Iterator[UncheckedSite]:
         """Yields each site at which any check that was asked for was not made."""
         for op, symbol, _ in sites:
-            reason = self._gaps.get(op) if op in self.sites else why_not_run
+            reason = self._omissions.get(op) if op in self.sites else why_not_run
             if not self._job.selects(op.start):
-                reason = _NOT_SELECTED
+                reason = "it is not selected"
             if reason:
                 yield UncheckedSite(line=op.line, offset=op.start, symbol=symbol, reason=reason)
 
@@ -157,12 +155,12 @@ class _Sanitizer(CommandRunner):
         outputs = [self._output_of(dispatch, access) for access in writes]
         if op not in self.sites:
             self.sites[op] = SanitizedSite(line=op.line, offset=op.start, outputs=list(map(_output_summary, outputs)))
-            if gap := self._gap_at(dispatch, launch.kernel):
-                self._gaps[op] = gap
+            if omission := self._omission_at(dispatch, launch.kernel):
+                self._omissions[op] = omission
         if checks_floats and (suspects := self._non_finite.suspects(launch, words, outputs)):
             self._find_makers(dispatch, suspects, inputs, outputs)
 
-    def _gap_at(self, dispatch: Dispatch, kernel: Kernel) -> str | None:
+    def _omission_at(self, dispatch: Dispatch, kernel: Kernel) -> str | None:
         """Returns which check cannot be made in full at a site, and why."""
         if not self.memory_checks.is_complete(dispatch) and self._checks & {Check.RACE, Check.UNINITIALIZED}:
             return "an index that a reduction carries is not checked for races and unwritten memory"
@@ -193,11 +191,11 @@ class _Sanitizer(CommandRunner):
     def _find_makers(
         self, dispatch: Dispatch, suspects: Sequence[NonFinite], inputs: Snapshot, outputs: Sequence[Output]
     ) -> None:
-        """Runs a site again with blames. Its first results are put back, so that the call goes on as a plain one."""
+        """Runs a site again to find the ops that make its NaNs or Infs, and then puts its first results back."""
         results = Snapshot(output.data for output in outputs)
         inputs.restore()
         inputs_hold_inf = self._reads_an_inf(dispatch)
-        words = self._run(self.device.prepare(dispatch, _FINDING_BLAMES))
+        words = self._run(self.device.prepare(dispatch, Instruments(blames=True)))
         results.restore()
         for kind in suspects:
             self._non_finite.report(kind, dispatch, words.blame(kind.blame_slot), outputs, inputs_hold_inf)

@@ -36,7 +36,7 @@ class SiteSampler:
 
 
 class WorkKeys:
-    """Tells which launches do the same work, although at other addresses."""
+    """Gives equal keys to launches that run the same kernel on the same sizes, so that they can share a timing."""
 
     def __init__(self) -> None:
         self._computing_parameters: dict[Kernel, list[Parameter]] = {}

@@ -1,4 +1,4 @@
-"""Dispatches that stand apart from their program, on buffers of their own that hold synthetic data."""
+"""Makes a dispatch runnable outside its call, on synthetic buffers of its own."""
 
 from dataclasses import replace
 
@@ -18,6 +18,6 @@ def on_synthetic_bindings(dispatch: Dispatch, symbols: dict[str, str]) -> Dispat
     if reason := why_not_known(numbers, symbols):
         raise ProgramError(reason, dispatch.op)
     # Bindings of one range still share a buffer.
-    buffers = {buffer_range: synthetic_buffer(bounds(buffer_range.length)[0], dispatch.op) for buffer_range in ranges}
+    buffers = {buffer_range: synthetic_buffer(bounds(buffer_range.length).low, dispatch.op) for buffer_range in ranges}
     bindings = [BoundRange(buffers[binding.range.placed], binding.access) for binding in dispatch.bindings]
     return replace(dispatch, times=1, bindings=bindings)

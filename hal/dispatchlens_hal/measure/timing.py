@@ -1,4 +1,4 @@
-"""Turns runs into a figure that can be trusted: warm up, batch, repeat until stable, and report the spread."""
+"""Times a piece of work: warms it up, batches it, repeats it until the samples are stable, and gives their spread."""
 
 import time
 from collections.abc import Callable, Sequence

@@ -1,7 +1,6 @@
 """An instrumented run: records in a ring, traffic for each binding, watched values, and when each workgroup ran."""
 
 import dataclasses
-from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
@@ -11,6 +10,7 @@ from dispatchlens_analyses.errors import InputError
 from dispatchlens_analyses.host.commands import Command, Dispatch
 from dispatchlens_analyses.model.executables import Export
 from dispatchlens_analyses.model.program import Program
+from dispatchlens_analyses.model.sites import Site
 from dispatchlens_analyses.rewrites.instrumenting import captured_function, instrumented_sites
 from dispatchlens_analyses.statistics.costs import cost_of
 from dispatchlens_analyses.symbolic.nodes import Index
@@ -33,32 +33,30 @@ from dispatchlens_hal.protocol.common import BackendDescription, finite_or_text
 from dispatchlens_hal.protocol.requests import TraceRequest
 from dispatchlens_hal.protocol.traces import BindingTraffic, TimelineEvent, Trace, TracedSite, TraceResult, WatchedValue
 
-_GRID_DIMENSIONS = 3
 _SPARE_RING_BYTES = 1 << 16
 _RING_HEAD_BYTES = 8  # The end of the ring's padding counts the bytes that were ever written.
-
-
-class _LaunchShape(NamedTuple):
-    stages: list[int]
-    grid: list[int]
-    binding_count: int
 
 
 @dataclasses.dataclass(eq=False)
 class _Tally:
     """What is known so far of one selected site."""
 
-    number: int
-    op: Op
-    symbol: str
-    export: Export
+    site: TracedSite
     probes: ProbeWords
-    calls: int = 0
-    workgroups: int = 0
-    first_launch: _LaunchShape | None = None
+    binding_count: int = 0
     least_bytes: dict[tuple[int | None, bool], Index] = dataclasses.field(default_factory=dict)
-    """What its executions must move, by the binding and by whether that is written."""
-    first_timed: TimedCommand | None = None
+    """The bytes that its executions must move, by the binding and by whether they are written."""
+
+    def add(self, dispatch: Dispatch, launch: Launch) -> None:
+        """Counts one execution. The stages and the grid are those of the first."""
+        stages = [stage.workgroups for stage in launch.stages]
+        if not self.site.calls:
+            self.site = replace(self.site, stages=stages, grid=launch.grid)
+        self.site = replace(self.site, calls=self.site.calls + 1, workgroups=self.site.workgroups + sum(stages))
+        self.binding_count = len(launch.bindings)
+        for access in cost_of(dispatch).accesses:
+            key = (access.binding, access.is_write)
+            self.least_bytes[key] = self.least_bytes.get(key, 0) + access.size
 
 
 class _Tracer(CommandRunner):
@@ -73,7 +71,7 @@ class _Tracer(CommandRunner):
         self.ring = self.device.memory.allocator.take(request.ring_bytes + RING_PADDING, None)
         self.replay = Replay(self.device.memory)
         self.tallies = {
-            site.op: _Tally(number, site.op, site.symbol, export, ProbeWords(self.ring, number))
+            site.op: _Tally(_untraced(number, site, export), ProbeWords(self.ring, number))
             for number, (site, export) in enumerate(instrumented_sites(context.program))
             if request.job.selects(site.op.start)
         }
@@ -86,7 +84,15 @@ class _Tracer(CommandRunner):
         return max(written - (self.ring.size - RING_PADDING), 0)
 
     def run_command(self, command: Command) -> None:
-        self.device.run(self._prepare_traced(command))
+        tally = self.tallies.get(command.op)
+        if tally and isinstance(command, Dispatch):
+            launch = self.device.prepare(command, self._instruments_for(command))
+            launch.probes = tally.probes.words
+            tally.add(command, launch)
+        else:
+            launch = self.device.prepare(command, PLAIN)
+        self.replay.before_launch(command, launch)
+        self.device.run(launch)
 
     def time_replays(self) -> TimedCall:
         """Times the workgroups in replays, whose records go to a ring that nobody reads."""
@@ -94,27 +100,16 @@ class _Tracer(CommandRunner):
         for tally in self.tallies.values():
             tally.probes.write_to(spare_ring)
         timed_call = time_workgroups(self.replay, self.device.threads)
-        for timed in timed_call.commands:
-            op = timed.command.op
-            if op in self.tallies and self.tallies[op].first_timed is None:
-                self.tallies[op].first_timed = timed
+        first_executions = {timed.command.op: timed for timed in reversed(timed_call.commands)}
+        for op, tally in self.tallies.items():
+            if timed := first_executions.get(op):
+                tally.site = replace(
+                    tally.site,
+                    workgroup_ns=timed.workgroup_times(),
+                    threads=timed.threads_used(),
+                    imbalance=timed.imbalance(self.device.threads),
+                )
         return timed_call
-
-    def _prepare_traced(self, command: Command) -> Launch:
-        tally = self.tallies.get(command.op)
-        if tally and isinstance(command, Dispatch):
-            launch = self.device.prepare(command, self._instruments_for(command))
-            launch.probes = tally.probes.words
-            tally.first_launch = tally.first_launch or _shape_of(launch)
-            for access in cost_of(command).accesses:
-                key = (access.binding, access.is_write)
-                tally.least_bytes[key] = tally.least_bytes.get(key, 0) + access.size
-            tally.calls += 1
-            tally.workgroups += sum(stage.workgroups for stage in launch.stages)
-        else:
-            launch = self.device.prepare(command, PLAIN)
-        self.replay.before_launch(command, launch)
-        return launch
 
     def _instruments_for(self, dispatch: Dispatch) -> Instruments:
         function = dispatch.export.function if dispatch.export else None
@@ -145,7 +140,10 @@ def trace(context: RunContext, request: TraceRequest, backend_name: str) -> Trac
         data=tracer.device.memory.data,
         wrapped=tracer.lost_bytes > 0,
         lost_bytes=tracer.lost_bytes,
-        sites=[_traced_site(tracer, tally) for tally in tracer.tallies.values()],
+        sites=[
+            _with_traffic(tally) if request.records_memory and tally.site.calls else tally.site
+            for tally in tracer.tallies.values()
+        ],
         watched=_watched_value(tracer, watched) if watched else None,
         total=timed_call.total if timed_call else None,
     )
@@ -173,43 +171,14 @@ def _capture_file(program: Program, ring: Bytes) -> bytes:
     return b"".join([table, chunk_header(RING_CHUNK, ring.size), ring.data])
 
 
-def _traced_site(tracer: _Tracer, tally: _Tally) -> TracedSite:
-    site = TracedSite(
-        id=tally.number,
-        export=tally.export.name,
-        symbol=tally.symbol,
-        line=tally.op.line,
-        offset=tally.op.start,
-        workgroups=tally.workgroups,
-        calls=tally.calls,
+def _untraced(number: int, site: Site, export: Export) -> TracedSite:
+    op = site.op
+    return TracedSite(
+        id=number, export=export.name, symbol=site.symbol, line=op.line, offset=op.start, workgroups=0, calls=0
     )
-    if launch := tally.first_launch:
-        site = replace(site, stages=launch.stages, grid=launch.grid)
-        if tracer.instruments.memory:
-            site = _with_traffic(site, tally, launch.binding_count)
-    if timed := tally.first_timed:
-        site = replace(
-            site,
-            workgroup_ns=timed.workgroup_times(),
-            threads=timed.threads_used(),
-            imbalance=timed.imbalance(tracer.device.threads),
-        )
-    return site
 
 
-def _shape_of(launch: Launch) -> _LaunchShape:
-    return _LaunchShape([stage.workgroups for stage in launch.stages], _grid_of(launch), len(launch.bindings))
-
-
-def _grid_of(launch: Launch) -> list[int]:
-    """Returns the workgroup counts: the program's if its kernel is tiled, and otherwise those of our schedule."""
-    if not launch.kernel.uses_grid:
-        return [max(stage.workgroups for stage in launch.stages), 1, 1]
-    slots = sorted(slot for slot in launch.kernel.parameters if slot < _GRID_DIMENSIONS)
-    return [int(launch.parameters[launch.kernel.parameters[slot]]) for slot in slots]
-
-
-def _with_traffic(site: TracedSite, tally: _Tally, binding_count: int) -> TracedSite:
+def _with_traffic(tally: _Tally) -> TracedSite:
     def least_bytes(binding: int, is_write: bool) -> int | None:
         return number_or_none(tally.least_bytes.get((binding, is_write), 0))
 
@@ -224,10 +193,10 @@ def _with_traffic(site: TracedSite, tally: _Tally, binding_count: int) -> Traced
             least_loaded=least_bytes(binding, is_write=False),
             least_stored=least_bytes(binding, is_write=True),
         )
-        for binding, traffic in enumerate(traffic_by_binding[:binding_count])
+        for binding, traffic in enumerate(traffic_by_binding[: tally.binding_count])
     ]
     return replace(
-        site,
+        tally.site,
         loads=sum(traffic.loads for traffic in traffic_by_binding),
         bytes_loaded=sum(traffic.bytes_loaded for traffic in traffic_by_binding),
         stores=sum(traffic.stores for traffic in traffic_by_binding),
@@ -258,5 +227,5 @@ def _watched_value(tracer: _Tracer, op: Op) -> WatchedValue:
 
 def _timeline_event(tracer: _Tracer, timed: TimedCommand) -> TimelineEvent:
     op = timed.command.op
-    name = tracer.tallies[op].export.name if op in tracer.tallies else timed.command.kind
+    name = tracer.tallies[op].site.export if op in tracer.tallies else timed.command.kind
     return TimelineEvent(line=op.line, offset=op.start, name=name, workgroups=timed.spans())

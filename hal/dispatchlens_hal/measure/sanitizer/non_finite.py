@@ -70,25 +70,25 @@ class NonFiniteCheck:
         self._is_narrow: dict[Kernel, bool] = {}
 
     def suspects(self, launch: CommandLaunch, words: ProbeWords, outputs: Sequence[Output]) -> list[NonFinite]:
-        """Returns the kinds whose blames are worth finding after a screened run. Notes those that are passed on."""
+        """Returns which of Inf and NaN a site may have made. One that it only passes on is noted in the log."""
         op = launch.command.op
         if launch.kernel not in self._is_narrow:
             self._is_narrow[launch.kernel] = sums_in_a_narrow_range(launch.kernel)
         kinds = []
         for kind in (INF, NAN):
             is_written = _first_holding(kind, outputs) is not None
-            is_hidden = words.has_met(kind.screen_bit) or self._is_narrow[launch.kernel]
+            may_be_swallowed = words.has_met(kind.screen_bit) or self._is_narrow[launch.kernel]
             if self._log.has_first(kind.code):
                 if is_written:
                     self._log.add_passed_on(kind.code, op)
-            elif is_written or (is_hidden and not self._log.has(kind.code, op)):
+            elif is_written or (may_be_swallowed and not self._log.has(kind.code, op)):
                 kinds.append(kind)
         return kinds
 
     def report(
         self, kind: NonFinite, dispatch: Dispatch, maker: Op | None, outputs: Sequence[Output], inputs_hold_inf: bool
     ) -> None:
-        """Reports a suspect. `maker` is the op that is blamed for it, or the kernel's function if it was read."""
+        """Reports a NaN or an Inf. `maker` is the op that made it, or the kernel's function if it was an input."""
         output = _first_holding(kind, outputs)
         if maker is None and (kind is INF or output is None):
             return  # It is a mask, an Inf that was given, or a value that a select leaves out.

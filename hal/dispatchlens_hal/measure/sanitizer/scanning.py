@@ -1,5 +1,6 @@
 """Summarises a tensor in one pass of compiled code."""
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -15,8 +16,8 @@ from dispatchlens_grammar.values.types import storage_bits
 from dispatchlens_hal.arrays import Bytes
 from dispatchlens_hal.compiler.library import KernelLibrary
 from dispatchlens_hal.compiler.target import host_target
-from dispatchlens_hal.device.launches import Launch, LoadedKernel
-from dispatchlens_hal.device.memory import Region
+from dispatchlens_hal.device.launches import Launch, load_kernel
+from dispatchlens_hal.device.memory import StorageRegion
 from dispatchlens_hal.device.processor import CommandBuffer
 
 _BLOCK_ELEMENTS = 1 << 20  # Few enough for counts and a sum in f32 lanes.
@@ -61,8 +62,7 @@ class Scanner:
 
     def __init__(self, kernels: KernelLibrary) -> None:
         self.nanoseconds = 0
-        self._kernels = kernels
-        self._kernel_by_element: dict[str, LoadedKernel] = {}
+        self._load = functools.cache(lambda element: load_kernel(kernels, _scan_kernel(element), host_target()))
 
     def summarize(self, data: Bytes, element: str) -> Summary:
         block_bytes = _BLOCK_ELEMENTS * storage_bits(element) // 8
@@ -75,17 +75,11 @@ class Scanner:
         loaded = self._load(element)
         count = block.size * 8 // storage_bits(element)
         figures = np.zeros(_FIGURES, np.float64)
-        bindings = [Region.all_of(block), Region.all_of(figures.view(np.uint8))]
+        bindings = [StorageRegion.all_of(block), StorageRegion.all_of(figures.view(np.uint8))]
         launch = Launch(loaded, {loaded.kernel.parameters[_COUNT_SLOT]: count}, bindings, is_heavy=False)
         self.nanoseconds += CommandBuffer([[launch]]).run(threads=1)
         least, greatest, total, nans, infinities, zeros = figures.tolist()
         return Summary(count, least, greatest, total, int(nans), int(infinities), int(zeros))
-
-    def _load(self, element: str) -> LoadedKernel:
-        if element not in self._kernel_by_element:
-            kernel = _scan_kernel(element)
-            self._kernel_by_element[element] = LoadedKernel(kernel, self._kernels.compile(kernel, host_target()))
-        return self._kernel_by_element[element]
 
 
 class _Reduction(NamedTuple):

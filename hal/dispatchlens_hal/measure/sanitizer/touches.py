@@ -1,5 +1,6 @@
 """Finds exactly which bytes a dispatch touches."""
 
+import functools
 import zlib
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -18,8 +19,8 @@ from dispatchlens_hal.arrays import Bytes
 from dispatchlens_hal.compiler.library import KernelLibrary
 from dispatchlens_hal.compiler.marking import Marking, Watched, marking_of
 from dispatchlens_hal.compiler.target import host_target
-from dispatchlens_hal.device.launches import Launch, LoadedKernel, ParameterValues
-from dispatchlens_hal.device.memory import DeviceMemory, Region
+from dispatchlens_hal.device.launches import Launch, ParameterValues, load_kernel
+from dispatchlens_hal.device.memory import DeviceMemory, StorageRegion
 from dispatchlens_hal.device.processor import CommandBuffer
 from dispatchlens_hal.measure.replay import Snapshot
 
@@ -36,28 +37,25 @@ class Marked(NamedTuple):
 
 
 class Arguments(NamedTuple):
-    """What a marking kernel takes over from the launch of a dispatch."""
+    """What a marking kernel needs of a dispatch's launch. `written` is the memory to restore after it."""
 
     parameters: ParameterValues
-    bindings: Sequence[Region]
+    bindings: Sequence[StorageRegion]
     written: Sequence[Bytes]
 
 
 class Marker:
-    """Runs marking kernels, and keeps them for the sites that run again."""
+    """Runs marking kernels: copies of a kernel that note which workgroup touches each element."""
 
     def __init__(self, memory: DeviceMemory, kernels: KernelLibrary) -> None:
         self.memory = memory
-        self._kernels = kernels
-        self._loaded: dict[Kernel, LoadedKernel] = {}
+        self._load = functools.cache(lambda kernel: load_kernel(kernels, kernel, host_target()))
 
     def run(
         self, marking: Marking, watched: Sequence[Watched], sizes: Sequence[int], launch: Arguments
     ) -> list[Marked]:
         """Returns the marks of the watched buffers, which lie in memory of these sizes."""
         kernel = marking.kernel
-        if kernel not in self._loaded:
-            self._loaded[kernel] = LoadedKernel(kernel, self._kernels.compile(kernel, host_target(threads=1)))
         parameters = dict(launch.parameters)
         bindings = list(launch.bindings)
         marked = []
@@ -65,10 +63,10 @@ class Marker:
             count = size // key.element_bytes + 1
             parameters[kernel.parameters[slot]] = count
             first, last = np.zeros((2, count), np.int32)
-            bindings += [Region.all_of(marks.view(np.uint8)) for marks in (first, last)]
+            bindings += [StorageRegion.all_of(marks.view(np.uint8)) for marks in (first, last)]
             marked.append(Marked(key, first, last))
         snapshot = Snapshot(launch.written if marking.does_work else ())
-        CommandBuffer([[Launch(self._loaded[kernel], parameters, bindings, is_heavy=False)]]).run(threads=1)
+        CommandBuffer([[Launch(self._load(kernel), parameters, bindings, is_heavy=False)]]).run(threads=1)
         snapshot.restore()
         return marked
 
@@ -111,7 +109,7 @@ class Touches:
             return
         self._marking = marking_for(export, list(self._watched.values()), len(launch.bindings))
         self.is_complete = self._marking.is_complete
-        no_memory = Region.all_of(np.zeros(0, np.uint8))
+        no_memory = StorageRegion.all_of(np.zeros(0, np.uint8))
         self._arguments = Arguments(launch.parameters, [no_memory] * len(launch.bindings), written=())
         if self._marking.reads_data:
             self._find_masks(arguments_of(command, launch, marker.memory))

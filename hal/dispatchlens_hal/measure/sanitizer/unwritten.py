@@ -40,7 +40,7 @@ class Initialization:
         self._was_read.pop(allocation, None)
 
     def place_tensors(self, command: Command) -> None:
-        """Forgets what earlier tensors left in the bytes of a slab that a command is the first to use for its own."""
+        """Marks a tensor's bytes in our planner's slab as unwritten when a command first uses the tensor."""
         for bound in command.ranges:
             tensor = bound.range.allocation
             while tensor.home is not None and tensor.home.allocation.kind == "tensor":

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dispatchlens_analyses.kernels.ir import GRID_SLOTS, Buffer, delinearize
+from dispatchlens_analyses.kernels.ir import Buffer, delinearize
 from dispatchlens_analyses.model.executables import Export
 from dispatchlens_analyses.symbolic.nodes import bounds
 from dispatchlens_analyses.symbolic.sizes import evaluate
@@ -24,7 +24,7 @@ from dispatchlens_hal.measure.sanitizer.touches import (
 
 
 class WorkgroupRace(NamedTuple):
-    """Two turns of a stated loop, counted from 0, that touch a byte which is written."""
+    """Two workgroups, or turns of an `scf.forall`, that touch a byte which one of them writes. They count from 0."""
 
     first: int
     second: int
@@ -34,8 +34,7 @@ class WorkgroupRace(NamedTuple):
         verb = "both write" if self.both_write else "write and read"
         if not launch.kernel.uses_grid:
             return f"the turns {self.first} and {self.second} of an scf.forall {verb} the same bytes"
-        grid = [int(launch.parameters[launch.kernel.parameters[axis]]) for axis in range(GRID_SLOTS)]
-        first, second = (delinearize(turn, grid[::-1])[::-1] for turn in (self.first, self.second))
+        first, second = (delinearize(turn, launch.grid[::-1])[::-1] for turn in (self.first, self.second))
         return f"the workgroups {first} and {second} {verb} the same bytes"
 
 
