@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Literal, NamedTuple
 
-from dispatchlens_analyses.host.memoizing import Memoizing
 from dispatchlens_analyses.host.values import Allocation, Array, Range
 from dispatchlens_analyses.model.executables import Export
 from dispatchlens_analyses.symbolic.nodes import Index, Node, unknown
 from dispatchlens_analyses.symbolic.sizes import Scalar
+from dispatchlens_grammar.memoizing import Memoizing
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.scalars import scalar_bytes
 from dispatchlens_grammar.values.types import bit_width, is_scalar
@@ -204,4 +204,4 @@ class Machine:
         """Takes a test's expectation. A machine that is asked for results raises `ProgramError` if it is not met."""
 
     def note_broken_promise(self, op: Op, message: str) -> None:
-        """Takes the news that a number is not what a `util.assume.int` promises. The evaluation goes on."""
+        """Is called when a number is not what a `util.assume.int` promises. The evaluation goes on."""

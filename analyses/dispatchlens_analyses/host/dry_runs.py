@@ -12,7 +12,6 @@ from dispatchlens_analyses.host.arguments import Parameter, Shape, given_argumen
 from dispatchlens_analyses.host.commands import Command, Dispatch, Event, Machine, Submission
 from dispatchlens_analyses.host.constants import declared_value
 from dispatchlens_analyses.host.evaluator import Host
-from dispatchlens_analyses.host.memoizing import Memoizing
 from dispatchlens_analyses.host.ssa_values import Value
 from dispatchlens_analyses.host.values import Allocation, Array
 from dispatchlens_analyses.model.caching import own_cache
@@ -22,6 +21,7 @@ from dispatchlens_analyses.model.promises import PromisedSize
 from dispatchlens_analyses.model.sites import Site
 from dispatchlens_analyses.symbolic.nodes import unknown
 from dispatchlens_grammar.errors import MalformedError
+from dispatchlens_grammar.memoizing import Memoizing
 from dispatchlens_grammar.tree import Op
 
 # The shapes of the inputs that the user gave, by the name of the entry point.

@@ -26,7 +26,7 @@ _Handler = TypeVar("_Handler", bound=Handler)
 
 _STEP_LIMIT = 1_000_000  # Of a dry run. A device runs for as long as the program does.
 _CALL_DEPTH_LIMIT = 200
-_INPUT_DIALECTS = ("linalg.", "torch.", "stablehlo.", "tosa.", "onnx.")
+_UNCOMPILED_OP_PREFIXES = ("linalg.", "torch.", "stablehlo.", "tosa.", "onnx.")
 
 
 def evaluates(*names: str) -> Callable[[_Handler], _Handler]:
@@ -166,7 +166,8 @@ def _dialect_handler(op: Op) -> Handler:
     handler = HANDLERS.get(f"{dialect}.*")
     if handler is not None:
         return handler
-    advice = "; compile the program to the flow or stream phase first" if op.name.startswith(_INPUT_DIALECTS) else ""
+    is_uncompiled = op.name.startswith(_UNCOMPILED_OP_PREFIXES)
+    advice = "; compile the program to the flow or stream phase first" if is_uncompiled else ""
     raise ProgramError(f"{op.name} is not supported in host code{advice}", op)
 
 

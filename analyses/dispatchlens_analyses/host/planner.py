@@ -28,7 +28,7 @@ def may_overlap(first: Range, second: Range) -> bool:
         return False
     gap_after_first = second.offset - (first.offset + first.length)
     gap_after_second = first.offset - (second.offset + second.length)
-    return bounds(gap_after_first)[0] < 0 and bounds(gap_after_second)[0] < 0
+    return bounds(gap_after_first).low < 0 and bounds(gap_after_second).low < 0
 
 
 class TensorQueue:
@@ -66,7 +66,7 @@ class TensorQueue:
         return events
 
     def release_outputs(self, live: Collection[Allocation]) -> list[Released]:
-        """Returns the events that free the outputs which are no longer needed, and so prove to be transient."""
+        """Returns the events that free the outputs which are no longer needed. Those become transients."""
         kept = _homes(live)
         dead = [output for output in self.outputs if output not in kept]
         for output in dead:
@@ -76,7 +76,7 @@ class TensorQueue:
 
 
 def _homes(allocations: Collection[Allocation]) -> set[Allocation]:
-    """Returns the allocations that really hold the bytes of these."""
+    """Returns the allocations in which these have been placed."""
     return {allocation.whole.placed.allocation for allocation in allocations}
 
 
@@ -134,12 +134,12 @@ def _with_barriers(commands: Sequence[Command]) -> list[Command]:
 
 
 def _range_to_order(bound: BoundRange) -> BoundRange:
-    """Returns the bytes, as placed, by which a bound range is ordered against others.
+    """Returns the placed bytes by which a bound range is checked for hazards.
 
-    A range that leaves its tensor is a fault. It is ordered as the whole tensor, which holds once it is mended.
+    A range that leaves its tensor is a bug in the program. It counts as the whole tensor, so that it keeps its barrier.
     """
     allocation, offset, length = bound.range
-    is_outside = bounds(offset + length - allocation.size)[0] > 0
+    is_outside = bounds(offset + length - allocation.size).low > 0
     touched = allocation.whole if is_outside else bound.range
     return BoundRange(touched.placed, bound.access)
 

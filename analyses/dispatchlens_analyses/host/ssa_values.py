@@ -1,4 +1,4 @@
-"""Everything that an SSA value of host code can hold, and how two of them join where control flow meets."""
+"""The types of the SSA values of host code, and how two values merge where control flow joins."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ _VARIES = "it depends on a branch or loop that only a run decides"
 
 @dataclass(eq=False)
 class Fence:
-    """A `!hal.fence`. Until an op has signalled it, nothing says what it waits for."""
+    """A `!hal.fence`. Until an op signals it, it is taken to wait for all earlier work."""
 
     timepoint: Timepoint = AFTER_ALL
 

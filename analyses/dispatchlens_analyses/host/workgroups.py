@@ -6,11 +6,10 @@ from dispatchlens_analyses.host.commands import Dispatch, Machine
 from dispatchlens_analyses.host.evaluator import Host
 from dispatchlens_analyses.host.ssa_values import Value, as_size
 from dispatchlens_analyses.host.values import Handle
+from dispatchlens_analyses.kernels.ir import GRID_SLOTS
 from dispatchlens_analyses.model.program import program_of
 from dispatchlens_analyses.symbolic.nodes import Index, ceil_div, product
 from dispatchlens_grammar.tree import Region
-
-_GRID_RANK = 3
 
 
 def stated_grid(dispatch: Dispatch) -> Sequence[Index] | None:
@@ -35,7 +34,7 @@ def _padded(counts: Sequence[Index], rank: int) -> list[Index]:
 def _covering_grid(workload: Sequence[Index], workgroup_size: Sequence[int]) -> list[Index]:
     """Returns the fewest workgroups of that size that cover the workload."""
     counts = list(map(ceil_div, workload, _padded(workgroup_size, len(workload))))
-    x, y, *others = _padded(counts, _GRID_RANK)
+    x, y, *others = _padded(counts, GRID_SLOTS)
     # The dimensions beyond the third multiply into it, so that each workgroup still runs once.
     return [x, y, product(others)]
 
@@ -54,4 +53,4 @@ def _computed_grid(count_region: Region, workload: Sequence[Index]) -> list[Inde
     host = Host(program_of(export_op.anchor.chunk), Machine(), initial_value=lambda host, variable: None)
     host.op = export_op
     counts = [as_size(count) for count in host.run(count_region, arguments)]
-    return _padded(counts, _GRID_RANK)[:_GRID_RANK]
+    return _padded(counts, GRID_SLOTS)[:GRID_SLOTS]

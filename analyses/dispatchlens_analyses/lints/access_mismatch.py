@@ -17,12 +17,12 @@ _COMMENT_OR_MODE = re.compile(rb"//[^\n]*|\b(?P<mode>ro|wo|rw)(?=(?:\s|//[^\n]*+
 
 
 @lint("access-mismatch", "warning")
-def access_mismatch(dry_run: DryRun) -> Iterator[Flag]:
+def access_mismatch(run: DryRun) -> Iterator[Flag]:
     """A site binds a range as `ro` that its kernel writes, or as `wo` that its kernel reads.
 
     IREE orders and overlaps commands by these modes, so a wrong one can become a race. The quick fix makes it `rw`.
     """
-    for op, dispatches in dry_run.dispatches.items():
+    for op, dispatches in run.dispatches.items():
         if op.name == "stream.cmd.dispatch":
             yield from _mismatches(dispatches[0])
 

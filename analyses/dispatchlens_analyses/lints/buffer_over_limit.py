@@ -12,13 +12,13 @@ from dispatchlens_analyses.units import byte_size
 
 
 @lint("buffer-over-limit", "warning")
-def buffer_over_limit(dry_run: DryRun) -> Iterator[Flag]:
+def buffer_over_limit(run: DryRun) -> Iterator[Flag]:
     """An allocation or a bound range is larger than the 1 GiB that IREE's CPU backend states as its limit.
 
     Our own device is limited only by memory.
     """
     allocation_limit = IREE_CONSTRAINTS.max_allocation
-    allocations = [event.allocation for event in dry_run.events if isinstance(event, Allocated)]
+    allocations = [event.allocation for event in run.events if isinstance(event, Allocated)]
     flagged: set[Allocation] = set()
     for allocation in allocations:
         if allocation.op is not None and _surely_exceeds(allocation.size, allocation_limit):
@@ -27,7 +27,7 @@ def buffer_over_limit(dry_run: DryRun) -> Iterator[Flag]:
             yield Flag(allocation.op, f"{size} is over the limit of {byte_size(allocation_limit)} for one allocation")
 
     range_limit = IREE_CONSTRAINTS.max_range
-    for op, dispatches in dry_run.dispatches.items():
+    for op, dispatches in run.dispatches.items():
         for binding, bound in enumerate(dispatches[0].bindings):
             if _surely_exceeds(bound.range.length, range_limit) and bound.range.placed.allocation not in flagged:
                 size = byte_size(bound.range.length)
@@ -36,5 +36,4 @@ def buffer_over_limit(dry_run: DryRun) -> Iterator[Flag]:
 
 def _surely_exceeds(size: Index, limit: int | None) -> bool:
     """Returns whether a size is over a limit for every value of the dynamic sizes."""
-    least, _ = bounds(size)
-    return limit is not None and least > limit
+    return limit is not None and bounds(size).low > limit

@@ -8,12 +8,12 @@ from dispatchlens_analyses.statistics.hazards import concurrent_races
 
 
 @lint("concurrent-overlap", "warning")
-def concurrent_overlap(dry_run: DryRun) -> Iterator[Flag]:
+def concurrent_overlap(run: DryRun) -> Iterator[Flag]:
     """Two commands of one concurrent region touch the same bytes, and at least one of them writes.
 
     The result depends on which runs first. Ranges come from what the kernels really touch, so bindings that span one
     slab are fine as long as the tensors in it are apart.
     """
-    for submission in dry_run.submissions:
+    for submission in run.submissions:
         for race in concurrent_races(submission.commands):
             yield Flag(race.op, race.message, race.related)

@@ -11,14 +11,14 @@ from dispatchlens_analyses.units import byte_size
 
 
 @lint("copy-only-dispatch", "hint")
-def copy_only_dispatch(dry_run: DryRun) -> Iterator[Flag]:
+def copy_only_dispatch(run: DryRun) -> Iterator[Flag]:
     """A dispatch only copies one contiguous range to another, or fills one with a constant.
 
     A copy or fill command does that without a kernel, and can often be removed. Transposes and strided copies need a
     kernel and are not flagged. An export is flagged at its first site only.
     """
     # Going backwards, the first site of an export replaces its later ones.
-    first_dispatches = {dispatches[0].export: dispatches[0] for dispatches in reversed(dry_run.dispatches.values())}
+    first_dispatches = {dispatches[0].export: dispatches[0] for dispatches in reversed(run.dispatches.values())}
     for export, dispatch in first_dispatches.items():
         cost = cost_of(dispatch)
         if export is not None and _only_moves_whole_ranges(cost) and _only_copies_or_fills(export.kernel):

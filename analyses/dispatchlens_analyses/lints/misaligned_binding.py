@@ -10,13 +10,13 @@ from dispatchlens_analyses.model.interfaces import binding_alignments
 
 
 @lint("misaligned-binding", "warning")
-def misaligned_binding(dry_run: DryRun) -> Iterator[Flag]:
+def misaligned_binding(run: DryRun) -> Iterator[Flag]:
     """A binding starts at an offset that is not a multiple of the alignment that its kernel declares.
 
     The code generator trusts that declaration, so aligned vector loads may fault. A kernel that declares none is held
     to the backend's 16 bytes.
     """
-    for op, dispatches in dry_run.dispatches.items():
+    for op, dispatches in run.dispatches.items():
         export = dispatches[0].export
         if export is None or op.name != "stream.cmd.dispatch":
             continue

@@ -18,12 +18,12 @@ _INDENT = b"  "
 
 
 @lint("needless-serial", "hint")
-def needless_serial(dry_run: DryRun) -> Iterator[Flag]:
+def needless_serial(run: DryRun) -> Iterator[Flag]:
     """Two dispatches follow each other in a submission, though neither touches a byte that the other writes.
 
     They could share a `stream.cmd.concurrent` region, and the quick fix puts them in one. A submission is flagged once.
     """
-    submissions_by_op = {submission.op: submission for submission in dry_run.submissions}
+    submissions_by_op = {submission.op: submission for submission in run.submissions}
     for op, submission in submissions_by_op.items():
         if op.name != "stream.cmd.execute":
             continue
@@ -31,13 +31,13 @@ def needless_serial(dry_run: DryRun) -> Iterator[Flag]:
         if not pairs:
             continue
         first, second = pairs[0]
-        if len(dry_run.dispatches[first]) > 1:
+        if len(run.dispatches[first]) > 1:
             continue  # What holds on one turn of a loop need not hold on the next.
         message = "this dispatch could run beside the one before it"
         if len(pairs) > 1:
             message += f", and so could {counted(len(pairs) - 1, 'later pair')}"
         fix = None
-        if not dry_run.is_sized:  # With other inputs, the two might overlap.
+        if not run.is_sized:  # With other inputs, the two might overlap.
             fix = Fix("Run the two concurrently", functools.partial(_make_concurrent, first, second))
         yield Flag(second, message, related=[(first, "the one before")], fix=fix)
 

@@ -8,12 +8,12 @@ from dispatchlens_analyses.statistics.hazards import RACE, hazards_in
 
 
 @lint(RACE, "error")
-def race(dry_run: DryRun) -> Iterator[Flag]:
+def race(run: DryRun) -> Iterator[Flag]:
     """A submission or the host touches bytes that another submission may still be working on, and one of them writes.
 
     Only timepoints and fences order submissions, and their order in the text does not. A submission must also wait for
     each `alloca` whose resource it uses.
     """
-    for hazard in dry_run.derived(hazards_in):
+    for hazard in hazards_in(run):
         if hazard.code == RACE:
             yield Flag(hazard.op, hazard.message, hazard.related)

@@ -8,10 +8,10 @@ from dispatchlens_analyses.statistics.overruns import overruns
 
 
 @lint("range-outside-resource", "warning")
-def range_outside_resource(dry_run: DryRun) -> Iterator[Flag]:
+def range_outside_resource(run: DryRun) -> Iterator[Flag]:
     """A command names bytes beyond the end of a resource, or a kernel touches bytes beyond the end of its binding.
 
     Our device refuses to run such a command. On another device it reads or overwrites whatever lies there.
     """
-    for overrun in overruns(dry_run):
+    for overrun in overruns(run):
         yield Flag(overrun.op, overrun.message)

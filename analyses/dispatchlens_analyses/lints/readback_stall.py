@@ -11,16 +11,16 @@ from dispatchlens_analyses.symbolic.nodes import unknown
 
 
 @lint("readback-stall", "information")
-def readback_stall(dry_run: DryRun) -> Iterator[Flag]:
+def readback_stall(run: DryRun) -> Iterator[Flag]:
     """The host reads a value back from the device before it submits more work, so the device idles meanwhile.
 
     Inside a loop this happens on every turn, and the lint is a warning. A readback at the end of a call is not flagged.
     """
-    submission_positions = [position for position, event in enumerate(dry_run.events) if isinstance(event, Submission)]
+    submission_positions = [position for position, event in enumerate(run.events) if isinstance(event, Submission)]
     if not submission_positions:
         return
-    counts = Counter(event.op for event in dry_run.events if isinstance(event, Readback))
-    for position, event in enumerate(dry_run.events):
+    counts = Counter(event.op for event in run.events if isinstance(event, Readback))
+    for position, event in enumerate(run.events):
         if not isinstance(event, Readback):
             continue
         is_in_followed_loop = counts[event.op] > 1

@@ -32,9 +32,6 @@ class CallLint(NamedTuple):
     explanation: str
     check: CallCheck
 
-    def flags(self, dry_run: DryRun) -> list[Flag]:
-        return list(self.check(dry_run))
-
 
 class ProgramLint(NamedTuple):
     """A lint that looks at the declarations of the whole module."""

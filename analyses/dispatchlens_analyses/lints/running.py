@@ -4,9 +4,10 @@ from collections.abc import Collection, Iterable, Iterator
 
 from dispatchlens_analyses.errors import LEFT_OUT
 from dispatchlens_analyses.findings import Finding
-from dispatchlens_analyses.host.dry_runs import Inputs, dry_run
+from dispatchlens_analyses.host.dry_runs import DryRun, Inputs, dry_run
 from dispatchlens_analyses.lints.registry import LINTS, CallLint, Flag, Lint, ProgramLint
 from dispatchlens_analyses.model.program import Program
+from dispatchlens_grammar.memoizing import memoized
 from dispatchlens_grammar.tree import Op
 
 
@@ -35,9 +36,14 @@ def _flags_by_lint(
         return
     for function in program.functions:
         # A function that others call is checked as part of their calls, where its arguments are known.
-        if program.roots_reaching(function)[0] is function:
+        if program.is_root(function):
             call = dry_run(program, function, inputs)
             if any(gap.message == LEFT_OUT for gap in call.gaps):
                 continue  # What seems to be missing may stand in the gap.
             for lint in call_lints:
-                yield lint, call.derived(lint.flags)
+                yield lint, _flags_in_call(call, lint)
+
+
+@memoized
+def _flags_in_call(call: DryRun, lint: CallLint) -> list[Flag]:
+    return list(lint.check(call))

@@ -20,7 +20,7 @@ from dispatchlens_grammar.scanning.tables import OP
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.patterns import COMMENT, STRING
 
-# Real ops that we do not support, and that are a slip away from one that we do.
+# Real ops that we do not support, and that are one typo away from one that we do.
 _OTHER_OPS = ("complex.powi", "hal.fence.fail", "vector.yield")
 _FLOAT_TYPES = ("f16", "f32", "f64", "bf16")
 _ODD_FLOAT = re.compile(rb"f(?!(?:16|32|64|80|128)\b)\d{1,3}\b")
@@ -73,7 +73,7 @@ def _type_flags(op: Op) -> Iterator[Flag]:
 
 
 def _flag(op: Op, name: str, meant: str, start: int) -> Flag:
-    from_op = start - op.start  # The flag is kept while the op moves.
+    from_op = start - op.start  # The flag is cached, and an edit elsewhere may move the op.
 
     def edits() -> list[Edit]:
         return [Edit(op.start + from_op, op.start + from_op + len(name), meant.encode())]
@@ -88,10 +88,10 @@ def _nearest_op(name: str) -> str | None:
 
 def _nearest(name: str, known: Sequence[str]) -> str | None:
     """Returns the known name that swapping two letters makes of a name, or else changing, adding or dropping one."""
-    for is_slip in (_is_swap, _is_one_letter_off):
+    for is_typo in (_is_swap, _is_one_letter_off):
         for candidate in known:
             shared = sum(itertools.takewhile(bool, map(operator.eq, name, candidate)))
-            if is_slip(name[shared:], candidate[shared:]):
+            if is_typo(name[shared:], candidate[shared:]):
                 return candidate
     return None
 

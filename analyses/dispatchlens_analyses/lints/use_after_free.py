@@ -8,11 +8,11 @@ from dispatchlens_analyses.statistics.hazards import USE_AFTER_FREE, hazards_in
 
 
 @lint(USE_AFTER_FREE, "error")
-def use_after_free(dry_run: DryRun) -> Iterator[Flag]:
+def use_after_free(run: DryRun) -> Iterator[Flag]:
     """A resource is used or released again after its `dealloca`, or the `dealloca` does not wait for a use.
 
     Its memory may belong to another allocation by then.
     """
-    for hazard in dry_run.derived(hazards_in):
+    for hazard in hazards_in(run):
         if hazard.code == USE_AFTER_FREE:
             yield Flag(hazard.op, hazard.message, hazard.related)

@@ -30,7 +30,7 @@ class WorkKind(StrEnum):
     """The file does not hold the kernel, or it cannot be read."""
 
 
-# By a part of an op's name. The first that a kernel has decides.
+# The first key that is part of the name of an op in a kernel gives the kernel's kind.
 _KINDS_OF_OPS = {
     "attention": WorkKind.ATTENTION,
     "linalg.conv": WorkKind.CONVOLUTION,
@@ -81,7 +81,7 @@ def _kind_of_kernel(kernel: Kernel) -> WorkKind:
 
 
 def _slides_a_window(loop: Fold) -> bool:
-    """Returns whether some index moves both with the loop and with the element that the loop computes."""
+    """Returns whether a load's index adds a counter of the reduction to an index of the output, as in a convolution."""
     counters = frozenset(loop.counters)
     indices = (index for load in loads_in([loop]) for index in load.args if isinstance(index, Sum))
     return any(index.free & counters and index.free & loop.free for index in indices)

@@ -31,6 +31,7 @@ from dispatchlens_analyses.model.origins import name_of
 from dispatchlens_analyses.model.phases import phase_of
 from dispatchlens_analyses.model.sites import SITES, Site, site_at, sites_in
 from dispatchlens_grammar.document import Document
+from dispatchlens_grammar.memoizing import Memoizing
 from dispatchlens_grammar.ops.spellings import GAP
 from dispatchlens_grammar.tree import Chunk, Op
 from dispatchlens_grammar.values.patterns import symbol_path, symbol_text
@@ -43,7 +44,7 @@ SizeNames = Mapping[tuple[str, int, int], str]
 """The names of dynamic sizes, by the function, the position of its input, and the axis."""
 
 
-class Program:
+class Program(Memoizing):
     """One version of a module, which lives until the next edit. Get one with `program_of`."""
 
     def __init__(self, chunk: Chunk) -> None:
@@ -188,6 +189,10 @@ class Program:
         if is_initializer(function):
             return [function]
         return self._roots_by_function.get(function, [function])
+
+    def is_root(self, function: Op) -> bool:
+        """Returns whether calls start at a function, as opposed to reaching it through another one."""
+        return self.roots_reaching(function)[0] is function
 
     def initializers_of(self, variable: Op) -> tuple[Op, ...]:
         """Returns the initializers that may store to a global, in the order in which they run."""

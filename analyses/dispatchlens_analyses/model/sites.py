@@ -34,7 +34,6 @@ class Site:
 
 def sites_in(function: Op) -> dict[Op, Site]:
     """Returns the sites of a function by their ops, in the order of the text."""
-
     return own_cache(function, "sites", lambda: {op: site_at(op, function) for op in function.find(*SITES)})
 
 

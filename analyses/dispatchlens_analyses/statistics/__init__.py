@@ -1,1 +1,1 @@
-"""Counts, costs, memory and dependencies, and the reports made of them."""
+"""The results of `stats` and `lower`, and the counts of IREE's own statistics."""

@@ -8,7 +8,7 @@ from dispatchlens_analyses.host.commands import Command, Dispatch
 from dispatchlens_analyses.host.values import Range, array_type_text
 from dispatchlens_analyses.host.workgroups import stated_grid
 from dispatchlens_analyses.kernels.footprints import Footprint
-from dispatchlens_analyses.kernels.ir import Kernel
+from dispatchlens_analyses.kernels.ir import GRID_SLOTS, Kernel
 from dispatchlens_analyses.model.caching import own_cache
 from dispatchlens_analyses.model.executables import Export
 from dispatchlens_analyses.symbolic.nodes import (
@@ -22,11 +22,11 @@ from dispatchlens_analyses.symbolic.nodes import (
     unknown,
 )
 from dispatchlens_analyses.symbolic.sizes import Evaluation, Scalar, evaluate
+from dispatchlens_grammar.memoizing import memoized
 from dispatchlens_grammar.tree import Op
 
 ParameterValues = dict[Node, Scalar]
 
-_GRID_RANK = 3
 _SIZES_KEPT = 256
 _WORKING_OP_PREFIXES = ("linalg.", "iree_linalg_ext.", "tensor.pad", "tensor.concat", "iree_encoding.")
 _BODY_OP_SUFFIXES = (".yield", ".index")
@@ -80,7 +80,7 @@ class Cost(NamedTuple):
 def cost_of(command: Command) -> Cost:
     """Returns the cost of one execution. For a kernel that cannot be analysed, the figures are unknown."""
     if isinstance(command, Dispatch):
-        return command.derived(_dispatch_cost)
+        return _dispatch_cost(command)
     return _cost_with(flops=0, accesses=_stated_accesses(command, is_exact=True))
 
 
@@ -90,7 +90,7 @@ def parameter_values(dispatch: Dispatch, kernel: Kernel) -> ParameterValues:
     The first three parameters are the workgroup count, and the rest are the dispatch's scalar operands.
     """
     grid = stated_grid(dispatch) if kernel.uses_grid else None
-    workgroup_counts = [*(grid or ()), 1, 1, 1][:_GRID_RANK]
+    workgroup_counts = [*(grid or ()), 1, 1, 1][:GRID_SLOTS]
     arguments = [*workgroup_counts, *(constant.value for constant in dispatch.constants)]
     values: ParameterValues = {}
     for slot, parameter in kernel.parameters.items():
@@ -117,6 +117,7 @@ def _does_work(op: Op) -> bool:
     return op.name.startswith(_WORKING_OP_PREFIXES) and not op.name.endswith(_BODY_OP_SUFFIXES)
 
 
+@memoized
 def _dispatch_cost(dispatch: Dispatch) -> Cost:
     try:
         return _kernel_cost(dispatch)
@@ -136,7 +137,7 @@ def _kernel_cost(dispatch: Dispatch) -> Cost:
 
 
 class _TouchedTensor(NamedTuple):
-    """What a footprint comes to at some sizes, wherever it starts."""
+    """The extent, the touched bytes and the type of a footprint at given sizes. None depends on its offset."""
 
     length: Index
     size: Index
@@ -183,7 +184,7 @@ class _Work:
 
 
 def _kernel_access(dispatch: Dispatch, footprint: Footprint, tensor: _TouchedTensor, known: ParameterValues) -> Access:
-    """Returns what one of the kernel's footprints comes to at a dispatch."""
+    """Returns the bytes that one of the kernel's footprints touches at a dispatch."""
     span = footprint.span
     if span.binding is None or span.binding >= len(dispatch.bindings):
         raise ProgramError(f"the site has no binding {span.binding}")
@@ -201,11 +202,11 @@ def _kernel_access(dispatch: Dispatch, footprint: Footprint, tensor: _TouchedTen
 
 
 def _heaviest_op(flops_by_op: Mapping[Op, Index]) -> Op | None:
-    def most_flops(op: Op) -> int:
-        _, greatest = bounds(flops_by_op[op])
-        return greatest
-
-    return max((op for op, flops in flops_by_op.items() if flops != 0), key=most_flops, default=None)
+    return max(
+        (op for op, flops in flops_by_op.items() if flops != 0),
+        key=lambda op: bounds(flops_by_op[op]).high,
+        default=None,
+    )
 
 
 def _stated_accesses(command: Command, is_exact: bool) -> list[Access]:

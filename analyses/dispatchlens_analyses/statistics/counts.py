@@ -9,15 +9,14 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from dispatchlens_analyses.model.caching import own_cache
+from dispatchlens_analyses.model.globals import GlobalKind, global_kind
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.model.sites import SITES
 from dispatchlens_analyses.statistics.command_rows import CommandRow, literal_integer, scheduled_rows
 from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.constants import storage_size
-from dispatchlens_grammar.values.types import resource_lifetime, shaped_type
 
-GlobalKind = Literal["constant", "variable"]
 Category = (
     GlobalKind | Literal["dispatch", "await", "fence", "submission", "fill", "copy", "collective", "call", "executable"]
 )
@@ -109,29 +108,6 @@ def count_program(program: Program) -> Counts:
     return counts
 
 
-def global_kind(variable: Op) -> GlobalKind | None:
-    """Returns whether a global is a constant or a variable, or None if it holds no device data."""
-    view = variable.view_or_none
-    if view is None:
-        return None
-    global_type = view.attribute("type") or view.optional("initial_value_type")
-    if not global_type:
-        return None
-    lifetime = resource_lifetime(global_type)
-    if lifetime == "constant":
-        return "constant"
-    if lifetime == "variable":
-        return "variable"
-    if lifetime or not (global_type == "!hal.buffer" or shaped_type(global_type)):
-        return None
-    return "constant" if view.attribute("is_mutable") is None else "variable"
-
-
-def is_root(program: Program, function: Op) -> bool:
-    """Returns whether calls start at a function, as opposed to reaching it through another one."""
-    return program.roots_reaching(function)[0] is function
-
-
 def _count_function(function: Op) -> Counts:
     counts = Counts()
     definitions: dict[str, Op] = {}
@@ -180,7 +156,7 @@ def _count_planned_work(program: Program, counts: Counts) -> None:
 
     submitting_ops: set[Op] = set()
     for function in program.functions:
-        if not is_root(program, function):
+        if not program.is_root(function):
             continue
         run = dry_run(program, function)
         # These counts are of ops, so an op that allocates again in a later turn of a loop adds nothing.

@@ -1,17 +1,18 @@
 """Which command makes the data that another reads, and which of that data is the model's weights."""
 
-import typing
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from dispatchlens_analyses.host.commands import Barrier, Command
 from dispatchlens_analyses.host.dry_runs import DryRun, dry_run
 from dispatchlens_analyses.host.values import Allocation, ByteSpan, Range, typical_span
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.statistics.costs import Access, cost_of
-from dispatchlens_analyses.statistics.globals import held_allocations
+from dispatchlens_analyses.statistics.held_memory import held_allocations
 from dispatchlens_analyses.statistics.span_maps import SpanMap
 from dispatchlens_analyses.symbolic.sizes import typical
+from dispatchlens_grammar.memoizing import memoized
 
 _Keys = tuple[str, ...]
 """The parameters that some weights were made from. A constant in the text has none."""
@@ -31,19 +32,25 @@ class DataFlow:
     """The commands that read weights and nothing else."""
 
 
+@memoized
 def data_flow(program: Program, run: DryRun) -> DataFlow:
     """Returns the data flow of a call or of an initializer."""
-    flows = typing.cast(dict[DryRun, DataFlow], program.chunk.cache.setdefault("data flows", {}))
-    if not flows:
-        loading = _Tracer(program, SpanMap())
-        for initializer in program.initializers:
-            load_run = dry_run(program, initializer)
-            flows[load_run] = loading.trace(load_run.commands)
-        program.chunk.cache["weights made at load"] = loading.made
-    if run not in flows:
-        made_at_load = typing.cast(SpanMap[_Keys | None], program.chunk.cache["weights made at load"])
-        flows[run] = _Tracer(program, made_at_load).trace(run.commands)
-    return flows[run]
+    loading = _loading(program)
+    return loading.flows.get(run) or _Tracer(program, loading.made).trace(run.commands)
+
+
+class _Loading(NamedTuple):
+    """The data flow of each initializer, and the weights that all of them make."""
+
+    flows: dict[DryRun, DataFlow]
+    made: SpanMap[_Keys | None]
+
+
+@memoized
+def _loading(program: Program) -> _Loading:
+    tracer = _Tracer(program, SpanMap())
+    runs = (dry_run(program, initializer) for initializer in program.initializers)
+    return _Loading({run: tracer.trace(run.commands) for run in runs}, tracer.made)
 
 
 class _Tracer:
@@ -74,7 +81,7 @@ class _Tracer:
         return flow
 
     def _note_weights(self, flow: DataFlow, command: Command, reads: list[Access]) -> _Keys | None:
-        """Returns the keys of what a command writes, if that is weights too."""
+        """Records the weights that a command reads. If it reads nothing else, it writes weights: returns their keys."""
         weights = [(read, keys) for read in reads if (keys := self._keys_at(read.range)) is not None]
         if not weights:
             return None

@@ -1,6 +1,6 @@
 """Which commands of a submission must wait for which, going by the bytes that they touch.
 
-Where sizes are dynamic, the answer is that for typical ones. Formulas of offsets seldom prove anything for all sizes.
+Dynamic sizes take a typical value, because formulas of offsets can seldom be compared for all sizes.
 """
 
 from collections.abc import Mapping, Sequence
@@ -11,7 +11,7 @@ from dispatchlens_analyses.host.planner import may_overlap
 from dispatchlens_analyses.host.values import Range
 from dispatchlens_analyses.statistics.costs import Access, cost_of
 from dispatchlens_analyses.statistics.span_maps import SpanMap
-from dispatchlens_analyses.symbolic.nodes import Index, bounds
+from dispatchlens_analyses.symbolic.nodes import bounds
 
 
 class Graph(NamedTuple):
@@ -44,14 +44,8 @@ def conflict(first: Access, second: Access) -> bool:
     return (first.is_write or second.is_write) and may_overlap(first.range, second.range)
 
 
-def is_never_negative(value: Index) -> bool:
-    """Returns whether a value is at least 0 for all dynamic sizes."""
-    least, _ = bounds(value)
-    return least >= 0
-
-
 def graph_of(submission: Submission) -> Graph:
-    """Returns the order that the bytes of a submission's commands demand, whatever barriers it has."""
+    """Returns the data dependencies between a submission's commands. Its barriers are ignored."""
     commands = [command for command in submission.commands if not isinstance(command, Barrier)]
     accesses = {command: cost_of(command).accesses for command in commands}
     history = _AccessHistory(accesses)
@@ -85,6 +79,8 @@ class _AccessHistory:
 
 
 class _Users(NamedTuple):
+    """The command that last wrote some bytes, and those that have read them since."""
+
     writer: Command | None
     readers: tuple[Command, ...]
 
@@ -96,11 +92,11 @@ def covers(outer: Range, inner: Range) -> bool:
     """Returns whether a range holds another of the same allocation, for all dynamic sizes."""
     margin_before = inner.offset - outer.offset
     margin_after = outer.offset + outer.length - inner.offset - inner.length
-    return is_never_negative(margin_before) and is_never_negative(margin_after)
+    return bounds(margin_before).low >= 0 and bounds(margin_after).low >= 0
 
 
 class _Chain(NamedTuple):
-    """The weight of a chain of commands. Chains compare by length, and then by work."""
+    """The size of a chain of dependent commands. Chains compare by length, and then by FLOPs."""
 
     length: int
     flops: int
@@ -110,7 +106,7 @@ def _critical_path(predecessors: Mapping[Command, Sequence[Command]]) -> list[Co
     heaviest_ending_at: dict[Command, _Chain] = {}
     for command, earlier_commands in predecessors.items():
         before = max((heaviest_ending_at[earlier] for earlier in earlier_commands), default=_Chain(0, 0))
-        least_flops, _ = bounds(cost_of(command).flops)
+        least_flops = bounds(cost_of(command).flops).low
         heaviest_ending_at[command] = _Chain(before.length + 1, before.flops + max(least_flops, 0))
 
     backwards = []

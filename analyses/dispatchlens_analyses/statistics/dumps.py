@@ -1,7 +1,6 @@
 """The dumps of a pass log, and which passes changed the count of dispatches, the FLOPs or the peak of memory."""
 
-import typing
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Literal
 
 from msgspec import Struct
@@ -12,14 +11,13 @@ from dispatchlens_analyses.model.sites import sites_in
 from dispatchlens_analyses.statistics.peaks import peaks_of
 from dispatchlens_analyses.statistics.totals import call_totals
 from dispatchlens_analyses.symbolic.nodes import Index
+from dispatchlens_grammar.memoizing import memoized
 from dispatchlens_grammar.positions import Line
 from dispatchlens_grammar.tree import Chunk
 
 FigureName = Literal["dispatches", "flops", "peak_transient_bytes"]
 _Figures = dict[tuple[str, FigureName], int]
 """The figures that a dump gives as numbers, by the function that they are of."""
-
-_CACHE_KEY = "dump figures"
 
 
 class DumpChange(Struct, frozen=True, kw_only=True):
@@ -66,7 +64,8 @@ def dump_listing(chunks: Sequence[Chunk]) -> DumpListing:
     dumps = []
     latest: _Figures = {}
     for number, chunk in enumerate(chunks, 1):
-        figures = _figures_of(chunk)
+        program = program_of(chunk)
+        figures = _known_figures(program)
         changes = [
             DumpChange(function=function, figure=name, before=latest[function, name], after=value)
             for (function, name), value in figures.items()
@@ -77,28 +76,25 @@ def dump_listing(chunks: Sequence[Chunk]) -> DumpListing:
             chunk=number,
             line=Line(chunk.document.lines.line_of(chunk.start) + 1),
             title=chunk.title,
-            dispatches=_sum_of(chunk, "dispatches"),
-            flops=_sum_of(chunk, "flops"),
-            peak_transient_bytes=_sum_of(chunk, "peak_transient_bytes"),
+            dispatches=_sum_of("dispatches", figures, program),
+            flops=_sum_of("flops", figures, program),
+            peak_transient_bytes=_sum_of("peak_transient_bytes", figures, program),
             changes=changes,
         )
         dumps.append(dump)
     return DumpListing(dumps=dumps)
 
 
-def _sum_of(chunk: Chunk, name: FigureName) -> int | None:
-    functions = program_of(chunk).own_entry_points
-    values = [_figures_of(chunk).get((function.symbol or "", name)) for function in functions]
-    return None if not values or None in values else sum(value or 0 for value in values)
+def _sum_of(name: FigureName, figures: _Figures, program: Program) -> int | None:
+    keys = [(function.symbol or "", name) for function in program.own_entry_points]
+    return sum(figures[key] for key in keys) if keys and all(key in figures for key in keys) else None
 
 
-def _figures_of(chunk: Chunk) -> _Figures:
-    if _CACHE_KEY not in chunk.cache:
-        chunk.cache[_CACHE_KEY] = {} if chunk.problems else dict(_known_figures(program_of(chunk)))
-    return typing.cast(_Figures, chunk.cache[_CACHE_KEY])
-
-
-def _known_figures(program: Program) -> Iterator[tuple[tuple[str, FigureName], int]]:
+@memoized
+def _known_figures(program: Program) -> _Figures:
+    known: _Figures = {}
+    if program.chunk.problems:
+        return known
     for function in program.own_entry_points:
         if not any(map(sites_in, program.reachable(function))):
             continue  # Its work is not in dispatches yet, or no longer.
@@ -111,4 +107,5 @@ def _known_figures(program: Program) -> Iterator[tuple[tuple[str, FigureName], i
         }
         for name, value in figures.items():
             if isinstance(value, int):
-                yield (function.symbol or "", name), value
+                known[function.symbol or "", name] = value
+    return known

@@ -13,10 +13,9 @@ from dispatchlens_analyses.model.interfaces import binding_alignments
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.model.sites import Site
 from dispatchlens_analyses.statistics.costs import Cost, cost_of, root_op
-from dispatchlens_analyses.statistics.figures import TextByKey, explain
+from dispatchlens_analyses.statistics.figures import TextByKey, figure_fields
 from dispatchlens_analyses.statistics.sites import SiteStatistics
 from dispatchlens_analyses.symbolic.nodes import unknown
-from dispatchlens_analyses.symbolic.sizes import number_or_none
 from dispatchlens_grammar.positions import Line
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.types import is_scalar
@@ -70,13 +69,9 @@ def lone_cost(export: Export) -> Cost:
 
 
 def _with_cost(entry: ExportStatistics, cost: Cost) -> ExportStatistics:
-    return msgspec.structs.replace(
-        entry,
-        flops=number_or_none(cost.flops),
-        bytes_read=number_or_none(cost.bytes_read),
-        bytes_written=number_or_none(cost.bytes_written),
-        unknown=explain(flops=cost.flops, bytes_read=cost.bytes_read, bytes_written=cost.bytes_written).unknown,
-    )
+    fields = figure_fields(flops=cost.flops, bytes_read=cost.bytes_read, bytes_written=cost.bytes_written)
+    del fields["expressions"]  # An export without a site has no dynamic sizes.
+    return msgspec.structs.replace(entry, **fields)
 
 
 def _entry(export: Export, callers: Sequence[SiteStatistics]) -> ExportStatistics:

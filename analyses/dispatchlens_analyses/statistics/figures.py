@@ -6,9 +6,9 @@ formula of the dynamic sizes, or under `unknown`, with the reason. `entry.flops_
 
 from __future__ import annotations
 
-from typing import NamedTuple, Protocol, overload
+from typing import Any, NamedTuple, overload
 
-from msgspec import UNSET, UnsetType
+from msgspec import UNSET, Struct, UnsetType
 
 from dispatchlens_analyses.symbolic.approximating import brief_text
 from dispatchlens_analyses.symbolic.nodes import Index, Node, is_unknown
@@ -55,35 +55,22 @@ class Figure(NamedTuple):
         return -1 if size is None else size
 
 
-class Explanations(NamedTuple):
-    """The `expressions` and `unknown` fields of an entry. Each is unset if it would be empty."""
-
-    expressions: TextByKey
-    unknown: TextByKey
-
-
-def explain(**figures: Index) -> Explanations:
-    """Returns the formula of each figure that is symbolic, and the reason for each that is not known at all."""
-    formulas: dict[str, str] = {}
-    reasons: dict[str, str] = {}
-    for key, value in figures.items():
-        if not isinstance(value, Node):
-            continue
-        if is_unknown(value):
-            reasons[key] = value.reason
-        else:
-            formulas[key] = Formula.of(value)
-    return Explanations(formulas or UNSET, reasons or UNSET)
-
-
-class ExplainedEntry(Protocol):
+class Explained(Struct, frozen=True, kw_only=True):
     """An entry of a result that explains those of its figures that are not numbers."""
 
-    @property
-    def expressions(self) -> TextByKey: ...
+    expressions: TextByKey = UNSET
+    """The formula of each figure here that depends on a dynamic size."""
+    unknown: TextByKey = UNSET
+    """The reason for each figure here that is neither a number nor a formula."""
 
-    @property
-    def unknown(self) -> TextByKey: ...
+
+def figure_fields(**values: Index) -> dict[str, Any]:
+    """Returns the keyword arguments that put these figures, with their formulas and reasons, in an `Explained`."""
+    figures = {key: Figure.of(value) for key, value in values.items()}
+    formulas = {key: figure.formula for key, figure in figures.items() if figure.formula}
+    reasons = {key: figure.reason for key, figure in figures.items() if figure.reason}
+    numbers = {key: figure.number for key, figure in figures.items()}
+    return {**numbers, "expressions": formulas or UNSET, "unknown": reasons or UNSET}
 
 
 class FigureOf:
@@ -96,9 +83,9 @@ class FigureOf:
     def __get__(self, entry: None, owner: type) -> FigureOf: ...
 
     @overload
-    def __get__(self, entry: ExplainedEntry, owner: type) -> Figure: ...
+    def __get__(self, entry: Explained, owner: type) -> Figure: ...
 
-    def __get__(self, entry: ExplainedEntry | None, owner: type) -> FigureOf | Figure:
+    def __get__(self, entry: Explained | None, owner: type) -> FigureOf | Figure:
         if entry is None:
             return self
         return Figure(getattr(entry, self._key), self._text_in(entry.expressions), self._text_in(entry.unknown))

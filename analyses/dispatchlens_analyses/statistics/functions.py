@@ -2,23 +2,20 @@
 
 from collections.abc import Iterable
 
-from msgspec import UNSET, Struct
-
 from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.host.dry_runs import DryRun
 from dispatchlens_analyses.model.functions import function_kind, function_name
 from dispatchlens_analyses.model.program import Program
-from dispatchlens_analyses.statistics.figures import FigureOf, TextByKey, explain
+from dispatchlens_analyses.statistics.figures import Explained, FigureOf, figure_fields
 from dispatchlens_analyses.statistics.memory import LiveTensor, Memory, memory_of
 from dispatchlens_analyses.statistics.memory_needs import MemoryNeeds, memory_needs, returned_buffers
 from dispatchlens_analyses.statistics.totals import call_totals, call_transfers
 from dispatchlens_analyses.symbolic.nodes import total
-from dispatchlens_analyses.symbolic.sizes import number_or_none
 from dispatchlens_grammar.positions import Line
 from dispatchlens_grammar.tree import Op
 
 
-class TensorStatistics(Struct, frozen=True, kw_only=True):
+class TensorStatistics(Explained, frozen=True, kw_only=True):
     """A tensor that occupies transient memory."""
 
     producer: Line
@@ -29,33 +26,25 @@ class TensorStatistics(Struct, frozen=True, kw_only=True):
     """Where it starts in its allocation, in bytes."""
     bytes: int | None
     """Its size."""
-    expressions: TextByKey = UNSET
-    """The formula of each figure here that depends on a dynamic size."""
-    unknown: TextByKey = UNSET
-    """The reason for each figure here that is neither a number nor a formula."""
 
     offset_figure = FigureOf("offset")
     bytes_figure = FigureOf("bytes")
 
 
-class FullestPoint(Struct, frozen=True, kw_only=True):
+class FullestPoint(Explained, frozen=True, kw_only=True):
     """The command of a call at which most transient bytes are live."""
 
     line: Line
     """The line of the command."""
     live_bytes: int | None
     """The transient bytes that it or a later command still needs."""
-    expressions: TextByKey = UNSET
-    """The formula of each figure here that depends on a dynamic size."""
-    unknown: TextByKey = UNSET
-    """The reason for each figure here that is neither a number nor a formula."""
     tensors: list[TensorStatistics]
     """The tensors that are live there."""
 
     live_bytes_figure = FigureOf("live_bytes")
 
 
-class FunctionStatistics(Struct, frozen=True, kw_only=True):
+class FunctionStatistics(Explained, frozen=True, kw_only=True):
     """What one call of a function does, with the functions that it calls."""
 
     name: str
@@ -90,10 +79,6 @@ class FunctionStatistics(Struct, frozen=True, kw_only=True):
     """The most memory of any kind that the call has allocated at once, with its results."""
     result_bytes: int | None
     """The size of the results."""
-    expressions: TextByKey = UNSET
-    """The formula of each figure here that depends on a dynamic size."""
-    unknown: TextByKey = UNSET
-    """The reason for each figure here that is neither a number nor a formula."""
     fullest: FullestPoint | None
     """Where most transient bytes are live. A function that records no command has no such place."""
     not_evaluated: list[str]
@@ -113,44 +98,25 @@ class FunctionStatistics(Struct, frozen=True, kw_only=True):
     bytes_filled_figure = FigureOf("bytes_filled")
     peak_transient_bytes_figure = FigureOf("peak_transient_bytes")
     peak_bytes_figure = FigureOf("peak_bytes")
-    result_bytes_figure = FigureOf("result_bytes")
 
 
 def function_statistics(program: Program, function: Op, run: DryRun) -> FunctionStatistics:
     """Returns the statistics of a function, given the dry run of its call."""
     memory = memory_of(run)
-    totals = call_totals(run)
-    transfers = call_transfers(run)
     result_bytes = total(result.length for result in returned_buffers(run))
-    explanations = explain(
-        dispatches=totals.dispatches,
-        flops=totals.flops,
-        bytes_read=totals.bytes_read,
-        bytes_written=totals.bytes_written,
-        **transfers._asdict(),
-        peak_transient_bytes=memory.peak_transient,
-        peak_bytes=memory.peak,
-        result_bytes=result_bytes,
-    )
     return FunctionStatistics(
         name=function_name(function),
         kind=function_kind(function),
         line=function.line,
         arguments=[str(parameter) for parameter in run.parameters],
         symbols=run.symbols,
-        dispatches=number_or_none(totals.dispatches),
-        flops=number_or_none(totals.flops),
-        bytes_read=number_or_none(totals.bytes_read),
-        bytes_written=number_or_none(totals.bytes_written),
-        copies=number_or_none(transfers.copies),
-        bytes_copied=number_or_none(transfers.bytes_copied),
-        fills=number_or_none(transfers.fills),
-        bytes_filled=number_or_none(transfers.bytes_filled),
-        peak_transient_bytes=number_or_none(memory.peak_transient),
-        peak_bytes=number_or_none(memory.peak),
-        result_bytes=number_or_none(result_bytes),
-        expressions=explanations.expressions,
-        unknown=explanations.unknown,
+        **figure_fields(
+            **call_totals(run)._asdict(),
+            **call_transfers(run)._asdict(),
+            peak_transient_bytes=memory.peak_transient,
+            peak_bytes=memory.peak,
+            result_bytes=result_bytes,
+        ),
         fullest=_fullest_point(memory),
         not_evaluated=distinct_messages([*run.gaps, run.failure]),
         memory=memory_needs(program, run) if function_kind(function) == "public" else None,
@@ -167,24 +133,16 @@ def _fullest_point(memory: Memory) -> FullestPoint | None:
     command = memory.fullest
     if command is None:
         return None
-    live_bytes = memory.live_bytes_at(command)
-    explanations = explain(live_bytes=live_bytes)
     return FullestPoint(
         line=command.op.line,
-        live_bytes=number_or_none(live_bytes),
-        expressions=explanations.expressions,
-        unknown=explanations.unknown,
+        **figure_fields(live_bytes=memory.live_bytes_at(command)),
         tensors=[_tensor_statistics(tensor) for tensor in memory.live_at(command)],
     )
 
 
 def _tensor_statistics(tensor: LiveTensor) -> TensorStatistics:
-    explanations = explain(offset=tensor.range.offset, bytes=tensor.range.length)
     return TensorStatistics(
         producer=tensor.producer.line,
         type=tensor.type,
-        offset=number_or_none(tensor.range.offset),
-        bytes=number_or_none(tensor.range.length),
-        expressions=explanations.expressions,
-        unknown=explanations.unknown,
+        **figure_fields(offset=tensor.range.offset, bytes=tensor.range.length),
     )

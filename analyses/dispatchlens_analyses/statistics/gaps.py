@@ -1,6 +1,6 @@
 """Which totals of a call are unknown, because its dry run did not evaluate all of its ops.
 
-Each function returns what a total starts from: 0, or an unknown that carries the reason.
+Each function returns 0, or an unknown that carries the reason. Adding that to a total makes the total unknown.
 """
 
 import re
@@ -20,12 +20,12 @@ _NON_SCALAR_TYPE = re.compile(r"!|tensor<|memref<")
 
 
 def missed_work(run: DryRun) -> Index:
-    """Returns the start of a total of dispatches, or of what they compute, read and write."""
+    """Returns an unknown if an op that was not evaluated may run kernels."""
     return _missed(run, _may_run_kernels)
 
 
 def missed_memory(run: DryRun) -> Index:
-    """Returns the start of a total of the bytes that are allocated, copied or filled."""
+    """Returns an unknown if an op that was not evaluated may allocate, copy or fill memory."""
     return _missed(run, lambda op: _may_run_kernels(op) or _handles_memory(op))
 
 

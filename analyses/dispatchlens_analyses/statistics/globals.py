@@ -3,18 +3,14 @@
 from collections.abc import Sequence
 from enum import StrEnum
 
-from msgspec import UNSET, Struct
-
 from dispatchlens_analyses.host.commands import Command, Copy
-from dispatchlens_analyses.host.dry_runs import dry_run, value_after_loading
-from dispatchlens_analyses.host.ssa_values import range_of
-from dispatchlens_analyses.host.values import Allocation, Handle, Range, opaque_range
+from dispatchlens_analyses.host.dry_runs import dry_run
+from dispatchlens_analyses.host.values import Allocation, Range
+from dispatchlens_analyses.model.globals import GlobalKind, global_kind
 from dispatchlens_analyses.model.program import Program
-from dispatchlens_analyses.statistics.counts import GlobalKind, global_kind
-from dispatchlens_analyses.statistics.figures import FigureOf, TextByKey, explain
-from dispatchlens_analyses.symbolic.nodes import Index, Node, is_unknown, unknown
-from dispatchlens_analyses.symbolic.sizes import number_or_none
-from dispatchlens_grammar.errors import MalformedError
+from dispatchlens_analyses.statistics.figures import Explained, FigureOf, figure_fields
+from dispatchlens_analyses.statistics.held_memory import storage_after_loading
+from dispatchlens_analyses.symbolic.nodes import Index, is_unknown, unknown
 from dispatchlens_grammar.positions import Line
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.constants import Part
@@ -29,7 +25,7 @@ class GlobalSource(StrEnum):
     COMPUTED = "computed at load"
 
 
-class GlobalStatistics(Struct, frozen=True, kw_only=True):
+class GlobalStatistics(Explained, frozen=True, kw_only=True):
     """A global that holds device data."""
 
     name: str | None
@@ -42,10 +38,6 @@ class GlobalStatistics(Struct, frozen=True, kw_only=True):
     """Where its contents come from. It is null if nothing is stored to it at load, or that is not known."""
     bytes: int | None
     """Its size once the module is loaded."""
-    expressions: TextByKey = UNSET
-    """The formula of each figure here that depends on a dynamic size."""
-    unknown: TextByKey = UNSET
-    """The reason for each figure here that is neither a number nor a formula."""
 
     bytes_figure = FigureOf("bytes")
 
@@ -61,34 +53,20 @@ def global_statistics(program: Program) -> list[GlobalStatistics]:
 
 
 def _entry(program: Program, variable: Op, kind: GlobalKind) -> GlobalStatistics:
-    storage = _storage_after_loading(program, variable)
+    storage = storage_after_loading(program, variable)
     if storage is None:
         size: Index = unknown("nothing is stored to it at load")
         source = None
     else:
         size = storage.length
         source = None if is_unknown(size) else _source(program, variable, storage)
-    explanations = explain(bytes=size)
     return GlobalStatistics(
         name=variable.symbol,
         line=variable.line,
         kind=kind,
         source=source,
-        bytes=number_or_none(size),
-        expressions=explanations.expressions,
-        unknown=explanations.unknown,
+        **figure_fields(bytes=size),
     )
-
-
-def _storage_after_loading(program: Program, variable: Op) -> Range | None:
-    """Returns the bytes of a global, or None if it is null. They are opaque if its initializer was not followed."""
-    try:
-        value = value_after_loading(program, variable)
-    except MalformedError as error:
-        return opaque_range(unknown(f"the initial value of @{variable.symbol} is not understood: {error}"))
-    if isinstance(value, Handle):
-        return opaque_range(unknown(f"the size of @{variable.symbol} is not stated"))
-    return opaque_range(value) if isinstance(value, Node) else range_of(value)
 
 
 def _source(program: Program, variable: Op, storage: Range) -> GlobalSource:
@@ -117,10 +95,3 @@ def _parts_copied_at_load(program: Program, variable: Op, allocation: Allocation
 
 def _writes_to(command: Command, allocation: Allocation) -> bool:
     return any(bound.access != "ro" and bound.range.placed.allocation is allocation for bound in command.ranges)
-
-
-def held_allocations(program: Program, kind: GlobalKind) -> list[Allocation]:
-    """Returns the memory that the globals of one kind hold once the module is loaded. Many may share one block."""
-    variables = (variable for variable in program.globals if global_kind(variable) == kind)
-    ranges = (_storage_after_loading(program, variable) for variable in variables)
-    return list(dict.fromkeys(held.placed.allocation for held in ranges if held))

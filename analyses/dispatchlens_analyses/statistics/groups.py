@@ -3,22 +3,19 @@
 from collections.abc import Callable, Sequence
 from typing import Literal, get_args
 
-from msgspec import UNSET, Struct
-
 from dispatchlens_analyses.host.dry_runs import DryRun
 from dispatchlens_analyses.model.program import Program
-from dispatchlens_analyses.statistics.figures import FigureOf, TextByKey, explain
+from dispatchlens_analyses.statistics.figures import Explained, FigureOf, figure_fields
 from dispatchlens_analyses.statistics.gaps import missed_work
 from dispatchlens_analyses.statistics.labels import SiteLabel, label_of
 from dispatchlens_analyses.statistics.totals import totals_of
-from dispatchlens_analyses.symbolic.sizes import number_or_none
 from dispatchlens_grammar.tree import Op
 
 Grouping = Literal["site", "export", "kind", "layer", "source"]
 GROUPINGS: tuple[Grouping, ...] = get_args(Grouping)
 
 
-class Group(Struct, frozen=True, kw_only=True):
+class Group(Explained, frozen=True, kw_only=True):
     """The sites of a call that share a line, an export, a kind, a layer or a source."""
 
     name: str
@@ -33,10 +30,6 @@ class Group(Struct, frozen=True, kw_only=True):
     """The time that those take inside the whole call, if it was measured."""
     alone_ns: float | None = None
     """The time that they take one by one, if it was measured."""
-    expressions: TextByKey = UNSET
-    """The formula of each figure here that depends on a dynamic size."""
-    unknown: TextByKey = UNSET
-    """The reason for each figure here that is neither a number nor a formula."""
 
     flops_figure = FigureOf("flops")
     bytes_figure = FigureOf("bytes")
@@ -62,20 +55,12 @@ def groups_in(program: Program, run: DryRun, by: Grouping, line_of: Callable[[Op
             members.setdefault(name, []).append(op)
     groups = [_group(name, ops, run) for name, ops in members.items()]
     if (missed := missed_work(run)) != 0:
-        reasons = explain(flops=missed, bytes=missed).unknown
-        groups.append(Group(name="(not evaluated)", sites=0, flops=None, bytes=None, unknown=reasons))
+        groups.append(Group(name="(not evaluated)", sites=0, **figure_fields(flops=missed, bytes=missed)))
     return groups
 
 
 def _group(name: str, ops: Sequence[Op], run: DryRun) -> Group:
     totals = totals_of(dispatch for op in ops for dispatch in run.dispatches[op])
-    traffic = totals.bytes_read + totals.bytes_written
-    explanations = explain(flops=totals.flops, bytes=traffic)
     return Group(
-        name=name,
-        sites=len(ops),
-        flops=number_or_none(totals.flops),
-        bytes=number_or_none(traffic),
-        expressions=explanations.expressions,
-        unknown=explanations.unknown,
+        name=name, sites=len(ops), **figure_fields(flops=totals.flops, bytes=totals.bytes_read + totals.bytes_written)
     )

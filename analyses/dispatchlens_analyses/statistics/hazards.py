@@ -1,4 +1,4 @@
-"""Finds work that nothing orders although it shares bytes, and uses of memory that has been given back.
+"""Finds races, which are unordered accesses to the same bytes, and uses of memory after its release.
 
 The lints look at a dry run, and count only the bytes that are sure to be shared. The sanitizer looks at a real run,
 and knows them all.
@@ -27,28 +27,29 @@ from dispatchlens_analyses.statistics.dependencies import conflict, covers, wave
 from dispatchlens_analyses.statistics.timeline import Clock, Stamp, Timeline
 from dispatchlens_analyses.symbolic.nodes import bounds, maximum, minimum
 from dispatchlens_analyses.symbolic.printing import expression_text
+from dispatchlens_grammar.memoizing import memoized
 from dispatchlens_grammar.tree import Op
 
 RACE: Final = "race"
 USE_AFTER_FREE: Final = "use-after-free"
 
-
 _ANY_ALLOCATION = Allocation(0, "opaque", None)
 
 
 class Execution:
-    """Stands for one command, without keeping that or its memory alive."""
+    """The identity of one command. Unlike the command, it keeps no buffer alive."""
 
     def __init__(self, command: Command) -> None:
         self.op = command.op
 
 
+@memoized
 def execution_of(command: Command) -> Execution:
-    return command.derived(Execution)
+    return Execution(command)
 
 
 def detached(access: Access) -> Access:
-    """Returns an access to the same bytes of an allocation that it does not name, and so does not keep alive."""
+    """Returns an access with a placeholder for its allocation, so that it does not keep that memory alive."""
     return access._replace(range=access.range._replace(allocation=_ANY_ALLOCATION))
 
 
@@ -64,7 +65,7 @@ class Use(NamedTuple):
 
 
 class Hazard(NamedTuple):
-    """A fault in the order of work."""
+    """A race or a use after free."""
 
     code: Literal["race", "use-after-free"]
     op: Op
@@ -91,6 +92,7 @@ def sure_overlap(first: Use, second: Use) -> Range | None:
 
 
 def uses_of(commands: Iterable[Command]) -> list[Use]:
+    """Returns every access that the commands make."""
     return [
         Use(command.op, access, execution_of(command)) for command in commands for access in cost_of(command).accesses
     ]
@@ -105,7 +107,7 @@ def concurrent_races(commands: Sequence[Command], overlap: Overlap = sure_overla
             for pair in _pairs_that_may_meet(uses):
                 first, second = sorted(pair, key=uses.index)
                 if first.execution is not second.execution and (shared := _conflict(first, second, overlap)):
-                    message = f"two commands that run at the same time {_doing(first, second, shared)}"
+                    message = f"two commands that run at the same time {_conflict_text(first, second, shared)}"
                     yield Hazard(RACE, second.op, message, [(first.op, "the other command")])
 
 
@@ -134,7 +136,7 @@ def _conflict(first: Use, second: Use, overlap: Overlap) -> Range | None:
     return overlap(first, second) if conflict(first.access, second.access) else None
 
 
-def _doing(first: Use, second: Use, shared: Range) -> str:
+def _conflict_text(first: Use, second: Use, shared: Range) -> str:
     verb = "both write" if first.access.is_write and second.access.is_write else "write and read"
     end = shared.offset + shared.length
     return f"{verb} bytes {expression_text(shared.offset)} to {expression_text(end)} of one resource"
@@ -160,7 +162,7 @@ class HazardFinder:
         self._releases: WeakKeyDictionary[Allocation, Op] = WeakKeyDictionary()
 
     def take(self, event: Event) -> list[Hazard]:
-        """Returns the hazards that an event adds. What may run any number of times is taken to be in order."""
+        """Returns the hazards that an event adds. Events of summarised loops and branches add none."""
         match event:
             case Submission():
                 return self._submit(event)
@@ -205,7 +207,7 @@ class HazardFinder:
         return hazards
 
     def _hazards_of(self, uses: Sequence[Use], clock: Clock, cause: str) -> Iterator[Hazard]:
-        """Yields the first hazard of some uses of one allocation, which happen after what the clock holds."""
+        """Yields the first hazard of some uses of one allocation. `clock` says which submissions are done by then."""
         allocation = uses[0].access.range.allocation
         if release := self._releases.get(allocation):
             yield Hazard(
@@ -216,7 +218,7 @@ class HazardFinder:
             for use, earlier in itertools.product(map(Use.detached, uses), visit.uses):
                 if shared := _conflict(earlier, use, self._overlap):
                     related = [(visit.op, "the submission that is not awaited"), (earlier.op, "its command")]
-                    yield Hazard(RACE, use.op, f"{cause}, and the two {_doing(earlier, use, shared)}", related)
+                    yield Hazard(RACE, use.op, f"{cause}, and the two {_conflict_text(earlier, use, shared)}", related)
                     return
 
     def _release(self, release: Released) -> list[Hazard]:
@@ -265,12 +267,13 @@ def return_of(function: Op) -> Op:
     return next(returns, function)
 
 
-def hazards_in(dry_run: DryRun) -> list[Hazard]:
+@memoized
+def hazards_in(run: DryRun) -> list[Hazard]:
     """Returns the hazards between submissions that a dry run proves."""
-    if dry_run.gaps or dry_run.failure:
+    if run.gaps or run.failure:
         return []  # What was not evaluated may have been a wait.
     finder = HazardFinder()
-    hazards = [hazard for event in dry_run.events for hazard in finder.take(event)]
-    if dry_run.results and dry_run.function.view_or_none:
-        hazards += hazards_at_return(finder, dry_run.function, dry_run.results)
+    hazards = [hazard for event in run.events for hazard in finder.take(event)]
+    if run.results and run.function.view_or_none:
+        hazards += hazards_at_return(finder, run.function, run.results)
     return hazards

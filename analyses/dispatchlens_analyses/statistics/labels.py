@@ -1,7 +1,6 @@
 """Names each site in the model's own words: its kind of work, its layer, its weight and where it came from."""
 
 import os
-import typing
 from collections import Counter
 from collections.abc import Container, Iterable, Mapping
 
@@ -15,6 +14,7 @@ from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.model.sites import Site
 from dispatchlens_analyses.statistics.data_flow import DataFlow, data_flow
 from dispatchlens_analyses.statistics.layer_names import is_block, is_meaningful, layer_name, weight_name
+from dispatchlens_grammar.memoizing import memoized
 from dispatchlens_grammar.tree import Op
 
 _SEVERAL = object()  # Stands for the layer of a value that several layers use.
@@ -37,20 +37,18 @@ class SiteLabel(Struct, frozen=True, kw_only=True):
 
     @property
     def name(self) -> str | None:
-        """The most telling of its names."""
+        """The most specific of its names."""
         return self.node or self.weight or self.layer
 
 
 def label_of(program: Program, site: Site, run: DryRun) -> SiteLabel:
     """Returns the label of a site, as the first execution in a call shows it."""
-    labels = typing.cast(dict[DryRun, dict[Op, SiteLabel]], program.chunk.cache.setdefault("labels", {}))
-    if run not in labels:
-        labels[run] = _labels_in(program, run)
-    return labels[run].get(site.op) or SiteLabel(
+    return _labels_in(program, run).get(site.op) or SiteLabel(
         kind=kind_of(program.export_at(site)), node=program.node_of(site.op), source=_source_of(site.op)
     )
 
 
+@memoized
 def _labels_in(program: Program, run: DryRun) -> dict[Op, SiteLabel]:
     flow = data_flow(program, run)
     nodes = {op: program.node_of(op) for op in run.dispatches}
@@ -111,7 +109,7 @@ def _adds_named_bias(command: Command, flow: DataFlow) -> bool:
 
 
 def _with_neighbours(named: Mapping[Command, str], flow: DataFlow) -> dict[Command, str]:
-    """Returns the layers of all commands. One that serves several layers, and comes from none, gets no layer."""
+    """Returns the layer of each command: its own, else the one that alone uses its results, else that of a producer."""
     downstream: dict[Command, object] = {}
     for command in reversed(flow.consumers):
         reached = {named.get(consumer) or downstream[consumer] for consumer in flow.consumers[command]} - {None}

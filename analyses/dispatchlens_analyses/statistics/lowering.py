@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from msgspec import UNSET, Struct, UnsetType, structs
+from msgspec import UNSET, UnsetType, structs
 
 from dispatchlens_analyses.host.commands import Allocated, BoundRange, Command, Dispatch
 from dispatchlens_analyses.host.dry_runs import DryRun, Inputs, dry_run
@@ -10,7 +10,7 @@ from dispatchlens_analyses.host.values import Allocation
 from dispatchlens_analyses.host.workgroups import stated_grid
 from dispatchlens_analyses.model.functions import function_name
 from dispatchlens_analyses.model.program import Program
-from dispatchlens_analyses.statistics.figures import FigureOf, TextByKey, explain
+from dispatchlens_analyses.statistics.figures import Explained, FigureOf, figure_fields
 from dispatchlens_analyses.statistics.functions import distinct_messages
 from dispatchlens_analyses.statistics.overruns import overruns
 from dispatchlens_analyses.statistics.peaks import peaks_of
@@ -19,7 +19,7 @@ from dispatchlens_grammar.positions import Line
 from dispatchlens_grammar.tree import Op
 
 
-class LoweredAllocation(Struct, frozen=True, kw_only=True):
+class LoweredAllocation(Explained, frozen=True, kw_only=True):
     """A buffer that the call allocates."""
 
     name: str
@@ -28,15 +28,11 @@ class LoweredAllocation(Struct, frozen=True, kw_only=True):
     """Whether it outlives the call."""
     bytes: int | None
     """Its size."""
-    expressions: TextByKey = UNSET
-    """The formula of each figure here that depends on a dynamic size."""
-    unknown: TextByKey = UNSET
-    """The reason for each figure here that is neither a number nor a formula."""
 
     bytes_figure = FigureOf("bytes")
 
 
-class LoweredRange(Struct, frozen=True, kw_only=True):
+class LoweredRange(Explained, frozen=True, kw_only=True):
     """The part of a buffer that a command is given."""
 
     access: str
@@ -47,16 +43,12 @@ class LoweredRange(Struct, frozen=True, kw_only=True):
     """Where the range starts in the buffer, in bytes."""
     bytes: int | None
     """Its length."""
-    expressions: TextByKey = UNSET
-    """The formula of each figure here that depends on a dynamic size."""
-    unknown: TextByKey = UNSET
-    """The reason for each figure here that is neither a number nor a formula."""
 
     offset_figure = FigureOf("offset")
     bytes_figure = FigureOf("bytes")
 
 
-class LoweredCommand(Struct, frozen=True, kw_only=True):
+class LoweredCommand(Explained, frozen=True, kw_only=True):
     """A command that the call records."""
 
     kind: str
@@ -67,10 +59,6 @@ class LoweredCommand(Struct, frozen=True, kw_only=True):
     """Which of the call's submissions holds it, counted from 0."""
     times: int | None
     """How often it runs. This is more than 1 in a loop that is listed once."""
-    expressions: TextByKey = UNSET
-    """The formula of each figure here that depends on a dynamic size."""
-    unknown: TextByKey = UNSET
-    """The reason for each figure here that is neither a number nor a formula."""
     ranges: list[LoweredRange]
     """The bindings of a dispatch, the source and target of a copy, or the target of a fill."""
     symbol: str | UnsetType | None = UNSET
@@ -83,7 +71,7 @@ class LoweredCommand(Struct, frozen=True, kw_only=True):
     times_figure = FigureOf("times")
 
 
-class Lowering(Struct, frozen=True, kw_only=True):
+class Lowering(Explained, frozen=True, kw_only=True):
     """The allocations and commands that one call of a function records."""
 
     function: str
@@ -94,10 +82,6 @@ class Lowering(Struct, frozen=True, kw_only=True):
     """The buffers that the call allocates, in order."""
     peak_bytes: int | None
     """The most of them that is allocated at once. A loop frees in each turn what it no longer refers to."""
-    expressions: TextByKey = UNSET
-    """The formula of each figure here that depends on a dynamic size."""
-    unknown: TextByKey = UNSET
-    """The reason for each figure here that is neither a number nor a formula."""
     commands: list[LoweredCommand]
     """The commands that it records, in order."""
     warnings: list[str]
@@ -132,15 +116,11 @@ def lowering(program: Program, function: Op, inputs: Inputs | None = None) -> Lo
         for command in submission.commands
     ]
     warnings = (f"{overrun.message} (line {overrun.op.line})" for overrun in overruns(run))
-    peak = peaks_of(run).overall
-    explanations = explain(peak_bytes=peak)
     return Lowering(
         function=function_name(function),
         symbols=run.symbols,
         allocations=[_lowered_allocation(allocation, names) for allocation in allocations],
-        peak_bytes=number_or_none(peak),
-        expressions=explanations.expressions,
-        unknown=explanations.unknown,
+        **figure_fields(peak_bytes=peaks_of(run).overall),
         commands=commands,
         warnings=list(dict.fromkeys(warnings)),
         not_evaluated=distinct_messages(run.gaps),
@@ -148,25 +128,19 @@ def lowering(program: Program, function: Op, inputs: Inputs | None = None) -> Lo
 
 
 def _lowered_allocation(allocation: Allocation, names: _BufferNames) -> LoweredAllocation:
-    explanations = explain(bytes=allocation.size)
     return LoweredAllocation(
         name=names.name_of(allocation),
         kind="transient" if allocation.kind in ("transient", "staging") else "output",
-        bytes=number_or_none(allocation.size),
-        expressions=explanations.expressions,
-        unknown=explanations.unknown,
+        **figure_fields(bytes=allocation.size),
     )
 
 
 def _lowered_command(program: Program, command: Command, submission: int, names: _BufferNames) -> LoweredCommand:
-    explanations = explain(times=command.times)
     lowered = LoweredCommand(
         kind=command.kind,
         line=command.op.line,
         submission=submission,
-        times=number_or_none(command.times),
-        expressions=explanations.expressions,
-        unknown=explanations.unknown,
+        **figure_fields(times=command.times),
         ranges=[_lowered_range(bound, names) for bound in command.ranges],
     )
     if not isinstance(command, Dispatch):
@@ -183,12 +157,8 @@ def _lowered_command(program: Program, command: Command, submission: int, names:
 
 def _lowered_range(bound: BoundRange, names: _BufferNames) -> LoweredRange:
     placed = bound.range.placed
-    explanations = explain(offset=placed.offset, bytes=placed.length)
     return LoweredRange(
         access=bound.access,
         buffer=names.name_of(placed.allocation),
-        offset=number_or_none(placed.offset),
-        bytes=number_or_none(placed.length),
-        expressions=explanations.expressions,
-        unknown=explanations.unknown,
+        **figure_fields(offset=placed.offset, bytes=placed.length),
     )

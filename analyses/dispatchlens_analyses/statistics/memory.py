@@ -17,6 +17,7 @@ from dispatchlens_analyses.statistics.span_maps import SpanMap
 from dispatchlens_analyses.symbolic.intervals import UNBOUNDED
 from dispatchlens_analyses.symbolic.nodes import Index, total
 from dispatchlens_analyses.symbolic.sizes import typical
+from dispatchlens_grammar.memoizing import memoized
 from dispatchlens_grammar.tree import Op
 
 
@@ -43,12 +44,12 @@ class Memory:
     tensors: list[LiveTensor]
     steps: dict[Command, int]  # The step of each command but the barriers.
     live: list[Index]  # The transient bytes that are needed at each step.
-    is_blind: bool  # Whether an op or a kernel that cannot be read may use transients, which leaves `tensors` a guess.
+    is_complete: bool  # False if an op or a kernel that cannot be read may use transients.
 
     @property
     def fullest(self) -> Command | None:
         """The first command at which most transient bytes are needed, if that is known."""
-        if self.is_blind:
+        if not self.is_complete:
             return None
         return max(self.steps, key=self._most_live_bytes_at, default=None)
 
@@ -66,12 +67,9 @@ class Memory:
         return UNBOUNDED if size is None else size
 
 
+@memoized
 def memory_of(run: DryRun) -> Memory:
     """Returns the memory of the call that a dry run followed."""
-    return run.derived(_find_memory)
-
-
-def _find_memory(run: DryRun) -> Memory:
     peaks = peaks_of(run)
     liveness = _Liveness(missed_memory(run))
     for submission in run.submissions:
@@ -82,7 +80,7 @@ def _find_memory(run: DryRun) -> Memory:
         tensors=liveness.tensors,
         steps=liveness.steps,
         live=liveness.bytes_by_step(),
-        is_blind=liveness.missing != 0,
+        is_complete=liveness.missing == 0,
     )
 
 

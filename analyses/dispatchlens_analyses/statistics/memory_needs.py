@@ -1,12 +1,11 @@
-"""Whether a model will fit: all the memory that a call needs, and that loading the module needs."""
+"""The memory that a call and the loading of a module need, and the largest sizes that fit in a budget."""
 
 import itertools
-import typing
 from bisect import bisect_left
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from msgspec import UNSET, Struct
+from msgspec import Struct
 
 from dispatchlens_analyses.host.commands import Allocated
 from dispatchlens_analyses.host.dry_runs import DryRun, dry_run
@@ -16,9 +15,9 @@ from dispatchlens_analyses.model.functions import argument_types_of, function_na
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.statistics.allowed_sizes import ALL_SIZES, AllowedSizes, dynamic_sizes_in
 from dispatchlens_analyses.statistics.counts import UNSCHEDULED_PHASES
-from dispatchlens_analyses.statistics.figures import FigureOf, TextByKey, explain
+from dispatchlens_analyses.statistics.figures import Explained, FigureOf, figure_fields
 from dispatchlens_analyses.statistics.gaps import missed_memory
-from dispatchlens_analyses.statistics.globals import held_allocations
+from dispatchlens_analyses.statistics.held_memory import held_allocations
 from dispatchlens_analyses.statistics.peaks import peaks_of
 from dispatchlens_analyses.symbolic.nodes import (
     Index,
@@ -33,12 +32,13 @@ from dispatchlens_analyses.symbolic.nodes import (
 )
 from dispatchlens_analyses.symbolic.sizes import evaluate, number_or_none
 from dispatchlens_analyses.units import byte_size
+from dispatchlens_grammar.memoizing import memoized
 
 # The types of arguments and results that hold a tensor's bytes.
 _BUFFER_TYPES = ("tensor<", "!hal.buffer", "!stream.resource", "!torch.", "memref<")
 
 
-class MemoryNeeds(Struct, frozen=True, kw_only=True):
+class MemoryNeeds(Explained, frozen=True, kw_only=True):
     """The bytes that a device must have for a call."""
 
     weights: int | None
@@ -55,10 +55,6 @@ class MemoryNeeds(Struct, frozen=True, kw_only=True):
     """The sum of those five."""
     load_peak: int | None
     """The most that is held at once while the module loads. A weight that is repacked is there twice."""
-    expressions: TextByKey = UNSET
-    """The formula of each figure here that depends on a dynamic size."""
-    unknown: TextByKey = UNSET
-    """The reason for each figure here that is neither a number nor a formula."""
 
     weights_figure = FigureOf("weights")
     state_figure = FigureOf("state")
@@ -122,7 +118,7 @@ def needs_of(program: Program, run: DryRun) -> Needs:
         state=_size_of(state),
         inputs=_input_bytes(run),
         results=results,
-        transients=_beside(peaks_of(run).overall, results),
+        transients=_without_results(peaks_of(run).overall, results),
         load_peak=load_peak,
     )
 
@@ -146,18 +142,16 @@ def _input_bytes(run: DryRun) -> Index:
     return _size_of(run.inputs) if len(run.inputs) >= buffer_count else unknown("the size of an input is not stated")
 
 
-def _beside(peak: Index, results: Index) -> Index:
+def _without_results(peak: Index, results: Index) -> Index:
     """Returns the part of a peak that is not results. An opaque result may be memory from before the call."""
     rest = peak - results
     return 0 if bounds(rest).high < 0 and not is_unknown(rest) else rest
 
 
 def memory_needs(program: Program, run: DryRun) -> MemoryNeeds:
+    """Returns what the call of a dry run needs, as a result."""
     needs = needs_of(program, run)
-    figures = {**needs._asdict(), "call": needs.call}
-    explanations = explain(**figures)
-    numbers = {name: number_or_none(value) for name, value in figures.items()}
-    return MemoryNeeds(**numbers, expressions=explanations.expressions, unknown=explanations.unknown)
+    return MemoryNeeds(**figure_fields(**needs._asdict(), call=needs.call))
 
 
 def memory_fit(program: Program, run: DryRun, budget: int) -> MemoryFit:
@@ -205,12 +199,11 @@ class _Loaded(NamedTuple):
     peak: Index
 
 
+@memoized
 def _loaded(program: Program) -> _Loaded:
-    if "loaded" not in program.chunk.cache:
-        state = held_allocations(program, "variable")
-        weights = [allocation for allocation in held_allocations(program, "constant") if allocation not in state]
-        program.chunk.cache["loaded"] = _Loaded(weights, state, _load_peak(program, {*weights, *state}))
-    return typing.cast(_Loaded, program.chunk.cache["loaded"])
+    state = held_allocations(program, "variable")
+    weights = [allocation for allocation in held_allocations(program, "constant") if allocation not in state]
+    return _Loaded(weights, state, _load_peak(program, {*weights, *state}))
 
 
 def _load_peak(program: Program, kept: set[Allocation]) -> Index:

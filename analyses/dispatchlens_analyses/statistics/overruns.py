@@ -18,9 +18,9 @@ class Overrun(NamedTuple):
     message: str
 
 
-def overruns(dry_run: DryRun) -> Iterator[Overrun]:
+def overruns(run: DryRun) -> Iterator[Overrun]:
     """Yields each range that leaves its resource, and each access of a kernel that leaves its binding."""
-    for command in dry_run.commands:
+    for command in run.commands:
         for bound in command.ranges:
             resource = bound.range.allocation.whole
             if _surely_leaves(bound.range, resource):
@@ -40,7 +40,7 @@ def _surely_leaves(inner: Range, outer: Range) -> bool:
         return False
     margin_before = inner.offset - outer.offset
     margin_after = outer.length - margin_before - inner.length
-    return bounds(margin_before)[1] < 0 or bounds(margin_after)[1] < 0
+    return bounds(margin_before).high < 0 or bounds(margin_after).high < 0
 
 
 def _position_text(inner: Range, outer: Range) -> str:

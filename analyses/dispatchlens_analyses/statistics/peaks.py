@@ -14,6 +14,7 @@ from dispatchlens_analyses.host.ssa_values import range_of
 from dispatchlens_analyses.host.values import Allocation
 from dispatchlens_analyses.statistics.gaps import missed_memory
 from dispatchlens_analyses.symbolic.nodes import Index, maximum
+from dispatchlens_grammar.memoizing import memoized
 
 
 class Peaks(NamedTuple):
@@ -23,12 +24,9 @@ class Peaks(NamedTuple):
     overall: Index
 
 
+@memoized
 def peaks_of(run: DryRun) -> Peaks:
     """Returns the peaks of a call. Releasing memory from before the call does not lower them."""
-    return run.derived(_find_peaks)
-
-
-def _find_peaks(run: DryRun) -> Peaks:
     held: set[Allocation] = set()
     held_transient = held_overall = missed_memory(run)
     peak_transient = peak_overall = held_overall

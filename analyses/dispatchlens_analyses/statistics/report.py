@@ -5,7 +5,7 @@ import msgspec
 from dispatchlens_analyses.host.dry_runs import DryRun, Inputs, dry_run
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.statistics.aggregate import StreamAggregate, stream_aggregate
-from dispatchlens_analyses.statistics.counts import count_program, is_root
+from dispatchlens_analyses.statistics.counts import count_program
 from dispatchlens_analyses.statistics.exports import ExportStatistics, export_statistics
 from dispatchlens_analyses.statistics.functions import FunctionStatistics, function_statistics
 from dispatchlens_analyses.statistics.globals import GlobalStatistics, global_statistics
@@ -51,7 +51,7 @@ def statistics(program: Program, inputs: Inputs | None = None, only: Op | None =
     functions = [function for function in program.functions if function.regions and function in reached]
     runs = {function: _run_for(program, function, inputs) for function in functions}
     # The events of a function that another one calls are already among those of its caller.
-    root_runs = [run for function, run in runs.items() if function is only or is_root(program, function)]
+    root_runs = [run for function, run in runs.items() if function is only or program.is_root(function)]
     sites = {site: site_statistics(program, site, inputs) for site in program.sites if site.function in reached}
     site_positions = {site.op: position for position, site in enumerate(sites)}
     return Statistics(

@@ -1,13 +1,10 @@
 """The statistics of each dispatch site."""
 
-from msgspec import UNSET, Struct
-
-from dispatchlens_analyses.host.commands import Dispatch
 from dispatchlens_analyses.host.dry_runs import Inputs
 from dispatchlens_analyses.model.functions import function_kind, function_name
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.model.sites import Site
-from dispatchlens_analyses.statistics.figures import FigureOf, TextByKey, explain
+from dispatchlens_analyses.statistics.figures import Explained, FigureOf, figure_fields
 from dispatchlens_analyses.statistics.labels import SiteLabel, label_of
 from dispatchlens_analyses.statistics.memory import memory_of
 from dispatchlens_analyses.statistics.totals import SiteCost, site_cost
@@ -16,7 +13,7 @@ from dispatchlens_analyses.symbolic.sizes import number_or_none
 from dispatchlens_grammar.positions import Line
 
 
-class SiteStatistics(Struct, frozen=True, kw_only=True):
+class SiteStatistics(Explained, frozen=True, kw_only=True):
     """What one execution of a dispatch site costs."""
 
     line: Line
@@ -39,10 +36,6 @@ class SiteStatistics(Struct, frozen=True, kw_only=True):
     """How often one call of the entry point reaches the site."""
     live_bytes: int | None
     """The transient bytes that are live while the site runs."""
-    expressions: TextByKey = UNSET
-    """The formula of each figure here that depends on a dynamic size."""
-    unknown: TextByKey = UNSET
-    """The reason for each figure here that is neither a number nor a formula."""
     intensity: float | None
     """FLOPs for each byte that is read or written."""
     varies: bool
@@ -72,32 +65,25 @@ def site_statistics(program: Program, site: Site, inputs: Inputs | None) -> Site
     execution = site_cost(program, site, inputs)
     cost = execution.cost
     entry_point = execution.dry_run.function
-    live_bytes = _live_bytes(execution)
-    explanations = explain(
-        flops=cost.flops,
-        bytes_read=cost.bytes_read,
-        bytes_written=cost.bytes_written,
-        calls=execution.calls,
-        live_bytes=live_bytes,
-    )
+    dispatch = execution.dispatch
     return SiteStatistics(
         line=site.op.line,
         function=function_name(site.function),
         entry_point=function_name(entry_point),
         symbol=site.symbol,
-        export=_export_reference(execution.dispatch),
-        flops=number_or_none(cost.flops),
-        bytes_read=number_or_none(cost.bytes_read),
-        bytes_written=number_or_none(cost.bytes_written),
-        calls=number_or_none(execution.calls),
-        live_bytes=number_or_none(live_bytes),
-        expressions=explanations.expressions,
-        unknown=explanations.unknown,
+        export=dispatch.export.reference if dispatch and dispatch.export else None,
+        **figure_fields(
+            flops=cost.flops,
+            bytes_read=cost.bytes_read,
+            bytes_written=cost.bytes_written,
+            calls=execution.calls,
+            live_bytes=_live_bytes(execution),
+        ),
         intensity=cost.intensity,
         varies=execution.varies,
         at_load=function_kind(entry_point) == "initializer",
         root_op=cost.root.name if cost.root else None,
-        workload=_workload(execution.dispatch),
+        workload=[number_or_none(size) for size in dispatch.workload] if dispatch else None,
         reads=[access.type for access in cost.accesses if access.type and not access.is_write],
         writes=[access.type for access in cost.accesses if access.type and access.is_write],
         label=label_of(program, site, execution.dry_run),
@@ -109,15 +95,3 @@ def _live_bytes(execution: SiteCost) -> Index:
         # The site is not reached, so this is an unknown that carries the reason.
         return execution.cost.flops
     return memory_of(execution.dry_run).live_bytes_at(execution.dispatch)
-
-
-def _export_reference(dispatch: Dispatch | None) -> str | None:
-    if dispatch is None or dispatch.export is None:
-        return None
-    return dispatch.export.reference
-
-
-def _workload(dispatch: Dispatch | None) -> list[int | None] | None:
-    if dispatch is None:
-        return None
-    return [number_or_none(size) for size in dispatch.workload]

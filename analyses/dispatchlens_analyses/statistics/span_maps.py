@@ -10,7 +10,7 @@ _Value = TypeVar("_Value")
 
 
 class SpanMap(Generic[_Value]):
-    """Where sizes are dynamic, ranges lie as they do at typical ones."""
+    """An interval map over the bytes of allocations. Dynamic sizes take a typical value."""
 
     def __init__(self) -> None:
         # The runs of one allocation are sorted, and do not overlap.

@@ -1,21 +1,19 @@
 """The statistics of each submission: its commands, its resources, and how much of it can run at once."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
-from msgspec import UNSET, Struct
+from msgspec import Struct
 
-from dispatchlens_analyses.host.commands import Command, Submission, Wait, submissions_in
+from dispatchlens_analyses.host.commands import Submission, Wait, submissions_in
 from dispatchlens_analyses.host.dry_runs import DryRun
-from dispatchlens_analyses.host.values import Allocation
 from dispatchlens_analyses.model.functions import function_kind, function_name
 from dispatchlens_analyses.statistics.breadcrumbs import breadcrumb
 from dispatchlens_analyses.statistics.dependencies import Graph, graph_of, waves
-from dispatchlens_analyses.statistics.figures import FigureOf, TextByKey, explain
+from dispatchlens_analyses.statistics.figures import Explained, FigureOf, figure_fields
 from dispatchlens_analyses.statistics.gaps import missed_work
 from dispatchlens_analyses.statistics.totals import totals_of
 from dispatchlens_analyses.symbolic.nodes import total
-from dispatchlens_analyses.symbolic.sizes import number_or_none
 from dispatchlens_grammar.positions import Line
 from dispatchlens_grammar.tree import Op
 
@@ -40,7 +38,7 @@ class GraphNode(Struct, frozen=True, kw_only=True):
     """Whether the command is on the critical path."""
 
 
-class SubmissionStatistics(Struct, frozen=True, kw_only=True):
+class SubmissionStatistics(Explained, frozen=True, kw_only=True):
     """A batch of commands that the host hands to the device, as it was first executed."""
 
     line: Line
@@ -61,10 +59,6 @@ class SubmissionStatistics(Struct, frozen=True, kw_only=True):
     """The total size of the allocations that it uses."""
     flops: int | None
     """The arithmetic of all its dispatches."""
-    expressions: TextByKey = UNSET
-    """The formula of each figure here that depends on a dynamic size."""
-    unknown: TextByKey = UNSET
-    """The reason for each figure here that is neither a number nor a formula."""
     concurrent_share: float | None
     """The fraction of its commands that no barrier separates from some other command."""
     concurrency: float | None
@@ -84,8 +78,7 @@ class SubmissionStatistics(Struct, frozen=True, kw_only=True):
 
 def submission_statistics(run: DryRun, site_positions: Mapping[Op, int]) -> list[SubmissionStatistics]:
     """Returns an entry for each op that submits commands in a dry run. `site_positions` number the program's sites."""
-    submissions = [submission for submission in _first_executions(run) if not _is_transfer(submission)]
-    return [_entry(run, submission, site_positions) for submission in submissions]
+    return [_entry(run, first, site_positions) for first in _first_executions(run) if not _is_transfer(first)]
 
 
 def _first_executions(run: DryRun) -> list[Submission]:
@@ -101,12 +94,11 @@ def _is_transfer(submission: Submission) -> bool:
 def _entry(run: DryRun, submission: Submission, site_positions: Mapping[Op, int]) -> SubmissionStatistics:
     graph = graph_of(submission)
     commands = list(graph.predecessors)
-    allocations = _allocations_used_by(commands)
+    allocations = dict.fromkeys(bound.range.placed.allocation for command in commands for bound in command.ranges)
     lifetimes = Counter(allocation.kind for allocation in allocations)
     resource_bytes = total(allocation.size for allocation in allocations)
     is_complete = submission.op.regions and not any(gap.op and submission.op in gap.op.ancestors() for gap in run.gaps)
     flops = totals_of(commands, start=0 if is_complete else missed_work(run)).flops
-    explanations = explain(resource_bytes=resource_bytes, flops=flops)
     return SubmissionStatistics(
         line=submission.op.line,
         path=breadcrumb(submission.op),
@@ -115,10 +107,7 @@ def _entry(run: DryRun, submission: Submission, site_positions: Mapping[Op, int]
         affinity=_affinity(submission.op),
         resources=dict(sorted(lifetimes.items())),
         commands=dict(Counter(command.kind for command in commands)),
-        resource_bytes=number_or_none(resource_bytes),
-        flops=number_or_none(flops),
-        expressions=explanations.expressions,
-        unknown=explanations.unknown,
+        **figure_fields(resource_bytes=resource_bytes, flops=flops),
         concurrent_share=_concurrent_share(submission),
         concurrency=graph.concurrency,
         critical_path=[command.op.line for command in graph.critical_path],
@@ -126,11 +115,6 @@ def _entry(run: DryRun, submission: Submission, site_positions: Mapping[Op, int]
         awaited_by=_lines_that_await(run, submission),
         graph=_graph_nodes(graph, site_positions),
     )
-
-
-def _allocations_used_by(commands: Sequence[Command]) -> list[Allocation]:
-    allocations = (bound.range.placed.allocation for command in commands for bound in command.ranges)
-    return list(dict.fromkeys(allocations))
 
 
 def _affinity(op: Op) -> str | None:

@@ -2,15 +2,14 @@
 
 from collections.abc import Sequence
 
-from msgspec import UNSET, Struct
+from msgspec import Struct
 
 from dispatchlens_analyses.host.commands import Allocated, Readback, Submission, Wait, submissions_in
 from dispatchlens_analyses.host.dry_runs import DryRun
 from dispatchlens_analyses.model.functions import enclosing_function, function_name
-from dispatchlens_analyses.statistics.figures import FigureOf, TextByKey, explain
+from dispatchlens_analyses.statistics.figures import Explained, FigureOf, figure_fields
 from dispatchlens_analyses.statistics.gaps import missed_memory
 from dispatchlens_analyses.symbolic.nodes import Index, total
-from dispatchlens_analyses.symbolic.sizes import number_or_none
 from dispatchlens_grammar.positions import Line
 from dispatchlens_grammar.tree import Op
 
@@ -28,7 +27,7 @@ class AwaitStatistics(Struct, frozen=True, kw_only=True):
     """Whether more work is submitted after it, so that the device idles in between."""
 
 
-class ReadbackStatistics(Struct, frozen=True, kw_only=True):
+class ReadbackStatistics(Explained, frozen=True, kw_only=True):
     """An op at which the host reads a value from device memory."""
 
     line: Line
@@ -37,15 +36,11 @@ class ReadbackStatistics(Struct, frozen=True, kw_only=True):
     """The function that holds it."""
     bytes: int | None
     """How much it reads."""
-    expressions: TextByKey = UNSET
-    """The formula of each figure here that depends on a dynamic size."""
-    unknown: TextByKey = UNSET
-    """The reason for each figure here that is neither a number nor a formula."""
 
     bytes_figure = FigureOf("bytes")
 
 
-class Synchronization(Struct, frozen=True, kw_only=True):
+class Synchronization(Explained, frozen=True, kw_only=True):
     """All waits and readbacks of a program. An op that is executed several times is listed once."""
 
     awaits: list[AwaitStatistics]
@@ -54,24 +49,16 @@ class Synchronization(Struct, frozen=True, kw_only=True):
     """The ops at which the host reads from device memory."""
     staging_bytes: int | None
     """The staging memory that is allocated for transfers between host and device."""
-    expressions: TextByKey = UNSET
-    """The formula of each figure here that depends on a dynamic size."""
-    unknown: TextByKey = UNSET
-    """The reason for each figure here that is neither a number nor a formula."""
 
     staging_bytes_figure = FigureOf("staging_bytes")
 
 
 def synchronization(runs: Sequence[DryRun]) -> Synchronization:
     """Returns the waits and readbacks that the dry runs met, each as it was first executed."""
-    staging_bytes = _staging_bytes(runs)
-    explanations = explain(staging_bytes=staging_bytes)
     return Synchronization(
         awaits=_awaits(runs),
         readbacks=_readbacks(runs),
-        staging_bytes=number_or_none(staging_bytes),
-        expressions=explanations.expressions,
-        unknown=explanations.unknown,
+        **figure_fields(staging_bytes=_staging_bytes(runs)),
     )
 
 
@@ -100,19 +87,12 @@ def _readbacks(runs: Sequence[DryRun]) -> list[ReadbackStatistics]:
     for run in runs:
         for event in run.events:
             if isinstance(event, Readback) and event.op not in entries:
-                entries[event.op] = _readback_statistics(event, run)
+                entries[event.op] = ReadbackStatistics(
+                    line=event.op.line,
+                    function=_name_of_function_at(event.op, run),
+                    **figure_fields(bytes=event.source.length),
+                )
     return list(entries.values())
-
-
-def _readback_statistics(readback: Readback, run: DryRun) -> ReadbackStatistics:
-    explanations = explain(bytes=readback.source.length)
-    return ReadbackStatistics(
-        line=readback.op.line,
-        function=_name_of_function_at(readback.op, run),
-        bytes=number_or_none(readback.source.length),
-        expressions=explanations.expressions,
-        unknown=explanations.unknown,
-    )
 
 
 def _staging_bytes(runs: Sequence[DryRun]) -> Index:

@@ -10,6 +10,7 @@ from dispatchlens_analyses.model.sites import Site
 from dispatchlens_analyses.statistics.costs import Cost, cost_of
 from dispatchlens_analyses.statistics.gaps import missed_memory, missed_work
 from dispatchlens_analyses.symbolic.nodes import Index, total, unknown
+from dispatchlens_grammar.memoizing import memoized
 
 NOT_REACHED = "no call reaches it"
 
@@ -53,9 +54,10 @@ def totals_of(commands: Iterable[Command], start: Index = 0) -> Totals:
     )
 
 
+@memoized
 def call_totals(run: DryRun) -> Totals:
     """Returns the totals of a whole call. They are unknown if the dry run may have missed some of its work."""
-    return run.derived(_add_up_call)
+    return totals_of(run.commands, start=missed_work(run))
 
 
 def call_transfers(run: DryRun) -> Transfers:
@@ -79,25 +81,13 @@ def site_cost(program: Program, site: Site, inputs: Inputs | None = None) -> Sit
         missing = unknown(NOT_REACHED) if calls == 0 else calls
         return SiteCost(run, dispatch=None, cost=Cost.not_known(missing), calls=calls, varies=False)
     first = dispatches[0]
-    varies = _costs_vary(dispatches)
     calls = unknown(run.failure.message) if run.failure else total(dispatch.times for dispatch in dispatches)
-    return SiteCost(run, dispatch=first, cost=cost_of(first), calls=calls, varies=varies)
-
-
-def _add_up_call(run: DryRun) -> Totals:
-    return totals_of(run.commands, start=missed_work(run))
+    return SiteCost(run, dispatch=first, cost=cost_of(first), calls=calls, varies=_costs_vary(dispatches))
 
 
 def _costs_vary(dispatches: Sequence[Dispatch]) -> bool:
     """Returns whether the executions of a site differ in cost. Only those with other push constants are compared."""
     first = dispatches[0]
     others = {tuple(dispatch.constants): dispatch for dispatch in dispatches if dispatch.constants != first.constants}
-    return any(not _have_equal_figures(cost_of(other), cost_of(first)) for other in others.values())
-
-
-def _have_equal_figures(first: Cost, second: Cost) -> bool:
-    return (
-        first.flops == second.flops
-        and first.bytes_read == second.bytes_read
-        and first.bytes_written == second.bytes_written
-    )
+    costs = map(cost_of, (first, *others.values()))
+    return len({(cost.flops, cost.bytes_read, cost.bytes_written) for cost in costs}) > 1

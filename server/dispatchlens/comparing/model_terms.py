@@ -81,7 +81,7 @@ def _in_all_calls(figure: int | None, site: SiteProfile) -> int | None:
 
 
 def _subject(program: Program, run: DryRun, profile: Profile) -> Subject:
-    """Fills and copies are timed together, so each gets a part of that time by its bytes."""
+    """Returns a call with each op's time, for advice. Fills and copies share their joint time by their bytes."""
     if profile.total.transfers_ns is None:
         return Subject(program, run, times={}, call_ns=None)
     by_offset = {site.offset: spent_ns(site) for site in profile.dispatches}

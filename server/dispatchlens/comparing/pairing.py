@@ -11,8 +11,8 @@ Pair = tuple[OutlinedSite, OutlinedSite]
 _Cell = tuple[int, int]
 
 _BAND = 200  # How far apart in their order two changed sites may be.
-_LEAST_SIZE_RATIO = 0.4  # Below this, two sites need more than their kind to be the same work.
-_NEIGHBOURS = 3  # How many sites on each side may have taken one in.
+_LEAST_SIZE_RATIO = 0.4  # Sites that differ more in size pair only if they share a kernel or an origin.
+_NEIGHBOURS = 3  # How many sites on each side a site may have been fused into.
 _LEAST_ABSORBED_SHARE = 0.9
 
 
@@ -98,7 +98,7 @@ def _aligned(old: Sequence[OutlinedSite], new: Sequence[OutlinedSite]) -> list[P
 
 
 def _likeness(old: OutlinedSite, new: OutlinedSite) -> float:
-    """Returns how much speaks for two sites being the same work. It is 0 if they cannot be."""
+    """Returns a score for pairing two sites, from their kind, size, kernel and origin. 0 forbids the pair."""
     shares_origin = _names_origin_of(old, new) or _names_origin_of(new, old)
     if old.kind is not new.kind:
         both_compute = SiteKind.MOVEMENT not in (old.kind, new.kind)
@@ -108,7 +108,7 @@ def _likeness(old: OutlinedSite, new: OutlinedSite) -> float:
     if size_ratio < _LEAST_SIZE_RATIO and not shares_origin and not is_same_kernel:
         return 0
     evidence = size_ratio + 2 * shares_origin + is_same_kernel
-    # Fusion moves the small ops around a contraction, which itself stays.
+    # Contractions weigh more, since fusion regroups the small ops around them but keeps them.
     return 3 * evidence if old.kind is SiteKind.CONTRACTION else evidence
 
 

@@ -47,6 +47,8 @@ class ReportedSite(msgspec.Struct, frozen=True, kw_only=True):
     position: int
     """Its place among all the sites of the program."""
     offset: int
+    entry: SiteStatistics | SiteProfile
+    """The source of the figures that both have: the timing if the site ran, and otherwise the statistics."""
     statistics: SiteStatistics | None
     timing: SiteProfile | None
 
@@ -110,7 +112,7 @@ def report(workspace: Workspace, request: ReportRequest) -> Report:
 
 
 def _with_function_chosen(workspace: Workspace, call: Call) -> Call:
-    """Returns the call with the name of its function. A page needs one, so among equals the first will do."""
+    """Returns the call with the name of its function. If none is named and none is `main`, that is the first."""
     resolved = resolve(workspace.source, workspace.settings, call)
     names = [function.symbol for function in workspace.source.program.own_entry_points]
     if resolved.function_name is None and "main" not in names:
@@ -129,14 +131,18 @@ def _sites(workspace: Workspace, call: Call, statistics: Statistics, timed: Prof
     timings = {site.offset: site for site in timed.dispatches} if timed else {}
     if not program.sites:
         return [
-            ReportedSite(position=position, offset=timing.offset, statistics=None, timing=timing)
+            ReportedSite(position=position, offset=timing.offset, entry=timing, statistics=None, timing=timing)
             for position, timing in enumerate(timings.values())
         ]
 
     roots = [*program.initializers, program.entry_point(call.function)] if call.function else program.functions
     reached = {function for root in roots for function in program.reachable(root)}
-    return [
-        ReportedSite(position=position, offset=site.op.start, statistics=entry, timing=timings.get(site.op.start))
-        for position, (site, entry) in enumerate(zip(program.sites, statistics.dispatches))
-        if site.function in reached
-    ]
+    sites = []
+    for position, (site, static) in enumerate(zip(program.sites, statistics.dispatches)):
+        if site.function in reached:
+            timing = timings.get(site.op.start)
+            entry = timing if timing and timing.calls else static
+            sites.append(
+                ReportedSite(position=position, offset=site.op.start, entry=entry, statistics=static, timing=timing)
+            )
+    return sites

@@ -167,11 +167,11 @@ def timeline(events: Sequence[TimelineEvent], sites: Sequence[SiteRow], threads:
     if not bars:
         return None
     length = max(bar.right for bar in bars) or 1
-    gap = 1.5 * length / FULL_WIDTH  # It parts neighbours of one colour.
-    parted = [bar._replace(right=bar.right - min(gap, (bar.right - bar.left) / 4)) for bar in bars]
+    gap = 1.5 * length / FULL_WIDTH  # It separates neighbouring bars of one colour.
+    separated = [bar._replace(right=bar.right - min(gap, (bar.right - bar.left) / 4)) for bar in bars]
 
     def draw(axes: Axes) -> None:
-        _draw_bars(axes, parted)
+        _draw_bars(axes, separated)
         axes.set(ylim=(threads - 0.45, -0.55), xlim=(0, length))
         axes.set_yticks(range(threads), [f"thread {thread}" for thread in range(threads)])
         axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: duration(value)))

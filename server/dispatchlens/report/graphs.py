@@ -38,8 +38,8 @@ def dependency_graph(submission: SubmissionStatistics, sites: Sequence[SiteRow])
     points, edges = _lay_out(submission.graph)
     levels = max(point.depth for point in points) + 1
     rows = max(point.row for point in points)
-    sites_by_number: dict[int | None, SiteRow] = {site.number: site for site in sites}
-    node_sites = [sites_by_number.get(node.site) for node in submission.graph]
+    sites_by_position: dict[int | None, SiteRow] = {site.position: site for site in sites}
+    node_sites = [sites_by_position.get(node.site) for node in submission.graph]
 
     def draw(axes: Axes) -> None:
         critical = [edge for edge in edges if edge[0].row == edge[1].row == 0]

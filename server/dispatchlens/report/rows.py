@@ -1,33 +1,19 @@
-"""The sites of a report as the rows of its main table, which the marks in its pictures refer to by number."""
+"""The sites of a report as the rows of its main table, which the marks in its pictures refer to by position."""
 
-from dataclasses import dataclass
+from msgspec.structs import asdict
 
 from dispatchlens.comparing.rates import spent_ns
 from dispatchlens.operations.report import Report, ReportedSite
 from dispatchlens.wording.phrases import site_name
 from dispatchlens_analyses.statistics.figures import Figure
-from dispatchlens_analyses.statistics.sites import SiteStatistics
-from dispatchlens_hal.protocol.profiles import SiteProfile
 
 _HOT_SHARE = 0.5  # The slowest sites, which together take this much of the time, stand out.
 
 
-@dataclass(frozen=True)
-class SiteRow:
-    """A site, with at least one of its statistics and its timing."""
+class SiteRow(ReportedSite, frozen=True, kw_only=True):
+    """A site, and whether it is among the slowest."""
 
-    number: int
-    offset: int
-    statistics: SiteStatistics | None
-    timing: SiteProfile | None
     is_hot: bool
-
-    @property
-    def entry(self) -> SiteStatistics | SiteProfile:
-        """The source of the figures that both have. A run knows more than a dry run."""
-        entry = self.timing if self.timing and self.timing.calls else self.statistics or self.timing
-        assert entry
-        return entry
 
     @property
     def name(self) -> str:
@@ -61,10 +47,7 @@ class SiteRow:
 def site_rows(report: Report) -> list[SiteRow]:
     """Returns a row for each site, in the order of the text."""
     hot_offsets = _hot_offsets(report.sites)
-    return [
-        SiteRow(site.position, site.offset, site.statistics, site.timing, site.offset in hot_offsets)
-        for site in report.sites
-    ]
+    return [SiteRow(**asdict(site), is_hot=site.offset in hot_offsets) for site in report.sites]
 
 
 def _hot_offsets(sites: list[ReportedSite]) -> set[int]:

@@ -41,7 +41,7 @@ _MARKER_ID = re.compile(r"[mC][0-9a-f_]+")
 
 def link(site: SiteRow | None) -> str:
     """Returns the URL that makes a mark stand for a site's row. It is empty for a mark that has no site."""
-    return f"{_SITE_SCHEME}{site.number}" if site else ""
+    return f"{_SITE_SCHEME}{site.position}" if site else ""
 
 
 def drawn(label: str, width: float, height: float, draw: Callable[[Axes], None]) -> str:

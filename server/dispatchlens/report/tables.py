@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from dispatchlens.comparing.changes import Comparison, SiteChange, TimeChange
+from dispatchlens.comparing.outlines import SiteSummary
 from dispatchlens.comparing.rates import rate_of
 from dispatchlens.report.rows import SiteRow
 from dispatchlens.wording.figures import bytes_text, flops_text
@@ -50,7 +51,7 @@ def dispatch_table(sites: Sequence[SiteRow], is_timed: bool) -> Table:
     rows = []
     for site in sorted(sites, key=lambda site: site.rank):
         cells = [*_naming_cells(site), *(_timing_cells(site.timing) if site.timing else ()), *_cost_cells(site)]
-        rows.append(Row(cells, site.entry.line, site.number, site.is_hot, site.remark))
+        rows.append(Row(cells, site.entry.line, site.position, site.is_hot, site.remark))
     return Table(("Line", "Dispatch", *timing_headings, "Work", "Read", "Written"), rows)
 
 
@@ -97,7 +98,10 @@ def baseline_table(comparison: Comparison) -> Table:
     others = list(comparison.backends)[1:]
     header = ["Line", "Dispatch", "Site", "Baseline", "Now", "Change"]
     header += (f"{title} on {name}" for name in others for title in ("Baseline", "Now", "Change"))
-    return Table(header, [_change_row(site, others) for site in comparison.sites])
+    return Table(
+        header,
+        [_change_row(change, site, others) for change in comparison.sites if (site := change.after or change.before)],
+    )
 
 
 def peak_table(fullest: FullestPoint, sites: Sequence[SiteRow]) -> Table:
@@ -165,9 +169,7 @@ def _verdict(time: TimeChange | None) -> Cell:
     return _figure("within noise" if time.within_noise else f"{time.change:+.1%}", time.change)
 
 
-def _change_row(change: SiteChange, other_backends: Sequence[str]) -> Row:
-    site = change.after or change.before
-    assert site
+def _change_row(change: SiteChange, site: SiteSummary, other_backends: Sequence[str]) -> Row:
     cells = [
         _line(site.line),
         Cell(export_name(site.symbol) + (" (at load)" if site.at_load else "")),

@@ -1,31 +1,8 @@
-"""What each op in host code means. Importing a module registers its handlers."""
+"""What each op in host code means."""
 
-from dispatchlens_analyses.host.ops import (
-    check,
-    control,
-    flow,
-    hal,
-    hal_commands,
-    lists,
-    parameters,
-    scalar,
-    stream,
-    stream_async,
-    stream_commands,
-    util,
-)
+import importlib
+import pkgutil
 
-__all__ = [
-    "check",
-    "control",
-    "flow",
-    "hal",
-    "hal_commands",
-    "lists",
-    "parameters",
-    "scalar",
-    "stream",
-    "stream_async",
-    "stream_commands",
-    "util",
-]
+# Importing a module registers its handlers.
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

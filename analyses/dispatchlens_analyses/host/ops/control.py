@@ -29,7 +29,7 @@ def call(host: Host, op: Op) -> list[Value]:
     return host.call(host.definition_of("callee"), host.operands("operand"))
 
 
-@evaluates("scf.execute_region", "flow.ex.stream.fragment", "stream.async.concurrent")
+@evaluates("scf.execute_region", "stream.async.concurrent")
 def inline_region(host: Host, op: Op) -> list[Value]:
     return host.run(region_of(op), host.operands("operand"))
 

@@ -7,7 +7,7 @@ from dispatchlens_analyses.host.arguments import dimension_of, expect_shape
 from dispatchlens_analyses.host.commands import Copy, Fill
 from dispatchlens_analyses.host.evaluator import Host, evaluates
 from dispatchlens_analyses.host.operands import result_type, take_shape
-from dispatchlens_analyses.host.ssa_values import RankedShape, Value
+from dispatchlens_analyses.host.ssa_values import Value
 from dispatchlens_analyses.host.tensors import (
     TensorOperand,
     dispatch_on_values,
@@ -18,8 +18,7 @@ from dispatchlens_analyses.host.tensors import (
     take_slice,
 )
 from dispatchlens_analyses.host.values import Array, Range, byte_length, opaque_range
-from dispatchlens_analyses.symbolic.nodes import Index, is_unknown
-from dispatchlens_grammar.errors import MalformedError
+from dispatchlens_analyses.symbolic.nodes import Index
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.types import Shaped, require_shaped, shaped_type, signless
 
@@ -43,7 +42,7 @@ def export_tensor(host: Host, op: Op) -> Value:
 
 @evaluates("hal.tensor.alias")
 def alias(host: Host, op: Op) -> Value:
-    source = _tensor(host, "source")
+    source = tensor_operand(host, "source")
     target = host.resource("target").part(0, source.range.length)
     host.enqueue(Copy(op, host.times, source.range, target))
     return Array(target, source.shape, source.element)
@@ -60,18 +59,18 @@ def alias(host: Host, op: Op) -> Value:
 def reinterpret(host: Host, op: Op) -> Value:
     """Gives the same bytes the type of the result."""
     shape, element = _result_shape(host)
-    return Array(_tensor(host, "source").range, shape, element)
+    return Array(tensor_operand(host, "source").range, shape, element)
 
 
 @evaluates("flow.tensor.clone")
 def clone(host: Host, op: Op) -> Value:
-    source = _tensor(host, "source")
+    source = tensor_operand(host, "source")
     return Array(host.clone(source.range), source.shape, source.element)
 
 
 @evaluates("tensor.cast")
 def cast(host: Host, op: Op) -> Value:
-    return _tensor(host, "source")
+    return tensor_operand(host, "source")
 
 
 @evaluates("tensor.dim")
@@ -79,28 +78,7 @@ def dimension(host: Host, op: Op) -> Value:
     axis = host.operand("index")
     if not isinstance(axis, int):
         raise ProgramError("only a run decides which dimension this is", op)
-    return dimension_of(host, _tensor(host, "source"), axis)
-
-
-@evaluates("shapex.make_ranked_shape")
-def make_ranked_shape(host: Host, op: Op) -> Value:
-    return RankedShape(tuple(host.sizes("result_dim")))
-
-
-@evaluates("shapex.tie_shape")
-def tie_shape(host: Host, op: Op) -> Value:
-    """Gives a tensor its size. IREE's first releases state it only after the dispatch that makes the tensor."""
-    source = _tensor(host, "source")
-    if not is_unknown(source.range.length):
-        return source
-    ranked_shape = host.operand("shape")
-    if not isinstance(ranked_shape, RankedShape):
-        raise MalformedError("its shape does not come from shapex.make_ranked_shape")
-    shaped = require_shaped(op.view.one("source_type"))
-    shape = take_shape(shaped, iter(ranked_shape.dynamic_sizes))
-    allocation = source.range.allocation
-    allocation.size = byte_length(shape, shaped.element)
-    return Array(allocation.whole, shape, shaped.element)
+    return dimension_of(host, tensor_operand(host, "source"), axis)
 
 
 @evaluates("flow.tensor.empty", "flow.tensor.alloca", "flow.tensor.splat", "tensor.empty")
@@ -114,13 +92,13 @@ def create(host: Host, op: Op) -> Value:
 
 @evaluates("flow.tensor.load", "tensor.extract")
 def load(host: Host, op: Op) -> Value:
-    source = _tensor(host, "source")
+    source = tensor_operand(host, "source")
     return host.read_back(source.range, indexed_offset(host, source), source.element or "")
 
 
 @evaluates("flow.tensor.store")
 def store(host: Host, op: Op) -> Value:
-    target = _tensor(host, "target")
+    target = tensor_operand(host, "target")
     element = signless(target.element or "")
     result = host.clone(target.range)
     stored = result.part(indexed_offset(host, target), byte_length([1], element))
@@ -131,14 +109,14 @@ def store(host: Host, op: Op) -> Value:
 @evaluates("flow.tensor.slice")
 def slice_tensor(host: Host, op: Op) -> Value:
     shape, element = _result_shape(host)
-    result = take_slice(host, _tensor(host, "source"), byte_length(shape, element))
+    result = take_slice(host, tensor_operand(host, "source"), byte_length(shape, element))
     return Array(result, shape, element)
 
 
 @evaluates("flow.tensor.update")
 def update(host: Host, op: Op) -> Value:
-    target = _tensor(host, "target")
-    source = _tensor(host, "source")
+    target = tensor_operand(host, "target")
+    source = tensor_operand(host, "source")
     return Array(put_slice(host, source.range, target), target.shape, target.element)
 
 
@@ -175,7 +153,7 @@ def _result_shape(host: Host) -> tuple[list[Index], str]:
     return host.shape(shaped, "result_dim"), shaped.element
 
 
-def _tensor(host: Host, field: str) -> Array:
+def tensor_operand(host: Host, field: str) -> Array:
     """Returns an operand that is a tensor. One that we know nothing of gets the shape that the op states."""
     value = host.operand(field)
     if isinstance(value, Array) and value.shape is not None:

@@ -37,17 +37,15 @@ _UNKNOWN_VIEW = "it is a size of a buffer view that we know nothing of"
     "hal.devices.count",
     "hal.devices.get",
     "hal.encoding_type",
-    "hal.ex.shared_device",
     "hal.executable.create",
     "hal.executable.export.ordinal",
     "hal.executable.lookup",
     "hal.executable.lookup.function",
     "hal.fence.signal",
     "hal.memory_type",
-    "hal.pipeline_layout.lookup",
 )
-def bookkeeping(host: Host, op: Op) -> list[Value]:
-    """Gives placeholders, as only a real HAL looks into these results. A number is 1, which is the count of devices."""
+def placeholders(host: Host, op: Op) -> list[Value]:
+    """Gives stand-ins for results that only a real HAL uses. A number is 1, which is right for `hal.devices.count`."""
     view = op.view_or_none
     if view is None:
         return [Handle("") for _ in op.results]

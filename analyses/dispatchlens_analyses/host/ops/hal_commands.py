@@ -31,13 +31,13 @@ def calculate_workgroups(host: Host, op: Op) -> list[Value]:
     return [count, count, count]
 
 
-@evaluates("hal.command_buffer.dispatch", "hal.command_buffer.dispatch.symbol")
+@evaluates("hal.command_buffer.dispatch")
 def dispatch(host: Host, op: Op) -> None:
     counts = host.operands("workload")
     if not counts:
         raise MalformedError("it has no workgroup count")
-    command_buffer = _command_buffer(host)
-    bindings = _bindings(host) or _in_order(command_buffer.pushed_bindings)
+    command_buffer = recorded_into(host)
+    bindings = stated_bindings(host) or _in_order(command_buffer.pushed_bindings)
     command = Dispatch(
         op,
         host.times,
@@ -54,21 +54,6 @@ def dispatch(host: Host, op: Op) -> None:
     command_buffer.commands.append(command)
 
 
-@evaluates("hal.command_buffer.push_descriptor_set")
-def push_descriptor_set(host: Host, op: Op) -> None:
-    if host.size("set") != 0:
-        raise ProgramError("only descriptor set 0 is supported", op)
-    for ordinal, bound in zip(host.sizes("binding"), _bindings(host)):
-        if not isinstance(ordinal, int):
-            raise MalformedError("the ordinal of a binding is not a number")
-        _command_buffer(host).pushed_bindings[ordinal] = bound
-
-
-@evaluates("hal.command_buffer.push_constants")
-def push_constants(host: Host, op: Op) -> None:
-    _command_buffer(host).pushed_constants.update(enumerate(host.push_constants(), op.view.integer("offset")))
-
-
 def _in_order(pushed: Mapping[int, _Pushed]) -> list[_Pushed]:
     """Returns what was pushed, up to the first ordinal that has nothing."""
     return [pushed[ordinal] for ordinal in itertools.takewhile(pushed.__contains__, itertools.count())]
@@ -76,19 +61,19 @@ def _in_order(pushed: Mapping[int, _Pushed]) -> list[_Pushed]:
 
 @evaluates("hal.command_buffer.execution_barrier")
 def execution_barrier(host: Host, op: Op) -> None:
-    _command_buffer(host).commands.append(Barrier(op, host.times))
+    recorded_into(host).commands.append(Barrier(op, host.times))
 
 
 @evaluates("hal.command_buffer.fill_buffer")
 def fill(host: Host, op: Op) -> None:
     command = Fill(op, host.times, _transfer_range(host, "target"), host.pattern())
-    _command_buffer(host).commands.append(command)
+    recorded_into(host).commands.append(command)
 
 
 @evaluates("hal.command_buffer.copy_buffer")
 def copy(host: Host, op: Op) -> None:
     command = Copy(op, host.times, _transfer_range(host, "source"), _transfer_range(host, "target"))
-    _command_buffer(host).commands.append(command)
+    recorded_into(host).commands.append(command)
 
 
 @evaluates("hal.device.queue.execute", "hal.device.queue.execute.indirect")
@@ -101,7 +86,7 @@ def execute(host: Host, op: Op) -> None:
         host.submit([_as_submitted(command, table, host.times) for command in command_buffer.commands])
 
 
-def _command_buffer(host: Host) -> CommandBuffer:
+def recorded_into(host: Host) -> CommandBuffer:
     """Returns the command buffer that the op records into. What goes into one that is not known is dropped."""
     subject = host.operand("subject")
     return subject if isinstance(subject, CommandBuffer) else CommandBuffer()
@@ -112,7 +97,7 @@ def _buffer_range(host: Host, name: str, offset: Index, length: Index) -> Range:
     slot = host.value_named(name)
     if not isinstance(slot, int):
         return host.resource_named(name).part(offset, length)
-    slots = _command_buffer(host).slots
+    slots = recorded_into(host).slots
     if slot not in slots:
         slots[slot] = Allocation(unknown("it is bound later"), "slot", host.op)
     return Range(slots[slot], offset, length)
@@ -123,14 +108,15 @@ def _transfer_range(host: Host, field: str) -> Range:
     return _buffer_range(host, host.op.view.one(field), host.size(f"{field}_offset"), host.size("length"))
 
 
-def _bindings(host: Host) -> list[Range]:
+def stated_bindings(host: Host) -> list[Range]:
+    """Returns the ranges that the op lists as its bindings."""
     names = host.op.view.all("resource")
     windows = host.windows("resource", len(names))
     return [_buffer_range(host, name, offset, length) for name, (offset, length) in zip(names, windows)]
 
 
 def _binding_table(host: Host, command_buffer: CommandBuffer) -> _BindingTable:
-    bindings = _bindings(host)
+    bindings = stated_bindings(host)
     table = {}
     for slot, placeholder in command_buffer.slots.items():
         if not 0 <= slot < len(bindings):

@@ -52,7 +52,7 @@ def resource_size(host: Host, op: Op) -> Value:
     return host.resource("source").length
 
 
-@evaluates("stream.resource.subview", "stream.resource.map")
+@evaluates("stream.resource.subview")
 def subview(host: Host, op: Op) -> Value:
     return host.subrange("source", "result_size")
 

@@ -51,7 +51,7 @@ def create(host: Host, op: Op) -> Value:
     "stream.tensor.clone", "stream.async.clone", "stream.async.transfer", "stream.async.cast", "stream.async.barrier"
 )
 def same_value(host: Host, op: Op) -> Value:
-    """Gives the operand itself. No op changes a value, so a clone need not be another."""
+    """Gives the operand itself. Values are immutable, so a clone needs no copy."""
     return host.resource("source")
 
 
