@@ -78,6 +78,12 @@ def test_parameters_weigh_the_same_in_every_phase(phase):
     assert (needs.weights, needs.state, needs.results) == (64 * 64 * 4,) * 3
 
 
+def test_state_that_is_gathered_from_a_parameter_says_so():
+    text = compiled(WEIGHTED, "hal")
+    assert "io_parameters.gather" in text
+    assert {(entry.kind, entry.source) for entry in stats(text).globals} >= {("variable", "parameter")}
+
+
 def test_an_op_that_loads_weights_and_is_not_known_leaves_them_unknown():
     needs = main_of(compiled(WEIGHTED, "hal").replace("io_parameters.load", "io_parameters.fetch")).memory
     assert (needs.weights, needs.call, needs.load_peak) == (None, None, None)

@@ -64,7 +64,12 @@ def profile(context: RunContext, request: ProfileRequest, backend: BackendInfo) 
         _add_work(sites, call.dry_run(), at_load=False)
 
     reached = {op for op, site in sites.items() if site.workload is not None or not call}
-    plan = plan_benchmarks(program, sites_or_exports(program, reached), call.shapes if call else None)
+    plan = plan_benchmarks(
+        program,
+        sites_or_exports(program, reached),
+        call.shapes if call else None,
+        user_flags=request.tools.compile_flags,
+    )
     for site, reason in plan.skipped:
         sites[site.op] = replace(sites[site.op], reason=reason)
     device = choose_device(program, request.tools, job.settings.thread_count)
@@ -137,7 +142,7 @@ class _Runner(NamedTuple):
         source = self.folder / name
         source.write_bytes(text)
         binary = source.with_suffix(".vmfb")
-        command = ["iree-compile", *flags, *self.tools.compile_flags, str(source), "-o", str(binary)]
+        command = ["iree-compile", *flags, str(source), "-o", str(binary)]
         try:
             self.tools.run(*command)
         except IreeError as error:
@@ -253,7 +258,11 @@ def _time_whole_call(runner: _Runner, job: Job, call: Call) -> CallTiming:
     flags += parameter_flags(call.program, job.settings.parameters, runner.folder)
     flags += input_flags(call, runner.folder)
     chunk = call.program.chunk
-    build = runner.compile("whole.mlir", chunk.document.text[chunk.start : chunk.end], compile_flags(call.program))
+    build = runner.compile(
+        "whole.mlir",
+        chunk.document.text[chunk.start : chunk.end],
+        compile_flags(call.program, runner.tools.compile_flags),
+    )
     try:
         measurement = runner.benchmark(build, flags)
     except IreeError as error:

@@ -64,11 +64,19 @@ class _UniqueNames:
 class FileWriter:
     """Writes the benchmark files of one program, and keeps their names apart."""
 
-    def __init__(self, program: Program, source_name: str, line_of: Callable[[Op], int], prefers_stream: bool) -> None:
+    def __init__(
+        self,
+        program: Program,
+        source_name: str,
+        line_of: Callable[[Op], int],
+        prefers_stream: bool,
+        user_flags: Sequence[str],
+    ) -> None:
         self._program = program
         self._source_name = source_name
         self._line_of = line_of
         self._prefers_stream = prefers_stream
+        self._user_flags = user_flags
         self._file_names = _UniqueNames()
 
     def write(self, benchmarks: list[Benchmark], names_sites: bool) -> BenchmarkFile:
@@ -78,7 +86,7 @@ class FileWriter:
         stem = self._file_stem(exports[0], self._site_words(benchmarks) if names_sites else [])
         form = self._form_for(benchmarks[0].dispatch)
         # Host code in hal ops is not lowered any further, so the compiler can start from the beginning.
-        flags = [] if form is hal_form else compile_flags(self._program)
+        flags = list(self._user_flags) if form is hal_form else compile_flags(self._program, self._user_flags)
         spelling = spelling_of(self._program)
         host_code = "".join(form(benchmark.function, benchmark.dispatch, spelling) + "\n" for benchmark in benchmarks)
         text = standalone_module(self._program, self._heading(benchmarks, stem, flags), exports, host_code)

@@ -41,12 +41,14 @@ def plan_benchmarks(
     line_of: Callable[[Op], int] = _own_line,
     prefers_stream: bool = False,
     names_sites: bool = False,
+    user_flags: Sequence[str] = (),
 ) -> BenchmarkSet:
     """Returns the benchmarks of some sites, or of exports that have none. Nothing is written to disk.
 
     `inputs` give the dynamic sizes, and the glob `target` chooses among variants. The comment at the top of each file
     refers to the sites by `source_name` and `line_of`. With `prefers_stream`, the host code uses no hal ops.
-    With `names_sites`, a file that has only some of an executable's sites is named for them.
+    With `names_sites`, a file that has only some of an executable's sites is named for them. `user_flags` are
+    the user's own for `iree-compile`.
     """
     groups = BenchmarkGroups(program, inputs, target)
     for site in sites:
@@ -54,7 +56,7 @@ def plan_benchmarks(
             groups.add(site)
         else:
             groups.add_lone(site)
-    writer = FileWriter(program, source_name, line_of, prefers_stream)
+    writer = FileWriter(program, source_name, line_of, prefers_stream, user_flags)
     files = [writer.write(benchmarks, names_sites) for benchmarks in groups.by_variant()]
     return BenchmarkSet(files, groups.refusals)
 
