@@ -34,7 +34,7 @@ from dispatchlens_hal.protocol.traces import Trace
 REPORTS = {
     "check": CheckReport,
     "stats": Statistics,
-    "stats, beside those": Overview,
+    "stats --function": Overview,
     "stats --dumps": DumpListing,
     "lower": Lowering,
     "run": RunReport,

@@ -9,11 +9,12 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
+from dispatchlens_grammar.memoizing import memoized
 from dispatchlens_grammar.ops.spellings import GAP
 from dispatchlens_grammar.ops.view import View
 from dispatchlens_grammar.scanning.scans import Problem
 from dispatchlens_grammar.scanning.tables import OP
-from dispatchlens_grammar.tree import Block, Op, Region, Segment, start_of
+from dispatchlens_grammar.tree import Block, Chunk, Op, Region, Segment, start_of
 from dispatchlens_grammar.values.patterns import ALIAS_USE, COMMENT, NAME, STRING, SYMBOL, VALUE
 from dispatchlens_grammar.values.types import same_type
 
@@ -204,12 +205,12 @@ class Names:
 
 def names_of(member: Op) -> Names:
     """Returns the names of a member, which are kept until the next edit moves or changes it."""
-    cache = member.anchor.chunk.cache
-    names = cache.get(("names", member))
-    if not isinstance(names, Names):
-        names = Names(member)
-        cache["names", member] = names
-    return names
+    return _names_in(member.anchor.chunk, member)
+
+
+@memoized
+def _names_in(chunk: Chunk, member: Op) -> Names:
+    return Names(member)
 
 
 def global_references(op: Op) -> Iterator[tuple[int, str]]:

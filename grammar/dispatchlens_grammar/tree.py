@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from dispatchlens_grammar.aliases import AliasExpander
 from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.lines import IndexedText
+from dispatchlens_grammar.memoizing import Memoizing, memoized
 from dispatchlens_grammar.ops.reading import read_label, read_view
 from dispatchlens_grammar.ops.spellings import GAP
 from dispatchlens_grammar.ops.tokens import without_noise
@@ -321,7 +322,7 @@ class _TopLevel(NamedTuple):
     problems: list[Problem]
 
 
-class Chunk:
+class Chunk(Memoizing):
     """One module: a whole file, a part of a split file, or a dump in a pass log. It is scanned when it is first used.
 
     Its members are the ops of the module, whether or not the text spells the module out. Each member has its own
@@ -334,7 +335,6 @@ class Chunk:
         self.end = extent.end
         self.title = extent.title
         self.complaint = extent.complaint
-        self.cache: dict[object, object] = {}
         """What analyses know about the chunk. Every edit empties it."""
         self._blobs = blobs
         self._member_symbols: dict[str, Op] | None = None
@@ -373,12 +373,11 @@ class Chunk:
         return self.module.body if self.module else self.ops
 
     @property
+    @memoized
     def is_excerpt(self) -> bool:
         """Whether members are left out: at a gap, or because a log prints one op without its module."""
-        if "is excerpt" not in self.cache:
-            has_gap = any(op.name == GAP for op in (*self.ops, *self.members))
-            self.cache["is excerpt"] = has_gap or (self.title is not None and self.module is None)
-        return bool(self.cache["is excerpt"])
+        has_gap = any(op.name == GAP for op in (*self.ops, *self.members))
+        return has_gap or (self.title is not None and self.module is None)
 
     @functools.cached_property
     def aliases(self) -> dict[str, Op]:
@@ -460,7 +459,7 @@ class Chunk:
         """Follows an edit that replaced some members, and made the chunk `growth` bytes longer."""
         self.end += growth
         self._member_symbols = None
-        self.cache.clear()
+        self.memos.clear()
 
     def move(self, distance: int) -> None:
         """Follows an edit before the chunk."""
@@ -473,7 +472,7 @@ class Chunk:
         for op in anchored_ops:
             op.anchor.shift += distance
         self.problems[:] = [problem.moved(distance) for problem in self.problems]
-        self.cache.clear()
+        self.memos.clear()
 
 
 def _outer_module(top_level: list[Op]) -> Op | None:

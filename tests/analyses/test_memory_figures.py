@@ -11,7 +11,7 @@ from dispatchlens_analyses.host.dry_runs import dry_run
 from dispatchlens_analyses.statistics.groups import groups_in
 from dispatchlens_analyses.statistics.lowering import lowering
 from dispatchlens_analyses.statistics.memory_needs import memory_fit
-from tests.support import HOST_CPU, IREE, compiled, program, stats
+from tests.support import HOST_CPU, IREE, compiled, program, reprinted, stats
 
 ROW = 32 * 4
 
@@ -78,10 +78,23 @@ def test_parameters_weigh_the_same_in_every_phase(phase):
     assert (needs.weights, needs.state, needs.results) == (64 * 64 * 4,) * 3
 
 
-def test_state_that_is_gathered_from_a_parameter_says_so():
-    text = compiled(WEIGHTED, "hal")
-    assert "io_parameters.gather" in text
-    assert {(entry.kind, entry.source) for entry in stats(text).globals} >= {("variable", "parameter")}
+@pytest.mark.parametrize("flags", [(), ("--mlir-print-op-generic",)], ids=["custom", "generic"])
+def test_gathered_parameters_are_copied_into_their_buffer(flags):
+    text = """util.func public @main(%device: !hal.device, %fence: !hal.fence, %target: !hal.buffer) {
+      %queue = arith.constant -1 : i64
+      %start = arith.constant 0 : i64
+      %c16 = arith.constant 16 : index
+      %c32 = arith.constant 32 : index
+      %scope = util.buffer.constant : !util.buffer = "model"
+      %key = util.buffer.constant : !util.buffer = "w"
+      io_parameters.gather<%device : !hal.device> affinity(%queue) wait(%fence) signal(%fence) {
+        %scope::%key[%start] -> %target[%c16 for %c16] : !hal.buffer,
+        %scope::%key[%start] -> %target[%c32 for %c32] : !hal.buffer
+      }
+      util.return
+    }"""
+    main = main_of(reprinted(text, *flags))
+    assert (main.copies, main.bytes_copied, main.not_evaluated) == (2, 48, [])
 
 
 def test_an_op_that_loads_weights_and_is_not_known_leaves_them_unknown():

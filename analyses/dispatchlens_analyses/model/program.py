@@ -31,7 +31,7 @@ from dispatchlens_analyses.model.origins import name_of
 from dispatchlens_analyses.model.phases import phase_of
 from dispatchlens_analyses.model.sites import SITES, Site, site_at, sites_in
 from dispatchlens_grammar.document import Document
-from dispatchlens_grammar.memoizing import Memoizing
+from dispatchlens_grammar.memoizing import Memoizing, memoized
 from dispatchlens_grammar.ops.spellings import GAP
 from dispatchlens_grammar.tree import Chunk, Op
 from dispatchlens_grammar.values.patterns import symbol_path, symbol_text
@@ -257,13 +257,10 @@ class Program(Memoizing):
         return {function: sorted(reaching, key=lambda root: len(roots[root])) for function, reaching in roots.items()}
 
 
+@memoized
 def program_of(chunk: Chunk) -> Program:
     """Returns the program of a chunk, which is the same object until the chunk is edited."""
-    program = chunk.cache.get("program")
-    if not isinstance(program, Program):
-        program = Program(chunk)
-        chunk.cache["program"] = program
-    return program
+    return Program(chunk)
 
 
 def default_chunk(document: Document) -> int:

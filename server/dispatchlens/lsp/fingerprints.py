@@ -16,6 +16,7 @@ from dispatchlens_analyses.model.sites import Site
 from dispatchlens_analyses.model.structure import structure_of
 from dispatchlens_analyses.rewrites.devices import device_globals, module_attributes
 from dispatchlens_analyses.symbolic.sizes import number_or_none
+from dispatchlens_grammar.memoizing import memoized
 from dispatchlens_grammar.ops.tokens import without_noise
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.patterns import SYMBOL_PART, symbol_path
@@ -30,22 +31,16 @@ def fingerprint(op: Op, reach: Reach, function_name: str | None, shapes_in: Call
     program = program_of(op.anchor.chunk)
     site = program.site_of(op) if reach is Reach.SITE else None
     if site is None:
-        return _cached_per_program(program, _program_digest)
+        return _program_digest(program)
 
     sizes = Counter(map(_sizes_of, _executions(program, site, function_name, shapes_in(program))))
     if any(None in execution for execution in sizes):
-        return _cached_per_program(program, _program_digest)  # Any op may decide what the dry run cannot tell.
+        return _program_digest(program)  # Any op may decide what the dry run cannot tell.
     kernels = map(_kernel_digest, program.exports_at(site))
-    return digest(structure_of(op), *kernels, _cached_per_program(program, _target_digest), repr(sizes))
+    return digest(structure_of(op), *kernels, _target_digest(program), repr(sizes))
 
 
-def _cached_per_program(program: Program, compute: Callable[[Program], str]) -> str:
-    cache = program.chunk.cache
-    if compute not in cache:
-        cache[compute] = compute(program)
-    return str(cache[compute])
-
-
+@memoized
 def _program_digest(program: Program) -> str:
     chunk = program.chunk
     ops = [op for op in chunk.ops if op is not chunk.module] + chunk.members if chunk.module else chunk.ops
@@ -57,6 +52,7 @@ def _text_digest(op: Op) -> str:
     return digest(" ".join(without_noise(op.source.decode("latin-1")).split()))
 
 
+@memoized
 def _target_digest(program: Program) -> str:
     """Returns the digest of the devices that IREE would compile the program for."""
     return digest(repr(module_attributes(program)), *map(structure_of, device_globals(program)))
