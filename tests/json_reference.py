@@ -34,7 +34,6 @@ from dispatchlens_hal.protocol.traces import Trace
 REPORTS = {
     "check": CheckReport,
     "stats": Statistics,
-    "stats --function": Overview,
     "stats --dumps": DumpListing,
     "lower": Lowering,
     "run": RunReport,
@@ -52,6 +51,10 @@ REPORTS = {
     "diff": Comparison,
 }
 _REFERENCE = "#/$defs/"
+# What a command prints in the same object, beside the keys of its report.
+_FURTHER_KEYS = {"stats": Overview}
+_TYPES = [*REPORTS.values(), *_FURTHER_KEYS.values()]
+
 _INTRODUCTION = f"""
 `--format json` prints one object, which has `"schema": {SCHEMA_VERSION}` beside the keys below. The [Python API](python.md)
 and the editor's commands return the same objects. [schema.json](schema.json) describes them as a JSON Schema. Later
@@ -95,9 +98,9 @@ def _structs_in(node, structs):
 @functools.cache
 def definitions():
     """Returns the schema of each type by its name, with the description of each key."""
-    _, schemas = msgspec.json.schema_components(REPORTS.values(), schema_hook=_line_schema)
+    _, schemas = msgspec.json.schema_components(_TYPES, schema_hook=_line_schema)
     structs = {}
-    _structs_in(msgspec.inspect.multi_type_info(REPORTS.values()), structs)
+    _structs_in(msgspec.inspect.multi_type_info(_TYPES), structs)
     for name, struct in structs.items():
         if struct.__struct_config__.array_like:
             continue
@@ -119,14 +122,23 @@ def _is_written(struct, field):
 
 def schema_of(command):
     """Returns the schema of what one command prints."""
-    return {"$ref": _REFERENCE + REPORTS[command].__name__, "$defs": definitions()}
+    return {**_reference_to(command), "$defs": definitions()}
+
+
+def _types_of(command):
+    return list(filter(None, (REPORTS[command], _FURTHER_KEYS.get(command))))
+
+
+def _reference_to(command):
+    references = [{"$ref": _REFERENCE + struct.__name__} for struct in _types_of(command)]
+    return references[0] if len(references) == 1 else {"allOf": references}
 
 
 def schema_file():
     schema = {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "The reports of dispatchlens",
-        "anyOf": [{"title": command, "$ref": _REFERENCE + report.__name__} for command, report in REPORTS.items()],
+        "anyOf": [{"title": command, **_reference_to(command)} for command in REPORTS],
         "$defs": definitions(),
     }
     yield json.dumps(schema, indent=1)
@@ -161,8 +173,9 @@ def _grouped(schema):
 def json_page(notice):
     yield from ("# JSON", notice, "", textwrap.fill(" ".join(_INTRODUCTION.split()), 120), "")
     yield from ("| Command | Object |", "|---|---|")
-    for command, report in REPORTS.items():
-        yield f"| `{command}` | {_link(report.__name__)} |"
+    for command in REPORTS:
+        links = ", with the keys of ".join(_link(struct.__name__) for struct in _types_of(command))
+        yield f"| `{command}` | {links} |"
     for name, schema in sorted(definitions().items()):
         if "properties" not in schema:
             continue
