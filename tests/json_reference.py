@@ -24,7 +24,7 @@ from dispatchlens_analyses.captures import CaptureSummary
 from dispatchlens_analyses.rewrites.benchmarks import BenchmarkListing
 from dispatchlens_analyses.statistics.dumps import DumpListing
 from dispatchlens_analyses.statistics.lowering import Lowering
-from dispatchlens_analyses.statistics.report import Statistics
+from dispatchlens_analyses.statistics.whole_program import Statistics
 from dispatchlens_grammar.positions import Line
 from dispatchlens_hal.protocol.optimizations import Optimization
 from dispatchlens_hal.protocol.profiles import Profile

@@ -12,7 +12,7 @@ import numpy as np
 from dispatchlens.workspace.inputs import from_array
 from dispatchlens_analyses.host.arguments import Shape
 from dispatchlens_analyses.model.program import program_of
-from dispatchlens_analyses.statistics.report import statistics
+from dispatchlens_analyses.statistics.whole_program import statistics
 from dispatchlens_grammar.document import Document
 from dispatchlens_hal.backends.registry import OUR_DEVICE
 from dispatchlens_hal.compiler.library import KernelLibrary

@@ -29,7 +29,7 @@ from dispatchlens_analyses.rewrites.instrumenting import instrument
 from dispatchlens_analyses.rewrites.linking import link
 from dispatchlens_analyses.statistics.iree_csv import csv_report
 from dispatchlens_analyses.statistics.lowering import lowering
-from dispatchlens_analyses.statistics.report import statistics
+from dispatchlens_analyses.statistics.whole_program import statistics
 from dispatchlens_grammar.document import Document
 from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_hal.compiler.library import KernelLibrary

@@ -6,7 +6,7 @@ import pytest
 from dispatchlens_analyses.model.program import program_of
 from dispatchlens_analyses.statistics.iree_csv import csv_report
 from dispatchlens_analyses.statistics.lowering import lowering
-from dispatchlens_analyses.statistics.report import statistics
+from dispatchlens_analyses.statistics.whole_program import statistics
 from dispatchlens_grammar.document import Document
 from tests.programs import FILL, LAYERS, N_TIMES, SLICES, UNTIL_SMALL, commands, contraction, step
 from tests.support import EXAMPLES, IREE, compiled, kernel_program, our_run, program, stats, tensor

@@ -13,7 +13,7 @@ from dispatchlens.formats.json_reports import as_json, json_bytes
 from dispatchlens.formats.saved_profiles import SavedProfile
 from dispatchlens.report.tables import baseline_table
 from dispatchlens.wording.profiles import profile_table
-from dispatchlens_analyses.statistics.report import statistics
+from dispatchlens_analyses.statistics.whole_program import statistics
 from dispatchlens_grammar.positions import Line
 from dispatchlens_hal.protocol.common import BackendDescription, Data
 from dispatchlens_hal.protocol.profiles import CallTiming, Profile, SiteProfile, Status

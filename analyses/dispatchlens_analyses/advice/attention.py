@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from dispatchlens_analyses.advice.evidence import Advice, Subject
+from dispatchlens_analyses.effects.costs import cost_of
+from dispatchlens_analyses.effects.data_flow import data_flow
 from dispatchlens_analyses.host.commands import Command, Dispatch
 from dispatchlens_analyses.model.kinds import WorkKind, kind_of
-from dispatchlens_analyses.statistics.costs import cost_of
-from dispatchlens_analyses.statistics.data_flow import data_flow
 from dispatchlens_analyses.symbolic.sizes import typical
 from dispatchlens_analyses.units import byte_size, counted
 

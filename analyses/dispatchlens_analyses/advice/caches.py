@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from dispatchlens_analyses.advice.evidence import Advice, Subject, bytes_written_by
+from dispatchlens_analyses.effects.costs import cost_of
+from dispatchlens_analyses.effects.data_flow import data_flow
 from dispatchlens_analyses.host.commands import Command, Copy, Dispatch
 from dispatchlens_analyses.host.values import Allocation, Array
-from dispatchlens_analyses.statistics.costs import cost_of
-from dispatchlens_analyses.statistics.data_flow import data_flow
 from dispatchlens_analyses.symbolic.sizes import typical
 from dispatchlens_analyses.units import byte_size
 

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from dispatchlens_analyses.effects.costs import cost_of
 from dispatchlens_analyses.host.commands import Command
 from dispatchlens_analyses.host.dry_runs import DryRun
 from dispatchlens_analyses.model.program import Program
-from dispatchlens_analyses.statistics.costs import cost_of
 from dispatchlens_analyses.statistics.memory_needs import needs_of
 from dispatchlens_analyses.symbolic.nodes import Index, total
 from dispatchlens_analyses.symbolic.sizes import number_or_none, typical

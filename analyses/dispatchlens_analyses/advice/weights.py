@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from dispatchlens_analyses.advice.evidence import Advice, Subject, bytes_written_by
+from dispatchlens_analyses.effects.costs import cost_of
+from dispatchlens_analyses.effects.data_flow import data_flow
 from dispatchlens_analyses.host.commands import Command, Dispatch
 from dispatchlens_analyses.host.dry_runs import dry_run
 from dispatchlens_analyses.model.kinds import WorkKind, kind_of
-from dispatchlens_analyses.statistics.costs import cost_of
-from dispatchlens_analyses.statistics.data_flow import data_flow
 from dispatchlens_analyses.statistics.memory_needs import needs_of
 from dispatchlens_analyses.symbolic.nodes import minimum
 from dispatchlens_analyses.symbolic.sizes import typical

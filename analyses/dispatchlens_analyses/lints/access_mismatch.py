@@ -4,12 +4,12 @@ import functools
 import re
 from collections.abc import Iterator
 
+from dispatchlens_analyses.effects.costs import cost_of
 from dispatchlens_analyses.findings import Fix
 from dispatchlens_analyses.host.commands import Dispatch
 from dispatchlens_analyses.host.dry_runs import DryRun
 from dispatchlens_analyses.lints.registry import Flag, lint
 from dispatchlens_analyses.rewrites.edits import Edit
-from dispatchlens_analyses.statistics.costs import cost_of
 from dispatchlens_grammar.tree import Op
 
 # Comments are matched too, so that a mode inside one is skipped.

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
+from dispatchlens_analyses.effects.costs import Cost, cost_of
 from dispatchlens_analyses.host.dry_runs import DryRun
 from dispatchlens_analyses.kernels.ir import Kernel, Load, Nest, Store
 from dispatchlens_analyses.lints.registry import Flag, lint
-from dispatchlens_analyses.statistics.costs import Cost, cost_of
 from dispatchlens_analyses.symbolic.nodes import Constant, free_in
 from dispatchlens_analyses.units import byte_size
 

@@ -4,13 +4,13 @@ import functools
 import itertools
 from collections.abc import Iterator
 
+from dispatchlens_analyses.effects.costs import cost_of
+from dispatchlens_analyses.effects.dependencies import conflict, waves
 from dispatchlens_analyses.findings import Fix
 from dispatchlens_analyses.host.commands import Command, Dispatch, Submission
 from dispatchlens_analyses.host.dry_runs import DryRun
 from dispatchlens_analyses.lints.registry import Flag, lint
 from dispatchlens_analyses.rewrites.edits import Edit, indentation, line_break, text_of
-from dispatchlens_analyses.statistics.costs import cost_of
-from dispatchlens_analyses.statistics.dependencies import conflict, waves
 from dispatchlens_analyses.units import counted
 from dispatchlens_grammar.tree import Op
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from dispatchlens_analyses.effects.hazards import RACE, hazards_in
 from dispatchlens_analyses.host.dry_runs import DryRun
 from dispatchlens_analyses.lints.registry import Flag, lint
-from dispatchlens_analyses.statistics.hazards import RACE, hazards_in
 
 
 @lint(RACE, "error")

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from dispatchlens_analyses.effects.overruns import overruns
 from dispatchlens_analyses.host.dry_runs import DryRun
 from dispatchlens_analyses.lints.registry import Flag, lint
-from dispatchlens_analyses.statistics.overruns import overruns
 
 
 @lint("range-outside-resource", "warning")

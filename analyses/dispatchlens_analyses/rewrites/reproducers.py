@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+from dispatchlens_analyses.effects.costs import ParameterValues, parameter_values
 from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.host.commands import Dispatch
 from dispatchlens_analyses.host.values import Range, array_type_text
@@ -11,7 +12,6 @@ from dispatchlens_analyses.rewrites.devices import on_clause
 from dispatchlens_analyses.rewrites.flow_text import FlowTensor, flow_dispatch, flow_signature, is_flow_dispatch
 from dispatchlens_analyses.rewrites.mlir_text import Constants, Spelling, block, execution
 from dispatchlens_analyses.rewrites.site_text import export_of, slots_of, stream_dispatch, why_not_standalone
-from dispatchlens_analyses.statistics.costs import ParameterValues, parameter_values
 from dispatchlens_analyses.symbolic.nodes import Index
 from dispatchlens_analyses.symbolic.sizes import evaluate
 from dispatchlens_grammar.tree import Op

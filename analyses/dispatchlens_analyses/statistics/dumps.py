@@ -5,11 +5,11 @@ from typing import Literal
 
 from msgspec import Struct
 
+from dispatchlens_analyses.effects.peaks import peaks_of
+from dispatchlens_analyses.effects.totals import call_totals
 from dispatchlens_analyses.host.dry_runs import dry_run
 from dispatchlens_analyses.model.program import Program, program_of
 from dispatchlens_analyses.model.sites import sites_in
-from dispatchlens_analyses.statistics.peaks import peaks_of
-from dispatchlens_analyses.statistics.totals import call_totals
 from dispatchlens_analyses.symbolic.nodes import Index
 from dispatchlens_grammar.memoizing import memoized
 from dispatchlens_grammar.positions import Line

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from dispatchlens_analyses.model.executables import EXECUTABLES
 from dispatchlens_analyses.model.program import Program
-from dispatchlens_analyses.statistics.report import Statistics
+from dispatchlens_analyses.statistics.whole_program import Statistics
 from dispatchlens_grammar.positions import Line
 from dispatchlens_grammar.tree import Op
 

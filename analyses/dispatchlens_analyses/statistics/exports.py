@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import msgspec
 from msgspec import UNSET, Struct, UnsetType
 
+from dispatchlens_analyses.effects.costs import Cost, cost_of, root_op
 from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.host.lone_exports import without_site
 from dispatchlens_analyses.model.executables import Export, exports_of
@@ -12,7 +13,6 @@ from dispatchlens_analyses.model.functions import argument_types_of
 from dispatchlens_analyses.model.interfaces import binding_alignments
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.model.sites import Site
-from dispatchlens_analyses.statistics.costs import Cost, cost_of, root_op
 from dispatchlens_analyses.statistics.figures import TextByKey, figure_fields
 from dispatchlens_analyses.statistics.sites import SiteStatistics
 from dispatchlens_analyses.symbolic.nodes import unknown

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable
 
+from dispatchlens_analyses.effects.memory import CallMemory, LiveTensor, memory_of
+from dispatchlens_analyses.effects.totals import call_totals, call_transfers
 from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.host.dry_runs import DryRun
 from dispatchlens_analyses.model.functions import function_kind, function_name
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.statistics.figures import Explained, FigureOf, figure_fields
-from dispatchlens_analyses.statistics.memory import LiveTensor, Memory, memory_of
 from dispatchlens_analyses.statistics.memory_needs import MemoryNeeds, memory_needs, returned_buffers
-from dispatchlens_analyses.statistics.totals import call_totals, call_transfers
 from dispatchlens_analyses.symbolic.nodes import total
 from dispatchlens_grammar.positions import Line
 from dispatchlens_grammar.tree import Op
@@ -129,7 +129,7 @@ def distinct_messages(errors: Iterable[ProgramError | None]) -> list[str]:
     return list(dict.fromkeys(error.with_line() for error in errors if error is not None))
 
 
-def _fullest_point(memory: Memory) -> FullestPoint | None:
+def _fullest_point(memory: CallMemory) -> FullestPoint | None:
     command = memory.fullest
     if command is None:
         return None

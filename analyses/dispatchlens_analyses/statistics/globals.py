@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from enum import StrEnum
 
+from dispatchlens_analyses.effects.held_memory import storage_after_loading
 from dispatchlens_analyses.host.commands import Command, Copy
 from dispatchlens_analyses.host.dry_runs import dry_run
 from dispatchlens_analyses.host.values import Allocation, Range
 from dispatchlens_analyses.model.globals import GlobalKind, global_kind
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.statistics.figures import Explained, FigureOf, figure_fields
-from dispatchlens_analyses.statistics.held_memory import storage_after_loading
 from dispatchlens_analyses.symbolic.nodes import Index, is_unknown, unknown
 from dispatchlens_grammar.positions import Line
 from dispatchlens_grammar.tree import Op

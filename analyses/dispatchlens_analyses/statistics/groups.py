@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import Literal, get_args
 
+from dispatchlens_analyses.effects.gaps import missed_work
+from dispatchlens_analyses.effects.totals import totals_of
 from dispatchlens_analyses.host.dry_runs import DryRun
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.statistics.figures import Explained, FigureOf, figure_fields
-from dispatchlens_analyses.statistics.gaps import missed_work
 from dispatchlens_analyses.statistics.labels import SiteLabel, label_of
-from dispatchlens_analyses.statistics.totals import totals_of
 from dispatchlens_grammar.tree import Op
 
 Grouping = Literal["site", "export", "kind", "layer", "source"]

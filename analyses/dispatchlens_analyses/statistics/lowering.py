@@ -4,6 +4,8 @@ from typing import Literal
 
 from msgspec import UNSET, UnsetType, structs
 
+from dispatchlens_analyses.effects.overruns import overruns
+from dispatchlens_analyses.effects.peaks import peaks_of
 from dispatchlens_analyses.host.commands import Allocated, BoundRange, Command, Dispatch
 from dispatchlens_analyses.host.dry_runs import DryRun, Inputs, dry_run
 from dispatchlens_analyses.host.values import Allocation
@@ -12,8 +14,6 @@ from dispatchlens_analyses.model.functions import function_name
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.statistics.figures import Explained, FigureOf, figure_fields
 from dispatchlens_analyses.statistics.functions import distinct_messages
-from dispatchlens_analyses.statistics.overruns import overruns
-from dispatchlens_analyses.statistics.peaks import peaks_of
 from dispatchlens_analyses.symbolic.sizes import number_or_none
 from dispatchlens_grammar.positions import Line
 from dispatchlens_grammar.tree import Op

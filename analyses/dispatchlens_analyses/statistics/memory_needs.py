@@ -7,18 +7,18 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from dispatchlens_analyses.effects.allowed_sizes import ALL_SIZES, AllowedSizes, dynamic_sizes_in
+from dispatchlens_analyses.effects.gaps import missed_memory
+from dispatchlens_analyses.effects.held_memory import held_allocations
+from dispatchlens_analyses.effects.peaks import peaks_of
 from dispatchlens_analyses.host.commands import Allocated
 from dispatchlens_analyses.host.dry_runs import DryRun, dry_run
 from dispatchlens_analyses.host.ssa_values import range_of
 from dispatchlens_analyses.host.values import Allocation, Range, opaque_range
 from dispatchlens_analyses.model.functions import argument_types_of, function_name
 from dispatchlens_analyses.model.program import Program
-from dispatchlens_analyses.statistics.allowed_sizes import ALL_SIZES, AllowedSizes, dynamic_sizes_in
 from dispatchlens_analyses.statistics.counts import UNSCHEDULED_PHASES
 from dispatchlens_analyses.statistics.figures import Explained, FigureOf, figure_fields
-from dispatchlens_analyses.statistics.gaps import missed_memory
-from dispatchlens_analyses.statistics.held_memory import held_allocations
-from dispatchlens_analyses.statistics.peaks import peaks_of
 from dispatchlens_analyses.symbolic.nodes import (
     Index,
     Node,
@@ -88,7 +88,7 @@ class MemoryFit(Struct, frozen=True, kw_only=True):
     """Why it does not fit, or why that is not known."""
 
 
-class Needs(NamedTuple):
+class CallNeeds(NamedTuple):
     """The figures of `MemoryNeeds`, as numbers or expressions."""
 
     weights: Index
@@ -103,7 +103,7 @@ class Needs(NamedTuple):
         return total((self.weights, self.state, self.inputs, self.results, self.transients))
 
 
-def needs_of(program: Program, run: DryRun) -> Needs:
+def needs_of(program: Program, run: DryRun) -> CallNeeds:
     """Returns what the call of a dry run needs."""
     weights, state, load_peak = _loaded(program)
     allocated = {event.allocation for event in run.events if isinstance(event, Allocated)}
@@ -113,7 +113,7 @@ def needs_of(program: Program, run: DryRun) -> Needs:
     # Before scheduling, a function names its constants itself.
     own_constants = [allocation for allocation in used if allocation.contents and allocation not in allocated]
     missed_constants = missed_memory(run) if program.phase in ("input", *UNSCHEDULED_PHASES) else 0
-    return Needs(
+    return CallNeeds(
         weights=missed_constants + _size_of([*weights, *(each for each in own_constants if each not in state)]),
         state=_size_of(state),
         inputs=_input_bytes(run),

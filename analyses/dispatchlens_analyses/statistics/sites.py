@@ -1,13 +1,13 @@
 """The statistics of each dispatch site."""
 
+from dispatchlens_analyses.effects.memory import memory_of
+from dispatchlens_analyses.effects.totals import SiteCost, site_cost
 from dispatchlens_analyses.host.dry_runs import Inputs
 from dispatchlens_analyses.model.functions import function_kind, function_name
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.model.sites import Site
 from dispatchlens_analyses.statistics.figures import Explained, FigureOf, figure_fields
 from dispatchlens_analyses.statistics.labels import SiteLabel, label_of
-from dispatchlens_analyses.statistics.memory import memory_of
-from dispatchlens_analyses.statistics.totals import SiteCost, site_cost
 from dispatchlens_analyses.symbolic.nodes import Index
 from dispatchlens_analyses.symbolic.sizes import number_or_none
 from dispatchlens_grammar.positions import Line

@@ -5,14 +5,14 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
+from dispatchlens_analyses.effects.dependencies import DependencyGraph, graph_of, waves
+from dispatchlens_analyses.effects.gaps import missed_work
+from dispatchlens_analyses.effects.totals import totals_of
 from dispatchlens_analyses.host.commands import Submission, Wait, submissions_in
 from dispatchlens_analyses.host.dry_runs import DryRun
 from dispatchlens_analyses.model.functions import function_kind, function_name
 from dispatchlens_analyses.statistics.breadcrumbs import breadcrumb
-from dispatchlens_analyses.statistics.dependencies import Graph, graph_of, waves
 from dispatchlens_analyses.statistics.figures import Explained, FigureOf, figure_fields
-from dispatchlens_analyses.statistics.gaps import missed_work
-from dispatchlens_analyses.statistics.totals import totals_of
 from dispatchlens_analyses.symbolic.nodes import total
 from dispatchlens_grammar.positions import Line
 from dispatchlens_grammar.tree import Op
@@ -133,7 +133,7 @@ def _lines_that_await(run: DryRun, submission: Submission) -> list[Line]:
     return sorted({event.op.line for event in run.events if isinstance(event, Wait) and submission in event.awaited})
 
 
-def _graph_nodes(graph: Graph, site_positions: Mapping[Op, int]) -> list[GraphNode]:
+def _graph_nodes(graph: DependencyGraph, site_positions: Mapping[Op, int]) -> list[GraphNode]:
     positions = {command: position for position, command in enumerate(graph.predecessors)}
     critical = set(graph.critical_path)
     return [

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
+from dispatchlens_analyses.effects.gaps import missed_memory
 from dispatchlens_analyses.host.commands import Allocated, Readback, Submission, Wait, submissions_in
 from dispatchlens_analyses.host.dry_runs import DryRun
 from dispatchlens_analyses.model.functions import enclosing_function, function_name
 from dispatchlens_analyses.statistics.figures import Explained, FigureOf, figure_fields
-from dispatchlens_analyses.statistics.gaps import missed_memory
 from dispatchlens_analyses.symbolic.nodes import Index, total
 from dispatchlens_grammar.positions import Line
 from dispatchlens_grammar.tree import Op

@@ -7,13 +7,13 @@ from weakref import WeakKeyDictionary
 
 from msgspec.structs import replace
 
+from dispatchlens_analyses.effects.costs import cost_of
+from dispatchlens_analyses.effects.totals import call_totals
 from dispatchlens_analyses.errors import InputError, ProgramError
 from dispatchlens_analyses.host.commands import Command, Dispatch
 from dispatchlens_analyses.host.lone_exports import without_site
 from dispatchlens_analyses.host.values import Range
 from dispatchlens_analyses.model.dispatchables import Dispatchable
-from dispatchlens_analyses.statistics.costs import cost_of
-from dispatchlens_analyses.statistics.totals import call_totals
 from dispatchlens_analyses.symbolic.nodes import bounds
 from dispatchlens_grammar.tree import Op
 from dispatchlens_hal.arrays import Bytes

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from dispatchlens_analyses.effects.costs import cost_of
 from dispatchlens_analyses.errors import InputError
 from dispatchlens_analyses.host.arguments import Parameter, is_benchmark
 from dispatchlens_analyses.host.dry_runs import DryRun, Inputs, dry_run
 from dispatchlens_analyses.host.transients import transients_position, transients_size
 from dispatchlens_analyses.kernels.footprints import element_as_used
 from dispatchlens_analyses.model.program import Program
-from dispatchlens_analyses.statistics.costs import cost_of
 from dispatchlens_analyses.symbolic.nodes import bounds
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.scalars import scalar_bytes, scalar_from_bytes

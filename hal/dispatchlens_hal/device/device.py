@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import final
 
+from dispatchlens_analyses.effects.dependencies import waves
 from dispatchlens_analyses.host.commands import (
     IMMEDIATE,
     Allocated,
@@ -16,7 +17,6 @@ from dispatchlens_analyses.host.commands import (
     Submission,
 )
 from dispatchlens_analyses.host.values import Range
-from dispatchlens_analyses.statistics.dependencies import waves
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.scalars import scalar_from_bytes
 from dispatchlens_hal.compiler.library import PLAIN, KernelLibrary

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dispatchlens_analyses.effects.peaks import peaks_of
 from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.host.arguments import Shape, given_arguments
 from dispatchlens_analyses.host.constants import declared_value
@@ -15,7 +16,6 @@ from dispatchlens_analyses.host.values import Array, Range, byte_length
 from dispatchlens_analyses.model.executables import Export
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.model.sites import sites_in
-from dispatchlens_analyses.statistics.peaks import peaks_of
 from dispatchlens_analyses.symbolic.nodes import bounds
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.scalars import numpy_type

@@ -5,12 +5,12 @@ import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from dispatchlens_analyses.effects.costs import cost_of, parameter_values
 from dispatchlens_analyses.errors import InputError, ProgramError
 from dispatchlens_analyses.host.commands import Command, Dispatch, Fill
 from dispatchlens_analyses.kernels.footprints import element_as_used
 from dispatchlens_analyses.kernels.ir import GRID_SLOTS, Kernel
 from dispatchlens_analyses.model.executables import Export
-from dispatchlens_analyses.statistics.costs import cost_of, parameter_values
 from dispatchlens_analyses.symbolic.nodes import bounds
 from dispatchlens_analyses.symbolic.sizes import evaluate
 from dispatchlens_analyses.units import counted

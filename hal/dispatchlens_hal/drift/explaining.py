@@ -3,9 +3,9 @@
 import contextlib
 from collections.abc import Iterator
 
+from dispatchlens_analyses.effects.costs import cost_of
 from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.host.commands import Dispatch
-from dispatchlens_analyses.statistics.costs import cost_of
 from dispatchlens_hal.compiler.target import Instruments
 from dispatchlens_hal.device.launches import Launch
 from dispatchlens_hal.device.processor import CommandBuffer

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dispatchlens_analyses.effects.costs import cost_of
 from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.host.commands import Command, Dispatch
 from dispatchlens_analyses.host.values import Range
 from dispatchlens_analyses.model.caching import own_cache
 from dispatchlens_analyses.rewrites.reproducers import pieces_of, written_parts
 from dispatchlens_analyses.rewrites.site_text import export_of
-from dispatchlens_analyses.statistics.costs import cost_of
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.types import storage_bits
 from dispatchlens_hal.arrays import array_from

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dispatchlens_analyses.effects.costs import cost_of
 from dispatchlens_analyses.host.commands import Dispatch
 from dispatchlens_analyses.kernels.ir import Kernel
 from dispatchlens_analyses.rewrites.reproducers import Piece
-from dispatchlens_analyses.statistics.costs import cost_of
 from dispatchlens_grammar.values.scalars import float_limits
 from dispatchlens_hal.arrays import Bytes, array_from
 from dispatchlens_hal.comparing import (

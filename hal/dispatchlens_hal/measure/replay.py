@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterable
 
+from dispatchlens_analyses.effects.costs import cost_of
+from dispatchlens_analyses.effects.dependencies import conflict
 from dispatchlens_analyses.host.commands import Command
 from dispatchlens_analyses.host.values import Range
-from dispatchlens_analyses.statistics.costs import cost_of
-from dispatchlens_analyses.statistics.dependencies import conflict
 from dispatchlens_hal.arrays import Bytes
 from dispatchlens_hal.device.launch_logs import LaunchLog
 from dispatchlens_hal.device.launches import CommandLaunch

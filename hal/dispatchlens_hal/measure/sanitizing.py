@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from dispatchlens_analyses.effects.costs import Access, cost_of, parameter_values
 from dispatchlens_analyses.errors import InputError, ProgramError
 from dispatchlens_analyses.host.commands import Command, Dispatch, Event
 from dispatchlens_analyses.kernels.ir import Kernel, Loop, all_statements
 from dispatchlens_analyses.model.dispatchables import Dispatchable, dispatchables
-from dispatchlens_analyses.statistics.costs import Access, cost_of, parameter_values
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.types import is_float
 from dispatchlens_hal.compiler import probes

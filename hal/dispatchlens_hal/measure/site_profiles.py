@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from dispatchlens_analyses.effects.costs import cost_of
 from dispatchlens_analyses.host.commands import Dispatch
 from dispatchlens_analyses.host.dry_runs import DryRun
 from dispatchlens_analyses.model.dispatchables import Dispatchable
-from dispatchlens_analyses.statistics.costs import cost_of
 from dispatchlens_analyses.symbolic.nodes import total
 from dispatchlens_analyses.symbolic.sizes import number_or_none
 from dispatchlens_grammar.tree import Op

@@ -3,9 +3,9 @@
 import functools
 from collections.abc import Hashable, Sequence
 
+from dispatchlens_analyses.effects.costs import cost_of
 from dispatchlens_analyses.host.commands import Command
 from dispatchlens_analyses.kernels.ir import Kernel, all_expressions
-from dispatchlens_analyses.statistics.costs import cost_of
 from dispatchlens_analyses.symbolic.nodes import Parameter, nodes_in
 from dispatchlens_grammar.tree import Op
 from dispatchlens_hal.arrays import Bytes

@@ -6,13 +6,13 @@ import numpy as np
 from msgspec.structs import replace
 
 from dispatchlens_analyses.captures import RING_CHUNK, RING_PADDING, check_ring_size, chunk_header, table_chunk
+from dispatchlens_analyses.effects.costs import cost_of
 from dispatchlens_analyses.errors import InputError
 from dispatchlens_analyses.host.commands import Command, Dispatch
 from dispatchlens_analyses.model.executables import Export
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.model.sites import Site
 from dispatchlens_analyses.rewrites.instrumenting import captured_function, instrumented_sites
-from dispatchlens_analyses.statistics.costs import cost_of
 from dispatchlens_analyses.symbolic.nodes import Index
 from dispatchlens_analyses.symbolic.sizes import number_or_none
 from dispatchlens_grammar.tree import Op

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dispatchlens_analyses.effects.costs import cost_of
 from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.host.commands import Command, Dispatch
 from dispatchlens_analyses.host.ssa_values import Value
@@ -20,7 +21,6 @@ from dispatchlens_analyses.host.values import Array, byte_length
 from dispatchlens_analyses.rewrites.devices import compile_flags
 from dispatchlens_analyses.rewrites.probing import PROBE_FUNCTION, Probe, can_probe, with_probes
 from dispatchlens_analyses.rewrites.reproducers import Piece
-from dispatchlens_analyses.statistics.costs import cost_of
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.types import storage_bits
 from dispatchlens_hal.arrays import Bytes, array_from

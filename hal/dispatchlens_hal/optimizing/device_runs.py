@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import msgspec
 
+from dispatchlens_analyses.effects.costs import cost_of
 from dispatchlens_analyses.host.commands import Command, Dispatch
 from dispatchlens_analyses.host.values import Array
-from dispatchlens_analyses.statistics.costs import cost_of
 from dispatchlens_grammar.values.types import storage_bits
 from dispatchlens_hal.device.arguments import Call
 from dispatchlens_hal.device.device import DeviceOptions

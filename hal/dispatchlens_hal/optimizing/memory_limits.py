@@ -1,7 +1,7 @@
 """Holds the calls that IREE's tools make for us to the user's memory limit."""
 
+from dispatchlens_analyses.effects.peaks import peaks_of
 from dispatchlens_analyses.host.values import byte_length
-from dispatchlens_analyses.statistics.peaks import peaks_of
 from dispatchlens_analyses.symbolic.nodes import bounds
 from dispatchlens_hal.device.arguments import Call
 from dispatchlens_hal.device.storage import Allocator

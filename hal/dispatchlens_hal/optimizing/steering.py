@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
+from dispatchlens_analyses.effects.costs import Access, cost_of
+from dispatchlens_analyses.effects.span_maps import SpanMap
 from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.host.commands import Command, Dispatch, Readback, Submission
 from dispatchlens_analyses.host.dry_runs import DryRun
 from dispatchlens_analyses.kernels.ir import Kernel, Load, Loop, Repeat, all_statements, expressions_of, loads_in
-from dispatchlens_analyses.statistics.costs import Access, cost_of
-from dispatchlens_analyses.statistics.span_maps import SpanMap
 from dispatchlens_analyses.symbolic.nodes import Index, Node, walk
 
 _DIVISIONS = ("divsi", "divui", "remsi", "remui", "ceildivsi", "ceildivui", "floordivsi", "floordiv", "mod")

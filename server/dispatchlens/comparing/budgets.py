@@ -10,7 +10,7 @@ from dispatchlens.errors import UsageError
 from dispatchlens.workspace.settings import scale_of
 from dispatchlens_analyses.statistics.functions import FunctionStatistics
 from dispatchlens_analyses.statistics.memory_needs import MemoryNeeds
-from dispatchlens_analyses.statistics.report import Statistics
+from dispatchlens_analyses.statistics.whole_program import Statistics
 
 _Metric = Callable[[Statistics], int | None]
 

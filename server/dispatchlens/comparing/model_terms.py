@@ -11,10 +11,10 @@ from dispatchlens.comparing.totals import sum_if_known
 from dispatchlens.workspace.calls import ResolvedCall
 from dispatchlens_analyses.advice.advising import advise
 from dispatchlens_analyses.advice.evidence import Subject
+from dispatchlens_analyses.effects.costs import cost_of
 from dispatchlens_analyses.host.commands import Barrier, Dispatch
 from dispatchlens_analyses.host.dry_runs import DryRun, dry_run
 from dispatchlens_analyses.model.program import Program
-from dispatchlens_analyses.statistics.costs import cost_of
 from dispatchlens_analyses.statistics.groups import Group, Grouping, group_name
 from dispatchlens_analyses.statistics.labels import label_of
 from dispatchlens_analyses.symbolic.sizes import typical

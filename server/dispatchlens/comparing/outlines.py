@@ -18,8 +18,8 @@ from dispatchlens_analyses.model.origins import origins_of
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.model.sites import Site
 from dispatchlens_analyses.model.structure import structure_of
-from dispatchlens_analyses.statistics.report import Statistics
 from dispatchlens_analyses.statistics.sites import SiteStatistics
+from dispatchlens_analyses.statistics.whole_program import Statistics
 from dispatchlens_analyses.symbolic.nodes import Parameter, nodes_in
 from dispatchlens_analyses.symbolic.value_nodes import Fold
 from dispatchlens_grammar.positions import Line

@@ -4,14 +4,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import msgspec
-from dispatchlens_analyses.statistics.allowed_sizes import AllowedSizes, dynamic_sizes_in
 from msgspec import UNSET, UnsetType
 
+from dispatchlens_analyses.effects.allowed_sizes import AllowedSizes, dynamic_sizes_in
+from dispatchlens_analyses.effects.peaks import peaks_of
+from dispatchlens_analyses.effects.totals import call_totals, call_transfers
 from dispatchlens_analyses.host.dry_runs import DryRun, Inputs, dry_run
 from dispatchlens_analyses.model.program import Program
-from dispatchlens_analyses.statistics.peaks import peaks_of
-from dispatchlens_analyses.statistics.report import Statistics
-from dispatchlens_analyses.statistics.totals import call_totals, call_transfers
+from dispatchlens_analyses.statistics.whole_program import Statistics
 from dispatchlens_analyses.symbolic.nodes import Index
 from dispatchlens_analyses.symbolic.sizes import TYPICAL_SIZE, evaluate, number_or_none
 

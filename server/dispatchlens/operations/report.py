@@ -17,8 +17,8 @@ from dispatchlens.workspace.workspace import Workspace
 from dispatchlens_analyses.advice.evidence import Advice
 from dispatchlens_analyses.statistics.functions import FunctionStatistics
 from dispatchlens_analyses.statistics.groups import Group, Grouping
-from dispatchlens_analyses.statistics.report import Statistics
 from dispatchlens_analyses.statistics.sites import SiteStatistics
+from dispatchlens_analyses.statistics.whole_program import Statistics
 from dispatchlens_hal.backends.registry import OUR_DEVICE, backend_of
 from dispatchlens_hal.protocol.optimizations import Optimization
 from dispatchlens_hal.protocol.profiles import Profile, SiteProfile

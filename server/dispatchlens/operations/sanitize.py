@@ -11,7 +11,7 @@ from dispatchlens.workspace.findings import ReportedFinding, reported_from_run
 from dispatchlens.workspace.selections import Selection
 from dispatchlens.workspace.sources import Source
 from dispatchlens.workspace.workspace import Workspace
-from dispatchlens_analyses.statistics.hazards import return_of
+from dispatchlens_analyses.effects.hazards import return_of
 from dispatchlens_grammar.document import Document
 from dispatchlens_hal.protocol import requests
 from dispatchlens_hal.protocol.common import Data

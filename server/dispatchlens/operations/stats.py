@@ -13,7 +13,7 @@ from dispatchlens_analyses.host.dry_runs import Inputs, dry_run
 from dispatchlens_analyses.statistics.excerpts import Excerpts, excerpts_of
 from dispatchlens_analyses.statistics.groups import Group, Grouping, groups_in
 from dispatchlens_analyses.statistics.memory_needs import MemoryFit, memory_fit
-from dispatchlens_analyses.statistics.report import Statistics, statistics
+from dispatchlens_analyses.statistics.whole_program import Statistics, statistics
 from dispatchlens_grammar.tree import Op
 
 

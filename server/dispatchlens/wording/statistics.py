@@ -18,10 +18,10 @@ from dispatchlens_analyses.statistics.excerpts import Excerpts
 from dispatchlens_analyses.statistics.exports import ExportStatistics
 from dispatchlens_analyses.statistics.functions import FullestPoint, FunctionStatistics
 from dispatchlens_analyses.statistics.globals import GlobalStatistics
-from dispatchlens_analyses.statistics.report import Statistics
 from dispatchlens_analyses.statistics.sites import SiteStatistics
 from dispatchlens_analyses.statistics.submissions import SubmissionStatistics
 from dispatchlens_analyses.statistics.synchronization import Synchronization
+from dispatchlens_analyses.statistics.whole_program import Statistics
 from dispatchlens_analyses.units import byte_size, counted, flop_count
 from dispatchlens_grammar.values.patterns import symbol_text
 

@@ -7,7 +7,7 @@ from dispatchlens.operations.stats import Overview
 from dispatchlens.wording.overviews import advice_lines, fit_text, group_table
 from dispatchlens.wording.statistics import aggregate_lines, commented, export_costs, function_lines, site_table
 from dispatchlens_analyses.statistics.functions import FunctionStatistics
-from dispatchlens_analyses.statistics.report import Statistics
+from dispatchlens_analyses.statistics.whole_program import Statistics
 from dispatchlens_analyses.units import counted
 
 _FUNCTIONS_SHOWN = 4

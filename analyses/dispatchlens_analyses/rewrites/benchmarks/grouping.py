@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from dispatchlens_analyses.effects.totals import NOT_REACHED
 from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.host.commands import Dispatch
 from dispatchlens_analyses.host.dry_runs import DryRun, Inputs, dry_run, executions
@@ -13,7 +14,6 @@ from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.model.sites import Site
 from dispatchlens_analyses.rewrites.devices import affinity_of, is_chosen_variant
 from dispatchlens_analyses.rewrites.site_text import Slots, slots_of, why_not_standalone
-from dispatchlens_analyses.statistics.totals import NOT_REACHED
 from dispatchlens_analyses.symbolic.nodes import first_unknown
 from dispatchlens_analyses.symbolic.sizes import Scalar, why_not_known
 from dispatchlens_grammar.tree import Op

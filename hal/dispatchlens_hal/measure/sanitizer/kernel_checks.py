@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from dispatchlens_analyses.effects.costs import ParameterValues
 from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.kernels.builder import Probes
 from dispatchlens_analyses.kernels.effect_nodes import Probe
@@ -11,7 +12,6 @@ from dispatchlens_analyses.kernels.lowering import lower_kernel
 from dispatchlens_analyses.model.caching import own_cache
 from dispatchlens_analyses.model.executables import Export
 from dispatchlens_analyses.model.promises import promises_of
-from dispatchlens_analyses.statistics.costs import ParameterValues
 from dispatchlens_analyses.symbolic.nodes import Node, descend
 from dispatchlens_analyses.symbolic.sizes import evaluate
 from dispatchlens_analyses.symbolic.value_nodes import Result

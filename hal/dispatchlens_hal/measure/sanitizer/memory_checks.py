@@ -5,6 +5,19 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from dispatchlens_analyses.effects.costs import Access, cost_of
+from dispatchlens_analyses.effects.hazards import (
+    Execution,
+    Hazard,
+    HazardFinder,
+    Use,
+    concurrent_races,
+    execution_of,
+    hazards_at_return,
+    return_of,
+    returned_ranges,
+    sure_overlap,
+)
 from dispatchlens_analyses.host.commands import (
     AFTER_ALL,
     Allocated,
@@ -18,19 +31,6 @@ from dispatchlens_analyses.host.commands import (
 )
 from dispatchlens_analyses.host.values import Array, Range, array_type_text, byte_length
 from dispatchlens_analyses.model.executables import Export
-from dispatchlens_analyses.statistics.costs import Access, cost_of
-from dispatchlens_analyses.statistics.hazards import (
-    Execution,
-    Hazard,
-    HazardFinder,
-    Use,
-    concurrent_races,
-    execution_of,
-    hazards_at_return,
-    return_of,
-    returned_ranges,
-    sure_overlap,
-)
 from dispatchlens_analyses.symbolic.nodes import bounds
 from dispatchlens_grammar.tree import Op
 from dispatchlens_hal.device.launches import CommandLaunch

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dispatchlens_analyses.effects.costs import Access, cost_of
 from dispatchlens_analyses.host.commands import Dispatch
 from dispatchlens_analyses.kernels.ir import Kernel
-from dispatchlens_analyses.statistics.costs import Access, cost_of
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.scalars import numpy_type
 from dispatchlens_hal.arrays import Bytes

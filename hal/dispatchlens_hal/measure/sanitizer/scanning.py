@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dispatchlens_analyses.effects.costs import Access
 from dispatchlens_analyses.kernels.elements import cast
 from dispatchlens_analyses.kernels.ir import GRID_SLOTS, Buffer, Kernel, Nest, Store
-from dispatchlens_analyses.statistics.costs import Access
 from dispatchlens_analyses.symbolic.building import build, compare
 from dispatchlens_analyses.symbolic.nodes import Node, Parameter, constant, plain, variable
 from dispatchlens_analyses.symbolic.value_nodes import Fold

@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from dispatchlens_analyses.effects.costs import Access, cost_of
+from dispatchlens_analyses.effects.hazards import detached
 from dispatchlens_analyses.host.commands import Command
 from dispatchlens_analyses.host.values import Allocation, Range
 from dispatchlens_analyses.kernels.ir import Kernel, Loop, Nest
 from dispatchlens_analyses.model.caching import own_cache
 from dispatchlens_analyses.model.executables import Export
-from dispatchlens_analyses.statistics.costs import Access, cost_of
-from dispatchlens_analyses.statistics.hazards import detached
 from dispatchlens_hal.arrays import Bytes
 from dispatchlens_hal.compiler.library import KernelLibrary
 from dispatchlens_hal.compiler.marking import Marking, Watched, marking_of

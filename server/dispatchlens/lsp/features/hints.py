@@ -10,16 +10,16 @@ from dispatchlens.lsp.documents import OpenDocument, program_at
 from dispatchlens.lsp.measurements import Message
 from dispatchlens.lsp.server import LensServer
 from dispatchlens.workspace.settings import Hint
+from dispatchlens_analyses.effects.costs import Cost
+from dispatchlens_analyses.effects.memory import memory_of
+from dispatchlens_analyses.effects.totals import SiteCost, site_cost
 from dispatchlens_analyses.host.commands import Allocated
 from dispatchlens_analyses.host.dry_runs import Inputs, dry_run
 from dispatchlens_analyses.model.functions import enclosing_function
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.model.sites import SITES, Site
-from dispatchlens_analyses.statistics.costs import Cost
 from dispatchlens_analyses.statistics.exports import lone_cost
 from dispatchlens_analyses.statistics.labels import label_of
-from dispatchlens_analyses.statistics.memory import memory_of
-from dispatchlens_analyses.statistics.totals import SiteCost, site_cost
 from dispatchlens_analyses.symbolic.nodes import total
 from dispatchlens_analyses.symbolic.printing import expression_text
 from dispatchlens_analyses.units import byte_size, counted, duration, flop_count

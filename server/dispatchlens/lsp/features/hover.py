@@ -16,17 +16,17 @@ from dispatchlens.lsp.measurements import RELATIVE_ERROR
 from dispatchlens.lsp.server import LensServer
 from dispatchlens.wording.overviews import memory_lines
 from dispatchlens.wording.phrases import dotted
+from dispatchlens_analyses.effects.costs import Cost
+from dispatchlens_analyses.effects.memory import CallMemory, memory_of
+from dispatchlens_analyses.effects.totals import SiteCost, call_totals, site_cost
 from dispatchlens_analyses.host.commands import Dispatch
 from dispatchlens_analyses.host.dry_runs import DryRun, dry_run
 from dispatchlens_analyses.host.values import byte_length
 from dispatchlens_analyses.model.functions import enclosing_function, function_kind
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.model.sites import SITES, Site
-from dispatchlens_analyses.statistics.costs import Cost
 from dispatchlens_analyses.statistics.labels import label_of
-from dispatchlens_analyses.statistics.memory import Memory, memory_of
 from dispatchlens_analyses.statistics.memory_needs import memory_needs
-from dispatchlens_analyses.statistics.totals import SiteCost, call_totals, site_cost
 from dispatchlens_analyses.symbolic.printing import expression_text
 from dispatchlens_analyses.units import byte_size, counted, flop_count
 from dispatchlens_grammar.errors import MalformedError
@@ -175,7 +175,7 @@ def _describe_function(document: OpenDocument, function: Op) -> Iterator[str]:
         yield f"Not evaluated: {escaped(gap.with_line())}"
 
 
-def _describe_peak_memory(memory: Memory) -> Iterator[str]:
+def _describe_peak_memory(memory: CallMemory) -> Iterator[str]:
     yield f"Peak memory: {byte_size(memory.peak_transient)} transient, {byte_size(memory.peak)} with results"
     fullest = memory.fullest
     if fullest is None:

@@ -9,14 +9,14 @@ from dispatchlens.lsp.documents import OpenDocument, program_at
 from dispatchlens.lsp.features.offers import arguments_at, offer, ops_with_totals, run_offers
 from dispatchlens.lsp.server import LensServer
 from dispatchlens.wording.dumps import dump_summary
+from dispatchlens_analyses.effects.peaks import peaks_of
+from dispatchlens_analyses.effects.totals import WorkTotals, call_totals, site_cost, totals_of
 from dispatchlens_analyses.host.dry_runs import Inputs, dry_run
 from dispatchlens_analyses.model.executables import exports_of, is_executable
 from dispatchlens_analyses.model.functions import enclosing_function, function_kind
 from dispatchlens_analyses.model.program import Program, program_of
 from dispatchlens_analyses.statistics.dumps import dump_listing
 from dispatchlens_analyses.statistics.exports import lone_cost
-from dispatchlens_analyses.statistics.peaks import peaks_of
-from dispatchlens_analyses.statistics.totals import Totals, call_totals, site_cost, totals_of
 from dispatchlens_analyses.symbolic.nodes import total
 from dispatchlens_analyses.units import byte_size, counted, flop_count
 from dispatchlens_grammar.tree import Op
@@ -154,6 +154,6 @@ def _submission_totals(program: Program, op: Op, function: Op, shapes: Inputs) -
     return _work_text(totals_of(commands_inside))
 
 
-def _work_text(totals: Totals) -> str:
+def _work_text(totals: WorkTotals) -> str:
     traffic = totals.bytes_read + totals.bytes_written
     return f"{counted(totals.dispatches, 'dispatch')} · {flop_count(totals.flops)} · {byte_size(traffic)}"

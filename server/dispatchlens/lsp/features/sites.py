@@ -9,12 +9,12 @@ from dispatchlens.lsp.measurements import OPTIMIZATION, Message
 from dispatchlens.lsp.messages import SITES, DocumentParams, SiteFigures, SiteRow, SiteTexts, read_message
 from dispatchlens.lsp.server import LensServer, response_error
 from dispatchlens.wording.phrases import export_name
+from dispatchlens_analyses.effects.totals import SiteCost, site_cost
 from dispatchlens_analyses.model.functions import function_name
 from dispatchlens_analyses.model.program import Program, default_chunk, program_of
 from dispatchlens_analyses.model.sites import Site
 from dispatchlens_analyses.statistics.groups import GROUPINGS, group_name
 from dispatchlens_analyses.statistics.labels import label_of
-from dispatchlens_analyses.statistics.totals import SiteCost, site_cost
 from dispatchlens_analyses.symbolic.sizes import number_or_none
 from dispatchlens_analyses.units import byte_size, duration, flop_count
 from dispatchlens_grammar.tree import Op

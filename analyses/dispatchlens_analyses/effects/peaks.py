@@ -8,11 +8,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from dispatchlens_analyses.effects.gaps import missed_memory
 from dispatchlens_analyses.host.commands import Allocated, Event, Readback, Released, Submission
 from dispatchlens_analyses.host.dry_runs import DryRun
 from dispatchlens_analyses.host.ssa_values import range_of
 from dispatchlens_analyses.host.values import Allocation
-from dispatchlens_analyses.statistics.gaps import missed_memory
 from dispatchlens_analyses.symbolic.nodes import Index, maximum
 from dispatchlens_grammar.memoizing import memoized
 

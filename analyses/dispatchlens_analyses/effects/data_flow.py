@@ -4,13 +4,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from dispatchlens_analyses.effects.costs import Access, cost_of
+from dispatchlens_analyses.effects.held_memory import held_allocations
+from dispatchlens_analyses.effects.span_maps import SpanMap
 from dispatchlens_analyses.host.commands import Barrier, Command
 from dispatchlens_analyses.host.dry_runs import DryRun, dry_run
 from dispatchlens_analyses.host.values import Allocation, ByteSpan, Range, typical_span
 from dispatchlens_analyses.model.program import Program
-from dispatchlens_analyses.statistics.costs import Access, cost_of
-from dispatchlens_analyses.statistics.held_memory import held_allocations
-from dispatchlens_analyses.statistics.span_maps import SpanMap
 from dispatchlens_analyses.symbolic.sizes import typical
 from dispatchlens_grammar.memoizing import memoized
 

@@ -3,19 +3,19 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from dispatchlens_analyses.effects.costs import Cost, cost_of
+from dispatchlens_analyses.effects.gaps import missed_memory, missed_work
 from dispatchlens_analyses.host.commands import Command, Copy, Dispatch, Fill
 from dispatchlens_analyses.host.dry_runs import DryRun, Inputs, executions
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.model.sites import Site
-from dispatchlens_analyses.statistics.costs import Cost, cost_of
-from dispatchlens_analyses.statistics.gaps import missed_memory, missed_work
 from dispatchlens_analyses.symbolic.nodes import Index, total, unknown
 from dispatchlens_grammar.memoizing import memoized
 
 NOT_REACHED = "no call reaches it"
 
 
-class Totals(NamedTuple):
+class WorkTotals(NamedTuple):
     """The number of dispatches that some commands execute, and the sums of their costs."""
 
     dispatches: Index
@@ -43,10 +43,10 @@ class SiteCost(NamedTuple):
     varies: bool  # Whether a later execution costs something else.
 
 
-def totals_of(commands: Iterable[Command], start: Index = 0) -> Totals:
+def totals_of(commands: Iterable[Command], start: Index = 0) -> WorkTotals:
     """Returns the totals of the dispatches among some commands. Each total begins at `start`."""
     repeated_costs = [(command.times, cost_of(command)) for command in commands if isinstance(command, Dispatch)]
-    return Totals(
+    return WorkTotals(
         dispatches=total([start, *(times for times, _ in repeated_costs)]),
         flops=total([start, *(times * cost.flops for times, cost in repeated_costs)]),
         bytes_read=total([start, *(times * cost.bytes_read for times, cost in repeated_costs)]),
@@ -55,7 +55,7 @@ def totals_of(commands: Iterable[Command], start: Index = 0) -> Totals:
 
 
 @memoized
-def call_totals(run: DryRun) -> Totals:
+def call_totals(run: DryRun) -> WorkTotals:
     """Returns the totals of a whole call. They are unknown if the dry run may have missed some of its work."""
     return totals_of(run.commands, start=missed_work(run))
 

@@ -7,13 +7,13 @@ tensors share bytes is decided at typical sizes.
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from dispatchlens_analyses.effects.costs import Access, cost_of
+from dispatchlens_analyses.effects.gaps import missed_memory
+from dispatchlens_analyses.effects.peaks import peaks_of
+from dispatchlens_analyses.effects.span_maps import SpanMap
 from dispatchlens_analyses.host.commands import Barrier, Command
 from dispatchlens_analyses.host.dry_runs import DryRun
 from dispatchlens_analyses.host.values import Range, typical_span
-from dispatchlens_analyses.statistics.costs import Access, cost_of
-from dispatchlens_analyses.statistics.gaps import missed_memory
-from dispatchlens_analyses.statistics.peaks import peaks_of
-from dispatchlens_analyses.statistics.span_maps import SpanMap
 from dispatchlens_analyses.symbolic.intervals import UNBOUNDED
 from dispatchlens_analyses.symbolic.nodes import Index, total
 from dispatchlens_analyses.symbolic.sizes import typical
@@ -36,7 +36,7 @@ class LiveTensor:
 
 
 @dataclass(frozen=True)
-class Memory:
+class CallMemory:
     """The memory of one call."""
 
     peak_transient: Index  # The most transient bytes that are allocated at once.
@@ -68,13 +68,13 @@ class Memory:
 
 
 @memoized
-def memory_of(run: DryRun) -> Memory:
+def memory_of(run: DryRun) -> CallMemory:
     """Returns the memory of the call that a dry run followed."""
     peaks = peaks_of(run)
     liveness = _Liveness(missed_memory(run))
     for submission in run.submissions:
         liveness.add_submission(submission.commands)
-    return Memory(
+    return CallMemory(
         peak_transient=peaks.transient,
         peak=peaks.overall,
         tensors=liveness.tensors,

@@ -6,15 +6,15 @@ Dynamic sizes take a typical value, because formulas of offsets can seldom be co
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from dispatchlens_analyses.effects.costs import Access, cost_of
+from dispatchlens_analyses.effects.span_maps import SpanMap
 from dispatchlens_analyses.host.commands import Barrier, Command, Submission
 from dispatchlens_analyses.host.planner import may_overlap
 from dispatchlens_analyses.host.values import Range
-from dispatchlens_analyses.statistics.costs import Access, cost_of
-from dispatchlens_analyses.statistics.span_maps import SpanMap
 from dispatchlens_analyses.symbolic.nodes import bounds
 
 
-class Graph(NamedTuple):
+class DependencyGraph(NamedTuple):
     """The commands of a submission, in order, each with the earlier ones that must finish before it."""
 
     predecessors: dict[Command, list[Command]]
@@ -44,13 +44,13 @@ def conflict(first: Access, second: Access) -> bool:
     return (first.is_write or second.is_write) and may_overlap(first.range, second.range)
 
 
-def graph_of(submission: Submission) -> Graph:
+def graph_of(submission: Submission) -> DependencyGraph:
     """Returns the data dependencies between a submission's commands. Its barriers are ignored."""
     commands = [command for command in submission.commands if not isinstance(command, Barrier)]
     accesses = {command: cost_of(command).accesses for command in commands}
     history = _AccessHistory(accesses)
     predecessors = {command: history.add(command, accesses[command]) for command in commands}
-    return Graph(predecessors, _critical_path(predecessors))
+    return DependencyGraph(predecessors, _critical_path(predecessors))
 
 
 class _AccessHistory:

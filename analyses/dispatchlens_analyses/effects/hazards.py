@@ -9,6 +9,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Final, Literal, NamedTuple
 from weakref import WeakKeyDictionary
 
+from dispatchlens_analyses.effects.costs import Access, cost_of
+from dispatchlens_analyses.effects.dependencies import conflict, covers, waves
+from dispatchlens_analyses.effects.timeline import Clock, Stamp, Timeline
 from dispatchlens_analyses.host.commands import (
     AFTER_ALL,
     Allocated,
@@ -22,9 +25,6 @@ from dispatchlens_analyses.host.commands import (
 )
 from dispatchlens_analyses.host.dry_runs import DryRun
 from dispatchlens_analyses.host.values import Allocation, Array, Range, byte_length
-from dispatchlens_analyses.statistics.costs import Access, cost_of
-from dispatchlens_analyses.statistics.dependencies import conflict, covers, waves
-from dispatchlens_analyses.statistics.timeline import Clock, Stamp, Timeline
 from dispatchlens_analyses.symbolic.nodes import bounds, maximum, minimum
 from dispatchlens_analyses.symbolic.printing import expression_text
 from dispatchlens_grammar.memoizing import memoized

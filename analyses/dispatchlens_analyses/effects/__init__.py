@@ -1,0 +1,1 @@
+"""What the commands of a dry run cost, which bytes they touch, and how they depend on each other."""
