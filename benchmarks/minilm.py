@@ -134,7 +134,7 @@ def _instruments(model: Model) -> None:
     settings = Settings(threads=1, parameters=(model.weights,))
     worker = Worker()
     access = Access(may_execute=True)
-    ours = Workspace(open_source(model.stream, settings, access), settings, access, worker)
+    ours = Workspace(open_source(str(model.stream), settings, access), settings, access, worker)
     theirs = Workspace(ours.file, Settings(threads=1, parameters=settings.parameters, backend="iree"), access, worker)
     main = Call(inputs=tuple(map(from_array, model.inputs.values())))
     only_nan = SanitizeRequest(call=main, checks=frozenset({Check.NAN}))

@@ -27,7 +27,7 @@ def _row(model: Model) -> tuple[str, ...]:
     flags = ["--function=main", *model.input_flags(), f"--parameters=model={optimized.with_suffix('.irpa')}"]
 
     source = model.path.with_suffix(".mlir")
-    source.write_text(open_source(model.path, Settings(), Access(may_execute=True)).model.imported.text)
+    source.write_text(open_source(str(model.path), Settings(), Access(may_execute=True)).model.text)
     irees_own = (trial for trial in report["trials"] if trial["status"] == "ok" and not trial["embedded"])
     best_flags = min(irees_own, key=lambda trial: trial["median_ns"])["flags"]
     binaries = (compile_to(source, ".stock.vmfb"), compile_to(source, ".best.vmfb", *best_flags), optimized)

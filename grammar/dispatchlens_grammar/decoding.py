@@ -1,18 +1,10 @@
 """Turns a file as someone saved it into UTF-8, without what terminals and web pages add to it."""
 
 import codecs
-import math
+import json
 import re
 
-# The likeliest comes first. Any bytes are valid Latin-1, so the library always has an answer.
-_ENCODINGS = ["ascii", "utf_8", "utf_16", "latin_1", "utf_16_le", "utf_16_be"]
-_HEAD_BYTES = 4
-
-_COLOUR = re.compile(
-    rb"\x1b\[[0-9;]*[mK]"  # UTF-8 and Latin-1.
-    rb"|\x1b\0\[\0(?:[0-9;]\0)*[mK]\0"  # UTF-16, little-endian.
-    rb"|\0\x1b\0\[(?:\0[0-9;])*\0[mK]"  # UTF-16, big-endian.
-)
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 _HARD_SPACE = "\N{NO-BREAK SPACE}"
 _STRING_OR_HARD_SPACE = re.compile(rf'(?P<string>"(?:[^"\\\n]|\\.)*")|{_HARD_SPACE}')
 _LONE_CARRIAGE_RETURN = re.compile(rb"\r(?!\n)")
@@ -30,11 +22,9 @@ def to_utf8(saved: bytes) -> bytes:
     What is in none of these encodings keeps its NUL bytes, by which the caller can tell that it is not text.
     """
     text = saved.removeprefix(codecs.BOM_UTF8)
-    if b"\x1b" in text:  # First, since the library counts control characters against an encoding.
-        text = _COLOUR.sub(b"", text)
-    needs_no_decoding = text.isascii() and b"\0" not in text[:_HEAD_BYTES]
-    if not needs_no_decoding:
-        text = _with_plain_spaces(_decoded(text)).encode()
+    encoding = json.detect_encoding(text)  # By the byte order mark, or by the NULs in the first characters.
+    if encoding != "utf-8" or not text.isascii() or b"\x1b" in text:
+        text = _with_plain_spaces(_COLOUR.sub("", _decoded(text, encoding))).encode()
     return with_line_feeds(text)
 
 
@@ -45,17 +35,11 @@ def with_line_feeds(text: bytes) -> bytes:
     return _LONE_CARRIAGE_RETURN.sub(b"\n", text)
 
 
-def _decoded(saved: bytes) -> str:
-    """Returns the reading that charset-normalizer finds least garbled. Of equals, the likeliest encoding wins."""
-    from charset_normalizer import from_bytes  # Most files are ASCII, and need not wait for this import.
-
-    readings = from_bytes(
-        saved,
-        cp_isolation=_ENCODINGS,
-        threshold=math.inf,  # IR has too much punctuation to pass for prose.
-        preemptive_behaviour=False,  # An `encoding = ...` in IR is about tensors.
-    )
-    return str(min(readings, key=lambda reading: (reading.chaos, _ENCODINGS.index(reading.encoding))))
+def _decoded(saved: bytes, encoding: str) -> str:
+    try:
+        return saved.decode(encoding)
+    except UnicodeDecodeError:
+        return saved.decode("latin-1")
 
 
 def _with_plain_spaces(text: str) -> str:

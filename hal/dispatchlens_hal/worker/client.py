@@ -27,7 +27,7 @@ from dispatchlens_hal.worker import FOLDER_VARIABLE, channel
 from dispatchlens_hal.worker.partial_profiles import PartialProfile
 from dispatchlens_hal.worker.shared_memory import SharedMemory
 
-DEFAULT_TIMEOUT = 300.0
+_DEFAULT_TIMEOUT = 300.0
 _CRASHES_SURVIVED = 8
 _STDERR_TAIL_BYTES = 2000
 # -P keeps the working directory, which may be an untrusted workspace, off the import path.
@@ -129,7 +129,7 @@ class Worker:
         request: Request[ResultT],
         processes: ChildProcesses,
         progress: Progress | None = None,
-        timeout: float = DEFAULT_TIMEOUT,
+        timeout: float = _DEFAULT_TIMEOUT,
     ) -> ResultT:
         """Returns the result of a request, or raises `RunError`. Cancelling `processes` ends the request.
 

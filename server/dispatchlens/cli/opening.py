@@ -34,6 +34,12 @@ def open_workspace(options: Namespace) -> Workspace:
     return workspace_for(open_source(options.file, settings, options.access, options.chunk), settings, options)
 
 
+def open_whole_file(options: Namespace, name: str, chunk_number: int | None = 1) -> Workspace:
+    """Reads a file for a command that is about all of its chunks."""
+    settings = settings_for(options, name)
+    return Workspace(open_source(name, settings, options.access, chunk_number), settings, options.access, on_note=note)
+
+
 def workspace_for(source: Source, settings: Settings, options: Namespace) -> Workspace:
     """Returns a workspace whose notes go to standard error, and says which chunk it is if the user did not."""
     chunk_note = source.chunk_note()

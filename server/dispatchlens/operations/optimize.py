@@ -10,9 +10,9 @@ from dispatchlens.errors import UsageError
 from dispatchlens.workspace.calls import Call
 from dispatchlens.workspace.compiling import input_program_flags, quoted_path, text_for_iree
 from dispatchlens.workspace.execution import ask_worker, job_for, parameter_files, prepare_call
+from dispatchlens.workspace.importers import WEIGHTS_SCOPE
 from dispatchlens.workspace.inputs import read_expectations
 from dispatchlens.workspace.iree import iree_tools, run_tool
-from dispatchlens.workspace.onnx_models import WEIGHTS_SCOPE
 from dispatchlens.workspace.sources import Source
 from dispatchlens.workspace.workspace import Workspace
 from dispatchlens.workspace.writing import Content

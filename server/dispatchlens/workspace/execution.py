@@ -36,11 +36,11 @@ def prepare_call(workspace: Workspace, call: Call, selection: Selection | None =
 
 
 def _with_usual_sizes(call: ResolvedCall, workspace: Workspace) -> ResolvedCall:
-    """Returns the call of an ONNX model with sizes for its dynamic dimensions, if it has no inputs to give them."""
+    """Returns the call of an imported model with sizes for its dynamic dimensions, if it has no inputs to give them."""
     model = call.source.model
     if model is None or call.inputs() is not None:
         return call
-    inputs = model.imported.inputs
+    inputs = model.inputs
     assumed = {
         f"{name or 'unnamed'}={size}": None
         for argument in inputs

@@ -1,20 +1,17 @@
-"""The names that an ONNX model or a PyTorch export gives to the dynamic sizes of its inputs."""
+"""The names that an imported model or a PyTorch export gives to the dynamic sizes of its inputs."""
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
+from dispatchlens.workspace.importers import ModelInput
 from dispatchlens_analyses.model.program import Program, SizeNames
 from dispatchlens_grammar.tree import Op
-
-if TYPE_CHECKING:
-    from dispatchlens.workspace.onnx_models import OnnxInput
 
 _SYMBOLIC_INT = re.compile(r'\s*"(\w+)"')
 _BOUND_SHAPE = re.compile(r"\s*(%[\w$.-]+), \[(.*?)\], affine_map<\(\)\[(.*?)\] -> \((.*?)\)>")
 
 
-def onnx_size_names(program: Program, inputs: "Sequence[OnnxInput]") -> SizeNames:
+def imported_size_names(program: Program, inputs: Sequence[ModelInput]) -> SizeNames:
     return {
         (function.symbol or "", position, axis): name
         for function in program.entry_points

@@ -8,13 +8,13 @@ import mmap
 import os
 import re
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
 
 from dispatchlens.errors import Error, Place, UsageError
 from dispatchlens.workspace.access import Access
+from dispatchlens.workspace.importers import ImportedModel, importer_for
 from dispatchlens.workspace.reading import as_text, read_content, shown_name
 from dispatchlens.workspace.settings import Settings
 from dispatchlens_analyses.errors import ProgramError
@@ -25,16 +25,15 @@ from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.positions import Line
 from dispatchlens_grammar.text import Text
 from dispatchlens_grammar.tree import Op
+from dispatchlens_hal.protocol.jobs import file_stamp
 
 if TYPE_CHECKING:
-    from dispatchlens.workspace.onnx_models import OnnxModel
     from dispatchlens_analyses.findings import Finding
-    from dispatchlens_hal.protocol.jobs import FileStamp
 
 _Result = TypeVar("_Result")
 
 # Ops that IREE has yet to form into dispatches.
-_INPUT_DIALECTS = (
+_UNDISPATCHED_OP_PREFIXES = (
     "linalg.",
     "torch.",
     "stablehlo.",
@@ -62,18 +61,18 @@ class Source:
         self.document = document
         self.chunk = chunk
         self.original = original
-        self.model: OnnxModel | None = original.model if original else None  # What the text was imported from.
-        # A mapped text follows its file, so whoever maps it again must be able to tell that it has changed.
-        self.stamp = _stamp_of(name) if isinstance(document.text, mmap.mmap) else None
+        self.model: ImportedModel | None = original.model if original else None  # What the text was imported from.
+        # The worker maps a large file again, and must be able to tell if it has changed since.
+        self.stamp = file_stamp(name) if isinstance(document.text, mmap.mmap) else None
         if original:
             self._take_names_from(original)
 
     def _take_names_from(self, original: Source) -> None:
-        from dispatchlens.workspace.size_names import onnx_size_names, torch_size_names
+        from dispatchlens.workspace.size_names import imported_size_names, torch_size_names
 
         program = original.program
         self.program.size_names = (
-            onnx_size_names(program, self.model.imported.inputs) if self.model else torch_size_names(program)
+            imported_size_names(program, self.model.inputs) if self.model else torch_size_names(program)
         )
         self.program.node_of = self._node_of
 
@@ -190,39 +189,34 @@ class Source:
 
 
 def open_source(
-    name: str | Path, settings: Settings, access: Access, chunk_number: int | None = None, may_map: bool = True
+    name: str, settings: Settings, access: Access, chunk_number: int | None = None, may_map: bool = True
 ) -> Source:
     """Reads a file, or standard input for `-`, and returns one of its chunks. `may_map` is as for `read_content`."""
-    if not is_onnx_file(name):
-        text = as_text(str(name), read_content(str(name), access.files, may_map), settings, access)
-        return Source.of_text(shown_name(str(name)), text, chunk_number)
-    from dispatchlens.workspace.onnx_models import onnx_model
-
-    model = onnx_model(str(name), settings, access)
-    source = Source.of_text(str(name), model.imported.text.encode(), chunk_number)
+    import_model = importer_for(name)
+    if import_model is None:
+        text = as_text(name, read_content(name, access.files, may_map), settings, access)
+        return Source.of_text(shown_name(name), text, chunk_number)
+    access.require_trust()
+    access.files.note(name)
+    model = import_model(name, settings, access)
+    for data_file in model.data_files:
+        access.files.note(data_file)
+    if model.weights_path:
+        access.files.protect(model.weights_path)
+    source = Source.of_text(name, model.text.encode(), chunk_number)
     source.model = model
     return source
-
-
-def is_onnx_file(name: str | Path) -> bool:
-    return str(name).lower().endswith(".onnx")
 
 
 def _needs_dispatches(function: Op) -> bool:
     """Returns whether a function computes on tensors itself."""
     names = function.names_inside()
-    if any(name.startswith(_INPUT_DIALECTS) for name in names):
+    if any(name.startswith(_UNDISPATCHED_OP_PREFIXES) for name in names):
         return True
     if any(name.startswith(("stream.", "hal.command_buffer.")) for name in names):
         return False
     arithmetic = [name for name in names if name.startswith(("arith.", "math.")) and name != "arith.constant"]
     return any("tensor<" in op.anchor.chunk.expand(op.own_text()) for op in function.find(*arithmetic))
-
-
-def _stamp_of(path: str) -> FileStamp | None:
-    from dispatchlens_hal.protocol.jobs import file_stamp
-
-    return file_stamp(path)
 
 
 def _with_lines_moved(result: _Result, move: Callable[[Line], Line]) -> _Result:

@@ -5,16 +5,14 @@ from argparse import Namespace
 from dispatchlens.cli import flags
 from dispatchlens.cli.findings import show_findings
 from dispatchlens.cli.flags import Command, Flag
-from dispatchlens.cli.opening import settings_for
+from dispatchlens.cli.opening import open_whole_file
 from dispatchlens.cli.outputs import deliver_folder
-from dispatchlens.cli.printing import complain, note
+from dispatchlens.cli.printing import complain
 from dispatchlens.cli.requests import call_from
 from dispatchlens.errors import UsageError
 from dispatchlens.operations.check import CheckReport, CheckRequest, check
 from dispatchlens.wording.findings import finding_counts, finding_lines
 from dispatchlens.workspace.findings import ReportedFinding
-from dispatchlens.workspace.sources import open_source
-from dispatchlens.workspace.workspace import Workspace
 
 
 def _run(options: Namespace) -> int:
@@ -24,15 +22,14 @@ def _run(options: Namespace) -> int:
     reading_status = 0
     for name in options.files:
         try:
-            settings = settings_for(options, name)
-            source = open_source(name, settings, options.access, chunk_number=1)
+            workspace = open_whole_file(options, name)
         except UsageError as error:
             complain("error", error.message)
             reading_status = error.exit_status
             continue
-        outcome = check(Workspace(source, settings, options.access, on_note=note), request)
+        outcome = check(workspace, request)
         findings += outcome.report.findings
-        lines += finding_lines(source, outcome.report.findings)
+        lines += finding_lines(workspace.file, outcome.report.findings)
         if outcome.reproducers and options.output:
             lines += (f"A reproducer is {path}" for path in deliver_folder(options, outcome.reproducers))
         elif outcome.reproducers:

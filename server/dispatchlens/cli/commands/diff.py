@@ -11,8 +11,9 @@ from dispatchlens.errors import Error, UsageError
 from dispatchlens.formats.saved_profiles import parse_saved, starts_as_json_object
 from dispatchlens.operations.diff import DiffRequest, Side, diff
 from dispatchlens.wording.comparisons import comparison_table, unlike_conditions
+from dispatchlens.workspace.importers import importer_for
 from dispatchlens.workspace.reading import as_text, read_content, shown_name
-from dispatchlens.workspace.sources import Source, is_onnx_file, open_source
+from dispatchlens.workspace.sources import Source, open_source
 from dispatchlens_grammar.text import Text
 
 
@@ -41,7 +42,7 @@ def _side(name: str, content: Text, chunk: int | None, options: Namespace) -> Si
     if starts_as_json_object(content):
         return parse_saved(content[:], shown_name(name))
     settings = settings_for(options, name)
-    if is_onnx_file(name):
+    if importer_for(name):
         return workspace_for(open_source(name, settings, options.access, chunk), settings, options)
     source = Source.of_text(shown_name(name), as_text(name, content, settings, options.access), chunk)
     return workspace_for(source, settings, options)

@@ -4,14 +4,13 @@ from argparse import Namespace
 
 from dispatchlens.cli import flags
 from dispatchlens.cli.flags import Command, Flag
-from dispatchlens.cli.opening import open_workspace, settings_for
+from dispatchlens.cli.opening import open_whole_file, open_workspace
 from dispatchlens.cli.outputs import deliver
 from dispatchlens.cli.printing import complain, note
 from dispatchlens.errors import UsageError, printable
 from dispatchlens.formats.json_reports import as_json, json_bytes
 from dispatchlens.operations.aggregate import aggregate_csv
 from dispatchlens.workspace.settings import parse_size
-from dispatchlens.workspace.sources import open_source
 from dispatchlens.workspace.workspace import Workspace
 
 
@@ -33,10 +32,7 @@ def _list_dumps(options: Namespace) -> int:
 
     if options.format == "csv" or options.fail_if:
         raise UsageError("--dumps goes with neither --format csv nor --fail-if")
-    settings = settings_for(options, options.file)
-    listing = list_dumps(
-        Workspace(open_source(options.file, settings, options.access, chunk_number=1), settings, options.access)
-    )
+    listing = list_dumps(open_whole_file(options, options.file))
     text = "".join(f"{printable(line)}\n" for line in dump_table(listing))
     deliver(options, options.output, json_bytes(as_json(listing)) if options.format == "json" else text.encode())
     return 0

@@ -1,7 +1,7 @@
 """A program that imports an ONNX model with IREE's importer. It runs apart, since that may crash or take long.
 
 Its arguments are the model, the file for the weights, and the sizes of named dimensions as JSON. It prints an
-`OnnxImport` as JSON.
+`ImportedModel` as JSON.
 """
 
 import contextlib
@@ -17,14 +17,14 @@ from iree.compiler.extras import onnx_importer
 from iree.compiler.ir import Context
 from iree.compiler.tools.import_onnx.importer_externalization_overrides import IREENodeImporter, ParamData
 
-from dispatchlens.workspace.onnx_models import WEIGHTS_SCOPE, OnnxImport, OnnxInput
+from dispatchlens.workspace.importers import WEIGHTS_SCOPE, ImportedModel, ModelInput
 
 _LEAST_OPSET = 17  # IREE lowers the ops as they are defined from here on.
 _LEAST_WEIGHT_ELEMENTS = 100  # Smaller tensors, such as shapes and scales, must be known while compiling.
 _LARGEST_IN_MEMORY = 2_000_000_000  # Protocol buffers hold no more.
 
 
-def import_model(path: Path, weights_path: str, sizes: Mapping[str, int]) -> OnnxImport:
+def import_model(path: Path, weights_path: str, sizes: Mapping[str, int]) -> ImportedModel:
     """Returns the model's text, with the name of each node as a location, and writes its weights."""
     outline = onnx.load(path, load_external_data=False)
     data_files = {
@@ -44,11 +44,11 @@ def import_model(path: Path, weights_path: str, sizes: Mapping[str, int]) -> Onn
     module.verify()
     if importer.globals:
         importer.save_params()
-    return OnnxImport(
+    return ImportedModel(
         text=module.get_asm(enable_debug_info=True),
         inputs=[_input_of(value) for value in info.main_graph.input_map.values()],
         data_files=sorted(data_files),
-        has_weights=bool(importer.globals),
+        weights_path=weights_path if importer.globals else None,
     )
 
 
@@ -87,9 +87,9 @@ def _with_shapes(outline: onnx.ModelProto, data_folder: Path, data_bytes: int) -
     return onnx.shape_inference.infer_shapes(outline, data_prop=True)
 
 
-def _input_of(value: onnx.ValueInfoProto) -> OnnxInput:
+def _input_of(value: onnx.ValueInfoProto) -> ModelInput:
     dimensions = value.type.tensor_type.shape.dim
-    return OnnxInput(
+    return ModelInput(
         value.name, [size.dim_value if size.HasField("dim_value") else size.dim_param for size in dimensions]
     )
 
