@@ -1,6 +1,7 @@
 """The command line, the editor and the Python API give the same answers and the same refusals."""
 
 import json
+import re
 from pathlib import Path
 
 import jsonschema
@@ -10,7 +11,7 @@ from pygls.uris import to_fs_path
 
 import dispatchlens
 from tests.json_reference import schema_of
-from tests.support import EXAMPLES, lens, lens_json
+from tests.support import EXAMPLES, ROOT, lens, lens_json, lines_with
 
 SOUND = (EXAMPLES / "dynamic.stream.mlir").read_text("utf-8")
 UNDEFINED_VALUE = SOUND.replace("%c0 = ", "%renamed = ", 1)
@@ -31,11 +32,12 @@ EDITOR_NAMES = {
     "link": "link",
     "elide": "elide",
     "report": "report",
+    "optimize": "optimize",
 }
-API_NAMES = {"stats": "stats", "profile": "profile", "run": "call"}
+API_NAMES = {"stats": "stats", "profile": "profile", "run": "call", "verify": "verify"}
 REPORTING = ("stats", "lower", "profile", "trace", "sanitize", "verify", "benchmarks")
 REWRITING = ("instrument", "link", "elide")
-WRITING = (*REWRITING, "benchmarks", "extract", "report")
+WRITING = (*REWRITING, "benchmarks", "extract", "report", "optimize")
 # Keys whose values are measured or follow from a measurement, and so differ between any two runs.
 MEASURED = ("spread", "noisy", "samples", "share", "bound", "roof_share", "roofs", "imbalance", "threads_used")
 
@@ -69,6 +71,10 @@ def without_measurements(value):
     return {key: without_measurements(value[key]) for key in keys}
 
 
+def without_comments(text):
+    return [line for line in text.splitlines() if line.strip() and not line.startswith("//")]
+
+
 def from_api(command, path, spec=INPUT):
     with dispatchlens.load(path) as module:
         return getattr(module, API_NAMES[command])(None, spec)
@@ -87,6 +93,18 @@ async def test_answers_agree_and_fit_the_schema(command, opened):
     jsonschema.validate(printed, schema_of(command))
 
 
+async def test_every_operation_of_several_fronts_is_compared_here():
+    package = ROOT / "server" / "dispatchlens"
+    fronts = [[package / "api.py"], (package / "cli").rglob("*.py"), (package / "lsp").rglob("*.py")]
+    used = [
+        {name for path in paths for name in re.findall(r"operations\.(\w+) import", path.read_text("utf-8"))}
+        for paths in fronts
+    ]
+    shared = {name for name in set.union(*used) if sum(name in names for names in used) > 1}
+    # The editor keeps a saved profile to itself, so it has none to compare.
+    assert shared - {"save_profile"} == {*EDITOR_NAMES, "check", "drift", "import_profile"}
+
+
 @pytest.mark.parametrize("command", ["instrument", "elide"])
 async def test_rewrites_agree(command, opened):
     buffer = opened(SOUND)
@@ -94,6 +112,72 @@ async def test_rewrites_agree(command, opened):
     written = Path(to_fs_path(answer["files"][0]))
     lens(command, buffer.path, "--output", buffer.path.parent / written.name)
     assert (buffer.path.parent / written.name).read_bytes() == written.read_bytes()
+
+
+async def test_links_agree(opened, client):
+    buffer = opened(SOUND)
+    await buffer.execute("link")
+    edit = client.edits[-1]
+    buffer.apply(edit.changes[buffer.uri] if edit.changes else edit.document_changes[0].edits)
+    printed = lens("link", buffer.path, "--output=-").stdout
+    assert buffer.text != SOUND and without_comments(buffer.text) == without_comments(printed)
+
+
+async def test_reproducers_agree(opened, tmp_path):
+    buffer = opened(SOUND)
+    line = lines_with(SOUND, "stream.cmd.dispatch")[0]
+    printed = lens_json("extract", buffer.path, f"--line={line}", *flags_for("extract", buffer))
+    start = {"line": line - 1, "character": 0}
+    answer = await buffer.execute("extract", inputs=[INPUT], range={"start": start, "end": start})
+    written = [Path(to_fs_path(uri)) for uri in answer["files"]]
+    assert [path.name for path in written] == printed["files"]
+    assert all(path.read_bytes() == (tmp_path / "output" / path.name).read_bytes() for path in written)
+
+
+async def test_reports_have_the_same_sections(opened, tmp_path):
+    buffer = opened(SOUND)
+    lens("report", buffer.path, *flags_for("report", buffer))
+    answer = await buffer.execute("report", inputs=[INPUT])
+    pages = [path.read_text("utf-8") for path in (tmp_path / "output", Path(to_fs_path(answer["files"][0])))]
+    printed, shown = (re.findall(r"<h[12].*?</h[12]>", page) for page in pages)
+    assert len(printed) > 2 and printed == shown
+
+
+async def test_findings_agree(opened):
+    buffer = opened(UNDEFINED_VALUE)
+    printed = lens_json("check", buffer.path, status=1)["findings"]
+    shown = [(each.range.start.line + 1, each.code, each.message) for each in await buffer.diagnostics(bool)]
+    assert sorted(shown) == sorted((each["line"], each["code"], each["message"]) for each in printed)
+
+
+async def test_comparisons_with_a_reference_agree(opened, tmp_path):
+    buffer = opened(SOUND)
+    (reference := tmp_path / "reference.mlir").write_text(SOUND, "utf-8")
+    printed = lens_json("verify", buffer.path, f"--against={reference}", f"--input={INPUT}")
+    assert printed["values"] and await buffer.execute("findDrift", against=str(reference), inputs=[INPUT]) == printed
+    with dispatchlens.load(buffer.path) as module, dispatchlens.load(reference) as other:
+        assert module.verify(None, INPUT, against=other) == printed
+
+
+async def test_imported_profiles_agree(opened, tmp_path):
+    buffer = opened(SOUND)
+    exports = re.findall(r"stream.executable.export public @(\w+)", SOUND)
+    rows = [json.dumps({"type": "dispatch_event", "key": name, "duration_ns": 500}) for name in exports]
+    (path := tmp_path / "run.jsonl").write_text("\n".join(rows))
+    printed = lens_json("profile", buffer.path, f"--import={path}", f"--input={INPUT}")
+    assert printed["dispatches"][0]["median_ns"] == 500
+    assert await buffer.execute("importProfile", path=str(path), inputs=[INPUT]) == printed
+
+
+async def test_optimized_modules_agree(opened, tmp_path):
+    """The budget ends the search before any trial, so that no timing can choose another module."""
+    buffer = opened(SOUND)
+    lens("optimize", buffer.path, "--budget=0.001", "--embed=none", *flags_for("optimize", buffer))
+    answer = await buffer.execute("optimize", budget=0.001, embed="none", inputs=[INPUT])
+    with dispatchlens.load(buffer.path) as module:
+        module.optimize(tmp_path / "api.vmfb", None, INPUT, budget=0.001, embed="none")
+    paths = (tmp_path / "output", Path(to_fs_path(answer["files"][0])), tmp_path / "api.vmfb")
+    assert len({path.read_bytes() for path in paths}) == 1
 
 
 async def test_calls_agree(opened):
