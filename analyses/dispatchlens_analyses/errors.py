@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from dispatchlens_grammar.origins import cited_line
 from dispatchlens_grammar.tree import Op
 
 LEFT_OUT = "a part of the program is left out here"
@@ -23,7 +24,7 @@ class ProgramError(Exception):
         """Returns the message, followed by the line of its op if it has one."""
         if self.op is None:
             return self.message
-        return f"{self.message} (line {self.op.line})"
+        return f"{self.message} (line {cited_line(self.op)})"
 
 
 class InputError(ProgramError):

@@ -3,7 +3,7 @@
 from bisect import bisect_left, bisect_right
 
 from dispatchlens_grammar.lines import IndexedText
-from dispatchlens_grammar.positions import Span
+from dispatchlens_grammar.positions import Span, UserFile
 from dispatchlens_grammar.rescanning import keep_unchanged, rescan
 from dispatchlens_grammar.scanning.blobs import find_blobs
 from dispatchlens_grammar.scanning.splitting import find_chunks
@@ -14,8 +14,9 @@ from dispatchlens_grammar.tree import Chunk, start_of
 class Document(IndexedText):
     """UTF-8 text and its structure. Offsets count bytes."""
 
-    def __init__(self, text: Text) -> None:
+    def __init__(self, text: Text, compiled_from: UserFile | None = None) -> None:
         super().__init__(text)
+        self.compiled_from = compiled_from
         self.chunks = self._split()
 
     def chunk_at(self, offset: int) -> Chunk:

@@ -4,6 +4,7 @@ from bisect import bisect_left, bisect_right
 from itertools import accumulate
 from typing import NamedTuple
 
+from dispatchlens_grammar.positions import UserFile
 from dispatchlens_grammar.text import PageReleaser, Text
 
 _BLOCK_BYTES = 32 << 10
@@ -123,6 +124,8 @@ class LineIndex:
 
 class IndexedText:
     """A text that may be edited, with its lines. They are counted when they are first asked for."""
+
+    compiled_from: UserFile | None = None
 
     def __init__(self, text: Text) -> None:
         self.text = text

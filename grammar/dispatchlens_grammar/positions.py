@@ -13,6 +13,14 @@ class Line(int):
     __slots__ = ()
 
 
+class UserFile(NamedTuple):
+    """The file that IREE compiled a text from, as the locations in that text name it."""
+
+    path: str
+    first_line: int
+    """Where the module starts, which stands for the ops that have no location in the file."""
+
+
 class Span(NamedTuple):
     """The bytes from the offset `start` up to, but not including, the offset `end`."""
 

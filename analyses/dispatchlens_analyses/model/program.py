@@ -27,12 +27,12 @@ from dispatchlens_analyses.model.functions import (
     is_initializer,
     root_symbol,
 )
-from dispatchlens_analyses.model.origins import name_of
 from dispatchlens_analyses.model.phases import phase_of
 from dispatchlens_analyses.model.sites import SITES, Site, site_at, sites_in
 from dispatchlens_grammar.document import Document
 from dispatchlens_grammar.memoizing import Memoizing, memoized
 from dispatchlens_grammar.ops.spellings import GAP
+from dispatchlens_grammar.origins import name_of
 from dispatchlens_grammar.tree import Chunk, Op
 from dispatchlens_grammar.values.patterns import symbol_path, symbol_text
 

@@ -10,11 +10,11 @@ from dispatchlens_analyses.effects.data_flow import DataFlow, data_flow
 from dispatchlens_analyses.host.commands import Command, Dispatch
 from dispatchlens_analyses.host.dry_runs import DryRun
 from dispatchlens_analyses.model.kinds import WorkKind, kind_of
-from dispatchlens_analyses.model.origins import origins_of
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.model.sites import Site
 from dispatchlens_analyses.statistics.layer_names import is_block, is_meaningful, layer_name, weight_name
 from dispatchlens_grammar.memoizing import memoized
+from dispatchlens_grammar.origins import origins_of
 from dispatchlens_grammar.tree import Op
 
 _SEVERAL = object()  # Stands for the layer of a value that several layers use.

@@ -15,6 +15,7 @@ from dispatchlens_analyses.host.lone_exports import without_site
 from dispatchlens_analyses.host.values import Range
 from dispatchlens_analyses.model.dispatchables import Dispatchable
 from dispatchlens_analyses.symbolic.nodes import bounds
+from dispatchlens_grammar.origins import cited_line
 from dispatchlens_grammar.tree import Op
 from dispatchlens_hal.arrays import Bytes
 from dispatchlens_hal.backends.registry import BackendInfo
@@ -239,7 +240,7 @@ class _Profiler(CommandRunner):
         op = command.op
         if self._is_selected(command):
             self.sites[op] = _failed(with_timing(self.sites[op], Timing()), error)
-        self.replay.give_up(f"the command at line {op.line} cannot run: {error.with_line()}")
+        self.replay.give_up(f"the command at line {cited_line(op)} cannot run: {error.with_line()}")
         for access in cost_of(command).accesses:
             if access.is_write:
                 # The range may itself be the reason that the command cannot run.

@@ -11,8 +11,8 @@ from dispatchlens_analyses.effects.costs import cost_of
 from dispatchlens_analyses.effects.span_maps import SpanMap
 from dispatchlens_analyses.host.commands import Command, Dispatch
 from dispatchlens_analyses.host.values import Array, Range
-from dispatchlens_analyses.model.origins import origins_of
 from dispatchlens_analyses.statistics.labels import label_of
+from dispatchlens_grammar.origins import origins_of
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.scalars import numpy_type
 from dispatchlens_grammar.values.types import is_float

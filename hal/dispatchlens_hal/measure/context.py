@@ -38,8 +38,7 @@ class RunContext:
 
     def for_job(self, job: Job) -> "RunContext":
         """Returns a context for a job about another text."""
-        assert job.text is not None, "only the job of a request may leave its text out"
-        return RunContext(program_of(parsed(job.text).chunks[job.chunk]), self.kernels, self.roofline, self.progress)
+        return RunContext(program_of(parsed(job).chunks[job.chunk]), self.kernels, self.roofline, self.progress)
 
     def new_device(self, options: DeviceOptions) -> Device:
         """Returns a device that reports its progress."""
@@ -53,14 +52,16 @@ class RunContext:
         return instance
 
 
-def parsed(text: bytes | LargeFile) -> Document:
+def parsed(job: Job) -> Document:
     """Returns the text of a job as a document. Raises `InputError` if it is in a file that has changed."""
+    text = job.text
+    assert text is not None, "only a job about the open text may leave its text out"
     if isinstance(text, LargeFile):
         if file_stamp(text.path) != text.stamp:
             raise InputError(f"{text.path} has changed since it was read")
         with open(text.path, "rb") as file:
-            return Document(mapped_text(file))
-    return Document(text)
+            return Document(mapped_text(file), job.compiled_from)
+    return Document(text, job.compiled_from)
 
 
 def _running(command: Command) -> Activity:

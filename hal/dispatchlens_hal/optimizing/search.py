@@ -238,7 +238,7 @@ class _Search:
         if text == self._stock_stream.text and not flag_set.is_for_cpu:
             self._trials.add(flag_set.name, own_flags).reason = "it changes nothing in this program"
             return
-        stream = Stream(flag_set, program_of(Document(text).chunks[0]))
+        stream = Stream(flag_set, program_of(Document(text, self._request.job.compiled_from).chunks[0]))
         self._streams.append(stream)
         build = self._attempt(flag_set.name, stream, {})
         is_fastest = build in ranked(self._trials)[:1]

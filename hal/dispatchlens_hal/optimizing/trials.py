@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from dispatchlens_analyses.model.origins import without_folders
+from dispatchlens_grammar.origins import without_folders
 from dispatchlens_hal.iree_tools import IreeError, IreeTools
 from dispatchlens_hal.optimizing.judging import Judge
 from dispatchlens_hal.optimizing.references import Comparison

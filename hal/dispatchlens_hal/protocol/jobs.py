@@ -6,6 +6,7 @@ import msgspec
 
 from dispatchlens_analyses.host.arguments import Shape
 from dispatchlens_analyses.host.values import array_type_text
+from dispatchlens_grammar.positions import UserFile
 from dispatchlens_hal import machine
 from dispatchlens_hal.protocol.arrays import NumpyArray
 
@@ -91,6 +92,8 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
 
     text: bytes | LargeFile | None
     """None stands for the text of the worker's last request."""
+    compiled_from: UserFile | None = None
+    """The input program of the text, if it has one. Messages cite its lines."""
     chunk: int = 0
     """Which module is meant, in a text that holds several."""
     function: str | None = None

@@ -10,7 +10,7 @@ from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_hal.compiler.library import KernelLibrary
 from dispatchlens_hal.measure.context import RunContext, parsed
 from dispatchlens_hal.measure.roofline import Roofline
-from dispatchlens_hal.protocol.jobs import Job, LargeFile
+from dispatchlens_hal.protocol.jobs import Job
 from dispatchlens_hal.protocol.progress import Failure, Reply, Success
 from dispatchlens_hal.protocol.requests import (
     AnyRequest,
@@ -29,9 +29,9 @@ from dispatchlens_hal.protocol.requests import (
 class OpenText:
     """A parsed text, with the kernels and the modules that have been loaded from it."""
 
-    def __init__(self, text: bytes | LargeFile) -> None:
-        self.text = text
-        self.document = parsed(text)
+    def __init__(self, job: Job) -> None:
+        self.text = job.text
+        self.document = parsed(job)
         self.kernels = KernelLibrary()
         self.contexts: dict[int, RunContext] = {}  # By chunk.
 
@@ -68,7 +68,7 @@ class Session:
 
     def _context_for(self, job: Job) -> RunContext:
         if job.text is not None and (self.open_text is None or self.open_text.text != job.text):
-            self.open_text = OpenText(job.text)
+            self.open_text = OpenText(job)
         assert self.open_text
         contexts = self.open_text.contexts
         if job.chunk not in contexts:

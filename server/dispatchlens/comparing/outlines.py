@@ -14,7 +14,6 @@ from dispatchlens_analyses.host.dry_runs import Inputs, executions
 from dispatchlens_analyses.kernels.folds import is_contraction
 from dispatchlens_analyses.kernels.ir import GRID_SLOTS, all_expressions
 from dispatchlens_analyses.model.executables import Export
-from dispatchlens_analyses.model.origins import origins_of
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.model.sites import Site
 from dispatchlens_analyses.model.structure import structure_of
@@ -22,6 +21,7 @@ from dispatchlens_analyses.statistics.sites import SiteStatistics
 from dispatchlens_analyses.statistics.whole_program import Statistics
 from dispatchlens_analyses.symbolic.nodes import Parameter, nodes_in
 from dispatchlens_analyses.symbolic.value_nodes import Fold
+from dispatchlens_grammar.origins import origins_of
 from dispatchlens_grammar.positions import Line
 from dispatchlens_grammar.tree import Op
 from dispatchlens_native.cache import digest

@@ -9,8 +9,8 @@ from dispatchlens.workspace.access import Access
 from dispatchlens.workspace.iree import iree_tools, run_tool
 from dispatchlens.workspace.settings import Settings
 from dispatchlens.workspace.sources import Source
-from dispatchlens_analyses.model.origins import without_locations
 from dispatchlens_analyses.rewrites.devices import compile_flags, target_flags
+from dispatchlens_grammar.origins import without_locations
 from dispatchlens_grammar.tree import Chunk
 from dispatchlens_grammar.values.patterns import quote
 from dispatchlens_hal.iree_tools import IreeError

@@ -64,6 +64,7 @@ def job_for(call: ResolvedCall, is_scalar: bool = False) -> Job:
     text = source.document.text
     return Job(
         text=LargeFile(os.path.abspath(source.name), source.stamp) if isinstance(text, mmap.mmap) else text,
+        compiled_from=source.document.compiled_from,
         chunk=source.chunk,
         function=call.function_name,
         inputs=call.inputs(),
@@ -101,7 +102,7 @@ def ask_worker(workspace: Workspace, request: Request[_Result], timeout: float) 
     except RunError as error:
         place = None if error.offset is None else source.place(error.offset)
         related = [source.place(offset) for offset in error.related]
-        raise Error(source.with_own_lines(error.message), place, related) from None
+        raise Error(error.message, place, related) from None
 
 
 def _note_files_of(request: Request[_Result], workspace: Workspace) -> None:

@@ -6,7 +6,6 @@ import contextlib
 import functools
 import mmap
 import os
-import re
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, TypeVar
 
@@ -22,7 +21,8 @@ from dispatchlens_analyses.model.functions import FUNCTIONS
 from dispatchlens_analyses.model.program import Program, default_chunk, program_of
 from dispatchlens_grammar.document import Document
 from dispatchlens_grammar.errors import MalformedError
-from dispatchlens_grammar.positions import Line
+from dispatchlens_grammar.origins import name_of, origin_in
+from dispatchlens_grammar.positions import Line, UserFile
 from dispatchlens_grammar.text import Text
 from dispatchlens_grammar.tree import Op
 from dispatchlens_hal.protocol.jobs import file_stamp
@@ -44,8 +44,6 @@ _UNDISPATCHED_OP_PREFIXES = (
     "tm_tensor.",
     "flow.dispatch.",
 )
-# How the analyses and the worker cite a line in a message: `(line 7)` or `at line 7`.
-_CITED_LINE = re.compile(r"(?<=\(line )\d+(?=\))|(?<=\bat line )\d+")
 _EXCERPT_BYTES = 500  # Enough of a line for a message. A line of weights can be megabytes long.
 
 
@@ -65,6 +63,8 @@ class Source:
         # The worker maps a large file again, and must be able to tell if it has changed since.
         self.stamp = file_stamp(name) if isinstance(document.text, mmap.mmap) else None
         if original:
+            first_line = original.document.lines.line_of(original.program.chunk.start) + 1
+            document.compiled_from = UserFile(os.path.abspath(name), first_line)
             self._take_names_from(original)
 
     def _take_names_from(self, original: Source) -> None:
@@ -110,18 +110,10 @@ class Source:
 
     def own_offset(self, offset: int) -> int:
         """Returns the place in the user's text that an offset in this module came from."""
-        if self.original is None:
+        if self.original is None or self.document.compiled_from is None:
             return offset
-        from dispatchlens_analyses.model.origins import origins_of
-
-        path = os.path.abspath(self.name)
-        innermost = self.program.chunk.op_at(offset)
-        enclosing = [innermost, *innermost.ancestors()] if innermost else []
-        for op in enclosing:
-            for origin in origins_of(op):
-                if origin.file == path:
-                    return self.original.document.lines.offset(origin.line - 1, origin.column - 1, "utf-8")
-        return self.original.program.chunk.start
+        origin = origin_in(self.document.compiled_from, self.program.chunk.op_at(offset))
+        return self.original.document.lines.offset(origin.line - 1, origin.column - 1, "utf-8")
 
     def place(self, offset: int) -> Place:
         """Returns the place in the user's file that an offset in this module stands for."""
@@ -140,13 +132,11 @@ class Source:
 
     def _node_of(self, op: Op) -> str | None:
         """Returns the name of the ONNX node, or of any other named location, that an op was compiled from."""
-        from dispatchlens_analyses.model.origins import name_of
-
         origin = (self.original or self).program.chunk.op_at(self.own_offset(op.start))
         return name_of(origin) if origin and origin.name not in ("builtin.module", *FUNCTIONS) else None
 
     def with_own_lines(self, result: _Result) -> _Result:
-        """Returns a result about this module with each `Line`, and each line that a text cites, in the user's file."""
+        """Returns a result about this module with each `Line` moved to the user's file."""
         if self.original is None:
             return result
         return _with_lines_moved(result, functools.cache(self._own_line))
@@ -183,7 +173,7 @@ class Source:
         except ProgramError as error:
             place = self.place(error.op.name_span[0]) if error.op else None
             related = [self.place(op.name_span[0]) for op in error.related]
-            raise Error(self.with_own_lines(error.message), place, related) from None
+            raise Error(error.message, place, related) from None
         except MalformedError as error:
             raise Error(f"{self.name}: {error}") from None
 
@@ -223,8 +213,6 @@ def _with_lines_moved(result: _Result, move: Callable[[Line], Line]) -> _Result:
     def visit(value: object) -> object:
         if isinstance(value, Line):
             return move(value)
-        if isinstance(value, str) and "line " in value:
-            return _CITED_LINE.sub(lambda number: str(move(Line(number[0]))), value)
         if isinstance(value, msgspec.Struct):
             fields = {name: visit(getattr(value, name)) for name in value.__struct_fields__}
             return msgspec.structs.replace(value, **fields)

@@ -16,7 +16,7 @@ from dispatchlens.lsp.features.targets import definition_span, export_of, namesa
 from dispatchlens.lsp.messages import COMMAND_PREFIX
 from dispatchlens.lsp.server import LensServer, response_error
 from dispatchlens_analyses.model.executables import Export
-from dispatchlens_analyses.model.origins import origins_in
+from dispatchlens_grammar.origins import origins_in
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.patterns import LOCATION
 

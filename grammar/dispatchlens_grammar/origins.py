@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from dispatchlens_grammar.positions import UserFile
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.patterns import LOCATION, STRING, unquote
 
@@ -33,6 +34,19 @@ def origins_in(location: str, op: Op) -> list[Origin]:
 def origins_of(op: Op) -> list[Origin]:
     """Returns the places that the location at the end of an op names."""
     return origins_in(_location_of(op), op)
+
+
+def origin_in(user_file: UserFile, op: Op | None) -> Origin:
+    """Returns the place in the user's file that an op, or else the nearest op around it, was compiled from."""
+    origins = (origin for each in (op, *op.ancestors()) for origin in origins_of(each)) if op else ()
+    start = Origin(user_file.path, user_file.first_line, 1)
+    return next((origin for origin in origins if origin.file == user_file.path), start)
+
+
+def cited_line(op: Op) -> int:
+    """Returns the line by which a message names an op: that of the user's file, if IREE compiled the text from one."""
+    user_file = op.anchor.chunk.document.compiled_from
+    return origin_in(user_file, op).line if user_file else op.line
 
 
 def name_of(op: Op) -> str | None:
