@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from dispatchlens_analyses.remedies import NO_TERMS, Remedy, Terms
 from dispatchlens_grammar.origins import cited_line
 from dispatchlens_grammar.tree import Op
 
@@ -14,17 +15,19 @@ class ProgramError(Exception):
     `op` is the place of the cause, and `related` are other places that take part in it.
     """
 
-    def __init__(self, message: str, op: Op | None = None, related: Sequence[Op] = ()) -> None:
+    def __init__(
+        self, message: str, op: Op | None = None, related: Sequence[Op] = (), remedy: Remedy | None = None
+    ) -> None:
         super().__init__(message)
         self.message = message
         self.op = op
         self.related = related
+        self.remedy = remedy
 
-    def with_line(self) -> str:
-        """Returns the message, followed by the line of its op if it has one."""
-        if self.op is None:
-            return self.message
-        return f"{self.message} (line {cited_line(self.op)})"
+    def with_line(self, terms: Terms = NO_TERMS) -> str:
+        """Returns the message with its remedy in a front's terms, and then the line of its op if it has one."""
+        message = terms.advise(self.message, self.remedy)
+        return f"{message} (line {cited_line(self.op)})" if self.op else message
 
 
 class InputError(ProgramError):

@@ -13,12 +13,10 @@ from typing import NamedTuple
 import msgspec
 
 from dispatchlens_analyses.errors import ProgramError
+from dispatchlens_analyses.remedies import Remedy, Setting
 from dispatchlens_hal.processes.children import run_in_own_group
 
-HOW_TO_GET = (
-    "install it with `pip install iree-base-compiler iree-base-runtime` (our `iree` extra), "
-    "or name the folder of your own build's tools with --iree-path"
-)
+_HOW_TO_GET = "install it with `pip install iree-base-compiler iree-base-runtime` (our `iree` extra)"
 HOST_CPU = (
     "--iree-hal-target-device=local",
     "--iree-hal-local-target-device-backends=llvm-cpu",
@@ -71,16 +69,17 @@ class IreeTools(msgspec.Struct, frozen=True):
         """Returns the path of a tool. Raises `IreeError` if it is missing."""
         if self.folder:
             folders = [os.path.abspath(os.path.join(self.folder, inner)) for inner in ("", "tools", "bin")]
-            complaint = f"{tool} is not in {self.folder}"
+            missing = IreeError(f"{tool} is not in {self.folder}")
         else:
             folders = _installed_folders()
-            complaint = f"this needs IREE, and {tool} was not found; {HOW_TO_GET}"
+            missing = IreeError(f"this needs IREE, and {tool} was not found; {_HOW_TO_GET}")
+            missing.remedy = Remedy(Setting.IREE_PATH)
         # `shutil.which` would also look in the current folder on Windows, which may not be trusted.
         suffixes = (".exe", ".cmd", ".bat") if sys.platform == "win32" else ("",)
         for path in (os.path.join(folder, tool + suffix) for folder in folders for suffix in suffixes):
             if os.path.isfile(path) and os.access(path, os.X_OK):
                 return path
-        raise IreeError(complaint)
+        raise missing
 
     def run(
         self,

@@ -5,6 +5,23 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from dispatchlens_analyses.remedies import Remedy, Setting, Terms
+
+FLAG_TERMS = Terms(
+    {
+        Setting.DIMENSIONS: "; set other sizes with --dim or --input",
+        Setting.EMBEDDING: "; --embed=all builds it unverified",
+        Setting.FUNCTION: "; say which function with --function",
+        Setting.INPUTS: "; give them, as in",
+        Setting.IREE_PATH: ", or name the folder of your own build's tools with --iree-path",
+        Setting.MEMORY_LIMIT: " (--memory-limit)",
+        Setting.PARAMETERS: "; give its file with --parameters",
+        Setting.TIMEOUT: " (--timeout)",
+    },
+    example_prefix="--input=",
+)
+"""The remedies of the command line, and of the API, whose keywords are named for the flags."""
+
 _EXCERPT_REACH = 100  # How many characters of a line are shown on each side of the caret.
 
 
@@ -46,9 +63,13 @@ class Error(Exception):
 
     exit_status = 1
 
-    def __init__(self, message: str, place: Place | None = None, related: Sequence[Place] = ()) -> None:
-        super().__init__(message)
-        self.message = message
+    def __init__(
+        self, cause: str, place: Place | None = None, related: Sequence[Place] = (), remedy: Remedy | None = None
+    ) -> None:
+        self.cause = cause
+        self.remedy = remedy
+        self.message = FLAG_TERMS.advise(cause, remedy)
+        super().__init__(self.message)
         self.place = place
         self.related = related
         self.line = place.line if place else None
@@ -58,9 +79,10 @@ class Error(Exception):
         notes = [place.described("note", "see also") for place in self.related]
         return "\n".join([heading, *notes])
 
-    def with_line(self) -> str:
+    def with_line(self, terms: Terms) -> str:
         """Returns the message on one line, for a reader who knows which file it is about."""
-        return f"line {self.line}: {self.message}" if self.line else self.message
+        message = terms.advise(self.cause, self.remedy)
+        return f"line {self.line}: {message}" if self.line else message
 
 
 class UsageError(Error):

@@ -13,10 +13,11 @@ from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_hal.backends.registry import OUR_DEVICE
 from dispatchlens_hal.compiler.library import KernelLibrary
 from dispatchlens_hal.processes.children import ChildProcesses
+from dispatchlens_hal.processes.errors import RunError
 from dispatchlens_hal.protocol.jobs import ParameterFile
 from dispatchlens_hal.protocol.progress import Activity, Success
 from dispatchlens_hal.protocol.requests import ProfileRequest, RunRequest
-from dispatchlens_hal.worker.client import RunError, Worker
+from dispatchlens_hal.worker.client import Worker
 from dispatchlens_hal.worker.session import Session
 from dispatchlens_native.cache import trim
 from tests.programs import (

@@ -1,6 +1,5 @@
 """Machine code is reused only while everything that decides it stays the same."""
 
-import importlib.metadata
 import shutil
 from dataclasses import fields, replace
 
@@ -86,11 +85,11 @@ def test_the_key_covers_our_sources(package, file, tmp_path, monkeypatch):
         assert key_in_a_new_process() != before
 
 
-@pytest.mark.parametrize("upgraded", ["dispatchlens", "numba", "numpy"])
+@pytest.mark.parametrize("upgraded", ["numba", "numpy"])
 def test_the_key_covers_the_version_of_a_package(upgraded, monkeypatch):
     before = key_in_a_new_process()
-    installed = importlib.metadata.version
-    monkeypatch.setattr(importlib.metadata, "version", lambda name: "999" if name == upgraded else installed(name))
+    installed = cache_keys.installed_version
+    monkeypatch.setattr(cache_keys, "installed_version", lambda name: "999" if name == upgraded else installed(name))
     assert key_in_a_new_process() != before
 
 

@@ -15,6 +15,7 @@ from dispatchlens_analyses.host.ssa_values import Fence, Value
 from dispatchlens_analyses.host.state import HostState
 from dispatchlens_analyses.host.values import Allocation, Array, Handle, array_type_text, byte_length
 from dispatchlens_analyses.model.functions import argument_types_of
+from dispatchlens_analyses.remedies import Remedy, Setting
 from dispatchlens_analyses.symbolic.nodes import Index, is_unknown, symbol, unknown
 from dispatchlens_analyses.units import counted
 from dispatchlens_grammar.errors import MalformedError
@@ -227,3 +228,9 @@ def _given_array(function: Op, input_shape: Shape, position: int) -> Array:
     except MalformedError as error:  # A synthetic input has whatever element type the program states.
         raise ProgramError(f"input {position} cannot be made: {error}", function) from None
     return Array(Allocation(size, "input", function).whole, input_shape.sizes, input_shape.element, argument=position)
+
+
+def dynamic_sizes_error(function: Op, parameters: Sequence[Parameter]) -> InputError:
+    """Returns the error for a call that has no inputs to give its dynamic sizes."""
+    examples = tuple(str(parameter).replace("×", "x") for parameter in parameters)
+    return InputError(f"@{function.symbol} has dynamic sizes", function, remedy=Remedy(Setting.INPUTS, examples))

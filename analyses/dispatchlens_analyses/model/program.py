@@ -29,6 +29,7 @@ from dispatchlens_analyses.model.functions import (
 )
 from dispatchlens_analyses.model.phases import phase_of
 from dispatchlens_analyses.model.sites import SITES, Site, site_at, sites_in
+from dispatchlens_analyses.remedies import Remedy, Setting
 from dispatchlens_grammar.document import Document
 from dispatchlens_grammar.memoizing import Memoizing, memoized
 from dispatchlens_grammar.ops.spellings import GAP
@@ -124,8 +125,10 @@ class Program(Memoizing):
             return by_name[wanted]
         if not candidates:
             raise InputError("the module has no function to call")
-        problem = f"there is no function {symbol_text(wanted)}" if name else "say which function with --function"
-        raise InputError(f"{problem}; the module has {_listing(candidates)}")
+        choices = f"the module has {_listing(candidates)}"
+        if name:
+            raise InputError(f"there is no function {symbol_text(wanted)}; {choices}")
+        raise InputError(choices, remedy=Remedy(Setting.FUNCTION))
 
     def wrapper_of(self, function: Op) -> Op:
         """Returns `f` for the `f$async` that it calls and waits for, and any other function as it is."""

@@ -14,6 +14,7 @@ from dispatchlens_analyses.host.commands import Command, Dispatch
 from dispatchlens_analyses.host.lone_exports import without_site
 from dispatchlens_analyses.host.values import Range
 from dispatchlens_analyses.model.dispatchables import Dispatchable
+from dispatchlens_analyses.remedies import Terms
 from dispatchlens_analyses.symbolic.nodes import bounds
 from dispatchlens_grammar.origins import cited_line
 from dispatchlens_grammar.tree import Op
@@ -90,6 +91,7 @@ class _Profiler(CommandRunner):
         self.sites = sites
         self.memory = self.device.memory
         self.replay = Replay(self.memory)
+        self.terms = request.job.terms
         self._roofline = context.roofline
         self._crashes = {site.offset: site.message for site in request.crashed}
         self._sites_reached = 0
@@ -133,7 +135,7 @@ class _Profiler(CommandRunner):
             self.progress(self.activity_at(dispatch))
             self.run_command(dispatch)
         except ProgramError as error:
-            self.sites[op] = _failed(self.sites[op], error)
+            self.sites[op] = _failed(self.sites[op], error, self.terms)
         self.sites[op] = replace(self.sites[op], calls=calls, at_load=at_load)
 
     def time_whole_call(self) -> CallTiming:
@@ -239,8 +241,8 @@ class _Profiler(CommandRunner):
         """Skips a command that cannot run. Later commands read synthetic values in place of its results."""
         op = command.op
         if self._is_selected(command):
-            self.sites[op] = _failed(with_timing(self.sites[op], Timing()), error)
-        self.replay.give_up(f"the command at line {cited_line(op)} cannot run: {error.with_line()}")
+            self.sites[op] = _failed(with_timing(self.sites[op], Timing()), error, self.terms)
+        self.replay.give_up(f"the command at line {cited_line(op)} cannot run: {error.with_line(self.terms)}")
         for access in cost_of(command).accesses:
             if access.is_write:
                 # The range may itself be the reason that the command cannot run.
@@ -250,9 +252,9 @@ class _Profiler(CommandRunner):
         self.memory.stand_ins.add(StandIn.RESULTS)
 
 
-def _failed(site: SiteProfile, error: ProgramError) -> SiteProfile:
+def _failed(site: SiteProfile, error: ProgramError, terms: Terms) -> SiteProfile:
     cause = Place.of(error.op) if error.op else None
-    return replace(site, status=Status.FAILED, reason=error.with_line(), cause=cause)
+    return replace(site, status=Status.FAILED, reason=error.with_line(terms), cause=cause)
 
 
 def _time_exports(context: RunContext, profiler: _Profiler, exports: Sequence[Dispatchable]) -> None:

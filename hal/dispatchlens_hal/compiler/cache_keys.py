@@ -6,7 +6,6 @@ which is already loaded is not scheduled again.
 """
 
 import functools
-import importlib.metadata
 from pathlib import Path
 
 import dispatchlens_analyses
@@ -17,12 +16,13 @@ from dispatchlens_hal.compiler.printing import kernel_text
 from dispatchlens_hal.compiler.target import Instruments, Target
 from dispatchlens_native.cache import digest
 from dispatchlens_native.objects import code_generator_version
+from dispatchlens_native.versions import installed_version
 
 # The compiler calls into each of these, for index arithmetic, the sizes of types, and the formats of records. Whole
 # packages are covered, so that no list of files can fall behind the imports.
 _PACKAGES = (dispatchlens_hal, dispatchlens_analyses, dispatchlens_grammar)
 # numpy draws the values that stand in for elided constants.
-_DISTRIBUTIONS = ("dispatchlens", "numba", "numpy")
+_LIBRARIES = ("numba", "numpy")
 
 
 def cache_key(kernel: Kernel, target: Target, instruments: Instruments) -> str:
@@ -34,16 +34,9 @@ def cache_key(kernel: Kernel, target: Target, instruments: Instruments) -> str:
 def compiler_version() -> str:
     """Returns a digest of our sources, and of the versions of LLVM and of the packages that are involved."""
     sources = [path.read_bytes() for package in _PACKAGES for path in _source_files(package.__path__[0])]
-    versions = map(_installed_version, _DISTRIBUTIONS)
+    versions = map(installed_version, _LIBRARIES)
     return digest(code_generator_version(), *versions, *sources)
 
 
 def _source_files(folder: str) -> list[Path]:
     return sorted(Path(folder).rglob("*.py"))
-
-
-def _installed_version(distribution: str) -> str:
-    try:
-        return importlib.metadata.version(distribution)
-    except importlib.metadata.PackageNotFoundError:  # A checkout can be run without being installed.
-        return "not installed"

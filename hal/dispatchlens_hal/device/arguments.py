@@ -6,7 +6,7 @@ import numpy as np
 
 from dispatchlens_analyses.effects.costs import cost_of
 from dispatchlens_analyses.errors import InputError
-from dispatchlens_analyses.host.arguments import Parameter, is_benchmark
+from dispatchlens_analyses.host.arguments import Parameter, dynamic_sizes_error, is_benchmark
 from dispatchlens_analyses.host.dry_runs import DryRun, Inputs, dry_run
 from dispatchlens_analyses.host.transients import transients_position, transients_size
 from dispatchlens_analyses.kernels.footprints import element_as_used
@@ -73,8 +73,7 @@ class Call:
             parameter for position, parameter in enumerate(self.parameters) if position != self._transients_position
         ]
         if not all(parameter.is_static for parameter in parameters):
-            flags = " ".join(f"--input={parameter}".replace("×", "x") for parameter in parameters)
-            raise InputError(f"@{self.function.symbol} has dynamic sizes; give them, as in {flags}", self.function)
+            raise dynamic_sizes_error(self.function, parameters)
         return [_synthetic_input(parameter) for parameter in parameters]
 
     def _with_transients(self, inputs: Sequence[Input]) -> Sequence[Input]:

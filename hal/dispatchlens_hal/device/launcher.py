@@ -184,7 +184,7 @@ def _copy_gaps(source: StorageRegion, target: StorageRegion) -> None:
     source.storage.gaps += gaps
     shift = target.start - source.start
     target.storage.gaps += [Gap(gap.start + shift, gap.end + shift) for gap in gaps]
-    target.storage.why_missing = source.storage.why_missing
+    target.storage.missing_part = source.storage.missing_part
 
 
 def _copy_weights(source: StorageRegion, target: StorageRegion) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 
 from dispatchlens_analyses.errors import InputError, ProgramError
 from dispatchlens_analyses.host.values import Allocation, Range
+from dispatchlens_analyses.remedies import Remedy, Setting
 from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.constants import Part
@@ -153,7 +154,7 @@ class DeviceMemory:
         gaps = region.take_gaps()
         if gaps and not self.allows_synthetic:
             storage.gaps += gaps
-            raise InputError(storage.why_missing, op)
+            raise missing_weight(storage.missing_part, op)
         for gap in gaps:
             self.make_up(storage.data[gap.start : gap.end], element, shape, StandIn.WEIGHTS)
 
@@ -222,13 +223,13 @@ def _load_part(storage: Storage, part: Part, parameter: StoredParameter | None) 
         storage.data[part.offset : end] = np.frombuffer(part.decode(), np.uint8)[: part.length]
     else:
         storage.gaps.append(Gap(part.offset, end))
-        storage.why_missing = why_missing(part)
+        storage.missing_part = part
 
 
-def why_missing(part: Part) -> str:
-    """Returns the message for a part of a constant whose bytes we do not have."""
-    if part.parameter is None:
-        return ELIDED_CONSTANT
+def missing_weight(part: Part | None, op: Op | None) -> InputError:
+    """Returns the error for an op that needs a constant which is elided, or in no parameter file."""
+    if part is None or part.parameter is None:
+        return InputError(ELIDED_CONSTANT, op)
     scope, key = part.parameter
     of_scope = f" of the scope {scope!r}" if scope else ""
-    return f"the parameter '{key}'{of_scope} is missing; give its file with --parameters"
+    return InputError(f"the parameter '{key}'{of_scope} is missing", op, remedy=Remedy(Setting.PARAMETERS))

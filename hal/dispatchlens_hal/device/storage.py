@@ -8,8 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dispatchlens_analyses.errors import InputError
+from dispatchlens_analyses.remedies import Remedy, Setting
 from dispatchlens_analyses.units import byte_size
 from dispatchlens_grammar.tree import Op
+from dispatchlens_grammar.values.constants import Part
 from dispatchlens_hal.arrays import Bytes
 
 Words = NDArray[np.int64]
@@ -51,7 +53,7 @@ class Storage:
         self.address: int = data.ctypes.data
         self.call = call  # The call that made it. What an earlier call made is state that a replay must restore.
         self.gaps: list[Gap] = []
-        self.why_missing = ""
+        self.missing_part: Part | None = None  # The constant whose absence left the gaps.
         self.weights: list[Weight] = []  # The parameters in it that have a type.
         self.uncount: Callable[[], object] | None = None  # Takes a transient off its call's meter, at most once.
         self.recycle: Callable[[], object] | None = None  # Gives its block back to the allocator, at most once.
@@ -104,8 +106,9 @@ class Allocator:
         if self.in_use + size > self.limit:
             needed = byte_size(self.in_use + size)
             raise InputError(
-                f"the run needs at least {needed} of memory, and the limit is {byte_size(self.limit)} (--memory-limit)",
+                f"the run needs at least {needed} of memory, and the limit is {byte_size(self.limit)}",
                 op,
+                remedy=Remedy(Setting.MEMORY_LIMIT),
             )
 
     def take(self, size: int, op: Op | None) -> Bytes:

@@ -114,7 +114,7 @@ class Follower(CommandRunner):
         try:
             outputs = outputs_on_iree(self._context.program, observation, self._request.on_iree, folder)
         except IreeError as error:
-            raise ProgramError(error.message, dispatch.op) from None
+            raise ProgramError(error.message, dispatch.op, remedy=error.remedy) from None
         for piece, output in zip(output_pieces, outputs):
             self.device.memory.bytes_of(piece.range_in(dispatch), dispatch.op)[:] = output.ravel().view(np.uint8)
 

@@ -57,8 +57,10 @@ def sanitize(context: RunContext, request: SanitizeRequest) -> SanitizeResult:
     except ProgramError as error:
         if isinstance(error, InputError) and not log.in_text_order():
             raise
-        stopped = error.with_line()
-        log.report(FindingCode.RUN_FAILED, error.op or call.function, error.message)
+        stopped = error.with_line(request.job.terms)
+        log.report(
+            FindingCode.RUN_FAILED, error.op or call.function, request.job.terms.advise(error.message, error.remedy)
+        )
     why_not_run = "the run stopped before it" if stopped else call.why_unreached
     return SanitizeResult(
         function=call.function.symbol,

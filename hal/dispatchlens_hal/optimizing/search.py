@@ -11,6 +11,7 @@ from pathlib import Path
 from dispatchlens_analyses.errors import InputError, ProgramError
 from dispatchlens_analyses.model.program import program_of
 from dispatchlens_analyses.model.targets import stated_targets
+from dispatchlens_analyses.remedies import Remedy, Setting
 from dispatchlens_analyses.rewrites.devices import compile_flags
 from dispatchlens_grammar.document import Document
 from dispatchlens_hal.device.arguments import Call
@@ -86,7 +87,7 @@ class _Search:
         if why_unverified:
             if self._request.embedding != "all":
                 raise InputError(
-                    f"the module cannot be verified here: {why_unverified}; --embed=all builds it unverified"
+                    f"the module cannot be verified here: {why_unverified}", remedy=Remedy(Setting.EMBEDDING)
                 )
             return
         if not outputs_of([self._call]):
@@ -95,7 +96,9 @@ class _Search:
         if len(self._request.expected) not in (0, result_count):
             raise InputError(f"@{function.symbol} has {result_count} results, and each needs an expectation", function)
         if missing := why_weights_are_missing(self._call, self._settings):
-            raise InputError(f"each candidate is verified on the real weights, and {missing}")
+            raise InputError(
+                f"each candidate is verified on the real weights, and {missing.message}", remedy=missing.remedy
+            )
         check_memory(self._call, self._settings)
 
     def _bench(self) -> Bench:

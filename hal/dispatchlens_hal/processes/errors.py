@@ -1,14 +1,19 @@
 """The ways in which work in a child process can fail."""
 
+from dispatchlens_analyses.remedies import Remedy
+
 
 class RunError(Exception):
     """A run failed or was refused. The offsets are places in the analysed text."""
 
-    def __init__(self, message: str, offset: int | None = None, related: tuple[int, ...] = ()) -> None:
-        super().__init__(message, offset, related)
+    def __init__(
+        self, message: str, offset: int | None = None, related: tuple[int, ...] = (), remedy: Remedy | None = None
+    ) -> None:
+        super().__init__(message, offset, related, remedy)
         self.message = message
         self.offset = offset
         self.related = related
+        self.remedy = remedy
 
     def __str__(self) -> str:
         return self.message

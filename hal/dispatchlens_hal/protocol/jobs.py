@@ -6,6 +6,7 @@ import msgspec
 
 from dispatchlens_analyses.host.arguments import Shape
 from dispatchlens_analyses.host.values import array_type_text
+from dispatchlens_analyses.remedies import NO_TERMS, Terms
 from dispatchlens_grammar.positions import UserFile
 from dispatchlens_hal import machine
 from dispatchlens_hal.protocol.arrays import NumpyArray
@@ -103,6 +104,8 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     settings: RunSettings = RunSettings()
     selection: frozenset[int] | None = None
     """The offsets of the sites to measure, or None for all of them."""
+    terms: Terms = NO_TERMS
+    """How the front words remedies, for the errors that become a part of a result."""
 
     def selects(self, offset: int) -> bool:
         """Returns whether the site at an offset is to be measured."""

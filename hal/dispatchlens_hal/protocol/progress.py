@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from dispatchlens_analyses.remedies import Remedy
 from dispatchlens_hal.protocol.common import Place, StandIn
 from dispatchlens_hal.protocol.profiles import Profile, SiteProfile
 
@@ -52,6 +53,7 @@ class Failure(msgspec.Struct, frozen=True, kw_only=True, tag=True):
     """Where the cause is in the analysed text."""
     related: tuple[int, ...] = ()
     """The offsets of other ops that take part."""
+    remedy: Remedy | None = None
 
 
 Reply = Activity | SiteTimed | ProfileBegun | Success | Failure

@@ -15,9 +15,9 @@ from typing import IO, Any
 import msgspec
 
 from dispatchlens_analyses.records import decode_line
+from dispatchlens_analyses.remedies import Remedy, Setting
 from dispatchlens_hal.processes.children import ChildProcesses
-from dispatchlens_hal.processes.errors import RunCancelledError as RunCancelledError
-from dispatchlens_hal.processes.errors import RunError, TimeLimitError, WorkerDiedError
+from dispatchlens_hal.processes.errors import RunCancelledError, RunError, TimeLimitError, WorkerDiedError
 from dispatchlens_hal.processes.folders import TemporaryFolder
 from dispatchlens_hal.processes.forks import disown_after_fork, forks_allowed, forks_delayed
 from dispatchlens_hal.protocol.jobs import LargeFile
@@ -141,11 +141,11 @@ class Worker:
             try:
                 outcome = self._outcome(request, processes, so_far.hear, deadline, timeout)
             except TimeLimitError as error:
-                if profile := so_far.stopped_at(error.offset, error.message):
+                if profile := so_far.stopped_at(error.offset, request.job.terms.advise(error.message, error.remedy)):
                     return typing.cast(ResultT, profile)
                 raise
         if isinstance(outcome, Failure):
-            raise RunError(outcome.message, outcome.offset, outcome.related)
+            raise RunError(outcome.message, outcome.offset, outcome.related, outcome.remedy)
         return msgspec.convert(outcome.result, request.result_type(), dec_hook=decode_line)
 
     def _outcome(
@@ -195,7 +195,9 @@ class Worker:
     @contextlib.contextmanager
     def _time_limit(self, deadline: float, timeout: float) -> Iterator[None]:
         """Stops the process if the block has not ended by the deadline."""
-        too_late = TimeLimitError(f"the run was stopped at its time limit of {timeout:g} s (--timeout)")
+        too_late = TimeLimitError(
+            f"the run was stopped at its time limit of {timeout:g} s", remedy=Remedy(Setting.TIMEOUT)
+        )
         seconds_left = max(deadline - time.monotonic(), 0)
         alarm = threading.Timer(min(seconds_left, threading.TIMEOUT_MAX), self.stop, [too_late])
         alarm.daemon = True
@@ -208,7 +210,7 @@ class Worker:
     def _error_for_ending(self, current: _WorkerProcess, offset: int | None) -> RunError:
         """Returns the error for a process that ended in the middle of a request, at the op at `offset`."""
         if why_stopped := self._why_stopped:
-            return type(why_stopped)(why_stopped.message, offset)
+            return type(why_stopped)(why_stopped.message, offset, remedy=why_stopped.remedy)
         message = f"the worker process ended ({_describe_status(current.child.wait())})"
         if last_words := current.last_line_of_stderr():
             message += f": {last_words}"

@@ -52,7 +52,8 @@ class Session:
             self._send(Success(perform(self._context_for(request.job), request)))
         except ProgramError as error:
             offset = error.op.start if error.op else None
-            self._send(Failure(message=error.message, offset=offset, related=tuple(op.start for op in error.related)))
+            related = tuple(op.start for op in error.related)
+            self._send(Failure(message=error.message, offset=offset, related=related, remedy=error.remedy))
         except MemoryError:
             self._send(Failure(message="the machine ran out of memory"))
         except (MalformedError, OSError) as error:

@@ -17,7 +17,6 @@ from dispatchlens import __version__
 from dispatchlens.errors import Error, UsageError
 from dispatchlens.lsp.capabilities import ClientSupport
 from dispatchlens.lsp.documents import OpenDocument
-from dispatchlens.lsp.editor_terms import in_editor_terms
 from dispatchlens.lsp.file_digests import digest_on_disk
 from dispatchlens.lsp.garbage import CollectorPacer
 from dispatchlens.lsp.jobs import JobQueue
@@ -28,9 +27,25 @@ from dispatchlens.workspace.access import temporary_folder
 from dispatchlens.workspace.files import Files
 from dispatchlens.workspace.settings import Settings, with_values
 from dispatchlens.workspace.settings_files import settings_above
+from dispatchlens_analyses.remedies import Setting, Terms
 from dispatchlens_hal.worker.client import Worker
 
 EDITOR_SETTINGS = "editor settings"  # How a message names them.
+
+
+_SET_SIZES = 'the action "Set dynamic sizes"'
+EDITOR_TERMS = Terms(
+    {
+        Setting.DIMENSIONS: f"; set other sizes with the setting dispatchlens.dims or {_SET_SIZES}",
+        Setting.EMBEDDING: "; `dispatchlens optimize --embed=all` on the command line builds it unverified",
+        Setting.FUNCTION: "; say which function with the setting dispatchlens.function",
+        Setting.INPUTS: f"; give them with {_SET_SIZES}, as in",
+        Setting.IREE_PATH: ", or name the folder of your own build's tools with the setting dispatchlens.ireePath",
+        Setting.MEMORY_LIMIT: " (the setting dispatchlens.memoryLimit)",
+        Setting.PARAMETERS: "; give its file with the setting dispatchlens.parameters",
+        Setting.TIMEOUT: " (the setting dispatchlens.timeout)",
+    }
+)
 
 
 class _NamesDocument(Protocol):
@@ -145,7 +160,7 @@ class LensServer(LanguageServer):
 
     def tell(self, message: str, kind: types.MessageType = types.MessageType.Info) -> None:
         """Shows the user a message."""
-        self.window_show_message(types.ShowMessageParams(kind, in_editor_terms(message)))
+        self.window_show_message(types.ShowMessageParams(kind, message))
 
     def log(self, message: str) -> None:
         """Adds a line to the editor's log of this server."""
@@ -190,4 +205,4 @@ class LensServer(LanguageServer):
 def response_error(error: Error) -> JsonRpcException:
     """Returns the exception that makes pygls answer a request with one of our errors."""
     code = types.ErrorCodes.InvalidParams if isinstance(error, UsageError) else types.LSPErrorCodes.RequestFailed
-    return JsonRpcException(in_editor_terms(error.with_line()), code)
+    return JsonRpcException(error.with_line(EDITOR_TERMS), code)

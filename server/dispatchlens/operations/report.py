@@ -91,7 +91,7 @@ def report(workspace: Workspace, request: ReportRequest) -> Report:
             timed = saved_form(workspace, profile(workspace, ProfileRequest(call=call, by=by)), call)
             timeline = _timeline(workspace, call, timed)
         except Error as error:
-            why_not_timed = None if timed else error.with_line()
+            why_not_timed = None if timed else error.with_line(workspace.terms)
 
     baseline = request.baseline
     return Report(

@@ -22,7 +22,7 @@ class CompileError(Error):
     """IREE could not compile a module, or is missing."""
 
     def __init__(self, message: str, place: Place | None, failure: IreeError) -> None:
-        super().__init__(message, place)
+        super().__init__(message, place, remedy=failure.remedy)
         self.failure = failure
 
 

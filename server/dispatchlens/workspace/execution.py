@@ -16,6 +16,7 @@ from dispatchlens.workspace.settings import Settings, split_scope
 from dispatchlens.workspace.sources import Source
 from dispatchlens.workspace.workspace import Workspace
 from dispatchlens_analyses.host.dry_runs import dry_run
+from dispatchlens_analyses.remedies import Remedy, Setting
 from dispatchlens_hal.iree_tools import IreeError, IreeTools
 from dispatchlens_hal.processes.errors import RunCancelledError, RunError
 from dispatchlens_hal.protocol.jobs import Input, Job, LargeFile, ParameterFile, RunSettings
@@ -49,7 +50,7 @@ def _with_usual_sizes(call: ResolvedCall, workspace: Workspace) -> ResolvedCall:
     }
     if not assumed:
         return call
-    workspace.note(f"taking {', '.join(assumed)}; set other sizes with --dim or --input")
+    workspace.note(workspace.terms.advise(f"taking {', '.join(assumed)}", Remedy(Setting.DIMENSIONS)))
     parameters = dry_run(call.source.program, call.function()).parameters
     synthetic = (
         Input(argument.usual_shape(), parameter.element or "") for argument, parameter in zip(inputs, parameters)
@@ -95,6 +96,7 @@ def ask_worker(workspace: Workspace, request: Request[_Result], timeout: float) 
             workspace.on_progress(source.with_own_lines(note))
 
     _note_files_of(request, workspace)
+    request = msgspec.structs.replace(request, job=msgspec.structs.replace(request.job, terms=workspace.terms))
     try:
         return workspace.worker.request(request, workspace.access.processes, on_progress, timeout)
     except RunCancelledError:
@@ -102,7 +104,7 @@ def ask_worker(workspace: Workspace, request: Request[_Result], timeout: float) 
     except RunError as error:
         place = None if error.offset is None else source.place(error.offset)
         related = [source.place(offset) for offset in error.related]
-        raise Error(error.message, place, related) from None
+        raise Error(error.message, place, related, error.remedy) from None
 
 
 def _note_files_of(request: Request[_Result], workspace: Workspace) -> None:

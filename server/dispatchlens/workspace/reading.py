@@ -95,4 +95,4 @@ def _printed_bytecode(name: str, bytecode: bytes, settings: Settings, access: Ac
     try:
         return run_tool(access, settings, "iree-opt", "--allow-unregistered-dialect", "-", stdin=bytecode)
     except ProgramError as error:
-        raise UsageError(f"{name} is MLIR bytecode: {error.message}") from None
+        raise UsageError(f"{name} is MLIR bytecode: {error.message}", remedy=error.remedy) from None

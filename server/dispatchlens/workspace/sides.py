@@ -14,7 +14,7 @@ from dispatchlens.workspace.references import Reference
 from dispatchlens.workspace.settings import with_values
 from dispatchlens.workspace.sources import open_source
 from dispatchlens.workspace.workspace import Workspace
-from dispatchlens_analyses.host.arguments import Parameter
+from dispatchlens_analyses.host.arguments import Parameter, dynamic_sizes_error
 from dispatchlens_analyses.host.dry_runs import dry_run
 from dispatchlens_analyses.host.values import byte_length
 from dispatchlens_analyses.symbolic.nodes import bounds
@@ -86,8 +86,8 @@ def _static_inputs(call: ResolvedCall, ours: Sequence[Parameter], theirs: Sequen
     for our_parameter, their_parameter in zip(ours, theirs):
         fixed = our_parameter if our_parameter.is_static else their_parameter
         if not fixed.is_static:
-            flags = " ".join(f"--input={parameter}".replace("×", "x") for parameter in ours)
-            raise UsageError(f"@{call.function().symbol} has dynamic sizes; give them, as in {flags}")
+            error = dynamic_sizes_error(call.function(), ours)
+            raise UsageError(error.message, remedy=error.remedy)
         inputs.append(Input(tuple(bounds(size)[0] for size in fixed.shape or ()), their_parameter.element or ""))
     return inputs
 

@@ -173,7 +173,7 @@ class Source:
         except ProgramError as error:
             place = self.place(error.op.name_span[0]) if error.op else None
             related = [self.place(op.name_span[0]) for op in error.related]
-            raise Error(error.message, place, related) from None
+            raise Error(error.message, place, related, error.remedy) from None
         except MalformedError as error:
             raise Error(f"{self.name}: {error}") from None
 

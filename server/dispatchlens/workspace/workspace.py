@@ -6,10 +6,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from dispatchlens.errors import FLAG_TERMS
 from dispatchlens.workspace.access import Access
 from dispatchlens.workspace.files import Files
 from dispatchlens.workspace.settings import Settings, files_named_by
 from dispatchlens.workspace.sources import Source
+from dispatchlens_analyses.remedies import Terms
 from dispatchlens_grammar.document import Document
 
 if TYPE_CHECKING:
@@ -30,6 +32,8 @@ class Workspace:
     """The process that executes, which the front owns. A front that only reads needs none."""
     on_note: Callable[[str], None] | None = None
     """Hears what the user should know beside the result."""
+    terms: Terms = FLAG_TERMS
+    """How the front words the remedies in notes and results."""
     on_progress: Progress | None = None
     compiled: Source | None = None
     """What IREE made of an input program. A front that has kept it passes it in, to save the compilation."""

@@ -20,8 +20,8 @@ from dispatchlens.lsp.results import DriftRun, Producer
 from dispatchlens.operations.drift import DriftRequest, blamed_reproducers, drift
 from dispatchlens.wording.drifts import error_text, value_text, what_was_compared
 from dispatchlens.workspace.references import Reference
+from dispatchlens_hal.processes.errors import RunCancelledError
 from dispatchlens_hal.protocol.drifts import PairedValue
-from dispatchlens_hal.worker.client import RunCancelledError
 
 _PROGRAM_SUFFIXES = (".mlir", ".mlirbc", ".onnx")
 _CHOICES_OFFERED = 8

@@ -11,10 +11,9 @@ from dispatchlens.errors import Error
 from dispatchlens.lsp.commands.invocation import Invocation
 from dispatchlens.lsp.commands.recording import ResultWriter
 from dispatchlens.lsp.documents import OpenDocument
-from dispatchlens.lsp.editor_terms import in_editor_terms
 from dispatchlens.lsp.messages import ASK_INPUTS, AskInputsParams, read_message
 from dispatchlens.lsp.results import Producer
-from dispatchlens.lsp.server import LensServer
+from dispatchlens.lsp.server import EDITOR_TERMS, LensServer
 from dispatchlens.workspace.calls import Call, ResolvedCall, resolve
 from dispatchlens.workspace.inputs import parse_inputs
 from dispatchlens.workspace.selections import Selection, selected_offsets
@@ -25,7 +24,7 @@ from dispatchlens_analyses.host.dry_runs import DryRun, Inputs, dry_run
 from dispatchlens_analyses.host.values import array_type_text
 from dispatchlens_analyses.symbolic.nodes import Node, symbol
 from dispatchlens_analyses.symbolic.sizes import evaluate
-from dispatchlens_hal.worker.client import RunCancelledError
+from dispatchlens_hal.processes.errors import RunCancelledError
 
 _SIZES_OFFERED = ("1", "8", "32", "128", "512", "2048")
 
@@ -134,7 +133,7 @@ async def _ask_user(invocation: Invocation, prepared: Prepared, call: ResolvedCa
         try:
             return _use_inputs(invocation, prepared, name, specs)
         except Error as error:
-            problem = error.message
+            problem = EDITOR_TERMS.advise(error.cause, error.remedy)
 
 
 async def _ask_extension(
@@ -145,7 +144,7 @@ async def _ask_extension(
         parameters=[str(parameter) for parameter in unsized.parameters],
         symbols=unsized.symbols,
         current=current,
-        problem=problem and in_editor_terms(problem),
+        problem=problem,
     )
     answer = await server.protocol.send_request_async(ASK_INPUTS, msgspec.to_builtins(question))
     if answer is None:

@@ -13,12 +13,11 @@ from dispatchlens.errors import Error, UsageError
 from dispatchlens.lsp.commands.progress import progress_bar
 from dispatchlens.lsp.compilations import Compilation
 from dispatchlens.lsp.documents import OpenDocument
-from dispatchlens.lsp.editor_terms import in_editor_terms
 from dispatchlens.lsp.file_digests import FileRead, as_read
 from dispatchlens.lsp.jobs import Needs
 from dispatchlens.lsp.messages import CommandArguments, read_message
 from dispatchlens.lsp.results import Basis, Producer
-from dispatchlens.lsp.server import LensServer
+from dispatchlens.lsp.server import EDITOR_TERMS, LensServer
 from dispatchlens.lsp.watching import look_at_files
 from dispatchlens.workspace.access import Access
 from dispatchlens.workspace.selections import Selection
@@ -116,9 +115,11 @@ class Invocation:
             loop = asyncio.get_running_loop()
 
             def log_note(note: str) -> None:
-                loop.call_soon_threadsafe(self.server.log, in_editor_terms(note))
+                loop.call_soon_threadsafe(self.server.log, note)
 
-            self._workspace = Workspace(file, self.settings(), self.access, self.server.worker, on_note=log_note)
+            self._workspace = Workspace(
+                file, self.settings(), self.access, self.server.worker, on_note=log_note, terms=EDITOR_TERMS
+            )
         return self._workspace
 
     async def compiled_workspace(self) -> Workspace:
@@ -219,7 +220,7 @@ class Invocation:
         """Has the next run ask for the inputs again, unless they came with this command and will be taken back."""
         current = self.document.remembered_inputs
         if all(current.get(name, ()) == earlier for name, earlier in self._replaced_inputs.items()):
-            self.document.last_refusal = error.with_line()
+            self.document.last_refusal = error.with_line(EDITOR_TERMS)
 
 
 def _input_files(inputs: Iterable[Sequence[str]]) -> set[str]:

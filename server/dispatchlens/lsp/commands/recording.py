@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 
 from dispatchlens.lsp.commands.invocation import Invocation
-from dispatchlens.lsp.editor_terms import in_editor_terms
 from dispatchlens.lsp.fingerprints import fingerprint
 from dispatchlens.lsp.measurements import Claim, Measurement, Message, Reach, RelatedOp
 from dispatchlens.lsp.results import Outcome, Producer, Result
@@ -49,7 +48,7 @@ class ResultWriter:
             Claim(
                 reach,
                 fingerprint(op, reach, self._function_name, lambda _: self._shapes),
-                message._replace(text=in_editor_terms(message.text), site_offset=offset),
+                message._replace(site_offset=offset),
             )
             for reach, message in messages.items()
         )

@@ -15,7 +15,7 @@ from dispatchlens.lsp.messages import COMMAND_PREFIX
 from dispatchlens.lsp.server import LensServer, response_error
 from dispatchlens.lsp.stored_results import store_results
 from dispatchlens.lsp.watching import look_at_files
-from dispatchlens_hal.worker.client import RunCancelledError
+from dispatchlens_hal.processes.errors import RunCancelledError
 
 Command = Callable[[Invocation], Awaitable[Answer]]
 

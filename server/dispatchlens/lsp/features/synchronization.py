@@ -19,8 +19,9 @@ from dispatchlens.workspace.access import Access
 from dispatchlens.workspace.sources import Source
 from dispatchlens.workspace.workspace import Workspace
 from dispatchlens_analyses.findings import Finding
+from dispatchlens_analyses.remedies import Remedy, Setting
 from dispatchlens_grammar.document import Document
-from dispatchlens_hal.iree_tools import HOW_TO_GET, IreeError
+from dispatchlens_hal.iree_tools import IreeError
 
 _SECONDS_UNTIL_COLLECTION = 1  # By then a cancelled check has let go of a closed document.
 
@@ -88,7 +89,7 @@ async def _verify_with_iree(server: LensServer, document: OpenDocument) -> None:
     try:
         findings = await server.jobs.run(lambda: _verify_chunks(workspace), access)
     except IreeError as error:
-        is_not_installed = HOW_TO_GET in error.message
+        is_not_installed = error.remedy == Remedy(Setting.IREE_PATH)
         if not is_not_installed:
             server.tell(error.message, types.MessageType.Warning)
         return
