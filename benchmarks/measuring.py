@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from dispatchlens_hal.iree_tools import HOST_CPU, IreeTools
+from dispatchlens_hal.iree.tools import HOST_CPU, IreeTools
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 IREE = IreeTools()

@@ -16,7 +16,7 @@ from dispatchlens_analyses.statistics.whole_program import statistics
 from dispatchlens_grammar.document import Document
 from dispatchlens_hal.backends.registry import OUR_DEVICE
 from dispatchlens_hal.compiler.library import KernelLibrary
-from dispatchlens_hal.iree_tools import HOST_CPU, IreeTools
+from dispatchlens_hal.iree.tools import HOST_CPU, IreeTools
 from dispatchlens_hal.measure.context import RunContext
 from dispatchlens_hal.measure.roofline import Roofline
 from dispatchlens_hal.protocol.jobs import Input, Job, RunSettings

@@ -12,7 +12,7 @@ from dispatchlens_hal.compiler.emit.stages import emit_module
 from dispatchlens_hal.compiler.schedule import schedule
 from dispatchlens_hal.compiler.target import Instruments, Target, host_target
 from dispatchlens_hal.device import device
-from dispatchlens_hal.iree_tools import HOST_CPU, IreeError
+from dispatchlens_hal.iree.tools import HOST_CPU, IreeError
 from dispatchlens_native.objects import host_cpu
 from tests.generated_kernels import generate
 from tests.programs import contraction

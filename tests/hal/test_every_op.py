@@ -9,7 +9,7 @@ import safetensors.numpy
 
 from dispatchlens_analyses.host.evaluator import HANDLERS
 from dispatchlens_analyses.kernels.builder import LOWERINGS
-from dispatchlens_hal.iree_tools import HOST_CPU
+from dispatchlens_hal.iree.tools import HOST_CPU
 from dispatchlens_hal.protocol.jobs import ParameterFile
 from tests.hal.test_device import CASES
 from tests.programs import LAYERS, RUNNING_SUM, SCALED_BY_PARAMETER, contraction

@@ -9,7 +9,7 @@ import pytest
 from dispatchlens.workspace.inputs import from_array
 from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.host.dry_runs import dry_run
-from dispatchlens_hal.iree_tools import IreeError
+from dispatchlens_hal.iree.tools import IreeError
 from dispatchlens_hal.optimizing import embedding
 from dispatchlens_hal.optimizing.culprits import first_faulty
 from dispatchlens_hal.optimizing.deviations import scaled_errors

@@ -10,7 +10,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import dispatchlens
-from dispatchlens_hal.iree_tools import HOST_CPU
+from dispatchlens_hal.iree.tools import HOST_CPU
 from tests.programs import LAYERS, SCALED_BY_PARAMETER, contraction
 from tests.support import IREE, compiled, lens, lens_json, lines_with, program
 

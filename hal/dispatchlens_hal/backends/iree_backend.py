@@ -1,6 +1,5 @@
 """The user's IREE as a backend: each site becomes a benchmark module, which iree-benchmark-module times."""
 
-import json
 import os
 import shlex
 import shutil
@@ -8,7 +7,7 @@ import tempfile
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -21,7 +20,8 @@ from dispatchlens_analyses.rewrites.devices import compile_flags
 from dispatchlens_grammar.tree import Op
 from dispatchlens_hal.backends.registry import BackendInfo
 from dispatchlens_hal.device.arguments import Call
-from dispatchlens_hal.iree_tools import IreeError, IreeTools
+from dispatchlens_hal.iree.benchmarks import read_samples
+from dispatchlens_hal.iree.tools import IreeError, IreeTools
 from dispatchlens_hal.machine import core_count
 from dispatchlens_hal.measure.context import RunContext
 from dispatchlens_hal.measure.iree_device import IreeDevice, choose_device, input_flags, parameter_flags
@@ -36,7 +36,6 @@ from dispatchlens_hal.protocol.requests import ProfileRequest
 from dispatchlens_native.cache import cache_folder, digest
 from dispatchlens_native.objects import host_cpu
 
-_NANOSECONDS_PER_UNIT = {"s": 1e9, "ms": 1e6, "us": 1e3, "ns": 1.0}
 _SAMPLING_FLAGS = (
     "--benchmark_repetitions=7",
     "--benchmark_min_time=0.01s",
@@ -118,19 +117,6 @@ class _Measurement(NamedTuple):
     commands: list[str]
 
 
-class _Repetition(msgspec.Struct):
-    """A row of Google Benchmark's JSON."""
-
-    name: str
-    run_type: str
-    real_time: float
-    time_unit: Literal["s", "ms", "us", "ns"]
-
-
-class _BenchmarkOutput(msgspec.Struct):
-    benchmarks: list[_Repetition]
-
-
 class _Runner(NamedTuple):
     """Compiles and benchmarks modules in one folder."""
 
@@ -154,26 +140,11 @@ class _Runner(NamedTuple):
         if build.error:
             raise build.error
         command = ["iree-benchmark-module", f"--module={build.binary}", *self.device.flags, *flags, *_SAMPLING_FLAGS]
-        timings = parse_timings(self.tools.run(*command))
-        if timings is None:
+        samples = read_samples(self.tools.run(*command))
+        if samples is None:
             raise IreeError(f"iree-benchmark-module printed no timings. The command was: {shlex.join(command)}")
+        timings = {function: summarize_samples(times) for function, times in samples.items()}
         return _Measurement(timings, [build.command, shlex.join(command)])
-
-
-def parse_timings(output: bytes) -> dict[str, Timing] | None:
-    """Returns the timing of each function in what iree-benchmark-module printed, or None if that holds no report."""
-    _, brace, rest = output.partition(b"{")
-    try:
-        # Google Benchmark may print NaN, which only the standard library's parser takes.
-        report = msgspec.convert(json.loads(brace + rest), _BenchmarkOutput)
-    except (json.JSONDecodeError, UnicodeDecodeError, msgspec.ValidationError):
-        return None
-    samples: dict[str, list[float]] = {}
-    for row in report.benchmarks:
-        if row.run_type == "iteration":
-            function = row.name.removeprefix("BM_").partition("/")[0]
-            samples.setdefault(function, []).append(row.real_time * _NANOSECONDS_PER_UNIT[row.time_unit])
-    return {function: summarize_samples(times) for function, times in samples.items()}
 
 
 def _work_folder(key: str) -> Path:

@@ -21,7 +21,7 @@ from dispatchlens_hal.device.arguments import Call
 from dispatchlens_hal.device.device import DeviceOptions
 from dispatchlens_hal.device.instance import Result
 from dispatchlens_hal.device.listeners import CommandRunner
-from dispatchlens_hal.iree_tools import IreeError
+from dispatchlens_hal.iree.tools import IreeError
 from dispatchlens_hal.measure.context import RunContext
 from dispatchlens_hal.measure.operands import Observation, copy_of
 from dispatchlens_hal.measure.rounding import narrow_accumulator

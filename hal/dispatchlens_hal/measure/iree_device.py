@@ -16,7 +16,7 @@ from dispatchlens_analyses.symbolic.nodes import Index, bounds
 from dispatchlens_hal.arrays import Bytes, copy_into
 from dispatchlens_hal.device.arguments import Call
 from dispatchlens_hal.device.parameters import archive_suffix
-from dispatchlens_hal.iree_tools import IreeTools
+from dispatchlens_hal.iree.tools import IreeTools
 from dispatchlens_hal.protocol.jobs import ParameterFile
 from dispatchlens_hal.synthetic import fill_synthetic
 

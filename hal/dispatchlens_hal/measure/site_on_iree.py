@@ -6,7 +6,7 @@ import numpy as np
 
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.rewrites.devices import compile_flags
-from dispatchlens_hal.iree_tools import IreeTools
+from dispatchlens_hal.iree.tools import IreeTools
 from dispatchlens_hal.measure.iree_device import choose_device
 from dispatchlens_hal.measure.operands import REPRODUCER_FUNCTION, Observation, module_of
 from dispatchlens_hal.protocol.arrays import NumpyArray

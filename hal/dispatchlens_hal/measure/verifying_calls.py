@@ -29,7 +29,7 @@ from dispatchlens_hal.device.arguments import Call
 from dispatchlens_hal.device.device import Device, DeviceOptions
 from dispatchlens_hal.device.instance import Result
 from dispatchlens_hal.device.listeners import CommandRunner, Listener
-from dispatchlens_hal.iree_tools import IreeError
+from dispatchlens_hal.iree.tools import IreeError
 from dispatchlens_hal.measure.arbitrating import NAMES, Arbiter, Mismatch, Strictness
 from dispatchlens_hal.measure.context import RunContext
 from dispatchlens_hal.measure.iree_device import choose_device, input_flag, parameter_flags

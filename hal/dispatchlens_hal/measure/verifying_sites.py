@@ -14,7 +14,7 @@ from dispatchlens_hal.comparing import why_telling_little
 from dispatchlens_hal.device.device import DeviceOptions
 from dispatchlens_hal.device.launches import Launch
 from dispatchlens_hal.device.listeners import CommandRunner
-from dispatchlens_hal.iree_tools import IreeError
+from dispatchlens_hal.iree.tools import IreeError
 from dispatchlens_hal.measure.arbitrating import Arbiter, Strictness
 from dispatchlens_hal.measure.context import RunContext
 from dispatchlens_hal.measure.operands import Observation, copy_of, reproducer_of

@@ -13,7 +13,7 @@ import numpy as np
 from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_hal.comparing import why_telling_little
 from dispatchlens_hal.device.arguments import Call
-from dispatchlens_hal.iree_tools import IreeError
+from dispatchlens_hal.iree.tools import IreeError
 from dispatchlens_hal.measure.context import RunContext
 from dispatchlens_hal.measure.verifying import verify
 from dispatchlens_hal.optimizing.deviations import scaled_errors, usual_deviation

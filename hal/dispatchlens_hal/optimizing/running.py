@@ -13,11 +13,12 @@ import numpy as np
 from dispatchlens_analyses.rewrites.call_sequences import SEQUENCE_FLAGS, SEQUENCE_FUNCTION, Step, call_sequence
 from dispatchlens_grammar.values.types import is_float, storage_bits
 from dispatchlens_hal.arrays import array_from
-from dispatchlens_hal.backends.iree_backend import parse_timings
-from dispatchlens_hal.backends.iree_profiles import read_rows
 from dispatchlens_hal.device.arguments import Call
-from dispatchlens_hal.iree_tools import IreeError, IreeTools
+from dispatchlens_hal.iree.benchmarks import read_samples
+from dispatchlens_hal.iree.profiles import read_rows
+from dispatchlens_hal.iree.tools import IreeError, IreeTools
 from dispatchlens_hal.measure.iree_device import IreeDevice, input_flags, parameter_flags
+from dispatchlens_hal.measure.timing import summarize_samples
 from dispatchlens_hal.optimizing.outputs import Output, outputs_of, written_inputs
 from dispatchlens_hal.protocol.arrays import NumpyArray
 from dispatchlens_hal.protocol.jobs import RunSettings
@@ -98,7 +99,7 @@ class ModuleRunner:
         """Returns the median time of a call. `expected_ns` is a guess, which decides how often it is repeated."""
         repetitions = min(max(_calls_in_a_timing(expected_ns), _FEWEST_REPETITIONS), _REPETITIONS)
         seconds = _SECONDS_OF_A_TIMING / _REPETITIONS
-        timings = parse_timings(
+        samples = read_samples(
             self._benchmark(
                 binary,
                 f"--benchmark_repetitions={repetitions}",
@@ -106,7 +107,7 @@ class ModuleRunner:
                 "--benchmark_format=json",
             )
         )
-        for timing in (timings or {}).values():
+        for timing in map(summarize_samples, (samples or {}).values()):
             if timing.median_ns:
                 return timing.median_ns
         raise IreeError("iree-benchmark-module printed no timings")

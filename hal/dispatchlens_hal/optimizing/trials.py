@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dispatchlens_grammar.origins import without_folders
-from dispatchlens_hal.iree_tools import IreeError, IreeTools
+from dispatchlens_hal.iree.tools import IreeError, IreeTools
 from dispatchlens_hal.optimizing.judging import Judge
 from dispatchlens_hal.optimizing.references import Comparison
 from dispatchlens_hal.optimizing.running import ExportTime, ModuleRunner

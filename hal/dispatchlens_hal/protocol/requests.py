@@ -4,7 +4,7 @@ from typing import Generic, TypeVar
 
 import msgspec
 
-from dispatchlens_hal.iree_tools import IreeTools
+from dispatchlens_hal.iree.tools import IreeTools
 from dispatchlens_hal.protocol.drifts import Drift, Recording
 from dispatchlens_hal.protocol.findings import Check, SanitizeResult, VerifyResult
 from dispatchlens_hal.protocol.jobs import Input, Job

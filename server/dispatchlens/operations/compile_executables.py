@@ -20,7 +20,7 @@ from dispatchlens_grammar.document import Document
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.types import storage_bits
 from dispatchlens_hal import machine
-from dispatchlens_hal.iree_tools import IreeError
+from dispatchlens_hal.iree.tools import IreeError
 
 _CODE = "compile-failed"
 _SOURCES_PHASE = "executable-sources"

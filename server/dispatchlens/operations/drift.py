@@ -19,7 +19,7 @@ from dispatchlens.workspace.sides import Side, both_sides, opened
 from dispatchlens.workspace.workspace import Workspace
 from dispatchlens_grammar.positions import Line
 from dispatchlens_hal.backends.registry import BackendInfo
-from dispatchlens_hal.iree_tools import IreeTools
+from dispatchlens_hal.iree.tools import IreeTools
 from dispatchlens_hal.protocol import requests
 from dispatchlens_hal.protocol.common import Data
 from dispatchlens_hal.protocol.drifts import Blame, PairedValue

@@ -26,7 +26,7 @@ from dispatchlens_analyses.statistics.groups import Grouping
 from dispatchlens_analyses.statistics.sites import SiteStatistics
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.patterns import symbol_path
-from dispatchlens_hal.backends.iree_profiles import Execution, ExportTimes, read_rows
+from dispatchlens_hal.iree.profiles import Execution, ExportTimes, read_rows
 from dispatchlens_hal.protocol.common import BackendDescription, Data
 from dispatchlens_hal.protocol.profiles import NOISY_SPREAD, CallTiming, Profile, SiteProfile, Status, Timing
 
@@ -138,7 +138,7 @@ def _sites_of_export(sites: dict[int, SiteProfile], order: _ReachOrder, times: E
         return [_timed(sites[offset], _timing_of(own), is_pooled=False) for offset, own in samples.items()]
     reached = [sites[offset] for offset in {*own_order.at_load, *own_order.in_call}] or list(sites.values())
     durations = [execution.duration_ns for execution in times.executions]
-    pooled = _timing_of(durations) if durations else times.summary
+    pooled = _timing_of(durations) if durations else times.summary and Timing(**times.summary._asdict())
     return [_timed(site, pooled, is_pooled=len(reached) > 1) for site in reached] if pooled else []
 
 

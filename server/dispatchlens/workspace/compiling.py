@@ -13,7 +13,7 @@ from dispatchlens_analyses.rewrites.devices import compile_flags, target_flags
 from dispatchlens_grammar.origins import without_locations
 from dispatchlens_grammar.tree import Chunk
 from dispatchlens_grammar.values.patterns import quote
-from dispatchlens_hal.iree_tools import IreeError
+from dispatchlens_hal.iree.tools import IreeError
 from dispatchlens_hal.protocol.jobs import file_stamp
 from dispatchlens_native.cache import cached, digest
 

@@ -17,7 +17,7 @@ from dispatchlens.workspace.sources import Source
 from dispatchlens.workspace.workspace import Workspace
 from dispatchlens_analyses.host.dry_runs import dry_run
 from dispatchlens_analyses.remedies import Remedy, Setting
-from dispatchlens_hal.iree_tools import IreeError, IreeTools
+from dispatchlens_hal.iree.tools import IreeError, IreeTools
 from dispatchlens_hal.processes.errors import RunCancelledError, RunError
 from dispatchlens_hal.protocol.jobs import Input, Job, LargeFile, ParameterFile, RunSettings
 from dispatchlens_hal.protocol.progress import ProgressNote

@@ -6,13 +6,13 @@ from dispatchlens.workspace.access import Access
 from dispatchlens.workspace.settings import Settings
 
 if TYPE_CHECKING:
-    from dispatchlens_hal.iree_tools import IreeTools
+    from dispatchlens_hal.iree.tools import IreeTools
 
 
 def iree_tools(settings: Settings) -> "IreeTools":
     """Returns the user's IREE tools with their flags, for a request to the worker."""
     # Most commands never call IREE, and should not wait for its modules.
-    from dispatchlens_hal.iree_tools import IreeTools
+    from dispatchlens_hal.iree.tools import IreeTools
 
     return IreeTools(
         folder=settings.iree_path,

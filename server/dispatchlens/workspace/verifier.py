@@ -9,7 +9,7 @@ from dispatchlens.workspace.releases import sign_of_other_release
 from dispatchlens.workspace.settings import Settings
 from dispatchlens_analyses.findings import Finding
 from dispatchlens_grammar.tree import Chunk
-from dispatchlens_hal.iree_tools import IreeError
+from dispatchlens_hal.iree.tools import IreeError
 
 _WORD = re.compile(rb"[\w$.%@#!]{1,200}")
 _QUIET_VERIFICATION = ("-", "--emit-bytecode", "--mlir-print-op-on-diagnostic=false")

@@ -21,7 +21,7 @@ from dispatchlens.workspace.workspace import Workspace
 from dispatchlens_analyses.findings import Finding
 from dispatchlens_analyses.remedies import Remedy, Setting
 from dispatchlens_grammar.document import Document
-from dispatchlens_hal.iree_tools import IreeError
+from dispatchlens_hal.iree.tools import IreeError
 
 _SECONDS_UNTIL_COLLECTION = 1  # By then a cancelled check has let go of a closed document.
 

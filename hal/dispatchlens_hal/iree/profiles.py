@@ -8,7 +8,6 @@ import msgspec
 
 from dispatchlens_analyses.errors import InputError
 from dispatchlens_grammar.decoding import to_utf8
-from dispatchlens_hal.protocol.profiles import Timing
 
 
 class _RowKind(msgspec.Struct, frozen=True):
@@ -46,13 +45,20 @@ class Execution(NamedTuple):
     duration_ns: float
 
 
+class Summary(NamedTuple):
+    """The times of an export over all its sites, which is all that a profile without events has."""
+
+    min_ns: float | None
+    mean_ns: float
+    samples: int
+
+
 @dataclass
 class ExportTimes:
     """What a profile says of one export."""
 
     executions: list[Execution] = field(default_factory=list)
-    summary: Timing | None = None
-    """The minimum and the mean over all its sites, which is all that a profile without events has."""
+    summary: Summary | None = None
 
 
 def read_rows(content: bytes) -> dict[str, ExportTimes]:
@@ -79,4 +85,4 @@ def _add_row(line: bytes, times: dict[str, ExportTimes]) -> None:
     elif kind.endswith("dispatch_group"):
         group = msgspec.json.decode(line, type=_GroupRow, strict=False)
         if group.avg_ns is not None:
-            times[group.key].summary = Timing(min_ns=group.min_ns, mean_ns=group.avg_ns, samples=group.valid)
+            times[group.key].summary = Summary(min_ns=group.min_ns, mean_ns=group.avg_ns, samples=group.valid)

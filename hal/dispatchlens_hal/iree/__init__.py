@@ -1,0 +1,1 @@
+"""The command-line tools of the user's IREE, and the parsers of what they print."""
