@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
+from dispatchlens.errors import FLAG_TERMS
 from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_hal.backends.registry import OUR_DEVICE
 from dispatchlens_hal.compiler.library import KernelLibrary
@@ -149,8 +150,9 @@ def test_weights_from_files(suffix, tmp_path):
     ],
 )
 def test_refusals_name_their_cause(text, inputs, settings, message):
-    with pytest.raises(ProgramError, match=message):
+    with pytest.raises(ProgramError) as refusal:
         our_results(text(), inputs, **settings)
+    assert message in refusal.value.with_line(FLAG_TERMS)
 
 
 def test_a_profile_accounts_for_every_site():
