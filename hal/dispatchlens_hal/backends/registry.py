@@ -53,11 +53,12 @@ BASELINE = next(backend for backend in _REGISTERED if backend.is_baseline)
 
 
 def backends_matching(glob: str) -> list[BackendInfo]:
-    """Returns the backends whose names match a glob. Raises `InputError` if there is none."""
+    """Returns the backends whose names match a glob, our device first. Raises `InputError` if there is none."""
     backends = [backend for backend in _REGISTERED if matches(glob, backend.name)]
     if not backends:
-        raise InputError(f"no backend matches '{glob}'; there are {' and '.join(BACKENDS)}")
-    return backends
+        *others, last = BACKENDS
+        raise InputError(f"no backend matches '{glob}'; there are {', '.join(others)} and {last}")
+    return sorted(backends, key=lambda backend: not backend.is_our_device)
 
 
 def backend_of(description: BackendDescription) -> BackendInfo | None:

@@ -44,9 +44,9 @@ class Timing(msgspec.Struct, frozen=True, kw_only=True):
     samples: int | None = None
     """How many samples were taken."""
     spread: float | None = None
-    """The interquartile range of the samples, as a share of their median."""
+    """The interquartile range of the samples, as a share of their median. Text shows half of it, after a ±."""
     noisy: bool | None = None
-    """Whether the spread is above 10%."""
+    """Whether half of the spread is above 5%, which text shows as ±5%."""
 
 
 class CallTiming(Timing, frozen=True, kw_only=True):
