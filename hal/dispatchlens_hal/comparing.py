@@ -37,32 +37,27 @@ def difference(
     atol: float | None = None,
     names: tuple[str, str] = ("got", "expected"),
     slack: float = 1,
-    least_tolerance: float = 0,
 ) -> str | None:
     """Returns a sentence on how two arrays differ, or None if they agree. `names` are what it calls them.
 
     Integers must be equal. For floats, the default absolute tolerance scales with the ordinary expected elements.
-    `slack` multiplies the default tolerances, and `least_tolerance` is a floor for them.
+    `slack` multiplies the default tolerances.
     """
     if actual.shape != expected.shape:
         actual_name, expected_name = names
         return f"the shapes differ: {actual_name} {list(actual.shape)}, {expected_name} {list(expected.shape)}"
-    tolerance = tolerance_for(expected, rtol, atol, slack, least_tolerance)
+    tolerance = tolerance_for(expected, rtol, atol, slack)
     differs = differing(actual, expected, tolerance)
     return described(actual, expected, differs, tolerance, names) if differs.any() else None
 
 
 def tolerance_for(
-    expected: NumpyArray,
-    rtol: float | None = None,
-    atol: float | None = None,
-    slack: float = 1,
-    least_tolerance: float = 0,
+    expected: NumpyArray, rtol: float | None = None, atol: float | None = None, slack: float = 1
 ) -> Tolerance:
     """Returns the given tolerances, with the defaults for an array in place of None."""
     if is_integer(expected):
         return Tolerance(0, 0)
-    default = max(usual_tolerance(expected) * slack, least_tolerance)
+    default = usual_tolerance(expected) * slack
     if atol is None:
         least_normal = float(float_limits(expected.dtype).smallest_normal)  # Denormals may be flushed to zero.
         atol = max(default * ordinary_magnitude(widened(expected)), least_normal)

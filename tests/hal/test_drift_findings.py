@@ -6,7 +6,7 @@ import pytest
 from dispatchlens_hal.comparing import difference
 from dispatchlens_hal.drift.differences import relative_error
 from dispatchlens_hal.protocol.requests import DriftRequest, RecordRequest
-from tests.support import compiled, job, perform
+from tests.support import compiled, job, kernel_program, perform
 
 RANDOM = np.random.default_rng(0)
 SCORES = RANDOM.normal(size=(64, 64)) * 3
@@ -141,3 +141,35 @@ def test_two_programs_of_integers_must_be_equal(drift):
     values = RANDOM.integers(-100, 100, (16, 32), np.int8)
     assert drift(plus(1), plus(1), values)[0].blame is None
     assert "arith.addi" in drift(plus(2), plus(1), values)[1]
+
+
+@pytest.mark.parametrize(
+    ("conversion", "element"),
+    [
+        ("%y = arith.fptoui %v : f32 to i8", "ui8"),
+        ("%y = arith.fptosi %v : f32 to i8", "i8"),
+        *(
+            (
+                f"""%low = arith.constant {low} : i32
+    %high = arith.constant {low + 255} : i32
+    %wide = arith.fptoui %v : f32 to i32
+    %above = arith.maxsi %wide, %low : i32
+    %clamped = arith.minsi %above, %high : i32
+    %y = arith.trunci %clamped : i32 to i8""",
+                element,
+            )
+            for low, element in ((0, "ui8"), (-128, "i8"))
+        ),
+    ],
+    ids=["fptoui", "fptosi", "clamped to 0..255", "clamped to -128..127"],
+)
+def test_bytes_are_recorded_as_unsigned_if_their_values_are(tmp_path, conversion, element):
+    body = f"""%out0 = linalg.generic {{indexing_maps = [{SAME}, {SAME}], iterator_types = ["parallel", "parallel"]}}
+      ins(%in0 : {ROWS}) outs(%empty0 : tensor<16x32xi8>) {{
+  ^bb0(%v: f32, %unused: i8):
+    {conversion}
+    linalg.yield %y : i8
+  }} -> tensor<16x32xi8>"""
+    text = kernel_program([ROWS], ["tensor<16x32xi8>"], body)
+    recording = perform(RecordRequest(job=job(text, [np.full((16, 32), 100, np.float32)]), folder=str(tmp_path)))
+    assert [tensor.element for tensor in recording.tensors] == ["f32", element]

@@ -1,1 +1,1 @@
-"""`verify --against`: records the tensors of two programs, pairs them, and finds where their values part."""
+"""`verify --against`: records the tensors of two programs, pairs them, and finds where their values diverge."""

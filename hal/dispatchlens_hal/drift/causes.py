@@ -1,4 +1,4 @@
-"""Says why a site's output is wrong, from what each op of its kernel computed."""
+"""Recognises the usual causes of a numeric error in the values that the ops of a kernel computed."""
 
 import math
 import sys
@@ -13,6 +13,7 @@ from dispatchlens_grammar.values.types import is_float
 from dispatchlens_hal.comparing import is_integer
 from dispatchlens_hal.drift.differences import relative_error, scale_of
 from dispatchlens_hal.drift.kernel_ops import KernelOp
+from dispatchlens_hal.drift.watching import WatchedOp
 from dispatchlens_hal.measure.probe_words import Watch
 from dispatchlens_hal.protocol.arrays import NumpyArray
 from dispatchlens_hal.protocol.drifts import Cause
@@ -20,45 +21,20 @@ from dispatchlens_hal.protocol.drifts import Cause
 _SHRINKING_OPS = ("mulf", "divf", "truncf", "exp", "exp2", "powf", "fpowi")
 _CLAMPING_OPS = ("minimumf", "minnumf", "minsi", "maximumf", "maxnumf", "maxsi", "fptosi", "fptoui")
 _UNDERFLOWING_SHARE = 0.1
-_LEAST_CANCELLATION = 8  # Times smaller than an operand.
-_LARGE_ENOUGH = 0.1  # Of the error that is to be explained.
+_LEAST_CANCELLATION = 8  # A sum cancels if it is this many times smaller than an operand.
+_LARGE_ENOUGH = 0.1  # The share of the error that a cancellation must be able to cause.
 
 
 class Explanation(NamedTuple):
+    """Why a site is wrong, and the op to look at."""
+
     cause: Cause
     text: str
     op: Op | None
 
 
-class WatchedOp(NamedTuple):
-    """An op of the kernel, with what it computed, and what its operands were as far as those were watched too."""
-
-    source: KernelOp
-    values: Watch
-    operands: Sequence[Watch]
-
-    @property
-    def name(self) -> str:
-        return self.source.op.name
-
-    @property
-    def element(self) -> str:
-        return self.source.elements[-1]
-
-
-def with_operands(watches: Sequence[tuple[KernelOp, Watch]]) -> list[WatchedOp]:
-    """Returns the ops that ran. A name in one body may be that of another value in the next."""
-    defined: dict[tuple[Op | None, str], Watch] = {}
-    watched = []
-    for source, values in filter(lambda entry: entry[1].values_seen, watches):
-        keys = ((source.op.parent, name) for name in source.operands)
-        watched.append(WatchedOp(source, values, [defined[key] for key in keys if key in defined]))
-        defined[source.op.parent, source.op.results[0]] = values
-    return watched
-
-
-def within_kernel(ops: Sequence[WatchedOp], error: float, input_magnitude: float) -> Iterator[Explanation]:
-    """Yields what the floats in a kernel show, with the gravest first. `error` is that of its output."""
+def symptoms(ops: Sequence[WatchedOp], error: float, input_magnitude: float) -> Iterator[Explanation]:
+    """Yields the overflows, then the underflows, then the cancellations that could cause a kernel's `error`."""
     floats = [op for op in ops if is_float(op.element)]
     yield from _overflows(floats)
     yield from _underflows(floats)
@@ -69,7 +45,7 @@ def _overflows(ops: Sequence[WatchedOp]) -> Iterator[Explanation]:
     for op in ops:
         # A mask is -inf on purpose, and so is the start of a maximum.
         is_infinite = op.values.greatest == math.inf or (op.values.least == -math.inf and "mul" in op.name)
-        if is_infinite and all(math.isfinite(operand.total_magnitude) for operand in op.operands):
+        if is_infinite and all(math.isfinite(operand.values.total_magnitude) for operand in op.operands):
             largest = float(float_limits(numpy_type(op.element)).max)
             text = f"{op.name} overflows {op.element}, whose largest number is {largest:g}"
             yield Explanation("overflow", text, op.source.op)
@@ -78,8 +54,8 @@ def _overflows(ops: Sequence[WatchedOp]) -> Iterator[Explanation]:
 def _underflows(ops: Sequence[WatchedOp]) -> Iterator[Explanation]:
     for op in filter(lambda op: op.name.endswith(_SHRINKING_OPS), ops):
         smallest = float(float_limits(numpy_type(op.element)).tiny)
-        new_zeros = _zero_share(op.values) - sum(map(_zero_share, op.operands))
-        # Zeros may also come from an operand that was loaded, unless all that is left is tiny too.
+        new_zeros = _zero_share(op.values) - sum(_zero_share(operand.values) for operand in op.operands)
+        # New zeros prove an underflow only if every operand was watched. An exponential makes zeros on purpose.
         is_known = len(op.operands) == len(op.source.operands) and not op.name.endswith(("exp", "exp2"))
         if _magnitude(op.values) < smallest or (is_known and new_zeros > _UNDERFLOWING_SHARE):
             text = (
@@ -90,38 +66,39 @@ def _underflows(ops: Sequence[WatchedOp]) -> Iterator[Explanation]:
 
 
 def _cancellations(ops: Sequence[WatchedOp], error: float, input_magnitude: float) -> Iterator[Explanation]:
-    def shrinking(op: WatchedOp) -> float:
-        return before[op.source.op] / max(
-            _magnitude(op.values), sys.float_info.epsilon * before[op.source.op], sys.float_info.min
-        )
+    def operand_size(op: WatchedOp) -> float:
+        return max((_magnitude(operand.values) for operand in op.operands), default=input_magnitude)
 
-    sums = [op for op in ops if op.name.endswith(("addf", "subf"))]
-    before = {op.source.op: max(map(_magnitude, op.operands), default=input_magnitude) for op in sums}
-    for op in sorted(sums, key=shrinking, reverse=True):
+    def shrinkage(op: WatchedOp) -> float:
+        size = operand_size(op)
+        return size / max(_magnitude(op.values), sys.float_info.epsilon * size, sys.float_info.min)
+
+    for op in sorted((op for op in ops if op.name.endswith(("addf", "subf"))), key=shrinkage, reverse=True):
         rounding = float(float_limits(numpy_type(op.element)).eps)
-        if shrinking(op) >= _LEAST_CANCELLATION and shrinking(op) * rounding >= _LARGE_ENOUGH * min(error, 1):
+        if shrinkage(op) >= _LEAST_CANCELLATION and shrinkage(op) * rounding >= _LARGE_ENOUGH * min(error, 1):
             text = (
-                f"{op.name} cancels values near {before[op.source.op]:.3g} down to about {_magnitude(op.values):.2g}, "
+                f"{op.name} cancels values near {operand_size(op):.3g} down to about {_magnitude(op.values):.2g}, "
                 f"which leaves little but their rounding in {op.element}"
             )
             yield Explanation("cancellation", text, op.source.op)
 
 
-def saturation(ours: NumpyArray, theirs: NumpyArray, ops: Sequence[KernelOp]) -> Iterator[Explanation]:
-    """Yields an explanation if most of the error is in elements that stop at a limit which the reference passes."""
+def saturation(ours: NumpyArray, theirs: NumpyArray, ops: Sequence[KernelOp]) -> Explanation | None:
+    """Returns an explanation if most of the error is in elements that stop at a limit which the reference passes."""
     values = scale_of(ours, theirs).applied(ours)
     reference = scale_of(theirs, ours).applied(theirs)
     low = values.min()
     high = values.max()
     is_stopped = ((values == high) & (reference > high)) | ((values == low) & (reference < low))
-    clamps = [op for op, _, _ in ops if op.name.endswith(_CLAMPING_OPS)]
+    clamps = [source.op for source in ops if source.op.name.endswith(_CLAMPING_OPS)]
     rest = relative_error(np.where(is_stopped, reference, values), reference)
     if low < high and (clamps or is_integer(ours)) and rest < relative_error(values, reference) / 2:
         text = (
             f"{is_stopped.mean():.1%} of its values saturate: they stay within {low:.3g} to {high:.3g}, "
             f"and the reference's reach from {reference.min():.3g} to {reference.max():.3g}"
         )
-        yield Explanation("saturation", text, clamps[-1] if clamps else None)
+        return Explanation("saturation", text, clamps[-1] if clamps else None)
+    return None
 
 
 def _magnitude(values: Watch) -> float:

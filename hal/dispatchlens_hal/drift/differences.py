@@ -1,4 +1,4 @@
-"""How far the values of a tensor are from the reference's, when either may be quantised or hold a mask."""
+"""Measures how far a tensor is from the reference's. Either may be quantised, or hold a mask."""
 
 import math
 from typing import NamedTuple
@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dispatchlens_grammar.values.scalars import float_limits
+from dispatchlens_grammar.values.types import storage_bits
 from dispatchlens_hal.comparing import is_fill, is_integer, is_padding
 from dispatchlens_hal.protocol.arrays import NumpyArray
 
@@ -14,7 +15,7 @@ _LOWEST_OF_F16 = -6e4  # A mask at or below this stands for -inf, whatever its t
 
 
 class Scale(NamedTuple):
-    """What the integers of a quantised tensor stand for."""
+    """Maps the integers of a quantised tensor to the numbers that they stand for."""
 
     step: float = 1
     offset: float = 0
@@ -22,6 +23,11 @@ class Scale(NamedTuple):
     def applied(self, integers: NumpyArray) -> NumpyArray:
         numbers = integers.astype(np.float64)
         return numbers if self == Scale() else numbers * self.step + self.offset
+
+
+def is_comparable(element: str) -> bool:
+    """Returns whether tensors of a type are recorded and paired: real numbers that take whole bytes."""
+    return storage_bits(element) >= 8 and element != "i1" and not element.startswith("complex")
 
 
 def is_masked(values: NumpyArray) -> NumpyArray:
@@ -36,7 +42,7 @@ def is_masked(values: NumpyArray) -> NumpyArray:
 
 
 def scale_of(values: NumpyArray, other: NumpyArray) -> Scale:
-    """Returns the scale that makes integers most like the floats of the other program. Saturated ones do not count."""
+    """Fits the scale that maps integers to the other program's floats, by least squares without saturated values."""
     if not is_integer(values) or is_integer(other):
         return Scale()
     is_inside = (values > values.min()) & (values < values.max()) & np.isfinite(other)
@@ -74,7 +80,7 @@ def relative_error(ours: NumpyArray, theirs: NumpyArray) -> float:
 
 
 def as_ours(theirs: NumpyArray, ours: NumpyArray) -> NumpyArray:
-    """Returns the reference's values as near as the type, and the scale, of our tensor can hold them."""
+    """Converts the reference's values to the type and the scale of our tensor, clamped to its range."""
     with np.errstate(all="ignore"):
         numbers = scale_of(theirs, ours).applied(theirs)
         if is_integer(ours):

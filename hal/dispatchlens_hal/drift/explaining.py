@@ -1,83 +1,99 @@
-"""Runs the blamed dispatch again in several ways, on the reference's operands, to see what goes wrong in it."""
+"""Finds out why a pair is wrong, by running its sites again in several ways on the reference's operands."""
 
-import contextlib
-from collections.abc import Iterator
+import numpy as np
 
 from dispatchlens_analyses.effects.costs import cost_of
-from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.host.commands import Dispatch
-from dispatchlens_hal.compiler.target import Instruments
-from dispatchlens_hal.device.launches import Launch
-from dispatchlens_hal.device.processor import CommandBuffer
-from dispatchlens_hal.drift.causes import Explanation, WatchedOp, saturation, with_operands, within_kernel
+from dispatchlens_grammar.tree import Op
+from dispatchlens_hal.drift.causes import Explanation, saturation, symptoms
 from dispatchlens_hal.drift.differences import relative_error
-from dispatchlens_hal.drift.following import Slot, accumulator_of
+from dispatchlens_hal.drift.following import Follower, accumulator_of, function_of
 from dispatchlens_hal.drift.kernel_ops import adding_op, kernel_ops
-from dispatchlens_hal.drift.pairing import Pair
+from dispatchlens_hal.drift.pairing import Pair, Pairing, Region
+from dispatchlens_hal.drift.recordings import values_of
 from dispatchlens_hal.drift.substituting import Substituter
-from dispatchlens_hal.drift.watching import watch_ops
-from dispatchlens_hal.measure.replay import Snapshot, overwritten_inputs
+from dispatchlens_hal.drift.watching import WatchedOp, first_differing_op, watch_ops
+from dispatchlens_hal.measure.context import RunContext
 from dispatchlens_hal.protocol.arrays import NumpyArray
+from dispatchlens_hal.protocol.drifts import Execution, RecordedTensor, Recording
+from dispatchlens_hal.protocol.requests import DriftRequest, RecordRequest
 
-_FROM_SAME_OPERANDS = "it gives another result from the same operands"
+_SAME_OPERANDS = "it gives another result from the same operands"
 
 
 class Explainer:
-    """Looks into one dispatch just before a device runs it, and leaves the memory as it was."""
+    """Looks into the sites that compute a pair from the nearest paired tensors. `error` is what they add."""
 
-    def __init__(self, substituter: Substituter, dispatch: Dispatch) -> None:
-        assert dispatch.export and dispatch.export.function
-        self._substituter = substituter
-        self._dispatch = dispatch
-        self._function = dispatch.export.function
-        self._operands = Snapshot(overwritten_inputs(substituter.device.memory, dispatch))
+    def __init__(self, context: RunContext, request: DriftRequest, pairing: Pairing, pair: Pair, error: float) -> None:
+        self._context = context
+        self._request = request
+        self._pairing = pairing
+        self._pair = pair
+        self._error = error
+        self._tensor = pairing.ours.tensors[pair.ours]
+        self._substituter = Substituter(context, request, pairing, pairing.pairs)
 
-    def symptoms(self, error: float, input_magnitude: float) -> Iterator[Explanation]:
-        """Yields what the values of the kernel's ops show."""
-        with contextlib.suppress(ProgramError):  # A kernel that cannot be watched shows nothing.
-            yield from within_kernel(self._watched_ops(), error, input_magnitude)
+    def explain(self) -> tuple[RecordedTensor, Explanation]:
+        """Returns the cause, and where it is: at the pair, or at an unpaired tensor on the way to it."""
+        outputs = _outputs_in(self._pairing.ours, self._pairing.our_region(self._pair.ours))
+        watched: list[WatchedOp] = []
+        found: list[tuple[RecordedTensor, Explanation]] = []
 
-    def explanation(
-        self, slot: Slot, pair: Pair, error: float, allowed_error: float, input_magnitude: float
-    ) -> Explanation:
-        """Returns why a paired output of the dispatch has an error."""
-        root = cost_of(self._dispatch).root
-        accumulator = accumulator_of(self._dispatch)
-        ours, theirs = self._output(slot, pair, is_as_stated=accumulator is not None)
-        if relative_error(ours, theirs) <= allowed_error:
-            return Explanation(
-                "different-result", f"on IREE {_FROM_SAME_OPERANDS}, and on our CPU HAL it does not", root
-            )
+        def inspect(dispatch: Dispatch, execution: Execution) -> None:
+            ops = watch_ops(self._substituter, dispatch)
+            watched.extend(ops)
+            symptom = next(symptoms(ops, self._error, self._input_magnitude(outputs[execution])), None)
+            if self._tensor.slot and self._tensor.slot.execution == execution:
+                found.append((self._tensor, self._cause_at(dispatch, symptom)))
+            elif symptom:
+                found.append((outputs[execution], symptom))
 
-        symptom = next(self.symptoms(error, input_magnitude), None)
+        self._substituter.visit(outputs, inspect)
+        last = next(reversed(outputs.values()), self._tensor)
+        unexplained = Explanation("different-result", "the result is put together otherwise", None)
+        site, explanation = found[0] if found else (last, unexplained)
+        return site, explanation._replace(op=explanation.op or self._first_differing(watched))
+
+    def _cause_at(self, dispatch: Dispatch, symptom: Explanation | None) -> Explanation:
+        """Returns why the dispatch that writes the pair is wrong. `symptom` is what the values of its ops show."""
+        function, root, accumulator = function_of(dispatch), cost_of(dispatch).root, accumulator_of(dispatch)
+        ours, theirs = self._output(dispatch, is_as_stated=accumulator is not None)
+        if relative_error(ours, theirs) <= self._pairing.allowed_error(self._pair):
+            return Explanation("different-result", f"on IREE {_SAME_OPERANDS}, and on our CPU HAL it does not", root)
         if accumulator and (symptom is None or symptom.cause != "overflow"):
-            wide_error = relative_error(*self._output(slot, pair, is_as_stated=False))
-            if wide_error < error / 2:
+            wide_error = relative_error(*self._output(dispatch, is_as_stated=False))
+            if wide_error < self._error / 2:
                 text = f"it adds up in {accumulator}, and with an f32 accumulator its error would be {wide_error:.2g}"
-                return Explanation("narrow-accumulator", text, adding_op(self._function, accumulator) or root)
-        unexplained = Explanation("different-result", f"{_FROM_SAME_OPERANDS}, so its ops or its weights differ", None)
-        return symptom or next(saturation(ours, theirs, kernel_ops(self._function)), unexplained)
+                return Explanation("narrow-accumulator", text, adding_op(function, accumulator) or root)
+        unexplained = Explanation("different-result", f"{_SAME_OPERANDS}, so its ops or its weights differ", None)
+        return symptom or saturation(ours, theirs, kernel_ops(function)) or unexplained
 
-    def _output(self, slot: Slot, pair: Pair, is_as_stated: bool) -> tuple[NumpyArray, NumpyArray]:
-        self._run(self._launch(Instruments(), is_as_stated))
-        output = next(output for output in self._substituter.outputs_of(self._dispatch) if output.slot == slot)
-        ours, theirs = self._substituter.compared(pair, output)
-        ours = ours.copy()
-        self._operands.restore()
-        return ours, theirs
+    def _output(self, dispatch: Dispatch, is_as_stated: bool) -> tuple[NumpyArray, NumpyArray]:
+        """Returns the values that our device computes for the pair, and the reference's."""
+        substituter = self._substituter
+        with substituter.trial_run(dispatch, substituter.launch_of(dispatch, is_as_stated)):
+            output = next(output for output in substituter.outputs_of(dispatch) if output.slot == self._tensor.slot)
+            ours, theirs = substituter.compared(self._pair, output)
+            return ours.copy(), theirs
 
-    def _watched_ops(self) -> list[WatchedOp]:
-        watches = watch_ops(self._substituter.device, self._dispatch)
-        return with_operands([(op, watches[op.op]) for op in kernel_ops(self._function) if op.op in watches])
+    def _first_differing(self, ours: list[WatchedOp]) -> Op | None:
+        """Returns the first of our ops whose values the reference does not compute on its way to the pair."""
+        job, pairing = self._request.reference_job, self._pairing
+        if job is None:
+            return None
+        reference = Follower(self._context.for_job(job), RecordRequest(job=job, folder=self._request.folder))
+        theirs: list[WatchedOp] = []
+        outputs = _outputs_in(pairing.theirs, pairing.their_region(self._pair.theirs))
+        reference.visit(outputs, lambda dispatch, _: theirs.extend(watch_ops(reference, dispatch)))
+        return first_differing_op(ours, theirs, pairing.allowed_error(self._pair)) if theirs else None
 
-    def _launch(self, instruments: Instruments, is_as_stated: bool) -> Launch:
-        device = self._substituter.device
-        device.scalar_sites.discard(self._dispatch.op)
-        if is_as_stated:
-            device.scalar_sites.add(self._dispatch.op)
-        launch = device.prepare(self._dispatch, instruments)
-        device.scalar_sites.discard(self._dispatch.op)
-        return launch
+    def _input_magnitude(self, tensor: RecordedTensor) -> float:
+        """Returns the largest mean magnitude among the operands of a tensor."""
+        operands = (np.abs(values_of(self._pairing.ours, number).astype(np.float64)) for number in tensor.operands)
+        return max((float(values[np.isfinite(values)].sum() / values.size) for values in operands), default=0)
 
-    def _run(self, launch: Launch) -> None:
-        CommandBuffer([[launch]]).run(1)  # The figures of a watched value are not updated atomically.
+
+def _outputs_in(recording: Recording, region: Region) -> dict[Execution, RecordedTensor]:
+    """Returns the executions that write the tensors of a region, in order, each with the last that it writes."""
+    tensors = (recording.tensors[number] for number in sorted(region.members))
+    return {tensor.slot.execution: tensor for tensor in tensors if tensor.slot}

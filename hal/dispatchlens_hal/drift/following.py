@@ -1,7 +1,8 @@
-"""Stops a device after each dispatch of a call, with the tensors that it has written."""
+"""Runs a call one command at a time, so that each dispatch and its outputs can be inspected."""
 
+import contextlib
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,29 +16,26 @@ from dispatchlens_analyses.model.caching import own_cache
 from dispatchlens_analyses.rewrites.reproducers import pieces_of, written_parts
 from dispatchlens_analyses.rewrites.site_text import export_of
 from dispatchlens_grammar.tree import Op
-from dispatchlens_grammar.values.types import storage_bits
 from dispatchlens_hal.arrays import array_from
+from dispatchlens_hal.compiler.target import Instruments
 from dispatchlens_hal.device.arguments import Call
 from dispatchlens_hal.device.device import DeviceOptions
 from dispatchlens_hal.device.instance import Result
+from dispatchlens_hal.device.launches import Launch
 from dispatchlens_hal.device.listeners import CommandRunner
+from dispatchlens_hal.device.processor import CommandBuffer
+from dispatchlens_hal.drift.differences import is_comparable
 from dispatchlens_hal.iree.tools import IreeError
 from dispatchlens_hal.measure.context import RunContext
-from dispatchlens_hal.measure.operands import Observation, copy_of
+from dispatchlens_hal.measure.operands import Observation, StopObserving, copy_of
+from dispatchlens_hal.measure.replay import Snapshot, overwritten_inputs
 from dispatchlens_hal.measure.rounding import narrow_accumulator
 from dispatchlens_hal.measure.site_on_iree import outputs_on_iree
 from dispatchlens_hal.protocol.arrays import NumpyArray
+from dispatchlens_hal.protocol.drifts import Execution, Slot
 from dispatchlens_hal.protocol.requests import DriftRequest, RecordRequest
 
 _EXECUTIONS_FOLLOWED = 64  # Of one site. A long loop would otherwise fill the disk.
-
-
-class Slot(NamedTuple):
-    """Names a tensor in every run of a call."""
-
-    site: Op
-    execution: int
-    output: int
 
 
 class Written(NamedTuple):
@@ -50,13 +48,13 @@ class Written(NamedTuple):
 
 
 class Follower(CommandRunner):
-    """Runs one command at a time, at the precision that the IR states, or with IREE's result for each dispatch."""
+    """Runs each dispatch at the precision that the IR states, or on IREE if the request gives its tools."""
 
     def __init__(self, context: RunContext, request: RecordRequest | DriftRequest) -> None:
         self.device = context.new_device(DeviceOptions(request.job.settings))
         self.call = Call(context.program, request.job)
-        self.executions = Counter[Op]()
-        self.before_dispatch: Callable[[Dispatch], None] | None = None
+        self._counts = Counter[Op]()  # How often each site has run.
+        self._before_dispatch: Callable[[Dispatch], None] = lambda dispatch: None
         self._context = context
         self._request = request
 
@@ -66,27 +64,42 @@ class Follower(CommandRunner):
         with self.device.listening(self):
             return instance.typed_results(self.call.function, instance.call(self.call))
 
+    def visit(self, executions: Collection[Execution], action: Callable[[Dispatch, Execution], None]) -> None:
+        """Makes the call as far as the last of some executions, and calls `action` just before each of them."""
+        waiting = set(executions)
+
+        def act_if_wanted(dispatch: Dispatch) -> None:
+            execution = self._execution_of(dispatch)
+            if execution in waiting:
+                waiting.remove(execution)
+                action(dispatch, execution)
+            if not waiting:
+                raise StopObserving
+
+        self._before_dispatch = act_if_wanted
+        with contextlib.suppress(StopObserving):
+            self.results()
+
     def after(self, command: Command, outputs: Sequence[Written]) -> None:
-        """Hears of a command of the call that has run. Only a dispatch has outputs."""
+        """Is called when a command of the call has run. Only a dispatch has outputs."""
 
     def run_command(self, command: Command) -> None:
         if self.device.memory.is_loading:
             self.device.run(self.device.prepare(command))
         elif isinstance(command, Dispatch):
-            if self.before_dispatch:
-                self.before_dispatch(command)
+            self._before_dispatch(command)
             self._run_dispatch(command)
             self.after(command, self.outputs_of(command))
-            self.executions[command.op] += 1
+            self._counts[command.op] += 1
         else:
             self.device.run(self.device.prepare(command))
             self.after(command, ())
 
     def outputs_of(self, dispatch: Dispatch) -> list[Written]:
         """Returns the tensors of real numbers that a dispatch writes, as far as their places are known."""
-        execution = self.executions[dispatch.op]
+        execution = self._execution_of(dispatch)
         try:
-            parts = written_parts(dispatch) if execution < _EXECUTIONS_FOLLOWED else []
+            parts = written_parts(dispatch) if execution.number < _EXECUTIONS_FOLLOWED else []
         except ProgramError:
             return []
         writes = [access.range for access in cost_of(dispatch).accesses if access.is_write]
@@ -96,20 +109,33 @@ class Follower(CommandRunner):
                 data = self.device.memory.bytes_of(piece.range_in(dispatch), dispatch.op)
                 values = array_from(data, piece.element, piece.shape)
                 values = values[box] if box else values
-                outputs.append(Written(Slot(dispatch.op, execution, number), written, piece.element, values))
+                outputs.append(Written(Slot(execution, number), written, piece.element, values))
         return [output for output in outputs if output.values.size]
 
+    def launch_of(self, dispatch: Dispatch, is_as_stated: bool, instruments: Instruments | None = None) -> Launch:
+        """Returns the launch of a dispatch: of its plain kernel if `is_as_stated`, and otherwise of its fast one."""
+        self.device.scalar_sites = {dispatch.op} if is_as_stated else set()
+        return self.device.prepare(dispatch, instruments)
+
+    @contextlib.contextmanager
+    def trial_run(self, dispatch: Dispatch, launch: Launch) -> Iterator[None]:
+        """Runs a launch on one thread. Afterwards, the operands that it has overwritten are put back."""
+        operands = Snapshot(overwritten_inputs(self.device.memory, dispatch))
+        CommandBuffer([[launch]]).run(1)  # The figures of a watched value are not updated atomically.
+        yield
+        operands.restore()
+
+    def _execution_of(self, dispatch: Dispatch) -> Execution:
+        return Execution(dispatch.op.start, self._counts[dispatch.op])
+
     def _run_dispatch(self, dispatch: Dispatch) -> None:
-        if accumulator_of(dispatch):
-            self.device.scalar_sites.add(dispatch.op)  # Our vector code would add up in f32.
-        launch = self.device.prepare(dispatch)
+        launch = self.launch_of(dispatch, is_as_stated=bool(accumulator_of(dispatch)))  # The fast one adds up in f32.
         if self._request.on_iree is None:
             self.device.run(launch)
             return
-        assert dispatch.export, "a dispatch without an export cannot be prepared"
         input_pieces, output_pieces = pieces_of(dispatch)
         inputs = [copy_of(self.device.memory, dispatch, piece) for piece in input_pieces]
-        observation = Observation(dispatch, dispatch.export, inputs, [], output_pieces, self.device.memory.data)
+        observation = Observation(dispatch, export_of(dispatch), inputs, [], output_pieces, self.device.memory.data)
         folder = Path(self._request.folder)
         try:
             outputs = outputs_on_iree(self._context.program, observation, self._request.on_iree, folder)
@@ -128,11 +154,5 @@ def function_of(dispatch: Dispatch) -> Op:
 
 def accumulator_of(dispatch: Dispatch) -> str | None:
     """Returns the type in which a dispatch adds up, if that is narrower than f32."""
-    export = dispatch.export
-    if export is None or export.function is None:
-        return None
-    return own_cache(export.function, "narrow accumulator", lambda: narrow_accumulator(export.kernel) or "") or None
-
-
-def is_comparable(element: str) -> bool:
-    return storage_bits(element) >= 8 and element != "i1" and not element.startswith("complex")
+    kernel = export_of(dispatch).kernel
+    return own_cache(function_of(dispatch), "narrow accumulator", lambda: narrow_accumulator(kernel) or "") or None

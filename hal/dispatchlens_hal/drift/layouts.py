@@ -68,7 +68,7 @@ class Layout(NamedTuple):
 
 @functools.cache
 def layouts_between(ours: Shape, theirs: Shape) -> list[Layout]:
-    """Returns the layouts worth trying, with the plain one first. There is none if the sizes cannot be reconciled."""
+    """Returns the layouts in which arrays of two shapes could hold one tensor, with the plain one first."""
     plain = Layout(View.plain(ours), View.plain(theirs))
     our_views = [plain._replace(ours=view) for view in _views_of(ours, theirs)]
     their_views = [plain._replace(theirs=view) for view in _views_of(theirs, ours)]

@@ -1,31 +1,37 @@
-"""Compares every tensor of one recording with every one of another, in every layout, on a sample of their elements."""
+"""Estimates the distance between every tensor of one recording and every one of another, from samples."""
 
 import functools
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
 from dispatchlens_grammar.values.types import is_float
 from dispatchlens_hal.comparing import ordinary_magnitude
-from dispatchlens_hal.drift.differences import is_masked
-from dispatchlens_hal.drift.following import is_comparable
+from dispatchlens_hal.drift.differences import is_comparable, is_masked
 from dispatchlens_hal.drift.layouts import Layout, Shape, View, layouts_between
-from dispatchlens_hal.drift.recording import values_of
+from dispatchlens_hal.drift.recordings import values_of
 from dispatchlens_hal.protocol.arrays import NumpyArray
 from dispatchlens_hal.protocol.drifts import Recording
 
 _SAMPLE_SIZE = 1024
 _FEWEST_ELEMENTS = 8  # Fewer may look alike by chance.
 _FAR_ABOVE = 4  # Times the ordinary magnitude. Nearer fill does no harm, and the two sides may not agree on it.
-_LARGEST_SAMPLED = 1e15  # Its square must fit.
+_LARGEST_SAMPLED = 1e15  # Larger samples are clipped, so that their squares stay finite.
 
-_Group = tuple[Shape, bool]  # A shape, and whether the elements are floats.
+
+class _Group(NamedTuple):
+    """What some tensors have in common, so that they can be compared all at once."""
+
+    shape: Shape
+    is_float: bool
 
 
 class Likeness:
-    """`distances[ours, theirs]` is near 0 for the same tensor, 1 or more for unrelated ones, and else infinite."""
+    """`distances[ours, theirs]` is near 0 for the same tensor, 1 or more for another, and inf if shapes clash."""
 
     def __init__(self, ours: Recording, theirs: Recording) -> None:
         self._ours = ours
@@ -33,12 +39,10 @@ class Likeness:
         self.distances = np.full((len(ours.tensors), len(theirs.tensors)), np.inf, np.float32)
         self._layout_numbers = np.zeros(self.distances.shape, np.int16)
 
-        our_groups = _groups_of(ours)
-        their_groups = _groups_of(theirs)
-        for our_group, rows in our_groups.items():
-            for their_group, columns in their_groups.items():
-                if layouts := layouts_between(our_group[0], their_group[0]):
-                    self._compare(rows, columns, layouts, is_quantised=our_group[1] != their_group[1])
+        groups = itertools.product(_groups_of(ours).items(), _groups_of(theirs).items())
+        for (our_group, rows), (their_group, columns) in groups:
+            if layouts := layouts_between(our_group.shape, their_group.shape):
+                self._compare(rows, columns, layouts, is_quantised=our_group.is_float != their_group.is_float)
 
     def best_layout(self, ours: int, theirs: int) -> Layout:
         """Returns the layout in which two tensors with a finite distance are most alike."""
@@ -59,13 +63,13 @@ def _groups_of(recording: Recording) -> dict[_Group, list[int]]:
     groups: dict[_Group, list[int]] = defaultdict(list)
     for number, tensor in enumerate(recording.tensors):
         if is_comparable(tensor.element) and math.prod(tensor.shape) >= _FEWEST_ELEMENTS:
-            groups[tensor.shape, is_float(tensor.element)].append(number)
+            groups[_Group(tensor.shape, is_float(tensor.element))].append(number)
     return groups
 
 
 @functools.lru_cache(maxsize=4096)
 def _sampled_positions(view: View) -> NumpyArray:
-    """Views of one size get the same elements."""
+    """Returns the stored positions of a fixed sample of a tensor. Views of one size sample the same elements."""
     elements = np.random.default_rng(0).choice(view.size, min(view.size, _SAMPLE_SIZE), replace=False)
     return view.positions(elements)
 
@@ -87,7 +91,7 @@ def _samples(recording: Recording, numbers: list[int], views: Iterable[View]) ->
 
 
 def _distances(ours: NumpyArray, theirs: NumpyArray, is_quantised: bool) -> NumpyArray:
-    """Returns the norm of each difference, over that of how the reference's sample varies."""
+    """Returns the distance between each two rows, relative to the standard deviation of the reference's row."""
     our_means = ours.mean(axis=1, keepdims=True)
     their_means = theirs.mean(axis=1, keepdims=True)
     ours = ours - our_means

@@ -11,15 +11,16 @@ from dispatchlens_hal.drift.differences import relative_error
 from dispatchlens_hal.drift.kernel_ops import LEAST_ALLOWED_ERROR
 from dispatchlens_hal.drift.layouts import Layout, View, squeezed
 from dispatchlens_hal.drift.likeness import Likeness
-from dispatchlens_hal.drift.recording import values_of
+from dispatchlens_hal.drift.recordings import values_of
 from dispatchlens_hal.protocol.drifts import Evidence, Recording
 
+MUCH_WORSE = 3  # An error has grown if it is this many times that of the inputs.
 _ALIKE = 0.5  # Tensors that are further apart are not paired by their values.
-_CLOSE = 0.05
+_CLOSE = 0.05  # Tensors that are nearer than this have not diverged.
 _TIE = 1.25  # Distances within this factor, such as those to a tensor and to its copy, are equally good.
 _CLEARLY = 4  # A distance or an error is clearly smaller if it is by this factor.
 _SAME = 1e-5  # A distance below this is rounding in f32.
-_LONGEST_FUSION = 4  # How many of the reference's sites one of ours is taken to stand for.
+_LONGEST_FUSION = 4  # The most sites of the reference that one of ours may have fused.
 
 
 class Pair(NamedTuple):
@@ -33,13 +34,13 @@ class Pair(NamedTuple):
 
 
 class Region(NamedTuple):
-    """A tensor with the unpaired ones that it was made from, and the paired ones at which that ends."""
+    """A tensor and its unpaired ancestors (`members`), back to the nearest paired ones (`inputs`)."""
 
     members: set[int]
     inputs: set[int]
 
 
-def region_of(recording: Recording, number: int, paired: Container[int]) -> Region:
+def _region_of(recording: Recording, number: int, paired: Container[int]) -> Region:
     region = Region({number}, set())
     pending = [number]
     while pending:
@@ -79,14 +80,23 @@ class Pairing:
                 self._add(number, partner, "computation")
             elif (partner := self._by_values(number)) is not None:
                 self._add(number, partner, "values")
-        self._drop_lookalikes()
+        self._drop_false_matches()
+
+    def our_region(self, number: int) -> Region:
+        return _region_of(self.ours, number, self.pairs)
+
+    def their_region(self, number: int) -> Region:
+        return _region_of(self.theirs, number, self._taken)
 
     def inputs_of(self, pair: Pair) -> list[Pair]:
         """Returns the nearest pairs that a pair's tensor was made from."""
-        return [self.pairs[number] for number in region_of(self.ours, pair.ours, self.pairs).inputs]
+        return [self.pairs[number] for number in self.our_region(pair.ours).inputs]
 
     def error_of_inputs(self, pair: Pair) -> float:
         return max((other.error for other in self.inputs_of(pair)), default=0)
+
+    def has_grown(self, pair: Pair) -> bool:
+        return pair.error > MUCH_WORSE * self.error_of_inputs(pair)
 
     def users(self) -> dict[int, list[Pair]]:
         """Returns for each of our paired tensors the nearest pairs that are made from it."""
@@ -96,16 +106,11 @@ class Pairing:
                 users[other.ours].append(pair)
         return users
 
-    def their_region(self, pair: Pair) -> Region:
-        return region_of(self.theirs, pair.theirs, self._taken)
-
     def allowed_error(self, pair: Pair) -> float:
-        """Returns the error that the element types explain which either program uses since the pair's inputs."""
+        """Returns the error that rounding explains, given the types that both programs use to compute a pair."""
         if self._is_exact:
             return 0
-        our_region = region_of(self.ours, pair.ours, self.pairs)
-        their_region = self.their_region(pair)
-        sides = ((self.ours, our_region), (self.theirs, their_region))
+        sides = ((self.ours, self.our_region(pair.ours)), (self.theirs, self.their_region(pair.theirs)))
         errors = (recording.tensors[number].allowed_error for recording, region in sides for number in region.members)
         return max(LEAST_ALLOWED_ERROR, *errors)
 
@@ -124,7 +129,7 @@ class Pairing:
         self._taken.add(theirs)
 
     def _layout(self, ours: int, theirs: int, evidence: Evidence) -> Layout | None:
-        """Values that have parted tell no layout, and then the shapes must agree."""
+        """Returns the layout in which two tensors are most alike. If there is none, their shapes must match."""
         our_shape = self.ours.tensors[ours].shape
         their_shape = self.theirs.tensors[theirs].shape
         is_fixed = evidence == "position" and math.prod(our_shape) == math.prod(their_shape)
@@ -136,24 +141,25 @@ class Pairing:
 
     def _by_computation(self, ours: int) -> int | None:
         """Returns the one tensor of the reference that the same ops make of the same operands."""
-        region = region_of(self.ours, ours, self.pairs)
+        region = self.our_region(ours)
         inputs = {self.pairs[number].theirs for number in region.inputs}
         work = _work_in(self.ours, region)
         origin = self.ours.tensors[ours].origin
         weight = self.ours.tensors[ours].weight
 
-        def is_twin(theirs: int) -> bool:
-            their_region = region_of(self.theirs, theirs, self._taken)
+        def is_counterpart(theirs: int) -> bool:
+            their_region = self.their_region(theirs)
             return their_region.inputs == inputs and _work_in(self.theirs, their_region) == work
 
-        # Once the operands have parted, a tensor may well look more like a third one than like its twin.
-        have_parted = any(not self.pairs[number].error < _CLOSE for number in region.inputs)
+        # Once the operands have diverged, a tensor may look more like an unrelated one than like its counterpart.
+        have_diverged = any(not self.pairs[number].error < _CLOSE for number in region.inputs)
         candidates = [
             theirs
             for theirs in self._unpaired_after(max(inputs, default=None))
-            if self._layout(ours, theirs, "computation") and is_twin(theirs)
-            if have_parted or not self._has_better(ours, theirs)
+            if self._layout(ours, theirs, "computation") and is_counterpart(theirs)
+            if have_diverged or not self._has_better(ours, theirs)
         ]
+        # Of several candidates, take the only one that passes the first test which leaves just one.
         tests: list[Callable[[int], bool]] = [
             lambda theirs: True,
             lambda theirs: self._distances[ours, theirs] < _ALIKE,
@@ -166,17 +172,17 @@ class Pairing:
         return None
 
     def _unpaired_after(self, theirs: int | None) -> list[int]:
-        """Returns the reference's unpaired tensors that follow closely on one, or with None on weights alone."""
+        """Returns the reference's unpaired tensors within a few steps of one. None stands for the weights."""
         found: dict[int, None] = {}
         latest = [theirs]
         for _ in range(_LONGEST_FUSION):
             users = [user for number in latest for user in self._users[number] if user not in self._taken]
             latest = [user for user in dict.fromkeys(users) if user not in found]
             found |= dict.fromkeys(users)
-        return [number for number in found if self.theirs.tensors[number].is_of_site]
+        return [number for number in found if self.theirs.tensors[number].slot]
 
     def _has_better(self, ours: int, theirs: int) -> bool:
-        """Returns whether either tensor is clearly more like a third one that is still free."""
+        """Returns whether either tensor is clearly more like another tensor that is still unpaired."""
         to_theirs = np.delete(self._distances[ours], list(self._taken))
         to_ours = np.delete(self._distances[:, theirs], list(self.pairs))
         nearest = min(to_theirs.min(initial=np.inf), to_ours.min(initial=np.inf))
@@ -187,13 +193,12 @@ class Pairing:
         distances = self._distances[ours]
         nearest = np.minimum(distances.min(initial=np.inf), self._nearest_to_theirs)
         alike: list[int] = np.flatnonzero((distances < _ALIKE) & (distances <= _TIE * nearest + _SAME)).tolist()
-        # Layers can look alike too, so the reference must have come about as far since the last pairs as we have.
-        steps = len(region_of(self.ours, ours, self.pairs).members)
+        # The outputs of different layers can look alike, so both must be about as many steps from the last pairs.
+        steps = len(self.our_region(ours).members)
         candidates = [
             theirs
             for theirs in alike
-            if len(region_of(self.theirs, theirs, self._taken).members) <= _TIE * steps + _LONGEST_FUSION
-            or distances[theirs] < _CLOSE
+            if len(self.their_region(theirs).members) <= _TIE * steps + _LONGEST_FUSION or distances[theirs] < _CLOSE
         ]
 
         def preference(theirs: int) -> tuple[bool, bool, float]:
@@ -202,18 +207,18 @@ class Pairing:
 
         return min(candidates, key=preference, default=None)
 
-    def _drop_lookalikes(self) -> None:
-        """A product looks much like itself plus a bias. Unlike a real error, theirs is gone at the next pair."""
+    def _drop_false_matches(self) -> None:
+        """Drops pairs whose error is far above that of their inputs and users. A real error would propagate."""
         while True:
             users = self.users()
-            lookalikes = []
+            false_matches = []
             for pair in filter(lambda pair: pair.evidence == "values" and users[pair.ours], self.pairs.values()):
                 around = max(self.error_of_inputs(pair), *(user.error for user in users[pair.ours]))
                 if pair.error > _CLEARLY * around + _SAME:
-                    lookalikes.append(pair)
-            if not lookalikes:
+                    false_matches.append(pair)
+            if not false_matches:
                 return
-            self.drop(lookalikes)
+            self.drop(false_matches)
 
 
 def _work_in(recording: Recording, region: Region) -> Counter[str]:

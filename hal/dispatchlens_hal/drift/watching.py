@@ -1,73 +1,87 @@
 """Summarises the values of each op in a kernel, and finds the first op whose values no op of the reference has."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
+from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.host.commands import Dispatch
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.types import is_float
-from dispatchlens_hal.compiler import probes
+from dispatchlens_hal.compiler.probes import WATCH_LIMIT
 from dispatchlens_hal.compiler.target import Instruments
-from dispatchlens_hal.device.device import Device
-from dispatchlens_hal.device.processor import CommandBuffer
-from dispatchlens_hal.drift.following import function_of
+from dispatchlens_hal.drift.following import Follower, function_of
 from dispatchlens_hal.drift.kernel_ops import KernelOp, kernel_ops
 from dispatchlens_hal.measure.probe_words import ProbeWords, Watch
-from dispatchlens_hal.measure.replay import Snapshot, overwritten_inputs
-
-Watches = dict[Op, Watch]
-"""The summary of the values of each op that ran, in the order of the text."""
 
 _KEEPING_VALUES = (".extf", ".truncf", ".transpose", ".broadcast", ".copy")
 _MEAN_PRECISION = 4  # Rounding averages out, so means agree this many times better than single values.
 
 
-def watch_ops(device: Device, dispatch: Dispatch) -> Watches:
-    """Runs a dispatch as the IR states it, and restores its operands. Raises `ProgramError` if it cannot be watched."""
+class WatchedOp(NamedTuple):
+    """An op of a kernel, with a summary of its values."""
+
+    source: KernelOp
+    values: Watch
+    operands: Sequence["WatchedOp"]
+    """The ops of its own block that give its operands, as far as those are watched."""
+    body_result: Watch | None
+    """The values of the `linalg.generic` whose body it is in."""
+
+    @property
+    def name(self) -> str:
+        return self.source.op.name
+
+    @property
+    def element(self) -> str:
+        return self.source.elements[-1]
+
+
+def watch_ops(follower: Follower, dispatch: Dispatch) -> list[WatchedOp]:
+    """Runs a dispatch on trial, and returns the ops that ran. There are none if its kernel cannot be watched."""
     function = function_of(dispatch)
-    computing = {source.op for source in kernel_ops(function)}
-    bodies = {op.parent for op in computing if op.parent and op.parent.name == "linalg.generic"}
-    watched = [(position, op) for position, op in enumerate(function.walk()) if op in computing | bodies and op.results]
-    operands = Snapshot(overwritten_inputs(device.memory, dispatch))
-    watches: Watches = {}
-    for start in range(0, len(watched), probes.WATCH_LIMIT):
-        positions, ops = zip(*watched[start : start + probes.WATCH_LIMIT])
-        device.scalar_sites.add(dispatch.op)
-        launch = device.prepare(dispatch, Instruments(watched=positions))
-        device.scalar_sites.discard(dispatch.op)
+    sources = kernel_ops(function)
+    wanted = {source.op for source in sources}
+    wanted |= {op.parent for op in wanted if op.parent and op.parent.name == "linalg.generic"}
+    positions = [(position, op) for position, op in enumerate(function.walk()) if op in wanted and op.results]
+    watches: dict[Op | None, Watch] = {}
+    for start in range(0, len(positions), WATCH_LIMIT):
+        batch, ops = zip(*positions[start : start + WATCH_LIMIT])
+        try:
+            launch = follower.launch_of(dispatch, is_as_stated=True, instruments=Instruments(watched=batch))
+        except ProgramError:
+            return []
         words = ProbeWords(None, origins=launch.kernel.origins)
         launch.probes = words.words
-        CommandBuffer([[launch]]).run(1)  # The figures of a watched value are not updated atomically.
-        operands.restore()
-        watches |= {op: words.watch(slot) for slot, op in enumerate(ops)}
-    return {op: watch for op, watch in watches.items() if watch.values_seen}
+        with follower.trial_run(dispatch, launch):
+            watches |= {op: words.watch(slot) for slot, op in enumerate(ops) if words.watch(slot).values_seen}
+
+    defined: dict[tuple[Op | None, str], WatchedOp] = {}  # Each block has names of its own.
+    for source in filter(lambda source: source.op in watches, sources):
+        block = source.op.parent
+        operands = [defined[block, name] for name in source.operands if (block, name) in defined]
+        defined[block, source.op.results[0]] = WatchedOp(source, watches[source.op], operands, watches.get(block))
+    return list(defined.values())
 
 
-def first_differing_op(
-    ops: Sequence[KernelOp], watches: Watches, reference: Sequence[Watch], tolerance: float, has_integers: bool
-) -> Op | None:
-    """Returns the first op whose values are unlike those of every op of the reference.
+def first_differing_op(ours: Sequence[WatchedOp], theirs: Sequence[WatchedOp], tolerance: float) -> Op | None:
+    """Returns the first of our ops whose values are unlike those of every op of the reference.
 
     An op is passed over if its values lead to some that the reference has too, since that is only another way to
-    compute them. So is one that makes integers, unless the reference `has_integers` to compare with.
+    compute them. So is one that makes integers, if the reference has only floats.
     """
-    alike = {op for op, watch in watches.items() if any(_is_alike(watch, other, tolerance) for other in reference)}
-    for position, source in enumerate(ops):
-        is_comparable = has_integers or is_float(source.elements[-1])
-        if source.op not in watches or source.op.name.endswith(_KEEPING_VALUES) or not is_comparable:
-            continue
-        if alike.isdisjoint((source.op, source.op.parent, *_dependents(source.op, ops[position + 1 :]))):
-            return source.op
-    return None
+    reference = [watch for op in theirs for watch in (op.values, op.body_result) if watch]
+    has_integers = not all(is_float(op.element) for op in theirs)
 
+    def is_in_reference(watch: Watch | None) -> bool:
+        return watch is not None and any(_is_alike(watch, other, tolerance) for other in reference)
 
-def _dependents(op: Op, later: Sequence[KernelOp]) -> Iterator[Op]:
-    """Yields the later ops of the same block that use the result of an op, directly or not."""
-    names = set(op.results)
-    for source in later:
-        if source.op.parent is op.parent and not names.isdisjoint(source.operands):
-            names.update(source.op.results)
-            yield source.op
+    sound: set[Op] = set()
+    for op in reversed(ours):
+        if op.source.op in sound or is_in_reference(op.values) or is_in_reference(op.body_result):
+            sound.update(member.source.op for member in (op, *op.operands))
+    candidates = (op for op in ours if not op.name.endswith(_KEEPING_VALUES) and (has_integers or is_float(op.element)))
+    return next((op.source.op for op in candidates if op.source.op not in sound), None)
 
 
 def _is_alike(ours: Watch, theirs: Watch, tolerance: float) -> bool:

@@ -3,6 +3,7 @@
 import tempfile
 from pathlib import Path
 
+from dispatchlens_analyses.model.dispatchables import Dispatchable
 from dispatchlens_hal.device.arguments import Call
 from dispatchlens_hal.measure.context import RunContext
 from dispatchlens_hal.measure.verifying_calls import CallVerifier
@@ -27,46 +28,30 @@ def verify(context: RunContext, request: VerifyRequest) -> VerifyResult:
     call = Call(context.program, request.job)
     with tempfile.TemporaryDirectory(prefix="dispatchlens-") as folder:
         sites = SiteComparer(context, request, Path(folder))
+        disagreement = None
+        comparison = CallComparison(status="skipped", reason=_ENDED)
+        why_unreached = _ENDED
         try:
             with sites.device.listening(sites):
                 context.prepare(sites.device, call).call(call)
-        except Disagreement as disagreement:
-            return _result(context, request, call, sites, CallComparison(status="skipped", reason=_ENDED), disagreement)
-        try:
-            comparison = CallVerifier(context, request, call, Path(folder)).compare()
-        except Disagreement as disagreement:
-            comparison = CallComparison(status="differs", reason=disagreement.message)
-            return _result(context, request, call, sites, comparison, disagreement)
-    return _result(context, request, call, sites, comparison)
+        except Disagreement as at_site:
+            disagreement = at_site
+        else:
+            why_unreached = call.why_unreached
+            try:
+                comparison = CallVerifier(context, request, call, Path(folder)).compare()
+            except Disagreement as in_call:
+                disagreement, comparison = in_call, CallComparison(status="differs", reason=in_call.message)
 
-
-def _result(
-    context: RunContext,
-    request: VerifyRequest,
-    call: Call,
-    sites: SiteComparer,
-    comparison: CallComparison,
-    disagreement: Disagreement | None = None,
-) -> VerifyResult:
-    selected = context.selected(request.job)
-    faulty = disagreement.op if disagreement else None
-    why_unreached = _ENDED if comparison.reason == _ENDED else call.why_unreached
+    selected = [site for site in context.selected(request.job) if not disagreement or site.op is not disagreement.op]
+    uncompared = [site for site in selected if site.op not in sites.agreed]
     verification = Verification(
         function=call.function.symbol,
         data=sites.device.memory.data,
         synthetic=sorted(sites.device.memory.stand_ins),
         findings=[_finding(disagreement)] if disagreement else [],
-        agreed=[site.op.line for site in selected if site.op in sites.agreed and site.op is not faulty],
-        skipped=[
-            UncheckedSite(
-                line=site.op.line,
-                offset=site.op.start,
-                symbol=site.symbol,
-                reason=sites.skipped.get(site.op, why_unreached),
-            )
-            for site in selected
-            if site.op not in sites.agreed and site.op is not faulty
-        ],
+        agreed=[site.op.line for site in selected if site.op in sites.agreed],
+        skipped=[_unchecked(site, sites.skipped.get(site.op, why_unreached)) for site in uncompared],
         caveats=sites.caveats,
         call=comparison,
     )
@@ -74,6 +59,10 @@ def _result(
         return VerifyResult(verification=verification)
     culprit = Culprit(line=disagreement.op.line, offset=disagreement.op.start, side=disagreement.side)
     return VerifyResult(verification=verification, culprit=culprit, reproducer=disagreement.reproducer)
+
+
+def _unchecked(site: Dispatchable, reason: str) -> UncheckedSite:
+    return UncheckedSite(line=site.op.line, offset=site.op.start, symbol=site.symbol, reason=reason)
 
 
 def _finding(disagreement: Disagreement) -> RunFinding:

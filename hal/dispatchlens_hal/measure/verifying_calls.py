@@ -173,9 +173,8 @@ class CallVerifier:
     def _first_mismatch(self, theirs: Sequence[Bytes], ours: Sequence[Result]) -> str | None:
         for number, (data, result) in enumerate(zip(theirs, ours)):
             if data.size != byte_length(result.values.shape, result.element):
-                return (
-                    f"result {number}: IREE's has {data.size} bytes, and ours has the shape {list(result.values.shape)}"
-                )
+                shape = list(result.values.shape)
+                return f"result {number}: IREE's has {data.size} bytes, and ours has the shape {shape}"
             on_iree = array_from(data, result.element, result.values.shape)
             if mismatch := difference(on_iree, result.values, self._request.rtol, self._request.atol, NAMES):
                 return f"result {number}: {mismatch}"

@@ -12,34 +12,49 @@ Cause = Literal["overflow", "underflow", "cancellation", "saturation", "narrow-a
 Evidence = Literal["position", "computation", "values"]
 
 
+class Execution(msgspec.Struct, frozen=True):
+    """One run of a site, which is the same in every repetition of a call."""
+
+    offset: int
+    number: int
+    """How often the site has run before."""
+
+
+class Slot(msgspec.Struct, frozen=True):
+    """One of the tensors that an execution writes."""
+
+    execution: Execution
+    output: int
+
+
 class RecordedTensor(Place, frozen=True, kw_only=True):
     """What one execution of a site wrote. An argument, or a result that no one site wrote, is at its function."""
 
     shape: tuple[int, ...]
     element: str
-    file_position: int
     operands: list[int]
-    """The numbers of the earlier tensors that it was made from."""
+    """The numbers of the earlier tensors that it was computed from."""
+    slot: Slot | None = None
+    """None for a tensor that is at its function."""
     work: dict[str, int] = msgspec.field(default_factory=dict)
-    """How often its kernel names each op that computes."""
+    """How often its site names each op that computes."""
     allowed_error: float = 0
-    """The relative error that the element types of its kernel explain."""
+    """The relative error that the element types of its site explain."""
+    is_exact: bool = False
+    """Whether it holds integers that were computed without any floats."""
     origin: str | None = None
     """The place that its site was compiled from."""
     weight: str | None = None
     """The name of the largest parameter that its site reads."""
-    is_of_site: bool = False
-    execution: int = 0
-    """How often its site had run before."""
-    is_exact: bool = False
-    """Whether it holds integers that were made without any floats."""
 
 
 class Recording(msgspec.Struct, frozen=True, kw_only=True):
-    """The tensors of one call, in the order in which they were made. Their values are in a file."""
+    """The tensors of one call, in the order in which they were computed, by whatever ran it."""
 
     path: str
+    """The file that holds the values. `drift/recordings.py` writes and reads it."""
     tensors: list[RecordedTensor]
+    file_positions: list[int]
     arguments: list[int]
     results: list[int]
 

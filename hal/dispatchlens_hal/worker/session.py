@@ -111,7 +111,7 @@ def perform(context: RunContext, request: AnyRequest) -> object:
 
             return optimize(context, request)
         case RecordRequest():
-            from dispatchlens_hal.drift.recording import record
+            from dispatchlens_hal.drift.recorder import record
 
             return record(context, request)
         case DriftRequest():

@@ -1,4 +1,4 @@
-"""`verify --against`: finds where a program's values part from those of a reference."""
+"""`verify --against`: finds where a program's values diverge from those of a reference."""
 
 import dataclasses
 import os
