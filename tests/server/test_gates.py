@@ -12,6 +12,7 @@ from dispatchlens.comparing.totals import ProgramTotals, Totals, sized_total_cha
 from dispatchlens.formats.json_reports import as_json, json_bytes
 from dispatchlens.formats.saved_profiles import SavedProfile
 from dispatchlens.report.tables import baseline_table
+from dispatchlens.wording.comparisons import changes_since
 from dispatchlens.wording.profiles import profile_table
 from dispatchlens_analyses.statistics.whole_program import statistics
 from dispatchlens_grammar.positions import Line
@@ -76,6 +77,8 @@ def test_every_shared_backend_is_judged():
     assert regressions(compared(before, before), 10) == []
     for after in (saved(OURS, slow), saved(slow)):
         assert regressions(compared(before, after), 10) == ["the call's time grew by 200.0% on iree"]
+    site = compared(before, saved(OURS, slow)).sites[1]
+    assert changes_since(site.backends, "numba", "it") == "within noise of it, +300% since it on iree"
     table = baseline_table(compared(before, saved(OURS, slow)))
     assert (table.headings[-1], table.rows[1].cells[-1].text) == ("Change on iree", "+300.0%")
 

@@ -106,19 +106,14 @@ def group_changes(before: Sequence[Group], after: Sequence[Group]) -> list[Group
     return [GroupChange(**msgspec.structs.asdict(group), before=old.get(group.name)) for group in (*after, *gone)]
 
 
-def compare_outlines(before: Outline, after: Outline, totals: dict[str, TotalChange]) -> Comparison:
-    """Returns what has changed between two programs, given the changes in their totals."""
-    return Comparison(totals=totals, sites=_site_changes(before, after))
-
-
 def compare_profiles(before: Profile, outline_before: Outline, after: Profile, outline_after: Outline) -> Comparison:
     """Returns what has changed between two profiles and between their programs.
 
     Profiles that have no backend in common are compared by their first ones.
     """
-    shared = {new.backend.name: _Timings(old, new) for old, new in shared_backends(before, after)}
-    first = next(iter(shared.values()), None) or _Timings(before, after)
-    sites = [_with_times(site, first, shared) for site in _site_changes(outline_before, outline_after)]
+    shared = {new.backend.name: _ProfilePair(old, new) for old, new in shared_backends(before, after)}
+    first = next(iter(shared.values()), None) or _ProfilePair(before, after)
+    sites = [_with_times(site, first, shared) for site in site_changes(outline_before, outline_after)]
     return Comparison(
         totals=total_changes(outline_before.totals, outline_after.totals),
         time=_time_change(first.before.total, first.after.total),
@@ -129,7 +124,7 @@ def compare_profiles(before: Profile, outline_before: Outline, after: Profile, o
     )
 
 
-class _Timings:
+class _ProfilePair:
     """The profiles of one backend before and after a change."""
 
     def __init__(self, before: Profile, after: Profile) -> None:
@@ -164,7 +159,7 @@ class _Timings:
         )
 
 
-def _with_times(site: SiteChange, first: _Timings, shared: Mapping[str, _Timings]) -> SiteChange:
+def _with_times(site: SiteChange, first: _ProfilePair, shared: Mapping[str, _ProfilePair]) -> SiteChange:
     before, after = first.of_site(site)
     return msgspec.structs.replace(
         site,
@@ -198,7 +193,9 @@ def _time_change(before: Timing | None, after: Timing | None) -> TimeChange | No
     )
 
 
-def _site_changes(before: Outline, after: Outline) -> list[SiteChange]:
+def site_changes(before: Outline, after: Outline) -> list[SiteChange]:
+    """Returns what became of each site of two programs, without times."""
+
     def change(status: SiteStatus, old: OutlinedSite | None, new: OutlinedSite | None) -> SiteChange:
         return SiteChange(status=status, before=old.summary() if old else None, after=new.summary() if new else None)
 

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from dispatchlens.comparing.changes import Comparison, compare_outlines, compare_profiles, group_changes
+from dispatchlens.comparing.changes import Comparison, compare_profiles, group_changes, site_changes
 from dispatchlens.comparing.conditions import shared_backends
 from dispatchlens.comparing.gates import regressions
 from dispatchlens.comparing.model_terms import profile_groups
@@ -63,7 +63,7 @@ def _compare_programs(before: Workspace, after: Workspace, call: Call) -> Compar
         shapes = resolve(side.source, side.settings, call).input_shapes()
         outlines.append(outline_of(side.source.program, statistics, shapes))
         totals.append(ProgramTotals(side.source.program, statistics, shapes))
-    return compare_outlines(outlines[0], outlines[1], sized_total_changes(*totals))
+    return Comparison(totals=sized_total_changes(*totals), sites=site_changes(*outlines))
 
 
 def _groups(side: Workspace | Profile, call: Call, by: Grouping) -> list[Group]:

@@ -31,7 +31,7 @@ class StatsRequest(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Overview(msgspec.Struct, frozen=True, kw_only=True):
-    """What is said of the one function that a request is about. A file with several needs `--function` for it."""
+    """Advice and groups for one function. In a file with several, `--function` chooses it."""
 
     function: str | None = None
     """That function."""
@@ -68,7 +68,8 @@ def stats(workspace: Workspace, request: StatsRequest) -> StatsOutcome:
         result = source.with_own_lines(statistics(program, shapes, only))
         overview = source.with_own_lines(_overview(source, function, shapes, request)) if function else Overview()
         excerpts = excerpts_of(program, result) if request.with_excerpts and not source.original else None
-    breaches = _breaches(request.budgets, result, program.has_gaps)
+    verdicts = [parse_budget(text).breach(result, program.has_gaps) for text in request.budgets]
+    breaches = list(filter(None, verdicts))
     return StatsOutcome(statistics=result, overview=overview, breaches=breaches, excerpts=excerpts)
 
 
@@ -82,8 +83,3 @@ def _overview(source: Source, function: Op, shapes: Inputs, request: StatsReques
         groups=groups_in(program, run, request.by, source.line) if request.by else UNSET,
         memory_fit=memory_fit(program, dry_run(program, function), budget) if budget else UNSET,
     )
-
-
-def _breaches(budgets: tuple[str, ...], result: Statistics, has_gaps: bool) -> list[str]:
-    verdicts = [parse_budget(text).breach(result, has_gaps) for text in budgets]
-    return [verdict for verdict in verdicts if verdict]

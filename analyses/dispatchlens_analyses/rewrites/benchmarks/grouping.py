@@ -1,4 +1,4 @@
-"""Finds the distinct ways in which sites dispatch each export. Sites that do the same share a benchmark."""
+"""Groups the sites that dispatch an export with the same sizes and constants, so that they share a benchmark."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
