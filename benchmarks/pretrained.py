@@ -1,4 +1,7 @@
-"""Pretrained models from Hugging Face as ONNX files with static sizes, each with an input."""
+"""ONNX files with static sizes and pretrained weights from Hugging Face, each with an input.
+
+MiniLM is its publisher's export. The other graphs are built here, node by node.
+"""
 
 import json
 from pathlib import Path
@@ -120,8 +123,8 @@ def resnet18_int8(folder: Path) -> Model:
     return Model("ResNet-18 in int8", folder / "resnet18_int8.onnx", original.inputs)
 
 
-def smollm2(folder: Path, norm_type: int = TensorProto.FLOAT) -> Model:
-    """Returns the logits of a prompt's last token, in f32 but for the RMS norms, which compute in `norm_type`."""
+def smollm2(folder: Path) -> Model:
+    """Returns the logits of a prompt's last token, in f32."""
     config = json.loads(Path(hf_hub_download(SMOLLM2, "config.json")).read_text())
     stored = load_file(hf_hub_download(SMOLLM2, "model.safetensors"))
     weights = {name.removeprefix("model.").removesuffix(".weight"): stored[name].astype(np.float32) for name in stored}
@@ -134,11 +137,11 @@ def smollm2(folder: Path, norm_type: int = TensorProto.FLOAT) -> Model:
 
     def normed(value: str, name: str) -> str:
         graph.scope = name
-        epsilon = np.array(config["rms_norm_eps"], helper.tensor_dtype_to_np_dtype(norm_type))
-        narrow = graph.op("Cast", value, to=norm_type)
-        mean_square = graph.op("ReduceMean", graph.op("Mul", narrow, narrow), axes=[-1])
-        scaled = graph.op("Div", narrow, graph.op("Sqrt", graph.op("Add", mean_square, epsilon)))
-        return graph.op("Mul", graph.op("Cast", scaled, to=TensorProto.FLOAT), weights[name])
+        mean_square = graph.op("ReduceMean", graph.op("Mul", value, value), axes=[-1])
+        scaled = graph.op(
+            "Div", value, graph.op("Sqrt", graph.op("Add", mean_square, np.float32(config["rms_norm_eps"])))
+        )
+        return graph.op("Mul", scaled, weights[name])
 
     def linear(value: str, name: str) -> str:
         graph.scope = name
@@ -180,5 +183,5 @@ def smollm2(folder: Path, norm_type: int = TensorProto.FLOAT) -> Model:
     logits = linear(normed(last, "norm"), "embed_tokens")
 
     ids = np.random.default_rng(0).integers(1000, 30_000, tokens)
-    path = folder / f"smollm2_{helper.tensor_dtype_to_np_dtype(norm_type)}.onnx"
+    path = folder / "smollm2.onnx"
     return graph.save(Model("SmolLM2", path, {"input_ids": ids}), logits, (1, config["vocab_size"]))
