@@ -24,11 +24,11 @@ class Document(IndexedText):
         index = bisect_right(self.chunks, offset, key=start_of) - 1
         return self.chunks[max(index, 0)]
 
-    def edit(self, start: int, end: int, replacement: bytes) -> None:
-        """Replaces the bytes from `start` up to `end`. The structure is then what a fresh reading would give."""
+    def follow_edit(self, text: Text, start: int, end: int) -> None:
+        """Updates the structure too, to what a fresh reading would give."""
         chunk = self.chunk_at(start)
-        growth = len(replacement) - (end - start)
-        super().edit(start, end, replacement)
+        growth = len(text) - len(self.text)
+        super().follow_edit(text, start, end)
         if chunk.is_scanned and rescan(chunk, Span(start, end), growth):
             for later_chunk in self.chunks[self.chunks.index(chunk) + 1 :]:
                 later_chunk.move(growth)

@@ -140,6 +140,10 @@ class IndexedText:
     def edit(self, start: int, end: int, replacement: bytes) -> None:
         """Replaces the bytes from `start` up to `end`."""
         old_text = memoryview(self.text)
-        self.text = b"".join((old_text[:start], replacement, old_text[end:]))
+        self.follow_edit(b"".join((old_text[:start], replacement, old_text[end:])), start, end)
+
+    def follow_edit(self, text: Text, start: int, end: int) -> None:
+        """Takes a text that differs from the present one only in place of its bytes from `start` up to `end`."""
         if self._lines is not None:
-            self._lines.edited(self.text, start, end, growth=len(replacement) - (end - start))
+            self._lines.edited(text, start, end, growth=len(text) - len(self.text))
+        self.text = text

@@ -3,6 +3,7 @@
 import pytest
 from lsprotocol import types
 
+from dispatchlens_analyses.units import duration
 from tests.support import EXAMPLES, lens_json
 from tests.wire import Wire, span
 
@@ -64,6 +65,22 @@ def test_the_sites_have_the_costs_of_the_command_line_and_a_time_once_run(wire, 
     profile = run_command(wire, "profile", uri, range=span(rows[1]["line"]))["result"]
     times = [row["figures"]["time"] for row in wire.request("dispatchlens/sites", uri=uri)]
     assert times == [None, profile["dispatches"][0]["in_call_ns"], None]
+
+
+def test_a_group_adds_up_its_sites_and_has_no_time_unless_each_has_one(wire, tmp_path):
+    uri = wire.open(tmp_path / "a.mlir", NAN_PATH.read_text())
+    (expected,) = lens_json("stats", NAN_PATH, "--by=layer")["groups"]
+    first, *_ = wire.request("dispatchlens/sites", uri=uri)
+    run_command(wire, "profile", uri, range=span(first["line"]))
+    (group,) = wire.request("dispatchlens/sites", uri=uri, by="layer")
+    assert (group["name"], len(group["sites"])) == (expected["name"], expected["sites"])
+    assert group["figures"] == {"flops": expected["flops"], "bytes": expected["bytes"], "time": None}
+    assert group["headlines"] == {"flops": "75.9 kFLOP", "bytes": "21.5 KiB", "time": "not timed"}
+
+    run_command(wire, "profile", uri)
+    (group,) = wire.request("dispatchlens/sites", uri=uri, by="layer")
+    assert group["figures"]["time"] == sum(site["figures"]["time"] for site in group["sites"])
+    assert group["headlines"]["time"] == duration(group["figures"]["time"])
 
 
 def test_a_document_that_is_not_open_has_no_sites(wire):

@@ -2,8 +2,8 @@
 
 import * as vscode from "vscode";
 import { HeatMarks, startOfLine } from "./heat";
-import { Grouping, Measure, Site } from "./protocol";
-import { figureText, grouped, isGroup, ranked, Row, siteDescription } from "./rows";
+import { Grouping, Measure, Row, Site } from "./protocol";
+import { ranked, siteDescription } from "./rows";
 import { Server } from "./server";
 import { wantsHeatMarks } from "./settings";
 
@@ -19,6 +19,7 @@ export class DispatchesView implements vscode.TreeDataProvider<Row>, vscode.Disp
 
   private readonly view = vscode.window.createTreeView("dispatchlens.dispatches", { treeDataProvider: this });
   private readonly heatMarks = new HeatMarks();
+  private rows: Row[] = [];
   private sites: Site[] = [];
   private chosenMeasure?: Measure;
   private grouping: Grouping = "site";
@@ -31,9 +32,10 @@ export class DispatchesView implements vscode.TreeDataProvider<Row>, vscode.Disp
     this.followFocus();
     this.latestRefresh++;
     const thisRefresh = this.latestRefresh;
-    const sites = this.document ? await this.server.sitesOf(this.document) : [];
+    const rows = this.document ? await this.server.rowsOf(this.document, this.grouping) : [];
     if (thisRefresh !== this.latestRefresh) return;
-    this.sites = sites;
+    this.rows = rows;
+    this.sites = rows.flatMap((row) => ("sites" in row ? row.sites : [row]));
     this.treeChanged.fire();
     this.paintHeatMarks();
   }
@@ -51,20 +53,20 @@ export class DispatchesView implements vscode.TreeDataProvider<Row>, vscode.Disp
     const items = GROUPINGS.map((grouping) => ({ label: grouping, grouping }));
     const item = await vscode.window.showQuickPick(items, { title: "Group dispatches by" });
     if (item) this.grouping = item.grouping;
-    this.treeChanged.fire();
+    await this.refresh();
   }
 
   getChildren(parent?: Row): Row[] {
     const measure = this.measure;
-    if (parent) return isGroup(parent) ? ranked(parent.sites, measure) : [];
+    if (parent) return "sites" in parent ? ranked(parent.sites, measure) : [];
     this.view.description = this.sites.length > 0 ? `by ${LABELS[measure]}` : "";
-    return ranked<Row>(this.grouping === "site" ? this.sites : grouped(this.sites, this.grouping), measure);
+    return ranked(this.rows, measure);
   }
 
   getTreeItem(row: Row): vscode.TreeItem {
-    if (!isGroup(row)) return this.siteItem(row);
+    if (!("sites" in row)) return this.siteItem(row);
     return {
-      label: figureText(row, this.measure),
+      label: row.headlines[this.measure],
       description: `${row.name} · ${row.sites.length} ${row.sites.length === 1 ? "site" : "sites"}`,
       collapsibleState: vscode.TreeItemCollapsibleState.Collapsed,
     };
@@ -74,7 +76,7 @@ export class DispatchesView implements vscode.TreeDataProvider<Row>, vscode.Disp
     const tooltipLines = [`${site.name}, line ${site.line + 1}`, `${site.texts.flops} · ${site.texts.bytes}`];
     if (site.detail) tooltipLines.push(site.detail);
     return {
-      label: figureText(site, this.measure),
+      label: site.headlines[this.measure],
       description: siteDescription(site),
       tooltip: tooltipLines.join("\n"),
       command: {

@@ -28,17 +28,28 @@ export type Measure = "time" | "flops" | "bytes";
 
 export type Grouping = "site" | "export" | "kind" | "layer" | "source";
 
-/** A dispatch site. Its line counts from 0, and a figure that is not known is null. */
-export interface Site {
+interface Figures {
+  /** Of all executions in one call. One that is not known is null. */
+  figures: Record<Measure, number | null>;
+  /** Each figure as the row shows it. */
+  headlines: Record<Measure, string>;
+}
+
+export interface Group extends Figures {
+  name: string;
+  sites: Site[];
+}
+
+export type Row = Site | Group;
+
+/** A dispatch site. Its line counts from 0. */
+export interface Site extends Figures {
   line: number;
   name: string;
   /** What the model calls the site. */
   label: string | null;
-  groups: Record<Grouping, string>;
-  function: string;
   calls: number | null;
-  /** These are of all executions in one call, and the texts are of one execution. */
-  figures: Record<Measure, number | null>;
+  /** The figures of one execution. */
   texts: Record<Measure | "ireeTime", string | null>;
   detail: string | null;
   /** Its error beside a reference, and what the optimised module runs for it. */
@@ -68,7 +79,7 @@ export interface ResultsChangedParams {
   isReportOld: boolean;
 }
 
-export const SITES = new RequestType<{ uri: string }, Site[], void>("dispatchlens/sites");
+export const SITES = new RequestType<{ uri: string; by: Grouping }, Row[], void>("dispatchlens/sites");
 export const ASK_INPUTS = new RequestType<AskInputsParams, string[] | null, void>("dispatchlens/askInputs");
 export const ASK_REFERENCE = new RequestType<AskReferenceParams, string | null, void>("dispatchlens/askReference");
 export const RESULTS_CHANGED = new NotificationType<ResultsChangedParams>("dispatchlens/resultsChanged");

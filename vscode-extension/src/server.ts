@@ -15,7 +15,8 @@ import {
 import { askInputs } from "./inputs";
 import { Candidate, candidates, install, search } from "./locating";
 import { showError, withCancelButton } from "./notifications";
-import { ASK_INPUTS, ASK_REFERENCE, CommandAnswer, CommandArguments, RESULTS_CHANGED, Site, SITES } from "./protocol";
+import type { CommandAnswer, CommandArguments, Grouping, Row } from "./protocol";
+import { ASK_INPUTS, ASK_REFERENCE, RESULTS_CHANGED, SITES } from "./protocol";
 import { askReference } from "./references";
 import { EditsSince, showReport, showWhetherOld } from "./report";
 import { explicitSettings, selectedPython, serverPath } from "./settings";
@@ -71,11 +72,9 @@ export class Server implements vscode.Disposable {
     void this.runningClient?.sendNotification("workspace/didChangeConfiguration", { settings });
   }
 
-  /** Returns the dispatch sites of a document, or none if the server cannot answer. */
-  async sitesOf(document: vscode.TextDocument): Promise<Site[]> {
-    const client = this.runningClient;
-    if (!client) return [];
-    return client.sendRequest(SITES, { uri: document.uri.toString() }).catch(() => []);
+  /** Returns the dispatch sites of a document or their groups, or nothing if the server cannot answer. */
+  async rowsOf(document: vscode.TextDocument, by: Grouping): Promise<Row[]> {
+    return this.runningClient?.sendRequest(SITES, { uri: document.uri.toString(), by }).catch(() => []) ?? [];
   }
 
   async dispose(): Promise<void> {

@@ -1,5 +1,5 @@
 """The language server.
 
-`main` builds one `LensServer` and lists what registers on it. `features/` answers the editor's questions and executes
-nothing, and `commands/` does what the user asks for. The modules beside them hold the state that both share.
+`main` builds one `LensServer` and lists what registers on it. `features/` answers the editor's queries from a
+`Snapshot`, and `commands/` runs operations as jobs. The modules beside them hold the state that both share.
 """

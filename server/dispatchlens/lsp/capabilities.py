@@ -1,13 +1,18 @@
-"""The capabilities of the editor that change what the server does."""
+"""What the editor says of itself when a session starts."""
 
+from pathlib import Path
 from typing import NamedTuple
 
 from lsprotocol import types
+from pygls.capabilities import ServerCapabilitiesBuilder
+from pygls.uris import to_fs_path
 
 
-class ClientSupport(NamedTuple):
-    """What the editor can do. The defaults describe an editor that has stated nothing."""
+class Client(NamedTuple):
+    """The editor's folder, and what it can do. The defaults describe an editor that has stated nothing."""
 
+    root: Path | None = None
+    position_encoding: str = types.PositionEncodingKind.Utf16.value
     apply_edit: bool = False
     versioned_edits: bool = False
     configuration: bool = False
@@ -21,8 +26,12 @@ class ClientSupport(NamedTuple):
     work_done_progress: bool = False
 
 
-def client_support(capabilities: types.ClientCapabilities) -> ClientSupport:
-    """Returns what the editor can do, from the tree of optional sections in its `initialize` request."""
+def client_of(params: types.InitializeParams) -> Client:
+    root_uri = params.workspace_folders[0].uri if params.workspace_folders else params.root_uri
+    root = to_fs_path(root_uri) if root_uri else None
+    capabilities = params.capabilities
+    encoding = ServerCapabilitiesBuilder.choose_position_encoding(capabilities)
+
     workspace = capabilities.workspace or types.WorkspaceClientCapabilities()
     workspace_edit = workspace.workspace_edit or types.WorkspaceEditClientCapabilities()
     inlay_hint = workspace.inlay_hint or types.InlayHintWorkspaceClientCapabilities()
@@ -37,7 +46,9 @@ def client_support(capabilities: types.ClientCapabilities) -> ClientSupport:
     window = capabilities.window or types.WindowClientCapabilities()
     show_document = window.show_document or types.ShowDocumentClientCapabilities(support=False)
 
-    return ClientSupport(
+    return Client(
+        root=Path(root) if root else None,
+        position_encoding=types.PositionEncodingKind(encoding).value,
         apply_edit=bool(workspace.apply_edit),
         versioned_edits=bool(workspace_edit.document_changes),
         configuration=bool(workspace.configuration),

@@ -1,133 +1,119 @@
-"""Checks a document after a pause in typing, and publishes its findings and measurements.
-
-A check runs on the message loop, since it reads the live document. It hands the loop back every few milliseconds, so
-that no request waits long, and the next edit cancels it.
-"""
+"""Checks a document after a pause in typing, and publishes its findings and measurements."""
 
 import asyncio
-import time
-from collections.abc import Callable, Iterable, Iterator
+import functools
+from collections.abc import Callable, Iterator
 
 from lsprotocol import types
 
-from dispatchlens.lsp.current_results import CurrentMessage, current_messages
 from dispatchlens.lsp.documents import OpenDocument
 from dispatchlens.lsp.measurements import NO_DIAGNOSTICS
-from dispatchlens.lsp.results import Producer
+from dispatchlens.lsp.results import Verification
 from dispatchlens.lsp.server import LensServer
+from dispatchlens.lsp.snapshots import HUGE_FUNCTION_BYTES, Snapshot
 from dispatchlens.operations.check import may_lint
 from dispatchlens_analyses.checking import lint_findings, static_findings
-from dispatchlens_analyses.findings import Finding
+from dispatchlens_analyses.findings import SEVERITIES, Finding
 from dispatchlens_analyses.model.program import program_of
 
 _TYPING_PAUSE_SECONDS = 0.12
-_SLICE_SECONDS = 0.004
-_YIELD_SECONDS = 0.0005  # Long enough for the thread that reads requests to get a turn.
 _LINT_PATIENCE_SECONDS = 0.25  # If the lints take longer, the errors are published without waiting for them.
 _FINDING_LIMIT = 900  # VS Code shows a thousand diagnostics, and measurements need their room.
-_SEVERITIES = {
-    "error": types.DiagnosticSeverity.Error,
-    "warning": types.DiagnosticSeverity.Warning,
-    "information": types.DiagnosticSeverity.Information,
-    "hint": types.DiagnosticSeverity.Hint,
-}
 
 
 def check_soon(server: LensServer, document: OpenDocument, pause: float = _TYPING_PAUSE_SECONDS) -> None:
     """Checks a document after a pause, in place of any check that is waiting or under way."""
-    document.cancel_check()
-    document.check_task = server.in_background(_check(server, document, pause))
+    if document.check:
+        document.check.cancel()
+    document.check = server.in_background(_check(server, document, pause))
 
 
 async def _check(server: LensServer, document: OpenDocument, pause: float) -> None:
     await asyncio.sleep(pause)
-    findings: list[Finding] = []
+    document.findings = await _collect(server, document, _static_batches)
+    early_errors = server.in_background(_publish(server, document, after=_LINT_PATIENCE_SECONDS))
     try:
-        await _collect(_static_batches(document), findings)
-        document.findings = findings
-        await _collect(_lint_batches(document, findings), findings, when_slow=lambda: _publish(server, document))
+        document.findings = [*document.findings, *await _collect(server, document, _lint_batches)]
     finally:
-        # A bug of ours in one lint goes to the log, and must not cost the user what was found before it.
-        was_cancelled = document.check_task is not asyncio.current_task()
-        if not was_cancelled:
-            document.findings = findings
-            _publish(server, document)
-            if document.has_provisional_hints:
-                document.has_provisional_hints = False
-                server.refresh_views(document)
-            else:
-                server.refresh_dispatches_view(document)
+        early_errors.cancel()
+    await _publish(server, document)
+    if len(document.text) >= HUGE_FUNCTION_BYTES:
+        server.refresh_hints()  # They may have been given without the dry run.
+    server.refresh_dispatches_view(document)
 
 
 async def _collect(
-    batches: Iterable[list[Finding]], findings: list[Finding], when_slow: Callable[[], None] | None = None
-) -> None:
-    """Appends batches to `findings` a slice of time at a time. `when_slow` is called once if that takes long."""
-    began = time.monotonic()
-    slice_began = began
-    for batch in batches:
-        findings += batch
-        now = time.monotonic()
-        if now - slice_began <= _SLICE_SECONDS:
-            continue
-        if when_slow and now - began > _LINT_PATIENCE_SECONDS:
-            when_slow()
-            when_slow = None
-        await asyncio.sleep(_YIELD_SECONDS)
-        slice_began = time.monotonic()
+    server: LensServer, document: OpenDocument, batches_of: Callable[[Snapshot], Iterator[list[Finding]]]
+) -> list[Finding]:
+    """Returns the findings of all batches. Between two batches, the editor's queries go first."""
+    findings: list[Finding] = []
+    batches = await document.query(batches_of)
+
+    def take_batches(snapshot: Snapshot) -> bool:
+        for batch in batches:
+            findings.extend(batch)
+            snapshot.stop_if_cancelled()
+            if document.has_waiting_queries:
+                return True
+        return False
+
+    try:
+        while await document.query(take_batches):
+            pass
+    except Exception as error:  # A bug of ours in one lint must not cost the user what was found before it.
+        server.report_server_error(error, None)
+    return findings
 
 
-def _static_batches(document: OpenDocument) -> Iterator[list[Finding]]:
-    for chunk in document.parsed.chunks:
+def _static_batches(snapshot: Snapshot) -> Iterator[list[Finding]]:
+    for chunk in snapshot.content.chunks:
         yield from static_findings(chunk)
 
 
-def _lint_batches(document: OpenDocument, static: list[Finding]) -> Iterator[list[Finding]]:
-    sound_chunks = [chunk for chunk in document.parsed.chunks if may_lint(chunk, static)]
-    for chunk in sound_chunks:
-        yield from lint_findings(chunk, document.input_shapes(program_of(chunk)), document.settings.disabled_lints)
+def _lint_batches(snapshot: Snapshot) -> Iterator[list[Finding]]:
+    environment = snapshot.environment
+    for chunk in snapshot.content.chunks:
+        if may_lint(chunk, snapshot.findings):
+            shapes = environment.input_shapes(program_of(chunk))
+            yield from lint_findings(chunk, shapes, environment.settings.disabled_lints)
 
 
-def _publish(server: LensServer, document: OpenDocument) -> None:
-    if not server.is_open(document):
-        return
-    diagnostics = [as_diagnostic(document, finding) for finding in _findings_to_show(document)]
-    params = types.PublishDiagnosticsParams(document.uri, diagnostics, document.version)
-    server.text_document_publish_diagnostics(params)
+async def _publish(server: LensServer, document: OpenDocument, after: float = 0) -> None:
+    await asyncio.sleep(after)
+    params = await document.query(functools.partial(_diagnostics, settings_note=document.settings_note))
+    if server.is_open(document) and params.version == document.version:
+        server.text_document_publish_diagnostics(params)
 
 
-def _findings_to_show(document: OpenDocument) -> Iterator[Finding]:
-    """Yields the gravest findings, notes about the whole document, and the measurements that still hold."""
-    verified = document.results.outcome_of(Producer.VERIFIER, document.environment)
-    findings = [*document.findings, *(verified if isinstance(verified, list) else ())]
-    findings.sort(key=lambda finding: _SEVERITIES[finding.severity])
-    yield from findings[:_FINDING_LIMIT]
+def _diagnostics(snapshot: Snapshot, settings_note: str | None) -> types.PublishDiagnosticsParams:
+    """Returns the gravest findings, notes about the whole document, and the measurements that are still true."""
+    verification = snapshot.results.outcome(Verification, snapshot.environment)
+    findings = [*snapshot.findings, *(verification.findings if verification else ())]
+    findings.sort(key=lambda finding: SEVERITIES.index(finding.severity))
+    shown = findings[:_FINDING_LIMIT]
 
-    notes = [document.settings_note] if document.settings_note else []
+    notes = [settings_note] if settings_note else []
     if len(findings) > _FINDING_LIMIT:
         notes.append(f"{len(findings) - _FINDING_LIMIT} more findings are not shown; `dispatchlens check` lists all")
-    for note in notes:
-        yield Finding((0, 0), "warning", "settings", note)
+    shown += (Finding((0, 0), "warning", "settings", note) for note in notes)
 
-    for current in current_messages(document):
-        if current.message.code not in NO_DIAGNOSTICS:
-            yield _as_finding(document, current)
-
-
-def _as_finding(document: OpenDocument, current: CurrentMessage) -> Finding:
-    related = [(op, text) for offset, text in current.related if (op := document.op_at(offset))]
-    message = current.message
-    return Finding(current.op, message.severity, message.code, message.text, related)
+    for op in snapshot.measured_ops():
+        for message, measurement in snapshot.measurements_at(op):
+            if message.code not in NO_DIAGNOSTICS:
+                related = [(other, text) for offset, text in measurement.related if (other := snapshot.op_at(offset))]
+                shown.append(Finding(op, message.severity, message.code, message.text, related))
+    diagnostics = [as_diagnostic(snapshot, finding) for finding in shown]
+    return types.PublishDiagnosticsParams(snapshot.uri, diagnostics, snapshot.version)
 
 
-def as_diagnostic(document: OpenDocument, finding: Finding) -> types.Diagnostic:
+def as_diagnostic(snapshot: Snapshot, finding: Finding) -> types.Diagnostic:
     related_information = [
-        types.DiagnosticRelatedInformation(document.location(op.name_span), text) for op, text in finding.related
+        types.DiagnosticRelatedInformation(snapshot.location(op.name_span), text) for op, text in finding.related
     ]
     return types.Diagnostic(
-        range=document.range(*finding.span),
+        range=snapshot.range(*finding.span),
         message=finding.message,
-        severity=_SEVERITIES[finding.severity],
+        severity=types.DiagnosticSeverity(SEVERITIES.index(finding.severity) + 1),
         code=finding.code,
         source="dispatchlens",
         related_information=related_information or None,

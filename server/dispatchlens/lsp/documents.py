@@ -1,123 +1,170 @@
-"""An open document: its text, the conversion of positions in it, and all that the server knows about it."""
-
-from __future__ import annotations
+"""An open document. The message loop owns its text and state, and its own thread parses it and runs its queries."""
 
 import asyncio
-from bisect import bisect_left, bisect_right
-from collections.abc import Iterable
-from operator import attrgetter
+import contextlib
+import functools
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
+from typing import TypeVar
 
 from lsprotocol import types
 from msgspec.structs import replace
 from pygls.uris import to_fs_path
 
-from dispatchlens.errors import Error
-from dispatchlens.lsp.compilations import Compilation
+from dispatchlens.lsp.capabilities import Client
 from dispatchlens.lsp.file_digests import FileRead
-from dispatchlens.lsp.garbage import CollectorPacer
-from dispatchlens.lsp.results import Environment, Results
+from dispatchlens.lsp.garbage import note_discarded
+from dispatchlens.lsp.positions import PositionedText
+from dispatchlens.lsp.results import Compilation, Environment, Results
 from dispatchlens.lsp.revisions import Change, Revision
-from dispatchlens.workspace.inputs import parse_inputs
+from dispatchlens.lsp.snapshots import Snapshot
 from dispatchlens.workspace.settings import Settings
 from dispatchlens.workspace.sources import Source
-from dispatchlens_analyses.errors import InputError
 from dispatchlens_analyses.findings import Finding
-from dispatchlens_analyses.host.arguments import Shape
-from dispatchlens_analyses.host.dry_runs import Inputs, dry_run
-from dispatchlens_analyses.model.program import Program, program_of
-from dispatchlens_analyses.model.sites import Site
-from dispatchlens_analyses.rewrites.edits import Edit
 from dispatchlens_grammar.decoding import with_line_feeds
 from dispatchlens_grammar.document import Document
-from dispatchlens_grammar.lines import LineIndex
+from dispatchlens_grammar.lines import IndexedText
 from dispatchlens_grammar.text import Text
-from dispatchlens_grammar.tree import Chunk, Op
 from dispatchlens_hal.protocol.jobs import FileStamp
 from dispatchlens_native.cache import digest
 
-Span = tuple[int, int]  # A start and an end, as offsets in bytes.
-
+_Answer = TypeVar("_Answer")
 _COMPARISON_STEPS = (65536, 4096, 256, 16, 1)
 
 
-class LineSpan(NamedTuple):
-    """Whole lines, from the offset of the first one's start to that of the last one's end."""
+class OpenDocument(PositionedText):
+    """All that the server knows of a document. Only the message loop uses it; ops are read through `query`."""
 
-    start: int
-    end: int
-
-    def holds(self, offset: int) -> bool:
-        return self.start <= offset <= self.end
-
-
-class OpenDocument:
-    """A document that the editor has open. The server counts in UTF-8 bytes, and the editor in lines and columns."""
-
-    def __init__(self, item: types.TextDocumentItem, position_encoding: str, pacer: CollectorPacer) -> None:
-        self.uri = item.uri
-        self.path = _path_of(item.uri)
-        self.version = item.version
-        self.parsed = Document(_to_utf8(item.text))
+    def __init__(self, uri: str, version: int, text: str, client: Client) -> None:
+        self.uri = uri
+        path = to_fs_path(uri) if uri.startswith("file:") else None
+        self.path = Path(path) if path else None  # An untitled document has none.
+        self.name = str(self.path or uri)
+        self.folder = self.path.parent if self.path else None
+        self.version = version
+        self.content = IndexedText(b"")
+        self.encoding = client.position_encoding
         self.revision = Revision()
         self._text_digest: str | None = None
-        self._position_encoding = position_encoding
-        self._pacer = pacer
+        self._client = client
 
+        self.environment = Environment(Settings())
         self.settings = Settings()
-        self.settings_note: str | None = None
+        self.settings_note: str | None = None  # What was wrong with them, or was left out.
+        self.settings_stamps: dict[str, FileStamp | None] = {}  # Of the files that the settings and sizes came from.
         self.remembered_inputs: dict[str, tuple[str, ...]] = {}  # By the name of the function.
         self.last_refusal: str | None = None  # Why the latest run failed, which other inputs may mend.
-        self._shapes_by_specs: dict[tuple[str, ...], list[Shape] | None] = {}
 
-        self.check_task: asyncio.Future[None] | None = None
-        self.has_provisional_hints = False  # Whether the editor must ask for them again once the check has ended.
-        self.findings: list[Finding] = []
+        self.check: asyncio.Future[None] | None = None
         self.verification: asyncio.Future[None] | None = None  # IREE's, of the text as it was last saved.
+        self.findings: Sequence[Finding] = ()
         self.results = Results()
-
-        self.settings_stamps: dict[str, FileStamp | None] = {}  # Of the files that the settings and sizes came from.
-        self.changed_files: frozenset[FileRead] = frozenset()
-        self._environment: Environment | None = None
-
         self.compilation: Compilation | None = None  # The latest, which an undo may bring back into use.
-        self.compiled_path: Path | None = None  # Where that was written, if the user has opened it.
-        self._compiled: Source | None = None
+        self.compiled_path: Path | None = None
+
+        # Ops fill their caches when they are read, so a single thread reads them.
+        self._thread = ThreadPoolExecutor(max_workers=1)
+        self._parser = _Parser(self.name, self.revision)
+        self._unanswered_queries = 0
+        self._apply(0, 0, _to_utf8(text))
+
+    # Queries.
+
+    async def query(self, read: Callable[[Snapshot], _Answer]) -> _Answer:
+        """Returns `read` of the document as it is now. Cancelling the caller cancels the query."""
+        with self._submitted(read) as answer:
+            return await asyncio.wrap_future(answer)
+
+    def blocking_query(self, read: Callable[[Snapshot], _Answer]) -> _Answer:
+        """Holds up the message loop for a query on which the next message may depend."""
+        with self._submitted(read) as answer:
+            return answer.result()
 
     @property
-    def name(self) -> str:
-        return str(self.path) if self.path else self.uri
+    def has_waiting_queries(self) -> bool:
+        """Whether others wait for the query that is running, which may ask this from its thread."""
+        return self._unanswered_queries > 1
+
+    @contextlib.contextmanager
+    def _submitted(self, read: Callable[[Snapshot], _Answer]) -> Iterator[Future[_Answer]]:
+        """Queues a query, which is cancelled if it has not ended when the block does."""
+        cancellation = threading.Event()
+        parse = functools.partial(self._parser.advance, self.revision, self.text, self.current_compilation)
+        snapshot = functools.partial(
+            Snapshot,
+            uri=self.uri,
+            path=self.path,
+            version=self.version,
+            content=self._parser.document,
+            encoding=self.encoding,
+            client=self._client,
+            environment=self.environment,
+            results=self.results,
+            findings=self.findings,
+            is_being_checked=self.is_being_checked,
+            compiled_path=self.compiled_path,
+            cancellation=cancellation,
+        )
+        self._unanswered_queries += 1
+        try:
+            yield self._thread.submit(lambda: read(snapshot(compiled=parse())))
+        finally:
+            cancellation.set()
+            self._unanswered_queries -= 1
 
     @property
-    def folder(self) -> Path | None:
-        return self.path.parent if self.path else None
+    def is_being_checked(self) -> bool:
+        return self.check is not None and not self.check.done()
 
-    @property
-    def text(self) -> Text:
-        """The text in UTF-8. An edit replaces the object, so `is` tells whether there has been one."""
-        return self.parsed.text
+    def cancel_checks(self) -> None:
+        for task in filter(None, (self.check, self.verification)):
+            task.cancel()
 
-    @property
-    def lines(self) -> LineIndex:
-        return self.parsed.lines
+    # Editing.
+
+    def replace(self, lsp_range: types.Range, text: str) -> None:
+        start, end = sorted((self.offset(lsp_range.start), self.offset(lsp_range.end)))
+        self._apply(start, end, _to_utf8(text))
+
+    def replace_all(self, text: str) -> None:
+        """Replaces the whole text by an edit of the part that differs, so that what is known of the rest is kept."""
+        old, new = self.text[:], _to_utf8(text)
+        head = _common_prefix_length(old, new)
+        tail = _common_prefix_length(old[head:][::-1], new[head:][::-1])
+        self._apply(head, len(old) - tail, new[head : len(new) - tail])
+
+    def _apply(self, start: int, end: int, replacement: bytes) -> None:
+        self.cancel_checks()
+        self.content.edit(start, end, replacement)
+        change = Change(start, end, growth=len(replacement) - (end - start))
+        self.revision = self.revision.followed_by(change)
+        self.results = self.results.after(change)
+        self.findings = ()
+        self._text_digest = None
 
     @property
     def text_digest(self) -> str:
-        if self._text_digest is None:
-            self._text_digest = digest(self.text[:])
+        self._text_digest = self._text_digest or digest(self.text[:])
         return self._text_digest
 
-    @property
-    def environment(self) -> Environment:
-        if self._environment is None or self._environment.changed_files != self.changed_files:
-            self._environment = Environment(replace(self.settings, inputs=self.input_specs()), self.changed_files)
-        return self._environment
+    # What results depend on.
+
+    def use_settings(self, settings: Settings) -> None:
+        self.settings = settings
+        with_inputs = replace(settings, inputs={**settings.inputs, **self.remembered_inputs})
+        self.environment = Environment(with_inputs, self.environment.changed_files)
+
+    def remember_inputs(self, function_name: str, specs: tuple[str, ...]) -> None:
+        """Keeps the inputs that the user gave a function. Giving none brings back those of the settings."""
+        inputs = {**self.remembered_inputs, function_name: specs}
+        self.remembered_inputs = {name: specs for name, specs in inputs.items() if specs}
+        self.use_settings(self.settings)
 
     def files_read(self) -> set[FileRead]:
         """Returns the files that the results were made from."""
-        bases = [result.basis for result in (*self.results.items, self.compilation) if result]
-        return {file for basis in bases for file in basis.files}
+        return {file for result in (*self.results.items, self.compilation) if result for file in result.basis.files}
 
     @property
     def current_compilation(self) -> Compilation | None:
@@ -127,187 +174,30 @@ class OpenDocument:
             return kept if kept.source_digest == self.text_digest else None
         return None
 
-    @property
-    def compiled(self) -> Source | None:
-        compilation = self.current_compilation
+
+class _Parser:
+    """The ops of a document, which its thread brings up to date before each query."""
+
+    def __init__(self, name: str, revision: Revision) -> None:
+        self.document = Document(b"")
+        self._name = name
+        self._revision = revision
+        self._compilation: Compilation | None = None
+        self._compiled: Source | None = None
+
+    def advance(self, revision: Revision, text: Text, compilation: Compilation | None) -> Source | None:
+        """Follows all edits up to a revision as one, and returns the module of its compilation."""
+        if revision is not self._revision:
+            change = functools.reduce(Change.merged, self._revision.changes_until(revision))
+            old_chunks = self.document.chunks
+            self.document.follow_edit(text, change.start, change.end)
+            was_read_anew = self.document.chunks is not old_chunks
+            note_discarded(len(text) - change.growth if was_read_anew else 0, len(text))
+        if revision is not self._revision or compilation is not self._compilation:
+            self._revision, self._compilation, self._compiled = revision, compilation, None
         if compilation and self._compiled is None:
-            self._compiled = compilation.as_source(self.name, self.parsed)
-        return self._compiled if compilation else None
-
-    def keep_compilation(self, compilation: Compilation | None) -> None:
-        self.compilation = compilation
-        self.compiled_path = None
-        self._compiled = None
-
-    # Positions.
-
-    def offset(self, position: types.Position) -> int:
-        return self.parsed.lines.offset(position.line, position.character, self._position_encoding)
-
-    def position(self, offset: int) -> types.Position:
-        offset = min(offset, len(self.parsed.text))
-        line, character = self.parsed.lines.position(offset, self._position_encoding)
-        return types.Position(line, character)
-
-    def range(self, start: int, end: int) -> types.Range:
-        return types.Range(self.position(start), self.position(end))
-
-    def location(self, span: Span) -> types.Location:
-        return types.Location(self.uri, self.range(*span))
-
-    def head_range(self, op: Op) -> types.Range:
-        """Returns the range from the op's start to the end of its name."""
-        _, name_end = op.name_span
-        return self.range(op.start, name_end)
-
-    def text_edits(self, edits: Iterable[Edit]) -> list[types.TextEdit]:
-        return [types.TextEdit(self.range(edit.start, edit.end), edit.text.decode(errors="replace")) for edit in edits]
-
-    def lines_of(self, lsp_range: types.Range) -> LineSpan:
-        """Returns the lines that a range touches. A range that ends at the start of a line leaves that line out."""
-        last_line = lsp_range.end.line
-        if lsp_range.end.character == 0 and last_line > lsp_range.start.line:
-            last_line -= 1
-        return LineSpan(self.lines.start_of(lsp_range.start.line), self.lines.end_of(last_line))
-
-    # Ops.
-
-    def op_at(self, offset: int) -> Op | None:
-        """Returns the innermost op that spans an offset."""
-        return self.parsed.chunk_at(offset).op_at(offset)
-
-    def ops_in(self, start: int, end: int) -> list[Op]:
-        """Returns the ops that overlap a span, in the order of the text."""
-        pending: list[Op] = []
-        for chunk in self.parsed.chunks:
-            if chunk.start <= end and start <= chunk.end:
-                pending += chunk.members_in(start, end)
-        pending.reverse()
-        ops = []
-        while pending:
-            op = pending.pop()
-            ops.append(op)
-            children = op.children()
-            first = bisect_left(children, start, key=attrgetter("end"))
-            pending += reversed(children[first : bisect_right(children, end, key=attrgetter("start"))])
-        return ops
-
-    def source_of(self, chunk: Chunk) -> Source:
-        """Returns one of the document's chunks as a source. It shares the text, and so must stay on this thread."""
-        return Source(self.name, self.parsed, self.parsed.chunks.index(chunk))
-
-    def op_behind(self, source: Source, op: Op) -> Op | None:
-        """Returns the document's op for an op of a copy of it, or of the program that IREE compiled from it."""
-        return self.op_at(source.own_offset(op.start))
-
-    def compiled_sites(self) -> dict[int, list[Site]]:
-        """Returns the sites that IREE made of an input program's ops, by the offset of the op that each came from."""
-        if self.compiled is None:
-            return {}
-        sites_by_offset: dict[int, list[Site]] = {}
-        for site in self.compiled.program.sites:
-            if op := self.op_behind(self.compiled, site.op):
-                sites_by_offset.setdefault(op.start, []).append(site)
-        return sites_by_offset
-
-    # Editing.
-
-    def replace(self, lsp_range: types.Range, text: str) -> None:
-        """Replaces a range of the text."""
-        start, end = sorted((self.offset(lsp_range.start), self.offset(lsp_range.end)))
-        self._apply(Edit(start, end, _to_utf8(text)))
-
-    def replace_all(self, text: str) -> None:
-        """Replaces the whole text by an edit of the part that differs, so that what is known of the rest is kept."""
-        self._apply(_smallest_edit(self.text[:], _to_utf8(text)))
-
-    def _apply(self, edit: Edit) -> None:
-        old_size = len(self.parsed.text)
-        old_chunks = self.parsed.chunks
-        self.parsed.edit(edit.start, edit.end, edit.text)
-        was_read_anew = self.parsed.chunks is not old_chunks
-        self._pacer.note_discarded(old_size if was_read_anew else 0, old_size)
-
-        self._text_digest = None
-        self._compiled = None
-        self.findings = []
-        self.cancel_verification()
-        change = Change(edit.start, edit.end, growth=len(self.parsed.text) - old_size)
-        self.revision = self.revision.followed_by(change)
-        self.results = self.results.after(change)
-
-    @property
-    def is_being_checked(self) -> bool:
-        return self.check_task is not None and not self.check_task.done()
-
-    def cancel_check(self) -> None:
-        if self.check_task:
-            self.check_task.cancel()
-            self.check_task = None
-
-    def cancel_verification(self) -> None:
-        if self.verification:
-            self.verification.cancel()
-            self.verification = None
-
-    # Settings and inputs.
-
-    def use_settings(self, settings: Settings, note: str | None) -> None:
-        """Replaces the settings. `note` says what was wrong with them or was left out, and becomes a diagnostic."""
-        self.settings = settings
-        self.settings_note = note
-        self._shapes_by_specs.clear()
-        self._environment = None
-
-    def remember_inputs(self, function_name: str, specs: tuple[str, ...]) -> None:
-        """Keeps the inputs that the user gave a function. Giving none brings back those of the settings."""
-        if specs:
-            self.remembered_inputs[function_name] = specs
-        else:
-            self.remembered_inputs.pop(function_name, None)
-        self._shapes_by_specs.clear()
-        self._environment = None
-
-    def input_specs(self) -> dict[str, tuple[str, ...]]:
-        """Returns the inputs of each function that has some, spelled as for `iree-run-module`."""
-        return {**self.settings.inputs, **self.remembered_inputs}
-
-    def input_shapes(self, program: Program) -> Inputs:
-        """Returns the shapes of each function's inputs. Those that an edit has made unfit are left out in silence."""
-        shapes_by_function = {}
-        for name, specs in self.input_specs().items():
-            function = program.chunk.symbols().get(name)
-            if function is None or function not in program.functions:
-                continue
-            shapes = self._shapes_of(specs)
-            if shapes is None:
-                continue
-            try:
-                dry_run(program, function, {name: shapes})
-            except InputError:
-                continue
-            shapes_by_function[name] = shapes
-        return shapes_by_function
-
-    def _shapes_of(self, specs: tuple[str, ...]) -> list[Shape] | None:
-        """Returns the shapes of inputs, or None if one cannot be read. That may load a file, so it is cached."""
-        if specs not in self._shapes_by_specs:
-            try:
-                self._shapes_by_specs[specs] = [argument.outline for argument in parse_inputs(specs)]
-            except Error:
-                self._shapes_by_specs[specs] = None
-        return self._shapes_by_specs[specs]
-
-
-def program_at(op: Op) -> Program:
-    """Returns the program that an op is part of."""
-    return program_of(op.anchor.chunk)
-
-
-def _path_of(uri: str) -> Path | None:
-    """Returns the file that a URI names. An untitled document has none."""
-    path = to_fs_path(uri) if uri.startswith("file:") else None
-    return Path(path) if path else None
+            self._compiled = compilation.as_source(self._name, self.document)
+        return self._compiled
 
 
 def _to_utf8(text: str) -> bytes:
@@ -317,13 +207,6 @@ def _to_utf8(text: str) -> bytes:
     except UnicodeEncodeError:
         encoded = text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace").encode()
     return with_line_feeds(encoded)
-
-
-def _smallest_edit(old: bytes, new: bytes) -> Edit:
-    """Returns the one edit that turns `old` into `new`, and spares what they share at the start and at the end."""
-    head = _common_prefix_length(old, new)
-    tail = _common_prefix_length(old[head:][::-1], new[head:][::-1])
-    return Edit(head, len(old) - tail, new[head : len(new) - tail])
 
 
 def _common_prefix_length(first: bytes, second: bytes) -> int:

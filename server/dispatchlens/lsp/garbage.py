@@ -10,18 +10,14 @@ _SMALLEST_CHARGE = 256 << 10  # Even a one-letter edit drops the analyses of the
 _BUDGET_BYTES = 32 << 20
 _BUDGET_DOCUMENTS = 8
 
+_uncollected_bytes = 0  # Of the whole process, as the collector is.
 
-class CollectorPacer:
-    """Runs the collector whenever enough parsed text has been discarded."""
 
-    def __init__(self) -> None:
-        self._uncollected_bytes = 0
-
-    def note_discarded(self, size: int, document_size: int) -> None:
-        """Notes that the ops of `size` bytes of text are garbage, and collects if the budget is used up."""
-        self._uncollected_bytes += max(size, _SMALLEST_CHARGE)
-        # A collection takes long while a large document is open, so that raises the budget.
-        budget = max(_BUDGET_BYTES, _BUDGET_DOCUMENTS * document_size)
-        if self._uncollected_bytes > budget:
-            self._uncollected_bytes = 0
-            gc.collect()
+def note_discarded(size: int, document_size: int) -> None:
+    """Notes that the ops of `size` bytes of text are garbage, and collects once enough of them are."""
+    global _uncollected_bytes
+    _uncollected_bytes += max(size, _SMALLEST_CHARGE)
+    # A collection takes long while a large document is open, so that raises the budget.
+    if _uncollected_bytes > max(_BUDGET_BYTES, _BUDGET_DOCUMENTS * document_size):
+        _uncollected_bytes = 0
+        gc.collect()

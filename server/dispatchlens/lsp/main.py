@@ -3,7 +3,6 @@
 import gc
 import importlib
 import logging
-import sys
 from typing import BinaryIO, NoReturn
 
 from dispatchlens.lsp.commands import table as commands
@@ -47,24 +46,16 @@ FEATURES = (
 
 # Elsewhere these are imported on first use. Two threads that do so at once can each find a package half done.
 _IMPORTED_BEFORE_THREADS = ("dispatchlens_analyses.lints", "dispatchlens_analyses.kernels.lowering", "numpy", "lark")
-_THREAD_SWITCH_SECONDS = 0.001  # The thread that reads requests must not wait long for one that computes.
-
-
-def build_server() -> LensServer:
-    """Returns a server with every feature registered."""
-    server = LensServer()
-    for feature in FEATURES:
-        feature.register(server)
-    return server
 
 
 def run_server(source: BinaryIO, sink: BinaryIO) -> NoReturn:
     """Serves one editor on a pair of streams, and ends the process with the session."""
-    server = build_server()
+    server = LensServer()
+    for feature in FEATURES:
+        feature.register(server)
     for module in _IMPORTED_BEFORE_THREADS:
         importlib.import_module(module)
     logging.getLogger("pygls").setLevel(logging.CRITICAL)
-    sys.setswitchinterval(_THREAD_SWITCH_SECONDS)
     gc.freeze()  # Later collections then skip all that has been imported.
     server.start_io(source, sink)
     server.shutdown()

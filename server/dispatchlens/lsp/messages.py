@@ -1,12 +1,12 @@
 """What we add to the protocol: the argument of a command, and the messages that only our extension knows."""
 
-from typing import Annotated, TypeVar
+from typing import Annotated, Literal, TypeVar
 
 import msgspec
-from lsprotocol import types
 
 from dispatchlens.errors import UsageError
 from dispatchlens.workspace.references import Reference
+from dispatchlens_analyses.statistics.groups import Grouping
 from dispatchlens_hal.protocol.optimizations import Embedding
 
 COMMAND_PREFIX = "dispatchlens."
@@ -37,24 +37,12 @@ class Position(msgspec.Struct, frozen=True):
     line: _UnsignedInteger
     character: _UnsignedInteger
 
-    def to_lsp(self) -> types.Position:
-        return types.Position(self.line, self.character)
-
 
 class Range(msgspec.Struct, frozen=True):
     """An LSP range inside a message of ours."""
 
     start: Position
     end: Position
-
-    @classmethod
-    def from_lsp(cls, lsp_range: types.Range) -> "Range":
-        start = Position(lsp_range.start.line, lsp_range.start.character)
-        end = Position(lsp_range.end.line, lsp_range.end.character)
-        return cls(start, end)
-
-    def to_lsp(self) -> types.Range:
-        return types.Range(self.start.to_lsp(), self.end.to_lsp())
 
 
 class CommandArguments(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -92,10 +80,11 @@ class CommandArguments(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown
     """The reference that `verify` and `findDrift` compare with: its path, or an object with its own settings too."""
 
 
-class DocumentParams(msgspec.Struct, frozen=True, kw_only=True):
-    """The parameters of `dispatchlens/sites`."""
+class SitesParams(msgspec.Struct, frozen=True, kw_only=True):
+    """The parameters of `dispatchlens/sites`. The answer has a row for each site, or for each group of sites."""
 
     uri: str
+    by: Grouping = "site"
 
 
 class ResultsChangedParams(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
@@ -106,28 +95,22 @@ class ResultsChangedParams(msgspec.Struct, frozen=True, kw_only=True, rename="ca
     """Whether the settings, the inputs or a file have changed since the document's latest report was made."""
 
 
-class SiteFigures(msgspec.Struct, frozen=True, kw_only=True):
-    """The numbers that sites are ranked by, for all executions in one call. One that is not known is null."""
-
-    flops: int | float | None
-    bytes: int | float | None
-    time: float | None
-    """In nanoseconds."""
+Figures = dict[Literal["flops", "bytes", "time"], float | None]
+"""What rows are ranked by, for all executions in one call. A time is in nanoseconds, and an unknown is null."""
 
 
 class SiteTexts(msgspec.Struct, frozen=True, kw_only=True):
-    """A site's figures with their units, for showing."""
+    """The figures of one execution of a site, with their units."""
 
     flops: str
     bytes: str
     time: str | None
-    """The time of one execution."""
     iree_time: str | None = msgspec.field(name="ireeTime")
     """IREE's time for the same, if that was taken beside ours."""
 
 
 class SiteRow(msgspec.Struct, frozen=True, kw_only=True):
-    """One entry in the answer to `dispatchlens/sites`."""
+    """A site in the Dispatches view."""
 
     line: int
     """The site's line, counted from 0 as in all of LSP."""
@@ -135,18 +118,25 @@ class SiteRow(msgspec.Struct, frozen=True, kw_only=True):
     """The name of the export that the site dispatches."""
     label: str | None
     """What the model calls the site."""
-    groups: dict[str, str]
-    """The name of its group, for each way to group the sites."""
-    function: str
-    """The function or initializer whose call reaches it."""
     calls: int | None
-    """How often that call runs it."""
-    figures: SiteFigures
+    """How often a call runs it."""
+    figures: Figures
+    headlines: dict[str, str]
+    """Each figure as the row shows it."""
     texts: SiteTexts
     detail: str | None
     """The message of the site's timing, if it has one that still holds."""
     remarks: list[str]
     """Its error beside a reference, and what the optimised module runs for it."""
+
+
+class GroupRow(msgspec.Struct, frozen=True, kw_only=True):
+    """A group in the Dispatches view. It has no figure unless each of its sites has one."""
+
+    name: str
+    sites: list[SiteRow]
+    figures: Figures
+    headlines: dict[str, str]
 
 
 class AskInputsParams(msgspec.Struct, frozen=True, kw_only=True):

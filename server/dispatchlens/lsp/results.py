@@ -2,23 +2,32 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum, auto
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import msgspec
 
+from dispatchlens.errors import Error
 from dispatchlens.formats.saved_profiles import SavedProfile
 from dispatchlens.lsp.file_digests import FileRead
 from dispatchlens.lsp.measurements import Measurement, Reach, RelatedOp
 from dispatchlens.lsp.revisions import Change
 from dispatchlens.operations.drift import DriftReport, DriftRequest
+from dispatchlens.workspace.inputs import parse_inputs
 from dispatchlens.workspace.settings import Settings, file_of_input
+from dispatchlens.workspace.sources import Source
+from dispatchlens_analyses.errors import InputError
 from dispatchlens_analyses.findings import Finding
+from dispatchlens_analyses.host.arguments import Shape
+from dispatchlens_analyses.host.dry_runs import Inputs, dry_run
+from dispatchlens_analyses.model.program import Program
+from dispatchlens_grammar.document import Document
 from dispatchlens_hal.protocol.optimizations import Optimization
 from dispatchlens_native.cache import digest
 
@@ -79,9 +88,42 @@ class Environment:
         has_settings = self._settings_digests[basis.producer] == basis.settings_digest
         return has_inputs and has_settings and self.changed_files.isdisjoint(basis.files)
 
+    def input_shapes(self, program: Program) -> Inputs:
+        """Returns the shapes of each function's inputs, without those that are unreadable or no longer fit."""
+        fitting = {}
+        for name in self.settings.inputs:
+            function = program.chunk.symbols().get(name)
+            if function and function in program.functions and name in self._shapes:
+                with contextlib.suppress(InputError):
+                    dry_run(program, function, self._shapes)
+                    fitting[name] = self._shapes[name]
+        return fitting
+
+    @functools.cached_property
+    def _shapes(self) -> Mapping[str, list[Shape]]:
+        shapes = {}
+        for name, specs in self.settings.inputs.items():
+            with contextlib.suppress(Error):
+                shapes[name] = [argument.outline for argument in parse_inputs(specs)]
+        return shapes
+
     @functools.cached_property
     def _settings_digests(self) -> Mapping[Producer, str]:
         return {producer: _settings_digest(self.settings, producer) for producer in Producer}
+
+
+class Compilation(msgspec.Struct, frozen=True, kw_only=True):
+    """The stream phase of one chunk of an input program, kept for whenever the document has that very text."""
+
+    basis: Basis
+    source_size: int
+    source_digest: str
+    chunk: int
+    stream_text: bytes
+
+    def as_source(self, name: str, original: Document) -> Source:
+        """Returns the module with ops of its own, since threads cannot share them."""
+        return Source(name, Document(self.stream_text), 0, Source(name, original, self.chunk))
 
 
 class DriftRun(NamedTuple):
@@ -91,7 +133,14 @@ class DriftRun(NamedTuple):
     report: DriftReport
 
 
-Outcome = DriftRun | Optimization | list[Finding]
+class Verification(NamedTuple):
+    """What IREE's verifier found."""
+
+    findings: list[Finding]
+
+
+Outcome = DriftRun | Optimization | Verification
+_Outcome = TypeVar("_Outcome", bound=Outcome)
 
 
 @dataclass(frozen=True)
@@ -143,10 +192,12 @@ class Results:
         """Returns only what the user did not ask for: the findings of IREE's verifier."""
         return Results([result for result in self.items if result.basis.producer is Producer.VERIFIER])
 
-    def outcome_of(self, producer: Producer, environment: Environment) -> Outcome | None:
-        """Returns what a producer last said of the whole text, if nothing that it read has changed."""
-        result = self.latest(producer)
-        return result.outcome if result and environment.matches(result.basis) else None
+    def outcome(self, kind: type[_Outcome], environment: Environment) -> _Outcome | None:
+        """Returns the outcome of a kind, if nothing has changed that it was made from."""
+        for result in self.items:
+            if isinstance(result.outcome, kind) and environment.matches(result.basis):
+                return result.outcome
+        return None
 
     def with_result(self, new: Result, is_of_whole_chunk: bool) -> Results:
         """Returns the results with a new one, in place of what its producer left on the same ops or the same chunk."""

@@ -19,6 +19,10 @@ class Change(NamedTuple):
             return offset
         return offset + self.growth if offset >= self.end else None
 
+    def merged(self, later: Change) -> Change:
+        """Returns one edit that covers this one and the next."""
+        return Change(min(self.start, later.start), max(self.end, later.end - self.growth), self.growth + later.growth)
+
 
 class Revision:
     """A point in a document's history. It links only to later ones, so history that nobody holds is freed."""
@@ -32,8 +36,8 @@ class Revision:
         self._next = change, revision
         return revision
 
-    def changes_since(self) -> Iterator[Change]:
+    def changes_until(self, last: Revision) -> Iterator[Change]:
         revision = self
-        while revision._next:
+        while revision is not last and revision._next:
             change, revision = revision._next
             yield change

@@ -5,8 +5,9 @@ import contextlib
 import functools
 import os
 from collections.abc import Awaitable, Callable, Mapping
+from operator import attrgetter
 from pathlib import Path
-from typing import NoReturn, Protocol, TypeVar
+from typing import NoReturn, TypeVar
 
 import msgspec
 from lsprotocol import types
@@ -15,14 +16,14 @@ from pygls.lsp.server import LanguageServer
 
 from dispatchlens import __version__
 from dispatchlens.errors import Error, UsageError
-from dispatchlens.lsp.capabilities import ClientSupport
+from dispatchlens.lsp.capabilities import Client
 from dispatchlens.lsp.documents import OpenDocument
 from dispatchlens.lsp.file_digests import digest_on_disk
-from dispatchlens.lsp.garbage import CollectorPacer
 from dispatchlens.lsp.jobs import JobQueue
 from dispatchlens.lsp.messages import RESULTS_CHANGED, ResultsChangedParams
 from dispatchlens.lsp.protocol import AnsweringProtocol
 from dispatchlens.lsp.results import Producer
+from dispatchlens.lsp.snapshots import Snapshot
 from dispatchlens.workspace.access import temporary_folder
 from dispatchlens.workspace.files import Files
 from dispatchlens.workspace.settings import Settings, with_values
@@ -48,13 +49,7 @@ EDITOR_TERMS = Terms(
 )
 
 
-class _NamesDocument(Protocol):
-    @property
-    def text_document(self) -> types.TextDocumentIdentifier: ...
-
-
 _Params = TypeVar("_Params")
-_DocumentParams = TypeVar("_DocumentParams", bound=_NamesDocument)
 _Result = TypeVar("_Result")
 
 
@@ -65,16 +60,13 @@ class LensServer(LanguageServer):
 
     def __init__(self) -> None:
         super().__init__("dispatchlens", __version__, protocol_cls=AnsweringProtocol)
-        self.supports = ClientSupport()
+        self.client = Client()
         self.has_extension = False  # Whether the client is our VS Code extension, which knows our own messages.
-        self.position_encoding = types.PositionEncodingKind.Utf16.value
-        self.root: Path | None = None
         self.editor_settings: Mapping[str, object] = {}  # As they were sent, but only those that are right.
         self.is_trusted: bool | None = None  # None if the editor has no notion of trusting a workspace.
 
         # The document store of pygls is slow on large files, and splits lines at form feeds.
         self.documents: dict[str, OpenDocument] = {}
-        self.pacer = CollectorPacer()
 
         self.worker = Worker()
         self.jobs = JobQueue()
@@ -87,17 +79,18 @@ class LensServer(LanguageServer):
         """Registers the handler of a request or notification."""
         self.feature(method)(functools.partial(handler, self))
 
-    def on_document(
+    def on_query(
         self,
         method: str,
-        handler: Callable[["LensServer", OpenDocument, _DocumentParams], object],
+        handler: Callable[[Snapshot, _Params], object],
         options: object = None,
+        uri_of: Callable[[_Params], str] = attrgetter("text_document.uri"),
     ) -> None:
-        """Registers a handler that is about one open document. For any other document the answer is null."""
+        """Registers a request that reads one document, off the message loop. For one that is not open it gives null."""
 
-        def answer(params: _DocumentParams) -> object:
-            document = self.documents.get(params.text_document.uri)
-            return handler(self, document, params) if document else None
+        async def answer(params: _Params) -> object:
+            document = self.documents.get(uri_of(params))
+            return await document.query(lambda snapshot: handler(snapshot, params)) if document else None
 
         self.feature(method, options)(answer)
 
@@ -135,14 +128,14 @@ class LensServer(LanguageServer):
     def load_settings(self, document: OpenDocument) -> None:
         """Gives a document the settings of its `dispatchlens.toml` and of the editor. A wrong file is left out."""
         settings = Settings()
-        note = None
+        document.settings_note = None
         if document.path:
             try:
-                settings, note = settings_above(document.path, bool(self.is_trusted), Files())
+                settings, document.settings_note = settings_above(document.path, bool(self.is_trusted), Files())
             except Error as error:
-                note = error.message
-        folder = self.root or document.folder or Path.cwd()
-        document.use_settings(with_values(settings, self.editor_settings, EDITOR_SETTINGS, folder), note)
+                document.settings_note = error.message
+        folder = self.client.root or document.folder or Path.cwd()
+        document.use_settings(with_values(settings, self.editor_settings, EDITOR_SETTINGS, folder))
 
     def in_background(self, work: Awaitable[_Result]) -> asyncio.Future[_Result]:
         """Starts work that nobody waits for. If it fails, that goes to the editor's log."""
@@ -172,11 +165,14 @@ class LensServer(LanguageServer):
 
     def refresh_views(self, document: OpenDocument) -> None:
         """Has the editor ask again for all that shows results or sizes, which have changed while the text has not."""
-        if self.supports.inlay_hint_refresh:
-            self.in_background(self.workspace_inlay_hint_refresh_async(None))
-        if self.supports.code_lens_refresh:
+        self.refresh_hints()
+        if self.client.code_lens_refresh:
             self.in_background(self.workspace_code_lens_refresh_async(None))
         self.refresh_dispatches_view(document)
+
+    def refresh_hints(self) -> None:
+        if self.client.inlay_hint_refresh:
+            self.in_background(self.workspace_inlay_hint_refresh_async(None))
 
     def refresh_dispatches_view(self, document: OpenDocument) -> None:
         if self.has_extension:

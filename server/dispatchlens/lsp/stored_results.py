@@ -4,6 +4,7 @@ A restored result is shown, like any other, only while its digests match. The en
 """
 
 import contextlib
+import functools
 import platform
 from collections.abc import Callable
 from datetime import datetime
@@ -12,10 +13,10 @@ import msgspec
 
 from dispatchlens import __version__
 from dispatchlens.formats.saved_profiles import SavedProfile
-from dispatchlens.lsp.compilations import Compilation
 from dispatchlens.lsp.documents import OpenDocument
 from dispatchlens.lsp.measurements import Measurement
-from dispatchlens.lsp.results import Basis, Result, Results
+from dispatchlens.lsp.results import Basis, Compilation, Result, Results
+from dispatchlens.lsp.snapshots import Snapshot
 from dispatchlens_analyses.model.program import program_of
 from dispatchlens_analyses.records import decode_line, encode_subclass
 from dispatchlens_native.cache import digest, read_entry, trim, write_entry
@@ -43,16 +44,19 @@ class _StoredDocument(msgspec.Struct, frozen=True, kw_only=True):
     compilation: Compilation | None
 
 
-def store_results(document: OpenDocument) -> None:
-    """Replaces the stored results by those that a document has now."""
-    results = document.results
-    has_results = results.by_offset or document.remembered_inputs or document.compilation
-    if document.path is None or not (has_results or read_entry(_GROUP, _key(document))):
+def storing_query(document: OpenDocument) -> Callable[[Snapshot], None]:
+    """Returns the query that replaces the stored results by those that a document has now."""
+    return functools.partial(_store, _key(document), document.remembered_inputs, document.compilation)
+
+
+def _store(key: str, inputs: dict[str, tuple[str, ...]], compilation: Compilation | None, snapshot: Snapshot) -> None:
+    results = snapshot.results
+    if snapshot.path is None or not (results.by_offset or inputs or compilation or read_entry(_GROUP, key)):
         return
     stored = _StoredDocument(
-        text_digest=document.text_digest,
-        site_offsets=_site_offsets(document),
-        inputs=document.remembered_inputs,
+        text_digest=digest(snapshot.text[:]),
+        site_offsets=_site_offsets(snapshot),
+        inputs=inputs,
         results=[
             _StoredResult(result.basis, result.chunk, list(result.measurements), result.taken)
             for result in results.items
@@ -60,10 +64,10 @@ def store_results(document: OpenDocument) -> None:
         ],
         last_profile=results.last_profile,
         baseline=results.baseline,
-        compilation=document.compilation,
+        compilation=compilation,
     )
     with contextlib.suppress(UnicodeEncodeError, OverflowError):  # Like a full disk, that only loses the copy.
-        write_entry(_GROUP, _key(document), msgspec.msgpack.encode(stored, enc_hook=encode_subclass))
+        write_entry(_GROUP, key, msgspec.msgpack.encode(stored, enc_hook=encode_subclass))
     trim(_GROUP, _GROUP_LIMIT_BYTES)
 
 
@@ -78,19 +82,19 @@ def restore_results(document: OpenDocument) -> None:
         return
     for name, specs in stored.inputs.items():
         document.remember_inputs(name, specs)
-    document.keep_compilation(stored.compilation)
+    document.compilation = stored.compilation
     results = [
         Result(result.basis, result.chunk, result.measurements, result.taken, is_restored=True)
         for result in stored.results
     ]
     if stored.text_digest != document.text_digest:
-        new_offset: Callable[[int], int | None] = dict(zip(stored.site_offsets, _site_offsets(document))).get
-        results = [result.moved(new_offset) for result in results]
+        new_offsets = dict(zip(stored.site_offsets, document.blocking_query(_site_offsets)))
+        results = [result.moved(new_offsets.get) for result in results]
     document.results = Results(results, stored.last_profile, stored.baseline)
 
 
-def _site_offsets(document: OpenDocument) -> list[int]:
-    return [site.op.name_span.start for chunk in document.parsed.chunks for site in program_of(chunk).sites]
+def _site_offsets(snapshot: Snapshot) -> list[int]:
+    return [site.op.name_span.start for chunk in snapshot.content.chunks for site in program_of(chunk).sites]
 
 
 def _key(document: OpenDocument) -> str:

@@ -10,6 +10,7 @@ import contextlib
 from dispatchlens.errors import Error
 from dispatchlens.lsp.diagnostics import check_soon
 from dispatchlens.lsp.documents import OpenDocument
+from dispatchlens.lsp.results import Environment
 from dispatchlens.lsp.server import LensServer
 from dispatchlens.workspace.settings import file_of_input
 from dispatchlens.workspace.settings_files import nearest_file
@@ -34,20 +35,21 @@ def follow_files(server: LensServer) -> None:
 
 def look_at_files(server: LensServer, document: OpenDocument) -> bool:
     """Brings a document up to date with its files, and returns whether that has changed anything."""
-    before = document.settings_stamps, document.changed_files
+    before = document.settings_stamps, document.environment.changed_files
     if _settings_stamps(document) != document.settings_stamps:
         server.load_settings(document)
         document.settings_stamps = _settings_stamps(document)
     files = document.files_read()
-    document.changed_files = frozenset(
-        file for file in files if server.digest_of(file.path, file.is_program) != file.digest
-    )
-    return (document.settings_stamps, document.changed_files) != before
+    changed = frozenset(file for file in files if server.digest_of(file.path, file.is_program) != file.digest)
+    if changed != document.environment.changed_files:
+        document.environment = Environment(document.environment.settings, changed)
+    return (document.settings_stamps, changed) != before
 
 
 def _settings_stamps(document: OpenDocument) -> dict[str, FileStamp | None]:
     """Returns the stamps of `dispatchlens.toml`, and of the files of inputs, whose shapes decide the hints."""
-    paths = [path for specs in document.input_specs().values() for path in map(file_of_input, specs) if path]
+    inputs = document.environment.settings.inputs.values()
+    paths = [path for specs in inputs for path in map(file_of_input, specs) if path]
     with contextlib.suppress(Error):
         if document.path and (settings_file := nearest_file(document.path)):
             paths.append(str(settings_file))

@@ -31,7 +31,7 @@ class Answer(NamedTuple):
     supplement: msgspec.Struct | None = None  # More keys of the result.
 
     def to_json(self) -> object:
-        """Returns one object with the keys of both. Those of the result are the command line's."""
+        """Returns one object with the result's keys, as on the command line, and those of the effect."""
         result_keys = as_json(*filter(None, (self.result, self.supplement))) if self.result else {}
         effect_keys = msgspec.to_builtins(self.effect, enc_hook=encode_subclass) if self.effect else {}
         return {**result_keys, **effect_keys} or None

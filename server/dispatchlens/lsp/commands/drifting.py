@@ -54,8 +54,8 @@ async def find_drift(invocation: Invocation) -> Answer:
 async def write_blamed_sites(invocation: Invocation) -> Answer:
     """Writes the site that the latest comparison blames, of both programs and with their operands."""
     document = invocation.document
-    run = document.results.outcome_of(Producer.DRIFT, document.environment)
-    if not isinstance(run, DriftRun) or run.report.blame is None:
+    run = document.results.outcome(DriftRun, document.environment)
+    if run is None or run.report.blame is None:
         raise Error("no site is blamed; compare the program with a reference first")
     workspace = await invocation.compiled_workspace()
     invocation.use_as_program(run.request.reference.path)

@@ -46,12 +46,12 @@ def written_files(paths: Sequence[Path]) -> WrittenFiles:
 
 
 def show_files(server: LensServer, paths: Sequence[Path]) -> None:
-    """Has the editor open the first file, a page in the browser. A message tells of what is not opened."""
+    """Has the editor open the first file, a page in the browser. A message names what is not opened."""
     first, *others = paths
-    if server.supports.show_document:
+    if server.client.show_document:
         params = types.ShowDocumentParams(first.as_uri(), external=first.suffix == ".html", take_focus=True)
         server.in_background(server.window_show_document_async(params))
     if others:
         server.tell(f"Wrote {first} and {len(others)} more")
-    elif not server.supports.show_document:
+    elif not server.client.show_document:
         server.tell(f"Wrote {first}")

@@ -38,7 +38,7 @@ class Ask(Enum):
 
 
 class Prepared(NamedTuple):
-    """All that the request of an operation is made of."""
+    """The workspace, call, selection and input shapes from which a command builds its request."""
 
     workspace: Workspace
     call: Call
@@ -52,7 +52,7 @@ class Prepared(NamedTuple):
         return ResultWriter(invocation, producer, source or self.workspace.source, function_name, self.shapes)
 
     def resolved(self) -> ResolvedCall:
-        """Returns the function and the sites that an operation will take this to mean."""
+        """Returns the function and the sites that the operation will choose."""
         return resolve(self.workspace.source, self.workspace.settings, self.call, self.selection)
 
 

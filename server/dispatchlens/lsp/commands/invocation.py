@@ -11,12 +11,12 @@ from msgspec.structs import replace
 
 from dispatchlens.errors import Error, UsageError
 from dispatchlens.lsp.commands.progress import progress_bar
-from dispatchlens.lsp.compilations import Compilation
 from dispatchlens.lsp.documents import OpenDocument
 from dispatchlens.lsp.file_digests import FileRead, as_read
+from dispatchlens.lsp.garbage import note_discarded
 from dispatchlens.lsp.jobs import Needs
 from dispatchlens.lsp.messages import CommandArguments, read_message
-from dispatchlens.lsp.results import Basis, Producer
+from dispatchlens.lsp.results import Basis, Compilation, Producer
 from dispatchlens.lsp.server import EDITOR_TERMS, LensServer
 from dispatchlens.lsp.watching import look_at_files
 from dispatchlens.workspace.access import Access
@@ -52,8 +52,8 @@ class Invocation:
         self._text = self.document.text
         self._document_settings = self.document.environment.settings
         # The range is turned into offsets at once, as it means nothing after the next edit.
-        self._lines = self.document.lines_of(self.arguments.range.to_lsp()) if self.arguments.range else None
-        self._other_lines = [self.document.lines_of(other.to_lsp()) for other in self.arguments.other_ranges or ()]
+        self._lines = self.document.lines_of(self.arguments.range) if self.arguments.range else None
+        self._other_lines = [self.document.lines_of(other) for other in self.arguments.other_ranges or ()]
         self._replaced_inputs: dict[str, tuple[str, ...]] = {}
 
         self.access = Access(may_execute=server.may_execute)
@@ -72,7 +72,7 @@ class Invocation:
     @property
     def folder(self) -> Path:
         """Where the relative paths in a command's inputs start."""
-        return self.document.folder or self.server.root or Path.cwd()
+        return self.document.folder or self.server.client.root or Path.cwd()
 
     def require_open_document(self) -> None:
         if not self.is_about_open_document:
@@ -96,13 +96,13 @@ class Invocation:
     def remember_inputs(self, function_name: str, specs: tuple[str, ...]) -> None:
         self._replaced_inputs.setdefault(function_name, self.document.remembered_inputs.get(function_name, ()))
         self.document.remember_inputs(function_name, specs)
-        self._document_settings = replace(self._document_settings, inputs=self.document.input_specs())
+        self._document_settings = replace(self._document_settings, inputs=self.document.environment.settings.inputs)
         if self._workspace:
             self._workspace.settings = self.settings()
             self._workspace.note_named_files()
 
     def take_back_inputs(self) -> None:
-        """Brings back the inputs from before the command, and with them the results that they gave."""
+        """Restores the inputs from before the command, so that their results show again."""
         for name, specs in self._replaced_inputs.items():
             self.document.remember_inputs(name, specs)
 
@@ -141,7 +141,7 @@ class Invocation:
             chunk=file.chunk,
             stream_text=compiled.document.text[:],
         )
-        self.document.keep_compilation(compilation)
+        self.document.compilation, self.document.compiled_path = compilation, None
         return workspace
 
     def use_as_program(self, path: str) -> None:
@@ -165,8 +165,7 @@ class Invocation:
         return Basis.of(producer, self._document_settings, function_name, [*self._also_read, *files])
 
     def _copy_of_document(self) -> Source:
-        size = len(self._text)
-        self.server.pacer.note_discarded(size, size)  # The copy that the command before this one made.
+        note_discarded(len(self._text), len(self._text))  # The copy that the command before this one made.
         copy = Document(self._text)
         chunk = copy.chunks.index(copy.chunk_at(self._lines.start)) if self._lines else default_chunk(copy)
         return Source(self.document.name, copy, chunk)
@@ -234,8 +233,7 @@ def _read_arguments(params: types.ExecuteCommandParams) -> CommandArguments:
 
 
 def _unopened_document(server: LensServer, arguments: CommandArguments) -> OpenDocument:
-    item = types.TextDocumentItem(arguments.uri, "mlir", version=0, text="")
-    document = OpenDocument(item, server.position_encoding, server.pacer)
+    document = OpenDocument(arguments.uri, version=0, text="", client=server.client)
     if document.path is None:
         raise UsageError(f"{arguments.uri} is not open, and is no file")
     if arguments.range or arguments.other_ranges:

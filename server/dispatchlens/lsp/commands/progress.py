@@ -26,7 +26,7 @@ def progress_bar(
     bar = _ProgressBar(server, title)
     if token is not None:
         bar.begin(token)
-    elif server.supports.work_done_progress:
+    elif server.client.work_done_progress:
         server.in_background(bar.begin_with_new_token())
     try:
         yield bar.report

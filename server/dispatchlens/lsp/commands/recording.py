@@ -71,7 +71,7 @@ class ResultWriter:
         basis = invocation.basis(self._producer, self._function_name)
         file = self._source.original or self._source
         result = Result(basis, file.chunk, measurements, datetime.now(), outcome=outcome)
-        for change in invocation.revision.changes_since():
+        for change in invocation.revision.changes_until(invocation.document.revision):
             result = result.moved(change.moved)
         invocation.document.results = invocation.document.results.with_result(result, is_of_whole_chunk)
 

@@ -21,16 +21,14 @@ async def write_report(invocation: Invocation) -> Answer:
     prepared = await prepare_function(invocation, Ask.IF_MISSING if server.may_execute else Ask.NEVER)
     workspace = prepared.workspace
     function_name = prepared.resolved().function_name
-    compared = document.results.outcome_of(Producer.DRIFT, document.environment)
-    optimization = document.results.outcome_of(Producer.OPTIMIZE, document.environment)
+    compared = document.results.outcome(DriftRun, document.environment)
+    optimization = document.results.outcome(Optimization, document.environment)
     request = ReportRequest(
         call=prepared.call,
         is_static=not server.may_execute,
         baseline=document.results.baseline if server.may_execute else None,
-        drift=compared.report if isinstance(compared, DriftRun) and compared.report.function == function_name else None,
-        optimization=(
-            optimization if isinstance(optimization, Optimization) and optimization.function == function_name else None
-        ),
+        drift=compared.report if compared and compared.report.function == function_name else None,
+        optimization=optimization if optimization and optimization.function == function_name else None,
     )
     for producer, shown in ((Producer.DRIFT, request.drift), (Producer.OPTIMIZE, request.optimization)):
         if shown and (earlier := document.results.latest(producer)):

@@ -10,7 +10,7 @@ async def set_inputs(invocation: Invocation) -> Answer:
     invocation.require_open_document()
     prepared = await prepare_function(invocation, Ask.ALWAYS)
     function_name = prepared.resolved().function().symbol or ""
-    specs = invocation.document.input_specs().get(function_name, ())
+    specs = invocation.document.environment.settings.inputs.get(function_name, ())
     return Answer(effect=CurrentInputs(inputs=list(specs)))
 
 

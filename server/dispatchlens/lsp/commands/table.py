@@ -13,7 +13,7 @@ from dispatchlens.lsp.commands.invocation import Invocation
 from dispatchlens.lsp.diagnostics import check_soon
 from dispatchlens.lsp.messages import COMMAND_PREFIX
 from dispatchlens.lsp.server import LensServer, response_error
-from dispatchlens.lsp.stored_results import store_results
+from dispatchlens.lsp.stored_results import storing_query
 from dispatchlens.lsp.watching import look_at_files
 from dispatchlens_hal.processes.errors import RunCancelledError
 
@@ -82,4 +82,4 @@ async def _run(command: Command, invocation: Invocation) -> Answer:
             check_soon(server, document, pause=0)
             server.refresh_views(document)
         if invocation.is_about_open_document and server.documents.get(document.uri, document) is document:
-            store_results(document)
+            await document.query(storing_query(document))

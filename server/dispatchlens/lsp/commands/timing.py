@@ -102,7 +102,7 @@ def _newest_profile_in(folder: Path | None) -> Path:
 
 
 def _listener(workspace: Workspace, writer: ResultWriter) -> Callable[[SiteProfile], None] | None:
-    """Returns what takes each site's first figure. Only a run on our own device alone has such figures."""
+    """Returns the listener for each site's time alone, which only our own device reports during the run."""
     backend, *others = chosen_backends(workspace)
     if others or not backend.is_our_device:
         return None
@@ -125,7 +125,7 @@ async def _show_early_timings(invocation: Invocation, writer: ResultWriter) -> N
 
 
 def _expected_offsets(call: ResolvedCall) -> Collection[int]:
-    """Returns the sites that the user expects to hear of, even if they were not run."""
+    """Returns the sites that get a message even if they were skipped: those selected, or in the called function."""
     program = call.source.program
     if call.sites is not None:
         return call.sites
@@ -143,7 +143,7 @@ def _sites_to_show(result: Profile, expected_offsets: Collection[int]) -> list[S
 
 
 def _final_messages(site: SiteProfile, result: Profile, change: str | None = None) -> dict[Reach, Message]:
-    """Returns all of a site's figures, and for after an edit elsewhere those that it has outside the whole call."""
+    """Returns a site's full message, and one without its in-call figures, which outlasts edits elsewhere."""
     alone = replace(site, in_call_ns=None, share=None, cold_weights=None)
     return {
         Reach.PROGRAM: _message(site, timing_message(site, result.backend, result.data, result.function, change)),
@@ -185,7 +185,7 @@ def _ran_alike(first: Profile, second: Profile) -> bool:
 
 
 def _merged(last: SavedProfile | None, latest: SavedProfile) -> SavedProfile:
-    """Returns the timed sites of the latest profile, and those of the last that it lacks if nothing else changed."""
+    """Returns the timed sites of the latest profile, plus the last one's if program and conditions are the same."""
     sites = latest.dispatches
     if last and _ran_alike(last, latest) and last.program == latest.program:
         sites = [*last.dispatches, *sites]

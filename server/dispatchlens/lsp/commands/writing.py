@@ -87,7 +87,7 @@ async def link_executables(invocation: Invocation) -> Answer:
     workspace = await invocation.compiled_workspace()
     request = LinkRequest(target=invocation.arguments.target or "*")
     rewrite = await invocation.run("Linking", lambda: link(workspace, request))
-    if rewrite.source is workspace.file and invocation.is_about_open_document and invocation.server.supports.apply_edit:
+    if rewrite.source is workspace.file and invocation.is_about_open_document and invocation.server.client.apply_edit:
         return Answer(effect=await _apply(invocation, rewrite.edits, "Link executables"))
     name = name_of_copy(invocation, "linked")
     return Answer(effect=write_and_show(invocation, {name: rewrite.text(name)}))
@@ -147,7 +147,7 @@ async def _apply(invocation: Invocation, edits: Sequence[Edit], label: str) -> A
     invocation.require_unedited()
     document = invocation.document
     changes = document.text_edits(edits)
-    if invocation.server.supports.versioned_edits:
+    if invocation.server.client.versioned_edits:
         identifier = types.OptionalVersionedTextDocumentIdentifier(document.uri, document.version)
         edit = types.WorkspaceEdit(document_changes=[types.TextDocumentEdit(identifier, changes)])
     else:

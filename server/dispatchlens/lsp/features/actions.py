@@ -5,9 +5,7 @@ from collections.abc import Iterator, Sequence
 from lsprotocol import types
 from msgspec.structs import replace
 
-from dispatchlens.lsp.current_results import current_messages, messages_at
 from dispatchlens.lsp.diagnostics import as_diagnostic
-from dispatchlens.lsp.documents import LineSpan, OpenDocument
 from dispatchlens.lsp.features.offers import (
     arguments_at,
     arguments_for,
@@ -17,8 +15,10 @@ from dispatchlens.lsp.features.offers import (
     run_offers,
 )
 from dispatchlens.lsp.messages import CommandArguments
-from dispatchlens.lsp.results import DriftRun, Producer
+from dispatchlens.lsp.positions import LineSpan
+from dispatchlens.lsp.results import DriftRun
 from dispatchlens.lsp.server import LensServer
+from dispatchlens.lsp.snapshots import Snapshot
 from dispatchlens.operations.open_phase import PHASES
 from dispatchlens_analyses.host.dry_runs import dry_run
 from dispatchlens_analyses.model.functions import enclosing_function
@@ -31,22 +31,21 @@ _EVERY_BACKEND = "*"
 
 
 def register(server: LensServer) -> None:
-    server.on_document(types.TEXT_DOCUMENT_CODE_ACTION, _code_actions)
+    server.on_query(types.TEXT_DOCUMENT_CODE_ACTION, _code_actions)
 
 
-def _code_actions(
-    server: LensServer, document: OpenDocument, params: types.CodeActionParams
-) -> list[types.CodeAction] | list[types.Command]:
+def _code_actions(snapshot: Snapshot, params: types.CodeActionParams) -> list[types.CodeAction] | list[types.Command]:
     """Returns the actions of a range. An editor that knows only bare commands gets no quick fixes."""
-    lines = document.lines_of(params.range)
-    commands = list(_SelectedLines(document, params.range).offers())
-    if _has_measurement_in(document, lines) or (commands and document.results.by_offset):
-        commands += _measurement_offers(document)
+    lines = snapshot.lines_of(params.range)
+    commands = list(_SelectedLines(snapshot, params.range).offers())
+    is_measured = any(lines.holds(op.start) and snapshot.messages_at(op) for op in snapshot.measured_ops())
+    if is_measured or (commands and snapshot.results.by_offset):
+        commands += _measurement_offers(snapshot)
     commands_by_title = {command.title: command for command in commands}
-    if not server.supports.code_action_literals:
+    if not snapshot.client.code_action_literals:
         return list(commands_by_title.values())
 
-    actions = list(_quick_fixes(document, lines))
+    actions = list(_quick_fixes(snapshot, lines))
     for title, command in commands_by_title.items():
         actions.append(types.CodeAction(title, types.CodeActionKind.Empty, command=command))
     if wanted_kinds := params.context.only:
@@ -54,27 +53,23 @@ def _code_actions(
     return actions
 
 
-def _quick_fixes(document: OpenDocument, lines: LineSpan) -> Iterator[types.CodeAction]:
-    for finding in document.findings:
-        if finding.fix and lines.holds(finding.span[0]):
+def _quick_fixes(snapshot: Snapshot, lines: LineSpan) -> Iterator[types.CodeAction]:
+    for finding in snapshot.findings:
+        if finding.fix and lines.holds(finding.span.start):
             yield types.CodeAction(
                 title=finding.fix.title,
                 kind=types.CodeActionKind.QuickFix,
-                diagnostics=[as_diagnostic(document, finding)],
-                edit=types.WorkspaceEdit({document.uri: document.text_edits(finding.fix.edits())}),
+                diagnostics=[as_diagnostic(snapshot, finding)],
+                edit=types.WorkspaceEdit({snapshot.uri: snapshot.text_edits(finding.fix.edits())}),
             )
 
 
-def _has_measurement_in(document: OpenDocument, lines: LineSpan) -> bool:
-    return any(lines.holds(current.op.start) for current in current_messages(document))
-
-
-def _measurement_offers(document: OpenDocument) -> Iterator[types.Command]:
-    whole_document = CommandArguments(uri=document.uri)
-    run = document.results.outcome_of(Producer.DRIFT, document.environment)
-    if isinstance(run, DriftRun) and run.report.blame:
+def _measurement_offers(snapshot: Snapshot) -> Iterator[types.Command]:
+    whole_document = CommandArguments(uri=snapshot.uri)
+    run = snapshot.results.outcome(DriftRun, snapshot.environment)
+    if run and run.report.blame:
         yield offer("Extract the blamed dispatch from both programs", "extractDrift", whole_document)
-    if document.results.last_profile:
+    if snapshot.results.last_profile:
         yield offer("Pin these timings as the baseline", "pinBaseline", whole_document)
     yield offer("Clear results", "clearResults", whole_document)
 
@@ -82,26 +77,26 @@ def _measurement_offers(document: OpenDocument) -> Iterator[types.Command]:
 class _SelectedLines:
     """The lines that the editor asks about, and the commands that apply to what is on them."""
 
-    def __init__(self, document: OpenDocument, lsp_range: types.Range) -> None:
-        lines = document.lines_of(lsp_range)
-        chunk = document.parsed.chunk_at(lines.start)
-        first_line_end = document.lines.end_of(lsp_range.start.line)
-        following = document.parsed.chunk_at(first_line_end + 1)
+    def __init__(self, snapshot: Snapshot, lsp_range: types.Range) -> None:
+        lines = snapshot.lines_of(lsp_range)
+        chunk = snapshot.content.chunk_at(lines.start)
+        first_line_end = snapshot.lines.end_of(lsp_range.start.line)
+        following = snapshot.content.chunk_at(first_line_end + 1)
         self._is_at_header = following.title is not None and lines.start < following.start
         if self._is_at_header:
             chunk = following
-            lsp_range = document.range(chunk.start + 1, chunk.start + 1)
-        self._document = document
+            lsp_range = snapshot.range(chunk.start + 1, chunk.start + 1)
+        self._snapshot = snapshot
         self._program = program_of(chunk)
-        self._is_input_program = document.source_of(chunk).is_input_program
+        self._is_input_program = snapshot.is_input_program(chunk)
 
-        self._ops = document.ops_in(lines.start, lines.end)
+        self._ops = snapshot.ops_in(lines.start, lines.end)
         self._sites = [op for op in self._ops if self._program.site_of(op)]
         self._ops_starting_here = [op for op in (chunk.module, *self._ops) if op and lines.holds(op.start)]
         self._ops_with_totals = set(ops_with_totals(self._program))
 
-        self._about_selection = arguments_for(document, lsp_range)
-        self._about_cursor = arguments_for(document, types.Range(lsp_range.start, lsp_range.start))
+        self._about_selection = arguments_for(snapshot.uri, lsp_range)
+        self._about_cursor = arguments_for(snapshot.uri, types.Range(lsp_range.start, lsp_range.start))
 
     def offers(self) -> Iterator[types.Command]:
         """Yields the commands, from the most particular to the most general."""
@@ -120,7 +115,7 @@ class _SelectedLines:
             yield from self._module_offers()
 
     def _run_offers(self) -> Iterator[types.Command]:
-        """Yields what the lenses on these lines offer, with several sites taken together."""
+        """Yields the commands of the lenses on these lines. Several sites share one command."""
         runnable_ops = []
         site_count = len(self._sites)
         if site_count > 1:
@@ -130,13 +125,13 @@ class _SelectedLines:
             runnable_ops += self._sites
         runnable_ops += filter(self._has_lens, self._ops_starting_here)
         for op in runnable_ops[:_RUNNABLE_OP_LIMIT]:
-            yield from run_offers(self._document, op)
+            yield from run_offers(self._snapshot, op)
 
     def _has_lens(self, op: Op) -> bool:
         return op in self._ops_with_totals or (self._is_input_program and op in self._program.entry_points)
 
     def _has_headroom(self, op: Op) -> bool:
-        times = (message.time for message in messages_at(self._document, op))
+        times = (message.time for message in self._snapshot.messages_at(op))
         return any(time and time.has_headroom for time in times)
 
     def _site_offers(self) -> Iterator[types.Command]:
@@ -158,7 +153,7 @@ class _SelectedLines:
             return
         op = values[-1]
         if _is_in_linalg_body(op) if self._is_input_program else enclosing_function(op) is None:
-            yield offer(f"Watch this value ({op.results[0]})", "watch", arguments_at(self._document, op))
+            yield offer(f"Watch this value ({op.results[0]})", "watch", arguments_at(self._snapshot, op))
 
     def _function_offers(self) -> Iterator[types.Command]:
         function = self._about_function()

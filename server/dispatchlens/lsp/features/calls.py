@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from operator import attrgetter
 from typing import NamedTuple
 
 from lsprotocol import types
 
-from dispatchlens.lsp.documents import OpenDocument, program_at
 from dispatchlens.lsp.features.targets import export_of, target_at, uses_of
 from dispatchlens.lsp.server import LensServer
+from dispatchlens.lsp.snapshots import Snapshot, program_at
 from dispatchlens_analyses.model.executables import EXPORTS
 from dispatchlens_analyses.model.functions import FUNCTIONS
 from dispatchlens_analyses.model.sites import sites_in
@@ -25,27 +26,25 @@ class _Call(NamedTuple):
 
 
 def register(server: LensServer) -> None:
-    server.on_document(types.TEXT_DOCUMENT_PREPARE_CALL_HIERARCHY, _prepare)
-    server.on(types.CALL_HIERARCHY_INCOMING_CALLS, _incoming_calls)
-    server.on(types.CALL_HIERARCHY_OUTGOING_CALLS, _outgoing_calls)
+    server.on_query(types.TEXT_DOCUMENT_PREPARE_CALL_HIERARCHY, _prepare)
+    server.on_query(types.CALL_HIERARCHY_INCOMING_CALLS, _incoming_calls, uri_of=attrgetter("item.uri"))
+    server.on_query(types.CALL_HIERARCHY_OUTGOING_CALLS, _outgoing_calls, uri_of=attrgetter("item.uri"))
 
 
-def _prepare(
-    server: LensServer, document: OpenDocument, params: types.CallHierarchyPrepareParams
-) -> list[types.CallHierarchyItem] | None:
-    """Returns the root of a hierarchy: the callable of the first op that the cursor may mean and that has one."""
-    for op in _ops_meant_at(document, document.offset(params.position)):
+def _prepare(snapshot: Snapshot, params: types.CallHierarchyPrepareParams) -> list[types.CallHierarchyItem] | None:
+    """Returns the function or export that the cursor names, dispatches or is inside of, in that order."""
+    for op in _ops_meant_at(snapshot, snapshot.offset(params.position)):
         if root := _enclosing_callable(op):
-            return [_item(document, root)]
+            return [_item(snapshot, root)]
     return None
 
 
-def _ops_meant_at(document: OpenDocument, offset: int) -> Iterator[Op]:
+def _ops_meant_at(snapshot: Snapshot, offset: int) -> Iterator[Op]:
     """Yields the op of the symbol under the cursor, the export of the site under it, and the op under it."""
-    target = target_at(document, offset)
+    target = target_at(snapshot, offset)
     if target and isinstance(target.definition, Op):
         yield target.definition
-    op = document.op_at(offset)
+    op = snapshot.op_at(offset)
     if op is None:
         return
     program = program_at(op)
@@ -57,41 +56,35 @@ def _ops_meant_at(document: OpenDocument, offset: int) -> Iterator[Op]:
 
 
 def _incoming_calls(
-    server: LensServer, params: types.CallHierarchyIncomingCallsParams
+    snapshot: Snapshot, params: types.CallHierarchyIncomingCallsParams
 ) -> list[types.CallHierarchyIncomingCall] | None:
-    document = server.documents.get(params.item.uri)
-    if document is None:
-        return None
-    callee = _callable_at(document, document.offset(params.item.selection_range.start))
+    callee = _callable_at(snapshot, snapshot.offset(params.item.selection_range.start))
     if callee is None:
         return None
     ranges_by_caller = defaultdict[Op, list[types.Range]](list)
     export = export_of(callee)
     if export and export.op and export.op is not callee:
-        ranges_by_caller[export.op].append(document.range(*export.op.symbol_span))
-    uses = uses_of(document, callee) if callee.symbol else []
+        ranges_by_caller[export.op].append(snapshot.range(*export.op.symbol_span))
+    uses = uses_of(snapshot, callee) if callee.symbol else []
     for start, end in uses:
-        if caller := _callable_at(document, start):
-            ranges_by_caller[caller].append(document.range(start, end))
+        if caller := _callable_at(snapshot, start):
+            ranges_by_caller[caller].append(snapshot.range(start, end))
     return [
-        types.CallHierarchyIncomingCall(_item(document, caller), ranges) for caller, ranges in ranges_by_caller.items()
+        types.CallHierarchyIncomingCall(_item(snapshot, caller), ranges) for caller, ranges in ranges_by_caller.items()
     ]
 
 
 def _outgoing_calls(
-    server: LensServer, params: types.CallHierarchyOutgoingCallsParams
+    snapshot: Snapshot, params: types.CallHierarchyOutgoingCallsParams
 ) -> list[types.CallHierarchyOutgoingCall] | None:
-    document = server.documents.get(params.item.uri)
-    if document is None:
-        return None
-    caller = _callable_at(document, document.offset(params.item.selection_range.start))
+    caller = _callable_at(snapshot, snapshot.offset(params.item.selection_range.start))
     if caller is None:
         return None
     ranges_by_callee = defaultdict[Op, list[types.Range]](list)
     for call in _calls_in(caller):
-        ranges_by_callee[call.callee].append(document.head_range(call.op))
+        ranges_by_callee[call.callee].append(snapshot.head_range(call.op))
     return [
-        types.CallHierarchyOutgoingCall(_item(document, callee), ranges) for callee, ranges in ranges_by_callee.items()
+        types.CallHierarchyOutgoingCall(_item(snapshot, callee), ranges) for callee, ranges in ranges_by_callee.items()
     ]
 
 
@@ -118,22 +111,22 @@ def _called_function(call: Op) -> Op | None:
     return trail[-1] if trail else None
 
 
-def _callable_at(document: OpenDocument, offset: int) -> Op | None:
-    op = document.op_at(offset)
+def _callable_at(snapshot: Snapshot, offset: int) -> Op | None:
+    op = snapshot.op_at(offset)
     return _enclosing_callable(op) if op else None
 
 
 def _enclosing_callable(op: Op) -> Op | None:
-    """Returns the function or export that an op is in, or is."""
+    """Returns the innermost function or export that contains an op, which may be the op itself."""
     return next((outer for outer in (op, *op.ancestors()) if outer.name in _CALLABLES), None)
 
 
-def _item(document: OpenDocument, op: Op) -> types.CallHierarchyItem:
+def _item(snapshot: Snapshot, op: Op) -> types.CallHierarchyItem:
     return types.CallHierarchyItem(
         name=op.symbol or "initializer",
         kind=types.SymbolKind.Interface if op.name in EXPORTS else types.SymbolKind.Function,
-        uri=document.uri,
-        range=document.range(op.start, op.end),
-        selection_range=document.range(*op.symbol_span),
+        uri=snapshot.uri,
+        range=snapshot.range(op.start, op.end),
+        selection_range=snapshot.range(*op.symbol_span),
         detail=op.name,
     )

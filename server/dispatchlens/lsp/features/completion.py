@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from lsprotocol import types
 
-from dispatchlens.lsp.documents import OpenDocument
 from dispatchlens.lsp.features.targets import member_of
 from dispatchlens.lsp.server import LensServer
+from dispatchlens.lsp.snapshots import Snapshot
 from dispatchlens_analyses.host.evaluator import HANDLERS
 from dispatchlens_analyses.kernels.builder import LOWERINGS
 from dispatchlens_grammar.names import Definition, Scope, names_of
@@ -42,24 +42,22 @@ class _Candidate(NamedTuple):
 
 def register(server: LensServer) -> None:
     options = types.CompletionOptions(trigger_characters=_TRIGGER_CHARACTERS)
-    server.on_document(types.TEXT_DOCUMENT_COMPLETION, _completion, options)
+    server.on_query(types.TEXT_DOCUMENT_COMPLETION, _completion, options)
 
 
-def _completion(
-    server: LensServer, document: OpenDocument, params: types.CompletionParams
-) -> types.CompletionList | None:
-    cursor = document.offset(params.position)
-    typed = _typed_before(document, params.position.line, cursor)
+def _completion(snapshot: Snapshot, params: types.CompletionParams) -> types.CompletionList | None:
+    cursor = snapshot.offset(params.position)
+    typed = _typed_before(snapshot, params.position.line, cursor)
     if typed is None:
         return None
-    by_name = {candidate.name: candidate for candidate in _candidates(document, typed, cursor)}
+    by_name = {candidate.name: candidate for candidate in _candidates(snapshot, typed, cursor)}
     candidates = list(by_name.values())
     # The editor filters a complete list itself. For an incomplete one, it asks again at each key.
     is_incomplete = len(candidates) > _ITEM_LIMIT
     if is_incomplete:
         matching = [candidate for candidate in candidates if typed.word[1:] in candidate.name]
         candidates = matching[:_ITEM_LIMIT]
-    replaced = document.range(typed.start, cursor)
+    replaced = snapshot.range(typed.start, cursor)
     items = [_item(candidate, rank, replaced) for rank, candidate in enumerate(candidates)]
     return types.CompletionList(is_incomplete, items)
 
@@ -74,10 +72,10 @@ def _item(candidate: _Candidate, rank: int, replaced: types.Range) -> types.Comp
     )
 
 
-def _typed_before(document: OpenDocument, line: int, cursor: int) -> _Typed | None:
+def _typed_before(snapshot: Snapshot, line: int, cursor: int) -> _Typed | None:
     """Returns the word that ends at the cursor, which may be empty, or None in a comment."""
-    start = max(document.lines.start_of(line), cursor - _LOOK_BEHIND_BYTES)
-    before_cursor = document.text[start:cursor]
+    start = max(snapshot.lines.start_of(line), cursor - _LOOK_BEHIND_BYTES)
+    before_cursor = snapshot.text[start:cursor]
     match = _WORD_BEFORE_CURSOR.search(before_cursor)
     if match is None or b"//" in before_cursor:
         return None
@@ -91,10 +89,10 @@ def _typed_before(document: OpenDocument, line: int, cursor: int) -> _Typed | No
     )
 
 
-def _candidates(document: OpenDocument, typed: _Typed, cursor: int) -> Iterable[_Candidate]:
+def _candidates(snapshot: Snapshot, typed: _Typed, cursor: int) -> Iterable[_Candidate]:
     """Returns what may stand in place of the typed word, the likeliest first."""
     sigil = typed.word[:1]
-    op = document.op_at(typed.start) or document.op_at(max(typed.start - 1, 0))
+    op = snapshot.op_at(typed.start) or snapshot.op_at(max(typed.start - 1, 0))
     if op and sigil == "%":
         return _values(op, typed.start)
     if op and sigil == "^":
@@ -102,7 +100,7 @@ def _candidates(document: OpenDocument, typed: _Typed, cursor: int) -> Iterable[
     if op and (sigil == "@" or typed.qualifier):
         return _symbols(op, typed.qualifier)
     if sigil in ("#", "!"):
-        return _aliases(document.parsed.chunk_at(cursor), sigil)
+        return _aliases(snapshot.content.chunk_at(cursor), sigil)
     if typed.may_be_op_name:
         return _op_names()
     return ()

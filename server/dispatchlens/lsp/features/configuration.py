@@ -23,7 +23,7 @@ class _Client(msgspec.Struct, frozen=True):
 
 
 class _Trust(msgspec.Struct, frozen=True):
-    """Is read on its own, so that no mistake in another key can make the server ignore it."""
+    """The key `trusted`. It is read on its own, so that a mistake in another key cannot make the server ignore it."""
 
     trusted: bool | None = None
     """With false nothing executes. With true the paths and flags in `dispatchlens.toml` are used."""
@@ -46,9 +46,9 @@ def apply_initialization_options(server: LensServer, options: object) -> None:
 
 
 async def pull_settings(server: LensServer, have_changed: bool = False) -> None:
-    """Asks the editor for its settings, if it can be asked. Having none at first leaves the initialization options."""
+    """Asks the editor for its settings. If its first answer is empty, the initialization options stay in force."""
     # Our extension sends only what the user has set. Asking would add its defaults, and hide `dispatchlens.toml`.
-    if server.has_extension or not server.supports.configuration:
+    if server.has_extension or not server.client.configuration:
         return
     params = types.ConfigurationParams([types.ConfigurationItem(section=_SECTION)])
     (section,) = await server.workspace_configuration_async(params)

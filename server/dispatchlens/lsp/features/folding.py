@@ -5,26 +5,25 @@ from collections.abc import Iterator, Sequence
 
 from lsprotocol import types
 
-from dispatchlens.lsp.documents import OpenDocument, Span
+from dispatchlens.lsp.positions import Span
 from dispatchlens.lsp.server import LensServer
+from dispatchlens.lsp.snapshots import Snapshot
 from dispatchlens_grammar.tree import Op
 
 _DEFAULT_FOLD_LIMIT = 20_000
 
 
 def register(server: LensServer) -> None:
-    server.on_document(types.TEXT_DOCUMENT_FOLDING_RANGE, _folding_ranges)
+    server.on_query(types.TEXT_DOCUMENT_FOLDING_RANGE, _folding_ranges)
 
 
-def _folding_ranges(
-    server: LensServer, document: OpenDocument, params: types.FoldingRangeParams
-) -> list[types.FoldingRange]:
+def _folding_ranges(snapshot: Snapshot, params: types.FoldingRangeParams) -> list[types.FoldingRange]:
     """Returns the folds a level of nesting at a time, so that the editor's limit costs only the innermost."""
-    limit = server.supports.folding_range_limit or _DEFAULT_FOLD_LIMIT
-    text = document.text
-    lines = document.lines
-    last_line_by_first = _chunk_folds(document)
-    level = [op for chunk in document.parsed.chunks for op in chunk.ops]
+    limit = snapshot.client.folding_range_limit or _DEFAULT_FOLD_LIMIT
+    text = snapshot.text
+    lines = snapshot.lines
+    last_line_by_first = _chunk_folds(snapshot)
+    level = [op for chunk in snapshot.content.chunks for op in chunk.ops]
     while level and len(last_line_by_first) < limit:
         for start, end in _foldable_spans(level):
             if text.find(b"\n", start, end) >= 0:
@@ -35,12 +34,12 @@ def _folding_ranges(
     return [types.FoldingRange(first, last) for first, last in folds if last > first]
 
 
-def _chunk_folds(document: OpenDocument) -> dict[int, int]:
+def _chunk_folds(snapshot: Snapshot) -> dict[int, int]:
     """Returns the last line of each chunk by its first, if the document has several."""
-    chunks = document.parsed.chunks
+    chunks = snapshot.content.chunks
     if len(chunks) == 1:
         return {}
-    lines = document.lines
+    lines = snapshot.lines
     return {lines.line_of(chunk.start): lines.line_of(max(chunk.end - 1, 0)) for chunk in chunks}
 
 

@@ -5,10 +5,9 @@ from collections.abc import Collection, Iterable, Sequence
 
 from lsprotocol import types
 
-from dispatchlens.lsp.current_results import messages_at
-from dispatchlens.lsp.documents import OpenDocument, program_at
 from dispatchlens.lsp.measurements import Message
 from dispatchlens.lsp.server import LensServer
+from dispatchlens.lsp.snapshots import HUGE_FUNCTION_BYTES, Snapshot, program_at
 from dispatchlens.workspace.settings import Hint
 from dispatchlens_analyses.effects.costs import Cost
 from dispatchlens_analyses.effects.memory import memory_of
@@ -27,52 +26,46 @@ from dispatchlens_grammar.tree import Op
 from dispatchlens_hal.backends.registry import BASELINE
 
 _ALLOCATIONS = ("stream.resource.alloc", "stream.resource.alloca", "hal.allocator.allocate", "hal.device.queue.alloca")
-_HUGE_FUNCTION_BYTES = 1 << 20
 _HINTED_OPS = frozenset((*SITES, *_ALLOCATIONS))
 
 
 def register(server: LensServer) -> None:
-    server.on_document(types.TEXT_DOCUMENT_INLAY_HINT, _inlay_hints)
+    server.on_query(types.TEXT_DOCUMENT_INLAY_HINT, _inlay_hints)
 
 
-def _inlay_hints(server: LensServer, document: OpenDocument, params: types.InlayHintParams) -> list[types.InlayHint]:
+def _inlay_hints(snapshot: Snapshot, params: types.InlayHintParams) -> list[types.InlayHint]:
     """Returns the hints of the ops that start in a range. Its first line counts whole."""
-    first_line = document.lines.line_of(document.offset(params.range.start))
-    start = document.lines.start_of(first_line)
-    end = document.offset(params.range.end)
-    compiled_sites = document.compiled_sites()
-    measured_ops = {document.op_at(offset) for offset in document.results.by_offset if start <= offset <= end}
+    first_line = snapshot.lines.line_of(snapshot.offset(params.range.start))
+    start = snapshot.lines.start_of(first_line)
+    end = snapshot.offset(params.range.end)
+    compiled_sites = snapshot.compiled_sites()
     shapes_by_program: dict[Program, Inputs] = {}
     hints = []
-    for op in document.ops_in(start, end):
-        has_hint = op.name in _HINTED_OPS or op.start in compiled_sites or op in measured_ops
-        if not has_hint or op.start < start:
+    for op in snapshot.ops_in(start, end):
+        snapshot.stop_if_cancelled()
+        is_measured = op.name_span.start in snapshot.results.by_offset
+        if op.start < start or not (op.name in _HINTED_OPS or op.start in compiled_sites or is_measured):
             continue
-        program = document.compiled.program if document.compiled else program_at(op)
+        program = snapshot.compiled.program if snapshot.compiled else program_at(op)
         if program not in shapes_by_program:
-            shapes_by_program[program] = document.input_shapes(program)
-        sites = compiled_sites.get(op.start) or _sites_at(program, op)
-        if hint := _hint(document, op, program, sites, shapes_by_program[program]):
+            shapes_by_program[program] = snapshot.environment.input_shapes(program)
+        sites = compiled_sites.get(op.start) or list(filter(None, [program.site_of(op)]))
+        if hint := _hint(snapshot, op, program, sites, shapes_by_program[program]):
             hints.append(hint)
     return hints
 
 
-def _sites_at(program: Program, op: Op) -> list[Site]:
-    site = program.site_of(op)
-    return [site] if site else []
-
-
 def _hint(
-    document: OpenDocument, op: Op, program: Program, sites: Sequence[Site], shapes: Inputs
+    snapshot: Snapshot, op: Op, program: Program, sites: Sequence[Site], shapes: Inputs
 ) -> types.InlayHint | None:
-    """Returns an op's hint, if the settings leave it anything to say. An op of an input program may have many sites."""
-    wanted = document.settings.hints
-    messages = messages_at(document, op)
+    """Returns an op's hint, or None if it would be empty. An op of an input program may have many sites."""
+    wanted = snapshot.environment.settings.hints
+    messages = snapshot.messages_at(op)
     timings = [message for message in messages if message.time and "time" in wanted]
     # Of the sites that one op has become, the last has the op's result.
     remarks = {message.code: message for message in messages if message.hint}.values()
-    if not messages and (provisional := _provisional_hint(document, program, sites)):
-        return provisional
+    if not messages and (quick := _hint_without_dry_run(snapshot, program, sites)):
+        return quick
     costs = [site_cost(program, site, shapes) for site in sites]
 
     parts = [*(remark.hint or "" for remark in remarks), *_times(timings)]
@@ -90,34 +83,29 @@ def _hint(
 
     tooltip_lines = [message.text for message in (*remarks, *timings)]
     tooltip_lines += (f"Not known: {cost.cost.why_unknown}" for cost in costs if cost.cost.why_unknown)
-    return _hint_at(document, op, label, "\n".join(tooltip_lines) or None)
+    return _hint_at(snapshot, op, label, "\n".join(tooltip_lines) or None)
 
 
-def _hint_at(document: OpenDocument, op: Op, label: str, tooltip: str | None = None) -> types.InlayHint:
+def _hint_at(snapshot: Snapshot, op: Op, label: str, tooltip: str | None = None) -> types.InlayHint:
     # Lines of IR are long, so the hint stands after the op's name, where it is on the screen.
-    _, name_end = op.name_span
-    return types.InlayHint(document.position(name_end), label, tooltip=tooltip, padding_left=True)
+    return types.InlayHint(snapshot.position(op.name_span.end), label, tooltip=tooltip, padding_left=True)
 
 
-def _provisional_hint(document: OpenDocument, program: Program, sites: Sequence[Site]) -> types.InlayHint | None:
-    """Returns the cost that a site's kernel alone decides, while the check has yet to follow a huge function."""
-    if len(sites) != 1 or document.compiled or not document.is_being_checked:
+def _hint_without_dry_run(snapshot: Snapshot, program: Program, sites: Sequence[Site]) -> types.InlayHint | None:
+    """Returns the cost of a site's kernel alone, if the site is in a huge function that is still being checked."""
+    if len(sites) != 1 or snapshot.compiled or not snapshot.is_being_checked:
         return None
     (site,) = sites
     export = program.export_at(site)
-    is_in_straight_code = all(op.name.startswith("stream.") for op in _ops_between(site))
-    if site.function.end - site.function.start < _HUGE_FUNCTION_BYTES or export is None or not is_in_straight_code:
+    holders = itertools.takewhile(lambda op: op is not site.function, site.op.ancestors())
+    is_in_straight_code = all(op.name.startswith("stream.") for op in holders)
+    if site.function.end - site.function.start < HUGE_FUNCTION_BYTES or export is None or not is_in_straight_code:
         return None
     cost = lone_cost(export)
     if not isinstance(cost.flops + cost.bytes, int):
         return None
-    document.has_provisional_hints = True
-    label = _joined(" · ", (_work_figure(cost, name) for name in document.settings.hints))
-    return _hint_at(document, site.op, label) if label else None
-
-
-def _ops_between(site: Site) -> Iterable[Op]:
-    return itertools.takewhile(lambda op: op is not site.function, site.op.ancestors())
+    label = _joined(" · ", (_work_figure(cost, name) for name in snapshot.environment.settings.hints))
+    return _hint_at(snapshot, site.op, label) if label else None
 
 
 def _times(timings: Sequence[Message]) -> list[str]:

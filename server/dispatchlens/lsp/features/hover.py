@@ -8,12 +8,11 @@ from collections.abc import Iterator
 
 from lsprotocol import types
 
-from dispatchlens.lsp.current_results import messages_at
-from dispatchlens.lsp.documents import OpenDocument, program_at
 from dispatchlens.lsp.features.markdown import as_plain_text, bullet_list, code_block, escaped
 from dispatchlens.lsp.features.targets import Target, result_at, target_at
 from dispatchlens.lsp.measurements import RELATIVE_ERROR
 from dispatchlens.lsp.server import LensServer
+from dispatchlens.lsp.snapshots import Snapshot, program_at
 from dispatchlens.wording.overviews import memory_lines
 from dispatchlens.wording.phrases import dotted
 from dispatchlens_analyses.effects.costs import Cost
@@ -43,43 +42,42 @@ _DIGIT_LIMIT = 20  # More than any of those has. Python refuses to convert thous
 
 
 def register(server: LensServer) -> None:
-    server.on_document(types.TEXT_DOCUMENT_HOVER, _hover)
+    server.on_query(types.TEXT_DOCUMENT_HOVER, _hover)
 
 
-def _hover(server: LensServer, document: OpenDocument, params: types.HoverParams) -> types.Hover | None:
-    offset = document.offset(params.position)
-    op = document.op_at(offset)
+def _hover(snapshot: Snapshot, params: types.HoverParams) -> types.Hover | None:
+    offset = snapshot.offset(params.position)
+    op = snapshot.op_at(offset)
     if op is None:
         return None
-    target = result_at(op, offset) or target_at(document, offset)
-    text = "\n\n".join(_describe_place(document, op, offset, target))
+    target = result_at(op, offset) or target_at(snapshot, offset)
+    text = "\n\n".join(_describe_place(snapshot, op, offset, target))
     if not text:
         return None
-    if server.supports.markdown_hovers:
+    if snapshot.client.markdown_hovers:
         content = types.MarkupContent(types.MarkupKind.Markdown, text)
     else:
         content = types.MarkupContent(types.MarkupKind.PlainText, as_plain_text(text))
-    return types.Hover(content, document.range(*target.span) if target else None)
+    return types.Hover(content, snapshot.range(*target.span) if target else None)
 
 
-def _describe_place(document: OpenDocument, op: Op, offset: int, target: Target | None) -> Iterator[str]:
+def _describe_place(snapshot: Snapshot, op: Op, offset: int, target: Target | None) -> Iterator[str]:
     """Describes what the cursor is on. `op` is the innermost op there, and `target` the name, if it is on one."""
     site = program_at(op).site_of(op) if op.name in SITES else None
-    _, name_end = op.name_span
     if target and isinstance(target.definition, Definition):
         yield from _describe_value(target.definition, target.result)
         if site is None:
             return
     elif site:
-        yield from _describe_site(document, program_at(op), site)
+        yield from _describe_site(snapshot, program_at(op), site)
     elif target and isinstance(target.definition, Op):
-        yield from _describe_declaration(document, target.definition)
-    elif _is_host_function(op) and offset <= name_end:
-        yield from _describe_function(document, op)
-    elif document.compiled:
-        for compiled_site in document.compiled_sites().get(op.start, ()):
-            yield from _describe_site(document, document.compiled.program, compiled_site)
-    yield from _describe_measurements(document, op)
+        yield from _describe_declaration(snapshot, target.definition)
+    elif _is_host_function(op) and offset <= op.name_span.end:
+        yield from _describe_function(snapshot, op)
+    elif snapshot.compiled:
+        for compiled_site in snapshot.compiled_sites().get(op.start, ()):
+            yield from _describe_site(snapshot, snapshot.compiled.program, compiled_site)
+    yield from _describe_measurements(snapshot, op)
 
 
 def _is_host_function(op: Op) -> bool:
@@ -87,8 +85,8 @@ def _is_host_function(op: Op) -> bool:
     return op is enclosing_function(op) and bool(op.regions)
 
 
-def _describe_site(document: OpenDocument, program: Program, site: Site) -> Iterator[str]:
-    figures = site_cost(program, site, document.input_shapes(program))
+def _describe_site(snapshot: Snapshot, program: Program, site: Site) -> Iterator[str]:
+    figures = site_cost(program, site, snapshot.environment.input_shapes(program))
     cost = figures.cost
 
     export_name = site.symbol.rpartition("::")[2]
@@ -152,9 +150,9 @@ def _describe_size_symbols(call: DryRun) -> Iterator[str]:
         yield "; ".join(f"{name} is {meaning}" for name, meaning in call.symbols.items())
 
 
-def _describe_function(document: OpenDocument, function: Op) -> Iterator[str]:
+def _describe_function(snapshot: Snapshot, function: Op) -> Iterator[str]:
     program = program_at(function)
-    call = dry_run(program, function, document.input_shapes(program))
+    call = dry_run(program, function, snapshot.environment.input_shapes(program))
 
     name = f"@{function.symbol}" if function.symbol else "Initializer"
     parameters = ", ".join(map(str, call.parameters))
@@ -190,7 +188,7 @@ def _describe_peak_memory(memory: CallMemory) -> Iterator[str]:
         yield bullet_list(rows)
 
 
-def _describe_declaration(document: OpenDocument, op: Op) -> Iterator[str]:
+def _describe_declaration(snapshot: Snapshot, op: Op) -> Iterator[str]:
     """Describes an alias by its expansion, and a symbol by its op's text up to the first region."""
     if op.kind == ALIAS:
         yield _mlir_block(f"{op.name} = {op.anchor.chunk.expand(op.name)}")
@@ -198,7 +196,7 @@ def _describe_declaration(document: OpenDocument, op: Op) -> Iterator[str]:
         head, _, _ = op.own_text().partition(REGION_MARK)
         yield _mlir_block(op.name + head)
     if _is_host_function(op):
-        yield from _describe_function(document, op)
+        yield from _describe_function(snapshot, op)
 
 
 def _describe_value(definition: Definition, result: int) -> Iterator[str]:
@@ -245,9 +243,9 @@ def _static_byte_length(type_text: str) -> str | None:
         return None
 
 
-def _describe_measurements(document: OpenDocument, op: Op) -> Iterator[str]:
+def _describe_measurements(snapshot: Snapshot, op: Op) -> Iterator[str]:
     """Describes what runs have left on an op beyond their diagnostics."""
-    for message in messages_at(document, op):
+    for message in snapshot.messages_at(op):
         if message.code == RELATIVE_ERROR:
             yield escaped(message.text)
         for summary in message.output_summaries:

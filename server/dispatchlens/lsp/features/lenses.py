@@ -1,13 +1,14 @@
 """Code lenses: the totals of a module, executable, function or submission, and the commands that run it."""
 
+import contextlib
 from collections.abc import Iterator
 
 import msgspec
 from lsprotocol import types
 
-from dispatchlens.lsp.documents import OpenDocument, program_at
 from dispatchlens.lsp.features.offers import arguments_at, offer, ops_with_totals, run_offers
 from dispatchlens.lsp.server import LensServer
+from dispatchlens.lsp.snapshots import Snapshot, program_at
 from dispatchlens.wording.dumps import dump_summary
 from dispatchlens_analyses.effects.peaks import peaks_of
 from dispatchlens_analyses.effects.totals import WorkTotals, call_totals, site_cost, totals_of
@@ -34,80 +35,77 @@ class _LensData(msgspec.Struct, frozen=True):
 
 
 def register(server: LensServer) -> None:
-    server.on_document(types.TEXT_DOCUMENT_CODE_LENS, _code_lenses, types.CodeLensOptions(resolve_provider=True))
+    server.on_query(types.TEXT_DOCUMENT_CODE_LENS, _code_lenses, types.CodeLensOptions(resolve_provider=True))
     server.on(types.CODE_LENS_RESOLVE, _resolve_lens)
 
 
-def _code_lenses(server: LensServer, document: OpenDocument, params: types.CodeLensParams) -> list[types.CodeLens]:
-    programs = [program_of(chunk) for chunk in document.parsed.chunks]
+def _code_lenses(snapshot: Snapshot, params: types.CodeLensParams) -> list[types.CodeLens]:
+    programs = [program_of(chunk) for chunk in snapshot.content.chunks]
     site_count = sum(len(program.sites) for program in programs)
     lenses: list[types.CodeLens] = []
     if site_count <= _DUMP_LENS_LIMIT and any(program.chunk.title for program in programs):
-        lenses += _dump_lenses(document)
+        lenses += _dump_lenses(snapshot)
     for program in programs:
-        lenses += _lenses_of_program(document, program, site_count)
+        lenses += _lenses_of_program(snapshot, program, site_count)
     return lenses
 
 
-def _dump_lenses(document: OpenDocument) -> Iterator[types.CodeLens]:
+def _dump_lenses(snapshot: Snapshot) -> Iterator[types.CodeLens]:
     """Yields the figures of each dump of a pass log, on its header."""
-    chunks = document.parsed.chunks
+    chunks = snapshot.content.chunks
     for chunk, dump in zip(chunks, dump_listing(chunks).dumps):
         if chunk.members and (summary := dump_summary(dump)):
-            header = document.range(document.lines.start_of(dump.line - 1), chunk.start)
-            yield types.CodeLens(header, offer(summary, "statistics", arguments_at(document, chunk.members[0])))
+            header = snapshot.range(snapshot.lines.start_of(dump.line - 1), chunk.start)
+            yield types.CodeLens(header, offer(summary, "statistics", arguments_at(snapshot, chunk.members[0])))
 
 
-def _lenses_of_program(document: OpenDocument, program: Program, site_count: int) -> Iterator[types.CodeLens]:
+def _lenses_of_program(snapshot: Snapshot, program: Program, site_count: int) -> Iterator[types.CodeLens]:
     """Yields the lenses of one chunk. `site_count` is that of the whole document."""
-    data = msgspec.to_builtins(_LensData(document.uri, document.version))
+    data = msgspec.to_builtins(_LensData(snapshot.uri, snapshot.version))
     for op in ops_with_totals(program):
-        totals = _totals_offer(document, op) if site_count <= _EAGER_TOTALS_LIMIT else None
-        yield types.CodeLens(document.head_range(op), totals, data)
-        yield from _run_lenses(document, op)
+        snapshot.stop_if_cancelled()
+        totals = _totals_offer(snapshot, op) if site_count <= _EAGER_TOTALS_LIMIT else None
+        yield types.CodeLens(snapshot.head_range(op), totals, data)
+        yield from _run_lenses(snapshot, op)
     if site_count <= _SITE_LENS_LIMIT:
         for site in program.sites:
-            yield from _run_lenses(document, site.op)
-    if document.source_of(program.chunk).is_input_program:
+            yield from _run_lenses(snapshot, site.op)
+    if snapshot.is_input_program(program.chunk):
         for function in program.entry_points:
-            yield from _run_lenses(document, function)
+            yield from _run_lenses(snapshot, function)
 
 
-def _run_lenses(document: OpenDocument, op: Op) -> list[types.CodeLens]:
-    head = document.head_range(op)
-    return [types.CodeLens(head, command) for command in run_offers(document, op)]
+def _run_lenses(snapshot: Snapshot, op: Op) -> list[types.CodeLens]:
+    head = snapshot.head_range(op)
+    return [types.CodeLens(head, command) for command in run_offers(snapshot, op)]
 
 
-def _resolve_lens(server: LensServer, lens: types.CodeLens) -> types.CodeLens:
-    if lens.command is None:
-        # LSP requires a command, even for a lens that an edit has outdated.
-        lens.command = _deferred_totals(server, lens) or types.Command(title="...", command="")
+async def _resolve_lens(server: LensServer, lens: types.CodeLens) -> types.CodeLens:
+    """Fills in the totals of a lens that was sent without them, if its document has not changed since."""
+
+    def totals(snapshot: Snapshot) -> types.Command | None:
+        op = snapshot.op_at(snapshot.offset(lens.range.start))
+        return _totals_offer(snapshot, op) if op else None
+
+    with contextlib.suppress(msgspec.ValidationError):
+        data = msgspec.convert(lens.data, _LensData)
+        document = server.documents.get(data.uri)
+        if lens.command is None and document and document.version == data.version:
+            lens.command = await document.query(totals)
+    lens.command = lens.command or types.Command(title="...", command="")  # LSP requires one.
     return lens
 
 
-def _deferred_totals(server: LensServer, lens: types.CodeLens) -> types.Command | None:
-    """Returns the totals of a lens that was sent without them, if its document has not changed since."""
-    try:
-        data = msgspec.convert(lens.data, _LensData)
-    except msgspec.ValidationError:
-        return None
-    document = server.documents.get(data.uri)
-    if document is None or document.version != data.version:
-        return None
-    op = document.op_at(document.offset(lens.range.start))
-    return _totals_offer(document, op) if op else None
-
-
-def _totals_offer(document: OpenDocument, op: Op) -> types.Command:
+def _totals_offer(snapshot: Snapshot, op: Op) -> types.Command:
     """Returns a command that has the op's totals as its title, and shows the statistics."""
-    return offer(_totals_text(document, op), "statistics", arguments_at(document, op))
+    return offer(_totals_text(snapshot, op), "statistics", arguments_at(snapshot, op))
 
 
-def _totals_text(document: OpenDocument, op: Op) -> str:
+def _totals_text(snapshot: Snapshot, op: Op) -> str:
     program = program_at(op)
     if op.name == "builtin.module":
         return _module_totals(program)
-    shapes = document.input_shapes(program)
+    shapes = snapshot.environment.input_shapes(program)
     if is_executable(op):
         return _executable_totals(program, op, shapes)
     function = enclosing_function(op)

@@ -2,13 +2,10 @@
 
 import asyncio
 import threading
-from pathlib import Path
 
 from lsprotocol import types
-from pygls.capabilities import ServerCapabilitiesBuilder
-from pygls.uris import to_fs_path
 
-from dispatchlens.lsp.capabilities import client_support
+from dispatchlens.lsp.capabilities import client_of
 from dispatchlens.lsp.features import configuration
 from dispatchlens.lsp.server import LensServer
 from dispatchlens.lsp.watching import watch_files
@@ -22,17 +19,12 @@ _PROCESS_IDS = range(1, 1 << 31)
 def register(server: LensServer) -> None:
     server.on(types.INITIALIZE, _initialize)
     server.on(types.INITIALIZED, _initialized)
-    server.replace_builtin(types.EXIT, _exit)
+    server.replace_builtin(types.EXIT, lambda server, _: server.shutdown())
 
 
 def _initialize(server: LensServer, params: types.InitializeParams) -> None:
     server.protocol.is_initialized = True
-    server.supports = client_support(params.capabilities)
-    encoding = ServerCapabilitiesBuilder.choose_position_encoding(params.capabilities)
-    server.position_encoding = types.PositionEncodingKind(encoding).value
-    root_uri = params.workspace_folders[0].uri if params.workspace_folders else params.root_uri
-    if root_uri and (root := to_fs_path(root_uri)):
-        server.root = Path(root)
+    server.client = client_of(params)
     configuration.apply_initialization_options(server, params.initialization_options)
     if params.process_id:
         server.in_background(_end_with_editor(server, params.process_id))
@@ -42,10 +34,6 @@ def _initialized(server: LensServer, params: types.InitializedParams) -> None:
     threading.Thread(target=_warm_up, daemon=True).start()
     server.in_background(configuration.pull_settings(server))
     server.in_background(watch_files(server))
-
-
-def _exit(server: LensServer, params: None) -> None:
-    server.shutdown()
 
 
 def _warm_up() -> None:

@@ -10,11 +10,10 @@ from lsprotocol import types
 from dispatchlens.errors import Error
 from dispatchlens.lsp.commands.invocation import Invocation
 from dispatchlens.lsp.commands.writing import written_phase
-from dispatchlens.lsp.documents import OpenDocument, program_at
 from dispatchlens.lsp.features.offers import arguments_for
 from dispatchlens.lsp.features.targets import definition_span, export_of, namesakes, target_at, uses_of
-from dispatchlens.lsp.messages import COMMAND_PREFIX
 from dispatchlens.lsp.server import LensServer, response_error
+from dispatchlens.lsp.snapshots import Snapshot, program_at
 from dispatchlens_analyses.model.executables import Export
 from dispatchlens_grammar.origins import origins_in
 from dispatchlens_grammar.tree import Op
@@ -24,43 +23,43 @@ _LOCATION = re.compile(LOCATION.encode())
 
 
 def register(server: LensServer) -> None:
-    server.on_document(types.TEXT_DOCUMENT_DEFINITION, _definition)
+    server.on_query(types.TEXT_DOCUMENT_DEFINITION, _definition)
     server.on(types.TEXT_DOCUMENT_IMPLEMENTATION, _go_to_implementation)
-    server.on_document(types.TEXT_DOCUMENT_REFERENCES, _references)
-    server.on_document(types.TEXT_DOCUMENT_DOCUMENT_HIGHLIGHT, _highlights)
+    server.on_query(types.TEXT_DOCUMENT_REFERENCES, _references)
+    server.on_query(types.TEXT_DOCUMENT_DOCUMENT_HIGHLIGHT, _highlights)
 
 
-def _definition(
-    server: LensServer, document: OpenDocument, params: types.DefinitionParams
-) -> list[types.Location] | None:
+def _definition(snapshot: Snapshot, params: types.DefinitionParams) -> list[types.Location] | None:
     """Returns where a name is defined, or the source files that a `loc(...)` names.
 
     From an export's own name it goes on to the kernel. Away from any name it goes to the implementation.
     """
-    offset = document.offset(params.position)
-    if locations := _source_file_locations(server, document, offset):
+    offset = snapshot.offset(params.position)
+    if locations := _source_file_locations(snapshot, offset):
         return locations
-    target = target_at(document, offset)
+    target = target_at(snapshot, offset)
     if target is None:
-        return _implementation(server, document, params)
+        return _implementation(snapshot, params)
     span = definition_span(target.definition)
     export = export_of(target.definition)
     if target.span == span and export and export.function:
         span = export.function.symbol_span
-    return [document.location(span)]
+    return [snapshot.location(span)]
 
 
 async def _go_to_implementation(server: LensServer, params: types.ImplementationParams) -> list[types.Location] | None:
-    """An input program is compiled first. Going to a definition never does that, as editors ask on a mere hover."""
+    """Compiles an input program first. Going to a definition never does, since editors request that on a mere hover."""
     document = server.documents.get(params.text_document.uri)
     if document is None:
         return None
-    chunk = document.parsed.chunk_at(document.offset(params.position))
-    is_written = document.compiled and document.compiled_path and document.compiled_path.exists()
-    if document.source_of(chunk).is_input_program and not is_written:
-        arguments = arguments_for(document, types.Range(params.position, params.position))
-        command = types.ExecuteCommandParams(f"{COMMAND_PREFIX}openPhase", [msgspec.to_builtins(arguments)])
-        invocation = Invocation(server, command)
+
+    def needs_compiling(snapshot: Snapshot) -> bool:
+        is_written = snapshot.compiled and snapshot.compiled_path and snapshot.compiled_path.exists()
+        return not is_written and snapshot.is_input_program(snapshot.content.chunk_at(snapshot.offset(params.position)))
+
+    if await document.query(needs_compiling):
+        arguments = arguments_for(document.uri, types.Range(params.position, params.position))
+        invocation = Invocation(server, types.ExecuteCommandParams("openPhase", [msgspec.to_builtins(arguments)]))
         try:
             await written_phase(invocation)
         except Error as error:
@@ -68,20 +67,20 @@ async def _go_to_implementation(server: LensServer, params: types.Implementation
         finally:
             invocation.access.close()
         server.refresh_views(document)
-    return _implementation(server, document, params)
+    return await document.query(lambda snapshot: _implementation(snapshot, params))
 
 
 def _implementation(
-    server: LensServer, document: OpenDocument, params: types.DefinitionParams | types.ImplementationParams
+    snapshot: Snapshot, params: types.DefinitionParams | types.ImplementationParams
 ) -> list[types.Location] | None:
     """Returns the kernels of a site or an export, or the sites of an input program's op in the opened stream phase."""
-    op = document.op_at(document.offset(params.position))
+    op = snapshot.op_at(snapshot.offset(params.position))
     if op is None:
         return None
-    if document.compiled_path and (sites := document.compiled_sites().get(op.start)):
-        return [_location_in_file(document.compiled_path, site.op.line, column=1) for site in sites]
+    if snapshot.compiled_path and (sites := snapshot.compiled_sites().get(op.start)):
+        return [_location_in_file(snapshot.compiled_path, site.op.line, column=1) for site in sites]
     kernels = [export.function for export in _exports_behind(op) if export.function]
-    return [document.location(kernel.symbol_span) for kernel in kernels] or None
+    return [snapshot.location(kernel.symbol_span) for kernel in kernels] or None
 
 
 def _exports_behind(op: Op) -> Sequence[Export]:
@@ -93,41 +92,37 @@ def _exports_behind(op: Op) -> Sequence[Export]:
     return [export] if export else []
 
 
-def _references(
-    server: LensServer, document: OpenDocument, params: types.ReferenceParams
-) -> list[types.Location] | None:
+def _references(snapshot: Snapshot, params: types.ReferenceParams) -> list[types.Location] | None:
     """Returns the uses of a name. Those of a kernel include the sites of its export."""
-    target = target_at(document, document.offset(params.position))
+    target = target_at(snapshot, snapshot.offset(params.position))
     if target is None:
         return None
     spans = [definition_span(target.definition)] if params.context.include_declaration else []
     for named in namesakes(target.definition):
-        spans += uses_of(document, named)
-    return [document.location(span) for span in spans]
+        spans += uses_of(snapshot, named)
+    return [snapshot.location(span) for span in spans]
 
 
-def _highlights(
-    server: LensServer, document: OpenDocument, params: types.DocumentHighlightParams
-) -> list[types.DocumentHighlight] | None:
-    target = target_at(document, document.offset(params.position))
+def _highlights(snapshot: Snapshot, params: types.DocumentHighlightParams) -> list[types.DocumentHighlight] | None:
+    target = target_at(snapshot, snapshot.offset(params.position))
     if target is None:
         return None
-    definition_range = document.range(*definition_span(target.definition))
+    definition_range = snapshot.range(*definition_span(target.definition))
     highlights = [types.DocumentHighlight(definition_range, types.DocumentHighlightKind.Write)]
-    for span in uses_of(document, target.definition):
-        highlights.append(types.DocumentHighlight(document.range(*span), types.DocumentHighlightKind.Read))
+    for span in uses_of(snapshot, target.definition):
+        highlights.append(types.DocumentHighlight(snapshot.range(*span), types.DocumentHighlightKind.Read))
     return highlights
 
 
-def _source_file_locations(server: LensServer, document: OpenDocument, offset: int) -> list[types.Location]:
+def _source_file_locations(snapshot: Snapshot, offset: int) -> list[types.Location]:
     """Returns the places that the `loc(...)` under the cursor names, as far as their files exist."""
-    op = document.op_at(offset)
+    op = snapshot.op_at(offset)
     if op is None:
         return []
     location_text = _location_text_at(op, offset)
     if location_text is None:
         return []
-    folders = _source_folders(server, document)
+    folders = list(filter(None, (snapshot.path and snapshot.path.parent, snapshot.client.root))) or [Path.cwd()]
     locations = []
     for origin in origins_in(location_text, op):
         if path := _existing_file(origin.file, folders):
@@ -141,12 +136,6 @@ def _location_text_at(op: Op, offset: int) -> str | None:
             if match.start() <= offset - segment_start <= match.end():
                 return match[0].decode("latin-1")
     return None
-
-
-def _source_folders(server: LensServer, document: OpenDocument) -> list[Path]:
-    """Returns the folders that a relative path in a location may start from."""
-    folders = [folder for folder in (document.folder, server.root) if folder]
-    return folders or [Path.cwd()]
 
 
 def _existing_file(name: str, folders: Sequence[Path]) -> Path | None:

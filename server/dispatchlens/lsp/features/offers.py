@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import msgspec
 from lsprotocol import types
 
-from dispatchlens.lsp.documents import OpenDocument, program_at
 from dispatchlens.lsp.messages import COMMAND_PREFIX, CommandArguments, Range
+from dispatchlens.lsp.snapshots import Snapshot, program_at
 from dispatchlens.operations.optimize import OPTIMIZABLE_PHASES
 from dispatchlens_analyses.model.executables import is_executable
 from dispatchlens_analyses.model.program import Program
@@ -21,34 +21,34 @@ def offer(title: str, name: str, arguments: CommandArguments) -> types.Command:
     return types.Command(title=title, command=COMMAND_PREFIX + name, arguments=[msgspec.to_builtins(arguments)])
 
 
-def arguments_for(document: OpenDocument, lsp_range: types.Range) -> CommandArguments:
+def arguments_for(uri: str, lsp_range: types.Range) -> CommandArguments:
     """Returns the arguments of a command that is about a range."""
-    return CommandArguments(uri=document.uri, range=Range.from_lsp(lsp_range))
+    return CommandArguments(uri=uri, range=msgspec.convert(lsp_range, Range, from_attributes=True))
 
 
-def arguments_at(document: OpenDocument, op: Op) -> CommandArguments:
+def arguments_at(snapshot: Snapshot, op: Op) -> CommandArguments:
     """Returns the arguments of a command that is about the chunk or function of an op, and not the sites in it."""
-    return arguments_for(document, document.range(op.start, op.start))
+    return arguments_for(snapshot.uri, snapshot.range(op.start, op.start))
 
 
-def run_offers(document: OpenDocument, op: Op) -> list[types.Command]:
+def run_offers(snapshot: Snapshot, op: Op) -> list[types.Command]:
     """Returns the commands that run or benchmark an op, or for a module open its report."""
     program = program_at(op)
     if program.site_of(op):
-        site = arguments_for(document, document.range(op.start, op.end))
+        site = arguments_for(snapshot.uri, snapshot.range(op.start, op.end))
         return [offer("Run dispatch", "profile", site), offer("Generate benchmark", "generateBenchmark", site)]
     if is_executable(op) or op.name in SUBMISSIONS:
-        its_sites = arguments_for(document, document.range(op.start, op.end))
+        its_sites = arguments_for(snapshot.uri, snapshot.range(op.start, op.end))
         return [
             offer("Run its dispatches", "profile", its_sites),
             offer("Generate benchmarks", "generateBenchmark", its_sites),
         ]
     if _can_be_timed(program, op):
-        whole_call = msgspec.structs.replace(arguments_at(document, op), function=op.symbol, all=True)
+        whole_call = msgspec.structs.replace(arguments_at(snapshot, op), function=op.symbol, all=True)
         offers = [offer("Run function", "profile", whole_call)]
         return [*offers, offer("Optimize", "optimize", whole_call)] if can_be_optimized(program) else offers
     if op.name == "builtin.module":
-        return [offer("Open report", "report", arguments_at(document, op))]
+        return [offer("Open report", "report", arguments_at(snapshot, op))]
     return []
 
 

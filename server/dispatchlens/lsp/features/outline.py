@@ -1,12 +1,11 @@
 """The outline of a document, and the search for symbols across all open documents."""
 
-import itertools
 from collections.abc import Iterator, Sequence
 
 from lsprotocol import types
 
-from dispatchlens.lsp.documents import OpenDocument
 from dispatchlens.lsp.server import LensServer
+from dispatchlens.lsp.snapshots import Snapshot
 from dispatchlens_analyses.model.executables import EXPORTS
 from dispatchlens_analyses.model.functions import FUNCTIONS
 from dispatchlens_grammar.scanning.tables import ALIAS
@@ -16,29 +15,26 @@ _MATCH_LIMIT = 500
 
 
 def register(server: LensServer) -> None:
-    server.on_document(types.TEXT_DOCUMENT_DOCUMENT_SYMBOL, _document_symbols)
+    server.on_query(types.TEXT_DOCUMENT_DOCUMENT_SYMBOL, _document_symbols)
     server.on(types.WORKSPACE_SYMBOL, _workspace_symbols)
 
 
 def _document_symbols(
-    server: LensServer, document: OpenDocument, params: types.DocumentSymbolParams
+    snapshot: Snapshot, params: types.DocumentSymbolParams
 ) -> list[types.DocumentSymbol] | list[types.SymbolInformation]:
-    outline = _outline(document)
-    if server.supports.hierarchical_symbols:
+    outline = _outline(snapshot)
+    if snapshot.client.hierarchical_symbols:
         return outline
-    return list(_flattened(document.uri, outline))
+    return list(_flattened(snapshot.uri, outline))
 
 
-def _workspace_symbols(server: LensServer, params: types.WorkspaceSymbolParams) -> list[types.SymbolInformation]:
+async def _workspace_symbols(server: LensServer, params: types.WorkspaceSymbolParams) -> list[types.SymbolInformation]:
     query = params.query.lower().removeprefix("@")
-    return list(itertools.islice(_matching_symbols(server, query), _MATCH_LIMIT))
-
-
-def _matching_symbols(server: LensServer, query: str) -> Iterator[types.SymbolInformation]:
-    for document in server.documents.values():
-        for symbol in _flattened(document.uri, _outline(document)):
-            if _is_subsequence(query, symbol.name.lower()):
-                yield symbol
+    matches: list[types.SymbolInformation] = []
+    for document in list(server.documents.values()):
+        symbols = _flattened(document.uri, await document.query(_outline))
+        matches += (symbol for symbol in symbols if _is_subsequence(query, symbol.name.lower()))
+    return matches[:_MATCH_LIMIT]
 
 
 def _is_subsequence(query: str, name: str) -> bool:
@@ -47,43 +43,43 @@ def _is_subsequence(query: str, name: str) -> bool:
     return all(letter in remaining_letters for letter in query)
 
 
-def _outline(document: OpenDocument) -> list[types.DocumentSymbol]:
+def _outline(snapshot: Snapshot) -> list[types.DocumentSymbol]:
     """Returns the tree of a document's symbols. In a split file or a pass log, each chunk is a node of it."""
-    chunks = document.parsed.chunks
+    chunks = snapshot.content.chunks
     if len(chunks) == 1:
-        return _symbols_among(document, chunks[0].ops)
-    return [_chunk_symbol(document, chunk, number) for number, chunk in enumerate(chunks, start=1)]
+        return _symbols_among(snapshot, chunks[0].ops)
+    return [_chunk_symbol(snapshot, chunk, number) for number, chunk in enumerate(chunks, start=1)]
 
 
-def _chunk_symbol(document: OpenDocument, chunk: Chunk, number: int) -> types.DocumentSymbol:
+def _chunk_symbol(snapshot: Snapshot, chunk: Chunk, number: int) -> types.DocumentSymbol:
     numbered = f"chunk {number}"
     return types.DocumentSymbol(
         name=chunk.title or numbered,
         kind=types.SymbolKind.Namespace,
-        range=document.range(chunk.start, chunk.end),
-        selection_range=document.range(chunk.start, chunk.start),
+        range=snapshot.range(chunk.start, chunk.end),
+        selection_range=snapshot.range(chunk.start, chunk.start),
         detail=numbered if chunk.title else None,
-        children=_symbols_among(document, chunk.ops),
+        children=_symbols_among(snapshot, chunk.ops),
     )
 
 
-def _symbols_among(document: OpenDocument, ops: Sequence[Op]) -> list[types.DocumentSymbol]:
-    """Returns the symbols of some ops. A module without a name gives way to the symbols inside it."""
+def _symbols_among(snapshot: Snapshot, ops: Sequence[Op]) -> list[types.DocumentSymbol]:
+    """Returns the symbols of some ops. An unnamed module is replaced by the symbols inside it."""
     symbols = []
     for op in ops:
         name = _outline_name(op)
         if name is None and not op.regions:
             continue
         kind = _symbol_kind(op)
-        children = _symbols_among(document, op.children()) if kind == types.SymbolKind.Module else []
+        children = _symbols_among(snapshot, op.children()) if kind == types.SymbolKind.Module else []
         if name is None:
             symbols += children
             continue
         symbol = types.DocumentSymbol(
             name=name,
             kind=kind,
-            range=document.range(op.start, op.end),
-            selection_range=document.range(*op.symbol_span),
+            range=snapshot.range(op.start, op.end),
+            selection_range=snapshot.range(*op.symbol_span),
             detail=None if op.kind == ALIAS else op.name,
             children=children or None,
         )

@@ -5,9 +5,10 @@ import re
 from lsprotocol import types
 
 from dispatchlens.errors import Error
-from dispatchlens.lsp.documents import OpenDocument, Span
 from dispatchlens.lsp.features.targets import Named, definition_span, member_of, namesakes, target_at, uses_of
+from dispatchlens.lsp.positions import Span
 from dispatchlens.lsp.server import LensServer, response_error
+from dispatchlens.lsp.snapshots import Snapshot
 from dispatchlens_grammar.names import Definition, names_of
 from dispatchlens_grammar.scanning.tables import ALIAS
 from dispatchlens_grammar.values.patterns import quote, symbol_text
@@ -20,23 +21,21 @@ _NAME_PATTERNS = {"%": _LOCAL_NAME, "^": _LOCAL_NAME, "#": _ALIAS_NAME, "!": _AL
 
 
 def register(server: LensServer) -> None:
-    server.on_document(types.TEXT_DOCUMENT_PREPARE_RENAME, _prepare_rename)
-    server.on_document(types.TEXT_DOCUMENT_RENAME, _rename, types.RenameOptions(prepare_provider=True))
+    server.on_query(types.TEXT_DOCUMENT_PREPARE_RENAME, _prepare_rename)
+    server.on_query(types.TEXT_DOCUMENT_RENAME, _rename, types.RenameOptions(prepare_provider=True))
 
 
-def _prepare_rename(
-    server: LensServer, document: OpenDocument, params: types.PrepareRenameParams
-) -> types.Range | None:
-    target = target_at(document, document.offset(params.position))
-    return document.range(*target.span) if target else None
+def _prepare_rename(snapshot: Snapshot, params: types.PrepareRenameParams) -> types.Range | None:
+    target = target_at(snapshot, snapshot.offset(params.position))
+    return snapshot.range(*target.span) if target else None
 
 
-def _rename(server: LensServer, document: OpenDocument, params: types.RenameParams) -> types.WorkspaceEdit | None:
+def _rename(snapshot: Snapshot, params: types.RenameParams) -> types.WorkspaceEdit | None:
     """Returns the edits of a rename. A name that is not valid, or is already taken, fails the request."""
-    target = target_at(document, document.offset(params.position))
+    target = target_at(snapshot, snapshot.offset(params.position))
     if target is None:
         return None
-    sigil = _sigil_of(document, target.definition)
+    sigil = _sigil_of(snapshot, target.definition)
     name = _bare_name(params.new_name, sigil)
     if not re.fullmatch(_NAME_PATTERNS.get(sigil, _ANY_NAME), name, re.ASCII):
         raise response_error(Error(f"'{params.new_name}' is not a valid name here"))
@@ -45,19 +44,19 @@ def _rename(server: LensServer, document: OpenDocument, params: types.RenamePara
         if _is_taken(named, sigil, name):
             raise response_error(Error(f"{sigil}{name} is already defined"))
         spans.add(definition_span(named))
-        spans.update(uses_of(document, named))
-    edits = [types.TextEdit(document.range(*span), _spelling(document, span, sigil, name)) for span in sorted(spans)]
-    return types.WorkspaceEdit({document.uri: edits})
+        spans.update(uses_of(snapshot, named))
+    edits = [types.TextEdit(snapshot.range(*span), _spelling(snapshot, span, sigil, name)) for span in sorted(spans)]
+    return types.WorkspaceEdit({snapshot.uri: edits})
 
 
-def _first_character(document: OpenDocument, span: Span) -> str:
+def _first_character(snapshot: Snapshot, span: Span) -> str:
     start, _ = span
-    return chr(document.text[start])
+    return chr(snapshot.text[start])
 
 
-def _sigil_of(document: OpenDocument, named: Named) -> str:
+def _sigil_of(snapshot: Snapshot, named: Named) -> str:
     """Returns the character that a name starts with. The generic form defines a symbol as a string, without its `@`."""
-    character = _first_character(document, definition_span(named))
+    character = _first_character(snapshot, definition_span(named))
     return _SYMBOL_SIGIL if character == '"' else character
 
 
@@ -79,10 +78,10 @@ def _is_taken(named: Named, sigil: str, name: str) -> bool:
     return holder is not None and holder is not named
 
 
-def _spelling(document: OpenDocument, span: Span, sigil: str, name: str) -> str:
+def _spelling(snapshot: Snapshot, span: Span, sigil: str, name: str) -> str:
     """Returns the new name in the form that the old one has at a span."""
     if sigil != _SYMBOL_SIGIL:
         return sigil + name
-    if _first_character(document, span) == '"':
+    if _first_character(snapshot, span) == '"':
         return quote(name)
     return symbol_text(name)

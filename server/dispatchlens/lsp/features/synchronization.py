@@ -10,9 +10,9 @@ from msgspec.structs import replace
 from dispatchlens.lsp.diagnostics import check_soon
 from dispatchlens.lsp.documents import OpenDocument
 from dispatchlens.lsp.file_digests import as_read
-from dispatchlens.lsp.results import Basis, Producer, Result
+from dispatchlens.lsp.results import Basis, Producer, Result, Verification
 from dispatchlens.lsp.server import LensServer
-from dispatchlens.lsp.stored_results import restore_results, store_results
+from dispatchlens.lsp.stored_results import restore_results, storing_query
 from dispatchlens.lsp.watching import follow_files, look_at_files
 from dispatchlens.operations.check import verifier_findings
 from dispatchlens.workspace.access import Access
@@ -30,16 +30,13 @@ def register(server: LensServer) -> None:
     server.replace_builtin(types.TEXT_DOCUMENT_DID_OPEN, _opened)
     server.replace_builtin(types.TEXT_DOCUMENT_DID_CHANGE, _changed)
     server.replace_builtin(types.TEXT_DOCUMENT_DID_CLOSE, _closed)
-    server.on_document(types.TEXT_DOCUMENT_DID_SAVE, _saved)
+    server.on(types.TEXT_DOCUMENT_DID_SAVE, _saved)
 
 
 def _opened(server: LensServer, params: types.DidOpenTextDocumentParams) -> None:
     item = params.text_document
-    if already_open := server.documents.get(item.uri):
-        already_open.cancel_check()
-        already_open.cancel_verification()
-        store_results(already_open)
-    document = OpenDocument(item, server.position_encoding, server.pacer)
+    _let_go(server, item.uri)
+    document = OpenDocument(item.uri, item.version, item.text, server.client)
     server.documents[item.uri] = document
     server.load_settings(document)
     restore_results(document)
@@ -61,22 +58,30 @@ def _changed(server: LensServer, params: types.DidChangeTextDocumentParams) -> N
 
 
 def _closed(server: LensServer, params: types.DidCloseTextDocumentParams) -> None:
-    document = server.documents.pop(params.text_document.uri, None)
+    uri = params.text_document.uri
+    if uri in server.documents:
+        _let_go(server, uri)
+        server.text_document_publish_diagnostics(types.PublishDiagnosticsParams(uri, diagnostics=[]))
+        asyncio.get_running_loop().call_later(_SECONDS_UNTIL_COLLECTION, gc.collect)
+
+
+def _let_go(server: LensServer, uri: str) -> None:
+    """Forgets a document. Its results are stored first, as the next message may open it again or end the server."""
+    if document := server.documents.pop(uri, None):
+        document.cancel_checks()
+        if document.results.by_offset:
+            document.blocking_query(storing_query(document))
+
+
+def _saved(server: LensServer, params: types.DidSaveTextDocumentParams) -> None:
+    document = server.documents.get(params.text_document.uri)
     if document is None:
         return
-    document.cancel_check()
-    document.cancel_verification()
-    store_results(document)
-    server.text_document_publish_diagnostics(types.PublishDiagnosticsParams(document.uri, diagnostics=[]))
-    asyncio.get_running_loop().call_later(_SECONDS_UNTIL_COLLECTION, gc.collect)
-
-
-def _saved(server: LensServer, document: OpenDocument, params: types.DidSaveTextDocumentParams) -> None:
+    document.cancel_checks()
     server.load_settings(document)
-    store_results(document)
+    server.in_background(document.query(storing_query(document)))
     check_soon(server, document)
     follow_files(server)  # This one may be the settings or an input of another.
-    document.cancel_verification()
     if document.settings.verify_on_save and server.may_execute:
         document.verification = server.in_background(_verify_with_iree(server, document))
 
@@ -95,16 +100,12 @@ async def _verify_with_iree(server: LensServer, document: OpenDocument) -> None:
         return
     files = [as_read(path, stamp) for path, stamp in access.files.stamps.items()]
     basis = Basis.of(Producer.VERIFIER, workspace.settings, None, files)
-    result = Result(basis, chunk=0, measurements=(), taken=datetime.now(), outcome=findings)
+    result = Result(basis, chunk=0, measurements=(), taken=datetime.now(), outcome=Verification(findings))
     document.results = document.results.with_result(result, is_of_whole_chunk=True)
     check_soon(server, document, pause=0)
 
 
 def _verify_chunks(workspace: Workspace) -> list[Finding]:
-    findings = []
-    for chunk in workspace.file.document.chunks:
-        # A pass log has hundreds of dumps, which IREE printed itself, and each would cost a process on every save.
-        is_dump = bool(chunk.title)
-        if not is_dump:
-            findings += verifier_findings(chunk, workspace)
-    return findings
+    # A pass log has hundreds of dumps, which IREE printed itself, and each would cost a process on every save.
+    chunks = (chunk for chunk in workspace.file.document.chunks if not chunk.title)
+    return [finding for chunk in chunks for finding in verifier_findings(chunk, workspace)]

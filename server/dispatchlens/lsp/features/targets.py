@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from dispatchlens.lsp.documents import OpenDocument, Span
+from dispatchlens.lsp.positions import Span
+from dispatchlens.lsp.snapshots import Snapshot
 from dispatchlens_analyses.model.executables import VARIANT, Export, enclosing_executable, exports_of
 from dispatchlens_grammar.names import Definition, global_references, names_of
 from dispatchlens_grammar.scanning.tables import ALIAS
@@ -35,7 +36,7 @@ def definition_span(named: Named) -> Span:
 
 
 def member_of(op: Op) -> Op:
-    """Returns the member of the module that an op is in, or is."""
+    """Returns the top-level op of the module that contains an op, which may be the op itself."""
     module = op.anchor.chunk.module
     while op.parent is not None and op.parent is not module:
         op = op.parent
@@ -53,16 +54,16 @@ def export_of(named: Named) -> Export | None:
 
 
 def namesakes(named: Named) -> list[Named]:
-    """Returns all that has to bear one name. An export finds its kernel by name, so either brings the other."""
+    """Returns the definitions that must be renamed together: an export and its kernel, or else just this one."""
     export = export_of(named)
     if export and export.op and export.function and export.function.symbol == export.name:
         return [export.op, export.function]
     return [named]
 
 
-def target_at(document: OpenDocument, offset: int) -> Target | None:
+def target_at(snapshot: Snapshot, offset: int) -> Target | None:
     """Returns the name that the cursor is in or just after, if it can be resolved."""
-    op = document.op_at(offset)
+    op = snapshot.op_at(offset)
     if op is None:
         return None
     if _defines_global_name(op) and _touches(definition_span(op), offset):
@@ -92,12 +93,12 @@ def result_at(op: Op, offset: int) -> Target | None:
     return Target(span, Definition(name, span, op, [result_type], is_result=True))
 
 
-def uses_of(document: OpenDocument, named: Named) -> list[Span]:
+def uses_of(snapshot: Snapshot, named: Named) -> list[Span]:
     """Returns everywhere that a name is written, except in its definition."""
     if isinstance(named, Definition):
         return named.uses
     spans = []
-    for user in _ops_that_may_use(document, named):
+    for user in _ops_that_may_use(snapshot, named):
         for start, reference in global_references(user):
             for part in _resolve_reference(user, start, reference):
                 if part.definition is named and part.span != named.symbol_span:
@@ -116,8 +117,7 @@ def _defines_global_name(op: Op) -> bool:
 
 def _local_name_at(op: Op, offset: int) -> Target | None:
     """Returns the value or block that is named at an offset in an op."""
-    name_start, name_end = op.name_span
-    if op is op.anchor.chunk.module or name_start <= offset < name_end:
+    if op is op.anchor.chunk.module or op.name_span.start <= offset < op.name_span.end:
         return None
     occurrence = names_of(member_of(op)).at(offset)
     if occurrence is None:
@@ -133,7 +133,7 @@ def _resolve_reference(user: Op, offset: int, reference: str) -> Iterator[Target
             yield Target((offset, offset + len(reference)), chunk.aliases[reference])
         return
     path = symbol_path(reference)
-    is_own_name = _defines_global_name(user) and offset == user.symbol_span[0]
+    is_own_name = _defines_global_name(user) and offset == user.symbol_span.start
     trail = [user] if is_own_name else chunk.resolve(path, user)
     # Sites of IREE's first releases leave out the variant.
     if len(trail) == 1 and len(path) > 1 and (export := _symbol_in_a_variant(chunk, trail[0], path[1])):
@@ -149,13 +149,13 @@ def _symbol_in_a_variant(chunk: Chunk, executable: Op, name: str) -> Op | None:
     return None
 
 
-def _ops_that_may_use(document: OpenDocument, definition: Op) -> list[Op]:
+def _ops_that_may_use(snapshot: Snapshot, definition: Op) -> list[Op]:
     """Returns the ops whose text holds the name of an alias or symbol. Searching the text spares reading other ops."""
     name = definition.name if definition.kind == ALIAS else definition.symbol or ""
     # A name with escapes may be spelled in several ways, so every quoted symbol is looked at then.
     needle = name.encode() if _NAME_WITHOUT_ESCAPES.fullmatch(name) else _QUOTED_SYMBOL_START
     chunk = definition.anchor.chunk
-    text = document.text
+    text = snapshot.text
     users = []
     offset = text.find(needle, chunk.start, chunk.end)
     while offset >= 0:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from lsprotocol import types
 
-from dispatchlens.lsp.documents import OpenDocument
 from dispatchlens.lsp.server import LensServer
+from dispatchlens.lsp.snapshots import Snapshot
 from dispatchlens_grammar.scanning.tables import OP
 from dispatchlens_grammar.values.patterns import NAME, STRING, SYMBOL_PART
 
@@ -46,18 +46,16 @@ class _Token(NamedTuple):
 
 def register(server: LensServer) -> None:
     legend = types.SemanticTokensLegend(token_types=_LEGEND, token_modifiers=[])
-    server.on_document(types.TEXT_DOCUMENT_SEMANTIC_TOKENS_RANGE, _semantic_tokens, legend)
+    server.on_query(types.TEXT_DOCUMENT_SEMANTIC_TOKENS_RANGE, _semantic_tokens, legend)
 
 
-def _semantic_tokens(
-    server: LensServer, document: OpenDocument, params: types.SemanticTokensRangeParams
-) -> types.SemanticTokens:
+def _semantic_tokens(snapshot: Snapshot, params: types.SemanticTokensRangeParams) -> types.SemanticTokens:
     """Returns the tokens of a range in LSP's encoding: five numbers each, with a place relative to the token before."""
     data: list[int] = []
     previous = types.Position(0, 0)
-    for token in _tokens_in(document, params.range):
-        start = document.position(token.start)
-        length = document.position(token.end).character - start.character
+    for token in _tokens_in(snapshot, params.range):
+        start = snapshot.position(token.start)
+        length = snapshot.position(token.end).character - start.character
         line_step = start.line - previous.line
         column_step = start.character if line_step else start.character - previous.character
         data += [line_step, column_step, length, _LEGEND.index(token.kind), _NO_MODIFIERS]
@@ -65,19 +63,19 @@ def _semantic_tokens(
     return types.SemanticTokens(data)
 
 
-def _tokens_in(document: OpenDocument, lsp_range: types.Range) -> Iterator[_Token]:
-    ops = document.ops_in(*document.lines_of(lsp_range))
-    op_name_starts = {op.name_span[0] for op in ops if op.kind == OP}
-    line_after = min(lsp_range.end.line + 1, document.lines.line_count)
+def _tokens_in(snapshot: Snapshot, lsp_range: types.Range) -> Iterator[_Token]:
+    ops = snapshot.ops_in(*snapshot.lines_of(lsp_range))
+    op_name_starts = {op.name_span.start for op in ops if op.kind == OP}
+    line_after = min(lsp_range.end.line + 1, snapshot.lines.line_count)
     for line in range(lsp_range.start.line, line_after):
-        yield from _tokens_of_line(document, line, op_name_starts)
+        yield from _tokens_of_line(snapshot, line, op_name_starts)
 
 
-def _tokens_of_line(document: OpenDocument, line: int, op_name_starts: Collection[int]) -> Iterator[_Token]:
+def _tokens_of_line(snapshot: Snapshot, line: int, op_name_starts: Collection[int]) -> Iterator[_Token]:
     """Yields the tokens of one line. The names of ops are the keywords, even in quotes; other words get no token."""
-    start = document.lines.start_of(line)
-    end = min(document.lines.end_of(line), start + _LINE_LIMIT)
-    for match in _TOKEN.finditer(document.text, start, end):
+    start = snapshot.lines.start_of(line)
+    end = min(snapshot.lines.end_of(line), start + _LINE_LIMIT)
+    for match in _TOKEN.finditer(snapshot.text, start, end):
         if match.start() in op_name_starts:
             yield _Token(match.start(), match.end(), "keyword")
         elif match.lastgroup and match.lastgroup != "keyword":

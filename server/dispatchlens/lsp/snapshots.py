@@ -1,0 +1,120 @@
+"""One version of a document, as a query reads it."""
+
+import threading
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
+from concurrent.futures import CancelledError
+from dataclasses import dataclass
+from operator import attrgetter
+from pathlib import Path
+
+from lsprotocol import types
+
+from dispatchlens.lsp.capabilities import Client
+from dispatchlens.lsp.fingerprints import fingerprint
+from dispatchlens.lsp.measurements import Measurement, Message
+from dispatchlens.lsp.positions import PositionedText, Span
+from dispatchlens.lsp.results import Environment, Results
+from dispatchlens.workspace.sources import Source
+from dispatchlens_analyses.findings import Finding
+from dispatchlens_analyses.model.program import Program, program_of
+from dispatchlens_analyses.model.sites import Site
+from dispatchlens_grammar.document import Document
+from dispatchlens_grammar.tree import Chunk, Op
+
+# The dry run of a function of this size takes too long to wait for after each edit.
+HUGE_FUNCTION_BYTES = 1 << 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class Snapshot(PositionedText):
+    """A document as it was when a query arrived.
+
+    Versions share their unchanged ops and the analyses cached on them, so ops may be read only during the query.
+    """
+
+    uri: str
+    path: Path | None
+    version: int
+    content: Document
+    encoding: str
+    client: Client
+    environment: Environment
+    results: Results
+    findings: Sequence[Finding]
+    is_being_checked: bool
+    compiled: Source | None
+    """The stream phase of an input program, if IREE has compiled this text."""
+    compiled_path: Path | None
+    """Where that was written, if the user has opened it."""
+    cancellation: threading.Event
+
+    def stop_if_cancelled(self) -> None:
+        """Ends the query if nobody waits for its answer any more. Long loops call this."""
+        if self.cancellation.is_set():
+            raise CancelledError
+
+    def location(self, span: Span) -> types.Location:
+        return types.Location(self.uri, self.range(*span))
+
+    def head_range(self, op: Op) -> types.Range:
+        """Returns the range from the op's start to the end of its name."""
+        return self.range(op.start, op.name_span.end)
+
+    def op_at(self, offset: int) -> Op | None:
+        """Returns the innermost op that spans an offset."""
+        return self.content.chunk_at(offset).op_at(offset)
+
+    def ops_in(self, start: int, end: int) -> list[Op]:
+        """Returns the ops that overlap a span, in the order of the text."""
+        chunks = (chunk for chunk in self.content.chunks if chunk.start <= end and start <= chunk.end)
+        pending = [member for chunk in chunks for member in chunk.members_in(start, end)][::-1]
+        ops = []
+        while pending:
+            op = pending.pop()
+            ops.append(op)
+            children = op.children()
+            first = bisect_left(children, start, key=attrgetter("end"))
+            pending += reversed(children[first : bisect_right(children, end, key=attrgetter("start"))])
+        return ops
+
+    def is_input_program(self, chunk: Chunk) -> bool:
+        return Source(self.uri, self.content, self.content.chunks.index(chunk)).is_input_program
+
+    def source_op(self, site: Site) -> Op | None:
+        """Returns the document's op for a site: the one that IREE compiled it from, or else the site itself."""
+        return self.op_at(self.compiled.own_offset(site.op.start)) if self.compiled else site.op
+
+    def compiled_sites(self) -> dict[int, list[Site]]:
+        """Returns the sites that IREE made of an input program's ops, by the offset of the op that each came from."""
+        sites_by_offset: dict[int, list[Site]] = {}
+        for site in self.compiled.program.sites if self.compiled else ():
+            if op := self.source_op(site):
+                sites_by_offset.setdefault(op.start, []).append(site)
+        return sites_by_offset
+
+    def measured_ops(self) -> Iterator[Op]:
+        """Yields the ops that have results, whether or not those are still true."""
+        for offset in self.results.by_offset:
+            self.stop_if_cancelled()
+            if (op := self.op_at(offset)) and op.name_span.start == offset:
+                yield op
+
+    def messages_at(self, op: Op) -> list[Message]:
+        return [message for message, _ in self.measurements_at(op)]
+
+    def measurements_at(self, op: Op) -> Iterator[tuple[Message, Measurement]]:
+        """Yields the messages about an op whose IR, settings and files still have the digests that they had."""
+        for result, measurement in self.results.by_offset.get(op.name_span.start, ()):
+            basis = result.basis
+            for reach, digest, message in measurement.claims:
+                is_alike = self.environment.matches(basis, reach)
+                if is_alike and fingerprint(op, reach, basis.function, self.environment.input_shapes) == digest:
+                    date = f" · measured {result.taken:%Y-%m-%d %H:%M}" if result.is_restored else ""
+                    yield message._replace(text=message.text + date), measurement
+                    break
+
+
+def program_at(op: Op) -> Program:
+    """Returns the program that an op is part of."""
+    return program_of(op.anchor.chunk)
