@@ -42,6 +42,13 @@ class Access(NamedTuple):
     binding: int | None = None
     type: str | None = None
 
+    @property
+    def element(self) -> str:
+        """The element type of the tensor, or `i8` for plain bytes."""
+        if not self.type:
+            return "i8"
+        return "index" if self.type.endswith("index") else self.type.rpartition("x")[2]
+
 
 class Cost(NamedTuple):
     """What one execution of a command computes, reads and writes."""
@@ -56,6 +63,14 @@ class Cost(NamedTuple):
     def not_known(cls, missing: Index, accesses: Sequence[Access] = ()) -> "Cost":
         """Returns a cost whose figures are all the same unknown, which carries the reason."""
         return cls(flops=missing, bytes_read=missing, bytes_written=missing, accesses=accesses)
+
+    @property
+    def reads(self) -> list[Access]:
+        return [access for access in self.accesses if not access.is_write]
+
+    @property
+    def writes(self) -> list[Access]:
+        return [access for access in self.accesses if access.is_write]
 
     @property
     def bytes(self) -> Index:

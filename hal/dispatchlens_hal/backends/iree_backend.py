@@ -20,12 +20,12 @@ from dispatchlens_analyses.rewrites.devices import compile_flags
 from dispatchlens_grammar.tree import Op
 from dispatchlens_hal.backends.registry import BackendInfo
 from dispatchlens_hal.device.arguments import Call
+from dispatchlens_hal.device.weight_checks import why_weights_are_missing
 from dispatchlens_hal.iree.benchmarks import read_samples
 from dispatchlens_hal.iree.tools import IreeError, IreeTools
 from dispatchlens_hal.machine import core_count
 from dispatchlens_hal.measure.context import RunContext
 from dispatchlens_hal.measure.iree_device import IreeDevice, choose_device, input_flags, parameter_flags
-from dispatchlens_hal.measure.missing_weights import why_weights_are_missing
 from dispatchlens_hal.measure.site_profiles import calls_in, untimed_sites, with_shares, with_work
 from dispatchlens_hal.measure.timing import summarize_samples, with_timing
 from dispatchlens_hal.protocol.common import BackendDescription, Data, Place, StandIn

@@ -200,8 +200,7 @@ class _Profiler(CommandRunner):
             overwritten = overwritten_inputs(self.memory, command)
             sampler.take_round(launch, overwritten)
             self._samplers[launch] = (sampler, overwritten)
-        reads = (access for access in cost_of(command).accesses if not access.is_write)
-        weight_bytes = sum(bounds(read.size).low for read in reads if self._is_weight(read.range))
+        weight_bytes = sum(bounds(read.size).low for read in cost_of(command).reads if self._is_weight(read.range))
         self.sites[op] = replace(
             with_timing(self.sites[op], sampler.timing),
             timed_at=None if sampler.ops[0] is op else sampler.ops[0].line,
@@ -243,12 +242,11 @@ class _Profiler(CommandRunner):
         if self._is_selected(command):
             self.sites[op] = _failed(with_timing(self.sites[op], Timing()), error, self.terms)
         self.replay.give_up(f"the command at line {cited_line(op)} cannot run: {error.with_line(self.terms)}")
-        for access in cost_of(command).accesses:
-            if access.is_write:
-                # The range may itself be the reason that the command cannot run.
-                with contextlib.suppress(ProgramError):
-                    region = self.memory.region_of(access.range, op)
-                    region.storage.gaps.append(Gap(region.start, region.end))
+        for write in cost_of(command).writes:
+            # The range may itself be the reason that the command cannot run.
+            with contextlib.suppress(ProgramError):
+                region = self.memory.region_of(write.range, op)
+                region.storage.gaps.append(Gap(region.start, region.end))
         self.memory.stand_ins.add(StandIn.RESULTS)
 
 

@@ -55,7 +55,6 @@ class Device(Machine):
         self.target = host_target(self.threads, options.settings.is_scalar)
         self.kernels = kernels
         self.memory = DeviceMemory(options.settings, options.allows_synthetic)
-        self.scalar_sites: set[Op] = set()  # They sum in the order and at the precision that the IR states.
         self.launcher = Launcher(self.memory, kernels, self.target)
         self._scalar_launcher = Launcher(self.memory, kernels, host_target(self.threads, is_scalar=True))
         self._listeners = tuple(listeners)
@@ -112,11 +111,16 @@ class Device(Machine):
         for listener in self._listeners:
             listener.on_broken_promise(op, message)
 
-    def prepare(self, command: Command, instruments: Instruments | None = None) -> CommandLaunch:
-        """Returns a command ready to run. Raises `ProgramError` if it cannot be compiled or would leave its buffers."""
+    def prepare(
+        self, command: Command, instruments: Instruments | None = None, is_scalar: bool = False
+    ) -> CommandLaunch:
+        """Returns a command ready to run. Raises `ProgramError` if it cannot be compiled or would leave its buffers.
+
+        Scalar code sums in the order and at the precision that the IR states.
+        """
         if self.options.keeps_weights and not self.memory.is_loading:
             return self.launcher.prepare_with_kept_weights(command)
-        launcher = self._scalar_launcher if command.op in self.scalar_sites else self.launcher
+        launcher = self._scalar_launcher if is_scalar else self.launcher
         return launcher.prepare(command, instruments or self.options.instruments)
 
     def run(self, *launches: Launch) -> int:

@@ -1,4 +1,4 @@
-"""Refuses parameters whose size or type is not what the program expects."""
+"""Checks that weights are there, and that their sizes and types are what the program expects."""
 
 from collections.abc import Iterable
 
@@ -8,8 +8,10 @@ from dispatchlens_analyses.host.ssa_values import range_of
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.constants import ParameterName
 from dispatchlens_grammar.values.types import is_float, storage_bits
+from dispatchlens_hal.device.arguments import Call
 from dispatchlens_hal.device.memory import StorageRegion
 from dispatchlens_hal.device.parameters import Parameters
+from dispatchlens_hal.protocol.jobs import RunSettings
 
 
 def check_type(region: StorageRegion, element: str, op: Op) -> None:
@@ -47,3 +49,14 @@ def check_sizes(parameters: Parameters, runs: Iterable[DryRun]) -> None:
         parameter = parameters.find(scope, key)
         if parameter and parameter.length != length:
             raise InputError(f"the parameter '{key}' has {parameter.length} bytes, but the program reads {length}", op)
+
+
+def why_weights_are_missing(call: Call, settings: RunSettings) -> InputError | None:
+    """Returns the error for the first constant that is neither in the text nor in a parameter file."""
+    parameters = Parameters(settings.parameters)
+    commands = (command for run in (*call.load_runs(), call.dry_run()) for command in run.commands)
+    allocations = {binding.range.allocation: None for command in commands for binding in command.ranges}
+    for part in (part for allocation in allocations for part in allocation.contents):
+        if not part.decode and not (part.parameter and parameters.find(*part.parameter)):
+            return missing_weight(part, None)
+    return None

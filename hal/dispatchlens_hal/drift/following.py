@@ -102,7 +102,7 @@ class Follower(CommandRunner):
             parts = written_parts(dispatch) if execution.number < _EXECUTIONS_FOLLOWED else []
         except ProgramError:
             return []
-        writes = [access.range for access in cost_of(dispatch).accesses if access.is_write]
+        writes = [access.range for access in cost_of(dispatch).writes]
         outputs = []
         for number, ((piece, box), written) in enumerate(zip(parts, writes)):
             if is_comparable(piece.element):
@@ -114,8 +114,7 @@ class Follower(CommandRunner):
 
     def launch_of(self, dispatch: Dispatch, is_as_stated: bool, instruments: Instruments | None = None) -> Launch:
         """Returns the launch of a dispatch: of its plain kernel if `is_as_stated`, and otherwise of its fast one."""
-        self.device.scalar_sites = {dispatch.op} if is_as_stated else set()
-        return self.device.prepare(dispatch, instruments)
+        return self.device.prepare(dispatch, instruments, is_scalar=is_as_stated)
 
     @contextlib.contextmanager
     def trial_run(self, dispatch: Dispatch, launch: Launch) -> Iterator[None]:

@@ -149,7 +149,7 @@ class Arbiter:
         """Returns what a variant of the dispatch's kernel writes to a piece, when it is compiled to plain loops."""
         device, launch = self._device, self._launch
         compiled = device.kernels.compile(kernel, host_target(device.threads, is_scalar=True))
-        writes = (access for access in cost_of(self._dispatch).accesses if access.is_write)
+        writes = cost_of(self._dispatch).writes
         outputs = Snapshot(device.memory.bytes_of(write.range, self._dispatch.op) for write in writes)
         self._operands.restore()
         device.run(Launch(LoadedKernel(kernel, compiled), launch.parameters, launch.bindings, is_heavy=launch.is_heavy))

@@ -34,12 +34,9 @@ class Snapshot:
 
 def overwritten_inputs(memory: DeviceMemory, command: Command) -> list[Bytes]:
     """Returns the memory that a command both reads and writes, and would find changed if it ran again."""
-    accesses = cost_of(command).accesses
-    reads = [access for access in accesses if not access.is_write]
-    writes = [access for access in accesses if access.is_write]
-    return [
-        memory.bytes_of(write.range, command.op) for write in writes if any(conflict(write, read) for read in reads)
-    ]
+    cost = cost_of(command)
+    overwritten = (write for write in cost.writes if any(conflict(write, read) for read in cost.reads))
+    return [memory.bytes_of(write.range, command.op) for write in overwritten]
 
 
 class Replay(LaunchLog):
@@ -59,10 +56,8 @@ class Replay(LaunchLog):
         super().before_launch(command, launch)
         if not self.is_recording:
             return
-        for access in cost_of(command).accesses:
-            if not access.is_write or access.range in self._saved_ranges:
-                continue
-            outlives_the_call = self._memory.storage_of(access.range.allocation).call < self._memory.call
-            if outlives_the_call:
-                self._saved_ranges.add(access.range)
-                self.snapshot.add(self._memory.bytes_of(access.range, command.op))
+        for write in cost_of(command).writes:
+            outlives_the_call = self._memory.storage_of(write.range.allocation).call < self._memory.call
+            if outlives_the_call and write.range not in self._saved_ranges:
+                self._saved_ranges.add(write.range)
+                self.snapshot.add(self._memory.bytes_of(write.range, command.op))

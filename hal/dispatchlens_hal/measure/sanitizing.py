@@ -24,7 +24,7 @@ from dispatchlens_hal.measure.sanitizer.finding_log import FindingLog, related_p
 from dispatchlens_hal.measure.sanitizer.kernel_checks import broken_promises, has_promise_on_data
 from dispatchlens_hal.measure.sanitizer.memory_checks import MemoryChecks
 from dispatchlens_hal.measure.sanitizer.non_finite import NonFinite, NonFiniteCheck, Output
-from dispatchlens_hal.measure.sanitizer.scanning import Scanner, element_of
+from dispatchlens_hal.measure.sanitizer.scanning import Scanner
 from dispatchlens_hal.measure.sanitizer.touches import Marker
 from dispatchlens_hal.protocol.common import finite_or_text
 from dispatchlens_hal.protocol.findings import (
@@ -153,8 +153,7 @@ class _Sanitizer(CommandRunner):
         words = self._run(launch)
         self._report_faults(op, words.faults())
 
-        writes = [access for access in cost_of(dispatch).accesses if access.is_write and checks_floats]
-        outputs = [self._output_of(dispatch, access) for access in writes]
+        outputs = [self._output_of(dispatch, write) for write in cost_of(dispatch).writes if checks_floats]
         if op not in self.sites:
             self.sites[op] = SanitizedSite(line=op.line, offset=op.start, outputs=list(map(_output_summary, outputs)))
             if omission := self._omission_at(dispatch, launch.kernel):
@@ -179,7 +178,7 @@ class _Sanitizer(CommandRunner):
         if touched is not None and touched.all():
             touched = None
         written = data if touched is None else data[touched]
-        return Output(access, data, touched, self._scanner.summarize(written, element_of(access)))
+        return Output(access, data, touched, self._scanner.summarize(written, access.element))
 
     def _report_faults(self, site: Op, faults: Sequence[Fault]) -> None:
         for fault in faults:
@@ -203,11 +202,10 @@ class _Sanitizer(CommandRunner):
             self._non_finite.report(kind, dispatch, words.blame(kind.blame_slot), outputs, inputs_hold_inf)
 
     def _reads_an_inf(self, dispatch: Dispatch) -> bool:
-        reads = [access for access in cost_of(dispatch).accesses if not access.is_write]
         return any(
-            self._scanner.summarize(self.device.memory.bytes_of(read.range, dispatch.op), element_of(read)).infinities
-            for read in reads
-            if is_float(element_of(read))
+            self._scanner.summarize(self.device.memory.bytes_of(read.range, dispatch.op), read.element).infinities
+            for read in cost_of(dispatch).reads
+            if is_float(read.element)
         )
 
 

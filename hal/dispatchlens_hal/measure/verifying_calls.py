@@ -33,7 +33,6 @@ from dispatchlens_hal.iree.tools import IreeError
 from dispatchlens_hal.measure.arbitrating import NAMES, Arbiter, Mismatch, Strictness
 from dispatchlens_hal.measure.context import RunContext
 from dispatchlens_hal.measure.iree_device import choose_device, input_flag, parameter_flags
-from dispatchlens_hal.measure.sanitizer.scanning import element_of
 from dispatchlens_hal.measure.sanitizer.touches import extent_of
 from dispatchlens_hal.measure.verifying_sites import Disagreement, SiteComparer
 from dispatchlens_hal.protocol.common import StandIn
@@ -84,7 +83,7 @@ def _writes_of(command: Command) -> list[_Write]:
         if access.is_write and has_no_gaps and access.binding is not None and access.size != 0:
             extent = extent_of(access.range)
             start = extent_of(command.ranges[access.binding].range.placed).start
-            element = element_of(access)
+            element = access.element
             count = (extent.stop - extent.start) * 8 // storage_bits(element)
             writes.append(_Write(command.op, Piece(access.binding, extent.start - start, (count,), element)))
     return writes

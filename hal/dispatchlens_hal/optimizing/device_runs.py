@@ -14,7 +14,6 @@ from dispatchlens_hal.device.instance import Instance, tensor_values
 from dispatchlens_hal.device.listeners import Listener
 from dispatchlens_hal.device.memory import DeviceMemory
 from dispatchlens_hal.measure.context import RunContext
-from dispatchlens_hal.measure.sanitizer.scanning import element_of
 from dispatchlens_hal.optimizing.outputs import written_inputs
 from dispatchlens_hal.protocol.arrays import NumpyArray
 from dispatchlens_hal.protocol.jobs import Job
@@ -34,7 +33,7 @@ class _CoarseRounding(Listener):
     def after_wave(self, wave: Sequence[Command]) -> None:
         for command in wave:
             for access in cost_of(command).accesses if isinstance(command, Dispatch) else ():
-                element = element_of(access)
+                element = access.element
                 if access.is_write and access.is_exact and element in _CLEARED_BITS:
                     bits = self._memory.bytes_of(access.range, command.op).view(f"i{storage_bits(element) // 8}")
                     bits &= -1 << _CLEARED_BITS[element]

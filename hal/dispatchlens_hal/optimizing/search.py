@@ -15,10 +15,10 @@ from dispatchlens_analyses.remedies import Remedy, Setting
 from dispatchlens_analyses.rewrites.devices import compile_flags
 from dispatchlens_grammar.document import Document
 from dispatchlens_hal.device.arguments import Call
+from dispatchlens_hal.device.weight_checks import why_weights_are_missing
 from dispatchlens_hal.iree.tools import IreeError
 from dispatchlens_hal.measure.context import RunContext
 from dispatchlens_hal.measure.iree_device import choose_device
-from dispatchlens_hal.measure.missing_weights import why_weights_are_missing
 from dispatchlens_hal.optimizing.budgets import Budget
 from dispatchlens_hal.optimizing.candidates import FLAG_SETS, STOCK, TUNINGS, FlagSet, flag_name
 from dispatchlens_hal.optimizing.choosing import KernelTimes

@@ -112,8 +112,8 @@ class MemoryChecks:
         if isinstance(command, Copy):
             self._initialization.copy(command.source, command.target)
             return
-        for access in cost_of(command).accesses:
-            if access.is_write and not self._initialization.is_written(access.range):
+        for access in cost_of(command).writes:
+            if not self._initialization.is_written(access.range):
                 self._initialization.write(access.range, self.touched(command, access))
 
     def _follow_leftovers(self, command: Command) -> None:
@@ -137,8 +137,8 @@ class MemoryChecks:
         if (empty := empty_tensor_in_use(export)) and cost_of(command).bytes_written != 0:
             message = f"the kernel computes with the elements of a {empty.name}, which were never written"
             self._log.report(FindingCode.UNINITIALIZED_READ, command.op, message, [related_place(empty, "the tensor")])
-        for access in cost_of(command).accesses:
-            if access.is_write or access.size == 0 or self._initialization.is_written(access.range):
+        for access in cost_of(command).reads:
+            if access.size == 0 or self._initialization.is_written(access.range):
                 continue
             unwritten = self._initialization.unwritten_in(access.range, self.touched(command, access))
             if unwritten:

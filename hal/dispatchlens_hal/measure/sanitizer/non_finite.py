@@ -17,7 +17,7 @@ from dispatchlens_hal.compiler.non_finite import INF_SLOT, NAN_SLOT, sums_in_a_n
 from dispatchlens_hal.device.launches import CommandLaunch
 from dispatchlens_hal.measure.probe_words import ProbeWords
 from dispatchlens_hal.measure.sanitizer.finding_log import FindingLog, related_place
-from dispatchlens_hal.measure.sanitizer.scanning import Summary, element_of
+from dispatchlens_hal.measure.sanitizer.scanning import Summary
 from dispatchlens_hal.measure.sanitizer.touches import Mask
 from dispatchlens_hal.protocol.arrays import NumpyArray
 from dispatchlens_hal.protocol.findings import FindingCode
@@ -49,7 +49,7 @@ class Output(NamedTuple):
 
     def describe_first(self, kind: NonFinite) -> str:
         """Returns a phrase on how many values of a kind it holds, and where the first of them is."""
-        values = self.data.view(numpy_type(element_of(self.access))).astype(np.float64)
+        values = self.data.view(numpy_type(self.access.element)).astype(np.float64)
         is_of_kind = kind.mask_of(values)
         if self.touched is not None:
             is_of_kind &= self.touched[:: self.data.size // values.size]

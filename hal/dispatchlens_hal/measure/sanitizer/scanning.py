@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dispatchlens_analyses.effects.costs import Access
 from dispatchlens_analyses.kernels.elements import cast
 from dispatchlens_analyses.kernels.ir import GRID_SLOTS, Buffer, Kernel, Nest, Store
 from dispatchlens_analyses.symbolic.building import build, compare
@@ -46,15 +45,6 @@ class Summary(NamedTuple):
             infinities=self.infinities + other.infinities,
             zeros=self.zeros + other.zeros,
         )
-
-
-def element_of(access: Access) -> str:
-    """Returns the element type of the tensor that is accessed, or `i8` if it is plain bytes."""
-    if not access.type:
-        return "i8"
-    if access.type.endswith("index"):
-        return "index"
-    return access.type.rpartition("x")[2]
 
 
 class Scanner:

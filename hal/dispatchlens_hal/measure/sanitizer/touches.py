@@ -72,7 +72,7 @@ class Marker:
 
 
 def arguments_of(command: Command, launch: Launch, memory: DeviceMemory) -> Arguments:
-    written = [memory.bytes_of(access.range, command.op) for access in cost_of(command).accesses if access.is_write]
+    written = [memory.bytes_of(access.range, command.op) for access in cost_of(command).writes]
     return Arguments(launch.parameters, launch.bindings, written)
 
 

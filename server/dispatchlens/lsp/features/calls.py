@@ -20,7 +20,7 @@ _CALLABLES = (*FUNCTIONS, *EXPORTS)
 _CALLS = ("util.call", "func.call")
 
 
-class _Call(NamedTuple):
+class _CallEdge(NamedTuple):
     op: Op  # A call, a site, or an export, which calls its kernel.
     callee: Op
 
@@ -88,19 +88,19 @@ def _outgoing_calls(
     ]
 
 
-def _calls_in(caller: Op) -> Iterator[_Call]:
+def _calls_in(caller: Op) -> Iterator[_CallEdge]:
     """Yields the calls of a function or an export whose callee can be found."""
     own_export = export_of(caller)
     if own_export and own_export.op is caller and own_export.function:
-        yield _Call(caller, own_export.function)
+        yield _CallEdge(caller, own_export.function)
     for op in caller.find(*_CALLS):
         if callee := _called_function(op):
-            yield _Call(op, callee)
+            yield _CallEdge(op, callee)
     program = program_at(caller)
     for site in sites_in(caller).values():
         for export in program.exports_at(site):
             if export.op:
-                yield _Call(site.op, export.op)
+                yield _CallEdge(site.op, export.op)
 
 
 def _called_function(call: Op) -> Op | None:
