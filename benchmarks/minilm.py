@@ -32,7 +32,7 @@ from dispatchlens.operations.profile import ProfileRequest, profile
 from dispatchlens.operations.sanitize import SanitizeRequest, sanitize
 from dispatchlens.operations.trace import TraceRequest, trace
 from dispatchlens.workspace.access import Access
-from dispatchlens.workspace.calls import CallRequest
+from dispatchlens.workspace.calls import CallSpec
 from dispatchlens.workspace.inputs import from_array
 from dispatchlens.workspace.settings import Settings
 from dispatchlens.workspace.sources import open_source
@@ -136,7 +136,7 @@ def _instruments(model: Model) -> None:
     access = Access(may_execute=True)
     ours = Workspace(open_source(str(model.stream), settings, access), settings, access, worker)
     theirs = Workspace(ours.file, Settings(threads=1, parameters=settings.parameters, backend="iree"), access, worker)
-    main = CallRequest(inputs=tuple(map(from_array, model.inputs.values())))
+    main = CallSpec(inputs=tuple(map(from_array, model.inputs.values())))
     only_nan = SanitizeRequest(call=main, checks=frozenset({Check.NAN}))
 
     profiles = [profile(ours, ProfileRequest(call=main)) for _ in range(5)]

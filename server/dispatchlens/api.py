@@ -21,7 +21,7 @@ from dispatchlens.operations.profile import ProfileRequest, profile
 from dispatchlens.operations.stats import StatsRequest, stats
 from dispatchlens.operations.verify import VerifyRequest, verify
 from dispatchlens.workspace.access import Access
-from dispatchlens.workspace.calls import CallRequest
+from dispatchlens.workspace.calls import CallSpec
 from dispatchlens.workspace.inputs import from_array, read_inputs
 from dispatchlens.workspace.settings import with_values
 from dispatchlens.workspace.settings_files import settings_above
@@ -81,7 +81,7 @@ class Module:
     @_command
     def stats(self, function: str | None = None, *inputs: Any, by: str | None = None) -> dict[str, Any]:
         """Returns what `dispatchlens stats --format json` prints. The inputs give the function's dynamic sizes."""
-        call = CallRequest(function=_function_name(function), inputs=self._as_inputs(inputs) or None)
+        call = CallSpec(function=_function_name(function), inputs=self._as_inputs(inputs) or None)
         outcome = stats(self._calling, StatsRequest(call=call, by=_grouping(by)))
         return as_json(outcome.statistics, outcome.overview)
 
@@ -89,7 +89,7 @@ class Module:
     def call(self, function: str | None = None, *inputs: Any) -> list[Any]:
         """Runs a function on our CPU HAL, and returns its results as numpy arrays. Globals persist between calls."""
         self._refuse_if_globals_are_lost()
-        call = CallRequest(function=_function_name(function), inputs=self._as_inputs(inputs))
+        call = CallSpec(function=_function_name(function), inputs=self._as_inputs(inputs))
         answer = call_function(self._calling, CallRequest(call=call, keeps_globals=True))
         self._globals_home = _GlobalsHome(os.getpid(), self._calling.worker.generation)
         return answer.results
@@ -97,13 +97,13 @@ class Module:
     @_command
     def profile(self, function: str | None = None, *inputs: Any, by: str | None = None) -> dict[str, Any]:
         """Returns what `dispatchlens profile --format json` prints. Without inputs, the data is synthetic."""
-        call = CallRequest(function=_function_name(function), inputs=self._as_inputs(inputs) or None)
+        call = CallSpec(function=_function_name(function), inputs=self._as_inputs(inputs) or None)
         return as_json(profile(self._profiling, ProfileRequest(call=call, by=_grouping(by))))
 
     @_command
     def verify(self, function: str | None = None, *inputs: Any, against: "Module | None" = None) -> dict[str, Any]:
         """Returns what `dispatchlens verify --format json` prints. A reference runs as it was loaded."""
-        call = CallRequest(function=_function_name(function), inputs=self._as_inputs(inputs) or None)
+        call = CallSpec(function=_function_name(function), inputs=self._as_inputs(inputs) or None)
         if against is None:
             return as_json(verify(self._profiling, VerifyRequest(call=call)).report)
         if not isinstance(against, Module):
@@ -124,7 +124,7 @@ class Module:
         keep: str | os.PathLike[str] | None = None,
     ) -> dict[str, Any]:
         """Writes the fastest module for stock IREE. Returns what `dispatchlens optimize --format json` prints."""
-        call = CallRequest(function=_function_name(function), inputs=self._as_inputs(inputs) or None)
+        call = CallSpec(function=_function_name(function), inputs=self._as_inputs(inputs) or None)
         request = OptimizeRequest(call=call, budget=budget, embedding=_one_of(get_args(Embedding), embed, "embed"))
         workspace = self._profiling
         with workspace.files.releasing_outputs():

@@ -9,7 +9,7 @@ from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.constants import ParameterName
 from dispatchlens_grammar.values.types import is_float, storage_bits
 from dispatchlens_hal.device.arguments import Call
-from dispatchlens_hal.device.memory import StorageRegion
+from dispatchlens_hal.device.memory import StorageRegion, missing_weight
 from dispatchlens_hal.device.parameters import Parameters
 from dispatchlens_hal.protocol.jobs import RunSettings
 

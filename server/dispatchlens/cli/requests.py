@@ -4,7 +4,7 @@ from argparse import Namespace
 from typing import TYPE_CHECKING
 
 from dispatchlens.errors import UsageError
-from dispatchlens.workspace.calls import CallRequest
+from dispatchlens.workspace.calls import CallSpec
 from dispatchlens.workspace.inputs import read_inputs
 from dispatchlens.workspace.selections import Selection
 
@@ -12,10 +12,10 @@ if TYPE_CHECKING:
     from dispatchlens.operations.drift import DriftRequest
 
 
-def call_from(options: Namespace) -> CallRequest:
+def call_from(options: Namespace) -> CallSpec:
     """Returns the call that `--function` and `--input` name."""
     inputs = read_inputs(options.input, options.access.files) if options.input else None
-    return CallRequest(function=options.function, inputs=inputs)
+    return CallSpec(function=options.function, inputs=inputs)
 
 
 def selection_from(options: Namespace) -> Selection:

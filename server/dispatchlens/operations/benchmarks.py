@@ -5,7 +5,7 @@ import os
 import msgspec
 
 from dispatchlens.errors import Error
-from dispatchlens.workspace.calls import CallRequest, resolve
+from dispatchlens.workspace.calls import CallSpec, resolve
 from dispatchlens.workspace.selections import Selection
 from dispatchlens.workspace.workspace import Workspace
 from dispatchlens_analyses.model.dispatchables import dispatchables, sites_or_exports
@@ -15,7 +15,7 @@ from dispatchlens_analyses.rewrites.benchmarks import BenchmarkListing, plan_ben
 class BenchmarksRequest(msgspec.Struct, frozen=True, kw_only=True):
     """Asks for benchmarks of the selected sites. The call's inputs give their dynamic sizes."""
 
-    call: CallRequest = CallRequest()
+    call: CallSpec = CallSpec()
     selection: Selection = Selection()
     target: str = "*"
     """A glob for the variants to benchmark."""

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from dispatchlens.workspace.calls import CallRequest
+from dispatchlens.workspace.calls import CallSpec
 from dispatchlens.workspace.execution import execute, job_for, prepare_call
 from dispatchlens.workspace.workspace import Workspace
 from dispatchlens_hal.protocol import requests
@@ -12,7 +12,7 @@ from dispatchlens_hal.protocol.runs import RunResult
 class CallRequest(msgspec.Struct, frozen=True, kw_only=True):
     """Asks for one call."""
 
-    call: CallRequest = CallRequest()
+    call: CallSpec = CallSpec()
     is_scalar: bool = False
     """Whether kernels get the plain scalar schedule."""
     keeps_globals: bool = False

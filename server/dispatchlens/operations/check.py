@@ -6,7 +6,7 @@ from itertools import chain
 
 import msgspec
 
-from dispatchlens.workspace.calls import CallRequest, resolve
+from dispatchlens.workspace.calls import CallSpec, resolve
 from dispatchlens.workspace.findings import ReportedFinding, reported
 from dispatchlens.workspace.sources import Source
 from dispatchlens.workspace.workspace import Workspace
@@ -19,7 +19,7 @@ from dispatchlens_grammar.tree import Chunk
 class CheckRequest(msgspec.Struct, frozen=True, kw_only=True):
     """Asks for the findings of a file. The call's inputs give the lints its dynamic sizes."""
 
-    call: CallRequest = CallRequest()
+    call: CallSpec = CallSpec()
     with_iree: bool = False
     """Whether IREE verifies the file too, and compiles each of its executables."""
 

@@ -11,7 +11,7 @@ from dispatchlens.comparing.totals import ProgramTotals, sized_total_changes
 from dispatchlens.errors import UsageError
 from dispatchlens.formats.saved_profiles import SavedProfile
 from dispatchlens.operations.stats import StatsRequest, stats
-from dispatchlens.workspace.calls import CallRequest, resolve
+from dispatchlens.workspace.calls import CallSpec, resolve
 from dispatchlens.workspace.workspace import Workspace
 from dispatchlens_analyses.statistics.groups import Group, Grouping
 from dispatchlens_hal.protocol.profiles import Profile
@@ -22,7 +22,7 @@ Side = Workspace | SavedProfile
 class DiffRequest(msgspec.Struct, frozen=True, kw_only=True):
     """Asks for a comparison. The call's inputs give the dynamic sizes of both programs."""
 
-    call: CallRequest = CallRequest()
+    call: CallSpec = CallSpec()
     by: Grouping | None = None
     threshold: float | None = None
     """The growth in percent beyond which a time or a total is a regression."""
@@ -55,7 +55,7 @@ def diff(before: Side, after: Side, request: DiffRequest) -> DiffOutcome:
     return DiffOutcome(comparison=comparison, regressions=regressions(comparison, request.threshold))
 
 
-def _compare_programs(before: Workspace, after: Workspace, call: CallRequest) -> Comparison:
+def _compare_programs(before: Workspace, after: Workspace, call: CallSpec) -> Comparison:
     outlines = []
     totals = []
     for side in (before, after):
@@ -66,7 +66,7 @@ def _compare_programs(before: Workspace, after: Workspace, call: CallRequest) ->
     return Comparison(totals=sized_total_changes(*totals), sites=site_changes(*outlines))
 
 
-def _groups(side: Workspace | Profile, call: CallRequest, by: Grouping) -> list[Group]:
+def _groups(side: Workspace | Profile, call: CallSpec, by: Grouping) -> list[Group]:
     if isinstance(side, Workspace):
         return stats(side, StatsRequest(call=call, by=by)).overview.groups or []
     if by not in ("site", "export") and not any(site.label for site in side.dispatches):

@@ -10,7 +10,7 @@ from dispatchlens.errors import UsageError
 from dispatchlens.operations.extract import reproducer_files
 from dispatchlens.operations.profile import chosen_backends
 from dispatchlens.workspace.access import temporary_folder
-from dispatchlens.workspace.calls import CallRequest
+from dispatchlens.workspace.calls import CallSpec
 from dispatchlens.workspace.execution import ask_worker, execute, job_for
 from dispatchlens.workspace.findings import ReportedFinding, reported_from_run
 from dispatchlens.workspace.iree import iree_tools
@@ -28,7 +28,7 @@ from dispatchlens_hal.protocol.drifts import Blame, PairedValue
 class DriftRequest(msgspec.Struct, frozen=True, kw_only=True):
     """Asks for the comparison of a call with the same call of a reference."""
 
-    call: CallRequest = CallRequest()
+    call: CallSpec = CallSpec()
     reference: Reference
 
 
@@ -63,7 +63,7 @@ def drift(workspace: Workspace, request: DriftRequest) -> DriftReport:
 
 
 def drift_between(
-    workspace: Workspace, call: CallRequest, reference: Workspace, their_function: str | None = None
+    workspace: Workspace, call: CallSpec, reference: Workspace, their_function: str | None = None
 ) -> DriftReport:
     """Runs both programs, one after the other, and pairs their tensors."""
     ours, theirs, data = both_sides(workspace, call, reference, their_function)

@@ -5,7 +5,7 @@ import os
 import msgspec
 
 from dispatchlens.errors import UsageError
-from dispatchlens.workspace.calls import CallRequest
+from dispatchlens.workspace.calls import CallSpec
 from dispatchlens.workspace.execution import execute, job_for, prepare_call
 from dispatchlens.workspace.files import npy_bytes
 from dispatchlens.workspace.selections import Selection
@@ -19,7 +19,7 @@ from dispatchlens_hal.protocol.runs import REPRODUCER_NAME, Reproducer
 class ExtractRequest(msgspec.Struct, frozen=True, kw_only=True):
     """Asks for the reproducer of the one selected site."""
 
-    call: CallRequest = CallRequest()
+    call: CallSpec = CallSpec()
     selection: Selection = Selection()
 
 

@@ -15,7 +15,7 @@ from dispatchlens.comparing.totals import sum_if_known
 from dispatchlens.errors import Error, UsageError
 from dispatchlens.formats.saved_profiles import starts_as_json_object
 from dispatchlens.operations.stats import StatsRequest, stats
-from dispatchlens.workspace.calls import CallRequest, ResolvedCall, resolve
+from dispatchlens.workspace.calls import CallSpec, ResolvedCall, resolve
 from dispatchlens.workspace.iree import run_tool
 from dispatchlens.workspace.selections import Selection, selected_offsets
 from dispatchlens.workspace.workspace import Workspace
@@ -38,7 +38,7 @@ class ImportProfileRequest(msgspec.Struct, frozen=True, kw_only=True):
     """Asks for the times in a bundle of `iree-profile`, or in the JSON lines that it prints."""
 
     path: Path
-    call: CallRequest = CallRequest()
+    call: CallSpec = CallSpec()
     selection: Selection = Selection()
     by: Grouping | None = None
 

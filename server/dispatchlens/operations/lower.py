@@ -2,7 +2,7 @@
 
 import msgspec
 
-from dispatchlens.workspace.calls import CallRequest, resolve
+from dispatchlens.workspace.calls import CallSpec, resolve
 from dispatchlens.workspace.selections import Selection
 from dispatchlens.workspace.workspace import Workspace
 from dispatchlens_analyses.statistics.lowering import Lowering, lowering
@@ -11,7 +11,7 @@ from dispatchlens_analyses.statistics.lowering import Lowering, lowering
 class LowerRequest(msgspec.Struct, frozen=True, kw_only=True):
     """Asks for the commands of a call. A selection only chooses the function."""
 
-    call: CallRequest = CallRequest()
+    call: CallSpec = CallSpec()
     selection: Selection = Selection()
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from dispatchlens.errors import UsageError
-from dispatchlens.workspace.calls import CallRequest
+from dispatchlens.workspace.calls import CallSpec
 from dispatchlens.workspace.compiling import input_program_flags, quoted_path, text_for_iree
 from dispatchlens.workspace.execution import ask_worker, job_for, parameter_files, prepare_call
 from dispatchlens.workspace.importers import WEIGHTS_SCOPE
@@ -30,7 +30,7 @@ OPTIMIZABLE_PHASES = ("input", *_EARLIER_PHASES, "stream")
 class OptimizeRequest(msgspec.Struct, frozen=True, kw_only=True):
     """Asks for a module that is fastest for a call. A tolerance of None follows the program's element types."""
 
-    call: CallRequest = CallRequest()
+    call: CallSpec = CallSpec()
     budget: float = DEFAULT_BUDGET
     embedding: Embedding = "auto"
     rtol: float | None = None

@@ -4,7 +4,7 @@ import msgspec
 
 from dispatchlens.comparing.backends import side_by_side
 from dispatchlens.comparing.model_terms import in_model_terms
-from dispatchlens.workspace.calls import CallRequest
+from dispatchlens.workspace.calls import CallSpec
 from dispatchlens.workspace.execution import execute, job_for, prepare_call
 from dispatchlens.workspace.iree import iree_tools
 from dispatchlens.workspace.selections import Selection
@@ -18,7 +18,7 @@ from dispatchlens_hal.protocol.profiles import Profile, Status
 class ProfileRequest(msgspec.Struct, frozen=True, kw_only=True):
     """Asks for the times of the selected sites. The settings choose the backends and the threads."""
 
-    call: CallRequest = CallRequest()
+    call: CallSpec = CallSpec()
     selection: Selection = Selection()
     by: Grouping | None = None
 

@@ -12,7 +12,7 @@ from dispatchlens.operations.profile import ProfileRequest, profile
 from dispatchlens.operations.save_profile import saved_form
 from dispatchlens.operations.stats import Overview, StatsRequest, stats
 from dispatchlens.operations.trace import TraceRequest, trace
-from dispatchlens.workspace.calls import CallRequest, resolve
+from dispatchlens.workspace.calls import CallSpec, resolve
 from dispatchlens.workspace.workspace import Workspace
 from dispatchlens_analyses.advice.evidence import Advice
 from dispatchlens_analyses.statistics.functions import FunctionStatistics
@@ -28,7 +28,7 @@ from dispatchlens_hal.protocol.traces import TimelineEvent
 class ReportRequest(msgspec.Struct, frozen=True, kw_only=True):
     """Asks for the figures of a call."""
 
-    call: CallRequest = CallRequest()
+    call: CallSpec = CallSpec()
     is_static: bool = False
     """Whether nothing is to be run."""
     baseline: SavedProfile | None = None
@@ -111,24 +111,22 @@ def report(workspace: Workspace, request: ReportRequest) -> Report:
     )
 
 
-def _with_function_chosen(workspace: Workspace, call: CallRequest) -> CallRequest:
+def _with_function_chosen(workspace: Workspace, call: CallSpec) -> CallSpec:
     """Returns the call with the name of its function. If none is named and none is `main`, that is the first."""
     resolved = resolve(workspace.source, workspace.settings, call)
     names = [function.symbol for function in workspace.source.program.own_entry_points]
     if resolved.function_name is None and "main" not in names:
-        return CallRequest(function=names[0] if names else None, inputs=call.inputs)
-    return CallRequest(function=resolved.function().symbol, inputs=call.inputs)
+        return CallSpec(function=names[0] if names else None, inputs=call.inputs)
+    return CallSpec(function=resolved.function().symbol, inputs=call.inputs)
 
 
-def _timeline(workspace: Workspace, call: CallRequest, timed: Profile) -> list[TimelineEvent]:
+def _timeline(workspace: Workspace, call: CallSpec, timed: Profile) -> list[TimelineEvent]:
     if backend_of(timed.backend) is not OUR_DEVICE or not timed.total.median_ns:
         return []
     return trace(workspace, TraceRequest(call=call, wants_timeline=True)).timeline
 
 
-def _sites(
-    workspace: Workspace, call: CallRequest, statistics: Statistics, timed: Profile | None
-) -> list[ReportedSite]:
+def _sites(workspace: Workspace, call: CallSpec, statistics: Statistics, timed: Profile | None) -> list[ReportedSite]:
     program = workspace.source.program
     timings = {site.offset: site for site in timed.dispatches} if timed else {}
     if not program.sites:

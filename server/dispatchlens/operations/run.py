@@ -10,7 +10,7 @@ import msgspec
 
 from dispatchlens.errors import UsageError
 from dispatchlens.operations.call import CallRequest, call_function
-from dispatchlens.workspace.calls import CallRequest
+from dispatchlens.workspace.calls import CallSpec
 from dispatchlens.workspace.files import Files, npy_bytes, read_file
 from dispatchlens.workspace.inputs import element_type, read_expectations
 from dispatchlens.workspace.workspace import Workspace
@@ -34,7 +34,7 @@ _LISTED_ELEMENTS = 1024
 class RunRequest(msgspec.Struct, frozen=True, kw_only=True):
     """Asks for one call. `outputs` and `expected` are empty, or have one entry for each result."""
 
-    call: CallRequest = CallRequest()
+    call: CallSpec = CallSpec()
     outputs: tuple[str, ...] = ()
     """`@PATH` saves a result, `+PATH` appends it, `-` lists its values, and an empty text drops it."""
     expected: tuple[str, ...] = ()
@@ -125,7 +125,7 @@ def _test_functions(workspace: Workspace, request: RunRequest) -> list[str]:
 
 def _run_tests(workspace: Workspace, names: list[str], request: RunRequest) -> RunReport:
     for name in names:
-        call_function(workspace, CallRequest(call=CallRequest(function=name), is_scalar=request.is_scalar))
+        call_function(workspace, CallRequest(call=CallSpec(function=name), is_scalar=request.is_scalar))
     workspace.note(f"ran {counted(len(names), 'function')}, and no check failed")
     return RunReport(function=None, data=Data.GIVEN, results=[])
 

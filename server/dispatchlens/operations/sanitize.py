@@ -5,7 +5,7 @@ import dataclasses
 import msgspec
 
 from dispatchlens.errors import Error
-from dispatchlens.workspace.calls import CallRequest, ResolvedCall
+from dispatchlens.workspace.calls import CallSpec, ResolvedCall
 from dispatchlens.workspace.execution import execute, job_for, prepare_call
 from dispatchlens.workspace.findings import ReportedFinding, reported_from_run
 from dispatchlens.workspace.selections import Selection
@@ -21,7 +21,7 @@ from dispatchlens_hal.protocol.findings import Check, FindingCode, SanitizedSite
 class SanitizeRequest(msgspec.Struct, frozen=True, kw_only=True):
     """Asks for a checked run of the selected sites."""
 
-    call: CallRequest = CallRequest()
+    call: CallSpec = CallSpec()
     selection: Selection = Selection()
     checks: frozenset[Check] = frozenset(Check)
 

@@ -5,22 +5,22 @@ import msgspec
 from dispatchlens.comparing.outlines import Outline, outline_of
 from dispatchlens.formats.saved_profiles import SavedProfile
 from dispatchlens.operations.stats import StatsRequest, stats
-from dispatchlens.workspace.calls import CallRequest, resolve
+from dispatchlens.workspace.calls import CallSpec, resolve
 from dispatchlens.workspace.selections import Selection
 from dispatchlens.workspace.workspace import Workspace
 from dispatchlens_hal.protocol.profiles import Profile
 
 
 def saved_form(
-    workspace: Workspace, profile: Profile, call: CallRequest, selection: Selection | None = None
+    workspace: Workspace, profile: Profile, call: CallSpec, selection: Selection | None = None
 ) -> SavedProfile:
     """Returns a profile as it is saved. The call and the selection are those that it was taken with."""
     function_name = resolve(workspace.source, workspace.settings, call, selection).function_name
-    outline = outline_for(workspace, CallRequest(function=function_name, inputs=call.inputs))
+    outline = outline_for(workspace, CallSpec(function=function_name, inputs=call.inputs))
     return SavedProfile(**msgspec.structs.asdict(profile), program=outline)
 
 
-def outline_for(workspace: Workspace, call: CallRequest) -> Outline:
+def outline_for(workspace: Workspace, call: CallSpec) -> Outline:
     """Returns what a comparison needs to know of the module, at the sizes of a call."""
     statistics = stats(workspace, StatsRequest(call=call)).statistics
     shapes = resolve(workspace.source, workspace.settings, call).input_shapes()

@@ -4,7 +4,7 @@ import msgspec
 from msgspec import UNSET, UnsetType
 
 from dispatchlens.comparing.budgets import parse_budget
-from dispatchlens.workspace.calls import CallRequest, resolve
+from dispatchlens.workspace.calls import CallSpec, resolve
 from dispatchlens.workspace.sources import Source
 from dispatchlens.workspace.workspace import Workspace
 from dispatchlens_analyses.advice.advising import advise
@@ -20,7 +20,7 @@ from dispatchlens_grammar.tree import Op
 class StatsRequest(msgspec.Struct, frozen=True, kw_only=True):
     """Asks for the statistics of every function. The call's inputs give the dynamic sizes of one."""
 
-    call: CallRequest = CallRequest()
+    call: CallSpec = CallSpec()
     budgets: tuple[str, ...] = ()
     """Conditions that must not hold, such as `dispatches > 200`."""
     with_excerpts: bool = False

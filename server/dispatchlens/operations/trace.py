@@ -3,7 +3,7 @@
 import msgspec
 
 from dispatchlens.errors import UsageError
-from dispatchlens.workspace.calls import CallRequest
+from dispatchlens.workspace.calls import CallSpec
 from dispatchlens.workspace.execution import execute, job_for, prepare_call
 from dispatchlens.workspace.selections import Selection
 from dispatchlens.workspace.sources import Source
@@ -16,7 +16,7 @@ from dispatchlens_hal.protocol.traces import TraceResult
 class TraceRequest(msgspec.Struct, frozen=True, kw_only=True):
     """Asks for an instrumented run of the selected sites."""
 
-    call: CallRequest = CallRequest()
+    call: CallSpec = CallSpec()
     selection: Selection = Selection()
     records_memory: bool = False
     """Whether every load and store is recorded."""

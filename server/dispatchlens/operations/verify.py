@@ -5,7 +5,7 @@ import os
 import msgspec
 
 from dispatchlens.operations.extract import reproducer_files
-from dispatchlens.workspace.calls import CallRequest
+from dispatchlens.workspace.calls import CallSpec
 from dispatchlens.workspace.execution import execute, job_for, prepare_call
 from dispatchlens.workspace.findings import ReportedFinding, reported_from_run
 from dispatchlens.workspace.iree import iree_tools
@@ -20,7 +20,7 @@ from dispatchlens_hal.protocol.findings import CallComparison, Caveat, Unchecked
 class VerifyRequest(msgspec.Struct, frozen=True, kw_only=True):
     """Asks for a comparison of the selected sites. A tolerance of None is that of the element type."""
 
-    call: CallRequest = CallRequest()
+    call: CallSpec = CallSpec()
     selection: Selection = Selection()
     rtol: float | None = None
     atol: float | None = None

@@ -15,7 +15,7 @@ from dispatchlens_grammar.tree import Op
 from dispatchlens_hal.protocol.jobs import Input
 
 
-class CallRequest(msgspec.Struct, frozen=True, kw_only=True):
+class CallSpec(msgspec.Struct, frozen=True, kw_only=True):
     """The function and the inputs that a request names. What it leaves out comes from the settings."""
 
     function: str | None = None
@@ -73,7 +73,7 @@ class ResolvedCall:
         return self.sites is None or op.start in self.sites
 
 
-def resolve(source: Source, settings: Settings, call: CallRequest, selection: Selection | None = None) -> ResolvedCall:
+def resolve(source: Source, settings: Settings, call: CallSpec, selection: Selection | None = None) -> ResolvedCall:
     """Returns what a request is about. Unless it names a function, its selection chooses one that reaches it."""
     sites = selected_offsets(source, selection) if selection else None
     function_name = call.function or settings.function

@@ -10,7 +10,7 @@ import msgspec
 
 from dispatchlens.errors import Error
 from dispatchlens.workspace.access import refusals_as_errors
-from dispatchlens.workspace.calls import CallRequest, ResolvedCall, resolve
+from dispatchlens.workspace.calls import CallSpec, ResolvedCall, resolve
 from dispatchlens.workspace.selections import Selection
 from dispatchlens.workspace.settings import Settings, split_scope
 from dispatchlens.workspace.sources import Source
@@ -28,7 +28,7 @@ _Result = TypeVar("_Result")
 _TOOLS_OF_WORKER = ("iree-compile", "iree-run-module", "iree-benchmark-module")
 
 
-def prepare_call(workspace: Workspace, call: CallRequest, selection: Selection | None = None) -> ResolvedCall:
+def prepare_call(workspace: Workspace, call: CallSpec, selection: Selection | None = None) -> ResolvedCall:
     """Returns the call that a request is about. Raises `Error` if the module has errors, or may not be run."""
     with refusals_as_errors():
         workspace.worker.start(workspace.access.processes)  # It imports its modules while we check the text.

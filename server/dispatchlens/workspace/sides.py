@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from dispatchlens.errors import Error, UsageError
-from dispatchlens.workspace.calls import CallRequest, ResolvedCall
+from dispatchlens.workspace.calls import CallSpec, ResolvedCall
 from dispatchlens.workspace.execution import prepare_call
 from dispatchlens.workspace.references import Reference
 from dispatchlens.workspace.settings import with_values
@@ -40,12 +40,10 @@ class Sides(NamedTuple):
     data: Data
 
 
-def both_sides(
-    workspace: Workspace, call: CallRequest, their_workspace: Workspace, their_function: str | None
-) -> Sides:
+def both_sides(workspace: Workspace, call: CallSpec, their_workspace: Workspace, their_function: str | None) -> Sides:
     """Returns two calls with the same values as inputs, each in its own element types."""
     ours = prepare_call(workspace, call)
-    theirs = prepare_call(their_workspace, CallRequest(function=their_function or _namesake(ours, their_workspace)))
+    theirs = prepare_call(their_workspace, CallSpec(function=their_function or _namesake(ours, their_workspace)))
     our_parameters = _parameters_of(ours)
     their_parameters = _parameters_of(theirs)
     if len(our_parameters) != len(their_parameters):

@@ -14,7 +14,7 @@ from dispatchlens.lsp.documents import OpenDocument
 from dispatchlens.lsp.messages import ASK_INPUTS, AskInputsParams, read_message
 from dispatchlens.lsp.results import Producer
 from dispatchlens.lsp.server import EDITOR_TERMS, LensServer
-from dispatchlens.workspace.calls import CallRequest, ResolvedCall, resolve
+from dispatchlens.workspace.calls import CallSpec, ResolvedCall, resolve
 from dispatchlens.workspace.inputs import parse_inputs
 from dispatchlens.workspace.selections import Selection, selected_offsets
 from dispatchlens.workspace.settings import Settings, with_values
@@ -41,7 +41,7 @@ class Prepared(NamedTuple):
     """The workspace, call, selection and input shapes from which a command builds its request."""
 
     workspace: Workspace
-    call: CallRequest
+    call: CallSpec
     selection: Selection
     shapes: Inputs
 
@@ -72,12 +72,12 @@ async def prepare_function(invocation: Invocation, ask: Ask = Ask.NEVER) -> Prep
     except Error:
         selection = Selection()
     prepared = await _with_inputs(invocation, workspace, selection, ask)
-    return Prepared(workspace, CallRequest(function=prepared.resolved().function_name), Selection(), prepared.shapes)
+    return Prepared(workspace, CallSpec(function=prepared.resolved().function_name), Selection(), prepared.shapes)
 
 
 async def _with_inputs(invocation: Invocation, workspace: Workspace, selection: Selection, ask: Ask) -> Prepared:
     """Puts the inputs into the workspace's settings."""
-    prepared = Prepared(workspace, CallRequest(function=invocation.arguments.function), selection, shapes={})
+    prepared = Prepared(workspace, CallSpec(function=invocation.arguments.function), selection, shapes={})
     call = prepared.resolved()
     specs = invocation.arguments.inputs
     if specs is None and _should_ask(ask, call, invocation.document):
@@ -100,7 +100,7 @@ def _use_inputs(invocation: Invocation, prepared: Prepared, function_name: str, 
     """Gives inputs to the workspace and to the document. Raises `Error`, and changes neither, if they do not fit."""
     checked = with_values(Settings(), {"inputs": {function_name: specs}}, invocation.command, invocation.folder)
     if specs:
-        call = CallRequest(function=function_name or None, inputs=parse_inputs(checked.inputs[function_name]))
+        call = CallSpec(function=function_name or None, inputs=parse_inputs(checked.inputs[function_name]))
         resolve(prepared.workspace.source, Settings(), call).input_shapes()
     invocation.remember_inputs(function_name, checked.inputs[function_name])
     invocation.document.last_refusal = None
