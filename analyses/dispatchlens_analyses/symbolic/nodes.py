@@ -12,6 +12,7 @@ from __future__ import annotations
 import builtins
 import itertools
 import math
+import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from operator import attrgetter, itemgetter
@@ -30,6 +31,7 @@ _WIDENING_CASTS = ("extsi", "extui", "index_cast", "index_castui")
 
 _serials = itertools.count()
 _nodes: weakref.WeakValueDictionary[Hashable, Node] = weakref.WeakValueDictionary()
+_adding_node = threading.Lock()  # The language server analyses in several threads, and `setdefault` is not atomic.
 _by_serial = attrgetter("serial")
 _NodeT = TypeVar("_NodeT", bound="Node")
 
@@ -64,7 +66,9 @@ class Node:
         existing = _nodes.get(whole_key)
         if isinstance(existing, cls):
             return existing
-        return _nodes.setdefault(whole_key, cls._created(op, kind, args, key, **fields)).expect(cls)
+        created = cls._created(op, kind, args, key, **fields)
+        with _adding_node:
+            return _nodes.setdefault(whole_key, created).expect(cls)
 
     @classmethod
     def _created(cls, op: str, kind: str, args: tuple[Node, ...], key: Hashable = None, **fields: object) -> Self:
