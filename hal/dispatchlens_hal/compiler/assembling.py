@@ -4,8 +4,10 @@ llvmlite holds one lock for the whole process, so parallel work takes other proc
 They use plain pipes, because `multiprocessing` leaves its semaphores behind when the worker is killed.
 """
 
+import contextlib
 import functools
 import pickle
+import queue
 import subprocess
 import sys
 import time
@@ -16,8 +18,9 @@ from typing import NamedTuple
 from dispatchlens_hal.machine import core_count
 from dispatchlens_native.objects import Cpu, compile_object, target_machine
 
-_BATCH_SIZE = 6  # Starting a process takes about as long as assembling three modules.
+_MODULES_PER_HELPER = 4  # Starting a process takes about as long as assembling three modules.
 _MOST_HELPERS = 8
+_COMMAND = (sys.executable, "-P", "-m", __name__)
 
 _machine = functools.cache(target_machine)
 
@@ -35,30 +38,36 @@ def assemble(llvm_ir: str, processor: Cpu) -> Assembled:
     return Assembled(code, time.perf_counter_ns() - start)
 
 
-def gains_from_helpers(module_count: int) -> bool:
-    """Returns whether `assemble_all` would use other processes for this many modules."""
-    return module_count > _BATCH_SIZE and core_count() > 1
+def helpers_for(module_count: int) -> int:
+    """Returns how many other processes repay their start for this many modules."""
+    return min(core_count(), module_count // _MODULES_PER_HELPER, _MOST_HELPERS) if core_count() > 1 else 0
 
 
-def assemble_all(modules: Iterable[tuple[str, Cpu]]) -> list[Assembled]:
-    """Assembles modules in order. Other processes take batches of them while `modules` is still making more."""
-    batch: list[tuple[str, Cpu]] = []
-    started = []
-    with ThreadPoolExecutor(min(core_count(), _MOST_HELPERS)) as helpers:
-        for module in modules:
-            if gains_from_helpers(len(batch) + 1):
-                started.append(helpers.submit(_assemble_in_helper, batch))
-                batch = []
-            batch.append(module)
-        last_batch = [assemble(*module) for module in batch]
-    return [*(assembled for helper in started for assembled in helper.result()), *last_batch]
+def assemble_all(modules: Iterable[tuple[str, Cpu]], helpers: int) -> list[Assembled]:
+    """Assembles modules in order. The helper processes start on them while `modules` is still making more."""
+    if not helpers:
+        return [assemble(*module) for module in modules]
+    idle: queue.SimpleQueue[subprocess.Popen[bytes]] = queue.SimpleQueue()
 
+    def assemble_in_helper(module: tuple[str, Cpu]) -> Assembled:
+        helper = idle.get()
+        assert helper.stdin and helper.stdout
+        try:
+            pickle.dump(module, helper.stdin)
+            helper.stdin.flush()
+            return Assembled(*pickle.load(helper.stdout))
+        finally:
+            idle.put(helper)
 
-def _assemble_in_helper(batch: list[tuple[str, Cpu]]) -> list[Assembled]:
-    output = subprocess.check_output([sys.executable, "-P", "-m", __name__], input=pickle.dumps(batch))
-    return [Assembled(*fields) for fields in pickle.loads(output)]
+    with contextlib.ExitStack() as processes, ThreadPoolExecutor(helpers) as pool:
+        for _ in range(helpers):
+            idle.put(processes.enter_context(subprocess.Popen(_COMMAND, stdin=subprocess.PIPE, stdout=subprocess.PIPE)))
+        return list(pool.map(assemble_in_helper, modules))
 
 
 if __name__ == "__main__":
-    # Plain tuples, because pickle would look for this module's classes in the parent's `__main__`.
-    pickle.dump([tuple(assemble(*module)) for module in pickle.load(sys.stdin.buffer)], sys.stdout.buffer)
+    with contextlib.suppress(EOFError):
+        while module := pickle.load(sys.stdin.buffer):
+            # A plain tuple, because pickle would look for this module's classes in the parent's `__main__`.
+            pickle.dump(tuple(assemble(*module)), sys.stdout.buffer)
+            sys.stdout.buffer.flush()

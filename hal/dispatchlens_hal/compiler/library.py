@@ -14,7 +14,7 @@ from dispatchlens_analyses.kernels.ir import Kernel
 from dispatchlens_analyses.kernels.lowering import lower_kernel
 from dispatchlens_analyses.model.caching import own_cache
 from dispatchlens_analyses.model.executables import Export
-from dispatchlens_hal.compiler.assembling import Assembled, assemble, assemble_all, gains_from_helpers
+from dispatchlens_hal.compiler.assembling import Assembled, assemble, assemble_all, helpers_for
 from dispatchlens_hal.compiler.cache_keys import cache_key
 from dispatchlens_hal.compiler.non_finite import with_blames, with_screens
 from dispatchlens_hal.compiler.printing import kernel_text, schedule_text
@@ -108,8 +108,8 @@ class KernelLibrary:
                     emitted[key] = _emit(key, kernel, target, instruments)
                     yield emitted[key].llvm_ir, target.processor
 
-        if gains_from_helpers(len(missing)):
-            objects = assemble_all(modules())
+        if helpers := helpers_for(len(missing)):
+            objects = assemble_all(modules(), helpers)
             for assembled, key in zip(objects, emitted):
                 self._keep(key, emitted[key], assembled)
         if missing:

@@ -149,12 +149,8 @@ class _Scheduler:
 
     def _as_sliding_window(self, nest: Nest) -> list[Statement] | None:
         window = None if self._decisions.is_scalar else windows.find_window(nest)
-        if window is None:
-            return None
-        step = self._decisions.step(SlidingWindow, partial(windows.choose, window))
-        if step is None:
-            return None
-        return windows.apply(step, window, self._finish)
+        step = window and self._decisions.step(SlidingWindow, partial(windows.choose, window))
+        return windows.apply(step, window, self._finish) if window and step else None
 
     def _finish(self, part: str, nest: Nest) -> Nest:
         """Runs the passes on a nest that a schedule has built, and vectorizes it unless the schedule already has."""

@@ -15,7 +15,7 @@ from dispatchlens_analyses.rewrites.embedding.host_sizes import is_known_to_host
 from dispatchlens_analyses.rewrites.embedding.shims import Area, Entry, ObjectKernel
 from dispatchlens_analyses.rewrites.mlir_text import safe_name
 from dispatchlens_analyses.symbolic.nodes import Index, Parameter, bounds, maximum
-from dispatchlens_hal.compiler.assembling import assemble_all
+from dispatchlens_hal.compiler.assembling import assemble_all, helpers_for
 from dispatchlens_hal.compiler.cache_keys import cache_key
 from dispatchlens_hal.compiler.emit.entries import emit_entries
 from dispatchlens_hal.compiler.schedule import schedule
@@ -122,7 +122,7 @@ def object_files(kernels: Iterable[Embeddable]) -> dict[str, bytes]:
         (emit_entries(scheduled, kernel.entries, target), target.processor)
         for scheduled, target, kernel in missing.values()
     )
-    for key, assembled in zip(missing, assemble_all(modules)):
+    for key, assembled in zip(missing, assemble_all(modules, helpers_for(len(missing)))):
         write_entry(_CACHE_GROUP, key, assembled.code)
         objects[key] = assembled.code
     return {by_key[key].kernel.name: code for key, code in objects.items() if code is not None}
