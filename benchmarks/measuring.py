@@ -10,7 +10,8 @@ from pathlib import Path
 
 import psutil
 
-from dispatchlens_hal.iree.tools import HOST_CPU, IreeTools
+from dispatchlens_hal.iree.tools import IreeTools
+from tests.support import HOST_CPU
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 IREE = IreeTools()

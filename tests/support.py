@@ -16,7 +16,7 @@ from dispatchlens_analyses.statistics.whole_program import statistics
 from dispatchlens_grammar.document import Document
 from dispatchlens_hal.backends.registry import OUR_DEVICE
 from dispatchlens_hal.compiler.library import KernelLibrary
-from dispatchlens_hal.iree.tools import HOST_CPU, IreeTools
+from dispatchlens_hal.iree.tools import IreeTools
 from dispatchlens_hal.measure.context import RunContext
 from dispatchlens_hal.measure.roofline import Roofline
 from dispatchlens_hal.protocol.jobs import Input, Job, RunSettings
@@ -26,6 +26,11 @@ from dispatchlens_hal.worker import session
 ROOT = Path(__file__).parent.parent
 EXAMPLES = ROOT / "examples"
 IREE = IreeTools()
+HOST_CPU = (
+    "--iree-hal-target-device=local",
+    "--iree-hal-local-target-device-backends=llvm-cpu",
+    "--iree-llvmcpu-target-cpu=host",
+)
 ROOFLINE = Roofline()
 
 

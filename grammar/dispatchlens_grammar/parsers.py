@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from dispatchlens_native.cache import digest, read_entry, write_entry
+from dispatchlens_native.cache import cached, digest
 from dispatchlens_native.versions import installed_version
 
 if TYPE_CHECKING:
@@ -25,12 +25,9 @@ def load_parser(grammar: str, start_rules: list[str]) -> Lark:
     """Returns a parser for a grammar in lark's notation, which can start at any of the given rules."""
     from lark import Lark
 
-    key = digest(parser_version(), grammar, *start_rules)
-    stored_tables = read_entry(_CACHE_GROUP, key)
-    if stored_tables:
-        return Lark.load(io.BytesIO(stored_tables))
-    parser = Lark(grammar, parser="lalr", lexer="contextual", start=start_rules, maybe_placeholders=False)
-    tables = io.BytesIO()
-    parser.save(tables)
-    write_entry(_CACHE_GROUP, key, tables.getvalue())
-    return parser
+    def build_tables() -> bytes:
+        tables = io.BytesIO()
+        Lark(grammar, parser="lalr", lexer="contextual", start=start_rules, maybe_placeholders=False).save(tables)
+        return tables.getvalue()
+
+    return Lark.load(io.BytesIO(cached(_CACHE_GROUP, digest(parser_version(), grammar, *start_rules), build_tables)))

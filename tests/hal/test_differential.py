@@ -12,11 +12,11 @@ from dispatchlens_hal.compiler.emit.stages import emit_module
 from dispatchlens_hal.compiler.schedule import schedule
 from dispatchlens_hal.compiler.target import Instruments, Target, host_target
 from dispatchlens_hal.device import device
-from dispatchlens_hal.iree.tools import HOST_CPU, IreeError
+from dispatchlens_hal.iree.tools import IreeError
 from dispatchlens_native.objects import host_cpu
 from tests.generated_kernels import generate
 from tests.programs import contraction
-from tests.support import EXAMPLES, assert_close, compiled, iree_results, our_results, program
+from tests.support import EXAMPLES, HOST_CPU, assert_close, compiled, iree_results, our_results, program
 
 KEEP_F64 = "--iree-input-demote-f64-to-f32=false"
 COUNT = int(os.environ.get("KERNELS", "120"))

@@ -9,13 +9,13 @@ import safetensors.numpy
 
 from dispatchlens_analyses.host.evaluator import HANDLERS
 from dispatchlens_analyses.kernels.builder import LOWERINGS
-from dispatchlens_hal.iree.tools import HOST_CPU
 from dispatchlens_hal.protocol.jobs import ParameterFile
 from tests.hal.test_device import CASES
 from tests.programs import LAYERS, RUNNING_SUM, SCALED_BY_PARAMETER, contraction
 from tests.rare_host_ops import HOST_CASES, host_program
 from tests.rare_ops import KERNEL_CASES, PRODUCT_OPS, WINDOW_OP, named_case
 from tests.support import (
+    HOST_CPU,
     IREE,
     ROOT,
     assert_close,

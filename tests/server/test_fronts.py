@@ -150,6 +150,18 @@ async def test_findings_agree(opened):
     assert sorted(shown) == sorted((each["line"], each["code"], each["message"]) for each in printed)
 
 
+async def test_compile_failures_agree(opened):
+    """IREE cannot compile a kernel that calls a function which has no body."""
+    call = "func.call @missing() : () -> ()\n%cst = "
+    text = SOUND.replace("%cst = ", call, 1).replace(
+        "builtin.module {", "builtin.module {\nfunc.func private @missing()", 1
+    )
+    buffer = opened(text)
+    printed = lens_json("check", buffer.path, "--iree", status=1)["findings"]
+    failures = [finding for finding in printed if finding["code"] == "compile-failed"]
+    assert failures and (await buffer.execute("compileExecutables"))["findings"] == failures
+
+
 async def test_comparisons_with_a_reference_agree(opened, tmp_path):
     buffer = opened(SOUND)
     (reference := tmp_path / "reference.mlir").write_text(SOUND, "utf-8")

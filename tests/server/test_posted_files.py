@@ -10,9 +10,8 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import dispatchlens
-from dispatchlens_hal.iree.tools import HOST_CPU
 from tests.programs import LAYERS, SCALED_BY_PARAMETER, contraction
-from tests.support import IREE, compiled, lens, lens_json, lines_with, program
+from tests.support import HOST_CPU, IREE, compiled, lens, lens_json, lines_with, program
 
 MATMUL = contraction("matmul", (8, 24), (24, 16), (8, 16))
 MATMUL_FLOPS = 2 * 8 * 24 * 16

@@ -17,11 +17,6 @@ from dispatchlens_analyses.remedies import Remedy, Setting
 from dispatchlens_hal.processes.children import run_in_own_group
 
 _HOW_TO_GET = "install it with `pip install iree-base-compiler iree-base-runtime` (our `iree` extra)"
-HOST_CPU = (
-    "--iree-hal-target-device=local",
-    "--iree-hal-local-target-device-backends=llvm-cpu",
-    "--iree-llvmcpu-target-cpu=host",
-)
 _DIAGNOSTIC = re.compile(r"^.*?:(\d+):(\d+): (error|warning): (.*)$", re.MULTILINE)
 _FOLDERS_IN_WHEELS = ("compiler/_mlir_libs", "_runtime_libs")
 _OUTPUT_BYTES_READ = 1_000_000

@@ -42,7 +42,8 @@ def open_whole_file(options: Namespace, name: str, chunk_number: int | None = 1)
 
 def workspace_for(source: Source, settings: Settings, options: Namespace) -> Workspace:
     """Returns a workspace whose notes go to standard error, and says which chunk it is if the user did not."""
-    chunk_note = source.chunk_note()
-    if chunk_note and options.chunk is None:
-        note(f"{chunk_note}; choose another with --chunk")
+    count = len(source.document.chunks)
+    if count > 1 and options.chunk is None:
+        title = f" ({source.program.chunk.title})" if source.program.chunk.title else ""
+        note(f"using chunk {source.chunk + 1} of {count}{title}; choose another with --chunk")
     return Workspace(source, settings, options.access, on_note=note)

@@ -2,12 +2,16 @@
 
 import sys
 from argparse import Namespace
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 import msgspec
 
 from dispatchlens.errors import printable
 from dispatchlens.formats.json_reports import as_json, json_bytes
+
+if TYPE_CHECKING:
+    from dispatchlens.workspace.findings import ReportedFinding
 
 
 def note(message: str) -> None:
@@ -32,3 +36,16 @@ def show(options: Namespace, lines: Iterable[str], *parts: msgspec.Struct) -> No
         sys.stdout.write(json_bytes(as_json(*parts)).decode())
     else:
         show_lines(lines)
+
+
+def show_findings(
+    options: Namespace, lines: Iterable[str], report: msgspec.Struct, findings: "Sequence[ReportedFinding]"
+) -> int:
+    """Prints a report as `--format` asks, and returns the exit status that its findings call for."""
+    if options.format == "sarif":
+        from dispatchlens.formats.sarif import sarif_log
+
+        sys.stdout.write(sarif_log(findings).decode())
+    else:
+        show(options, lines, report)
+    return 1 if any(finding.severity == "error" for finding in findings) else 0

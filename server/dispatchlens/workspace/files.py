@@ -133,6 +133,15 @@ class Files:
             raise UsageError(f"{path} is named for 2 outputs, and would keep only the last")
 
 
+@contextlib.contextmanager
+def reading(path: Path | str) -> Iterator[None]:
+    """Turns a failure to read a file into a `UsageError`."""
+    try:
+        yield
+    except (OSError, ValueError) as error:  # A path with a NUL in it is a ValueError.
+        raise unreadable(path, error) from None
+
+
 def unreadable(path: Path | str, cause: Exception) -> UsageError:
     """Returns the error for a file that could not be read."""
     reason = cause.strerror if isinstance(cause, OSError) else None
@@ -141,10 +150,8 @@ def unreadable(path: Path | str, cause: Exception) -> UsageError:
 
 def read_file(path: Path) -> bytes:
     """Returns the content of a file that is not an input. Raises `UsageError` if it cannot be read."""
-    try:
+    with reading(path):
         return path.read_bytes()
-    except (OSError, ValueError) as error:  # A path with a NUL in it is a ValueError.
-        raise unreadable(path, error) from None
 
 
 def npy_bytes(array: "np.ndarray") -> bytes:

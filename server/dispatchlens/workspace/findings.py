@@ -1,6 +1,5 @@
 """Findings at their places in the user's file, as `check`, `sanitize` and `verify` report them."""
 
-from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -40,11 +39,6 @@ class ReportedFinding(LocatedMessage, frozen=True, kw_only=True):
     """The other places that take part."""
     passed_on: list[Line] | UnsetType = UNSET
     """For the first NaN or Inf of a run, the lines of the later sites that also write one."""
-
-
-def has_errors(findings: Iterable[ReportedFinding]) -> bool:
-    """Returns whether any finding is an error."""
-    return any(finding.severity == "error" for finding in findings)
 
 
 def reported(source: Source, finding: Finding) -> ReportedFinding:

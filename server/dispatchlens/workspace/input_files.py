@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
 from dispatchlens.errors import UsageError
-from dispatchlens.workspace.files import unreadable
+from dispatchlens.workspace.files import reading, unreadable
 from dispatchlens_grammar.values.scalars import numpy_type
 from dispatchlens_grammar.values.types import storage_bits
 
@@ -47,13 +47,11 @@ class InputFiles:
 
         path, start = self._start_of(spec)
         length = (count * storage_bits(element) + 7) // 8
-        try:
+        with reading(path):
             available = path.stat().st_size - start
             if available < length:
                 raise UsageError(f"{path} has {available} bytes left, and {count} elements of {element} take {length}")
             data = np.fromfile(path, np.uint8, length, offset=start)
-        except (OSError, ValueError) as error:
-            raise unreadable(path, error) from None
         self._positions[path] = start + length
         self._raw_paths.add(path)
         return array_from(data, element, [count])

@@ -1,19 +1,12 @@
 """Finds the user's IREE from the settings, and runs its tools for a front."""
 
-from typing import TYPE_CHECKING
-
 from dispatchlens.workspace.access import Access
 from dispatchlens.workspace.settings import Settings
-
-if TYPE_CHECKING:
-    from dispatchlens_hal.iree.tools import IreeTools
+from dispatchlens_hal.iree.tools import IreeTools
 
 
-def iree_tools(settings: Settings) -> "IreeTools":
+def iree_tools(settings: Settings) -> IreeTools:
     """Returns the user's IREE tools with their flags, for a request to the worker."""
-    # Most commands never call IREE, and should not wait for its modules.
-    from dispatchlens_hal.iree.tools import IreeTools
-
     return IreeTools(
         folder=settings.iree_path,
         compile_flags=settings.iree_compile_flags,

@@ -7,7 +7,7 @@ from typing import BinaryIO
 
 from dispatchlens.errors import UsageError
 from dispatchlens.workspace.access import Access
-from dispatchlens.workspace.files import Files, unreadable
+from dispatchlens.workspace.files import Files, reading
 from dispatchlens.workspace.iree import run_tool
 from dispatchlens.workspace.settings import Settings
 from dispatchlens_analyses.errors import ProgramError
@@ -34,7 +34,7 @@ def read_content(name: str, files: Files, may_map: bool = True) -> Text:
 
     A large file is mapped, unless `may_map` is off. A mapped text changes with its file.
     """
-    try:
+    with reading(name):
         if name == STANDARD_INPUT:
             files.protect(_STANDARD_INPUT_DESCRIPTOR)
             return _read_stream(sys.stdin.buffer, name)
@@ -43,8 +43,6 @@ def read_content(name: str, files: Files, may_map: bool = True) -> Text:
             return unsaved
         with open(name, "rb") as file:
             return _read_file(file, name, may_map)
-    except (OSError, ValueError) as error:  # A path with a NUL in it is a ValueError.
-        raise unreadable(name, error) from None
 
 
 def as_text(name: str, content: Text, settings: Settings, access: Access) -> Text:

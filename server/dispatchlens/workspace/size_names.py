@@ -1,9 +1,9 @@
 """The names that an imported model or a PyTorch export gives to the dynamic sizes of its inputs."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from dispatchlens.workspace.importers import ModelInput
+from dispatchlens.workspace.importers import ImportedModel
 from dispatchlens_analyses.model.program import Program, SizeNames
 from dispatchlens_grammar.tree import Op
 
@@ -11,22 +11,20 @@ _SYMBOLIC_INT = re.compile(r'\s*"(\w+)"')
 _BOUND_SHAPE = re.compile(r"\s*(%[\w$.-]+), \[(.*?)\], affine_map<\(\)\[(.*?)\] -> \((.*?)\)>")
 
 
-def imported_size_names(program: Program, inputs: Sequence[ModelInput]) -> SizeNames:
+def size_names(program: Program, model: ImportedModel | None) -> SizeNames:
+    """Returns the names of an input program's dynamic sizes. `model` is what it was imported from, if anything."""
     return {
         (function.symbol or "", position, axis): name
         for function in program.entry_points
-        for position, argument in enumerate(inputs)
-        for axis, name in enumerate(argument.dimensions)
-        if isinstance(name, str) and name.isidentifier()
+        for position, axis, name in (_named_sizes(model) if model else _bound_sizes(function))
     }
 
 
-def torch_size_names(program: Program) -> SizeNames:
-    return {
-        (function.symbol or "", position, axis): name
-        for function in program.entry_points
-        for position, axis, name in _bound_sizes(function)
-    }
+def _named_sizes(model: ImportedModel) -> Iterator[tuple[int, int, str]]:
+    for position, argument in enumerate(model.inputs):
+        for axis, name in enumerate(argument.dimensions):
+            if isinstance(name, str) and name.isidentifier():
+                yield position, axis, name
 
 
 def _bound_sizes(function: Op) -> Iterator[tuple[int, int, str]]:

@@ -16,6 +16,7 @@ from dispatchlens.workspace.access import Access
 from dispatchlens.workspace.importers import ImportedModel, importer_for
 from dispatchlens.workspace.reading import as_text, read_content, shown_name
 from dispatchlens.workspace.settings import Settings
+from dispatchlens.workspace.size_names import size_names
 from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.model.functions import FUNCTIONS
 from dispatchlens_analyses.model.program import Program, default_chunk, program_of
@@ -65,16 +66,8 @@ class Source:
         if original:
             first_line = original.document.lines.line_of(original.program.chunk.start) + 1
             document.compiled_from = UserFile(os.path.abspath(name), first_line)
-            self._take_names_from(original)
-
-    def _take_names_from(self, original: Source) -> None:
-        from dispatchlens.workspace.size_names import imported_size_names, torch_size_names
-
-        program = original.program
-        self.program.size_names = (
-            imported_size_names(program, self.model.inputs) if self.model else torch_size_names(program)
-        )
-        self.program.node_of = self._node_of
+            self.program.size_names = size_names(original.program, self.model)
+            self.program.node_of = self._node_of
 
     @classmethod
     def of_text(cls, name: str, text: Text, chunk_number: int | None = None) -> Source:
@@ -98,15 +91,6 @@ class Source:
         if program.executables or program.chunk.problems:
             return False
         return any(map(_needs_dispatches, program.functions))
-
-    def chunk_note(self) -> str | None:
-        """Returns a note that says which chunk this is, if the file has several."""
-        count = len(self.document.chunks)
-        if count == 1:
-            return None
-        title = self.program.chunk.title
-        note = f"using chunk {self.chunk + 1} of {count}"
-        return f"{note} ({title})" if title else note
 
     def own_offset(self, offset: int) -> int:
         """Returns the place in the user's text that an offset in this module came from."""

@@ -3,11 +3,10 @@
 from argparse import Namespace
 
 from dispatchlens.cli import flags
-from dispatchlens.cli.findings import show_findings
 from dispatchlens.cli.flags import Command, Flag
 from dispatchlens.cli.opening import open_whole_file
 from dispatchlens.cli.outputs import deliver_folder
-from dispatchlens.cli.printing import complain
+from dispatchlens.cli.printing import complain, show_findings
 from dispatchlens.cli.requests import call_from
 from dispatchlens.errors import UsageError
 from dispatchlens.operations.check import CheckReport, CheckRequest, check

@@ -4,8 +4,8 @@ from argparse import Namespace
 
 from dispatchlens.cli import flags
 from dispatchlens.cli.executing import executing_workspace
-from dispatchlens.cli.findings import show_findings
 from dispatchlens.cli.flags import Command, Flag
+from dispatchlens.cli.printing import show_findings
 from dispatchlens.cli.requests import call_from, selection_from
 from dispatchlens.operations.sanitize import SanitizeRequest, sanitize
 from dispatchlens.wording.findings import finding_counts, finding_lines

@@ -4,9 +4,9 @@ from argparse import Namespace
 
 from dispatchlens.cli import flags
 from dispatchlens.cli.executing import executing_workspace
-from dispatchlens.cli.findings import show_findings
 from dispatchlens.cli.flags import Command, Flag
 from dispatchlens.cli.outputs import deliver_folder, reserve_reproducers
+from dispatchlens.cli.printing import show_findings
 from dispatchlens.cli.requests import call_from, drift_request_from, selection_from
 from dispatchlens.errors import UsageError
 from dispatchlens.operations.drift import DriftRequest, blamed_reproducers, drift

@@ -14,7 +14,7 @@ import msgspec
 
 from dispatchlens.errors import Error, UsageError
 from dispatchlens.workspace.access import Access
-from dispatchlens.workspace.files import unreadable
+from dispatchlens.workspace.files import reading
 from dispatchlens.workspace.importers import ImportedModel
 from dispatchlens.workspace.settings import Settings
 from dispatchlens_hal.processes.folders import TemporaryFolder
@@ -40,10 +40,8 @@ class _CacheEntry(msgspec.Struct, frozen=True):
 def import_model(name: str, settings: Settings, access: Access) -> ImportedModel:
     """Returns the model in a file. Raises `Error` if it cannot be imported."""
     path = Path(name).absolute()
-    try:
+    with reading(name):
         path.open("rb").close()
-    except (OSError, ValueError) as error:
-        raise unreadable(name, error) from None
     if not all(map(importlib.util.find_spec, _NEEDED_PACKAGES)):
         raise UsageError(f"to read {name}, install what our `iree` extra has: pip install onnx iree-base-compiler")
     dimensions = (entry.rpartition("=") for entry in settings.dims)
