@@ -151,12 +151,7 @@ async def test_findings_agree(opened):
 
 
 async def test_compile_failures_agree(opened):
-    """IREE cannot compile a kernel that calls a function which has no body."""
-    call = "func.call @missing() : () -> ()\n%cst = "
-    text = SOUND.replace("%cst = ", call, 1).replace(
-        "builtin.module {", "builtin.module {\nfunc.func private @missing()", 1
-    )
-    buffer = opened(text)
+    buffer = opened(SOUND.replace("%cst = ", "gpu.barrier\n%cst = ", 1))  # In a kernel for the CPU.
     printed = lens_json("check", buffer.path, "--iree", status=1)["findings"]
     failures = [finding for finding in printed if finding["code"] == "compile-failed"]
     assert failures and (await buffer.execute("compileExecutables"))["findings"] == failures
