@@ -9,14 +9,11 @@ class RunError(Exception):
     def __init__(
         self, message: str, offset: int | None = None, related: tuple[int, ...] = (), remedy: Remedy | None = None
     ) -> None:
-        super().__init__(message, offset, related, remedy)
+        super().__init__(message)
         self.message = message
         self.offset = offset
         self.related = related
         self.remedy = remedy
-
-    def __str__(self) -> str:
-        return self.message
 
 
 class WorkerDiedError(RunError):

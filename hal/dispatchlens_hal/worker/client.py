@@ -17,7 +17,7 @@ import msgspec
 from dispatchlens_analyses.records import decode_line
 from dispatchlens_analyses.remedies import Remedy, Setting
 from dispatchlens_hal.processes.children import ChildProcesses
-from dispatchlens_hal.processes.errors import RunCancelledError, RunError, TimeLimitError, WorkerDiedError
+from dispatchlens_hal.processes.errors import RunError, TimeLimitError, WorkerDiedError
 from dispatchlens_hal.processes.folders import TemporaryFolder
 from dispatchlens_hal.processes.forks import disown_after_fork, forks_allowed, forks_delayed
 from dispatchlens_hal.protocol.jobs import LargeFile
@@ -76,7 +76,7 @@ class _WorkerProcess:
 
 
 class Worker:
-    """Runs requests in a subprocess, one at a time. `stop` and `close` may be called from any thread."""
+    """Runs requests in a subprocess, one at a time. `close` may be called from any thread."""
 
     def __init__(self) -> None:
         self.generation = 0  # Counts the processes, so that a caller can tell when their state is gone.
@@ -111,9 +111,9 @@ class Worker:
                 self.generation += 1
             return self._current
 
-    def stop(self, why: RunError | None = None) -> None:
+    def _stop(self, why: RunError) -> None:
         """Ends the process and the tools that it has started. A request under way fails with `why`."""
-        self._why_stopped = why or RunCancelledError("the run was cancelled")
+        self._why_stopped = why
         if current := self._current:
             current.child.wait()
 
@@ -121,7 +121,7 @@ class Worker:
         """Ends the process for good."""
         with self._start_lock:
             self.is_closed = True
-        self.stop(RunError("the worker has been closed"))
+        self._stop(RunError("the worker has been closed"))
         self._discard(self._current)
 
     def request(
@@ -199,7 +199,7 @@ class Worker:
             f"the run was stopped at its time limit of {timeout:g} s", remedy=Remedy(Setting.TIMEOUT)
         )
         seconds_left = max(deadline - time.monotonic(), 0)
-        alarm = threading.Timer(min(seconds_left, threading.TIMEOUT_MAX), self.stop, [too_late])
+        alarm = threading.Timer(min(seconds_left, threading.TIMEOUT_MAX), self._stop, [too_late])
         alarm.daemon = True
         alarm.start()
         try:

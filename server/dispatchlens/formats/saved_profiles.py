@@ -1,14 +1,12 @@
 """The file that `profile --save` writes, and that `diff` and `report --baseline` read."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 import msgspec
 
 from dispatchlens.comparing.backends import by_backend
 from dispatchlens.comparing.outlines import Outline
 from dispatchlens.errors import UsageError
-from dispatchlens.workspace.files import Files
 from dispatchlens_analyses.records import decode_line
 from dispatchlens_grammar.decoding import to_utf8
 from dispatchlens_grammar.text import Text
@@ -41,11 +39,6 @@ def starts_as_json_object(content: Text) -> bool:
     """Returns whether a file is JSON rather than IR, which has a brace first only if it starts with `{-#`."""
     head = to_utf8(content[:_SNIFFED_BYTES]).lstrip()
     return head.startswith(b"{") and not head.startswith(b"{-#")
-
-
-def read_saved(path: Path, files: Files) -> SavedProfile:
-    """Returns the profile in a file. Raises `UsageError` if it is none."""
-    return parse_saved(files.read(path), str(path))
 
 
 def parse_saved(content: bytes, name: str) -> SavedProfile:

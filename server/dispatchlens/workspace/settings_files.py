@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from dispatchlens.errors import UsageError
-from dispatchlens.workspace.files import Files, unreadable
+from dispatchlens.workspace.files import Files, reading
 from dispatchlens.workspace.settings import Settings, file_of_input, files_named_by, with_values
 from dispatchlens_grammar.decoding import to_utf8
 
@@ -58,14 +58,10 @@ def parse_settings(content: bytes, path: Path) -> Settings:
 
 def nearest_file(path: Path | None) -> Path | None:
     """Returns the settings file that applies to the real path of `path`, or to the working directory if it is None."""
-    try:
+    with reading(path or FILE_NAME):
         folders = Path(os.path.realpath(path)).parents if path else (Path.cwd(), *Path.cwd().parents)
         candidates = (folder / FILE_NAME for folder in folders)
         return next(filter(Path.is_file, candidates), None)
-    except OSError as error:
-        raise unreadable(error.filename, error) from None
-    except ValueError as error:  # The path has a NUL in it.
-        raise unreadable(str(path), error) from None
 
 
 def _needing_trust(settings: Settings) -> list[str]:

@@ -16,7 +16,7 @@ from dispatchlens_native import cache
 Content = bytes | Path
 """What a file is to hold: these bytes, or a copy of another file, which may be too large to load."""
 
-LEDGER_NAME = ".written.json"
+_LEDGER_NAME = ".written.json"
 _CACHE_GROUP = "written"
 
 
@@ -118,10 +118,10 @@ class Ledger:
         self._is_own_folder = is_own_folder
         self._key = cache.digest(os.path.realpath(folder))
         self._digests: dict[str, str] = {}
-        with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):
-            self._digests |= _digests_in(cache.read_entry(_CACHE_GROUP, self._key) or b"")
-        with contextlib.suppress(OSError, msgspec.DecodeError, UnicodeDecodeError):
-            self._digests |= _digests_in((folder / LEDGER_NAME).read_bytes())
+        with contextlib.suppress(OSError, msgspec.DecodeError, UnicodeDecodeError):  # Every file is the user's then.
+            path = folder / _LEDGER_NAME
+            stored = path.read_bytes() if path.exists() else cache.read_entry(_CACHE_GROUP, self._key)
+            self._digests = msgspec.json.decode(stored or b"", type=_LedgerFile).files
 
     def may_replace(self, name: str, content: Content | None = None) -> bool:
         """Returns whether writing loses nothing: the file is missing, is as we wrote it, or has this content."""
@@ -145,17 +145,13 @@ class Ledger:
 
     def save(self) -> None:
         encoded = msgspec.json.encode(_LedgerFile(files=self._digests))
-        path = self.folder / LEDGER_NAME
+        path = self.folder / _LEDGER_NAME
         if not self._is_own_folder and not path.exists():
             cache.trim(_CACHE_GROUP)
             if cache.write_entry(_CACHE_GROUP, self._key, encoded):
                 return
         if not path.is_symlink():
             write_atomically(path, encoded)
-
-
-def _digests_in(ledger: bytes) -> dict[str, str]:
-    return msgspec.json.decode(ledger, type=_LedgerFile).files
 
 
 def _key_of(name: str) -> str:

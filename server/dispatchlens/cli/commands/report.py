@@ -14,7 +14,7 @@ from dispatchlens.cli.printing import complain, note
 from dispatchlens.cli.requests import call_from, drift_request_from
 from dispatchlens.errors import UsageError
 from dispatchlens.formats.optimizations import read_optimization
-from dispatchlens.formats.saved_profiles import read_saved
+from dispatchlens.formats.saved_profiles import parse_saved
 from dispatchlens.operations.drift import drift
 from dispatchlens.operations.report import ReportRequest, report
 from dispatchlens.wording.comparisons import unlike_conditions
@@ -24,7 +24,7 @@ def _run(options: Namespace) -> int:
     from dispatchlens.report.page import page_of  # Its plotting library is slow to import.
 
     files = options.access.files
-    baseline = read_saved(Path(options.baseline), files) if options.baseline else None
+    baseline = parse_saved(files.read(Path(options.baseline)), options.baseline) if options.baseline else None
     optimization = read_optimization(Path(options.optimization), files) if options.optimization else None
     drift_request = drift_request_from(options)
     request = ReportRequest(
