@@ -205,6 +205,16 @@ def test_where_stock_iree_is_wrong_the_module_is_right_or_there_is_none(on_iree)
     assert refusal.value.op.name == "stream.cmd.dispatch"
 
 
+def test_a_miscompile_that_only_large_integers_show_is_found():
+    source = MISCOMPILED.replace("f32", "i32").replace("dense<0.0>", "dense<0>").replace("mulf", "muli")
+    halved = (
+        "%one = arith.constant 1 : i32\n%half = arith.shrsi %pixel, %one : i32\n%gain = arith.muli %half, %whole : i32"
+    )
+    source = source.replace("addf", "addi").replace("%gain = arith.sitofp %whole : i32 to i32", halved)
+    with pytest.raises(ProgramError, match=r"stock IREE miscompiles.*full-range integers"):
+        optimized(compiled(source), embedding="none")
+
+
 def test_an_expected_output_decides():
     text = compiled(MISCOMPILED)
     optimization = optimized(text, MISCOMPILED_INPUTS, expected=[MISCOMPILED_RESULT.copy()]).optimization

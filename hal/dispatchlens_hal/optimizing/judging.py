@@ -174,27 +174,33 @@ class Judge:
             for values, vector_values, scalar_values in zip(stock, ours, scalar)
         ]
         reference.expect(expected)
+        alike = [Expected(values, _OURS, _agrees(stock_values, values)) for stock_values, values in zip(stock, ours)]
+        self.stock_checks += reference.compare_with(stock, alike, Tolerances()).checks
 
     def _ask_verify(self, reference: Reference, stock: Sequence[NumpyArray], ours: Sequence[NumpyArray]) -> None:
         """Finds out site by site whose kernel is wrong. If nobody's is, the difference is rounding."""
         for job in reference.scenario.jobs():
             result = verify(self._context, VerifyRequest(job=job, tools=self._request.tools))
+            side = result.culprit.side if result.culprit else None
             for finding in result.verification.findings:
-                reference.allows_sensitivity = False
-                side = result.culprit.side if result.culprit else self._casting_vote(reference)
+                side = side or self._casting_vote(reference, ours)
                 site = self._context.program.chunk.op_at(finding.offset)
                 if side == "both":
                     raise MiscompiledError(f"both stock IREE and our kernel are wrong: {finding.message}", site)
                 if side == "iree":
                     fault = ProgramError(f"on {reference.scenario.name}, {finding.message}", site)
                     self._side_with_our_device(reference, ours, fault)
+            if side:
+                reference.allows_sensitivity = False
                 return
         reference.excused = deviations(ours, stock)
         expected = [Expected(values, _OURS) for values in ours]
         self.stock_checks += reference.compare_with(stock, expected, Tolerances()).checks
 
-    def _casting_vote(self, reference: Reference) -> WrongSide:
-        """Returns who is wrong by our scalar code's outputs, where IREE cannot run a site alone."""
+    def _casting_vote(self, reference: Reference, ours: Sequence[NumpyArray]) -> WrongSide | None:
+        """Returns who is wrong, if anyone, by our scalar code's outputs. It serves where IREE fails on a lone site."""
+        if not reference.compare(ours).mismatch:
+            return None
         scalar = outputs_on_device(self._context, reference.scenario.jobs(), is_scalar=True)
         return "iree" if reference.compare(scalar).mismatch else "ours"
 

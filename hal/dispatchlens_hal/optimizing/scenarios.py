@@ -20,7 +20,7 @@ from dispatchlens_grammar.values.scalars import float_limits
 from dispatchlens_grammar.values.types import is_float
 from dispatchlens_hal.arrays import array_from
 from dispatchlens_hal.device.arguments import Call
-from dispatchlens_hal.optimizing.steering import steering_inputs
+from dispatchlens_hal.optimizing.steering import is_defined_for_large_integers, steering_inputs
 from dispatchlens_hal.protocol.arrays import NumpyArray
 from dispatchlens_hal.protocol.jobs import Input, Job
 from dispatchlens_hal.synthetic import fill_synthetic
@@ -57,7 +57,8 @@ def scenarios(program: Program, job: Job) -> Iterator[Scenario]:
             tried.add(types)
             yield scenario(f"the sizes {types}", functools.partial(variations.ordinary, resize))
     if variations.free_integers:
-        yield scenario("full-range integers", variations.full_range, is_extreme=True)
+        is_extreme = not is_defined_for_large_integers(variations.call.dry_run())
+        yield scenario("full-range integers", variations.full_range, is_extreme)
     if variations.floats:
         for name, values in _SPECIAL_VALUES.items():
             yield scenario(name, functools.partial(variations.with_special_values, values), is_extreme=True)

@@ -1,4 +1,4 @@
-"""Finds the inputs that a call uses as indices, divisors or loop bounds. Arbitrary values would break such a call."""
+"""Finds out which integers a call can take: arbitrary ones break an index, a divisor, a loop bound or a shift."""
 
 from collections.abc import Iterator, Sequence
 
@@ -7,10 +7,22 @@ from dispatchlens_analyses.effects.span_maps import SpanMap
 from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.host.commands import Command, Dispatch, Readback, Submission
 from dispatchlens_analyses.host.dry_runs import DryRun
-from dispatchlens_analyses.kernels.ir import Kernel, Load, Loop, Repeat, all_statements, expressions_of, loads_in
-from dispatchlens_analyses.symbolic.nodes import Index, Node, walk
+from dispatchlens_analyses.kernels.ir import (
+    Kernel,
+    Load,
+    Loop,
+    Repeat,
+    all_expressions,
+    all_statements,
+    expressions_of,
+    loads_in,
+)
+from dispatchlens_analyses.symbolic.nodes import Index, Node, Operation, nodes_in, walk
+from dispatchlens_grammar.values.types import is_float
 
 _DIVISIONS = ("divsi", "divui", "remsi", "remui", "ceildivsi", "ceildivui", "floordivsi", "floordiv", "mod")
+_SHIFTS = ("shli", "shrsi", "shrui")
+_PLAIN_FLOAT_OPS = ("addf", "subf", "mulf", "negf", "extf", "select")  # Right to the last bit for any operands.
 
 
 def steering_inputs(run: DryRun) -> set[int]:
@@ -38,6 +50,22 @@ def steering_inputs(run: DryRun) -> set[int]:
                 elif access.is_write:
                     sources.update(access.range, frozenset(), made_from.union)
     return steering
+
+
+def is_defined_for_large_integers(run: DryRun) -> bool:
+    """Returns whether no kernel of a call shifts by data, or approximates, compares or narrows a float."""
+    try:
+        kernels = {dispatch.export.kernel for dispatch, *_ in run.dispatches.values() if dispatch.export}
+    except ProgramError:
+        return False
+    operations = (node for kernel in kernels for node in nodes_in(all_expressions(kernel.statements), Operation))
+    return all(map(_is_defined_everywhere, operations))
+
+
+def _is_defined_everywhere(operation: Operation) -> bool:
+    if operation.op in _SHIFTS:
+        return not operation.args[1].is_data
+    return operation.op in _PLAIN_FLOAT_OPS or not any(is_float(operand.type) for operand in operation.args)
 
 
 def _steering_reads(command: Command, reads: Sequence[Access]) -> Sequence[Access]:

@@ -9,15 +9,21 @@ from dispatchlens.workspace.files import Files
 from dispatchlens.workspace.writing import Content, Ledger
 
 
+def output_folder(document: Path) -> Path:
+    """Returns the folder for a document's files. Raises `Error` if it is a link."""
+    folder = document.with_name(f"{document.stem}.dispatchlens")
+    if folder.is_symlink():
+        raise Error(f"{folder} is a link, so nothing is written there")
+    return folder
+
+
 def write_beside(document: Path, contents: Mapping[str, Content], files: Files, group: str = "") -> list[Path]:
     """Writes files into the document's output folder, and returns their paths.
 
     With a `group`, they go into a subfolder of that name. A file that the user has changed, or that the command has
     read, is kept, and the new file or group gets a number.
     """
-    folder = document.with_name(f"{document.stem}.dispatchlens")
-    if folder.is_symlink():
-        raise Error(f"{folder} is a link, so nothing is written there")
+    folder = output_folder(document)
     ledger = Ledger(folder, is_own_folder=True)
 
     def is_free(name: str) -> bool:

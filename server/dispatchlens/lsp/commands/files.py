@@ -8,8 +8,8 @@ from lsprotocol import types
 from dispatchlens.lsp.commands.answers import WrittenFiles
 from dispatchlens.lsp.commands.invocation import Invocation
 from dispatchlens.lsp.server import LensServer
-from dispatchlens.workspace.output_folders import write_beside
-from dispatchlens.workspace.writing import Content
+from dispatchlens.workspace.output_folders import output_folder, write_beside
+from dispatchlens.workspace.writing import Content, require_writable_folder
 from dispatchlens_analyses.rewrites.mlir_text import safe_name
 
 _UNTITLED = "untitled"
@@ -29,9 +29,17 @@ def stem_of(invocation: Invocation) -> str:
 
 def write_files(invocation: Invocation, files: Mapping[str, Content], group: str = "") -> list[Path]:
     """Writes files beside the document, or for one that has no file into a folder that goes with the session."""
+    return write_beside(_path_of_document(invocation), files, invocation.access.files, group)
+
+
+def require_room_for_files(invocation: Invocation) -> None:
+    """Raises `Error` now if `write_files` could not write, so that no long work is lost."""
+    require_writable_folder(output_folder(_path_of_document(invocation)))
+
+
+def _path_of_document(invocation: Invocation) -> Path:
     document = invocation.document
-    path = document.path or invocation.server.session_folder / safe_name(document.uri) / f"{_UNTITLED}.mlir"
-    return write_beside(path, files, invocation.access.files, group)
+    return document.path or invocation.server.session_folder / safe_name(document.uri) / f"{_UNTITLED}.mlir"
 
 
 def write_and_show(invocation: Invocation, files: Mapping[str, bytes], group: str = "") -> WrittenFiles:

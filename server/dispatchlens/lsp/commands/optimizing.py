@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from dispatchlens.lsp.commands.answers import Answer
-from dispatchlens.lsp.commands.files import stem_of, write_files, written_files
+from dispatchlens.lsp.commands.files import require_room_for_files, stem_of, write_files, written_files
 from dispatchlens.lsp.commands.inputs import Ask, prepare_function
 from dispatchlens.lsp.commands.invocation import Invocation
 from dispatchlens.lsp.jobs import Needs
@@ -18,6 +18,7 @@ from dispatchlens_hal.protocol.optimizations import SiteChoice
 
 async def write_optimized(invocation: Invocation) -> Answer:
     """Writes the module, the table of its trials, and the files that build it again."""
+    require_room_for_files(invocation)
     prepared = await prepare_function(invocation, Ask.IF_MISSING)
     workspace = prepared.workspace
     arguments = invocation.arguments
