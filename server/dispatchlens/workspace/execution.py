@@ -41,20 +41,18 @@ def _with_usual_sizes(call: ResolvedCall, workspace: Workspace) -> ResolvedCall:
     model = call.source.model
     if model is None or call.inputs() is not None:
         return call
-    inputs = model.inputs
+    shapes = model.usual_shapes()
     assumed = {
         f"{name or 'unnamed'}={size}": None
-        for argument in inputs
-        for name, size in zip(argument.dimensions, argument.usual_shape())
+        for argument, shape in zip(model.inputs, shapes)
+        for name, size in zip(argument.dimensions, shape)
         if isinstance(name, str)
     }
     if not assumed:
         return call
     workspace.note(workspace.terms.advise(f"taking {', '.join(assumed)}", Remedy(Setting.DIMENSIONS)))
     parameters = dry_run(call.source.program, call.function()).parameters
-    synthetic = (
-        Input(argument.usual_shape(), parameter.element or "") for argument, parameter in zip(inputs, parameters)
-    )
+    synthetic = (Input(shape, parameter.element or "") for shape, parameter in zip(shapes, parameters))
     return dataclasses.replace(call, requested_inputs=tuple(synthetic))
 
 

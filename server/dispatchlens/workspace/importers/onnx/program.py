@@ -5,19 +5,17 @@ Its arguments are the model, the file for the weights, and the sizes of named di
 """
 
 import contextlib
-import json
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import onnx
 from iree.compiler.extras import onnx_importer
 from iree.compiler.ir import Context
 from iree.compiler.tools.import_onnx.importer_externalization_overrides import IREENodeImporter, ParamData
 
-from dispatchlens.workspace.importers import WEIGHTS_SCOPE, ImportedModel, ModelInput
+from dispatchlens.workspace.importers import WEIGHTS_SCOPE, ImportedModel, ModelNode, ModelValue
+from dispatchlens.workspace.importers.apart import answer
 
 _LEAST_OPSET = 17  # IREE lowers the ops as they are defined from here on.
 _LEAST_WEIGHT_ELEMENTS = 100  # Smaller tensors, such as shapes and scales, must be known while compiling.
@@ -45,8 +43,11 @@ def import_model(path: Path, weights_path: str, sizes: Mapping[str, int]) -> Imp
     if importer.globals:
         importer.save_params()
     return ImportedModel(
+        framework="onnx",
+        outputs=list(map(_value_of, model.graph.output)),
+        nodes={node.name: ModelNode(node.op_type, "", list(node.output)) for node in model.graph.node},
         text=module.get_asm(enable_debug_info=True),
-        inputs=[_input_of(value) for value in info.main_graph.input_map.values()],
+        inputs=[_value_of(value) for value in info.main_graph.input_map.values()],
         data_files=sorted(data_files),
         weights_path=weights_path if importer.globals else None,
     )
@@ -87,13 +88,11 @@ def _with_shapes(outline: onnx.ModelProto, data_folder: Path, data_bytes: int) -
     return onnx.shape_inference.infer_shapes(outline, data_prop=True)
 
 
-def _input_of(value: onnx.ValueInfoProto) -> ModelInput:
-    dimensions = value.type.tensor_type.shape.dim
-    return ModelInput(
-        value.name, [size.dim_value if size.HasField("dim_value") else size.dim_param for size in dimensions]
-    )
+def _value_of(value: onnx.ValueInfoProto) -> ModelValue:
+    tensor = value.type.tensor_type
+    dimensions = [size.dim_value if size.HasField("dim_value") else size.dim_param for size in tensor.shape.dim]
+    return ModelValue(value.name, dimensions, onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).name)
 
 
 if __name__ == "__main__":
-    model_path, weights_file, stated_sizes = sys.argv[1:]
-    sys.stdout.buffer.write(msgspec.json.encode(import_model(Path(model_path), weights_file, json.loads(stated_sizes))))
+    answer(import_model)
