@@ -13,6 +13,7 @@ class Setting(StrEnum):
     MEMORY_LIMIT = auto()
     PARAMETERS = auto()
     TIMEOUT = auto()
+    TRUST = auto()
 
 
 class Remedy(NamedTuple):

@@ -197,7 +197,7 @@ def load(
     if chunk is not None and not isinstance(chunk, int):
         raise UsageError(f"'chunk' must be a whole number, not {chunk!r:.40}")
     sys.setrecursionlimit(max(sys.getrecursionlimit(), _RECURSION_LIMIT))
-    access = Access(may_execute=True)
+    access = Access(may_execute=True, trusts_files=bool(trust))
     settings, trust_note = settings_above(Path(path), trust, access.files)
     if trust_note:
         _log.warning("%s (trust=True)", trust_note)

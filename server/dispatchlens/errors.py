@@ -17,6 +17,7 @@ FLAG_TERMS = Terms(
         Setting.MEMORY_LIMIT: " (--memory-limit)",
         Setting.PARAMETERS: "; give its file with --parameters",
         Setting.TIMEOUT: " (--timeout)",
+        Setting.TRUST: "; if you trust it, pass --trust (in Python, trust=True)",
     },
     example_prefix="--input=",
 )

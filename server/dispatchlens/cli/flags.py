@@ -68,7 +68,7 @@ def formats(*names: str) -> Flag:
     return Flag("--format", f"how to print the result (default: {names[0]})", choices=names, default=names[0])
 
 
-FILE = Flag("file", "MLIR text or bytecode, an .onnx model, or - for standard input", "FILE", is_required=True)
+FILE = Flag("file", "MLIR text or bytecode, an .onnx or .pt2 model, or - for standard input", "FILE", is_required=True)
 TEXT_OR_JSON = formats("text", "json")
 FINDING_FORMATS = formats("text", "json", "sarif")
 NEW_FILE = Flag("--output", "the new file, or -", "PATH", is_required=True, writes="file")
@@ -85,7 +85,7 @@ CHUNK = Flag(
 )
 
 SETTINGS = (
-    Flag("--trust", "use the paths and IREE flags in dispatchlens.toml"),
+    Flag("--trust", "load .pt2 files, which can run code, and use the paths and IREE flags in dispatchlens.toml"),
     Flag("--iree-path", "the folder of your own IREE tools", "DIR"),
     Flag(
         "--iree-compile-flag",

@@ -24,11 +24,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Runs the command that the arguments name, and returns its exit status."""
     words = list(sys.argv[1:] if arguments is None else arguments)
     _prepare_process()
-    # Typing a command is trusting its file. Only the settings that lie beside it wait for `--trust`.
+    # Typing a command allows it to execute. Only settings files, and files that can run code, wait for `--trust`.
     access = Access(may_execute=True)
     try:
         with contextlib.closing(access):
             options = parse_command_line(words, access)
+            access.trusts_files = vars(options).get("trust", False)
             command = command_named(options.command)
             if options.command != "serve":  # The server just dies, which ends its children too.
                 _interrupt_on_signals(access)

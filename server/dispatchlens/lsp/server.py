@@ -45,6 +45,7 @@ EDITOR_TERMS = Terms(
         Setting.MEMORY_LIMIT: " (the setting dispatchlens.memoryLimit)",
         Setting.PARAMETERS: "; give its file with the setting dispatchlens.parameters",
         Setting.TIMEOUT: " (the setting dispatchlens.timeout)",
+        Setting.TRUST: "; trust the workspace, or outside VS Code set `trusted` to true for this server",
     }
 )
 

@@ -4,8 +4,9 @@ import contextlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from dispatchlens.errors import Error
+from dispatchlens.errors import Error, UsageError
 from dispatchlens.workspace.files import Files
+from dispatchlens_analyses.remedies import Remedy, Setting
 from dispatchlens_hal.processes.children import ChildProcesses
 from dispatchlens_hal.processes.errors import RunCancelledError, RunError
 
@@ -13,11 +14,15 @@ from dispatchlens_hal.processes.errors import RunCancelledError, RunError
 class Access:
     """A front makes one for each command.
 
-    Without `may_execute`, neither a tool nor the worker starts. `unsaved_texts` are an editor's texts by their real
-    paths, which are read in place of those programs' files.
+    Without `may_execute`, neither a tool nor the worker starts. `trusts_files` is the user's word that files may run
+    code of their own. `unsaved_texts` are an editor's texts by their real paths, which are read in place of those
+    programs' files.
     """
 
-    def __init__(self, *, may_execute: bool, unsaved_texts: Mapping[str, bytes] | None = None) -> None:
+    def __init__(
+        self, *, may_execute: bool, trusts_files: bool = False, unsaved_texts: Mapping[str, bytes] | None = None
+    ) -> None:
+        self.trusts_files = trusts_files
         self.files = Files(unsaved_texts)
         self.processes = ChildProcesses(may_execute=may_execute)
         self._folders = contextlib.ExitStack()
@@ -26,6 +31,11 @@ class Access:
         """Raises `Error` if nothing may execute. Starting a process checks this too; asking early saves work."""
         with refusals_as_errors():
             self.processes.require_permission()
+
+    def require_trust_in(self, name: str) -> None:
+        """Raises `UsageError` unless the user trusts their files. Call it before loading one that can run code."""
+        if not self.trusts_files:
+            raise UsageError(f"{name} is not loaded, since loading it can run any code", remedy=Remedy(Setting.TRUST))
 
     def temporary_folder(self) -> Path:
         """Returns a new folder, which lasts until this object is closed or collected, or the process ends."""

@@ -23,7 +23,7 @@ from dispatchlens.workspace.references import Reference
 from dispatchlens_hal.processes.errors import RunCancelledError
 from dispatchlens_hal.protocol.drifts import PairedValue
 
-_PROGRAM_SUFFIXES = (".mlir", ".mlirbc", ".onnx")
+_PROGRAM_SUFFIXES = (".mlir", ".mlirbc", ".onnx", ".pt2")
 _CHOICES_OFFERED = 8
 
 

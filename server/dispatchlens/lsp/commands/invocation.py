@@ -56,7 +56,7 @@ class Invocation:
         self._other_lines = [self.document.lines_of(other) for other in self.arguments.other_ranges or ()]
         self._replaced_inputs: dict[str, tuple[str, ...]] = {}
 
-        self.access = Access(may_execute=server.may_execute)
+        self.access = Access(may_execute=server.may_execute, trusts_files=bool(server.is_trusted))
         self._progress_token = params.work_done_token
         self._workspace: Workspace | None = None
         self._also_read: list[FileRead] = []  # What `access` has no record of.

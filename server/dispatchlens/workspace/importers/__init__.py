@@ -14,7 +14,7 @@ from dispatchlens.workspace.settings import Settings
 WEIGHTS_SCOPE = "model"
 
 # The module of each importer, by the suffix of its files. It has a function `import_model`, and is loaded on first use.
-_IMPORTERS = {".onnx": "onnx"}
+_IMPORTERS = {".onnx": "onnx", ".pt2": "pytorch"}
 _BATCH_SIZE = 1
 _OTHER_SIZE = 128
 
@@ -40,6 +40,22 @@ class ModelNode(NamedTuple):
     """The framework's names of the values that it makes."""
 
 
+class SizeRange(NamedTuple):
+    """The values of a dynamic size for which a model was exported, and the one that its example inputs had."""
+
+    least: int
+    most: int | None
+    example: int
+
+    def why_not(self, name: str, size: int) -> str | None:
+        """Returns why the size of this name cannot have a value, or None if it can."""
+        if size < self.least:
+            return f"{name} is {size}, but the model was exported for at least {self.least}"
+        if self.most is not None and size > self.most:
+            return f"{name} is {size}, but the model was exported for at most {self.most}"
+        return None
+
+
 class ImportedModel(msgspec.Struct, frozen=True, kw_only=True):
     """What an importer makes of a model."""
 
@@ -56,10 +72,12 @@ class ImportedModel(msgspec.Struct, frozen=True, kw_only=True):
     """The file of the program's parameters, which are in the scope `WEIGHTS_SCOPE`."""
     data_files: list[str]
     """The files that were read besides the model's own."""
+    size_ranges: dict[str, SizeRange] = {}
+    """What the model says of the names among its dimensions."""
 
     def usual_sizes(self) -> dict[str, int]:
         """Returns the size that synthetic data takes for each name among the dimensions of the inputs."""
-        sizes: dict[str, int] = {}
+        sizes = {name: size_range.example for name, size_range in self.size_ranges.items()}
         for value in self.inputs:
             for axis, dimension in enumerate(value.dimensions):
                 for name in names_in(dimension):
