@@ -10,7 +10,7 @@ import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Concatenate, NamedTuple, ParamSpec, Self, TypeVar, get_args
+from typing import TYPE_CHECKING, Any, Concatenate, NamedTuple, ParamSpec, Self, TypeVar, get_args
 
 from dispatchlens.errors import Error, UsageError
 from dispatchlens.formats.json_reports import as_json
@@ -34,6 +34,9 @@ from dispatchlens_hal.processes.forks import forks_delayed
 from dispatchlens_hal.protocol.jobs import Input
 from dispatchlens_hal.protocol.optimizations import Embedding
 from dispatchlens_hal.worker.client import Worker
+
+if TYPE_CHECKING:
+    import torch
 
 _RECURSION_LIMIT = 10_000  # Regions may nest 500 deep.
 _Choice = TypeVar("_Choice", bound=str)
@@ -178,8 +181,11 @@ def _has_mutable_globals(program: Program) -> bool:
 
 
 def load(
-    path: str | os.PathLike[str],
+    path: "str | os.PathLike[str] | torch.nn.Module | torch.export.ExportedProgram",
     *,
+    example_inputs: Any = None,
+    example_kwargs: Mapping[str, Any] | None = None,
+    dynamic_shapes: Any = None,
     chunk: int | None = None,
     parameters: Sequence[str | os.PathLike[str]] = (),
     dims: Mapping[str, int] | None = None,
@@ -191,14 +197,21 @@ def load(
     iree_path: str | os.PathLike[str] | None = None,
     trust: bool = False,
 ) -> Module:
-    """Reads IR or an ONNX model. The keywords are the flags of the same names, and win over `dispatchlens.toml`."""
-    if not isinstance(path, str | os.PathLike):
-        raise UsageError(f"load takes the path of a file, not {type(path).__name__}")
+    """Reads IR or a model from a file, or takes a live PyTorch module.
+
+    `example_inputs`, `example_kwargs` and `dynamic_shapes` are what `torch.export.export` takes with such a module. The
+    other keywords are the flags of the same names, and win over `dispatchlens.toml`.
+    """
+    file = path if isinstance(path, str | os.PathLike) else None
+    if file is None and not _is_of_pytorch(path):
+        raise UsageError(f"load takes the path of a file or a torch.nn.Module, not {type(path).__name__}")
+    if file is not None and not (example_inputs is example_kwargs is dynamic_shapes is None):
+        raise UsageError("example_inputs, example_kwargs and dynamic_shapes are for a torch.nn.Module, not a file")
     if chunk is not None and not isinstance(chunk, int):
         raise UsageError(f"'chunk' must be a whole number, not {chunk!r:.40}")
     sys.setrecursionlimit(max(sys.getrecursionlimit(), _RECURSION_LIMIT))
-    access = Access(may_execute=True, trusts_files=bool(trust))
-    settings, trust_note = settings_above(Path(path), trust, access.files)
+    access = Access(may_execute=True, trusts_files=bool(trust) or file is None)  # We write a live module's file.
+    settings, trust_note = settings_above(None if file is None else Path(file), trust, access.files)
     if trust_note:
         _log.warning("%s (trust=True)", trust_note)
     parameter_files = (
@@ -215,6 +228,10 @@ def load(
         "iree_path": os.fspath(iree_path) if isinstance(iree_path, os.PathLike) else iree_path,
     }
     settings = with_values(settings, keywords, "load")
+    if not isinstance(path, str | os.PathLike):
+        from dispatchlens.workspace.importers.pytorch.live_modules import save_module
+
+        path = save_module(path, access.temporary_folder(), example_inputs, example_kwargs, dynamic_shapes)
     with forks_delayed():
         # A mapped file would follow the next compilation that writes to its path, so the module keeps a copy.
         source = open_source(os.fspath(path), settings, access, chunk, may_map=False)
@@ -222,6 +239,11 @@ def load(
         if source.is_input_program:
             workspace.compiled = workspace.source  # Once, for both workers.
     return Module(workspace)
+
+
+def _is_of_pytorch(value: object) -> bool:
+    pytorch = sys.modules.get("torch")  # Whoever has such a value has imported it.
+    return pytorch is not None and isinstance(value, pytorch.nn.Module | pytorch.export.ExportedProgram)
 
 
 def _function_name(function: object) -> str | None:

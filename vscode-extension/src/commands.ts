@@ -94,7 +94,7 @@ class CommandSender {
 
 async function canBeSent(uri: vscode.Uri): Promise<boolean> {
   if (uri.scheme !== "file") return true;
-  if (uri.path.endsWith(".mlirbc")) return false;
+  if (/\.(mlirbc|onnx|pt2)$/i.test(uri.path)) return false;
   const { size } = await vscode.workspace.fs.stat(uri);
   return size < LARGEST_SENT_BYTES;
 }

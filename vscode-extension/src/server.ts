@@ -29,6 +29,7 @@ const INSTALLATIONS = [
     detail: "Also compiles input programs and ONNX models, verifies and optimizes.",
     extras: "[iree]",
   },
+  { label: "With PyTorch too", detail: "Also reads .pt2 files. It is a much larger download.", extras: "[torch]" },
   { label: "Without IREE", detail: "Smaller. It uses the IREE tools on PATH, if there are any.", extras: "" },
 ];
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.rewrites.edits import spelled_name
 from dispatchlens_analyses.symbolic.sizes import Scalar
+from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.scalars import scalar_bytes
 from dispatchlens_grammar.values.types import is_float
 
@@ -31,9 +32,21 @@ def spelling_of(program: Program) -> Spelling:
     functions = (op for op in program.functions if op.name != "util.initializer")
     first = next(functions, None)
     function_op = spelled_name(first) if first else "util.func"
-    if function_op == "util.func":
-        return Spelling(function_op, function_return="util.return", initializer_return="util.return")
+    if function_op == "util.func" or (first and _is_hand_written_today(first)):
+        return Spelling("util.func", function_return="util.return", initializer_return="util.return")
     return Spelling(function_op, function_return="return", initializer_return="util.initializer.return")
+
+
+def _is_hand_written_today(function: Op) -> bool:
+    """Returns whether a `func.func` is that of an input program, and not what an older release printed."""
+    chunk = function.anchor.chunk
+
+    def has(text: bytes) -> bool:
+        return chunk.document.text.find(text, chunk.start, chunk.end) >= 0
+
+    if spelled_name(function) != "func.func" or has(b"flow.dispatch.tensor") or has(b"util.initializer.return"):
+        return False
+    return has(b"iree_tensor_ext.") or "tensor<" in function.own_text()
 
 
 class Constants:

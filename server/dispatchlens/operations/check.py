@@ -39,20 +39,29 @@ class CheckOutcome(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def check(workspace: Workspace, request: CheckRequest) -> CheckOutcome:
-    """Returns the findings of every chunk of the file. The lints take an input program as it is."""
+    """Returns the findings of every chunk of the file. Of an input program, the lints see what IREE makes of it."""
     file = workspace.file
-    sources = [Source(file.name, file.document, index) for index in range(len(file.document.chunks))]
-    _require_function(sources, request.call.function)
+    count = len(file.document.chunks)
+    sources = [file] if count == 1 else [Source(file.name, file.document, index) for index in range(count)]
+    if not file.model:
+        _require_function(sources, request.call.function)
     findings: list[ReportedFinding] = []
     reproducers: dict[str, bytes] = {}
     for source in sources:
+        chunk = source.program.chunk
+        of_chunk = workspace if source is file else dataclasses.replace(workspace, file=source, compiled=None)
         own_findings = _findings_of(source, workspace, request)
-        if request.with_iree and _may_compile(source.program.chunk, own_findings):
+        if request.with_iree and _may_compile(chunk, own_findings):
             from dispatchlens.operations.compile_executables import compile_executables
 
-            failures = compile_executables(dataclasses.replace(workspace, file=file if len(sources) == 1 else source))
+            failures = compile_executables(of_chunk)
             own_findings += failures.findings
             reproducers |= failures.reproducers
+        # A pass log has too many dumps to compile, and its later ones show what became of the first.
+        if source.is_input_program and not (chunk.title and count > 1):
+            from dispatchlens.operations.lint_compiled import compiled_findings
+
+            own_findings += compiled_findings(of_chunk, request.call, own_findings)
         findings += (reported(source, finding) for finding in sorted(own_findings, key=lambda finding: finding.span))
     return CheckOutcome(report=CheckReport(findings=findings), reproducers=reproducers)
 
@@ -93,6 +102,8 @@ def verifier_findings(chunk: Chunk, workspace: Workspace) -> list[Finding]:
 
 
 def _findings_of(source: Source, workspace: Workspace, request: CheckRequest) -> list[Finding]:
+    if source.model:
+        return []  # Its text is not the user's, and IREE verifies it when it compiles it.
     chunk = source.program.chunk
     with source.placing_errors():
         findings = list(chain.from_iterable(static_findings(chunk)))

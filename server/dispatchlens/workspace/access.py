@@ -26,6 +26,7 @@ class Access:
         self.files = Files(unsaved_texts)
         self.processes = ChildProcesses(may_execute=may_execute)
         self._folders = contextlib.ExitStack()
+        self._folder_paths: set[Path] = set()
 
     def require_trust(self) -> None:
         """Raises `Error` if nothing may execute. Starting a process checks this too; asking early saves work."""
@@ -39,7 +40,13 @@ class Access:
 
     def temporary_folder(self) -> Path:
         """Returns a new folder, which lasts until this object is closed or collected, or the process ends."""
-        return self._folders.enter_context(temporary_folder())
+        folder = self._folders.enter_context(temporary_folder())
+        self._folder_paths.add(folder.absolute())
+        return folder
+
+    def is_temporary(self, file: Path) -> bool:
+        """Returns whether a file is in one of the temporary folders."""
+        return file.absolute().parent in self._folder_paths
 
     def close(self) -> None:
         """Kills the processes that are still running, and removes the temporary folders."""

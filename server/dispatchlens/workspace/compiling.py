@@ -21,9 +21,12 @@ from dispatchlens_native.cache import cached, digest
 class CompileError(Error):
     """IREE could not compile a module, or is missing."""
 
-    def __init__(self, message: str, place: Place | None, failure: IreeError) -> None:
+    def __init__(
+        self, message: str, place: Place | None, failure: IreeError, is_of_other_release: bool = False
+    ) -> None:
         super().__init__(message, place, remedy=failure.remedy)
         self.failure = failure
+        self.is_of_other_release = is_of_other_release
 
 
 def text_for_iree(chunk: Chunk) -> bytes:
@@ -56,7 +59,7 @@ def compiled_text(source: Source, phase: str, settings: Settings, access: Access
         else:
             printed = compile_now()
     except IreeError as error:
-        raise CompileError(_explained(source, error), _place_of_first_error(source, error), error) from None
+        raise _compile_error(source, error) from None
     return printed.replace(b'"<stdin>"', quoted_path(source).encode())
 
 
@@ -65,11 +68,21 @@ def quoted_path(source: Source) -> str:
     return quote(os.path.abspath(source.name))
 
 
-def _explained(source: Source, error: IreeError) -> str:
+def _compile_error(source: Source, error: IreeError) -> CompileError:
     from dispatchlens.workspace.releases import sign_of_other_release
 
-    sign = sign_of_other_release(source.program.chunk, error.message) if error.diagnostics else None
-    return f"{error.message}. The file seems to be for another release of IREE: {sign}" if sign else error.message
+    place = _place_of_first_error(source, error)
+    if error.output is None:  # It did not start.
+        return CompileError(error.message, place, error)
+    if source.model and source.model.unlowered:
+        from dispatchlens.workspace.importers.pytorch import why_not_lowered
+
+        return CompileError(why_not_lowered(source.model, error.cause), place, error)
+    line = place.line if place else None
+    if not source.model and (sign := sign_of_other_release(source.program.chunk, error.message, line)):
+        message = f"{error.message}. The file seems to be for another release of IREE: {sign}"
+        return CompileError(message, place, error, is_of_other_release=True)
+    return CompileError(error.message, place, error)
 
 
 def input_program_flags(text: bytes, user_flags: Sequence[str]) -> list[str]:

@@ -8,6 +8,7 @@ from typing import BinaryIO
 from dispatchlens.errors import UsageError
 from dispatchlens.workspace.access import Access
 from dispatchlens.workspace.files import Files, reading
+from dispatchlens.workspace.importers import stablehlo
 from dispatchlens.workspace.iree import run_tool
 from dispatchlens.workspace.settings import Settings
 from dispatchlens_analyses.errors import ProgramError
@@ -50,8 +51,11 @@ def as_text(name: str, content: Text, settings: Settings, access: Access) -> Tex
     if not isinstance(content, bytes):
         return content  # Only plain text is mapped.
     _refuse_if_too_large(len(content), name)
+    if artifact := stablehlo.artifact_in(content):
+        kind = f"a portable artifact of StableHLO {stablehlo.version_of(artifact)}"
+        return _printed(f"{name} is {kind}", artifact, settings, access, "--mlir-print-debuginfo")
     if content.startswith(_BYTECODE_MAGIC):
-        return _printed_bytecode(name, content, settings, access)
+        return _printed(f"{name} is MLIR bytecode", content, settings, access)
     text = to_utf8(content)
     if b"\0" in text[:_TEXT_PROOF_BYTES]:
         raise UsageError(f"{name} is not MLIR: it holds binary data")
@@ -89,8 +93,8 @@ def _refuse_if_too_large(size: int, name: str) -> None:
         raise UsageError(f"{name} is larger than the limit of 2 GiB; {advice}")
 
 
-def _printed_bytecode(name: str, bytecode: bytes, settings: Settings, access: Access) -> bytes:
+def _printed(what_it_is: str, bytecode: bytes, settings: Settings, access: Access, *flags: str) -> bytes:
     try:
-        return run_tool(access, settings, "iree-opt", "--allow-unregistered-dialect", "-", stdin=bytecode)
+        return run_tool(access, settings, "iree-opt", "--allow-unregistered-dialect", *flags, "-", stdin=bytecode)
     except ProgramError as error:
-        raise UsageError(f"{name} is MLIR bytecode: {error.message}", remedy=error.remedy) from None
+        raise UsageError(f"{what_it_is}: {error.message}", remedy=error.remedy) from None

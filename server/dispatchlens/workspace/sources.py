@@ -13,11 +13,12 @@ import msgspec
 
 from dispatchlens.errors import Error, Place, UsageError
 from dispatchlens.workspace.access import Access
-from dispatchlens.workspace.importers import ImportedModel, importer_for
+from dispatchlens.workspace.importers import ImportedModel, importer_for, stablehlo
 from dispatchlens.workspace.reading import as_text, read_content, shown_name
 from dispatchlens.workspace.settings import Settings
 from dispatchlens.workspace.size_names import size_names
 from dispatchlens_analyses.errors import ProgramError
+from dispatchlens_analyses.model.executables import EXECUTABLES
 from dispatchlens_analyses.model.functions import FUNCTIONS
 from dispatchlens_analyses.model.program import Program, default_chunk, program_of
 from dispatchlens_grammar.document import Document
@@ -40,11 +41,15 @@ _UNDISPATCHED_OP_PREFIXES = (
     "stablehlo.",
     "tosa.",
     "chlo.",
+    "mhlo.",
+    "iree_input.",
     "tensor.",
     "iree_linalg_ext.",
     "tm_tensor.",
     "flow.dispatch.",
 )
+_OPS_BESIDE_DISPATCHES = ("arith.constant", "tensor.dim", "tensor.empty")  # The flow phase may still have these.
+_TENSOR_SITES = ("flow.dispatch", "flow.dispatch.workgroups", "stream.tensor.dispatch")
 _EXCERPT_BYTES = 500  # Enough of a line for a message. A line of weights can be megabytes long.
 
 
@@ -88,9 +93,11 @@ class Source:
     def is_input_program(self) -> bool:
         """Whether IREE must compile it before it has dispatches."""
         program = self.program
-        if program.executables or program.chunk.problems:
+        if program.chunk.problems:
             return False
-        return any(map(_needs_dispatches, program.functions))
+        if self.model or any(op.name.startswith("vhlo.") for op in program.declarations):
+            return True
+        return _has_own_kernels(program) if program.executables else any(map(_needs_dispatches, program.functions))
 
     def own_offset(self, offset: int) -> int:
         """Returns the place in the user's text that an offset in this module came from."""
@@ -168,8 +175,11 @@ def open_source(
     """Reads a file, or standard input for `-`, and returns one of its chunks. `may_map` is as for `read_content`."""
     import_model = importer_for(name)
     if import_model is None:
-        text = as_text(name, read_content(name, access.files, may_map), settings, access)
-        return Source.of_text(shown_name(name), text, chunk_number)
+        content = read_content(name, access.files, may_map)
+        source = Source.of_text(shown_name(name), as_text(name, content, settings, access), chunk_number)
+        if isinstance(content, bytes) and stablehlo.artifact_in(content):
+            source.model = stablehlo.as_model(source.program.chunk)
+        return source
     access.require_trust()
     access.files.note(name)
     model = import_model(name, settings, access)
@@ -191,6 +201,26 @@ def _needs_dispatches(function: Op) -> bool:
         return False
     arithmetic = [name for name in names if name.startswith(("arith.", "math.")) and name != "arith.constant"]
     return any("tensor<" in op.anchor.chunk.expand(op.own_text()) for op in function.find(*arithmetic))
+
+
+def _has_own_kernels(program: Program) -> bool:
+    """Returns whether a module's executables are hand-written, in that its host code has work left for IREE."""
+    if program.chunk.title or any(op.name not in EXECUTABLES for op in program.executables):
+        return False  # IREE printed it, or someone cut it out of what IREE printed.
+    if any(site.op.name not in _TENSOR_SITES for site in program.sites):
+        return False
+    return any(map(_is_undispatched, program.functions))
+
+
+def _is_undispatched(op: Op) -> bool:
+    """Returns whether an op computes on tensors outside any dispatch, or holds one that does."""
+    if op.name == "flow.dispatch.workgroups" or op.name in _OPS_BESIDE_DISPATCHES:
+        return False
+    if op.name.startswith(_UNDISPATCHED_OP_PREFIXES) or op.name == "hal.dispatch.extern":
+        return True
+    if op.name.startswith(("arith.", "math.")):
+        return "tensor<" in op.anchor.chunk.expand(op.own_text())
+    return any(_is_undispatched(inner) for region in op.regions for block in region.blocks for inner in block.ops)
 
 
 def _with_lines_moved(result: _Result, move: Callable[[Line], Line]) -> _Result:

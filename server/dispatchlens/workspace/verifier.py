@@ -38,7 +38,7 @@ def _findings_in(chunk: Chunk, error: IreeError) -> list[Finding]:
         start = max(chunk.document.lines.offset(line - 1, column - 1, "utf-8"), chunk.start)
         word = _WORD.match(chunk.document.text, start)
         span = (start, word.end() if word else start + 1)
-        if sign := sign_of_other_release(chunk, message):
+        if sign := sign_of_other_release(chunk, message, line):
             dropped = (
                 f"IREE could not verify this file, which seems to be of another release: {sign}. It said: {message}"
             )

@@ -74,6 +74,8 @@ class ImportedModel(msgspec.Struct, frozen=True, kw_only=True):
     """The files that were read besides the model's own."""
     size_ranges: dict[str, SizeRange] = {}
     """What the model says of the names among its dimensions."""
+    unlowered: list[str] = []
+    """The nodes that the importer saw IREE refuse, and could do nothing about."""
 
     def usual_sizes(self) -> dict[str, int]:
         """Returns the size that synthetic data takes for each name among the dimensions of the inputs."""

@@ -18,7 +18,7 @@ import msgspec
 
 from dispatchlens.errors import Error, UsageError
 from dispatchlens.workspace.access import Access
-from dispatchlens.workspace.files import unreadable
+from dispatchlens.workspace.files import reading
 from dispatchlens.workspace.importers import ImportedModel
 from dispatchlens.workspace.settings import Settings
 from dispatchlens_hal.processes.folders import TemporaryFolder
@@ -54,14 +54,14 @@ class _CacheEntry(msgspec.Struct, frozen=True):
 def import_apart(program: ImporterProgram, name: str, settings: Settings, access: Access) -> ImportedModel:
     """Returns the model in a file. Raises `Error` if it cannot be imported."""
     path = Path(name).absolute()
-    try:
+    with reading(name):
         path.open("rb").close()
-    except (OSError, ValueError) as error:
-        raise unreadable(name, error) from None
     if not all(map(importlib.util.find_spec, program.packages)):
         raise UsageError(f"to read {name}, {program.how_to_install}")
     dimensions = (entry.rpartition("=") for entry in settings.dims)
     sizes = json.dumps({dimension: int(size) for dimension, _, size in dimensions}, sort_keys=True)
+    if access.is_temporary(path):  # No later command could ask for it.
+        return _run(program, name, access.temporary_folder() / "weights.irpa", sizes, settings.timeout, access)
     our_code = (file.read_bytes() for file in sorted(Path(__file__).parent.rglob("*.py")))
     key = digest(str(path), repr(file_stamp(name)), sizes, *our_code, *map(installed_version, program.packages))
     if stored := read_entry(_CACHE_GROUP, key):

@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import sympy
 import torch
 from torch._export.serde import serialize
+from torch._guards import detect_fake_mode
 from torch.export import ExportedProgram
 from torch.export.pt2_archive._package import load_pt2
 from torch.utils import _pytree as pytree
@@ -31,7 +33,7 @@ def load_program(path: Path) -> ExportedProgram:
 
     try:
         with (
-            mock.patch.object(serialize, "treespec_loads", _plain_nesting),
+            mock.patch.object(serialize, "treespec_loads", _read_nesting),
             mock.patch.object(serialize.ExportedProgramDeserializer, "deserialize", without_examples),
         ):
             programs = load_pt2(str(path)).exported_programs
@@ -40,6 +42,8 @@ def load_program(path: Path) -> ExportedProgram:
     if len(programs) > 1 and "model" not in programs:
         raise ModelError(f"it holds several programs ({', '.join(programs)}); save one with torch.export.save")
     program: ExportedProgram = programs.get("model") or next(iter(programs.values()))
+    _keep_only_symbols(program)
+    _inline_grad_modes(program)
     return program
 
 
@@ -62,7 +66,45 @@ def _require_archive(path: Path) -> None:
         raise ModelError("it holds no exported program; write one with torch.export.save(torch.export.export(...))")
 
 
-def _plain_nesting(serialized: str) -> pytree.TreeSpec:
+def _keep_only_symbols(program: ExportedProgram) -> None:
+    """Drops the formulas, such as `2*s0`, that the loader lists among the symbols. Tracing would fail on them."""
+    mode = detect_fake_mode([node.meta.get("val") for node in program.graph.nodes])
+    if mode is None or mode.shape_env is None:
+        return
+    examples, ranges = mode.shape_env.backed_var_to_val, mode.shape_env.var_to_range
+    for formula in [key for key in {**examples, **ranges} if not key.is_Symbol]:
+        ranges.pop(formula, None)
+        example = examples.pop(formula, None)
+        unknown = formula.free_symbols - examples.keys()
+        if example is not None and len(unknown) == 1 and formula.is_polynomial():  # No input has the symbol alone.
+            (symbol,) = unknown
+            examples[symbol] = max(sympy.solve(formula.subs(examples) - example, symbol))
+
+
+def _inline_grad_modes(program: ExportedProgram) -> None:
+    """Puts the nodes of each `no_grad` block in its place. A whole model may be in one, and so be a single node."""
+    module, graph = program.graph_module, program.graph
+    blocks = graph.find_nodes(op="call_function", target=torch.ops.higher_order.wrap_with_set_grad_enabled)
+    for block in blocks:
+        _, attribute, *operands = block.args
+        body = module.get_submodule(attribute.target).graph
+        if body.find_nodes(op="get_attr"):
+            continue  # It holds other graphs, which belong to its module.
+        with graph.inserting_before(block):
+            results = graph.graph_copy(body, dict(zip(body.find_nodes(op="placeholder"), operands)))
+        for item in list(block.users):
+            result = results[item.args[1]]
+            program.graph_signature.get_replace_hook()(item, result.name, graph.output_node())
+            item.replace_all_uses_with(result)
+            graph.erase_node(item)
+        graph.erase_node(block)
+        graph.erase_node(attribute)
+        module.delete_submodule(attribute.target)
+    if blocks:
+        module.recompile()
+
+
+def _read_nesting(serialized: str) -> pytree.TreeSpec:
     def plain(spec: dict[str, Any]) -> dict[str, Any]:
         container = spec if spec["type"] in _PLAIN_CONTAINERS else {"type": "builtins.tuple", "context": "null"}
         return {**container, "children_spec": [plain(child) for child in spec["children_spec"]]}

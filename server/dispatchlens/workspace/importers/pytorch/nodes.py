@@ -42,7 +42,7 @@ def described(node: Node) -> str:
 
 
 def _label_bodies(program: ExportedProgram, caller: Node, label: str) -> None:
-    """Labels the nodes that a node such as a `no_grad` block holds."""
+    """Labels the nodes that a node such as an `autocast` block holds."""
     for argument in caller.all_input_nodes:
         if argument.op == "get_attr":
             for body in program.graph_module.get_submodule(str(argument.target)).modules():

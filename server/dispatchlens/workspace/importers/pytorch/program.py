@@ -9,7 +9,7 @@ from dispatchlens.workspace.importers import ImportedModel
 from dispatchlens.workspace.importers.apart import ModelError, answer
 from dispatchlens.workspace.importers.pytorch.archives import load_program
 from dispatchlens.workspace.importers.pytorch.decomposing import lowerable
-from dispatchlens.workspace.importers.pytorch.nodes import described, kind_of, label_nodes
+from dispatchlens.workspace.importers.pytorch.nodes import described, kind_of, label_nodes, label_of
 from dispatchlens.workspace.importers.pytorch.signatures import DynamicSizes, input_nodes, output_nodes
 
 
@@ -20,11 +20,10 @@ def import_model(path: Path, weights_path: str, sizes: Mapping[str, int]) -> Imp
     _refuse_dropout(program)
     dynamic_sizes = DynamicSizes(program)
     dynamic_sizes.fix(sizes)
-    decomposed, text, weights = lowerable(program)
+    decomposed, text, weights, unlowered = lowerable(program)
     if static := dynamic_sizes.now_static():
         raise ModelError(
-            f"an op that IREE lacks can only be decomposed for one value of {static[0]}, as a recurrent layer is "
-            f"for one length; export it with that size static, or give {static[0]} a value as a named dimension"
+            f"an op that IREE lacks is decomposed for only one value of {static[0]}; export it with that size static"
         )
     outputs = zip(output_nodes(program), output_nodes(decomposed))
     return ImportedModel(
@@ -36,6 +35,7 @@ def import_model(path: Path, weights_path: str, sizes: Mapping[str, int]) -> Imp
         weights_path=weights.save(weights_path),
         data_files=[],
         size_ranges=dynamic_sizes.ranges(),
+        unlowered=[label for label in map(label_of, unlowered) if label in nodes],
     )
 
 
@@ -43,12 +43,9 @@ def _refuse_dropout(program: ExportedProgram) -> None:
     """Raises `ModelError` for a model that was exported while training, whose results would be random."""
     for node in program.graph.nodes:
         if kind_of(node).startswith("aten."):
-            arguments = (
-                dict(zip((argument.name for argument in node.target._schema.arguments), node.args)) | node.kwargs
-            )
-            if arguments.get("dropout_p") or (
-                arguments.get("train") and (arguments.get("p") or arguments.get("dropout"))
-            ):
+            names = (argument.name for argument in node.target._schema.arguments)
+            given = dict(zip(names, node.args)) | node.kwargs
+            if given.get("dropout_p") or (given.get("train") and (given.get("p") or given.get("dropout"))):
                 raise ModelError(f"{described(node)} drops values at random; call .eval() on the model before export")
 
 

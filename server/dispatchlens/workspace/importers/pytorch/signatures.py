@@ -13,7 +13,7 @@ from dispatchlens.workspace.importers import ModelValue, SizeRange
 from dispatchlens.workspace.importers.apart import ModelError
 
 SIZE_NAMES = "dispatchlens_size_names"
-"""A key of an input's custom metadata: the name of the `Dim` of each axis, which an archive does not keep otherwise."""
+"""A key of a graph's custom metadata: the name of each `Dim` by input and axis, which an archive would not keep."""
 
 _SCALAR_TYPES = {torch.SymInt: "int64", torch.SymFloat: "float64", torch.SymBool: "bool"}
 _LEAST_TRACED_SIZE = 2  # Tracing assumes that of every dynamic size, though PyTorch then accepts 0 and 1.
@@ -42,7 +42,7 @@ class DynamicSizes:
         self._sizes: dict[sympy.Symbol, torch.SymInt] = {}  # A size that depends on each symbol.
         names: dict[sympy.Symbol, str] = {}
         for node in input_nodes(program):
-            stated = node.meta.get("custom", {}).get(SIZE_NAMES, {})
+            stated = program.graph_module.meta.get("custom", {}).get(SIZE_NAMES, {}).get(node.name, {})
             for axis, size in enumerate(_shape_of(node)):
                 for symbol in _formula(size).free_symbols:
                     self._sizes.setdefault(symbol, size)

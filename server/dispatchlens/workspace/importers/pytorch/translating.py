@@ -10,6 +10,7 @@ from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 from torch.fx import Node
 
 from dispatchlens.workspace.importers.apart import ModelError
+from dispatchlens.workspace.importers.pytorch import WHAT_TO_DO
 from dispatchlens.workspace.importers.pytorch.archives import cause_of
 from dispatchlens.workspace.importers.pytorch.nodes import described, label_of
 from dispatchlens.workspace.importers.pytorch.weights import Weights
@@ -22,7 +23,7 @@ class NodeError(ModelError):
     """IREE's importer cannot translate a node."""
 
     def __init__(self, node: Node, cause: str) -> None:
-        super().__init__(f"IREE's importer cannot translate {described(node)}: {cause}")
+        super().__init__(f"IREE's importer cannot translate {described(node)} ({cause}). {WHAT_TO_DO}")
         self.node = node
 
 
@@ -39,7 +40,6 @@ def translate(program: ExportedProgram) -> tuple[str, Weights]:
     importer = FxImporter(context=ir.Context(), hooks=weights, graph_node_importer_cls=_NodeImporter)
     importer._cc = _LabelledLocations(importer._c, py_attr_tracker=importer._py_attr_tracker)
     importer.import_program(program, func_name="main").location = ir.Location.unknown(importer._c)
-    # The generic form of a module that does not verify still lets IREE say what is wrong with it.
     return importer.module_op.get_asm(enable_debug_info=True), weights
 
 

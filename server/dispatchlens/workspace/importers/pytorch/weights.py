@@ -75,7 +75,22 @@ class Weights(FxImporterHooks):  # type: ignore[misc]
     def store_produced_value(self, importer: Any, buffer: torch.Tensor, value: Any, info: Any) -> None:
         symbol, tensor_type = self._global_of(self._weights[_identity(buffer)])
         converted = ir.Operation.create("torch_c.to_builtin_tensor", [tensor_type], [value])
+        if self._may_copy_other_weight(info):
+            # IREE merges a global that is only ever set to another's value with that other one, which is wrong.
+            converted = ir.Operation.create("util.optimization_barrier", [tensor_type], [converted.result])
         ir.Operation.create("util.global.store", [], [converted.result], {"global": symbol})
+
+    def _may_copy_other_weight(self, buffer_info: Any) -> bool:
+        """Returns whether the new value of a buffer is made of weights alone, and one of them is another like it."""
+        program, buffer = buffer_info.program, buffer_info.node
+        sources = {node for node in program.graph.nodes if node.name == buffer_info.store_producer_node}
+        for node in reversed(program.graph.nodes):
+            if node in sources:
+                sources.update(node.all_input_nodes)
+        others = [node for node in sources if node.op == "placeholder" and node is not buffer]
+        if any(node.name in program.graph_signature.user_inputs for node in others):
+            return False
+        return any(node.meta["val"].shape == buffer.meta["val"].shape for node in others)
 
     def _global_of(self, weight: _Weight) -> tuple[Any, Any]:
         """Returns a reference to the global of a weight, and its type. The first use defines it."""
