@@ -186,6 +186,21 @@ def test_a_size_may_be_a_formula_of_another(imported):
     assert "vtensor<[?,3],f32>" in model.text
 
 
+class OfSizes(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.scale = nn.Parameter(torch.tensor(2.0))
+
+    def forward(self, x):
+        rows = x.shape[0]
+        return x * self.scale + rows % 3 + torch.sym_max(rows, 9) * torch.sym_min(rows, 9) + rows * 0.5
+
+
+def test_arithmetic_on_dynamic_sizes_is_done_for_each_call(imported, check_calls):
+    network = OfSizes()
+    check_calls(imported(network, torch.randn(4), dynamic_shapes=({0: Dim.DYNAMIC},)), network, torch.randn(11))
+
+
 def test_a_model_that_is_still_training_is_refused(imported):
     with pytest.raises(ModelError, match=r"at 0/dropout drops values at random; call .eval\(\)"):
         imported(nn.Sequential(nn.Dropout(0.5)), torch.randn(3))

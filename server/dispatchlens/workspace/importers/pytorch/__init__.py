@@ -6,6 +6,7 @@ from dispatchlens.workspace.importers.apart import ImporterProgram, import_apart
 from dispatchlens.workspace.settings import Settings
 
 WHAT_TO_DO = "Write that step with other ops, or export the parts of the model before and after it"
+FIX_SIZES = "Give the dynamic sizes values with --dim, or export them as static"
 PROGRAM = ImporterProgram(
     module=f"{__name__}.program",
     packages=("torch", "iree", "iree.compiler", "iree.runtime", "iree.turbine"),
@@ -26,4 +27,5 @@ def why_not_lowered(model: ImportedModel, cause: str) -> str:
         first_of_kind.setdefault(model.nodes[label].kind, label)
     nodes = ", ".join(f"{kind} at {label}" for kind, label in first_of_kind.items())
     said = cause.partition(": %")[0]  # The op in generic form follows.
-    return f"IREE cannot compile {nodes}, and PyTorch's decompositions do not help. {WHAT_TO_DO}. ({said})"
+    advice = f"{FIX_SIZES}; if that fails, {WHAT_TO_DO.lower()}" if model.size_ranges else WHAT_TO_DO
+    return f"IREE cannot compile {nodes}, and PyTorch's decompositions do not help. {advice}. ({said})"

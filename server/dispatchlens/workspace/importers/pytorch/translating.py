@@ -1,5 +1,6 @@
 """Translates a functional exported program to IREE's torch dialect, node by node."""
 
+import operator
 from typing import Any
 
 import torch
@@ -10,20 +11,29 @@ from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 from torch.fx import Node
 
 from dispatchlens.workspace.importers.apart import ModelError
-from dispatchlens.workspace.importers.pytorch import WHAT_TO_DO
+from dispatchlens.workspace.importers.pytorch import FIX_SIZES, WHAT_TO_DO
 from dispatchlens.workspace.importers.pytorch.archives import cause_of
 from dispatchlens.workspace.importers.pytorch.nodes import described, label_of
 from dispatchlens.workspace.importers.pytorch.weights import Weights
 
 _MUTATIONS = (OutputKind.BUFFER_MUTATION, OutputKind.USER_INPUT_MUTATION)
 _UNUSABLE_INPUTS = (InputKind.CUSTOM_OBJ, InputKind.TOKEN)
+# Python's functions on dynamic sizes that IREE's importer lacks, by the function and the types of its operands.
+_SIZE_ARITHMETIC = {
+    (torch.sym_float, int): torch.ops.aten.Float.Scalar,
+    (torch.sym_max, int, int): torch.ops.prim.max.int,
+    (torch.sym_min, int, int): torch.ops.prim.min.int,
+    (operator.mod, int, int): torch.ops.aten.remainder.int,
+}
 
 
 class NodeError(ModelError):
     """IREE's importer cannot translate a node."""
 
     def __init__(self, node: Node, cause: str) -> None:
-        super().__init__(f"IREE's importer cannot translate {described(node)} ({cause}). {WHAT_TO_DO}")
+        is_of_sizes = isinstance(node.meta.get("val"), torch.SymInt | torch.SymFloat | torch.SymBool)
+        advice = FIX_SIZES if is_of_sizes else WHAT_TO_DO
+        super().__init__(f"IREE's importer cannot translate {described(node)} ({cause}). {advice}")
         self.node = node
 
 
@@ -34,6 +44,7 @@ def translate(program: ExportedProgram) -> tuple[str, Weights]:
     """
     _refuse_unusable_state(program)
     _write_mutations_last(program)
+    _replace_size_arithmetic(program)
     specs = program.graph_signature.output_specs
     specs[:] = [spec for spec in specs if not isinstance(spec.arg, ConstantArgument)]
     weights = Weights(program)
@@ -81,3 +92,13 @@ def _write_mutations_last(program: ExportedProgram) -> None:
                 copy = graph.call_function(torch.ops.aten.clone.default, (value,))
             copy.meta = dict(value.meta)
             spec.arg = TensorArgument(copy.name)
+
+
+def _replace_size_arithmetic(program: ExportedProgram) -> None:
+    def type_of(operand: Any) -> type:
+        value = operand.meta.get("val") if isinstance(operand, Node) else operand
+        return {torch.SymInt: int, torch.SymFloat: float}.get(type(value), type(value))
+
+    for node in program.graph.nodes:
+        if node.op == "call_function":
+            node.target = _SIZE_ARITHMETIC.get((node.target, *map(type_of, node.args)), node.target)
