@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from dispatchlens_analyses.remedies import NO_TERMS, Remedy, Terms
-from dispatchlens_grammar.origins import cited_line
+from dispatchlens_grammar.origins import with_place
 from dispatchlens_grammar.tree import Op
 
 LEFT_OUT = "a part of the program is left out here"
@@ -25,9 +25,9 @@ class ProgramError(Exception):
         self.remedy = remedy
 
     def with_line(self, terms: Terms = NO_TERMS) -> str:
-        """Returns the message with its remedy in a front's terms, and then the line of its op if it has one."""
+        """Returns the message with its remedy in a front's terms, and then the place of its op if it has one."""
         message = terms.advise(self.message, self.remedy)
-        return f"{message} (line {cited_line(self.op)})" if self.op else message
+        return with_place(message, self.op) if self.op else message
 
 
 class InputError(ProgramError):

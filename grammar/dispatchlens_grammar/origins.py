@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from dispatchlens_grammar.positions import UserFile
+from dispatchlens_grammar.positions import Line, UserFile, cited, is_citable
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.patterns import LOCATION, STRING, unquote
 
@@ -43,10 +43,19 @@ def origin_in(user_file: UserFile, op: Op | None) -> Origin:
     return next((origin for origin in origins if origin.file == user_file.path), start)
 
 
-def cited_line(op: Op) -> int:
+def cited_line(op: Op) -> Line:
     """Returns the line by which a message names an op: that of the user's file, if IREE compiled the text from one."""
     user_file = op.anchor.chunk.document.compiled_from
-    return origin_in(user_file, op).line if user_file else op.line
+    if user_file is None:
+        return op.line
+    number = origin_in(user_file, op).line
+    return user_file.model_names.line(number) if user_file.model_names else Line(number)
+
+
+def with_place(message: str, op: Op) -> str:
+    """Returns a message followed by the line or the node of the op that it is about."""
+    line = cited_line(op)
+    return f"{message} ({cited(line)})" if is_citable(line) else message
 
 
 def name_of(op: Op) -> str | None:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from dispatchlens_analyses.remedies import Remedy, Setting, Terms
+from dispatchlens_grammar.positions import Line, NodeLine, cited, is_citable, node_at
 
 FLAG_TERMS = Terms(
     {
@@ -30,7 +31,7 @@ class Place(NamedTuple):
     """A position in a user's file, with the text around it. Lines and columns count from 1."""
 
     file: str
-    line: int
+    line: Line
     column: int
     excerpt: str = ""
     caret: int = 0  # Where the column falls in the excerpt.
@@ -42,10 +43,16 @@ class Place(NamedTuple):
             before = "..." + before[-_EXCERPT_REACH:]
         if len(after) > _EXCERPT_REACH:
             after = after[:_EXCERPT_REACH] + "..."
-        return cls(file, line, column, printable(before + after), len(before))
+        return cls(file, Line(line), column, printable(before + after), len(before))
 
     def described(self, severity: str, message: str) -> str:
-        """Returns the message as a compiler prints it: the position, then the source line and a caret."""
+        """Returns the message as a compiler prints it: the position, then the source line and a caret.
+
+        In a model, the position is a node.
+        """
+        if isinstance(self.line, NodeLine):
+            node = f": {cited(self.line)}" if self.line.node else ""
+            return f"{self.file}{printable(node)}: {severity}: {printable(message)}"
         heading = f"{self.file}:{self.line}:{self.column}: {severity}: {printable(message)}"
         if not self.excerpt.strip():
             return heading
@@ -60,7 +67,10 @@ def printable(text: str) -> str:
 
 
 class Error(Exception):
-    """Something is wrong with the program, its inputs or its run. `line` is None where the cause has no place."""
+    """Something is wrong with the program, its inputs or its run. `line` is None where the cause has no place.
+
+    In a model, `node` names that place.
+    """
 
     exit_status = 1
 
@@ -74,16 +84,25 @@ class Error(Exception):
         self.place = place
         self.related = related
         self.line = place.line if place else None
+        self.node = node_at(place.line) if place else None
 
     def __str__(self) -> str:
         heading = self.place.described("error", self.message) if self.place else f"error: {printable(self.message)}"
-        notes = [place.described("note", "see also") for place in self.related]
+        notes = [place.described("note", "see also") for place in self._other_places()]
         return "\n".join([heading, *notes])
+
+    def _other_places(self) -> list[Place]:
+        """Returns the related places, but for those in a model that name no other node."""
+        return [
+            place
+            for place in self.related
+            if not isinstance(place.line, NodeLine) or place.line.node not in (None, self.node)
+        ]
 
     def with_line(self, terms: Terms) -> str:
         """Returns the message on one line, for a reader who knows which file it is about."""
         message = terms.advise(self.cause, self.remedy)
-        return f"line {self.line}: {message}" if self.line else message
+        return f"{cited(self.line)}: {message}" if self.line and is_citable(self.line) else message
 
 
 class UsageError(Error):

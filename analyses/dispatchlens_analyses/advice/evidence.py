@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from dispatchlens_analyses.effects.costs import cost_of
 from dispatchlens_analyses.host.commands import Command
@@ -29,6 +29,8 @@ class Advice(Struct, frozen=True, kw_only=True):
     """The flag or the change to try."""
     lines: list[Line]
     """The first few lines that show it."""
+    nodes: list[str] | UnsetType = UNSET
+    """In an imported model, the nodes that those lines came from."""
     share: float | None = None
     """The part of the call's time, of its memory traffic if it was not timed, or of the memory, that is at stake."""
     saves_ns: float | None = None

@@ -9,6 +9,7 @@ from dispatchlens_analyses.host.dry_runs import DryRun
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.statistics.figures import Explained, FigureOf, figure_fields
 from dispatchlens_analyses.statistics.labels import SiteLabel, label_of
+from dispatchlens_grammar.positions import place_name
 from dispatchlens_grammar.tree import Op
 
 Grouping = Literal["site", "export", "kind", "layer", "source"]
@@ -39,7 +40,7 @@ def group_name(by: Grouping, line: int, symbol: str, label: SiteLabel | None) ->
     """Returns the name of the group that a site is in."""
     export = symbol.rpartition("::")[2].removeprefix("@")
     if by in ("site", "export"):
-        return export if by == "export" else f"{line} {export}"
+        return export if by == "export" else f"{place_name(line)} {export}"
     if label is None:
         return f"(no {by})"
     names = {"kind": label.kind.value, "layer": label.layer, "source": label.node or label.source}

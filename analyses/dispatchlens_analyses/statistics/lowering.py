@@ -15,7 +15,7 @@ from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.statistics.figures import Explained, FigureOf, figure_fields
 from dispatchlens_analyses.statistics.functions import distinct_messages
 from dispatchlens_analyses.symbolic.sizes import number_or_none
-from dispatchlens_grammar.origins import cited_line
+from dispatchlens_grammar.origins import with_place
 from dispatchlens_grammar.positions import Line
 from dispatchlens_grammar.tree import Op
 
@@ -116,7 +116,7 @@ def lowering(program: Program, function: Op, inputs: Inputs | None = None) -> Lo
         for number, submission in enumerate(run.submissions)
         for command in submission.commands
     ]
-    warnings = (f"{overrun.message} (line {cited_line(overrun.op)})" for overrun in overruns(run))
+    warnings = (with_place(overrun.message, overrun.op) for overrun in overruns(run))
     return Lowering(
         function=function_name(function),
         symbols=run.symbols,

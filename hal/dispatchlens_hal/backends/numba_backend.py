@@ -17,6 +17,7 @@ from dispatchlens_analyses.model.dispatchables import Dispatchable
 from dispatchlens_analyses.remedies import Terms
 from dispatchlens_analyses.symbolic.nodes import bounds
 from dispatchlens_grammar.origins import cited_line
+from dispatchlens_grammar.positions import cited
 from dispatchlens_grammar.tree import Op
 from dispatchlens_hal.arrays import Bytes
 from dispatchlens_hal.backends.registry import BackendInfo
@@ -241,7 +242,7 @@ class _Profiler(CommandRunner):
         op = command.op
         if self._is_selected(command):
             self.sites[op] = _failed(with_timing(self.sites[op], Timing()), error, self.terms)
-        self.replay.give_up(f"the command at line {cited_line(op)} cannot run: {error.with_line(self.terms)}")
+        self.replay.give_up(f"the command at {cited(cited_line(op))} cannot run: {error.with_line(self.terms)}")
         for write in cost_of(command).writes:
             # The range may itself be the reason that the command cannot run.
             with contextlib.suppress(ProgramError):

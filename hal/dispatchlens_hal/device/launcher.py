@@ -14,7 +14,7 @@ from dispatchlens_analyses.model.executables import Export
 from dispatchlens_analyses.symbolic.nodes import bounds
 from dispatchlens_analyses.symbolic.sizes import evaluate
 from dispatchlens_analyses.units import counted
-from dispatchlens_grammar.origins import cited_line
+from dispatchlens_grammar.origins import with_place
 from dispatchlens_grammar.values.scalars import scalar_bytes, scalar_from_bytes
 from dispatchlens_grammar.values.types import storage_bits
 from dispatchlens_hal.compiler.library import PLAIN, KernelLibrary, kernel_for
@@ -227,5 +227,5 @@ def _check_extents(dispatch: Dispatch, kernel: Kernel, parameters: ParameterValu
         reach = evaluate(needed, parameters)
         extent = evaluate(available, parameters)
         if isinstance(reach, int) and isinstance(extent, int) and reach > extent:
-            message = f"{op.name} (line {cited_line(op)}) reaches {reach} elements of a dimension that has {extent}"
+            message = f"{with_place(op.name, op)} reaches {reach} elements of a dimension that has {extent}"
             raise OutOfBoundsError(message, dispatch.op, [op])

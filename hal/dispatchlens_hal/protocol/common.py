@@ -16,6 +16,8 @@ class Place(msgspec.Struct, frozen=True, kw_only=True):
 
     line: Line
     """The line, counted from 1."""
+    node: str | UnsetType = UNSET
+    """In an imported model, the node that the line came from."""
     offset: int
     """The byte offset in the analysed text."""
 

@@ -3,6 +3,7 @@
 from typing import Literal
 
 import msgspec
+from msgspec import UNSET, UnsetType
 
 from dispatchlens_grammar.positions import Line
 from dispatchlens_hal.protocol.common import Data
@@ -39,6 +40,8 @@ class SiteChoice(msgspec.Struct, frozen=True, kw_only=True):
 
     line: Line
     """The line of the site."""
+    node: str | UnsetType = UNSET
+    """In an imported model, the node that the line came from."""
     symbol: str
     """The export that it dispatched, as the site writes it."""
     chosen: Literal["iree", "ours"]

@@ -78,6 +78,8 @@ class SiteProfile(Timing, frozen=True, kw_only=True):
 
     line: Line
     """The line of the site."""
+    node: str | UnsetType = UNSET
+    """In an imported model, the node that the line came from."""
     offset: int
     """The byte offset of the site in the analysed text."""
     symbol: str

@@ -175,7 +175,8 @@ class Worker:
         assert process.stdin and process.stdout
         text = request.job.text
         if text is current.text_sent:
-            request = msgspec.structs.replace(request, job=msgspec.structs.replace(request.job, text=None))
+            job = msgspec.structs.replace(request.job, text=None, compiled_from=None)
+            request = msgspec.structs.replace(request, job=job)
         current_offset = None
         try:
             channel.send(process.stdin, request, current.shared)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from dispatchlens.cli.opening import open_workspace
 from dispatchlens.workspace.workspace import Workspace
+from dispatchlens_grammar.positions import cited
 from dispatchlens_hal.protocol.progress import Activity, Progress, ProgressNote
 from dispatchlens_hal.worker.client import Worker
 
@@ -44,7 +45,7 @@ def _progress_bar() -> Iterator[Progress | None]:
 
     def show(note: ProgressNote) -> None:
         if isinstance(note, Activity):
-            description = f"{note.doing} line {note.place.line}" if note.place else note.doing
+            description = f"{note.doing} {cited(note.place.line)}" if note.place else note.doing
             bar.update(task, description=description, completed=note.done, total=note.total, refresh=True)
 
     with bar:

@@ -12,6 +12,7 @@ from dispatchlens.comparing.outlines import Outline, OutlinedSite, SiteSummary
 from dispatchlens.comparing.pairing import absorbing_site, paired_sites
 from dispatchlens.comparing.totals import TotalChange, total_changes
 from dispatchlens_analyses.statistics.groups import Group
+from dispatchlens_grammar.positions import cited
 from dispatchlens_hal.protocol.profiles import Profile, SiteProfile, Status, Timing
 
 _LEAST_NOISE = 0.05
@@ -145,7 +146,7 @@ class _ProfilePair:
 
     def overall_change(self, sites: Sequence[SiteChange]) -> BackendChange:
         lost = [
-            f"the site at line {new.line}"
+            f"the site at {cited(new.line)}"
             for old, new in map(self.of_site, sites)
             if old and new and old.median_ns and new.status is Status.FAILED
         ]

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from dispatchlens.comparing.changes import Comparison, TimeChange
 from dispatchlens.comparing.totals import TotalChange
+from dispatchlens_grammar.positions import cited
 
 # Work that moves from the calls to loading is a gain. Work that is added at load shows in `dispatches`.
 _UNJUDGED_TOTALS = ("load_dispatches",)
@@ -52,4 +53,4 @@ def _site_times(comparison: Comparison, backend: str) -> Iterator[tuple[str, Tim
     for site in comparison.sites:
         if site.after and backend in site.backends:
             when = ", which runs at load," if site.after.at_load else ""
-            yield f"the time at line {site.after.line}{when}", site.backends[backend]
+            yield f"the time at {cited(site.after.line)}{when}", site.backends[backend]

@@ -20,6 +20,7 @@ from dispatchlens.wording.optimizations import contents, headline
 from dispatchlens.wording.phrases import dotted, time_with_spread
 from dispatchlens.wording.profiles import call_times
 from dispatchlens_analyses.units import counted
+from dispatchlens_grammar.positions import cited
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _REMARKS_SHOWN = 8
@@ -164,7 +165,7 @@ def _drift(report: Report, sites: Sequence[SiteRow]) -> Section | None:
         "Each mark is a tensor that both programs compute, in the order in which this one makes them.",
         "No site's tensor was found in the reference.",
         svg=figures.drift(drift, sites),
-        warning="; ".join(f"line {finding.line}: {finding.message.rstrip('.')}" for finding in drift.findings),
+        warning="; ".join(f"{cited(finding.line)}: {finding.message.rstrip('.')}" for finding in drift.findings),
         notes=list(what_was_compared(drift)),
     )
 
@@ -215,7 +216,7 @@ def _peak(report: Report, sites: Sequence[SiteRow]) -> Section | None:
     fullest = report.function.fullest if report.function else None
     if fullest is None or not fullest.tensors:
         return None
-    caption = f"Most is needed at line {fullest.line}: {bytes_text(fullest.live_bytes_figure)}."
+    caption = f"Most is needed at {cited(fullest.line)}: {bytes_text(fullest.live_bytes_figure)}."
     return Section("Tensors at the peak", caption, table=tables.peak_table(fullest, sites))
 
 
@@ -233,7 +234,7 @@ def _dependencies(report: Report, sites: Sequence[SiteRow]) -> Section | None:
     largest = max(submissions, key=lambda submission: len(submission.graph))
     which = f"The largest of {len(submissions)} submissions" if len(submissions) > 1 else "The submission"
     caption = (
-        f"{which}, at line {largest.line}: {counted(len(largest.graph), 'command')}, "
+        f"{which}, at {cited(largest.line)}: {counted(len(largest.graph), 'command')}, "
         f"with a critical path of {len(largest.critical_path)} along the top. Larger marks have more FLOPs."
     )
     return Section(
@@ -242,5 +243,5 @@ def _dependencies(report: Report, sites: Sequence[SiteRow]) -> Section | None:
         "The submission holds no command.",
         svg=graphs.dependency_graph(largest, sites),
         is_wide=True,
-        notes=[f"The critical path runs through lines {', '.join(map(str, largest.critical_path))}."],
+        notes=[f"The critical path runs through {cited(*largest.critical_path)}."],
     )

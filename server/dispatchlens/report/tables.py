@@ -17,6 +17,7 @@ from dispatchlens_analyses.statistics.figures import Figure
 from dispatchlens_analyses.statistics.functions import FullestPoint
 from dispatchlens_analyses.statistics.groups import Group
 from dispatchlens_analyses.units import duration
+from dispatchlens_grammar.positions import place_heading, place_name
 from dispatchlens_hal.backends.registry import BASELINE
 from dispatchlens_hal.protocol.optimizations import SiteChoice, Trial
 from dispatchlens_hal.protocol.profiles import BackendTiming, SiteProfile, Status
@@ -41,8 +42,14 @@ class Row(NamedTuple):
 
 
 class Table(NamedTuple):
-    headings: Sequence[str]
+    titles: Sequence[str]
     rows: Sequence[Row]
+
+    @property
+    def headings(self) -> list[str]:
+        """The titles as they are shown. For a model, the column of lines holds nodes."""
+        place = place_heading(row.line for row in self.rows).capitalize()
+        return [place if title == "Line" else title for title in self.titles]
 
 
 def dispatch_table(sites: Sequence[SiteRow], is_timed: bool) -> Table:
@@ -192,7 +199,7 @@ def _figure(text: str, number: float | None) -> Cell:
 
 
 def _line(line: int) -> Cell:
-    return _figure(str(line), line)
+    return _figure(place_name(line), line)
 
 
 def _size(size: Figure) -> Cell:

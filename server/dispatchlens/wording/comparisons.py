@@ -12,6 +12,7 @@ from dispatchlens.wording.figures import flops_text
 from dispatchlens.wording.overviews import group_time
 from dispatchlens.wording.phrases import export_name
 from dispatchlens_analyses.units import byte_size, counted, duration, flop_count
+from dispatchlens_grammar.positions import place_name
 
 _UNITS: dict[str, Callable[[int | None], str]] = {
     "flops": flop_count,
@@ -146,4 +147,4 @@ def _times(time: TimeChange | None) -> str:
 def _site(site: SiteSummary | None) -> str:
     if site is None:
         return "-"
-    return f"{site.line} {export_name(site.symbol)}{' (at load)' if site.at_load else ''}"
+    return f"{place_name(site.line)} {export_name(site.symbol)}{' (at load)' if site.at_load else ''}"

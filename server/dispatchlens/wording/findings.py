@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dispatchlens.workspace.findings import ReportedFinding
 from dispatchlens.workspace.sources import Source
 from dispatchlens_analyses.units import counted
+from dispatchlens_grammar.positions import cited
 
 _PASSING_SITES_NAMED = 12
 
@@ -15,7 +16,7 @@ def finding_lines(source: Source, findings: Sequence[ReportedFinding]) -> Iterat
     for finding in findings:
         message = finding.message
         if finding.passed_on:
-            message += f"; passed on by lines {', '.join(map(str, finding.passed_on[:_PASSING_SITES_NAMED]))}"
+            message += f"; passed on by {cited(*finding.passed_on[:_PASSING_SITES_NAMED])}"
         yield source.place(finding.offset).described(finding.severity, f"{message} [{finding.code}]")
         for related in finding.related:
             yield source.place(related.offset).described("note", related.message)

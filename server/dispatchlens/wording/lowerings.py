@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dispatchlens.wording.columns import aligned
 from dispatchlens.wording.figures import bytes_text, count_text
 from dispatchlens_analyses.statistics.lowering import LoweredCommand, Lowering
+from dispatchlens_grammar.positions import cited
 
 
 def lowering_table(lowering: Lowering) -> Iterator[str]:
@@ -28,7 +29,7 @@ def _command_lines(command: LoweredCommand) -> Iterator[str]:
         return
     name = f"{command.kind} {command.symbol}" if command.symbol else command.kind
     repeats = "" if command.times == 1 else f" ×{count_text(command.times_figure)}"
-    yield f"  {name}, line {command.line}{repeats}"
+    yield f"  {name}, {cited(command.line)}{repeats}"
     if command.kind == "dispatch":
         grid = _listed(command.workgroups) if command.workgroups else "by our tiling"
         constants = f"; push constants {_listed(command.constants)}" if command.constants else ""

@@ -100,12 +100,10 @@ def _site_lines(sites: Sequence[SiteChoice]) -> list[str]:
     counts = Counter((site.symbol, site.chosen, site.reason) for site in sites)
     firsts = {(site.symbol, site.chosen, site.reason): site for site in reversed(sites)}
     ranked = sorted(firsts.items(), key=lambda item: -counts[item[0]] * (item[1].iree_ns or item[1].ours_ns or 0))
-    rows = [("line", "sites", "IREE", "ours", "export", "chosen")]
+    rows: list[Sequence[object]] = [("line", "sites", "IREE", "ours", "export", "chosen")]
     for key, site in ranked[:_SITES_LISTED]:
         export = site.symbol.rpartition("@")[2]
-        rows.append(
-            (str(site.line), str(counts[key]), _time(site.iree_ns), _time(site.ours_ns), export, choice_text(site))
-        )
+        rows.append((site.line, counts[key], _time(site.iree_ns), _time(site.ours_ns), export, choice_text(site)))
     left_out = len(ranked) - _SITES_LISTED
     more = [f"--format json lists {counted(left_out, 'more export')}."] if left_out > 0 else []
     return [*aligned(rows), *more, ""] if sites else []

@@ -5,10 +5,12 @@ from collections.abc import Iterator, Sequence
 
 from dispatchlens.wording.columns import aligned
 from dispatchlens.wording.figures import bytes_text, flops_text
+from dispatchlens.wording.phrases import capitalized
 from dispatchlens_analyses.advice.evidence import Advice
 from dispatchlens_analyses.statistics.groups import Group
 from dispatchlens_analyses.statistics.memory_needs import MemoryFit, MemoryNeeds
 from dispatchlens_analyses.units import byte_size, counted, duration
+from dispatchlens_grammar.positions import cited, is_citable
 
 _WIDTH = 116
 
@@ -25,9 +27,12 @@ def stake(advice: Advice) -> str | None:
 
 
 def advice_text(advice: Advice) -> str:
-    where = f"{'Lines' if len(advice.lines) > 1 else 'Line'} {', '.join(map(str, advice.lines))}"
-    saving = f"; at stake: {stake(advice)}" if stake(advice) else ""
-    return f"{advice.evidence} {advice.remedy} ({where}{saving}.)"
+    lines = list(filter(is_citable, advice.lines))
+    details = "; ".join(
+        filter(None, [cited(*lines) if lines else None, stake(advice) and f"at stake: {stake(advice)}"])
+    )
+    text = f"{advice.evidence} {advice.remedy}"
+    return f"{text} ({capitalized(details)}.)" if details else text
 
 
 def advice_lines(advice: Sequence[Advice]) -> Iterator[str]:

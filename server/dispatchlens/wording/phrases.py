@@ -17,6 +17,11 @@ def dotted(*parts: str | None) -> str:
     return " · ".join(part for part in parts if part)
 
 
+def capitalized(text: str) -> str:
+    """Returns a text with a capital first letter, and the others as they are."""
+    return text[:1].upper() + text[1:]
+
+
 def export_name(symbol: str) -> str:
     """Returns `matmul` for `@executable::@matmul`."""
     return symbol_path(symbol)[-1] if symbol.startswith("@") else symbol

@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from dispatchlens.comparing.rates import rate_of, spent_ns
-from dispatchlens.wording.columns import aligned
+from dispatchlens.wording.columns import aligned, without_nodes
 from dispatchlens.wording.overviews import advice_lines, group_table
-from dispatchlens.wording.phrases import conditions, dotted, site_name, time_with_spread
+from dispatchlens.wording.phrases import capitalized, conditions, dotted, site_name, time_with_spread
 from dispatchlens_analyses.units import byte_size, counted, duration
-from dispatchlens_grammar.positions import Line
+from dispatchlens_grammar.positions import Line, cited, place_name
 from dispatchlens_hal.backends.registry import BASELINE, backend_of
 from dispatchlens_hal.protocol.common import BackendDescription, Data
 from dispatchlens_hal.protocol.profiles import BackendTiming, Bound, CallTiming, Profile, SiteProfile, Status
@@ -138,7 +138,7 @@ def _ranking(title: str, sites: Sequence[SiteProfile], top: int) -> Iterator[str
     yield f"{title}: {counted(len(sites), 'dispatch')}, {_sum_of(sites)} in sum"
     rows = [_COMPARED_HEADER if is_compared else _HEADER, *map(_row, shown)]
     has_only_times_alone = not is_compared and all(site.in_call_ns is None for site in sites)
-    yield from aligned([(row[0], *row[2:]) for row in rows] if has_only_times_alone else rows)
+    yield from aligned(without_nodes([(row[0], *row[2:]) for row in rows] if has_only_times_alone else rows))
     if hidden:
         yield f"  and {len(hidden)} more, {_sum_of(hidden)} in sum (--top 0 lists all)"
 
@@ -180,15 +180,15 @@ def _remarks(sites: Sequence[SiteProfile]) -> Iterator[str]:
             lines_by_remark[f"ran as scalar code: {site.scalar_reason}"].append(site.line)
     for remark, lines in lines_by_remark.items():
         if len(lines) > _LINES_NAMED:
-            yield f"{len(lines)} sites, from line {min(lines)} to {max(lines)}, {remark}"
+            yield f"{len(lines)} sites, from {cited(min(lines))} to {place_name(max(lines))}, {remark}"
         else:
-            yield f"Line {', '.join(map(str, lines))} {remark}"
+            yield f"{capitalized(cited(*lines))} {remark}"
 
 
 def _reproduction(sites: Sequence[SiteProfile]) -> Iterator[str]:
     for site in sites:
         if commands := (baseline_timing(site) or site).commands:
             yield ""
-            yield f"To reproduce IREE's time for line {site.line} (--format json has the commands of each site):"
+            yield f"To reproduce IREE's time for {cited(site.line)} (--format json has the commands of each site):"
             yield from (f"  {command}" for command in commands)
             return

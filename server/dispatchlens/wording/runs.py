@@ -8,7 +8,7 @@ from dispatchlens.operations.sanitize import SanitizeReport
 from dispatchlens.operations.verify import VerifyReport
 from dispatchlens.wording.phrases import value_range
 from dispatchlens_analyses.units import counted
-from dispatchlens_grammar.positions import Line
+from dispatchlens_grammar.positions import Line, cited
 from dispatchlens_hal.backends.registry import OUR_DEVICE
 from dispatchlens_hal.protocol.findings import Caveat, OutputSummary, UncheckedSite
 
@@ -58,4 +58,4 @@ def _skipped_lines(heading: str, sites: Iterable[UncheckedSite | Caveat]) -> Ite
     for site in sites:
         lines_by_reason[site.reason].append(site.line)
     for reason, lines in lines_by_reason.items():
-        yield f"{heading}, line {', '.join(map(str, dict.fromkeys(lines)))}: {reason}"
+        yield f"{heading}, {cited(*lines)}: {reason}"

@@ -10,7 +10,7 @@ from statistics import fmean
 from msgspec import UNSET
 
 from dispatchlens.operations.stats import Overview
-from dispatchlens.wording.columns import aligned
+from dispatchlens.wording.columns import aligned, without_nodes
 from dispatchlens.wording.figures import bytes_text, count_text, flops_text
 from dispatchlens.wording.overviews import advice_lines, fit_text, group_table, memory_lines
 from dispatchlens.wording.phrases import site_name
@@ -23,6 +23,7 @@ from dispatchlens_analyses.statistics.submissions import SubmissionStatistics
 from dispatchlens_analyses.statistics.synchronization import Synchronization
 from dispatchlens_analyses.statistics.whole_program import Statistics
 from dispatchlens_analyses.units import byte_size, counted, flop_count
+from dispatchlens_grammar.positions import cited, is_citable, place_heading, place_name
 from dispatchlens_grammar.values.patterns import symbol_text
 
 _RULE = "=" * 76
@@ -64,8 +65,12 @@ def _table(header: Sequence[str], rows: Sequence[_Row]) -> list[str]:
     return aligned([header, *rows]) if rows else []
 
 
+def _placed(title: str, line: int) -> str:
+    return f"{title}, {cited(line)}" if is_citable(line) else title
+
+
 def _line_numbers(lines: Sequence[int]) -> str:
-    return ", ".join(map(str, lines)) or "none"
+    return ", ".join(map(place_name, lines)) or "none"
 
 
 def _excerpt(text: str) -> Iterator[str]:
@@ -107,7 +112,7 @@ def _executable_reuse(executable_count: int, dispatch_count: int) -> str:
 def _functions(functions: Sequence[FunctionStatistics], overview: Overview) -> Iterator[str]:
     for function in functions:
         if function.wrapper:
-            yield f"{symbol_text(function.name)}, line {function.line}, is the body of {symbol_text(function.wrapper)}"
+            yield f"{_placed(symbol_text(function.name), function.line)}, is the body of {symbol_text(function.wrapper)}"
             continue
         yield from function_lines(function, is_exact=True)
         if function.fullest is not None and function.fullest.tensors:
@@ -126,7 +131,7 @@ def function_lines(function: FunctionStatistics, is_exact: bool) -> Iterator[str
     else:
         title = f"{symbol_text(function.name)}({', '.join(function.arguments)})"
         occasion = "Per call"
-    yield f"{title}, line {function.line}"
+    yield _placed(title, function.line)
     for letter, meaning in function.symbols.items():
         yield f"  {letter} is {meaning}"
     work = (
@@ -157,7 +162,7 @@ def function_lines(function: FunctionStatistics, is_exact: bool) -> Iterator[str
 
 
 def _fullest_point(fullest: FullestPoint) -> Iterator[str]:
-    yield f"  Most is needed at line {fullest.line}: {bytes_text(fullest.live_bytes_figure, is_exact=True)}"
+    yield f"  Most is needed at {cited(fullest.line)}: {bytes_text(fullest.live_bytes_figure, is_exact=True)}"
     rows = [
         (tensor.producer, tensor.type or "bytes", count_text(tensor.offset_figure), bytes_text(tensor.bytes_figure))
         for tensor in fullest.tensors
@@ -182,13 +187,14 @@ def site_table(title: str, sites: Sequence[SiteStatistics], limit: int | None = 
     heaviest_first = sorted(sites, key=lambda site: site.flops_figure.magnitude, reverse=True)
     header = ("line", "work", "read", "written", "FLOP/B", "calls", "kind", "dispatch")
     if limit is None:
-        yield from _table(header, [_site_row(site, is_exact=True) for site in heaviest_first])
+        yield from aligned(without_nodes([header, *(_site_row(site, is_exact=True) for site in heaviest_first)]))
         return
     alike: dict[object, list[SiteStatistics]] = {}
     for site in heaviest_first:
         alike.setdefault((site.symbol, site.flops_figure, site.calls), []).append(site)
     shown = list(alike.values())[:limit]
-    yield from _table(header, [_site_row(first, is_exact=False, others=len(rest)) for first, *rest in shown])
+    rows = [_site_row(first, is_exact=False, others=len(rest)) for first, *rest in shown]
+    yield from aligned(without_nodes([header, *rows]))
     if hidden := len(sites) - sum(map(len, shown)):
         yield f"  and {hidden} more (--by layer or --by kind groups them)"
 
@@ -261,7 +267,7 @@ def _average_submission(submissions: Sequence[SubmissionStatistics]) -> str:
 
 
 def _submission(submission: SubmissionStatistics) -> Iterator[str]:
-    heading = f"{submission.path}, line {submission.line}"
+    heading = _placed(submission.path, submission.line)
     yield f"{heading}, at load" if submission.at_load else heading
     yield f"  Affinity: {submission.affinity or 'any'}"
     yield f"  Resources: {_counts_by_kind(submission.resources)}; {bytes_text(submission.resource_bytes_figure)}"
@@ -271,10 +277,10 @@ def _submission(submission: SubmissionStatistics) -> Iterator[str]:
         f"their bytes allow {submission.concurrency:.2f} at once"
     )
     path_lines = _line_numbers(submission.critical_path)
-    yield f"  Critical path: {len(submission.critical_path)} commands, lines {path_lines}"
+    yield f"  Critical path: {len(submission.critical_path)} commands, {place_heading(submission.critical_path)}s {path_lines}"
     yield (
         f"  Waits for submissions: {_line_numbers(submission.after)}; "
-        f"awaited by the host at lines: {_line_numbers(submission.awaited_by)}"
+        f"awaited by the host at {place_heading(submission.awaited_by)}s: {_line_numbers(submission.awaited_by)}"
     )
 
 

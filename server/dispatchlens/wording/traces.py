@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 import msgspec
 
 from dispatchlens.wording.columns import aligned
-from dispatchlens.wording.phrases import conditions, dotted, figure, time_with_spread, value_range
+from dispatchlens.wording.phrases import capitalized, conditions, dotted, figure, time_with_spread, value_range
 from dispatchlens_analyses.captures import CapturedSite, CaptureSummary, Record
 from dispatchlens_analyses.units import byte_size, counted, duration
+from dispatchlens_grammar.positions import cited
 from dispatchlens_hal.protocol.traces import BindingTraffic, Trace, TracedSite, WatchedValue
 
 _HEADER = ("site", "line", "workgroups", "grid", "each", "imbalance", "loaded", "stored", "export")
@@ -63,9 +64,9 @@ def trace_table(trace: Trace) -> Iterator[str]:
     yield from _site_table([_traced_row(site) for site in trace.sites])
     for site in trace.sites:
         if site.bindings:
-            yield f"Line {site.line}: {'; '.join(map(traffic, site.bindings))}"
+            yield f"{capitalized(cited(site.line))}: {'; '.join(map(traffic, site.bindings))}"
     if trace.watched:
-        yield f"Line {trace.watched.line}: {watch_message(trace.watched, trace)}"
+        yield f"{capitalized(cited(trace.watched.line))}: {watch_message(trace.watched, trace)}"
     if trace.wrapped:
         yield f"{_wrap_notice(trace.lost_bytes)} The counts above are kept outside it, and are whole."
 

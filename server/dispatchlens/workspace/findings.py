@@ -7,7 +7,7 @@ from msgspec import UNSET, UnsetType
 
 from dispatchlens.workspace.sources import Source
 from dispatchlens_analyses.findings import Finding
-from dispatchlens_grammar.positions import Line
+from dispatchlens_grammar.positions import Line, node_at
 
 if TYPE_CHECKING:
     from dispatchlens_hal.protocol.findings import RunFinding
@@ -19,7 +19,9 @@ class LocatedMessage(msgspec.Struct, frozen=True, kw_only=True):
     file: str
     """The file, as it was named."""
     line: Line
-    """The line in that file."""
+    """The line in that file, or in the text that a model was imported as."""
+    node: str | UnsetType = UNSET
+    """In an imported model, the node that the line came from."""
     column: int
     """The column, in characters."""
     offset: int
@@ -56,7 +58,10 @@ def reported_from_run(source: Source, finding: "RunFinding") -> ReportedFinding:
 
 def _located(source: Source, offset: int, message: str) -> LocatedMessage:
     place = source.place(offset)
-    return LocatedMessage(file=place.file, line=Line(place.line), column=place.column, offset=offset, message=message)
+    node = node_at(place.line) or UNSET
+    return LocatedMessage(
+        file=place.file, line=place.line, node=node, column=place.column, offset=offset, message=message
+    )
 
 
 def _finding_at(located: LocatedMessage, severity: str, code: str, related: list[LocatedMessage]) -> ReportedFinding:

@@ -18,7 +18,7 @@ class Selection(msgspec.Struct, frozen=True, kw_only=True):
     lines: tuple[int, ...] = ()
     """Lines of the user's file. Each selects the sites that span it, or whose executable does."""
     globs: tuple[str, ...] = ()
-    """Patterns for a site's symbol, or for the executable or export in it."""
+    """Patterns for a site's symbol, for the executable or export in it, or for the node that it came from."""
     spans: tuple[tuple[int, int], ...] = ()
     """Pairs of offsets in the user's text. Each selects the sites in it, or else those of the executables there."""
 
@@ -35,7 +35,7 @@ def selected_offsets(source: Source, selection: Selection) -> frozenset[int] | N
     for line in selection.lines:
         selected += _at_line(source, candidates, line)
     for glob in selection.globs:
-        selected += _matching(candidates, glob)
+        selected += _matching(source, candidates, glob)
     for start, end in selection.spans:
         selected += _in_span(source, candidates, start, end)
     return frozenset(dispatchable.op.start for dispatchable in selected)
@@ -61,10 +61,10 @@ def _at_line(source: Source, candidates: list[Dispatchable], line: int) -> list[
     raise UsageError(message)
 
 
-def _matching(candidates: list[Dispatchable], glob: str) -> list[Dispatchable]:
+def _matching(source: Source, candidates: list[Dispatchable], glob: str) -> list[Dispatchable]:
     def is_match(candidate: Dispatchable) -> bool:
-        names = (candidate.symbol, *symbol_path(candidate.symbol))
-        return any(matches(glob, name) for name in names)
+        names = (candidate.symbol, *symbol_path(candidate.symbol), source.program.node_of(candidate.op))
+        return any(matches(glob, name) for name in names if name)
 
     selected = list(filter(is_match, candidates))
     if not selected:

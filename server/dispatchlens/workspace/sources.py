@@ -7,7 +7,7 @@ import functools
 import mmap
 import os
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 
@@ -24,7 +24,7 @@ from dispatchlens_analyses.model.program import Program, default_chunk, program_
 from dispatchlens_grammar.document import Document
 from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.origins import name_of, origin_in
-from dispatchlens_grammar.positions import Line, UserFile
+from dispatchlens_grammar.positions import Line, ModelNames, UserFile, node_at
 from dispatchlens_grammar.text import Text
 from dispatchlens_grammar.tree import Op
 from dispatchlens_hal.protocol.jobs import file_stamp
@@ -70,7 +70,7 @@ class Source:
         self.stamp = file_stamp(name) if isinstance(document.text, mmap.mmap) else None
         if original:
             first_line = original.document.lines.line_of(original.program.chunk.start) + 1
-            document.compiled_from = UserFile(os.path.abspath(name), first_line)
+            document.compiled_from = UserFile(os.path.abspath(name), first_line, original.model_names)
             self.program.size_names = size_names(original.program, self.model)
             self.program.node_of = self._node_of
 
@@ -99,6 +99,15 @@ class Source:
             return True
         return _has_own_kernels(program) if program.executables else any(map(_needs_dispatches, program.functions))
 
+    @functools.cached_property
+    def model_names(self) -> ModelNames | None:
+        """What an imported model calls the lines and the arguments of its text."""
+        if self.model is None:
+            return None
+        names = ((op, name_of(op)) for function in self.program.functions for op in function.walk())
+        nodes = {int(op.line): name for op, name in names if name in self.model.nodes and op.name not in FUNCTIONS}
+        return ModelNames(nodes, tuple(value.name for value in self.model.inputs))
+
     def own_offset(self, offset: int) -> int:
         """Returns the place in the user's text that an offset in this module came from."""
         if self.original is None or self.document.compiled_from is None:
@@ -111,6 +120,8 @@ class Source:
         document = (self.original or self).document
         offset = self.own_offset(offset)
         line, column = document.lines.position(offset)
+        if names := (self.original or self).model_names:
+            return Place(self.name, names.line(line + 1), column + 1)
         start = max(document.lines.start_of(line), offset - _EXCERPT_BYTES)
         end = min(document.lines.end_of(line), offset + _EXCERPT_BYTES)
         before = document.text[start:offset].decode("utf-8", "replace")
@@ -119,7 +130,7 @@ class Source:
 
     def line(self, op: Op) -> Line:
         """Returns the line of the user's file that an op stands for."""
-        return Line(self.place(op.start).line) if self.original else op.line
+        return self.place(op.start).line if self.original else op.line
 
     def _node_of(self, op: Op) -> str | None:
         """Returns the name of the ONNX node, or of any other named location, that an op was compiled from."""
@@ -127,7 +138,7 @@ class Source:
         return name_of(origin) if origin and origin.name not in ("builtin.module", *FUNCTIONS) else None
 
     def with_own_lines(self, result: _Result) -> _Result:
-        """Returns a result about this module with each `Line` moved to the user's file."""
+        """Returns a result about this module with each `Line` moved to the user's file, and its node named."""
         if self.original is None:
             return result
         return _with_lines_moved(result, functools.cache(self._own_line))
@@ -136,7 +147,7 @@ class Source:
         start = self.document.lines.start_of(line - 1)
         head = self.document.text[start : start + _EXCERPT_BYTES]
         indentation = len(head) - len(head.lstrip())
-        return Line(self.place(start + indentation).line)
+        return self.place(start + indentation).line
 
     def refuse_unreadable(self) -> None:
         """Raises `Error` if the scanner could not follow the text, which costs nothing to know."""
@@ -229,7 +240,7 @@ def _with_lines_moved(result: _Result, move: Callable[[Line], Line]) -> _Result:
             return move(value)
         if isinstance(value, msgspec.Struct):
             fields = {name: visit(getattr(value, name)) for name in value.__struct_fields__}
-            return msgspec.structs.replace(value, **fields)
+            return msgspec.structs.replace(value, **fields | _nodes_for(fields))
         if isinstance(value, dict):
             return {key: visit(item) for key, item in value.items()}
         if isinstance(value, list):
@@ -241,3 +252,12 @@ def _with_lines_moved(result: _Result, move: Callable[[Line], Line]) -> _Result:
     moved = visit(result)
     assert isinstance(moved, type(result))
     return moved
+
+
+def _nodes_for(fields: dict[str, Any]) -> dict[str, object]:
+    """Returns the field `node` that goes with a result's `line`, or `nodes` with its `lines`, if they are a model's."""
+    if {"line", "node"} <= fields.keys() and (node := node_at(fields["line"])):
+        return {"node": node}
+    if {"lines", "nodes"} <= fields.keys() and (nodes := dict.fromkeys(filter(None, map(node_at, fields["lines"])))):
+        return {"nodes": list(nodes)}
+    return {}

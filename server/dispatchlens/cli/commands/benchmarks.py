@@ -14,6 +14,7 @@ from dispatchlens.cli.requests import call_from, selection_from
 from dispatchlens.operations.benchmarks import BenchmarksRequest, benchmarks
 from dispatchlens_analyses.rewrites.benchmarks import BenchmarkListing
 from dispatchlens_analyses.units import counted
+from dispatchlens_grammar.positions import cited
 
 
 def _run(options: Namespace) -> int:
@@ -34,7 +35,7 @@ def _listing_lines(listing: BenchmarkListing, folder: Path) -> Iterator[str]:
     for file, count in Counter(benchmark.file for benchmark in listing.benchmarks).items():
         yield f"{folder / file}: {counted(count, 'benchmark')}"
     for site in listing.skipped:
-        yield f"Skipped line {site.line}, {site.symbol}: {site.reason}"
+        yield f"Skipped {cited(site.line)}, {site.symbol}: {site.reason}"
 
 
 COMMAND = Command(
