@@ -17,7 +17,7 @@ EXAMPLES = Path(__file__).parent.parent / "examples"
 IREE = IreeTools()
 LENS = [sys.executable, "-m", "dispatchlens"]
 ROUNDS = 3
-_NANOSECONDS = {"s": 1e9, "ms": 1e6, "us": 1e3, "ns": 1}
+NANOSECONDS = {"s": 1e9, "ms": 1e6, "us": 1e3, "ns": 1}
 
 
 def best_of(*rivals: Callable[[], float], rounds: int = ROUNDS) -> list[float]:
@@ -69,7 +69,7 @@ def iree_ns(binary: Path, flags: Sequence[str], threads: int = 1) -> float:
         "iree-benchmark-module", f"--module={binary}", *device, "--device_allocator=caching", *flags, *repeats
     )
     runs = (each for each in json.loads(printed)["benchmarks"] if each["run_type"] == "iteration")
-    return min(each["real_time"] * _NANOSECONDS[each["time_unit"]] for each in runs)
+    return min(each["real_time"] * NANOSECONDS[each["time_unit"]] for each in runs)
 
 
 def our_ns(path: Path, flags: Sequence[str] = (), threads: int = 1) -> float:

@@ -1,1 +1,4 @@
-"""Says what to change in a program or its flags. Each piece of advice has a test in which IREE gains by it."""
+"""Says what to change in a program's flags.
+
+Advice is given only if `benchmarks/advice.py` shows a gain on a real model, and only for the targets measured there.
+"""

@@ -1,44 +1,27 @@
-"""Gathers the advice on a call, and ranks it."""
+"""Gathers the advice on a call."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from dispatchlens_analyses.advice.attention import attention_unfused
-from dispatchlens_analyses.advice.caches import cache_copied
-from dispatchlens_analyses.advice.evidence import Advice, Subject, lines_of
-from dispatchlens_analyses.advice.weights import repacked_in_call, transposed_at_load
-from dispatchlens_analyses.host.commands import Readback, Submission
-from dispatchlens_analyses.model.targets import stated_targets
-from dispatchlens_analyses.units import counted
-
-_MOST_ADVICE = 5
-_LEAST_SHARE = 0.01
+from dispatchlens_analyses.advice.evidence import Advice, lines_of
+from dispatchlens_analyses.advice.weights import transposed_at_load
+from dispatchlens_analyses.host.dry_runs import DryRun
+from dispatchlens_analyses.model.program import Program
+from dispatchlens_analyses.model.targets import StatedTarget, stated_targets
 
 
-def advise(subject: Subject) -> list[Advice]:
-    """Returns the advice ranked by its share. That on the target comes first, and that on waits last."""
-    finders = (transposed_at_load, repacked_in_call, cache_copied, attention_unfused)
-    weighed = [advice for find in finders for advice in find(subject) if (advice.share or 0) >= _LEAST_SHARE]
-    weighed.sort(key=lambda advice: advice.share or 0, reverse=True)
-    return [*_generic_target(subject), *weighed, *_host_wait(subject)][:_MOST_ADVICE]
+def advise(program: Program, run: DryRun, compile_flags: Sequence[str]) -> list[Advice]:
+    """Returns the advice on time, and then that on memory. `compile_flags` are those that the user is known to give."""
+    targets = stated_targets(program)
+    if not targets or not all(target.is_x86_cpu for target in targets):
+        return []  # Nothing has been measured for other targets.
+    return [*_generic_target(targets), *transposed_at_load(program, run, compile_flags)]
 
 
-def _generic_target(subject: Subject) -> Iterator[Advice]:
-    if generic := [target.op for target in stated_targets(subject.program) if target.is_generic]:
+def _generic_target(targets: Sequence[StatedTarget]) -> Iterator[Advice]:
+    if all(target.is_generic for target in targets):
         yield Advice(
             code="generic-cpu",
             evidence="The module is compiled for a generic x86-64, so IREE uses neither AVX nor FMA.",
-            remedy="Compile with --iree-llvmcpu-target-cpu=host, or x86-64-v3 for other machines.",
-            lines=lines_of(generic),
-        )
-
-
-def _host_wait(subject: Subject) -> Iterator[Advice]:
-    events = subject.run.events
-    last = max((position for position, event in enumerate(events) if isinstance(event, Submission)), default=0)
-    if stalls := {event.op for event in events[:last] if isinstance(event, Readback)}:
-        yield Advice(
-            code="host-wait",
-            evidence=f"The host waits to read a value at {counted(len(stalls), 'place')}, before it submits more work.",
-            remedy="Keep the value in a tensor: choose with a select (torch.where), not with a branch or .item().",
-            lines=lines_of(stalls),
+            remedy="Compile with --iree-llvmcpu-target-cpu=host, or name the processor that it is to run on.",
+            lines=lines_of(target.op for target in targets),
         )

@@ -26,10 +26,13 @@ class StatedTarget(NamedTuple):
         return self.backend == _CPU_BACKEND
 
     @property
+    def is_x86_cpu(self) -> bool:
+        return self.is_cpu and self.triple.startswith("x86_64")
+
+    @property
     def is_generic(self) -> bool:
         """Whether it is an x86 processor of which the compiler may assume no wide vectors."""
-        is_x86 = self.triple.startswith("x86_64")
-        return self.is_cpu and is_x86 and self.cpu in _BASELINE_CPUS and "+avx" not in self.features
+        return self.is_x86_cpu and self.cpu in _BASELINE_CPUS and "+avx" not in self.features
 
 
 def stated_targets(program: Program) -> list[StatedTarget]:

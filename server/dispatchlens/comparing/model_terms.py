@@ -10,14 +10,9 @@ from dispatchlens.comparing.rates import spent_ns, typical_ns
 from dispatchlens.comparing.totals import sum_if_known
 from dispatchlens.workspace.calls import ResolvedCall
 from dispatchlens_analyses.advice.advising import advise
-from dispatchlens_analyses.advice.evidence import Subject
-from dispatchlens_analyses.effects.costs import cost_of
-from dispatchlens_analyses.host.commands import Barrier, Dispatch
-from dispatchlens_analyses.host.dry_runs import DryRun, dry_run
-from dispatchlens_analyses.model.program import Program
+from dispatchlens_analyses.host.dry_runs import dry_run
 from dispatchlens_analyses.statistics.groups import Group, Grouping, group_name
 from dispatchlens_analyses.statistics.labels import label_of
-from dispatchlens_analyses.symbolic.sizes import typical
 from dispatchlens_hal.protocol.profiles import Profile, SiteProfile, Status
 
 TRANSFERS = "(fills and copies)"
@@ -41,7 +36,7 @@ def in_model_terms(profile: Profile, call: ResolvedCall, by: Grouping | None = N
         profile = replace(
             profile, dispatches=[replace(site, label=labels.get(site.offset)) for site in profile.dispatches]
         )
-        advice = advise(_subject(program, run, profile)) if call.sites is None else []
+        advice = advise(program, run, call.settings.iree_compile_flags) if call.sites is None else []
     return replace(
         profile, advice=call.source.with_own_lines(advice), groups=profile_groups(profile, by) if by else UNSET
     )
@@ -78,17 +73,3 @@ def _group(name: str, sites: Sequence[SiteProfile]) -> Group:
 def _in_all_calls(figure: int | None, site: SiteProfile) -> int | None:
     """Returns a figure of one execution times the site's executions. IREE does not count those."""
     return None if figure is None or site.calls is None else figure * site.calls
-
-
-def _subject(program: Program, run: DryRun, profile: Profile) -> Subject:
-    """Returns a call with each op's time, for advice. Fills and copies share their joint time by their bytes."""
-    if profile.total.transfers_ns is None:
-        return Subject(program, run, times={}, call_ns=None)
-    by_offset = {site.offset: spent_ns(site) for site in profile.dispatches}
-    times = {op: by_offset.get(op.start, 0) for op in run.dispatches}
-    transfers = [command for command in run.commands if not isinstance(command, Dispatch | Barrier)]
-    sizes = [typical(cost_of(command).bytes) or 0 for command in transfers]
-    ns_per_byte = profile.total.transfers_ns / max(sum(sizes), 1)
-    for command, size in zip(transfers, sizes):
-        times[command.op] = times.get(command.op, 0) + size * ns_per_byte
-    return Subject(program, run, times, profile.total.median_ns)

@@ -5,10 +5,9 @@ from msgspec import UNSET, UnsetType
 
 from dispatchlens.comparing.budgets import parse_budget
 from dispatchlens.workspace.calls import CallSpec, resolve
-from dispatchlens.workspace.sources import Source
 from dispatchlens.workspace.workspace import Workspace
 from dispatchlens_analyses.advice.advising import advise
-from dispatchlens_analyses.advice.evidence import Advice, Subject
+from dispatchlens_analyses.advice.evidence import Advice
 from dispatchlens_analyses.host.dry_runs import Inputs, dry_run
 from dispatchlens_analyses.statistics.excerpts import Excerpts, excerpts_of
 from dispatchlens_analyses.statistics.groups import Group, Grouping, groups_in
@@ -36,7 +35,7 @@ class Overview(msgspec.Struct, frozen=True, kw_only=True):
     function: str | None = None
     """That function."""
     advice: list[Advice] = []
-    """What to change, with what would save most first."""
+    """What to change."""
     groups: list[Group] | UnsetType = UNSET
     """With `--by`, the sites of a call in groups."""
     memory_fit: MemoryFit | UnsetType = UNSET
@@ -66,20 +65,21 @@ def stats(workspace: Workspace, request: StatsRequest) -> StatsOutcome:
     with source.placing_errors():
         only = function if request.is_brief and call.function_name and not request.budgets else None
         result = source.with_own_lines(statistics(program, shapes, only))
-        overview = source.with_own_lines(_overview(source, function, shapes, request)) if function else Overview()
+        overview = source.with_own_lines(_overview(workspace, function, shapes, request)) if function else Overview()
         excerpts = excerpts_of(program, result) if request.with_excerpts and not source.original else None
     verdicts = [parse_budget(text).breach(result, program.has_gaps) for text in request.budgets]
     breaches = list(filter(None, verdicts))
     return StatsOutcome(statistics=result, overview=overview, breaches=breaches, excerpts=excerpts)
 
 
-def _overview(source: Source, function: Op, shapes: Inputs, request: StatsRequest) -> Overview:
+def _overview(workspace: Workspace, function: Op, shapes: Inputs, request: StatsRequest) -> Overview:
+    source = workspace.source
     program = source.program
     run = dry_run(program, function, shapes)
     budget = request.memory_budget
     return Overview(
         function=function.symbol,
-        advice=advise(Subject(program, run, times={}, call_ns=None)),
+        advice=advise(program, run, workspace.settings.iree_compile_flags),
         groups=groups_in(program, run, request.by, source.line) if request.by else UNSET,
         memory_fit=memory_fit(program, dry_run(program, function), budget) if budget else UNSET,
     )
