@@ -7,6 +7,7 @@ from typing import NamedTuple
 class Setting(StrEnum):
     DIMENSIONS = auto()
     EMBEDDING = auto()
+    EQUAL_SIZES = auto()
     FUNCTION = auto()
     INPUTS = auto()
     IREE_PATH = auto()

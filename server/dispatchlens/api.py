@@ -22,7 +22,7 @@ from dispatchlens.operations.stats import StatsRequest, stats
 from dispatchlens.operations.verify import VerifyRequest, verify
 from dispatchlens.workspace.access import Access
 from dispatchlens.workspace.calls import CallSpec
-from dispatchlens.workspace.inputs import from_array, read_inputs
+from dispatchlens.workspace.inputs import from_array, input_called, read_inputs
 from dispatchlens.workspace.settings import with_values
 from dispatchlens.workspace.settings_files import settings_above
 from dispatchlens.workspace.sources import open_source
@@ -71,8 +71,19 @@ def _command(
     return guarded
 
 
+class Results(list[Any]):
+    """The results of a call. `written` has the arguments that it wrote in place, such as a KV cache, by name."""
+
+    def __init__(self, results: Iterable[Any], written: dict[str, Any]) -> None:
+        super().__init__(results)
+        self.written = written
+
+
 class Module:
-    """A loaded file. An input is a numpy array, a number, or a string as for `--input`."""
+    """A loaded file. An input is a numpy array, a number, or a string as for `--input`.
+
+    Inputs are given in order, or by name as keywords or in a mapping.
+    """
 
     def __init__(self, workspace: Workspace) -> None:
         # Profiling has a worker of its own, so that a crash in it cannot take the globals of `call` along.
@@ -82,31 +93,37 @@ class Module:
         self._globals_home: _GlobalsHome | None = None
 
     @_command
-    def stats(self, function: str | None = None, *inputs: Any, by: str | None = None) -> dict[str, Any]:
+    def stats(
+        self, /, function: str | None = None, *inputs: Any, by: str | None = None, **named: Any
+    ) -> dict[str, Any]:
         """Returns what `dispatchlens stats --format json` prints. The inputs give the function's dynamic sizes."""
-        call = CallSpec(function=_function_name(function), inputs=self._as_inputs(inputs) or None)
+        call = CallSpec(function=_function_name(function), inputs=self._as_inputs(inputs, named) or None)
         outcome = stats(self._calling, StatsRequest(call=call, by=_grouping(by)))
         return as_json(outcome.statistics, outcome.overview)
 
     @_command
-    def call(self, function: str | None = None, *inputs: Any) -> list[Any]:
+    def call(self, /, function: str | None = None, *inputs: Any, **named: Any) -> Results:
         """Runs a function on our CPU HAL, and returns its results as numpy arrays. Globals persist between calls."""
         self._refuse_if_globals_are_lost()
-        call = CallSpec(function=_function_name(function), inputs=self._as_inputs(inputs))
+        call = CallSpec(function=_function_name(function), inputs=self._as_inputs(inputs, named))
         answer = call_function(self._calling, CallRequest(call=call, keeps_globals=True))
         self._globals_home = _GlobalsHome(os.getpid(), self._calling.worker.generation)
-        return answer.results
+        return Results(answer.results, {argument.name: argument.values for argument in answer.written})
 
     @_command
-    def profile(self, function: str | None = None, *inputs: Any, by: str | None = None) -> dict[str, Any]:
+    def profile(
+        self, /, function: str | None = None, *inputs: Any, by: str | None = None, **named: Any
+    ) -> dict[str, Any]:
         """Returns what `dispatchlens profile --format json` prints. Without inputs, the data is synthetic."""
-        call = CallSpec(function=_function_name(function), inputs=self._as_inputs(inputs) or None)
+        call = CallSpec(function=_function_name(function), inputs=self._as_inputs(inputs, named) or None)
         return as_json(profile(self._profiling, ProfileRequest(call=call, by=_grouping(by))))
 
     @_command
-    def verify(self, function: str | None = None, *inputs: Any, against: "Module | None" = None) -> dict[str, Any]:
+    def verify(
+        self, /, function: str | None = None, *inputs: Any, against: "Module | None" = None, **named: Any
+    ) -> dict[str, Any]:
         """Returns what `dispatchlens verify --format json` prints. A reference runs as it was loaded."""
-        call = CallSpec(function=_function_name(function), inputs=self._as_inputs(inputs) or None)
+        call = CallSpec(function=_function_name(function), inputs=self._as_inputs(inputs, named) or None)
         if against is None:
             return as_json(verify(self._profiling, VerifyRequest(call=call)).report)
         if not isinstance(against, Module):
@@ -119,15 +136,17 @@ class Module:
     @_command
     def optimize(
         self,
+        /,
         output: str | os.PathLike[str],
         function: str | None = None,
         *inputs: Any,
         budget: float = DEFAULT_BUDGET,
         embed: str = "auto",
         keep: str | os.PathLike[str] | None = None,
+        **named: Any,
     ) -> dict[str, Any]:
         """Writes the fastest module for stock IREE. Returns what `dispatchlens optimize --format json` prints."""
-        call = CallSpec(function=_function_name(function), inputs=self._as_inputs(inputs) or None)
+        call = CallSpec(function=_function_name(function), inputs=self._as_inputs(inputs, named) or None)
         request = OptimizeRequest(call=call, budget=budget, embedding=_one_of(get_args(Embedding), embed, "embed"))
         workspace = self._profiling
         with workspace.files.releasing_outputs():
@@ -160,12 +179,26 @@ class Module:
         self._globals_home = None
         raise Error(f"{cause}; the next call starts afresh")
 
-    def _as_inputs(self, values: Sequence[Any]) -> tuple[Input, ...]:
+    def _as_inputs(self, values: Sequence[Any], named: Mapping[str, Any]) -> tuple[Input, ...]:
+        given: list[Any] = [*values, named]
         inputs: list[Input] = []
-        for is_text, group in itertools.groupby(values, lambda value: isinstance(value, str)):
-            alike = list(group)
-            inputs += read_inputs(alike, self._calling.files) if is_text else map(from_array, alike)
+        for is_text, group in itertools.groupby(given, lambda value: isinstance(value, str)):
+            if is_text:
+                inputs += read_inputs(list(group), self._calling.files)
+                continue
+            for value in group:
+                if isinstance(value, Mapping):
+                    inputs += itertools.starmap(self._named_input, value.items())
+                else:
+                    inputs.append(from_array(value))
         return tuple(inputs)
+
+    def _named_input(self, name: object, value: Any) -> Input:
+        if not isinstance(name, str) or not name:
+            raise UsageError(f"the name of an input must be a string, not {name!r:.40}")
+        if not isinstance(value, str):
+            return from_array(value, name)
+        return input_called(name, read_inputs([value], self._calling.files))
 
 
 def _close(calling: Workspace, profiling: Workspace) -> None:

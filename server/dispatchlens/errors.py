@@ -12,6 +12,7 @@ FLAG_TERMS = Terms(
     {
         Setting.DIMENSIONS: "; set other sizes with --dim or --input",
         Setting.EMBEDDING: "; --embed=all builds it unverified",
+        Setting.EQUAL_SIZES: "; give inputs whose sizes agree, or fix a size of 1 with --dim",
         Setting.FUNCTION: "; say which function with --function",
         Setting.INPUTS: "; give them, as in",
         Setting.IREE_PATH: ", or name the folder of your own build's tools with --iree-path",

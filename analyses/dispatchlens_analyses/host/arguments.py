@@ -6,7 +6,8 @@ on the shapes that its code asserts or imports them as.
 
 import itertools
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from dispatchlens_analyses.errors import InputError, ProgramError
@@ -14,16 +15,20 @@ from dispatchlens_analyses.host.commands import IMMEDIATE
 from dispatchlens_analyses.host.ssa_values import Fence, Value
 from dispatchlens_analyses.host.state import HostState
 from dispatchlens_analyses.host.values import Allocation, Array, Handle, array_type_text, byte_length
+from dispatchlens_analyses.model.declarations import declaration_of, input_name, input_title
 from dispatchlens_analyses.model.functions import argument_types_of
+from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.remedies import Remedy, Setting
 from dispatchlens_analyses.symbolic.nodes import Index, is_unknown, symbol, unknown
 from dispatchlens_analyses.units import counted
 from dispatchlens_grammar.errors import MalformedError
+from dispatchlens_grammar.names import names_of
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.types import is_float, is_scalar, shaped_type, signless
 
 _SYMBOL_LETTERS = "nmkpqrstuvw"
 _BENCHMARK_MARK = re.compile(r'iree\.benchmark\s*=\s*"dispatch"')
+_CALLS = ("util.call", "func.call")
 _STORED_AS = {"i1": "i8", "index": "i64"}
 _AN_ARGUMENT = "it is an argument"
 
@@ -43,6 +48,7 @@ class Parameter(NamedTuple):
     element: str | None
     is_scalar: bool = False
     is_storage: bool = False  # A `!hal.buffer` is only bytes, so that any array will do for it.
+    is_unused: bool = False  # Any array will do for it too. The shape and the element type are for synthetic data.
 
     @property
     def is_static(self) -> bool:
@@ -53,7 +59,7 @@ class Parameter(NamedTuple):
 
     def accepts(self, input_shape: Shape) -> bool:
         """Returns whether an input fits. A scalar of any type fits a scalar parameter, and is converted."""
-        if self.shape is None or self.is_storage or (self.is_scalar and not input_shape.sizes):
+        if self.shape is None or self.is_storage or self.is_unused or (self.is_scalar and not input_shape.sizes):
             return True
         return fits(input_shape.sizes, input_shape.element, self.shape, self.element)
 
@@ -126,15 +132,47 @@ def open_arguments(state: HostState, function: Op) -> list[Value]:
     return arguments
 
 
-def parameters_of(function: Op, arguments: Sequence[Value]) -> list[Parameter]:
+def parameters_of(program: Program, function: Op, arguments: Sequence[Value]) -> list[Parameter]:
     """Returns what a function expects, read from the open arguments that it has been evaluated on."""
-    parameters = []
-    for argument_type, argument in zip(argument_types_of(function), arguments):
-        if isinstance(argument, Array):
+    parameters: list[Parameter] = []
+    for index, (argument_type, argument) in enumerate(zip(argument_types_of(function), arguments)):
+        if isinstance(argument, Array) and argument.shape is None and _is_unused(program, function, index):
+            parameters.append(_unused_parameter(function, len(parameters)))
+        elif isinstance(argument, Array):
             parameters.append(Parameter(argument.shape, argument.element, is_storage=argument_type == "!hal.buffer"))
         elif _takes_input(argument_type):
             parameters.append(Parameter((), argument_type, is_scalar=True))
     return parameters
+
+
+def _is_unused(program: Program, function: Op, index: int, callers: tuple[Op, ...] = ()) -> bool:
+    """Returns whether a function does nothing with an argument, or only passes it to others that do nothing."""
+    if function in callers or not function.regions:
+        return False
+    body = function.regions[0]
+    arguments = body.blocks[0].arguments
+    definition = names_of(function).scopes[body].get(arguments[index].name) if index < len(arguments) else None
+    if definition is None:
+        return False
+    for start, _ in definition.uses:
+        user = program.chunk.op_at(start)
+        view = user.view_or_none if user and user.name in _CALLS else None
+        callee = program.lookup(view.attribute("callee") or "", function) if view else None
+        if view is None or callee is None:
+            return False
+        passed_as = (place for place, operand in enumerate(view.all("operand")) if operand == definition.name)
+        if not all(_is_unused(program, callee, place, (*callers, function)) for place in passed_as):
+            return False
+    return True
+
+
+def _unused_parameter(function: Op, position: int) -> Parameter:
+    """Returns an input that the code says nothing about, with its declared type or else as a single byte."""
+    declared = declaration_of(function).inputs
+    shaped = shaped_type(declared[position].type) if position < len(declared) else None
+    if shaped is None:
+        return Parameter((1,), "i8", is_unused=True)
+    return Parameter([1 if size is None else size for size in shaped.shape], shaped.element, is_unused=True)
 
 
 def given_arguments(function: Op, parameters: Sequence[Parameter], inputs: Sequence[Shape]) -> list[Value]:
@@ -165,7 +203,8 @@ def _storage_type(element: str) -> str:
 
 
 def _array_name(array: Array) -> str:
-    return "a buffer view" if array.argument is None else f"input {array.argument}"
+    function = array.range.allocation.op
+    return "a buffer view" if array.argument is None or function is None else input_title(function, array.argument)
 
 
 def _new_symbol(state: HostState, meaning: str, least: int, name: str | None = None) -> Index:
@@ -202,11 +241,40 @@ def _check_inputs(function: Op, parameters: Sequence[Parameter], inputs: Sequenc
     for position, (parameter, input_shape) in enumerate(zip(parameters, inputs)):
         if not parameter.accepts(input_shape):
             actual = array_type_text(input_shape.sizes, input_shape.element)
-            raise InputError(f"input {position} is {actual}, but @{function.symbol} expects {parameter}", function)
+            message = f"{input_title(function, position)} is {actual}, but @{function.symbol} expects {parameter}"
+            raise InputError(message + _cause_of_misfit(input_shape, parameter), function)
     if len(inputs) != len(parameters):
         count = counted(len(parameters), "input")
-        wanted = ", ".join(map(str, parameters)) or "none"
+        wanted = ", ".join(_examples_of(function, parameters)) or "none"
         raise InputError(f"@{function.symbol} takes {count} ({wanted}), but got {len(inputs)}", function)
+
+
+def _cause_of_misfit(given: Shape, parameter: Parameter) -> str:
+    """Returns the end of a message that says how an input differs from what is wanted, where that is a usual slip."""
+    wanted = parameter.shape or ()
+
+    def fits_as(sizes: Sequence[int]) -> bool:
+        return fits(sizes, None, wanted, None)
+
+    if fits_as(given.sizes):
+        return ": convert its elements"
+    if len(given.sizes) < len(wanted) and fits_as((1, *given.sizes)):
+        return ": it lacks the first dimension, such as a batch of 1"
+    if len(given.sizes) != len(wanted):
+        return ""
+    wrong = [axis for axis, size in enumerate(given.sizes) if not fits([size], None, [wanted[axis]], None)]
+    if all(given.sizes[axis] == 1 for axis in wrong):
+        return f": an input's size of 1 is not broadcast, so repeat it along dimension {wrong[0]}"
+    if len(wanted) > 1 and Counter(given.sizes) == Counter(wanted):
+        return ": its dimensions are in another order"
+    return ""
+
+
+def _examples_of(function: Op, parameters: Sequence[Parameter]) -> Iterator[str]:
+    """Yields the type of each input, after its name if the function gives it one."""
+    for position, parameter in enumerate(parameters):
+        name = input_name(function, position)
+        yield str(parameter) if name == f"input{position}" else f"{name}={parameter}"
 
 
 def _given_input(function: Op, parameter: Parameter, input_shape: Shape, position: int) -> Value:
@@ -218,7 +286,8 @@ def _given_input(function: Op, parameter: Parameter, input_shape: Shape, positio
     if isinstance(value, int) or is_float(parameter.element or ""):
         return value
     if not value.is_integer():
-        raise InputError(f"input {position} is {value}, but @{function.symbol} expects {parameter}", function)
+        message = f"{input_title(function, position)} is {value}, but @{function.symbol} expects {parameter}"
+        raise InputError(message, function)
     return int(value)
 
 

@@ -140,7 +140,7 @@ def _evaluate_call(program: Program, function: Op, shapes: Sequence[Shape] | Non
     return DryRun(
         function=function,
         events=host.machine.events,
-        parameters=parameters_of(function, arguments) if shapes is None else parameters,
+        parameters=parameters_of(program, function, arguments) if shapes is None else parameters,
         inputs=[argument.range.allocation for argument in arguments if isinstance(argument, Array)],
         results=results,
         symbols=host.symbols,

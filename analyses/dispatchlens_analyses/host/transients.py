@@ -5,16 +5,16 @@ from collections.abc import Sequence
 
 from dispatchlens_analyses.host.arguments import Shape
 from dispatchlens_analyses.host.dry_runs import dry_run
+from dispatchlens_analyses.model.declarations import reflection_of
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_grammar.tree import Op
-from dispatchlens_grammar.values.attributes import as_dictionary
 
 _ARGUMENT = re.compile(r"%input(\d{1,4}): !hal\.buffer \{[^}]*iree\.abi\.transients")
 
 
 def transients_position(function: Op) -> int | None:
     """Returns which of a function's inputs is the buffer for its transients, if any is."""
-    match = _ARGUMENT.search(_reflection(function).get("iree.abi.declaration", ""))
+    match = _ARGUMENT.search(reflection_of(function).get("iree.abi.declaration", ""))
     return int(match[1]) if match else None
 
 
@@ -23,14 +23,9 @@ def transients_size(program: Program, function: Op, shapes: Sequence[Shape]) -> 
 
     Before the stream phase there is no companion, and our planner allocates the transients itself.
     """
-    reference = _reflection(function).get("iree.abi.transients.size")
+    reference = reflection_of(function).get("iree.abi.transients.size")
     if reference is None:
         return 0
     companion = program.lookup(reference, function)
     results = dry_run(program, companion, {companion.symbol or "": shapes}).results if companion else ()
     return results[0] if results and isinstance(results[0], int) else None
-
-
-def _reflection(function: Op) -> dict[str, str]:
-    view = function.view_or_none
-    return as_dictionary(view.attribute("iree.reflection") or "{}") if view else {}

@@ -101,3 +101,11 @@ class Context:
         _, greatest_excess = bounds(excess)
         if greatest_excess > 0 and not excess.free and not excess.is_data:
             self.kernel.requirements.append(Requirement(needed, available, self.op))
+
+    def expect_equal(self, extent: Index, size: Index) -> None:
+        """Notes that a loop is meant to cover all of a dimension, if that is in doubt and can be checked."""
+        if extent is size:
+            return
+        difference = lift(extent - size)
+        if bounds(difference) != (0, 0) and not difference.free and not difference.is_data:
+            self.kernel.equal_sizes.append(Requirement(extent, size, self.op))

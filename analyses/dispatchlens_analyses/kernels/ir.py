@@ -232,6 +232,7 @@ class Kernel:
     spans: list[Buffer] = field(default_factory=list)
     """The parts of bindings that the kernel names."""
     requirements: list[Requirement] = field(default_factory=list)
+    equal_sizes: list[Requirement] = field(default_factory=list)  # Those in which an op takes the two to be equal.
     promised: dict[Op, Sequence[Node]] = field(default_factory=dict)
     """The operands of each `util.assume.int` that every launch reaches."""
     origins: list[Op] = field(default_factory=list)

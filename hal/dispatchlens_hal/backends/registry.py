@@ -50,14 +50,28 @@ _REGISTERED = (
 BACKENDS = {backend.name: backend for backend in _REGISTERED}
 OUR_DEVICE = next(backend for backend in _REGISTERED if backend.is_our_device)
 BASELINE = next(backend for backend in _REGISTERED if backend.is_baseline)
+PEER_NAME = "onnxruntime"
+"""What `--backend` also takes for an ONNX model. It times the model's own nodes, and so the worker does not run it."""
+PEER_LABEL = "ONNX Runtime"
 
 
-def backends_matching(glob: str) -> list[BackendInfo]:
-    """Returns the backends whose names match a glob, our device first. Raises `InputError` if there is none."""
-    backends = [backend for backend in _REGISTERED if matches(glob, backend.name)]
-    if not backends:
-        *others, last = BACKENDS
-        raise InputError(f"no backend matches '{glob}'; there are {', '.join(others)} and {last}")
+def names_matching(globs: str) -> set[str]:
+    """Returns the names, the peer's too, that globs between commas match. Raises `InputError` if one matches none."""
+    names = set()
+    for glob in globs.split(","):
+        matching = {name for name in (*BACKENDS, PEER_NAME) if matches(glob.strip(), name)}
+        if not matching:
+            raise InputError(f"no backend matches '{glob}'; there are {', '.join(BACKENDS)} and {PEER_NAME}")
+        names |= matching
+    return names
+
+
+def backends_matching(globs: str) -> list[BackendInfo]:
+    """Returns the backends of the worker that globs match, our device first. Raises `InputError` if there is none."""
+    names = names_matching(globs)
+    if names == {PEER_NAME}:
+        raise InputError(f"the backend {PEER_NAME} can only profile an .onnx model")
+    backends = (backend for backend in _REGISTERED if backend.name in names)
     return sorted(backends, key=lambda backend: not backend.is_our_device)
 
 

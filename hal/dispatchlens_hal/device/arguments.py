@@ -8,10 +8,13 @@ from dispatchlens_analyses.effects.costs import cost_of
 from dispatchlens_analyses.errors import InputError
 from dispatchlens_analyses.host.arguments import Parameter, dynamic_sizes_error, is_benchmark
 from dispatchlens_analyses.host.dry_runs import DryRun, Inputs, dry_run
+from dispatchlens_analyses.host.ssa_values import range_of
 from dispatchlens_analyses.host.transients import transients_position, transients_size
+from dispatchlens_analyses.host.values import Allocation
 from dispatchlens_analyses.kernels.footprints import element_as_used
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.symbolic.nodes import bounds
+from dispatchlens_grammar.memoizing import memoized
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.scalars import scalar_bytes, scalar_from_bytes
 from dispatchlens_grammar.values.types import is_float, signless, storage_bits
@@ -47,6 +50,19 @@ class Call:
     def load_runs(self) -> list[DryRun]:
         """Returns what the module's initializers would do before the call."""
         return [dry_run(self.program, initializer) for initializer in self.program.initializers]
+
+    def written_inputs(self) -> list[int]:
+        """Returns the positions of the inputs that the call writes, but for its scratch and its results' storage."""
+        run = self.dry_run()
+        returned = {held.placed.allocation for held in map(range_of, run.results) if held}
+        arrays = [position for position, parameter in enumerate(self.parameters) if not parameter.is_scalar]
+        return [
+            position
+            for position, allocation in zip(arrays, run.inputs)
+            if allocation in _written_allocations(run)
+            and position != self._transients_position
+            and not (self.parameters[position].is_storage and allocation in returned)
+        ]
 
     def element_as_used(self, position: int) -> str:
         """Returns the element type that kernels read an input as. An input of bytes may hold narrow floats."""
@@ -100,6 +116,12 @@ class Call:
             elif _holds_narrow_integers(argument, parameter.element):
                 converted[position] = Input(argument.shape, parameter.element, argument.values)
         return converted
+
+
+@memoized
+def _written_allocations(run: DryRun) -> set[Allocation]:
+    ranges = (bound for command in run.commands for bound in command.ranges)
+    return {bound.range.placed.allocation for bound in ranges if bound.access != "ro"}
 
 
 def _holds_narrow_integers(argument: Input, element: str) -> bool:

@@ -43,6 +43,13 @@ class Result(NamedTuple):
     element: str
 
 
+class FinishedCall(NamedTuple):
+    """The host's values once a call has returned."""
+
+    arguments: Sequence[Value]
+    results: Sequence[object]
+
+
 class _RecordedCall(NamedTuple):
     """A call that can be replayed. Every replay uses the same memory for the arguments and the results."""
 
@@ -91,7 +98,7 @@ class Instance:
         """Runs a call and returns the host's values, which `typed_results` turns into arrays."""
         return self.enter(call.function, self.upload(call))
 
-    def call_and_record(self, call: Call) -> Sequence[object]:
+    def call_and_record(self, call: Call) -> FinishedCall:
         """Runs a call, and keeps it for `replay` if its host code neither reads data nor changes a global."""
         self.load()
         globals_before = dict(self._host.globals)
@@ -109,7 +116,7 @@ class Instance:
             self._recorded_calls = dict(list(self._recorded_calls.items())[1 - _RECORDED_CALLS_KEPT :])
             recorded = _RecordedCall(arguments, results, CommandBuffer(log.waves), self.device.memory.transients)
             self._recorded_calls[_sizes_of(call)] = recorded
-        return results
+        return FinishedCall(arguments, results)
 
     def _forget_calls(self) -> None:
         self._recorded_calls = {}
@@ -124,7 +131,7 @@ class Instance:
         is_timepoint = isinstance(value, frozenset)  # All work has ended by the time that a call returns.
         return not is_timepoint and value != before[variable]
 
-    def replay(self, call: Call) -> Sequence[object] | None:
+    def replay(self, call: Call) -> FinishedCall | None:
         """Runs the launches of an earlier call with the same sizes. Returns None if no such call was kept."""
         recorded = self._recorded_calls.get(_sizes_of(call))
         if recorded is None:
@@ -134,7 +141,7 @@ class Instance:
         self._copy_inputs(call, recorded.arguments)
         recorded.commands.run(device.threads)
         device.memory.transients = recorded.transients
-        return recorded.results
+        return FinishedCall(recorded.arguments, recorded.results)
 
     def upload(self, call: Call) -> list[Value]:
         """Returns the arguments of a call, with its inputs copied to the device, since a dispatch may write to them."""
@@ -175,6 +182,16 @@ class Instance:
             elif result_type not in _TYPES_WITHOUT_DATA:
                 raise ProgramError(f"a result of the type {result_type} cannot be returned as an array", function)
         return results
+
+    def written_arguments(self, call: Call, arguments: Sequence[Value]) -> dict[int, Result]:
+        """Returns the inputs that a call has written in place, by position. They may be views of its memory."""
+        arrays = {argument.argument: argument for argument in arguments if isinstance(argument, Array)}
+        return {
+            position: Result(
+                tensor_values(self.device.memory, arrays[position], call.function), call.inputs[position].element
+            )
+            for position in call.written_inputs()
+        }
 
     def _exports_needed(self, roots: Sequence[Op]) -> list[Export]:
         """Returns the exports that these functions may dispatch."""

@@ -14,11 +14,11 @@ from dispatchlens_analyses.model.executables import Export
 from dispatchlens_analyses.symbolic.nodes import bounds
 from dispatchlens_analyses.symbolic.sizes import evaluate
 from dispatchlens_analyses.units import counted
-from dispatchlens_grammar.origins import with_place
 from dispatchlens_grammar.values.scalars import scalar_bytes, scalar_from_bytes
 from dispatchlens_grammar.values.types import storage_bits
 from dispatchlens_hal.compiler.library import PLAIN, KernelLibrary, kernel_for
 from dispatchlens_hal.compiler.target import Instruments, Target
+from dispatchlens_hal.device.extents import check_extents
 from dispatchlens_hal.device.kept_weights import KeptWeights, constant_bindings, outline_of
 from dispatchlens_hal.device.launches import CommandLaunch, CommandOutline, LoadedKernel, ParameterValues, load_kernel
 from dispatchlens_hal.device.memory import ELIDED_CONSTANT, DeviceMemory, OutOfBoundsError, StorageRegion
@@ -124,7 +124,7 @@ class Launcher:
                 raise InputError(ELIDED_CONSTANT, kernel.elided[0])
             self._memory.stand_ins.add(StandIn.WEIGHTS)
         parameters = _parameters_of(dispatch, kernel)
-        _check_extents(dispatch, kernel, parameters)
+        check_extents(dispatch, kernel, parameters)
         cost = cost_of(dispatch)
         if any(span.binding is not None and span.binding >= len(bindings) for span in kernel.spans):
             given = counted(len(bindings), "binding")
@@ -219,13 +219,3 @@ def _reinterpreted(value: int | float, given_type: str, element: str) -> int | f
     size = max(storage_bits(element) // 8, 1)
     content = scalar_bytes(value, given_type).ljust(size, b"\0")[:size]
     return scalar_from_bytes(content, element)
-
-
-def _check_extents(dispatch: Dispatch, kernel: Kernel, parameters: ParameterValues) -> None:
-    """Raises `OutOfBoundsError` if, with these sizes, an op of the kernel reaches beyond one of its operands."""
-    for needed, available, op in kernel.requirements:
-        reach = evaluate(needed, parameters)
-        extent = evaluate(available, parameters)
-        if isinstance(reach, int) and isinstance(extent, int) and reach > extent:
-            message = f"{with_place(op.name, op)} reaches {reach} elements of a dimension that has {extent}"
-            raise OutOfBoundsError(message, dispatch.op, [op])

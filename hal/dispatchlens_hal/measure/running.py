@@ -5,18 +5,19 @@ import numpy as np
 from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.host.commands import Expectation
 from dispatchlens_analyses.host.values import Array
+from dispatchlens_analyses.model.declarations import input_name
 from dispatchlens_grammar.tree import Op
 from dispatchlens_hal.comparing import difference
 from dispatchlens_hal.device.arguments import Call
 from dispatchlens_hal.device.device import DeviceOptions
-from dispatchlens_hal.device.instance import Instance, tensor_values
+from dispatchlens_hal.device.instance import FinishedCall, Instance, tensor_values
 from dispatchlens_hal.device.listeners import Listener
 from dispatchlens_hal.device.memory import DeviceMemory
 from dispatchlens_hal.measure.context import RunContext
 from dispatchlens_hal.protocol.arrays import NumpyArray
 from dispatchlens_hal.protocol.progress import Activity
 from dispatchlens_hal.protocol.requests import RunRequest
-from dispatchlens_hal.protocol.runs import RunResult
+from dispatchlens_hal.protocol.runs import RunResult, WrittenArgument
 
 
 class _CheckOps(Listener):
@@ -47,23 +48,31 @@ def run(context: RunContext, request: RunRequest) -> RunResult:
     """Returns the results of a call. It is refused if any weight that it reads is missing."""
     call = Call(context.program, request.job)
     instance = context.kept_instance if request.keeps_globals else None
-    values = instance.replay(call) if instance else None
+    finished = instance.replay(call) if instance else None
     if instance is None:
         options = DeviceOptions(request.job.settings, keeps_weights=request.keeps_globals)
         instance = Instance(context.program, context.new_device(options))
-    if values is None:
+    if finished is None:
         context.progress(Activity(doing="compiling"))
         instance.prepare(call)
         with instance.device.listening(_CheckOps(instance.device.memory)):
             instance.load()
             if request.keeps_globals:
                 context.kept_instance = instance
-            values = instance.call_and_record(call) if request.keeps_globals else instance.call(call)
-    results = instance.typed_results(call.function, values)
+                finished = instance.call_and_record(call)
+            else:
+                arguments = instance.upload(call)
+                finished = FinishedCall(arguments, instance.enter(call.function, arguments))
+    results = instance.typed_results(call.function, finished.results)
+    written = instance.written_arguments(call, finished.arguments)
     return RunResult(
         function=call.function.symbol,
         results=[result.values for result in results],
         elements=[result.element for result in results],
+        written=[
+            WrittenArgument(input_name(call.function, position), position, argument.values, argument.element)
+            for position, argument in written.items()
+        ],
         synthetic=sorted(instance.device.memory.stand_ins),
         peak_transient_bytes=instance.device.memory.transients.peak,
     )

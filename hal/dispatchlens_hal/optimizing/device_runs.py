@@ -6,15 +6,13 @@ import msgspec
 
 from dispatchlens_analyses.effects.costs import cost_of
 from dispatchlens_analyses.host.commands import Command, Dispatch
-from dispatchlens_analyses.host.values import Array
 from dispatchlens_grammar.values.types import storage_bits
 from dispatchlens_hal.device.arguments import Call
 from dispatchlens_hal.device.device import DeviceOptions
-from dispatchlens_hal.device.instance import Instance, tensor_values
+from dispatchlens_hal.device.instance import Instance
 from dispatchlens_hal.device.listeners import Listener
 from dispatchlens_hal.device.memory import DeviceMemory
 from dispatchlens_hal.measure.context import RunContext
-from dispatchlens_hal.optimizing.outputs import written_inputs
 from dispatchlens_hal.protocol.arrays import NumpyArray
 from dispatchlens_hal.protocol.jobs import Job
 
@@ -52,9 +50,6 @@ def outputs_on_device(
             instance.prepare(call)
             arguments = instance.upload(call)
             results = instance.typed_results(call.function, instance.enter(call.function, arguments))
-            arrays = {argument.argument: argument for argument in arguments if isinstance(argument, Array)}
-            written = (
-                tensor_values(device.memory, arrays[position], call.function) for position in written_inputs(call)
-            )
-            outputs += [array.flatten() for array in (*(result.values for result in results), *written)]
+            written = instance.written_arguments(call, arguments).values()
+            outputs += [output.values.flatten() for output in (*results, *written)]
     return outputs

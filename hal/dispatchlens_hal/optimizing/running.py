@@ -19,7 +19,7 @@ from dispatchlens_hal.iree.profiles import read_rows
 from dispatchlens_hal.iree.tools import IreeError, IreeTools
 from dispatchlens_hal.measure.iree_device import IreeDevice, input_flags, parameter_flags
 from dispatchlens_hal.measure.timing import summarize_samples
-from dispatchlens_hal.optimizing.outputs import Output, outputs_of, written_inputs
+from dispatchlens_hal.optimizing.outputs import Output, outputs_of
 from dispatchlens_hal.protocol.arrays import NumpyArray
 from dispatchlens_hal.protocol.jobs import RunSettings
 from dispatchlens_native.cache import digest
@@ -69,7 +69,7 @@ class ModuleRunner:
         for number, call in enumerate(calls):
             (folder / str(number)).mkdir(parents=True)
             flags += input_flags(call, folder / str(number))
-        steps = [Step(call.function, written_inputs(call)) for call in calls]
+        steps = [Step(call.function, call.written_inputs()) for call in calls]
         if len(steps) == 1 and not steps[0].returned_inputs:
             flags.append(f"--function={calls[0].function.symbol}")
         else:

@@ -19,6 +19,8 @@ class Input(msgspec.Struct, frozen=True):
     element: str
     values: NumpyArray | None = None
     """All elements, or one to repeat. Without them the data is synthetic."""
+    name: str | None = None
+    """The argument that the user gave it for. A job's inputs are in order, and have no names."""
 
     @property
     def outline(self) -> Shape:

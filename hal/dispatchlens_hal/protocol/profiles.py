@@ -159,6 +159,23 @@ class BackendTotal(BackendDescription, frozen=True, kw_only=True):
     """The time of one whole call on this backend."""
 
 
+class NodeGroup(msgspec.Struct, frozen=True, kw_only=True):
+    """The nodes that ONNX Runtime runs as one kernel, or those of a layer, with their time on each backend."""
+
+    name: str
+    """The costliest node, or the layer. A name in parentheses stands for time that belongs to no single one."""
+    nodes: list[str]
+    """The model's nodes."""
+    kernels: list[str]
+    """The operators that ONNX Runtime runs for them."""
+    sites: int
+    """How many of IREE's dispatch sites come from them. With none, IREE has fused them into others, or folded them."""
+    times_ns: dict[str, float | None]
+    """Their time in a call, by the name of the backend. It is null if that runs nothing for them, or failed to."""
+    headroom_ns: float | None
+    """The time that IREE, or without it our own device, would save if it were as fast as the fastest."""
+
+
 class Profile(msgspec.Struct, frozen=True, kw_only=True):
     """The times of a function's dispatch sites and of the whole call."""
 
@@ -182,5 +199,7 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True):
     """With several backends, each of them."""
     groups: list[Group] | UnsetType = UNSET
     """With `--by`, the sites of the call in groups."""
+    node_groups: list[NodeGroup] | UnsetType = UNSET
+    """With the backend `onnxruntime`, the model's nodes or layers, with what has most to win first."""
     advice: list[Advice] = []
-    """What to change, with what would save most first."""
+    """What to change."""

@@ -8,6 +8,15 @@ from dispatchlens_hal.protocol.common import Data, StandIn
 REPRODUCER_NAME = "reproducer.mlir"
 
 
+class WrittenArgument(msgspec.Struct, frozen=True):
+    """An input that a call has written in place, such as a KV cache, as the call left it."""
+
+    name: str
+    position: int
+    values: NumpyArray
+    element: str
+
+
 class RunResult(msgspec.Struct, frozen=True, kw_only=True):
     """What a call returned."""
 
@@ -15,6 +24,7 @@ class RunResult(msgspec.Struct, frozen=True, kw_only=True):
     results: list[NumpyArray]
     elements: list[str]
     """The element type of each result, which may be one that numpy lacks."""
+    written: list[WrittenArgument]
     synthetic: list[StandIn]
     peak_transient_bytes: int
 

@@ -74,7 +74,7 @@ FINDING_FORMATS = formats("text", "json", "sarif")
 NEW_FILE = Flag("--output", "the new file, or -", "PATH", is_required=True, writes="file")
 NEW_FOLDER = Flag("--output", "the folder to write to", "DIR", is_required=True, writes="folder")
 TARGET = Flag("--target", "only the variants that match", "GLOB", default="*")
-BACKEND = Flag("--backend", "numba (ours), iree, or a glob such as '*' for both (default: numba)", "GLOB")
+BACKEND = Flag("--backend", "numba (ours, the default), iree, onnxruntime, several with commas, or '*'", "GLOB")
 BY = Flag("--by", "group the sites", choices=("site", "export", "kind", "layer", "source"))
 RING_SIZE = Flag("--buffer-size", "the size of the ring, a power of two (default: 16mib)", "SIZE")
 CHUNK = Flag(
@@ -102,7 +102,8 @@ CALLING = (
     Flag("--function", "the function to call (default: one that reaches the selection, the only one, or main)", "NAME"),
     Flag(
         "--input",
-        "one argument: @x.npy, 4xf32=1,2,3,4, 4x8xf32=1, a number, or a bare shape for synthetic data",
+        "an argument, perhaps after NAME=: @x.npy, 4xf32=1,2,3,4, 4x8xf32=1, a number, or a bare shape for synthetic "
+        "data; @x.npz gives several",
         "SPEC",
         is_repeatable=True,
     ),

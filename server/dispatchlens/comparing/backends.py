@@ -23,6 +23,12 @@ def side_by_side(profiles: Sequence[Profile]) -> Profile:
     )
 
 
+def with_total_of(backend: BackendTotal, profile: Profile) -> Profile:
+    """Returns a profile with one more backend, which has timed the whole call but no site."""
+    own = profile.backends or [BackendTotal(**asdict(profile.backend), total=profile.total)]
+    return replace(profile, backends=[*own, backend])
+
+
 def _compared(names: Sequence[str], sites: Sequence[SiteProfile]) -> SiteProfile:
     """Returns the first of the profiles of one site, with the times of all and the headroom."""
     timings = {name: _timing_of(site) for name, site in zip(names, sites)}

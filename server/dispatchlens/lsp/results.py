@@ -19,15 +19,16 @@ from dispatchlens.lsp.file_digests import FileRead
 from dispatchlens.lsp.measurements import Measurement, Reach, RelatedOp
 from dispatchlens.lsp.revisions import Change
 from dispatchlens.operations.drift import DriftReport, DriftRequest
+from dispatchlens.workspace.input_names import in_order
 from dispatchlens.workspace.inputs import parse_inputs
 from dispatchlens.workspace.settings import Settings, file_of_input
 from dispatchlens.workspace.sources import Source
 from dispatchlens_analyses.errors import InputError
 from dispatchlens_analyses.findings import Finding
-from dispatchlens_analyses.host.arguments import Shape
 from dispatchlens_analyses.host.dry_runs import Inputs, dry_run
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_grammar.document import Document
+from dispatchlens_hal.protocol.jobs import Input
 from dispatchlens_hal.protocol.optimizations import Optimization
 from dispatchlens_native.cache import digest
 
@@ -93,19 +94,24 @@ class Environment:
         fitting = {}
         for name in self.settings.inputs:
             function = program.chunk.symbols().get(name)
-            if function and function in program.functions and name in self._shapes:
-                with contextlib.suppress(InputError):
-                    dry_run(program, function, self._shapes)
-                    fitting[name] = self._shapes[name]
+            if function and function in program.functions and name in self._outlines:
+                with contextlib.suppress(InputError, Error):
+                    shapes = [argument.outline for argument in in_order(self._outlines[name], program, function)]
+                    dry_run(program, function, {name: shapes})
+                    fitting[name] = shapes
         return fitting
 
     @functools.cached_property
-    def _shapes(self) -> Mapping[str, list[Shape]]:
-        shapes = {}
+    def _outlines(self) -> Mapping[str, list[Input]]:
+        """The inputs of each function, without the values of their arrays."""
+        outlines = {}
         for name, specs in self.settings.inputs.items():
             with contextlib.suppress(Error):
-                shapes[name] = [argument.outline for argument in parse_inputs(specs)]
-        return shapes
+                outlines[name] = [
+                    msgspec.structs.replace(argument, values=None) if argument.shape else argument
+                    for argument in parse_inputs(specs)
+                ]
+        return outlines
 
     @functools.cached_property
     def _settings_digests(self) -> Mapping[Producer, str]:

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Sequence, Sized
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
 from dispatchlens.errors import UsageError
 from dispatchlens.operations.call import CallRequest, call_function
 from dispatchlens.workspace.calls import CallSpec
-from dispatchlens.workspace.files import Files, npy_bytes, read_file
+from dispatchlens.workspace.files import Files, npy_bytes, npz_bytes, read_file
+from dispatchlens.workspace.input_names import arranged, unknown_name
 from dispatchlens.workspace.inputs import element_type, read_expectations
 from dispatchlens.workspace.workspace import Workspace
 from dispatchlens_analyses.host.arguments import fits
 from dispatchlens_analyses.host.values import array_type_text
+from dispatchlens_analyses.model.declarations import declaration_of
 from dispatchlens_analyses.units import counted
 from dispatchlens_grammar.values.scalars import numpy_type, pack_bits
 from dispatchlens_grammar.values.types import storage_bits
@@ -39,6 +41,8 @@ class RunRequest(msgspec.Struct, frozen=True, kw_only=True):
     """`@PATH` saves a result, `+PATH` appends it, `-` lists its values, and an empty text drops it."""
     expected: tuple[str, ...] = ()
     """What each result should be, spelled like an input."""
+    written: tuple[str, ...] = ()
+    """`NAME=@PATH` saves an argument that the call writes in place, and `@PATH.npz` saves all of them by name."""
     rtol: float | None = None
     atol: float | None = None
     is_scalar: bool = False
@@ -63,6 +67,19 @@ class ResultReport(msgspec.Struct, frozen=True, kw_only=True):
     """Why the comparison shows little, such as that the result is all zeros."""
 
 
+class WrittenReport(msgspec.Struct, frozen=True, kw_only=True):
+    """An argument that the call wrote in place."""
+
+    name: str
+    """Its name, as `--input` takes it."""
+    position: int
+    """Which input it is, counted from 0."""
+    type: str
+    """The shape and element type."""
+    file: str | None
+    """Where it was saved."""
+
+
 class RunReport(msgspec.Struct, frozen=True, kw_only=True):
     """The results of one call on our own device."""
 
@@ -72,11 +89,14 @@ class RunReport(msgspec.Struct, frozen=True, kw_only=True):
     """Whether the run used only the user's data."""
     results: list[ResultReport]
     """The results, in order."""
+    written: list[WrittenReport] = []
+    """The arguments that the call wrote in place."""
 
 
 def run(workspace: Workspace, request: RunRequest) -> RunReport:
     """Calls the function, writes the results that are to be saved, and returns what became of each."""
     _reserve_outputs(request.outputs, workspace.files)
+    destinations = _written_destinations(request.written, workspace.files)
     expectations = read_expectations(request.expected, workspace.files)
     if test_names := _test_functions(workspace, request):
         return _run_tests(workspace, test_names, request)
@@ -84,6 +104,8 @@ def run(workspace: Workspace, request: RunRequest) -> RunReport:
     answer = call_function(workspace, CallRequest(call=request.call, is_scalar=request.is_scalar))
     _require_one_for_each_result("--output", request.outputs, answer)
     _require_one_for_each_result("--expected-output", expectations, answer)
+    expectations = _in_order_of_results(expectations, workspace, answer)
+    written = _save_written(answer, destinations, workspace.files)
     if answer.synthetic:
         workspace.note("the inputs are synthetic, so the results say nothing about real data")
 
@@ -96,7 +118,7 @@ def run(workspace: Workspace, request: RunRequest) -> RunReport:
         )
     ]
     data = Data.SYNTHETIC if answer.synthetic else Data.GIVEN
-    return RunReport(function=answer.function, data=data, results=reports)
+    return RunReport(function=answer.function, data=data, results=reports, written=written)
 
 
 def _reserve_outputs(specs: Sequence[str], files: Files) -> None:
@@ -109,6 +131,70 @@ def _reserve_outputs(specs: Sequence[str], files: Files) -> None:
         follows_earlier_result = spec.startswith("+") and files.is_reserved(path)
         if not follows_earlier_result:
             files.reserve(path)
+
+
+class _Destination(NamedTuple):
+    """A file for the written argument of a name, or without a name a .npz file for all of them."""
+
+    name: str
+    path: Path
+
+
+def _written_destinations(specs: Sequence[str], files: Files) -> list[_Destination]:
+    destinations = []
+    for spec in specs:
+        name, _, path = ("", "", spec[1:]) if spec.startswith("@") else spec.partition("=@")
+        if not path or (not name and not _is_archive(Path(path))):
+            raise UsageError(f"--written takes NAME=@PATH.npy or @PATH.npz, not '{spec}'")
+        files.reserve(Path(path))
+        destinations.append(_Destination(name, Path(path)))
+    return destinations
+
+
+def _is_archive(path: Path) -> bool:
+    return path.suffix.lower() == ".npz"
+
+
+def _save_written(answer: RunResult, destinations: Sequence[_Destination], files: Files) -> list[WrittenReport]:
+    arguments = {argument.name: argument for argument in answer.written}
+    for name, _ in destinations:
+        if not arguments:
+            raise UsageError(f"@{answer.function} writes no argument in place")
+        if name and name not in arguments:
+            raise unknown_name(name, list(arguments), f"@{answer.function}", "written argument")
+    saved_in: dict[str, str] = {}
+    for name, path in destinations:
+        names = [name] if name else list(arguments)
+        if _is_archive(path):
+            files.write(path, npz_bytes({each: arguments[each].values for each in names}))
+        else:
+            _save(arguments[name].values, arguments[name].element, f"@{path}", files)
+        saved_in |= dict.fromkeys(names, str(path))
+    return [
+        WrittenReport(
+            name=name,
+            position=argument.position,
+            type=array_type_text(argument.values.shape, argument.element),
+            file=saved_in.get(name),
+        )
+        for name, argument in arguments.items()
+    ]
+
+
+def _in_order_of_results(
+    expectations: list[Input | None], workspace: Workspace, answer: RunResult
+) -> list[Input | None]:
+    """Returns the expectations with those that have names at the places of their results."""
+    if not any(expected and expected.name for expected in expectations):
+        return expectations
+    source = workspace.source
+    declared = (
+        source.model.outputs if source.model else declaration_of(source.program.entry_point(answer.function)).results
+    )
+    names = [result.name for result in declared] or [f"output{position}" for position in range(len(expectations))]
+    ignored = Input((), "")
+    ordered = arranged([expected or ignored for expected in expectations], names, f"@{answer.function}", "result")
+    return [None if expected is ignored else expected for expected in ordered]
 
 
 def _test_functions(workspace: Workspace, request: RunRequest) -> list[str]:

@@ -20,7 +20,8 @@ from dispatchlens.wording.optimizations import contents, headline
 from dispatchlens.wording.phrases import dotted, time_with_spread
 from dispatchlens.wording.profiles import call_times
 from dispatchlens_analyses.units import counted
-from dispatchlens_grammar.positions import cited
+from dispatchlens_grammar.positions import cited, place_heading, place_name
+from dispatchlens_hal.backends.registry import PEER_LABEL
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _REMARKS_SHOWN = 8
@@ -59,7 +60,7 @@ def page_of(report: Report) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    comparisons = [_backends(report, sites), _baseline(report.comparison), *_optimization(report)]
+    comparisons = [_node_groups(report), _backends(report, sites), _baseline(report.comparison), *_optimization(report)]
     details = [_peak(report, sites), _timeline(report, sites), _dependencies(report, sites)]
     return environment.get_template("page.html").render(
         file_name=report.file_name,
@@ -112,7 +113,10 @@ def _advice(report: Report) -> Section | None:
     if not report.advice:
         return None
     return Section(
-        "What to try", "What would save most comes first.", table=tables.advice_table(report.advice), is_prose=True
+        "What to try",
+        "Each is measured on a real model.",
+        table=tables.advice_table(report.advice),
+        is_prose=True,
     )
 
 
@@ -131,6 +135,14 @@ def _dispatches(report: Report, sites: Sequence[SiteRow]) -> Section:
         table=tables.dispatch_table(sites, report.profile is not None) if sites else None,
         notes=[f"{counted(count, 'site')}: {remark}" for remark, count in remarks.most_common(_REMARKS_SHOWN)],
     )
+
+
+def _node_groups(report: Report) -> Section | None:
+    groups = report.profile.node_groups if report.profile else None
+    if not groups:
+        return None
+    caption = f"{PEER_LABEL}'s times are from its profiler. Nodes that it runs as one kernel share a row."
+    return Section(f"Beside {PEER_LABEL}", caption, table=tables.node_group_table(groups))
 
 
 def _backends(report: Report, sites: Sequence[SiteRow]) -> Section | None:
@@ -232,10 +244,11 @@ def _dependencies(report: Report, sites: Sequence[SiteRow]) -> Section | None:
     if not submissions:
         return None
     largest = max(submissions, key=lambda submission: len(submission.graph))
+    path = largest.critical_path
     which = f"The largest of {len(submissions)} submissions" if len(submissions) > 1 else "The submission"
     caption = (
         f"{which}, at {cited(largest.line)}: {counted(len(largest.graph), 'command')}, "
-        f"with a critical path of {len(largest.critical_path)} along the top. Larger marks have more FLOPs."
+        f"with a critical path of {len(path)} along the top. Larger marks have more FLOPs."
     )
     return Section(
         "Dependencies",
@@ -243,5 +256,5 @@ def _dependencies(report: Report, sites: Sequence[SiteRow]) -> Section | None:
         "The submission holds no command.",
         svg=graphs.dependency_graph(largest, sites),
         is_wide=True,
-        notes=[f"The critical path runs through {cited(*largest.critical_path)}."],
+        notes=[f"The critical path runs through {place_heading(path)}s {', '.join(map(place_name, path))}."],
     )

@@ -8,9 +8,10 @@ from dispatchlens.comparing.outlines import SiteSummary
 from dispatchlens.comparing.rates import rate_of
 from dispatchlens.report.rows import SiteRow
 from dispatchlens.wording.figures import bytes_text, flops_text
+from dispatchlens.wording.node_groups import backend_titles, group_title, time_text
 from dispatchlens.wording.optimizations import choice_text
 from dispatchlens.wording.overviews import group_time, ranked_groups, stake
-from dispatchlens.wording.phrases import export_name, time_with_spread
+from dispatchlens.wording.phrases import capitalized, export_name, time_with_spread
 from dispatchlens.wording.profiles import baseline_timing, rate
 from dispatchlens_analyses.advice.evidence import Advice
 from dispatchlens_analyses.statistics.figures import Figure
@@ -20,7 +21,7 @@ from dispatchlens_analyses.units import duration
 from dispatchlens_grammar.positions import place_heading, place_name
 from dispatchlens_hal.backends.registry import BASELINE
 from dispatchlens_hal.protocol.optimizations import SiteChoice, Trial
-from dispatchlens_hal.protocol.profiles import BackendTiming, SiteProfile, Status
+from dispatchlens_hal.protocol.profiles import BackendTiming, NodeGroup, SiteProfile, Status
 
 
 class Cell(NamedTuple):
@@ -98,6 +99,16 @@ def backend_table(sites: Sequence[SiteRow]) -> Table:
             rows.append(Row([*_naming_cells(site), *times], site.entry.line, remark=theirs.reason))
     rows.sort(key=lambda row: -(row.cells[-1].number or 0))
     return Table(("Line", "Dispatch", BASELINE.label, "Ours", "Roofline", "To win"), rows)
+
+
+def node_group_table(groups: Sequence[NodeGroup]) -> Table:
+    """Returns the times of a model's nodes or layers on each backend."""
+    titles = backend_titles(groups)
+    rows = []
+    for group in groups:
+        times = (_figure(time_text(group, backend), group.times_ns[backend]) for backend in titles)
+        rows.append(Row([Cell(group_title(group)), *times, _duration(group.headroom_ns)], None))
+    return Table(("Nodes", *map(capitalized, titles.values()), "To win"), rows)
 
 
 def baseline_table(comparison: Comparison) -> Table:

@@ -19,18 +19,15 @@ def stake(advice: Advice) -> str | None:
     """Says what following a piece of advice would save."""
     if advice.share is None:
         return None
-    if advice.saves_ns is not None:
-        return f"{duration(advice.saves_ns)}, {advice.share:.0%} of the call"
     if advice.saves_bytes is not None:
         return f"{byte_size(advice.saves_bytes)}, {advice.share:.0%} of the memory"
-    return f"about {advice.share:.0%} of the memory or of its traffic"
+    return f"about {advice.share:.0%} of the memory"
 
 
 def advice_text(advice: Advice) -> str:
     lines = list(filter(is_citable, advice.lines))
-    details = "; ".join(
-        filter(None, [cited(*lines) if lines else None, stake(advice) and f"at stake: {stake(advice)}"])
-    )
+    saving = f"at stake: {stake(advice)}" if stake(advice) else None
+    details = "; ".join(filter(None, (cited(*lines) if lines else None, saving)))
     text = f"{advice.evidence} {advice.remedy}"
     return f"{text} ({capitalized(details)}.)" if details else text
 

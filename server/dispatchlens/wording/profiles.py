@@ -5,11 +5,12 @@ from collections.abc import Iterator, Sequence
 
 from dispatchlens.comparing.rates import rate_of, spent_ns
 from dispatchlens.wording.columns import aligned, without_nodes
+from dispatchlens.wording.node_groups import node_group_table
 from dispatchlens.wording.overviews import advice_lines, group_table
 from dispatchlens.wording.phrases import capitalized, conditions, dotted, site_name, time_with_spread
 from dispatchlens_analyses.units import byte_size, counted, duration
 from dispatchlens_grammar.positions import Line, cited, place_name
-from dispatchlens_hal.backends.registry import BASELINE, backend_of
+from dispatchlens_hal.backends.registry import BASELINE, PEER_NAME, backend_of
 from dispatchlens_hal.protocol.common import BackendDescription, Data
 from dispatchlens_hal.protocol.profiles import BackendTiming, Bound, CallTiming, Profile, SiteProfile, Status
 
@@ -98,6 +99,11 @@ def profile_table(profile: Profile, top: int = 0) -> Iterator[str]:
     yield from advice_lines(profile.advice)
 
     timed = [site for site in profile.dispatches if site.status is Status.OK]
+    if profile.node_groups:
+        yield ""
+        yield from node_group_table(profile.node_groups, top)
+    if profile.backend.name == PEER_NAME:
+        return
     if profile.groups:
         yield ""
         yield from group_table(profile.groups, top or None, "--top 0 lists all")

@@ -112,7 +112,8 @@ def _executable_reuse(executable_count: int, dispatch_count: int) -> str:
 def _functions(functions: Sequence[FunctionStatistics], overview: Overview) -> Iterator[str]:
     for function in functions:
         if function.wrapper:
-            yield f"{_placed(symbol_text(function.name), function.line)}, is the body of {symbol_text(function.wrapper)}"
+            title = _placed(symbol_text(function.name), function.line)
+            yield f"{title}, is the body of {symbol_text(function.wrapper)}"
             continue
         yield from function_lines(function, is_exact=True)
         if function.fullest is not None and function.fullest.tensors:
@@ -276,8 +277,8 @@ def _submission(submission: SubmissionStatistics) -> Iterator[str]:
         f"  Concurrency: {submission.concurrent_share:.0%} of commands share a region; "
         f"their bytes allow {submission.concurrency:.2f} at once"
     )
-    path_lines = _line_numbers(submission.critical_path)
-    yield f"  Critical path: {len(submission.critical_path)} commands, {place_heading(submission.critical_path)}s {path_lines}"
+    path = submission.critical_path
+    yield f"  Critical path: {len(path)} commands, {place_heading(path)}s {_line_numbers(path)}"
     yield (
         f"  Waits for submissions: {_line_numbers(submission.after)}; "
         f"awaited by the host at {place_heading(submission.awaited_by)}s: {_line_numbers(submission.awaited_by)}"

@@ -1,10 +1,13 @@
 """Decides which function a request is about, and on which inputs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import msgspec
 
+from dispatchlens.workspace.input_names import in_order
 from dispatchlens.workspace.inputs import parse_inputs
+from dispatchlens.workspace.model_sizes import refuse_unfit_sizes
 from dispatchlens.workspace.selections import Selection, selected_offsets
 from dispatchlens.workspace.settings import Settings
 from dispatchlens.workspace.sources import Source
@@ -53,13 +56,21 @@ class ResolvedCall:
         if not self.settings.inputs or not self.source.program.entry_points:
             return None
         specs = self.settings.inputs.get(self.function().symbol or "")
-        return None if specs is None else parse_inputs(specs)
+        return None if specs is None else self._bound(parse_inputs(specs), self.function())
+
+    def with_inputs(self, inputs: tuple[Input, ...]) -> Self:
+        """Returns the call with other inputs, which may have names. Raises `Error` if those are wrong."""
+        return replace(self, requested_inputs=self._bound(inputs, self.function()))
 
     def input_shapes(self) -> Inputs:
         """Returns the argument shapes of each function that has inputs. Raises `Error` if they do not fit it."""
         program = self.source.program
         public_names = {function.symbol for function in program.entry_points}
-        inputs = {name: parse_inputs(specs) for name, specs in self.settings.inputs.items() if name in public_names}
+        inputs = {
+            name: self._bound(parse_inputs(specs), program.entry_point(name))
+            for name, specs in self.settings.inputs.items()
+            if name in public_names
+        }
         if self.requested_inputs is not None:
             inputs[self.function().symbol or ""] = self.requested_inputs
         shapes = {name: [argument.outline for argument in arguments] for name, arguments in inputs.items()}
@@ -67,6 +78,14 @@ class ResolvedCall:
             for name in shapes:
                 dry_run(program, program.entry_point(name), shapes)
         return shapes
+
+    def _bound(self, inputs: tuple[Input, ...], function: Op) -> tuple[Input, ...]:
+        """Returns inputs in the order of a function's arguments, if their sizes suit the model."""
+        with self.source.placing_errors():
+            ordered = in_order(inputs, self.source.program, function)
+        if self.source.model:
+            refuse_unfit_sizes(self.source.model, ordered)
+        return ordered
 
     def includes(self, op: Op) -> bool:
         """Returns whether a dispatch is among the selected ones."""
@@ -82,7 +101,10 @@ def resolve(source: Source, settings: Settings, call: CallSpec, selection: Selec
             source.program.entry_point(call.function)
     if sites and not call.function:
         function_name = _function_reaching(source.program, sites, settings.function)
-    return ResolvedCall(source, settings, function_name, call.inputs, sites)
+    resolved = ResolvedCall(source, settings, function_name, call.inputs, sites)
+    if call.inputs and (source.model or any(argument.name for argument in call.inputs)):
+        return resolved.with_inputs(call.inputs)
+    return resolved
 
 
 def _function_reaching(program: Program, offsets: frozenset[int], preferred: str | None) -> str | None:

@@ -11,6 +11,9 @@ import msgspec
 from dispatchlens.errors import Error
 from dispatchlens.workspace.access import refusals_as_errors
 from dispatchlens.workspace.calls import CallSpec, ResolvedCall, resolve
+from dispatchlens.workspace.importers import ImportedModel
+from dispatchlens.workspace.inputs import element_named
+from dispatchlens.workspace.model_sizes import suspect_sizes
 from dispatchlens.workspace.selections import Selection
 from dispatchlens.workspace.settings import Settings, split_scope
 from dispatchlens.workspace.sources import Source
@@ -37,7 +40,7 @@ def prepare_call(workspace: Workspace, call: CallSpec, selection: Selection | No
 
 
 def _with_usual_sizes(call: ResolvedCall, workspace: Workspace) -> ResolvedCall:
-    """Returns the call of an imported model with sizes for its dynamic dimensions, if it has no inputs to give them."""
+    """Returns a model's call with synthetic inputs, if it has none and the program does not show all their types."""
     model = call.source.model
     if model is None or call.inputs() is not None:
         return call
@@ -48,12 +51,21 @@ def _with_usual_sizes(call: ResolvedCall, workspace: Workspace) -> ResolvedCall:
         for name, size in zip(argument.dimensions, shape)
         if isinstance(name, str)
     }
-    if not assumed:
-        return call
-    workspace.note(workspace.terms.advise(f"taking {', '.join(assumed)}", Remedy(Setting.DIMENSIONS)))
     parameters = dry_run(call.source.program, call.function()).parameters
-    synthetic = (Input(shape, parameter.element or "") for shape, parameter in zip(shapes, parameters))
-    return dataclasses.replace(call, requested_inputs=tuple(synthetic))
+    if assumed:
+        workspace.note(workspace.terms.advise(f"taking {', '.join(assumed)}", Remedy(Setting.DIMENSIONS)))
+    elif not any(parameter.is_unused for parameter in parameters):
+        return call
+    return dataclasses.replace(call, requested_inputs=synthetic_inputs(call, model))
+
+
+def synthetic_inputs(call: ResolvedCall, model: ImportedModel) -> tuple[Input, ...]:
+    """Returns inputs without values for a model, with the usual sizes for its dynamic dimensions."""
+    parameters = dry_run(call.source.program, call.function()).parameters
+    return tuple(
+        Input(shape, element_named(value.dtype) if parameter.is_unused else parameter.element or "")
+        for value, shape, parameter in zip(model.inputs, model.usual_shapes(), parameters)
+    )
 
 
 def job_for(call: ResolvedCall, is_scalar: bool = False) -> Job:
@@ -102,7 +114,16 @@ def ask_worker(workspace: Workspace, request: Request[_Result], timeout: float) 
     except RunError as error:
         place = None if error.offset is None else source.place(error.offset)
         related = [source.place(offset) for offset in error.related]
-        raise Error(error.message, place, related, error.remedy) from None
+        raise Error(
+            error.message + _inputs_to_blame(error, source, request.job), place, related, error.remedy
+        ) from None
+
+
+def _inputs_to_blame(error: RunError, source: Source, job: Job) -> str:
+    """Returns the end of the message that sizes in a model disagree, which names the likely inputs."""
+    if source.model is None or error.remedy is None or error.remedy.setting is not Setting.EQUAL_SIZES:
+        return ""
+    return f" ({suspect_sizes(source.model, job.inputs or ())})" if job.inputs else ""
 
 
 def _note_files_of(request: Request[_Result], workspace: Workspace) -> None:

@@ -174,3 +174,14 @@ def _identity_of(file: Path | str | int) -> _Identity | None:
     except (OSError, ValueError):  # A path with a NUL in it is a ValueError.
         return None
     return _Identity(status.st_dev, status.st_ino) if stat.S_ISREG(status.st_mode) else None
+
+
+def npz_bytes(arrays: Mapping[str, "np.ndarray"]) -> bytes:
+    """Returns arrays as a .npz file. Unlike with `np.savez`, any name will do."""
+    import zipfile
+
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        for name, array in arrays.items():
+            archive.writestr(f"{name}.npy", npy_bytes(array))
+    return content.getvalue()

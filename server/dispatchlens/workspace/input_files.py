@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+import re
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import IO, TYPE_CHECKING
 
 from dispatchlens.errors import UsageError
 from dispatchlens.workspace.files import reading, unreadable
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     import numpy as np
 
 _NPY_MAGIC = b"\x93NUMPY"
+_NUMBERED = re.compile(r"arr_\d+")
 
 
 class InputFiles:
@@ -24,10 +26,12 @@ class InputFiles:
         self._positions: dict[Path, int] = {}
         self._raw_paths: set[Path] = set()
 
-    def arrays(self, spec: str) -> list[np.ndarray]:
-        """Returns the next array of a .npy file, or for `*` all that are left."""
+    def arrays(self, spec: str) -> list[tuple[str | None, np.ndarray]]:
+        """Returns the next array of a .npy file, or for `*` all that are left. Those of a .npz file have names."""
         path, start = self._start_of(spec)
         try:
+            if path.suffix.lower() == ".npz":
+                return _archived_arrays(path)
             size = path.stat().st_size
             with path.open("rb") as file:
                 file.seek(start)
@@ -37,7 +41,7 @@ class InputFiles:
                 self._positions[path] = file.tell()
         except Exception as error:  # numpy raises many kinds for a damaged header.
             raise unreadable(path, error) from None
-        return arrays
+        return [(None, array) for array in arrays]
 
     def raw_elements(self, spec: str, element: str, count: int) -> np.ndarray:
         """Returns the next elements of a file of bytes. Those that are narrower than a byte are packed there."""
@@ -68,7 +72,21 @@ class InputFiles:
         return path, 0 if spec.startswith("@") else self._positions.get(path, 0)
 
 
-def _read_array(file: BinaryIO, file_size: int) -> np.ndarray:
+def _archived_arrays(path: Path) -> list[tuple[str | None, np.ndarray]]:
+    """Returns all arrays of a .npz file. Those that numpy has numbered for want of names have none."""
+    import zipfile
+
+    arrays: list[tuple[str | None, np.ndarray]] = []
+    with zipfile.ZipFile(path) as archive:
+        for member in archive.infolist():
+            name = member.filename.removesuffix(".npy")
+            with archive.open(member) as file:
+                arrays.append((None if _NUMBERED.fullmatch(name) else name, _read_array(file, member.file_size)))
+    # `np.savez` writes the numbered arrays after the named ones, although they come first in its call.
+    return sorted(arrays, key=lambda entry: entry[0] is not None)
+
+
+def _read_array(file: IO[bytes], file_size: int) -> np.ndarray:
     import numpy as np
     from numpy.lib import format as npy
 

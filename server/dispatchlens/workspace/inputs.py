@@ -11,6 +11,8 @@ import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from dispatchlens.errors import UsageError
 from dispatchlens.workspace.files import Files
 from dispatchlens.workspace.input_files import InputFiles
@@ -31,6 +33,9 @@ _SHAPED = re.compile(
     r"(?:=(?P<values>.*))?",
     re.DOTALL,
 )
+# A name does not start as a file or a shape does.
+_NAMED = re.compile(r"(?![-?\d]+x)(?P<name>[^=@*+&\s][^=]*)=(?P<spec>.*)", re.DOTALL)
+_NUMPY_FILE = re.compile(r"[@*+].*\.np[yz]", re.DOTALL | re.IGNORECASE)
 _SEPARATORS = re.compile(r"[\s,\[\]()]+")
 _FORMS = "write @x.npy, 4xf32=1,2,3,4, 4x8xf32=1, a bare shape such as 4x8xf32, or a number"
 _ROUNDING_MARGIN = 1.25  # Up to this multiple of the greatest float, a number may just round down to it.
@@ -65,12 +70,33 @@ def parse_inputs(specs: Sequence[str]) -> tuple[Input, ...]:
     """Returns the inputs that texts such as `@x.npy`, `2xf32=1,2` or `4x8xf32` stand for.
 
     As in IREE, `@` starts at the beginning of a file, `+` goes on where the last input from that file ended, and `*`
-    takes all the arrays that are left.
+    takes all the arrays that are left. `mask=@x.npy` names its input, and so do the keys of a .npz file.
     """
     files = InputFiles()
-    inputs = tuple(argument for spec in specs for argument in _inputs_in(spec, files))
+    inputs = tuple(argument for spec in specs for argument in _named_inputs_in(spec, files))
     files.refuse_unread_bytes()
     return inputs
+
+
+def _named_inputs_in(spec: str, files: InputFiles) -> list[Input]:
+    text = spec.strip().strip('"')
+    match = _NAMED.fullmatch(text)
+    # `index=7` is a scalar of that type, but `index=@x.npy` and `index=4xi64` can only be names.
+    if not match or (_SHAPED.fullmatch(text) and not _is_whole_input(match["spec"])):
+        return _inputs_in(spec, files)
+    return [input_called(match["name"], _inputs_in(match["spec"], files))]
+
+
+def input_called(name: str, inputs: Sequence[Input]) -> Input:
+    """Returns the only one of some inputs under a name, or else the one that has this name."""
+    chosen = inputs if len(inputs) == 1 else [argument for argument in inputs if argument.name == name]
+    if len(chosen) != 1:
+        raise UsageError(f"the input '{name[:80]}' is given {len(inputs)} arrays, and none has that name")
+    return replace(chosen[0], name=name)
+
+
+def _is_whole_input(text: str) -> bool:
+    return bool(_NUMPY_FILE.fullmatch(text) or _SHAPED.fullmatch(text))
 
 
 def _inputs_in(spec: str, files: InputFiles) -> list[Input]:
@@ -78,8 +104,8 @@ def _inputs_in(spec: str, files: InputFiles) -> list[Input]:
     is_storage = text.startswith("&")
     text = text.removeprefix("&")
     match = _SHAPED.fullmatch(text)
-    if not match and file_of_input(text) is not None:
-        return [from_array(array) for array in files.arrays(text)]
+    if _names_a_file(text):
+        return [from_array(array, name) for name, array in files.arrays(text)]
     try:
         argument = _shaped_input(match, files) if match else _scalar_input(text)
     except (_SpecError, MalformedError) as error:
@@ -89,16 +115,20 @@ def _inputs_in(spec: str, files: InputFiles) -> list[Input]:
     return [argument]
 
 
-def from_array(values: ArrayLike) -> Input:
+def _names_a_file(text: str) -> bool:
+    return text.startswith(("@", "*", "+")) and file_of_input(text) is not None
+
+
+def from_array(values: ArrayLike, name: str | None = None) -> Input:
     """Returns an array or a number as an input. It may have any byte order and memory layout."""
     import numpy as np
 
     try:
         array = np.asarray(values)
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, RuntimeError) as error:
         raise UsageError(f"an input cannot be made into an array: {error}") from None
     element = element_type(array.dtype)
-    return Input(array.shape, element, np.array(array, numpy_type(element), order="C", copy=None))
+    return Input(array.shape, element, np.array(array, numpy_type(element), order="C", copy=None), name)
 
 
 def element_type(dtype: np.dtype) -> str:
@@ -117,6 +147,14 @@ def element_type(dtype: np.dtype) -> str:
     raise UsageError(f"an array of {dtype} cannot be an input{advice}")
 
 
+def element_named(dtype_name: str) -> str:
+    """Returns MLIR's name for the type that has this name in numpy or ml_dtypes."""
+    import ml_dtypes
+    import numpy as np
+
+    return element_type(np.dtype(getattr(ml_dtypes, dtype_name, dtype_name)))
+
+
 def _scalar_input(text: str) -> Input:
     element = "i64" if isinstance(_number(text), int) else "f64"
     return _listed_input((), element, text)
@@ -130,7 +168,7 @@ def _shaped_input(match: re.Match[str], files: InputFiles) -> Input:
         raise _SpecError(f"{element} is not a supported type")
     if values is None:
         return Input(shape, element)
-    if file_of_input(values) is not None:
+    if _names_a_file(values):
         return Input(shape, element, files.raw_elements(values, element, math.prod(shape)))
     return _listed_input(shape, element, values)
 

@@ -18,7 +18,8 @@ HINTS: tuple[Hint, ...] = get_args(Hint)
 _SIZE = re.compile(r"(\d{1,20}(?:\.\d{1,9})?)\s*([kmgt]?)(i?)b?", re.IGNORECASE)
 # A plus sign starts a path only where it does not start a number.
 _FILE_SPEC = re.compile(
-    r'[\s"&]*(?:[\w<>]+=)?(?:[@*]|\+(?!(?:[\d.]+(?:e[-+]?\d+)?|0x[\da-f.p+-]+|inf|nan)(?:[\s,"]|$)))(?P<path>.*)',
+    r'[\s"&]*+(?:[^=@*+][^=]*+=[\s"&]*+){0,2}'  # A name, a type, or both.
+    r'(?:[@*]|\+(?!(?:[\d.]+(?:e[-+]?\d+)?|0x[\da-f.p+-]+|inf|nan)(?:[\s,"]|$)))(?P<path>.*)',
     re.DOTALL | re.IGNORECASE,
 )
 _FLAG_OF_OUTPUT = re.compile(r"(?<!expected_)out(put)?\b|dump|export|trace|profil|instrument|reproducer")
@@ -103,7 +104,7 @@ def parse_size(value: object, name: str) -> int:
 
 
 def file_of_input(spec: str) -> str | None:
-    """Returns the file that an input such as `@x.npy` or `4xf32=@x.bin` names, or None if it names none."""
+    """Returns the file that an input such as `mask=@x.npy` or `4xf32=@x.bin` names, or None if it names none."""
     match = _FILE_SPEC.fullmatch(spec)
     return match["path"].strip().rstrip('"') if match else None
 

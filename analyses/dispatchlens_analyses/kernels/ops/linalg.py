@@ -114,6 +114,9 @@ class _StructuredOp:
         for operand in self._operands:
             for last_index, size in zip(apply_map(operand.map, last_point), shape_of(operand.data)):
                 self._builder.context.require(last_index + 1, size)
+            for loop, size in zip(operand.map.plain_dimensions, shape_of(operand.data)):
+                if loop is not None:
+                    self._builder.context.expect_equal(self._extents[loop], size)
 
     def _has_regular_outputs(self) -> bool:
         """Returns whether every output is indexed by the same loops, each one used once and as it is."""

@@ -71,6 +71,7 @@ COMMAND = Command(
         "model.mlir --by layer",
         "model.mlir --dispatch '*matmul*' --threads 1",
         "model.mlir --backend '*' --save before.json",
+        "model.onnx --backend '*' --by layer",
     ],
     run=_run,
 )

@@ -17,6 +17,7 @@ def _run(options: Namespace) -> int:
             call=call_from(options),
             outputs=tuple(options.output or ()),
             expected=tuple(options.expected_output or ()),
+            written=tuple(options.written or ()),
             rtol=options.rtol,
             atol=options.atol,
             is_scalar=options.scalar,
@@ -40,6 +41,12 @@ COMMAND = Command(
         Flag(
             "--expected-output", "once per result: what it should be, spelled like an input", "SPEC", is_repeatable=True
         ),
+        Flag(
+            "--written",
+            "save an argument that the call writes in place, or with @PATH.npz all of them",
+            "NAME=@PATH",
+            is_repeatable=True,
+        ),
         Flag("--scalar", "use the plain scalar schedule, which is slow and sums in order"),
         *flags.TOLERANCES,
         *flags.CALLING,
@@ -49,6 +56,7 @@ COMMAND = Command(
     examples=[
         "model.mlir --input @x.npy --output @y.npy",
         "model.mlir --input 4xf32=1,2,3,4 --expected-output 4xf32=2,4,6,8",
+        "prefill.mlir --input @prompt.npz --written @cache.npz",
     ],
     run=_run,
 )

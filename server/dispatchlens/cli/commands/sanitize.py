@@ -24,7 +24,8 @@ def _run(options: Namespace) -> int:
         *what_was_sanitized(report),
     ]
     if report.findings:
-        lines.append("`dispatchlens extract --line N` writes a reproducer of a site.")
+        selecting = "--dispatch NODE" if workspace.source.model else "--line N"
+        lines.append(f"`dispatchlens extract {selecting}` writes a reproducer of a site.")
     return show_findings(options, lines, report, report.findings)
 
 
