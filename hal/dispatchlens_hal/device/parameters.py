@@ -81,7 +81,7 @@ def read_archive(path: Path) -> dict[str, StoredParameter]:
         raise InputError(f"cannot read the parameters in {path}: {error}") from None
     try:
         is_gguf = data[: len(_GGUF_MAGIC)].tobytes() == _GGUF_MAGIC
-        return _read_gguf(path, data) if is_gguf else parse_archive(data)
+        return _read_gguf(data) if is_gguf else parse_archive(data)
     except DamagedArchiveError as error:
         raise InputError(f"{path} is not a sound .irpa, .safetensors or .gguf file: {error}") from None
 
@@ -92,18 +92,16 @@ def archive_suffix(path: Path) -> str:
         return {_IRPA_MAGIC: ".irpa", _GGUF_MAGIC: ".gguf"}.get(file.read(len(_IRPA_MAGIC)), ".safetensors")
 
 
-def _read_gguf(path: Path, data: Bytes) -> dict[str, StoredParameter]:
+def _read_gguf(data: Bytes) -> dict[str, StoredParameter]:
     """A quantised tensor is its blocks as they are stored, which is how IREE gives it to a program."""
-    import gguf
+    from dispatchlens_hal.device.gguf_tables import read_table
 
     try:
-        tensors = gguf.GGUFReader(path).tensors
-    except Exception as error:  # The library raises many kinds for a damaged table.
+        tensors = read_table(data)
+    except ValueError as error:
         raise DamagedArchiveError(str(error)) from None
     return {
-        tensor.name: _stored(
-            _slice(data, tensor.data_offset, tensor.n_bytes), _ELEMENT_TYPES.get(tensor.tensor_type.name)
-        )
+        tensor.name: _stored(_slice(data, tensor.start, tensor.length), _ELEMENT_TYPES.get(tensor.type_name))
         for tensor in tensors
     }
 

@@ -3,6 +3,7 @@
 import msgspec
 
 from dispatchlens.workspace.calls import CallSpec
+from dispatchlens.workspace.declared_types import unsigned_results
 from dispatchlens.workspace.execution import execute, job_for, prepare_call
 from dispatchlens.workspace.workspace import Workspace
 from dispatchlens_hal.protocol import requests
@@ -22,4 +23,8 @@ class CallRequest(msgspec.Struct, frozen=True, kw_only=True):
 def call_function(workspace: Workspace, request: CallRequest) -> RunResult:
     """Returns the results of the function."""
     job = job_for(prepare_call(workspace, request.call), request.is_scalar)
-    return execute(workspace, requests.RunRequest(job=job, keeps_globals=request.keeps_globals))
+    answer = execute(workspace, requests.RunRequest(job=job, keeps_globals=request.keeps_globals))
+    for position, bits in unsigned_results(workspace.source, answer.function).items():
+        answer.results[position] = answer.results[position].view(f"uint{bits}")
+        answer.elements[position] = f"ui{bits}"
+    return answer

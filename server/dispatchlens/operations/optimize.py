@@ -119,7 +119,7 @@ def _search(workspace: Workspace, request: OptimizeRequest, weights: Path | None
     input_program = None
     if file.is_input_program:
         text = text_for_iree(file.program.chunk)
-        flags = input_program_flags(text, settings.iree_compile_flags)
+        flags = input_program_flags(file, text, settings.iree_compile_flags)
         input_program = requests.InputProgram(text, flags, quoted_path(file))
     worker_request = requests.OptimizeRequest(
         job=job_for(call),

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from dispatchlens.errors import Error, Place
 from dispatchlens.workspace.access import Access
+from dispatchlens.workspace.declared_types import needs_f64
 from dispatchlens.workspace.iree import iree_tools, run_tool
 from dispatchlens.workspace.settings import Settings
 from dispatchlens.workspace.sources import Source
@@ -16,6 +17,8 @@ from dispatchlens_grammar.values.patterns import quote
 from dispatchlens_hal.iree.tools import IreeError
 from dispatchlens_hal.protocol.jobs import file_stamp
 from dispatchlens_native.cache import cached, digest
+
+_DEMOTES_F64 = "iree-input-demote-f64-to-f32"
 
 
 class CompileError(Error):
@@ -41,7 +44,9 @@ def compiled_text(source: Source, phase: str, settings: Settings, access: Access
     text = text_for_iree(source.program.chunk)
     user_flags = settings.iree_compile_flags
     flags = (
-        input_program_flags(text, user_flags) if source.is_input_program else compile_flags(source.program, user_flags)
+        input_program_flags(source, text, user_flags)
+        if source.is_input_program
+        else compile_flags(source.program, user_flags)
     )
     arguments = [*flags, f"--compile-to={phase}", "--mlir-print-debuginfo", "-"]
     tools = iree_tools(settings)
@@ -78,6 +83,12 @@ def _compile_error(source: Source, error: IreeError) -> CompileError:
         from dispatchlens.workspace.importers.pytorch import why_not_lowered
 
         return CompileError(why_not_lowered(source.model, error.cause), place, error)
+    if place and source.model and source.model.framework == "onnx":
+        from dispatchlens.workspace.importers.onnx.failures import why_refused
+
+        op = source.program.chunk.op_at(source.document.lines.offset(place.line - 1, place.column - 1, "utf-8"))
+        if op and (message := why_refused(source.model, op, error.cause)):
+            return CompileError(message, place, error)
     line = place.line if place else None
     if not source.model and (sign := sign_of_other_release(source.program.chunk, error.message, line)):
         message = f"{error.message}. The file seems to be for another release of IREE: {sign}"
@@ -85,11 +96,13 @@ def _compile_error(source: Source, error: IreeError) -> CompileError:
     return CompileError(error.message, place, error)
 
 
-def input_program_flags(text: bytes, user_flags: Sequence[str]) -> list[str]:
+def input_program_flags(source: Source, text: bytes, user_flags: Sequence[str]) -> list[str]:
     """Returns the flags that an input program needs, followed by the user's."""
     flags = [] if b"#hal.device." in text else target_flags(user_flags, may_be_host=True)
     if b"__elided__" in text:
         flags.append("--iree-opt-const-eval=false")  # There are no values to evaluate.
+    if needs_f64(source) and not any(_DEMOTES_F64 in flag for flag in user_flags):
+        flags.append(f"--{_DEMOTES_F64}=false")
     return [*flags, *user_flags]
 
 

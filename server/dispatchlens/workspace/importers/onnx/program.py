@@ -1,97 +1,81 @@
-"""A program that imports an ONNX model with IREE's importer. It runs apart, since that may crash or take long.
+"""The program that imports an ONNX model. It rewrites the model until IREE's importer takes it as ONNX means it."""
 
-Its arguments are the model, the file for the weights, and the sizes of named dimensions as JSON. It prints an
-`ImportedModel` as JSON.
-"""
-
-import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import onnx
-from iree.compiler.extras import onnx_importer
-from iree.compiler.ir import Context
-from iree.compiler.tools.import_onnx.importer_externalization_overrides import IREENodeImporter, ParamData
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
-from dispatchlens.workspace.importers import WEIGHTS_SCOPE, ImportedModel, ModelNode, ModelValue
-from dispatchlens.workspace.importers.apart import answer
-
-_LEAST_OPSET = 17  # IREE lowers the ops as they are defined from here on.
-_LEAST_WEIGHT_ELEMENTS = 100  # Smaller tensors, such as shapes and scales, must be known while compiling.
-_LARGEST_IN_MEMORY = 2_000_000_000  # Protocol buffers hold no more.
+from dispatchlens.workspace.importers import ImportedModel, ModelNode, ModelValue
+from dispatchlens.workspace.importers.apart import ModelError, answer
+from dispatchlens.workspace.importers.onnx import graphs, opsets, shapes
+from dispatchlens.workspace.importers.onnx.drafts import Draft
+from dispatchlens.workspace.importers.onnx.emitting import program_text
+from dispatchlens.workspace.importers.onnx.expanding import expand
+from dispatchlens.workspace.importers.onnx.tensors import NARROW_BITS, TensorReader, numpy_type, type_name
 
 
 def import_model(path: Path, weights_path: str, sizes: Mapping[str, int]) -> ImportedModel:
-    """Returns the model's text, with the name of each node as a location, and writes its weights."""
-    outline = onnx.load(path, load_external_data=False)
-    data_files = {
-        str(path.parent / entry.value)
-        for tensor in _tensors_in(outline)
-        for entry in tensor.external_data
-        if entry.key == "location"
-    }
-    _set_sizes(outline.graph, sizes)
-    model = _with_shapes(outline, path.parent, sum(Path(file).stat().st_size for file in data_files))
+    """Returns the model in a file, and writes its weights. Raises `ModelError`."""
+    model = _read(path)
+    graphs.name_nodes(model.graph)
+    nodes = {node.name: ModelNode(node.op_type, graphs.layer_of(node), list(node.output)) for node in model.graph.node}
+    model = opsets.without_functions(model)
+    opsets.normalize_domains(model)
+    shapes.set_sizes(model.graph, sizes)
+    graphs.separate_scopes(model.graph)
 
-    info = onnx_importer.ModelInfo(model)
-    module = info.create_module(context=Context()).operation
-    weights = ParamData(None, _LEAST_WEIGHT_ELEMENTS, WEIGHTS_SCOPE, str(path.parent), weights_path, None)
-    importer = IREENodeImporter.define_function(info.main_graph, module, weights)
-    importer.import_all()
-    module.verify()
-    if importer.globals:
-        importer.save_params()
+    reader = TensorReader(path)
+    draft = Draft(model)
+    draft.lift_constants(reader)
+    inputs = [value for value in draft.graph.input if value.name not in draft.weights]
+    for value in (*inputs, *draft.graph.output):
+        _refuse_unless_tensor(value, needs_rank=value in inputs)
+    graphs.sort_nodes(draft.graph)
+    draft.prune()
+    draft.model = opsets.at_recent_opset(draft.model)
+    draft.lift_constants(reader)  # The conversion turns attributes into constants.
+    expand(draft)
+    draft.prune()
+
     return ImportedModel(
         framework="onnx",
-        outputs=list(map(_value_of, model.graph.output)),
-        nodes={node.name: ModelNode(node.op_type, "", list(node.output)) for node in model.graph.node},
-        text=module.get_asm(enable_debug_info=True),
-        inputs=[_value_of(value) for value in info.main_graph.input_map.values()],
-        data_files=sorted(data_files),
-        weights_path=weights_path if importer.globals else None,
+        text=program_text(draft, weights_path),
+        inputs=list(map(_described, inputs)),
+        outputs=list(map(_described, draft.graph.output)),
+        nodes=nodes,
+        weights_path=weights_path if draft.weights else None,
+        data_files=sorted(map(str, reader.files)),
     )
 
 
-def _tensors_in(message: Any) -> Iterator[onnx.TensorProto]:
-    """Yields every tensor in a part of a model, also those in attributes, subgraphs and functions."""
-    if isinstance(message, onnx.TensorProto):
-        yield message
-        return
-    for field, value in message.ListFields():
-        if field.message_type:
-            for part in value if isinstance(value, Sequence) else [value]:
-                yield from _tensors_in(part)
+def _read(path: Path) -> onnx.ModelProto:
+    try:
+        model = onnx.load(path, format="protobuf", load_external_data=False)
+    except DecodeError:
+        with path.open("rb") as file:
+            if file.read(64).startswith(b"version https://git-lfs"):
+                raise ModelError("it is a pointer of Git LFS; fetch the model with `git lfs pull`") from None
+        raise ModelError("it is not an ONNX model, or it is cut short") from None
+    if not model.graph.output:
+        raise ModelError("it has no graph with outputs")
+    return model
 
 
-def _set_sizes(graph: onnx.GraphProto, sizes: Mapping[str, int]) -> None:
-    values = (*graph.input, *graph.output, *graph.value_info)
-    dimensions = [dimension for value in values for dimension in value.type.tensor_type.shape.dim]
-    names = {dimension.dim_param for dimension in dimensions} - {""}
-    if missing := sorted(sizes.keys() - names):
-        raise ValueError(f"it has no dimension '{missing[0]}'; it names {', '.join(sorted(names)) or 'none'}")
-    for dimension in dimensions:
-        if dimension.dim_param in sizes:
-            dimension.dim_value = sizes[dimension.dim_param]
+def _refuse_unless_tensor(value: onnx.ValueInfoProto, needs_rank: bool) -> None:
+    kind, element = value.type.WhichOneof("value"), value.type.tensor_type.elem_type
+    if kind not in ("tensor_type", None):
+        raise ModelError(f"'{value.name}' is a {kind.removesuffix('_type')}, and inputs and outputs must be tensors")
+    if element in (*NARROW_BITS, onnx.TensorProto.STRING):
+        raise ModelError(f"'{value.name}' is of type {type_name(element)}, which no input or output can have")
+    if needs_rank and not shapes.is_known(value.type):
+        raise ModelError(f"its input '{value.name}' states no shape, and IREE needs at least its rank")
 
 
-def _with_shapes(outline: onnx.ModelProto, data_folder: Path, data_bytes: int) -> onnx.ModelProto:
-    """Returns the model at an opset that IREE lowers, with the shape of each value inferred."""
-    if data_bytes > _LARGEST_IN_MEMORY:
-        return onnx.shape_inference.infer_shapes(outline, data_prop=True)
-    onnx.load_external_data_for_model(outline, str(data_folder))
-    opset = next((entry.version for entry in outline.opset_import if entry.domain in ("", "ai.onnx")), _LEAST_OPSET)
-    if opset < _LEAST_OPSET:
-        # The converter lacks some ops, and IREE may well know their older forms.
-        with contextlib.suppress(RuntimeError, onnx.version_converter.ConvertError):
-            outline = onnx.version_converter.convert_version(outline, _LEAST_OPSET)
-    return onnx.shape_inference.infer_shapes(outline, data_prop=True)
-
-
-def _value_of(value: onnx.ValueInfoProto) -> ModelValue:
+def _described(value: onnx.ValueInfoProto) -> ModelValue:
     tensor = value.type.tensor_type
     dimensions = [size.dim_value if size.HasField("dim_value") else size.dim_param for size in tensor.shape.dim]
-    return ModelValue(value.name, dimensions, onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).name)
+    return ModelValue(value.name, dimensions, numpy_type(tensor.elem_type).name)
 
 
 if __name__ == "__main__":

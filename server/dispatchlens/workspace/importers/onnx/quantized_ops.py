@@ -1,0 +1,207 @@
+"""Expansions of the ops on quantised tensors."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto
+
+from dispatchlens.workspace.importers.onnx.building import Builder, Expansion, UnsupportedError, Value, refuse_given
+from dispatchlens.workspace.importers.onnx.graphs import MICROSOFT
+from dispatchlens.workspace.importers.onnx.tensors import NARROW_BITS, WIDER_TYPES, numpy_type, type_name
+
+_BYTES = (TensorProto.UINT8, TensorProto.INT8)
+_RANGES: dict[int, tuple[int, int]] = {
+    TensorProto.UINT2: (0, 3),
+    TensorProto.INT2: (-2, 1),
+    TensorProto.UINT4: (0, 15),
+    TensorProto.INT4: (-8, 7),
+    TensorProto.UINT8: (0, 255),
+    TensorProto.INT8: (-128, 127),
+    TensorProto.UINT16: (0, 65535),
+    TensorProto.INT16: (-32768, 32767),
+}
+
+
+def _own_element(b: Builder, x: Value) -> int:
+    """Returns the type that the model gave to a value, which the graph may have widened."""
+    stored = b.stored(x)
+    return stored.element if stored else x.element
+
+
+def _is_single(x: Value) -> bool:
+    return all(size == 1 for size in x.shape)
+
+
+def _spread(b: Builder, parameter: Value, x: Value, axis: int, block_size: int) -> Value:
+    """Returns scales or zero points in a shape that broadcasts to the tensor that they belong to."""
+    if _is_single(parameter):
+        return parameter.reshape()
+    if block_size:
+        return parameter.take(b.range(x.size(axis)) / block_size, axis)
+    return parameter.reshape(parameter.size(0), *[1] * (x.rank - 1 - axis % x.rank))
+
+
+def dequantized(b: Builder, x: Value, scale: Value, zero: Value | None, axis: int = 1, block_size: int = 0) -> Value:
+    """Returns the real values of quantised ones, in at least f32."""
+    scale = scale.widened()
+    values = x.cast(scale.element)
+    if zero:
+        values -= _spread(b, zero.cast(scale.element), x, axis, block_size)
+    return values * _spread(b, scale, x, axis, block_size)
+
+
+def _quantized(
+    b: Builder, x: Value, scale: Value, zero: Value | None, element: int, axis: int = 1, block_size: int = 0
+) -> Value:
+    if element not in _RANGES:
+        raise UnsupportedError(f"quantising to {type_name(element)} is not supported")
+    values = b.op("Round", x.widened() / _spread(b, scale, x, axis, block_size).widened())
+    if zero:
+        values += _spread(b, zero.cast(values.element), x, axis, block_size)
+    # By way of int32, since IREE converts a float to any integer as if that were signed.
+    return b.op("Clip", values, *_RANGES[element]).cast(TensorProto.INT32).cast(WIDER_TYPES.get(element, element))
+
+
+def _dequantize_linear(
+    b: Builder,
+    x: Value,
+    x_scale: Value,
+    x_zero_point: Value | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+) -> Value | None:
+    element = output_dtype or x_scale.element
+    if not block_size and element == x_scale.element and _is_single(x_scale) and _own_element(b, x) in _BYTES:
+        return None
+    return dequantized(b, x, x_scale, x_zero_point, axis, block_size).cast(element)
+
+
+def _quantize_linear(
+    b: Builder,
+    x: Value,
+    y_scale: Value,
+    y_zero_point: Value | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    saturate: int = 1,
+    precision: int = 0,
+) -> Value | None:
+    refuse_given(precision=precision not in (0, TensorProto.FLOAT, y_scale.element))
+    element = _own_element(b, y_zero_point) if y_zero_point else output_dtype or TensorProto.UINT8
+    is_plain = not block_size and _is_single(y_scale) and element not in NARROW_BITS
+    if is_plain and (element not in _RANGES or (y_zero_point and element in _BYTES)):
+        return None
+    return _quantized(b, x, y_scale, y_zero_point, element, axis, block_size)
+
+
+def _runtime_dequantize_linear(
+    b: Builder, x: Value, scale: Value, zero: Value | None = None, *, axis: int = 1
+) -> Value:
+    return dequantized(b, x, scale, zero, axis).cast(scale.element)
+
+
+def _runtime_quantize_linear(b: Builder, x: Value, scale: Value, zero: Value | None = None, *, axis: int = 1) -> Value:
+    return _quantized(b, x, scale, zero, _own_element(b, zero) if zero else TensorProto.UINT8, axis)
+
+
+def _cast(b: Builder, x: Value, *, to: int, saturate: int = 1, round_mode: bytes = b"up") -> None:
+    if to in NARROW_BITS:
+        raise UnsupportedError(f"IREE cannot cast to {type_name(to)}")
+
+
+def _matmul_integer_to_float(
+    b: Builder,
+    left: Value,
+    right: Value,
+    left_scale: Value,
+    right_scale: Value,
+    left_zero: Value | None = None,
+    right_zero: Value | None = None,
+    bias: Value | None = None,
+) -> Value:
+    zeros = (zero or np.zeros((), numpy_type(x.element)) for x, zero in ((left, left_zero), (right, right_zero)))
+    product = b.op("MatMulInteger", left, right, *zeros)
+    return (
+        (product.cast(TensorProto.FLOAT) * (left_scale.widened() * right_scale.widened()))
+        .plus(bias)
+        .cast(left_scale.element)
+    )
+
+
+def _dynamic_quantize_matmul(
+    b: Builder, x: Value, weight: Value, scale: Value, zero: Value | None = None, bias: Value | None = None
+) -> Value:
+    low, high = b.op("Min", b.op("ReduceMin", x, keepdims=0), 0), b.op("Max", b.op("ReduceMax", x, keepdims=0), 0)
+    x_scale = b.op("Where", b.op("Equal", low, high), 1, (high - low) / 255)
+    x_zero = _quantized(b, low * -1, x_scale, None, TensorProto.UINT8)
+    rounded = _quantized(b, x, x_scale, x_zero, TensorProto.UINT8)
+    return _matmul_integer_to_float(b, rounded, weight, x_scale, scale, x_zero, zero, bias)
+
+
+def _on_real_values(op_type: str) -> Expansion:
+    """Returns the expansion of an elementwise op whose inputs and output each come with a scale and a zero point."""
+
+    def expand(b: Builder, *inputs: Value, alpha: float | None = None) -> Value:
+        count = len(inputs) // 3 * 3
+        scale, zero = inputs[count], inputs[-1] if len(inputs) > count + 1 else None
+        reals = (dequantized(b, *triple) for triple in zip(inputs[:count:3], inputs[1::3], inputs[2::3]))
+        return _quantized(b, b.op(op_type, *reals, alpha=alpha), scale, zero, inputs[0].element)
+
+    return expand
+
+
+def _qlinear_concat(b: Builder, scale: Value, zero: Value, *inputs: Value, axis: int) -> Value:
+    reals = (dequantized(b, *triple) for triple in zip(inputs[::3], inputs[1::3], inputs[2::3]))
+    return _quantized(b, b.op("Concat", *reals, axis=axis), scale, zero, zero.element)
+
+
+def _qlinear_global_average_pool(
+    b: Builder, x: Value, x_scale: Value, x_zero: Value, scale: Value, zero: Value, *, channels_last: int = 0
+) -> Value:
+    refuse_given(channels_last=channels_last)
+    return _quantized(b, b.op("GlobalAveragePool", dequantized(b, x, x_scale, x_zero)), scale, zero, x.element)
+
+
+def _qlinear_average_pool(
+    b: Builder,
+    x: Value,
+    x_scale: Value,
+    x_zero: Value | None = None,
+    scale: Value | None = None,
+    zero: Value | None = None,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: bytes = b"NOTSET",
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+    channels_last: int = 0,
+) -> Value:
+    refuse_given(channels_last=channels_last)
+    if scale is None:
+        raise ValueError("the scale of the output is missing")
+    window: dict[str, Any] = {"kernel_shape": kernel_shape, "auto_pad": auto_pad, "pads": pads, "strides": strides}
+    real = dequantized(b, x, x_scale, x_zero)
+    pooled = b.op("AveragePool", real, ceil_mode=ceil_mode, count_include_pad=count_include_pad, **window)
+    return _quantized(b, pooled, scale, zero, x.element)
+
+
+EXPANSIONS: dict[tuple[str, str], Expansion] = {
+    ("", "Cast"): _cast,
+    ("", "DequantizeLinear"): _dequantize_linear,
+    ("", "QuantizeLinear"): _quantize_linear,
+    (MICROSOFT, "DequantizeLinear"): _runtime_dequantize_linear,
+    (MICROSOFT, "DynamicQuantizeMatMul"): _dynamic_quantize_matmul,
+    (MICROSOFT, "MatMulIntegerToFloat"): _matmul_integer_to_float,
+    (MICROSOFT, "QLinearAveragePool"): _qlinear_average_pool,
+    (MICROSOFT, "QLinearConcat"): _qlinear_concat,
+    (MICROSOFT, "QLinearGlobalAveragePool"): _qlinear_global_average_pool,
+    (MICROSOFT, "QuantizeLinear"): _runtime_quantize_linear,
+    **{(MICROSOFT, f"QLinear{op}"): _on_real_values(op) for op in ("Add", "Mul", "Sigmoid", "LeakyRelu")},
+}
