@@ -35,7 +35,8 @@ def layers(tmp_path):
 
 
 def test_help_lists_every_command_with_examples():
-    assert all(name in lens("--help").stdout for name in COMMAND_NAMES)
+    printed = lens("--help").stdout
+    assert all(name in printed for name in COMMAND_NAMES)
     assert "dispatchlens profile model.mlir" in lens("profile", "--help").stdout
 
 

@@ -211,3 +211,12 @@ def test_no_process_outlives_a_killed_editor_or_server(tmp_path, victim):
         killed.wait()
         assert_gone(server_and_children)
         editor.kill()
+
+
+def test_edits_that_are_parsed_as_one_keep_the_results_between_them(wire, tmp_path):
+    uri = wire.open(tmp_path / "a.mlir", NAN)
+    wire.answer(wire.begin_command("profile", uri))
+    wire.change(uri, "// A new line.\n", span(0))
+    edited = "// A new line.\n" + NAN.replace("math.exp", "math.tanh")
+    wire.change(uri, edited)
+    assert timed_lines(wire, uri) == lines_with(edited, "stream.cmd.dispatch")[1:]
