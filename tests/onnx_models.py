@@ -83,7 +83,9 @@ class Graph:
         """Imports and runs in this process, which is quicker than `dispatchlens.load`."""
         model = import_model(path, str(path.with_name("weights.irpa")), {})
         files = (ParameterFile("", model.weights_path),) if model.weights_path else ()
-        results = our_results(compiled(model.text), list(self.feeds.values()), parameters=files, is_scalar=True)
+        results = our_results(
+            compiled(model.text), list(self.feeds.values()), function=self.proto.name, parameters=files, is_scalar=True
+        )
         return [result.view(output.dtype) for result, output in zip(results, model.outputs)]
 
     def loaded_results(self, path):

@@ -73,6 +73,9 @@ def test_quantized_activations(tmp_path):
     graph.node("to float", "MatMulIntegerToFloat", q, weight[0], scale, weight[1], zero, domain=RUNTIME)
     quantized, output = (q, scale, zero), (np.float32(0.0513), np.uint8(140))
     graph.node("sum", "QLinearAdd", *quantized, *quantized, *output, domain=RUNTIME)
+    graph.node("product", "QLinearMul", *quantized, *quantized, *output, domain=RUNTIME)
+    graph.node("sigmoid", "QLinearSigmoid", *quantized, *output, domain=RUNTIME)
+    graph.node("real", "DequantizeLinear", *quantized, domain=RUNTIME)
     graph.node("leaky", "QLinearLeakyRelu", *quantized, *output, domain=RUNTIME, alpha=0.3)
     graph.node("joined", "QLinearConcat", *output, *quantized, *quantized, domain=RUNTIME, axis=1)
     graph.node("mean", "QLinearGlobalAveragePool", *quantized, *output, domain=RUNTIME)
@@ -89,6 +92,7 @@ def test_activations_and_normalizations(tmp_path):
         graph.node(op, op, x, floats(8), domain=RUNTIME)
     graph.node("swish", "Swish", x, alpha=0.5)
     graph.node("product", "FusedMatMul", x, floats(5, 8), domain=RUNTIME, alpha=0.5, transB=1)
+    graph.node("old product", "TransposeMatMul", x, floats(5, 8), domain=RUNTIME, transB=1)
     batches = (Fed(floats(4, 2, 3)), floats(2, 4, 5))
     graph.node("batches", "FusedMatMul", *batches, domain=RUNTIME, transA=1, transBatchA=1)
     leaky = {"activation": "LeakyRelu", "activation_alpha": 0.2}

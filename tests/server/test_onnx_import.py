@@ -60,6 +60,24 @@ def test_every_way_to_store_a_tensor_or_to_name_a_value(tmp_path):
     graph.assert_runs_as_on_onnx_runtime(tmp_path)
 
 
+def test_loops_and_small_constants(tmp_path):
+    graph = Graph()
+    graph.proto.name = "Extracted from {main graph}"
+    x = graph.value(Fed(floats(2, 2)), "x")
+    kinds = {"turn": (TensorProto.INT64, []), "goes": (TensorProto.BOOL, []), "sum": (TensorProto.FLOAT, [2, 2])}
+    inputs = [helper.make_tensor_value_info(name, *kind) for name, kind in kinds.items()]
+    outputs = [helper.make_tensor_value_info(f"next {name}", *kinds[name]) for name in ("goes", "sum")]
+    steps = [helper.make_node("Identity", ["goes"], ["next goes"]), helper.make_node("Add", ["sum", x], ["next sum"])]
+    body = helper.make_graph(steps, "body", inputs, outputs)
+    graph.node("negated", "Neg", graph.node("loop", "Loop", np.int64(3), np.True_, x, body=body, is_inner=True))
+    graph.node("flags", "Where", np.array([True, False]), x, np.float32(7))
+    true = helper.make_tensor("true", TensorProto.BOOL, [1], [True])
+    graph.node("filled", "ConstantOfShape", np.int64([3]), value=true)
+    graph.node("empty", "Resize", Fed(floats(1, 1, 2, 2)), np.float32([]), np.float32([1, 1, 2, 2]))
+    graph.proto.output.extend(onnx.ValueInfoProto(name=graph.value(floats(size), f"{size}")) for size in (2, 128))
+    graph.assert_runs_as_on_onnx_runtime(tmp_path)
+
+
 def test_doubles_keep_their_precision_and_bytes_their_sign(tmp_path):
     graph = Graph()
     graph.value(Fed(floats(3)), "unused")

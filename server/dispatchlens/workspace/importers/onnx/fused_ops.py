@@ -39,19 +39,6 @@ def _quick_gelu(b: Builder, x: Value, *, alpha: float = 1.702) -> Value:
     return _swish(b, x, alpha=alpha)
 
 
-def _bias_split_gelu(b: Builder, x: Value, bias: Value) -> Value:
-    biased, width = x + bias, bias.static_size(0)
-    return biased.slice(-1, 0, width // 2) * _gelu(b, biased.slice(-1, width // 2, width))
-
-
-def _bias_add(b: Builder, x: Value, bias: Value, skip: Value) -> Value:
-    return x + bias + skip
-
-
-def _gemm_fast_gelu(b: Builder, x: Value, weight: Value, bias: Value | None = None) -> Value:
-    return _fast_gelu(b, x @ weight, bias)
-
-
 def _fused_matmul(
     b: Builder,
     left: Value,
@@ -124,15 +111,12 @@ def _activated(b: Builder, x: Value, activation: str, parameters: Sequence[Any])
 
 EXPANSIONS: dict[tuple[str, str], Expansion] = {
     ("", "Swish"): _swish,
-    (MICROSOFT, "BiasAdd"): _bias_add,
     (MICROSOFT, "BiasGelu"): _gelu,
-    (MICROSOFT, "BiasSplitGelu"): _bias_split_gelu,
     (MICROSOFT, "FastGelu"): _fast_gelu,
     (MICROSOFT, "FusedConv"): _fused_conv,
     (MICROSOFT, "FusedGemm"): _fused_gemm,
     (MICROSOFT, "FusedMatMul"): _fused_matmul,
     (MICROSOFT, "Gelu"): _gelu,
-    (MICROSOFT, "GemmFastGelu"): _gemm_fast_gelu,
     (MICROSOFT, "QuickGelu"): _quick_gelu,
     (MICROSOFT, "TransposeMatMul"): _fused_matmul,
 }
