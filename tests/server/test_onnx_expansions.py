@@ -56,6 +56,17 @@ def test_weights_of_4_bits_reach_their_products_packed(tmp_path):
     assert len(re.findall(r"subspan.*readonly:tensor<[\dx]*xi4>", stream)) == stream.count("stream.cmd.dispatch") == 2
 
 
+def test_a_computed_zero_point_of_four_bits_saturates_at_four_bits(tmp_path):
+    graph = Graph()
+    scales, zeros = np.abs(floats(4, 2)) / 9, nibbles(2, 4, signed=True)
+    moved = graph.node("moved", "Transpose", zeros, is_inner=True)
+    rounded = graph.node(
+        "to 4 bits", "QuantizeLinear", Fed(floats(4, 6) * 9), scales, moved, block_size=3, is_inner=True
+    )
+    graph.node("from 4 bits", "DequantizeLinear", rounded, scales, moved, block_size=3)
+    graph.assert_runs_as_on_onnx_runtime(tmp_path)
+
+
 def test_quantized_activations(tmp_path):
     graph = Graph()
     x, q = graph.value(Fed(floats(4, 6) * 4), "x"), graph.value(Fed(packed(1, 4, 2, 6)), "q")

@@ -11,6 +11,7 @@ from dispatchlens.workspace.importers.onnx.graphs import MICROSOFT
 from dispatchlens.workspace.importers.onnx.tensors import NARROW_BITS, WIDER_TYPES, numpy_type, type_name
 
 _BYTES = (TensorProto.UINT8, TensorProto.INT8)
+_MOVING_OPS = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Pad")
 _RANGES: dict[int, tuple[int, int]] = {
     TensorProto.UINT2: (0, 3),
     TensorProto.INT2: (-2, 1),
@@ -25,7 +26,12 @@ _RANGES: dict[int, tuple[int, int]] = {
 
 def _own_element(b: Builder, x: Value) -> int:
     """Returns the type that the model gave to a value, which the graph may have widened."""
-    stored = b.stored(x)
+    # Narrow values come only from constants and from quantising, and all other ops that take them just move them.
+    while not (stored := b.stored(x)) and (maker := b.maker_of(x)) and x.element in _BYTES:
+        source = maker.input[2:] if maker.op_type == "QuantizeLinear" else maker.input
+        if maker.op_type not in (*_MOVING_OPS, "QuantizeLinear") or not any(source):
+            return next((each.i for each in maker.attribute if each.name == "output_dtype" and each.i), x.element)
+        x = b.value(source[0])
     return stored.element if stored else x.element
 
 
