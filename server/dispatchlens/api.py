@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, NamedTuple, ParamSpec, Self,
 from dispatchlens.errors import Error, UsageError
 from dispatchlens.formats.json_reports import as_json
 from dispatchlens.operations.call import CallRequest, call_function
-from dispatchlens.operations.drift import drift_between
+from dispatchlens.operations.drift import DriftRequest, drift, drift_from_loaded
 from dispatchlens.operations.optimize import DEFAULT_BUDGET, OptimizeRequest, optimize_to_files
 from dispatchlens.operations.profile import ProfileRequest, profile
 from dispatchlens.operations.stats import StatsRequest, stats
@@ -23,6 +23,7 @@ from dispatchlens.operations.verify import VerifyRequest, verify
 from dispatchlens.workspace.access import Access
 from dispatchlens.workspace.calls import CallSpec
 from dispatchlens.workspace.inputs import from_array, input_called, read_inputs
+from dispatchlens.workspace.references import Reference
 from dispatchlens.workspace.settings import with_values
 from dispatchlens.workspace.settings_files import settings_above
 from dispatchlens.workspace.sources import open_source
@@ -120,18 +121,31 @@ class Module:
 
     @_command
     def verify(
-        self, /, function: str | None = None, *inputs: Any, against: "Module | None" = None, **named: Any
+        self,
+        /,
+        function: str | None = None,
+        *inputs: Any,
+        against: "Module | str | os.PathLike[str] | None" = None,
+        **named: Any,
     ) -> dict[str, Any]:
-        """Returns what `dispatchlens verify --format json` prints. A reference runs as it was loaded."""
+        """Returns what `dispatchlens verify --format json` prints.
+
+        A reference is a file, or a module that runs as it was loaded. A model runs in its framework, unless it was
+        loaded with a backend, an IREE, compile flags or parameters.
+        """
         call = CallSpec(function=_function_name(function), inputs=self._as_inputs(inputs, named) or None)
         if against is None:
             return as_json(verify(self._profiling, VerifyRequest(call=call)).report)
+        if isinstance(against, str | os.PathLike):
+            return as_json(
+                drift(self._profiling, DriftRequest(call=call, reference=Reference(path=os.fspath(against))))
+            )
         if not isinstance(against, Module):
-            raise UsageError(f"'against' must be a module from load, not {type(against).__name__}")
+            raise UsageError(f"'against' must be a path or a module from load, not {type(against).__name__}")
         if not against._close.alive:
             raise UsageError("the module for 'against' has been closed; load it again")
         reference = replace(against._profiling, shared_worker=self._profiling.worker)
-        return as_json(drift_between(self._profiling, call, reference))
+        return as_json(drift_from_loaded(self._profiling, call, reference))
 
     @_command
     def optimize(
@@ -243,7 +257,7 @@ def load(
     if chunk is not None and not isinstance(chunk, int):
         raise UsageError(f"'chunk' must be a whole number, not {chunk!r:.40}")
     sys.setrecursionlimit(max(sys.getrecursionlimit(), _RECURSION_LIMIT))
-    access = Access(may_execute=True, trusts_files=bool(trust) or file is None)  # We write a live module's file.
+    access = Access(may_execute=True, trusts_files=bool(trust))
     settings, trust_note = settings_above(None if file is None else Path(file), trust, access.files)
     if trust_note:
         _log.warning("%s (trust=True)", trust_note)
@@ -265,6 +279,7 @@ def load(
         from dispatchlens.workspace.importers.pytorch.live_modules import save_module
 
         path = save_module(path, access.temporary_folder(), example_inputs, example_kwargs, dynamic_shapes)
+        access.trust(os.fspath(path))  # We wrote it.
     with forks_delayed():
         # A mapped file would follow the next compilation that writes to its path, so the module keeps a copy.
         source = open_source(os.fspath(path), settings, access, chunk, may_map=False)

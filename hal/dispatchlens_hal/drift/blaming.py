@@ -5,13 +5,13 @@ from collections.abc import Collection, Mapping
 
 from dispatchlens_analyses.errors import InputError
 from dispatchlens_hal.device.arguments import Call
-from dispatchlens_hal.drift.differences import relative_error
 from dispatchlens_hal.drift.explaining import Explainer
-from dispatchlens_hal.drift.pairing import MUCH_WORSE, Pair, Pairing
+from dispatchlens_hal.drift.node_blaming import drift_from_framework
+from dispatchlens_hal.drift.pairing import Pairing
+from dispatchlens_hal.drift.pairs import MUCH_WORSE, Pair
 from dispatchlens_hal.drift.recorder import record
-from dispatchlens_hal.drift.recordings import values_of
 from dispatchlens_hal.drift.reporting import Fault, drift_report
-from dispatchlens_hal.drift.substituting import Substituter
+from dispatchlens_hal.drift.substituting import Substituter, result_error_with
 from dispatchlens_hal.measure.context import RunContext
 from dispatchlens_hal.protocol.drifts import Drift, Recording
 from dispatchlens_hal.protocol.progress import Activity
@@ -29,11 +29,10 @@ def find_drift(context: RunContext, request: DriftRequest) -> Drift:
         message = f"its results have {our_sizes} elements, and those of the reference have {their_sizes}"
         raise InputError(message, call.function)
     context.progress(Activity(doing="pairing values"))
+    if theirs.framework:
+        return drift_from_framework(context, request, ours)
     pairing = Pairing(ours, theirs)
-    results = zip(ours.results, theirs.results)
-    errors = (relative_error(values_of(ours, number), values_of(theirs, twin)) for number, twin in results)
-    fault = _first_fault(context, request, pairing)
-    return drift_report(pairing, call.dry_run().dispatches, max(errors, default=0), fault)
+    return drift_report(pairing, call.dry_run().dispatches, _first_fault(context, request, pairing))
 
 
 def _result_sizes(recording: Recording) -> list[int]:
@@ -59,7 +58,7 @@ def _first_fault(context: RunContext, request: DriftRequest, pairing: Pairing) -
                 context.progress(Activity(doing="looking into the blamed site"))
                 site, explanation = Explainer(context, request, pairing, pair, own_error).explain()
                 context.progress(Activity(doing="testing the remedy"))
-                return Fault(pair, site, explanation, own_error, _result_error_with(context, request, pairing, pair))
+                return Fault(pair, site, explanation, own_error, result_error_with(context, request, pairing, pair))
         break
     return None
 
@@ -75,7 +74,7 @@ def _is_suspect(pairing: Pairing, pair: Pair) -> bool:
 
 def _own_errors(context: RunContext, request: DriftRequest, pairing: Pairing) -> dict[int, float]:
     """Returns the error of each paired tensor when its operands have the reference's values."""
-    substituter = Substituter(context, request, pairing, pairing.pairs)
+    substituter = Substituter(context, request, pairing, pairing.pairs, pairing.pairs)
     substituter.results()
     return substituter.errors
 
@@ -84,14 +83,3 @@ def _is_false(pair: Pair, users: Collection[Pair], own_errors: Mapping[int, floa
     """Returns whether a pair joins two different tensors: its reference values made every user much worse."""
     is_worse = (own_errors.get(user.ours, 0) > MUCH_WORSE * user.error for user in users)
     return pair.evidence != "position" and bool(users) and all(is_worse)
-
-
-def _result_error_with(context: RunContext, request: DriftRequest, pairing: Pairing, fixed: Pair) -> float:
-    """Returns the error of the results when one tensor has the reference's values."""
-    results = Substituter(context, request, pairing, [fixed.ours]).results()
-    errors = [
-        relative_error(result.values.reshape(-1), values_of(pairing.theirs, theirs))
-        for result, ours, theirs in zip(results, pairing.ours.results, pairing.theirs.results)
-        if ours != fixed.ours or pairing.ours.tensors[ours].slot  # Only what a site writes can be replaced.
-    ]
-    return max(errors, default=0)

@@ -12,6 +12,11 @@ from dispatchlens_hal.protocol.arrays import NumpyArray
 
 _VANISHING = float(np.finfo(np.float32).eps)
 _LOWEST_OF_F16 = -6e4  # A mask at or below this stands for -inf, whatever its type can hold.
+# Finding the masks takes a sort, so a sample of a large tensor decides whether to look for them.
+_SAMPLED_FROM = 1 << 15
+_SAMPLE_SIZE = 1 << 12
+_FAR_ABOVE_SAMPLE = 30
+_LEAST_SQUARED = 1e-9  # The squares of the errors of a smaller tensor could underflow f32.
 
 
 class Scale(NamedTuple):
@@ -30,6 +35,12 @@ def is_comparable(element: str) -> bool:
     return storage_bits(element) >= 8 and element != "i1" and not element.startswith("complex")
 
 
+def with_signedness_of(dtype: np.dtype[np.generic], values: NumpyArray) -> NumpyArray:
+    """Returns signless integers as the reference reads those of their width. Other values stay as they are."""
+    are_integers = dtype.kind in "iu" and values.dtype.kind in "iu"
+    return values.view(dtype) if are_integers and dtype.itemsize == values.itemsize else values
+
+
 def is_masked(values: NumpyArray) -> NumpyArray:
     """Returns for each element whether it is a mask or padding.
 
@@ -39,6 +50,14 @@ def is_masked(values: NumpyArray) -> NumpyArray:
     is_padded = is_padding(values)
     has_other_data = np.abs(values[~is_padded]).max(initial=0) > _VANISHING
     return np.asarray((is_fill(values) & (np.abs(values) > 1)) | (is_padded & has_other_data))
+
+
+def may_be_masked(values: NumpyArray) -> bool:
+    """Returns whether a sample of a flat array has a mask or padding, or misses values far above its own."""
+    picked = np.random.default_rng(0).integers(values.size, size=_SAMPLE_SIZE) if values.size > _SAMPLE_SIZE else ...
+    sample = values[picked].astype(np.float64)
+    largest = max(abs(float(values.min())), abs(float(values.max())))
+    return bool(is_masked(sample).any()) or not largest <= _FAR_ABOVE_SAMPLE * np.abs(sample).max()
 
 
 def scale_of(values: NumpyArray, other: NumpyArray) -> Scale:
@@ -62,6 +81,11 @@ def relative_error(ours: NumpyArray, theirs: NumpyArray) -> float:
     """
     if "c" in (ours.dtype.kind, theirs.dtype.kind):
         return relative_error(*(np.concatenate([side.real, side.imag]) for side in (ours, theirs)))
+    if theirs.size > _SAMPLED_FROM and ours.dtype == theirs.dtype == np.float32 and not may_be_masked(theirs):
+        with np.errstate(all="ignore"):
+            error = np.linalg.norm(ours - theirs) / np.linalg.norm(theirs)
+        if np.isfinite(error) and _LEAST_SQUARED < np.linalg.norm(theirs) < np.inf:
+            return float(error)
     with np.errstate(all="ignore"):
         values = scale_of(ours, theirs).applied(ours)
         reference = scale_of(theirs, ours).applied(theirs)
@@ -81,6 +105,8 @@ def relative_error(ours: NumpyArray, theirs: NumpyArray) -> float:
 
 def as_ours(theirs: NumpyArray, ours: NumpyArray) -> NumpyArray:
     """Converts the reference's values to the type and the scale of our tensor, clamped to its range."""
+    if theirs.dtype == ours.dtype:
+        return theirs
     with np.errstate(all="ignore"):
         numbers = scale_of(theirs, ours).applied(theirs)
         if is_integer(ours):

@@ -65,14 +65,15 @@ def work_of(function: Op) -> dict[str, int]:
     return Counter(op.name for op, _, _ in kernel_ops(function) if not op.name.endswith(_ONLY_MOVING))
 
 
-def allowed_error(function: Op) -> float:
-    """Returns the relative error that the narrowest type in a kernel explains. A mask of bytes does not count."""
-    elements = (element for _, _, elements in kernel_ops(function) if "i1" not in elements for element in elements)
-    return max(map(allowed_error_of, elements), default=LEAST_ALLOWED_ERROR)
+def computing_types(function: Op) -> set[str]:
+    """Returns the element types that a kernel computes in. A mask of bytes does not count."""
+    return {element for _, _, elements in kernel_ops(function) if "i1" not in elements for element in elements}
 
 
-def allowed_error_of(element: str) -> float:
-    return _ALLOWED_ERRORS.get(element.partition("E")[0], LEAST_ALLOWED_ERROR)
+def allowed_error_of(*elements: str) -> float:
+    """Returns the relative error that the narrowest of some types explains."""
+    errors = (_ALLOWED_ERRORS.get(element.partition("E")[0], LEAST_ALLOWED_ERROR) for element in elements)
+    return max(errors, default=LEAST_ALLOWED_ERROR)
 
 
 def stores_unsigned(export: Export, output: int, unsigned_bindings: Collection[int | None]) -> bool:

@@ -1,21 +1,27 @@
-"""Estimates the distance between every tensor of one recording and every one of another, from samples."""
+"""Estimates the distances between our tensors and those of the reference, from samples."""
 
 import functools
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from dispatchlens_grammar.values.scalars import numpy_type
 from dispatchlens_grammar.values.types import is_float
-from dispatchlens_hal.comparing import ordinary_magnitude
-from dispatchlens_hal.drift.differences import is_comparable, is_masked
+from dispatchlens_hal.comparing import is_integer, ordinary_magnitude
+from dispatchlens_hal.drift.differences import is_comparable, is_masked, with_signedness_of
 from dispatchlens_hal.drift.layouts import Layout, Shape, View, layouts_between
-from dispatchlens_hal.drift.recordings import values_of
+from dispatchlens_hal.drift.recordings import mapped_values_of
 from dispatchlens_hal.protocol.arrays import NumpyArray
 from dispatchlens_hal.protocol.drifts import Recording
+
+ALIKE = 0.5  # Tensors that are further apart are not paired by their values.
+CLOSE = 0.05  # Tensors that are nearer than this have not diverged.
+TIE = 1.25  # Distances within this factor, such as those to a tensor and to its copy, are equally good.
+SAME = 1e-5  # A distance below this is rounding in f32.
 
 _SAMPLE_SIZE = 1024
 _FEWEST_ELEMENTS = 8  # Fewer may look alike by chance.
@@ -27,7 +33,11 @@ class _Group(NamedTuple):
     """What some tensors have in common, so that they can be compared all at once."""
 
     shape: Shape
-    is_float: bool
+    element: str
+
+    @property
+    def is_float(self) -> bool:
+        return is_float(self.element)
 
 
 class Likeness:
@@ -50,8 +60,8 @@ class Likeness:
         return layouts[int(self._layout_numbers[ours, theirs])]
 
     def _compare(self, rows: list[int], columns: list[int], layouts: list[Layout], is_quantised: bool) -> None:
-        our_samples = _samples(self._ours, rows, (layout.ours for layout in layouts))
-        their_samples = _samples(self._theirs, columns, (layout.theirs for layout in layouts))
+        our_samples = _samples(_mapped(self._ours, rows), (layout.ours for layout in layouts))
+        their_samples = _samples(_mapped(self._theirs, columns), (layout.theirs for layout in layouts))
         distances = np.stack(
             [_distances(our_samples[layout.ours], their_samples[layout.theirs], is_quantised) for layout in layouts]
         )
@@ -59,11 +69,53 @@ class Likeness:
         self._layout_numbers[np.ix_(rows, columns)] = distances.argmin(axis=0)
 
 
+class Lookalike(NamedTuple):
+    """A tensor of the reference that looks like one of ours."""
+
+    number: int
+    distance: float
+    layout: Layout
+
+
+class Lookalikes:
+    """Finds the tensors of a reference that are like one of ours, while our call is still running."""
+
+    def __init__(self, theirs: Recording) -> None:
+        self._theirs = theirs
+        self._groups = _groups_of(theirs)
+        self._samples: dict[tuple[_Group, Shape], dict[View, NumpyArray]] = {}
+
+    def of(self, values: NumpyArray) -> list[Lookalike]:
+        """Returns the tensors nearer than `ALIKE`. Our integers may stand for floats of an unquantised reference."""
+        found = []
+        for group, numbers in self._groups.items():
+            is_quantised = is_integer(values) == group.is_float
+            if is_quantised and (self._theirs.is_quantised or not group.is_float or values.itemsize == 8):
+                continue
+            if not (layouts := layouts_between(values.shape, group.shape)) or values.size < _FEWEST_ELEMENTS:
+                continue
+            if (group, values.shape) not in self._samples:
+                views = (layout.theirs for layout in layouts)
+                self._samples[group, values.shape] = _samples(_mapped(self._theirs, numbers), views)
+            theirs = self._samples[group, values.shape]
+            flat = with_signedness_of(numpy_type(group.element), values).reshape(-1)
+            ours = _samples([flat], (layout.ours for layout in layouts))
+            distances = np.concatenate(
+                [_distances(ours[each.ours], theirs[each.theirs], is_quantised) for each in layouts]
+            )
+            found += [
+                Lookalike(number, float(distance), layouts[best])
+                for number, distance, best in zip(numbers, distances.min(axis=0), distances.argmin(axis=0))
+                if distance < ALIKE
+            ]
+        return found
+
+
 def _groups_of(recording: Recording) -> dict[_Group, list[int]]:
     groups: dict[_Group, list[int]] = defaultdict(list)
     for number, tensor in enumerate(recording.tensors):
         if is_comparable(tensor.element) and math.prod(tensor.shape) >= _FEWEST_ELEMENTS:
-            groups[_Group(tensor.shape, is_float(tensor.element))].append(number)
+            groups[_Group(tensor.shape, tensor.element)].append(number)
     return groups
 
 
@@ -74,12 +126,16 @@ def _sampled_positions(view: View) -> NumpyArray:
     return view.positions(elements)
 
 
-def _samples(recording: Recording, numbers: list[int], views: Iterable[View]) -> dict[View, NumpyArray]:
+def _mapped(recording: Recording, numbers: list[int]) -> Iterator[NumpyArray]:
+    return (mapped_values_of(recording, number) for number in numbers)
+
+
+def _samples(tensors: Iterable[NumpyArray], views: Iterable[View]) -> dict[View, NumpyArray]:
     """Returns for each view a matrix with a row for each tensor."""
     distinct = list(dict.fromkeys(views))
     positions = np.stack([_sampled_positions(view) for view in distinct])
     with np.errstate(all="ignore"):
-        samples = np.stack([values_of(recording, number)[positions].astype(np.float64) for number in numbers], axis=1)
+        samples = np.stack([values[positions].astype(np.float64) for values in tensors], axis=1)
     samples[~np.isfinite(samples)] = 0
     # All tensors under one mask would look alike. The first view is enough to tell the size of the mask.
     for row, sample in enumerate(samples[0]):

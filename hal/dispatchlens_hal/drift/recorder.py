@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from dispatchlens_analyses.effects.costs import cost_of
 from dispatchlens_analyses.effects.span_maps import SpanMap
 from dispatchlens_analyses.host.commands import Command, Dispatch
@@ -14,7 +16,7 @@ from dispatchlens_grammar.values.types import is_float
 from dispatchlens_hal.comparing import is_integer
 from dispatchlens_hal.device.instance import Result, tensor_values
 from dispatchlens_hal.drift.following import Follower, Written, function_of
-from dispatchlens_hal.drift.kernel_ops import allowed_error, allowed_error_of, kernel_ops, stores_unsigned, work_of
+from dispatchlens_hal.drift.kernel_ops import allowed_error_of, computing_types, kernel_ops, stores_unsigned, work_of
 from dispatchlens_hal.drift.recordings import add_tensor, new_recording, values_of
 from dispatchlens_hal.measure.context import RunContext
 from dispatchlens_hal.protocol.arrays import NumpyArray
@@ -84,6 +86,8 @@ class Recorder(Follower):
         export = export_of(dispatch)
         is_unsigned = output.element == "i8" and stores_unsigned(export, output.slot.output, unsigned_bindings)
         elements = (output.element, *(element for op in kernel_ops(function) for element in op.elements))
+        is_mask = output.element == "i8" and output.values.view(np.uint8).max() <= 1
+        types = computing_types(function) | (set() if is_mask else {output.element})
         site = program.site_of(dispatch.op)
         tensor = RecordedTensor(
             line=dispatch.op.line,
@@ -93,7 +97,8 @@ class Recorder(Follower):
             operands=operands,
             slot=output.slot,
             work=dict(work_of(function)),
-            allowed_error=max(allowed_error(function), allowed_error_of(output.element)),
+            allowed_error=allowed_error_of(*types),
+            rounding_error=allowed_error_of(*filter(is_float, types)),
             is_exact=not any(map(is_float, elements)),
             origin=next((f"{file}:{line}:{column}" for file, line, column in origins_of(dispatch.op)), None),
             weight=label_of(program, site, self.call.dry_run()).weight if site else None,
@@ -109,6 +114,7 @@ class Recorder(Follower):
             element=element,
             operands=operands,
             allowed_error=allowed_error_of(element),
+            rounding_error=allowed_error_of(*filter(is_float, [element])),
             is_exact=is_integer(values),
         )
         return add_tensor(self._recording, tensor, values)

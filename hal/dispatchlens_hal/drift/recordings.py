@@ -33,5 +33,11 @@ def values_of(recording: Recording, number: int) -> NumpyArray:
     return np.fromfile(recording.path, np.uint8, length, offset=recording.file_positions[number]).view(dtype)
 
 
+def mapped_values_of(recording: Recording, number: int) -> NumpyArray:
+    """Maps one tensor of a recording, which must not be empty. That is faster for reading a few of its elements."""
+    tensor = recording.tensors[number]
+    return np.memmap(recording.path, dtype_of(tensor), "r", recording.file_positions[number], math.prod(tensor.shape))
+
+
 def dtype_of(tensor: RecordedTensor) -> np.dtype[np.generic]:
     return np.dtype(np.uint8) if tensor.element == "ui8" else numpy_type(tensor.element)

@@ -8,10 +8,10 @@ from dispatchlens_analyses.host.values import array_type_text
 from dispatchlens_analyses.units import counted
 from dispatchlens_grammar.tree import Op
 from dispatchlens_hal.drift.causes import Explanation
-from dispatchlens_hal.drift.pairing import Pair, Pairing
+from dispatchlens_hal.drift.pairs import Pair, Pairs
 from dispatchlens_hal.measure.sanitizer.finding_log import related_place
 from dispatchlens_hal.protocol.common import Place, finite_or_text
-from dispatchlens_hal.protocol.drifts import Blame, Drift, PairedValue
+from dispatchlens_hal.protocol.drifts import Blame, Drift, GraphNode, PairedValue, Rounding
 from dispatchlens_hal.protocol.findings import FindingCode, RunFinding
 
 
@@ -23,10 +23,12 @@ class Fault(NamedTuple):
     explanation: Explanation
     own_error: float
     result_error_if_fixed: float
+    node: GraphNode | None = None
 
 
-def drift_report(pairing: Pairing, reached: Iterable[Op], result_error: float, fault: Fault | None) -> Drift:
+def drift_report(pairing: Pairs, reached: Iterable[Op], fault: Fault | None, rounding: Rounding | None = None) -> Drift:
     """Returns the result of a comparison. `reached` are the sites that the call runs."""
+    result_error = pairing.result_error
     paired_sites = {pairing.ours.tensors[number].offset for number in pairing.pairs}
     pairs = (pair for pair in pairing.pairs.values() if pair.ours not in pairing.ours.arguments)
     return Drift(
@@ -35,16 +37,18 @@ def drift_report(pairing: Pairing, reached: Iterable[Op], result_error: float, f
         result_error=finite_or_text(result_error),
         blame=_blame(pairing, fault) if fault else None,
         findings=[_finding(pairing, fault, result_error)] if fault else [],
+        rounding=rounding,
     )
 
 
-def _paired_value(pairing: Pairing, pair: Pair) -> PairedValue:
+def _paired_value(pairing: Pairs, pair: Pair) -> PairedValue:
     ours, theirs = pairing.ours.tensors[pair.ours], pairing.theirs.tensors[pair.theirs]
     return PairedValue(
         line=ours.line,
         offset=ours.offset,
-        reference_line=theirs.line,
-        reference_offset=theirs.offset,
+        reference_line=None if pairing.theirs.framework else theirs.line,
+        reference_offset=None if pairing.theirs.framework else theirs.offset,
+        reference_node=theirs.made_by.name if theirs.made_by else None,
         type=array_type_text(ours.shape, ours.element),
         reference_type=array_type_text(theirs.shape, theirs.element),
         relative_error=finite_or_text(pair.error),
@@ -52,21 +56,22 @@ def _paired_value(pairing: Pairing, pair: Pair) -> PairedValue:
     )
 
 
-def _blame(pairing: Pairing, fault: Fault) -> Blame:
+def _blame(pairing: Pairs, fault: Fault) -> Blame:
     theirs = pairing.theirs.tensors[fault.pair.theirs]
     return Blame(
         line=fault.site.line,
         offset=fault.site.offset,
-        reference_line=theirs.line,
-        reference_offset=theirs.offset,
+        reference_line=None if pairing.theirs.framework else theirs.line,
+        reference_offset=None if pairing.theirs.framework else theirs.offset,
         cause=fault.explanation.cause,
         error_of_inputs=finite_or_text(pairing.error_of_inputs(fault.pair)),
         own_error=finite_or_text(fault.own_error),
         result_error_if_fixed=finite_or_text(fault.result_error_if_fixed),
+        reference_node=fault.node.owner if fault.node else None,
     )
 
 
-def _finding(pairing: Pairing, fault: Fault, result_error: float) -> RunFinding:
+def _finding(pairing: Pairs, fault: Fault, result_error: float) -> RunFinding:
     pair, explanation, if_fixed = fault.pair, fault.explanation, fault.result_error_if_fixed
     error_of_inputs = pairing.error_of_inputs(pair)
     if pairing.has_grown(pair):
@@ -74,6 +79,8 @@ def _finding(pairing: Pairing, fault: Fault, result_error: float) -> RunFinding:
     else:
         growth = f"this site adds a relative error of {fault.own_error:.2g} to the {error_of_inputs:.2g} of its inputs"
     message = f"{growth}: {explanation.text}. "
+    if fault.node:
+        message = f"{fault.node.owner} ({fault.node.kind}) differs from {pairing.theirs.framework}: {message}"
     if unpaired := len(pairing.our_region(pair.ours).members) - 1:
         message += f"This takes in {counted(unpaired, 'unpaired tensor')} on the way. "
     message += "With the reference's values here alone, the error of the results goes "

@@ -36,6 +36,10 @@ class WatchedOp(NamedTuple):
     def element(self) -> str:
         return self.source.elements[-1]
 
+    @property
+    def keeps_values(self) -> bool:
+        return self.name.endswith(_KEEPING_VALUES)
+
 
 def watch_ops(follower: Follower, dispatch: Dispatch) -> list[WatchedOp]:
     """Runs a dispatch on trial, and returns the ops that ran. There are none if its kernel cannot be watched."""
@@ -74,17 +78,19 @@ def first_differing_op(ours: Sequence[WatchedOp], theirs: Sequence[WatchedOp], t
     has_integers = not all(is_float(op.element) for op in theirs)
 
     def is_in_reference(watch: Watch | None) -> bool:
-        return watch is not None and any(_is_alike(watch, other, tolerance) for other in reference)
+        return watch is not None and any(is_alike(watch, other, tolerance) for other in reference)
 
     sound: set[Op] = set()
     for op in reversed(ours):
         if op.source.op in sound or is_in_reference(op.values) or is_in_reference(op.body_result):
             sound.update(member.source.op for member in (op, *op.operands))
-    candidates = (op for op in ours if not op.name.endswith(_KEEPING_VALUES) and (has_integers or is_float(op.element)))
+    candidates = (op for op in ours if not op.keeps_values and (has_integers or is_float(op.element)))
     return next((op.source.op for op in candidates if op.source.op not in sound), None)
 
 
-def _is_alike(ours: Watch, theirs: Watch, tolerance: float) -> bool:
+def is_alike(ours: Watch, theirs: Watch, tolerance: float) -> bool:
+    """Returns whether two summaries have the same range, mean and mean magnitude."""
+
     def is_close(left: float, right: float, share: float, size: float) -> bool:
         if not (math.isfinite(left) and math.isfinite(right)):
             return left == right or (math.isnan(left) and math.isnan(right))

@@ -32,8 +32,10 @@ def verify(context: RunContext, request: VerifyRequest) -> VerifyResult:
         comparison = CallComparison(status="skipped", reason=_ENDED)
         why_unreached = _ENDED
         try:
-            with sites.device.listening(sites):
-                context.prepare(sites.device, call).call(call)
+            if request.starts_with_sites:
+                sites.compile_ahead(call)
+                with sites.device.listening(sites):
+                    context.prepare(sites.device, call).call(call)
         except Disagreement as at_site:
             disagreement = at_site
         else:

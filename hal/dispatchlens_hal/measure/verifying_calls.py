@@ -160,6 +160,8 @@ class CallVerifier:
             return CallComparison(status="agrees", reason=_caveat(ours))
 
         sites = SiteComparer(self._context, self._request, self._folder, follows_iree=True)
+        if not self._request.starts_with_sites:
+            sites.compile_ahead(self._call)
         if self._first_mismatch(theirs, self._run_ours(sites.device, sites)):
             try:
                 self._compare_copies(log, theirs)

@@ -6,11 +6,13 @@ import numpy as np
 
 from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.host.commands import Command, Dispatch
+from dispatchlens_analyses.host.dry_runs import dry_run
 from dispatchlens_analyses.rewrites.reproducers import Pieces, pieces_of
 from dispatchlens_analyses.rewrites.site_text import export_of
 from dispatchlens_grammar.tree import Op
 from dispatchlens_hal.arrays import array_from
 from dispatchlens_hal.comparing import why_telling_little
+from dispatchlens_hal.device.arguments import Call
 from dispatchlens_hal.device.device import DeviceOptions
 from dispatchlens_hal.device.launches import Launch
 from dispatchlens_hal.device.listeners import CommandRunner
@@ -19,7 +21,7 @@ from dispatchlens_hal.measure.arbitrating import Arbiter, Strictness
 from dispatchlens_hal.measure.context import RunContext
 from dispatchlens_hal.measure.operands import Observation, copy_of, reproducer_of
 from dispatchlens_hal.measure.rounding import narrow_accumulator
-from dispatchlens_hal.measure.site_on_iree import outputs_on_iree
+from dispatchlens_hal.measure.site_on_iree import compile_together, outputs_on_iree
 from dispatchlens_hal.protocol.common import Place
 from dispatchlens_hal.protocol.findings import Caveat, WrongSide
 from dispatchlens_hal.protocol.progress import Activity
@@ -57,6 +59,16 @@ class SiteComparer(CommandRunner):
         self._follows_iree = follows_iree
         self._site_count = len(context.selected(request.job))
 
+    def compile_ahead(self, call: Call) -> None:
+        """Has IREE compile the selected sites that a call is known to reach."""
+        program, request = self._context.program, self._request
+        runs = [*(dry_run(program, initializer) for initializer in program.initializers), call.dry_run()]
+        dispatches = (
+            first for run in runs for op, (first, *_) in run.dispatches.items() if request.job.selects(op.start)
+        )
+        self._context.progress(Activity(doing="compiling the sites with IREE"))
+        compile_together(program, dispatches, request.tools, self._folder)
+
     def run_command(self, command: Command) -> None:
         launch = self.device.prepare(command)
         if isinstance(command, Dispatch) and (pieces := self._pieces_to_compare(command)):
@@ -87,8 +99,9 @@ class SiteComparer(CommandRunner):
 
         doing = "following the call on IREE" if self._follows_iree else "verifying"
         self._context.progress(Activity(doing=doing, place=Place.of(op), done=len(self.agreed), total=self._site_count))
+        threads = self.device.threads if launch.is_heavy else 1
         try:
-            arrays = outputs_on_iree(self._context.program, observation, request.tools, self._folder)
+            arrays = outputs_on_iree(self._context.program, observation, request.tools, self._folder, threads)
         except IreeError as error:
             raise Disagreement(op, error.message, None) from None
         on_iree = [array.ravel().view(np.uint8) for array in arrays]

@@ -98,6 +98,8 @@ class VerifyRequest(Request[VerifyResult], frozen=True, kw_only=True):
     atol: float | None = None
     origin: str = "the program"
     """What a reproducer's heading calls the file that it came from."""
+    starts_with_sites: bool = True
+    """If not, the whole call is compared at once, and its sites only if it differs."""
 
     def result_type(self) -> type[VerifyResult]:
         return VerifyResult
@@ -147,6 +149,8 @@ class DriftRequest(Request[Drift], frozen=True, kw_only=True):
     reference: Recording
     reference_job: Job | None = None
     """The call that was recorded, if it is of a program that our device runs. It is needed to compare single ops."""
+    site_nodes: dict[int, str] = {}
+    """The node that each site was compiled from, by the site's offset."""
     folder: str
     on_iree: IreeTools | None = None
 

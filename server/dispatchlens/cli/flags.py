@@ -123,7 +123,7 @@ ON_IREE = (
     Flag("--iree-run-flag", "passed to IREE's runtime tools", "FLAG", is_repeatable=True, dest="iree_run_flags"),
 )
 AGAINST = (
-    Flag("--against", "compare the values with those of this trusted program, on the same inputs", "REFERENCE"),
+    Flag("--against", "compare the values with those of this program, or of this model in its framework", "REFERENCE"),
     Flag("--against-function", "the reference's function (default: the one of the same name)", "NAME"),
     Flag("--against-chunk", "the reference's module in a split file or pass log", "N", parse=int),
     Flag("--against-parameters", "the reference's weights (default: the same)", "[SCOPE=]FILE", is_repeatable=True),

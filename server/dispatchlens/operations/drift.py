@@ -6,23 +6,26 @@ import os
 import msgspec
 from msgspec.structs import replace
 
-from dispatchlens.errors import UsageError
+from dispatchlens.errors import Error, UsageError
 from dispatchlens.operations.extract import reproducer_files
 from dispatchlens.operations.profile import chosen_backends
+from dispatchlens.operations.stages import ModelRun, Verdict, stage_of, verified_on_iree
 from dispatchlens.workspace.access import temporary_folder
 from dispatchlens.workspace.calls import CallSpec
 from dispatchlens.workspace.execution import ask_worker, execute, job_for
 from dispatchlens.workspace.findings import ReportedFinding, reported_from_run
+from dispatchlens.workspace.frameworks import Model, model_named, model_of
 from dispatchlens.workspace.iree import iree_tools
 from dispatchlens.workspace.references import Reference
-from dispatchlens.workspace.sides import Side, both_sides, opened
+from dispatchlens.workspace.sides import Side, both_sides, opened, side_for_model
 from dispatchlens.workspace.workspace import Workspace
 from dispatchlens_grammar.positions import Line
 from dispatchlens_hal.backends.registry import BackendInfo
 from dispatchlens_hal.iree.tools import IreeTools
 from dispatchlens_hal.protocol import requests
 from dispatchlens_hal.protocol.common import Data
-from dispatchlens_hal.protocol.drifts import Blame, PairedValue
+from dispatchlens_hal.protocol.drifts import Blame, Drift, PairedValue, Recording, Rounding
+from dispatchlens_hal.protocol.findings import CallComparison, FindingCode, VerifyResult
 
 
 class DriftRequest(msgspec.Struct, frozen=True, kw_only=True):
@@ -55,14 +58,31 @@ class DriftReport(msgspec.Struct, frozen=True, kw_only=True):
     """The site to blame, if there is one."""
     findings: list[ReportedFinding]
     """The `drift` error at that site."""
+    rounding: Rounding | None = None
+    """Against a framework, how far rounding moves the values, if they differ although no site is to blame."""
+    generated_code: CallComparison | None = None
+    """Against a framework, how the call on IREE compares with ours. It is null if our own values are to blame."""
 
 
 def drift(workspace: Workspace, request: DriftRequest) -> DriftReport:
-    """Opens the reference, and compares the call with it."""
-    return drift_between(workspace, request.call, opened(request.reference, workspace), request.reference.function)
+    """Compares the call with a model in its framework, or with a program that it opens."""
+    if model := _model_in(request.reference):
+        return drift_from_model(workspace, request.call, model)
+    return _drift_between(workspace, request.call, opened(request.reference, workspace), request.reference.function)
 
 
-def drift_between(
+def drift_from_loaded(workspace: Workspace, call: CallSpec, reference: Workspace) -> DriftReport:
+    """Compares the call with a reference that is open already, as `drift` would with its file and its settings."""
+    settings = reference.settings
+    has_own_settings = settings.parameters or settings.iree_compile_flags or settings.iree_path or settings.backend
+    model = None if has_own_settings else model_of(reference.file)
+    if model is None:
+        return _drift_between(workspace, call, reference)
+    workspace.access.trust(model.name)  # It could not have been loaded otherwise.
+    return drift_from_model(workspace, call, model)
+
+
+def _drift_between(
     workspace: Workspace, call: CallSpec, reference: Workspace, their_function: str | None = None
 ) -> DriftReport:
     """Runs both programs, one after the other, and pairs their tensors."""
@@ -80,8 +100,8 @@ def drift_between(
         )
         result = execute(workspace, drift_request)
 
-    def reference_line(place: PairedValue | Blame) -> int:
-        return theirs.call.source.place(place.reference_offset).line
+    def reference_line(place: PairedValue | Blame) -> int | None:
+        return None if place.reference_offset is None else theirs.call.source.place(place.reference_offset).line
 
     return DriftReport(
         function=ours.call.function().symbol,
@@ -97,17 +117,123 @@ def drift_between(
     )
 
 
+def drift_from_model(
+    workspace: Workspace, call: CallSpec, model: Model, verified: VerifyResult | None = None
+) -> DriftReport:
+    """Compares a call with a model in its framework: first on our device, and if that agrees, on IREE.
+
+    `verified` is the comparison of IREE with our device, if the caller has made it.
+    """
+    model.require_runnable(workspace.access)
+    ours, inputs, data = side_for_model(workspace, call)
+    generated_code = None
+    with temporary_folder() as folder:
+        run = ModelRun.of(model, inputs, folder, ours)
+        on_iree = _iree_of(ours)
+        result = run.compared_with(ours, on_iree)
+        if result.blame:
+            result = _with_verdict(result, result.blame, stage_of(ours, run, result, result.blame))
+        else:
+            try:
+                verified = verified or verified_on_iree(ours, starts_with_sites=on_iree is not None)
+            except Error as error:
+                generated_code = CallComparison(status="skipped", reason=error.message)
+            else:
+                generated_code = _generated_code(verified)
+                result = _with_fault_of_iree(result, verified, ours, run.recording)
+
+    findings = [reported_from_run(ours.call.source, finding) for finding in result.findings]
+    if blame := result.blame:
+        findings = [
+            replace(finding, node=blame.reference_node or finding.node, stage=blame.stage) for finding in findings
+        ]
+    return DriftReport(
+        function=ours.call.function().symbol,
+        reference=model.name,
+        backend=_backend_of(ours).label,
+        reference_backend=run.recording.framework or model.framework.name,
+        data=data,
+        values=result.values,
+        unpaired=result.unpaired,
+        result_error=result.result_error,
+        blame=result.blame,
+        findings=findings,
+        rounding=result.rounding,
+        generated_code=generated_code,
+    )
+
+
+def _with_verdict(result: Drift, blame: Blame, verdict: Verdict) -> Drift:
+    findings = [
+        replace(finding, message=f"{finding.message}. {verdict.evidence.removesuffix('.')}")
+        for finding in result.findings
+    ]
+    return replace(result, blame=replace(blame, stage=verdict.stage), findings=findings)
+
+
+def _generated_code(verified: VerifyResult) -> CallComparison:
+    findings = verified.verification.findings
+    if not findings:
+        return verified.verification.call
+    return CallComparison(status="differs" if verified.culprit else "skipped", reason=findings[0].message)
+
+
+def _with_fault_of_iree(result: Drift, verified: VerifyResult, ours: Side, recording: Recording) -> Drift:
+    """Returns a comparison in which our values agree, with the blame for a site at which IREE's code does not."""
+    culprit = verified.culprit
+    if culprit is None or culprit.side == "ours":
+        return result
+    owners = {tensor.made_by.name: tensor.made_by.owner for tensor in recording.tensors if tensor.made_by}
+    program = ours.call.source.program
+    sites = [site.op for site in program.sites if site.op.start == culprit.offset]
+    # A site that has lost its name is known by its output, or else by the next tensor that is paired.
+    paired = (value.reference_node for value in result.values if sites and value.offset >= culprit.offset)
+    owner = next((owners[name] for name in (*map(program.node_of, sites), *paired) if name in owners), None)
+    blame = Blame(
+        line=culprit.line,
+        offset=culprit.offset,
+        node=culprit.node,
+        reference_line=None,
+        reference_offset=None,
+        cause="different-result",
+        error_of_inputs=None,
+        own_error=None,
+        result_error_if_fixed=None,
+        reference_node=owner,
+        stage="codegen",
+    )
+    (mismatch,) = verified.verification.findings
+    message = (
+        f"{owner or 'the call'} differs from {recording.framework} on IREE. Its code generation is at fault, since our "
+        f"CPU HAL agrees with the reference when it runs the same IR: {mismatch.message}"
+    )
+    return replace(
+        result, blame=blame, findings=[replace(mismatch, code=FindingCode.DRIFT, message=message)], rounding=None
+    )
+
+
 def blamed_reproducers(workspace: Workspace, request: DriftRequest, blame: Blame) -> dict[str, bytes]:
-    """Returns the files that repeat the blamed site of each program alone, with the operands that it had there."""
+    """Returns the files that repeat the blamed site of each program alone, with the operands that it had there.
+
+    A model that ran in its framework has no site.
+    """
     reference = request.reference
-    ours, theirs, _ = both_sides(workspace, request.call, opened(reference, workspace), reference.function)
+    if blame.reference_offset is None:
+        sites = [("program", side_for_model(workspace, request.call).side, blame.offset)]
+    else:
+        ours, theirs, _ = both_sides(workspace, request.call, opened(reference, workspace), reference.function)
+        sites = [("program", ours, blame.offset), ("reference", theirs, blame.reference_offset)]
     files: dict[str, bytes] = {}
-    for prefix, side, offset in (("program", ours, blame.offset), ("reference", theirs, blame.reference_offset)):
+    for prefix, side, offset in sites:
         job = job_for(dataclasses.replace(side.call, sites=frozenset({offset})))
         origin = os.path.basename(side.call.source.name)
         reproducer = execute(side.workspace, requests.OperandsRequest(job=job, origin=origin))
         files |= {f"{prefix}/{name}": content for name, content in reproducer_files(reproducer).items()}
     return files
+
+
+def _model_in(reference: Reference) -> Model | None:
+    return model_named(reference.path) if reference.is_plain else None
 
 
 def _backend_of(side: Side) -> BackendInfo:

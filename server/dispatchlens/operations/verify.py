@@ -1,20 +1,25 @@
-"""`verify`: compares IREE's results with ours, dispatch by dispatch."""
+"""`verify`: compares IREE's results with ours, dispatch by dispatch, and a model's with its framework's."""
 
+import dataclasses
 import os
 
 import msgspec
+from msgspec.structs import replace
 
+from dispatchlens.errors import Error
+from dispatchlens.operations.drift import DriftReport, drift_from_model
 from dispatchlens.operations.extract import reproducer_files
-from dispatchlens.workspace.calls import CallSpec
+from dispatchlens.workspace.calls import CallSpec, ResolvedCall
 from dispatchlens.workspace.execution import execute, job_for, prepare_call
 from dispatchlens.workspace.findings import ReportedFinding, reported_from_run
+from dispatchlens.workspace.frameworks import model_of
 from dispatchlens.workspace.iree import iree_tools
 from dispatchlens.workspace.selections import Selection
 from dispatchlens.workspace.workspace import Workspace
 from dispatchlens_grammar.positions import Line
 from dispatchlens_hal.protocol import requests
 from dispatchlens_hal.protocol.common import Data, StandIn
-from dispatchlens_hal.protocol.findings import CallComparison, Caveat, UncheckedSite
+from dispatchlens_hal.protocol.findings import CallComparison, Caveat, UncheckedSite, VerifyResult
 
 
 class VerifyRequest(msgspec.Struct, frozen=True, kw_only=True):
@@ -36,7 +41,7 @@ class VerifyReport(msgspec.Struct, frozen=True, kw_only=True):
     synthetic: list[StandIn]
     """What was made up."""
     findings: list[ReportedFinding]
-    """The first site at which IREE differs or fails. The comparison ends there."""
+    """The first site at which IREE differs or fails. The comparison ends there. A model's `drift` follows it."""
     agreed: list[Line]
     """The lines of the sites on which the two agree."""
     skipped: list[UncheckedSite]
@@ -45,6 +50,10 @@ class VerifyReport(msgspec.Struct, frozen=True, kw_only=True):
     """The sites on which agreeing shows little."""
     call: CallComparison
     """How the whole call compares."""
+    framework: DriftReport | None = None
+    """For a model, how its values compare with those of its own framework."""
+    framework_skipped: str | None = None
+    """Why a model was not compared with its framework."""
 
 
 class VerifyOutcome(msgspec.Struct, frozen=True, kw_only=True):
@@ -76,4 +85,27 @@ def verify(workspace: Workspace, request: VerifyRequest) -> VerifyOutcome:
         caveats=verification.caveats,
         call=verification.call,
     )
-    return VerifyOutcome(report=report, reproducer=reproducer_files(result.reproducer) if result.reproducer else {})
+    return VerifyOutcome(
+        report=_with_framework(workspace, request, call, report, result),
+        reproducer=reproducer_files(result.reproducer) if result.reproducer else {},
+    )
+
+
+def _with_framework(
+    workspace: Workspace, request: VerifyRequest, call: ResolvedCall, report: VerifyReport, result: VerifyResult
+) -> VerifyReport:
+    """Returns a report with the comparison of a model with its own framework, or with the reason why there is none."""
+    model = model_of(workspace.file)
+    if model is None:
+        return report
+    if call.sites is not None:
+        return replace(report, framework_skipped="only a selection is compared")
+    if workspace.settings.parameters:
+        return replace(report, framework_skipped="its weights are replaced by others")
+    # The backend of the settings is for timing. Here IREE's code has been compared already.
+    on_our_device = dataclasses.replace(workspace, settings=replace(workspace.settings, backend=None))
+    try:
+        compared = drift_from_model(on_our_device, request.call, model, result)
+    except Error as error:
+        return replace(report, framework_skipped=error.message)
+    return replace(report, findings=[*report.findings, *compared.findings], framework=compared)

@@ -14,7 +14,7 @@ from dispatchlens.operations.report import Report
 from dispatchlens.report import figures, graphs, tables
 from dispatchlens.report.rows import SiteRow, site_rows
 from dispatchlens.wording.comparisons import call_changes, changes_since, conditions_text, unlike_conditions
-from dispatchlens.wording.drifts import what_was_compared
+from dispatchlens.wording.drifts import what_iree_did, what_was_compared
 from dispatchlens.wording.figures import bytes_text, count_text, flops_text
 from dispatchlens.wording.optimizations import contents, headline
 from dispatchlens.wording.phrases import dotted, time_with_spread
@@ -178,7 +178,7 @@ def _drift(report: Report, sites: Sequence[SiteRow]) -> Section | None:
         "No site's tensor was found in the reference.",
         svg=figures.drift(drift, sites),
         warning="; ".join(f"{cited(finding.line)}: {finding.message.rstrip('.')}" for finding in drift.findings),
-        notes=list(what_was_compared(drift)),
+        notes=[*what_was_compared(drift), *what_iree_did(drift)],
     )
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from dispatchlens.operations.run import RunReport
 from dispatchlens.operations.sanitize import SanitizeReport
 from dispatchlens.operations.verify import VerifyReport
+from dispatchlens.wording.drifts import what_was_compared
 from dispatchlens.wording.phrases import value_range
 from dispatchlens_analyses.units import counted
 from dispatchlens_grammar.positions import Line, cited
@@ -51,6 +52,10 @@ def what_was_verified(report: VerifyReport) -> Iterator[str]:
         yield f"The whole call was not compared: {report.call.reason}."
     elif report.call.status == "agrees":
         yield f"The whole call agrees{f', though {report.call.reason}' if report.call.reason else ''}."
+    if report.framework:
+        yield from what_was_compared(report.framework)
+    elif report.framework_skipped:
+        yield f"The model was not compared with its framework: {report.framework_skipped}."
 
 
 def _skipped_lines(heading: str, sites: Iterable[UncheckedSite | Caveat]) -> Iterator[str]:

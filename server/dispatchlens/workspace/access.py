@@ -23,6 +23,7 @@ class Access:
         self, *, may_execute: bool, trusts_files: bool = False, unsaved_texts: Mapping[str, bytes] | None = None
     ) -> None:
         self.trusts_files = trusts_files
+        self._trusted_names: set[str] = set()
         self.files = Files(unsaved_texts)
         self.processes = ChildProcesses(may_execute=may_execute)
         self._folders = contextlib.ExitStack()
@@ -33,9 +34,13 @@ class Access:
         with refusals_as_errors():
             self.processes.require_permission()
 
+    def trust(self, name: str) -> None:
+        """Lets one file run code, whatever holds for the others."""
+        self._trusted_names.add(name)
+
     def require_trust_in(self, name: str) -> None:
         """Raises `UsageError` unless the user trusts their files. Call it before loading one that can run code."""
-        if not self.trusts_files:
+        if not self.trusts_files and name not in self._trusted_names:
             raise UsageError(f"{name} is not loaded, since loading it can run any code", remedy=Remedy(Setting.TRUST))
 
     def temporary_folder(self) -> Path:

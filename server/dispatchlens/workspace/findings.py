@@ -39,6 +39,8 @@ class ReportedFinding(LocatedMessage, frozen=True, kw_only=True):
     """The kind of finding, such as `undefined-value` or the name of a lint."""
     related: list[LocatedMessage]
     """The other places that take part."""
+    stage: str | UnsetType | None = UNSET
+    """For a `drift` from a framework, the `stage` of its blame. Its `node` is then that of the blame too."""
     passed_on: list[Line] | UnsetType = UNSET
     """For the first NaN or Inf of a run, the lines of the later sites that also write one."""
 

@@ -25,6 +25,11 @@ class Reference(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
             self, path=str(folder / self.path), parameters=paths.parameters, iree_path=paths.iree_path
         )
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is only a file. A model that is given anything more is imported, and runs as IR does."""
+        return self == Reference(path=self.path)
+
     def own_settings(self) -> dict[str, object]:
         return {
             "parameters": list(self.parameters),

@@ -40,6 +40,13 @@ class Sides(NamedTuple):
     data: Data
 
 
+class SideForModel(NamedTuple):
+    side: Side
+    inputs: list[Input]
+    """The inputs in the types that they were given in."""
+    data: Data
+
+
 def both_sides(workspace: Workspace, call: CallSpec, their_workspace: Workspace, their_function: str | None) -> Sides:
     """Returns two calls with the same values as inputs, each in its own element types."""
     ours = prepare_call(workspace, call)
@@ -55,8 +62,22 @@ def both_sides(workspace: Workspace, call: CallSpec, their_workspace: Workspace,
     return Sides(
         Side(workspace, dataclasses.replace(ours, requested_inputs=_converted(inputs, our_parameters))),
         Side(their_workspace, dataclasses.replace(theirs, requested_inputs=_converted(inputs, their_parameters))),
-        Data.SYNTHETIC if any(argument.values is None for argument in given) else Data.GIVEN,
+        _data_of(given),
     )
+
+
+def side_for_model(workspace: Workspace, call: CallSpec) -> SideForModel:
+    """Returns a call whose inputs all have values, so that a framework can be given the same."""
+    ours = prepare_call(workspace, call)
+    parameters = _parameters_of(ours)
+    given = ours.inputs() or _static_inputs(ours, parameters, parameters)
+    inputs = [_with_values(argument, position) for position, argument in enumerate(given)]
+    side = Side(workspace, dataclasses.replace(ours, requested_inputs=_converted(inputs, parameters)))
+    return SideForModel(side, inputs, _data_of(given))
+
+
+def _data_of(inputs: Sequence[Input]) -> Data:
+    return Data.SYNTHETIC if any(argument.values is None for argument in inputs) else Data.GIVEN
 
 
 def opened(reference: Reference, workspace: Workspace) -> Workspace:

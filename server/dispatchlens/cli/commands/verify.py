@@ -11,7 +11,7 @@ from dispatchlens.cli.requests import call_from, drift_request_from, selection_f
 from dispatchlens.errors import UsageError
 from dispatchlens.operations.drift import DriftRequest, blamed_reproducers, drift
 from dispatchlens.operations.verify import VerifyRequest, verify
-from dispatchlens.wording.drifts import drift_table, what_was_compared
+from dispatchlens.wording.drifts import drift_table, what_iree_did, what_was_compared
 from dispatchlens.wording.findings import finding_counts, finding_lines
 from dispatchlens.wording.runs import what_was_verified
 
@@ -35,11 +35,17 @@ def _against_reference(options: Namespace, request: DriftRequest) -> int:
         report = drift(workspace, request)
         files = blamed_reproducers(workspace, request, report.blame) if report.blame and options.output else {}
     lines = [*drift_table(report), "", *finding_lines(workspace.source, report.findings), *what_was_compared(report)]
+    lines += what_iree_did(report)
+    sites = (
+        "The blamed site"
+        if report.blame and report.blame.reference_offset is None
+        else "The blamed site of both programs"
+    )
     if files:
         deliver_folder(options, files)
-        lines.append(f"The blamed site of both programs is in {options.output}")
+        lines.append(f"{sites} is in {options.output}")
     elif report.blame:
-        lines.append("--output DIR writes the blamed site of both programs.")
+        lines.append(f"--output DIR writes {sites.lower()}.")
     return show_findings(options, lines, report, report.findings)
 
 
@@ -84,6 +90,7 @@ COMMAND = Command(
         "model.mlir --input @x.npy",
         "model.mlir --iree-compile-flag=--iree-opt-level=O3 --output bug",
         "model_f16.mlir --against model_f32.mlir --input @x.npy",
+        "model.mlir --against model.onnx --input @x.npy",
     ],
     run=_run,
 )

@@ -18,8 +18,9 @@ from dispatchlens.lsp.measurements import RELATIVE_ERROR, Message, Reach
 from dispatchlens.lsp.messages import ASK_REFERENCE, AskReferenceParams, read_message
 from dispatchlens.lsp.results import DriftRun, Producer
 from dispatchlens.operations.drift import DriftRequest, blamed_reproducers, drift
-from dispatchlens.wording.drifts import error_text, value_text, what_was_compared
+from dispatchlens.wording.drifts import error_text, value_text, what_iree_did, what_was_compared
 from dispatchlens.workspace.references import Reference
+from dispatchlens_grammar.positions import cited
 from dispatchlens_hal.processes.errors import RunCancelledError
 from dispatchlens_hal.protocol.drifts import PairedValue
 
@@ -45,9 +46,10 @@ async def find_drift(invocation: Invocation) -> Answer:
         writer.add(value.offset, {Reach.PROGRAM: Message(RELATIVE_ERROR, text, hint=hint)})
     writer.commit(is_of_whole_chunk=True, outcome=DriftRun(request, report))
 
-    blamed = [f"The values part at line {report.blame.line}."] if report.blame else []
+    blame = report.blame
+    blamed = [f"The values part at {blame.reference_node or cited(blame.line)}."] if blame else []
     kind = types.MessageType.Warning if blamed else types.MessageType.Info
-    invocation.server.tell(" ".join([*blamed, *what_was_compared(report)]), kind)
+    invocation.server.tell(" ".join([*blamed, *what_was_compared(report), *what_iree_did(report)]), kind)
     return Answer(report)
 
 
