@@ -1,6 +1,5 @@
 """What the programs that run a framework share: recording a graph's values, and answering the front."""
 
-import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -9,9 +8,9 @@ import msgspec
 import numpy as np
 import psutil
 
-from dispatchlens.workspace.importers.apart import ModelError
+from dispatchlens.workspace.importers.apart import ModelError, print_answer
 from dispatchlens.workspace.inputs import element_type
-from dispatchlens_analyses.records import decode_line, encode_subclass
+from dispatchlens_analyses.records import decode_line
 from dispatchlens_analyses.units import counted
 from dispatchlens_grammar.positions import Line
 from dispatchlens_grammar.values.types import is_float
@@ -114,10 +113,4 @@ def answer(run_model: Callable[[Path, Sequence[NumpyArray], GraphRecorder], Answ
     given = msgspec.json.decode(sys.stdin.buffer.read(), type=Recording, dec_hook=decode_line)
     inputs = [values_of(given, number).reshape(given.tensors[number].shape) for number in given.arguments]
     recorder = GraphRecorder(new_recording(Path(given.path).parent), int(memory_limit))
-    # What libraries print must not get into the answer.
-    with open(os.dup(sys.stdout.fileno()), "wb") as output:
-        os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
-        try:
-            output.write(msgspec.json.encode(run_model(Path(path), inputs, recorder), enc_hook=encode_subclass))
-        except ModelError as error:
-            output.write(msgspec.json.encode(str(error)))
+    print_answer(lambda: run_model(Path(path), inputs, recorder))

@@ -21,6 +21,7 @@ from dispatchlens.workspace.access import Access
 from dispatchlens.workspace.files import reading
 from dispatchlens.workspace.importers import ImportedModel
 from dispatchlens.workspace.settings import Settings
+from dispatchlens_analyses.records import encode_subclass
 from dispatchlens_hal.processes.folders import TemporaryFolder
 from dispatchlens_hal.protocol.jobs import FileStamp, file_stamp
 from dispatchlens_native.cache import cache_folder, digest, read_entry, trim, write_entry
@@ -93,11 +94,15 @@ def answer(import_model: Callable[[Path, str, Mapping[str, int]], ImportedModel]
     to names. It raises `ModelError`.
     """
     model_path, weights_path, sizes = sys.argv[1:]
-    # What libraries print must not get into the answer.
+    print_answer(lambda: import_model(Path(model_path), weights_path, json.loads(sizes)))
+
+
+def print_answer(compute: Callable[[], msgspec.Struct]) -> None:
+    """Prints a child's result as JSON, or the message of its `ModelError`. What libraries print goes elsewhere."""
     with open(os.dup(sys.stdout.fileno()), "wb") as output:
         os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
         try:
-            output.write(msgspec.json.encode(import_model(Path(model_path), weights_path, json.loads(sizes))))
+            output.write(msgspec.json.encode(compute(), enc_hook=encode_subclass))
         except ModelError as error:
             output.write(msgspec.json.encode(str(error)))
 
