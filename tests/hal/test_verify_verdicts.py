@@ -212,3 +212,17 @@ def test_a_wrong_small_row_that_a_later_site_scales_up_is_not_taken_for_rounding
         "ours",
         lines_with(compiled(source), "stream.cmd.dispatch")[0],
     )
+
+
+def test_a_site_whose_constant_the_host_reads_back_is_compared():
+    source = """func.func @main(%x: tensor<8xi32>, %offsets: tensor<1xi32>) -> tensor<4xi32> {
+      %first = arith.constant 0 : index
+      %offset = tensor.extract %offsets[%first] : tensor<1xi32>
+      %start = arith.index_cast %offset : i32 to index
+      %part = tensor.extract_slice %x[%start] [4] [1] : tensor<8xi32> to tensor<4xi32>
+      %y = arith.muli %part, %part : tensor<4xi32>
+      return %y : tensor<4xi32>
+    }"""
+    inputs = [np.arange(8, dtype=np.int32), np.int32([3])]
+    verification = perform(VerifyRequest(job=job(compiled(source), inputs))).verification
+    assert (verification.findings, len(verification.agreed), verification.call.status) == ([], 1, "agrees")

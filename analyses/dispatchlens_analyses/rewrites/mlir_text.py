@@ -6,6 +6,7 @@ import textwrap
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.rewrites.edits import spelled_name
 from dispatchlens_analyses.symbolic.sizes import Scalar
@@ -56,8 +57,9 @@ class Constants:
         self._definitions: dict[str, str] = {}
 
     def name(self, value: Scalar, scalar_type: str = "index") -> str:
-        """Returns the SSA name of a number, such as `%c4` or `%c0_i32`."""
-        assert isinstance(value, int | float), "only a dispatch whose sizes are all known is written out"
+        """Returns the SSA name of a number, such as `%c4`. Raises `ProgramError` if the value is not known."""
+        if not isinstance(value, int | float):
+            raise ProgramError("only a run can tell its sizes and constants")
         literal = _float_literal(value, scalar_type) if is_float(scalar_type) else str(value)
         name = f"%c{literal}" if scalar_type == "index" else f"%c{literal}_{scalar_type}"
         self._definitions[name] = f"{name} = arith.constant {literal} : {scalar_type}"
