@@ -13,6 +13,9 @@ export async function askReference(question: AskReferenceParams): Promise<string
   const item = await vscode.window.showQuickPick([...beside, elsewhere], { title: TITLE, ignoreFocusOut: true });
   if (!item) return null;
   if (item.path) return item.path;
-  const files = await vscode.window.showOpenDialog({ title: TITLE, filters: { Programs: ["mlir", "mlirbc", "onnx", "pt2"] } });
+  const files = await vscode.window.showOpenDialog({
+    title: TITLE,
+    filters: { Programs: ["mlir", "mlirbc", "onnx", "pt2"] },
+  });
   return files?.[0]?.fsPath ?? null;
 }
