@@ -183,3 +183,21 @@ RANDOM = """func.func @main(%x: tensor<3x8xf32>) -> tensor<3x8xf32> {
   %drawn = linalg.fill_rng_2d ins(%low, %high, %seed : f64, f64, i32) outs(%x : tensor<3x8xf32>) -> tensor<3x8xf32>
   return %drawn : tensor<3x8xf32>
 }"""
+
+# IREE 3.14 adds a batch loop to a convolution without one, and leaves `linalg.index` pointing at the old loop.
+MISCOMPILED_WINDOW = """func.func @main(%signal: tensor<9x7x4xi32>, %taps: tensor<3x2xi32>) -> tensor<7x6x4xi32> {
+  %zeros = arith.constant dense<0> : tensor<7x6x4xi32>
+  %sums = linalg.generic {iterator_types = ["parallel", "parallel", "parallel", "reduction", "reduction"],
+      indexing_maps = [affine_map<(h, w, c, r, s) -> (h + r, w + s, c)>, affine_map<(h, w, c, r, s) -> (r, s)>,
+                       affine_map<(h, w, c, r, s) -> (h, w, c)>]}
+      ins(%signal, %taps : tensor<9x7x4xi32>, tensor<3x2xi32>) outs(%zeros : tensor<7x6x4xi32>) {
+  ^bb0(%sample: i32, %tap: i32, %sum: i32):
+    %w = linalg.index 1 : index
+    %column = arith.index_cast %w : index to i32
+    %product = arith.muli %sample, %tap : i32
+    %term = arith.muli %product, %column : i32
+    %next = arith.addi %sum, %term : i32
+    linalg.yield %next : i32
+  } -> tensor<7x6x4xi32>
+  return %sums : tensor<7x6x4xi32>
+}"""

@@ -8,6 +8,7 @@ from dispatchlens_hal.compiler import library
 from dispatchlens_hal.compiler.emit import folds, functions
 from dispatchlens_hal.measure import verifying_sites
 from dispatchlens_hal.protocol.requests import VerifyRequest
+from tests.programs import MISCOMPILED_WINDOW
 from tests.support import compiled, job, lines_with, our_results, perform, program
 
 ROWS = "affine_map<(n, k) -> (n, k)>"
@@ -114,23 +115,7 @@ def test_a_fault_in_our_vector_sum_is_ours(plant, source, rows):
 
 
 def test_a_real_miscompile_is_irees():
-    """IREE 3.14 adds a batch loop to a convolution without one, and leaves `linalg.index` pointing at the old loop."""
-    source = """func.func @main(%signal: tensor<9x7x4xi32>, %taps: tensor<3x2xi32>) -> tensor<7x6x4xi32> {
-      %zeros = arith.constant dense<0> : tensor<7x6x4xi32>
-      %sums = linalg.generic {iterator_types = ["parallel", "parallel", "parallel", "reduction", "reduction"],
-          indexing_maps = [affine_map<(h, w, c, r, s) -> (h + r, w + s, c)>, affine_map<(h, w, c, r, s) -> (r, s)>,
-                           affine_map<(h, w, c, r, s) -> (h, w, c)>]}
-          ins(%signal, %taps : tensor<9x7x4xi32>, tensor<3x2xi32>) outs(%zeros : tensor<7x6x4xi32>) {
-      ^bb0(%sample: i32, %tap: i32, %sum: i32):
-        %w = linalg.index 1 : index
-        %column = arith.index_cast %w : index to i32
-        %product = arith.muli %sample, %tap : i32
-        %term = arith.muli %product, %column : i32
-        %next = arith.addi %sum, %term : i32
-        linalg.yield %next : i32
-      } -> tensor<7x6x4xi32>
-      return %sums : tensor<7x6x4xi32>
-    }"""
+    source = MISCOMPILED_WINDOW
     inputs = np.ones((9, 7, 4), np.int32), np.ones((3, 2), np.int32)
     assert (our_results(compiled(source), inputs)[0] == 6 * np.arange(6)[:, None]).all()
     assert verified(source, *inputs).culprit.side == "iree"

@@ -13,6 +13,7 @@ from dispatchlens.workspace.importers import onnx as onnx_importer
 from dispatchlens.workspace.importers.apart import ModelError
 from dispatchlens_hal.drift.recordings import new_recording, values_of
 from tests.framework_models import WIDTH, Graph, X, chaotic, gated, quantised, with_ties
+from tests.programs import MISCOMPILED_WINDOW
 from tests.support import lens, lens_json
 
 OPSET = '<ir_version: 10, opset_import: ["": 21]>'
@@ -97,24 +98,7 @@ def test_a_compile_flag_that_loses_precision_makes_the_compilation_the_stage_at_
 
 
 def test_a_real_miscompile_makes_code_generation_the_stage_at_fault(tmp_path):
-    """IREE 3.14 adds a batch loop to a convolution without one, and leaves `linalg.index` pointing at the old loop."""
-    (tmp_path / "program.mlir").write_text("""
-    func.func @main(%signal: tensor<9x7x4xi32>, %taps: tensor<3x2xi32>) -> tensor<7x6x4xi32> {
-      %zeros = arith.constant dense<0> : tensor<7x6x4xi32>
-      %sums = linalg.generic {iterator_types = ["parallel", "parallel", "parallel", "reduction", "reduction"],
-          indexing_maps = [affine_map<(h, w, c, r, s) -> (h + r, w + s, c)>, affine_map<(h, w, c, r, s) -> (r, s)>,
-                           affine_map<(h, w, c, r, s) -> (h, w, c)>]}
-          ins(%signal, %taps : tensor<9x7x4xi32>, tensor<3x2xi32>) outs(%zeros : tensor<7x6x4xi32>) {
-      ^bb0(%sample: i32, %tap: i32, %sum: i32):
-        %w = linalg.index 1 : index
-        %column = arith.index_cast %w : index to i32
-        %product = arith.muli %sample, %tap : i32
-        %term = arith.muli %product, %column : i32
-        %next = arith.addi %sum, %term : i32
-        linalg.yield %next : i32
-      } -> tensor<7x6x4xi32>
-      return %sums : tensor<7x6x4xi32>
-    }""")
+    (tmp_path / "program.mlir").write_text(MISCOMPILED_WINDOW)
     for_ones = f"""{OPSET} main (int32[9,7,4] signal, int32[3,2] taps) => (int32[7,6,4] sums)
         <int32[6,1] columns = {{0, 6, 12, 18, 24, 30}}, int64[3] shape = {{7, 6, 4}}> {{ sums = Expand(columns, shape) }}"""
     onnx.save(onnx.parser.parse_model(for_ones), tmp_path / "model.onnx")

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from dispatchlens_analyses.effects.costs import cost_of
+from dispatchlens_analyses.effects.peaks import peaks_of
 from dispatchlens_analyses.errors import InputError
 from dispatchlens_analyses.host.arguments import Parameter, dynamic_sizes_error, is_benchmark
 from dispatchlens_analyses.host.dry_runs import DryRun, Inputs, dry_run
 from dispatchlens_analyses.host.ssa_values import range_of
 from dispatchlens_analyses.host.transients import transients_position, transients_size
-from dispatchlens_analyses.host.values import Allocation
+from dispatchlens_analyses.host.values import Allocation, byte_length
 from dispatchlens_analyses.kernels.footprints import element_as_used
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.symbolic.nodes import bounds
@@ -50,6 +51,11 @@ class Call:
     def load_runs(self) -> list[DryRun]:
         """Returns what the module's initializers would do before the call."""
         return [dry_run(self.program, initializer) for initializer in self.program.initializers]
+
+    def least_bytes(self) -> int:
+        """Returns the memory that the call surely needs for its inputs and its buffers."""
+        peak_bytes = max(bounds(peaks_of(self.dry_run()).overall).low, 0)
+        return peak_bytes + sum(bounds(byte_length(argument.shape, argument.element)).low for argument in self.inputs)
 
     def written_inputs(self) -> list[int]:
         """Returns the positions of the inputs that the call writes, but for its scratch and its results' storage."""

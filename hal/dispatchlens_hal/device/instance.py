@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dispatchlens_analyses.effects.peaks import peaks_of
 from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.host.arguments import Shape, given_arguments
 from dispatchlens_analyses.host.constants import declared_value
@@ -72,13 +71,12 @@ class Instance:
 
     def prepare(self, call: Call) -> None:
         """Checks the inputs and the memory that a call needs, and compiles, before anything is allocated."""
-        peak_bytes = max(bounds(peaks_of(call.dry_run()).overall).low, 0)
-        input_bytes = sum(bounds(byte_length(argument.shape, argument.element)).low for argument in call.inputs)
+        needed_bytes = call.least_bytes()
         device = self.device
         device.memory.parameters.check_unchanged()
         if device.memory.parameters.has_files and not self._is_loaded:
             check_sizes(device.memory.parameters, [*call.load_runs(), call.dry_run()])
-        device.memory.allocator.check(input_bytes + peak_bytes, call.function)
+        device.memory.allocator.check(needed_bytes, call.function)
         roots = [] if self._is_loaded else list(self.program.initializers)
         if device.options.keeps_weights:
             device.launcher.compile_for_kept_weights(map(outline_of, call.dry_run().commands))
