@@ -11,6 +11,8 @@ from pathlib import Path
 
 import psutil
 
+from tests.editor_capabilities import VS_CODE, json_capabilities_of
+
 SERVE = [sys.executable, "-m", "dispatchlens", "serve"]
 PATIENCE = 120  # The seconds that a test waits for the server.
 _EXIT_SECONDS = 10
@@ -32,7 +34,7 @@ class Wire:
 
     def __init__(self, command=SERVE, env=None, replies=None):
         self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=env)
-        self.replies = replies or {}
+        self.replies = {"workspace/configuration": lambda params: [None] * len(params["items"]), **(replies or {})}
         self.answers = collections.defaultdict(list)  # By the id of the request, which ought to get exactly one.
         self.diagnostics = {}  # The last that were published, by URI.
         self.progress = collections.deque(maxlen=_PROGRESS_REPORTS_KEPT)
@@ -125,9 +127,12 @@ class Wire:
         assert "error" not in answer, answer
         return answer["result"]
 
-    def initialize(self, process=None, **options):
-        """Starts the session as an editor with that process id, and returns the server's capabilities."""
-        capabilities = {"window": {"workDoneProgress": True}}
+    def initialize(self, process=None, editor=VS_CODE, **options):
+        """Starts the session as an editor with that process id, and returns the server's capabilities.
+
+        `editor` is one of `EDITORS`, or None for a client that declares nothing.
+        """
+        capabilities = json_capabilities_of(editor) if editor else {}
         result = self.request("initialize", processId=process, capabilities=capabilities, initializationOptions=options)
         self.notify("initialized")
         return result["capabilities"]

@@ -15,7 +15,7 @@ command -v micromamba > /dev/null || { echo "The platform tests need micromamba 
 mapfile -t requirements < <(.venv/bin/python -c '
 import tomllib
 with open("pyproject.toml", "rb") as file:
-    print(*tomllib.load(file)["project"]["dependencies"], "hypothesis", "pytest", "pytest-asyncio", "pytest-timeout", "safetensors", sep="\n")')
+    print(*tomllib.load(file)["project"]["dependencies"], "hypothesis", "pytest", "pytest-lsp", "pytest-timeout", "safetensors", sep="\n")')
 
 # Takes the name of a conda platform, the packages from conda-forge beside Python, and the flags for pip.
 install() {

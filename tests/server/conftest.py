@@ -8,19 +8,10 @@ import pytest_lsp
 from lsprotocol import types
 from pygls.uris import to_fs_path
 
+from tests.editor_capabilities import capabilities_of
 from tests.support import ROOT
 from tests.wire import PATIENCE, SERVE
 
-CAPABILITIES = types.ClientCapabilities(
-    workspace=types.WorkspaceClientCapabilities(apply_edit=True),
-    text_document=types.TextDocumentClientCapabilities(
-        document_symbol=types.DocumentSymbolClientCapabilities(hierarchical_document_symbol_support=True),
-        hover=types.HoverClientCapabilities(content_format=[types.MarkupKind.Markdown]),
-    ),
-    window=types.WindowClientCapabilities(
-        work_done_progress=True, show_document=types.ShowDocumentClientCapabilities(support=True)
-    ),
-)
 CHOSEN_SIZE = "32"  # The client's answer when the server offers sizes for a dynamic dimension.
 POLL_SECONDS = 0.02
 
@@ -29,6 +20,11 @@ def make_client():
     """Returns a client that keeps the edits that it is asked to apply in `edits`, and chooses `CHOSEN_SIZE`."""
     client = pytest_lsp.make_test_lsp_client()
     client.edits = []
+    # lsprotocol would take an action that has a command for the command itself.
+    converter = client.protocol._converter
+    converter.register_structure_hook(
+        types.Command | types.CodeAction, lambda action, _: converter.structure(action, types.CodeAction)
+    )
 
     @client.feature(types.WORKSPACE_APPLY_EDIT)
     def apply_edit(params):
@@ -39,12 +35,14 @@ def make_client():
     def choose_size(params):
         return next(action for action in params.actions if action.title == CHOSEN_SIZE)
 
+    for refresh in (types.WORKSPACE_INLAY_HINT_REFRESH, types.WORKSPACE_CODE_LENS_REFRESH):
+        client.feature(refresh)(lambda params: None)
     return client
 
 
 @pytest_lsp.fixture(scope="module", config=pytest_lsp.ClientServerConfig(SERVE, make_client))
 async def client(lsp_client: pytest_lsp.LanguageClient):
-    await lsp_client.initialize_session(types.InitializeParams(CAPABILITIES, root_uri=ROOT.as_uri()))
+    await lsp_client.initialize_session(types.InitializeParams(capabilities_of(), root_uri=ROOT.as_uri()))
     yield
     await lsp_client.shutdown_session()
 
@@ -103,6 +101,12 @@ class Buffer:
             change = types.TextDocumentContentChangePartial(edit.range, edit.new_text)
             self.client.text_document_did_change(types.DidChangeTextDocumentParams(document, [change]))
 
+    def apply_workspace_edit(self, edit):
+        """Applies an edit that must be of this document alone, and of its current version."""
+        (change,) = edit.document_changes
+        assert (change.text_document.uri, change.text_document.version) == (self.uri, self.version)
+        self.apply(change.edits)
+
     def replace(self, old, new, nth=0):
         old_range = types.Range(self.at(old, nth), self.at(old, nth, len(old)))
         self.apply([types.TextEdit(old_range, new)])
@@ -134,10 +138,10 @@ class Buffer:
         return hover.contents.value if hover else None
 
     async def actions(self, lsp_range):
-        """Returns the code actions of a range by their titles."""
+        """Returns the command of each code action of a range, or else the action, by its title."""
         params = types.CodeActionParams(self.id, lsp_range, types.CodeActionContext([]))
         actions = await self.client.text_document_code_action_async(params)
-        return {action.title: action for action in actions}
+        return {action.title: action.command or action for action in actions}
 
     async def execute(self, name, **arguments):
         """Runs one of our commands on this document, and returns its answer."""

@@ -154,7 +154,7 @@ async def test_link_is_one_edit(client, edit):
     buffer = edit(NAN)
     inputs = [small_integers(shape) / 64 for shape in ((16, 64), (64, 32), (32, 8))]
     await buffer.choose("Link executables", buffer.line(MAIN))
-    buffer.apply(client.edits[-1].changes[buffer.uri])
+    buffer.apply_workspace_edit(client.edits[-1])
     assert buffer.text.count("stream.executable private") == 1
     assert_close(our_results(buffer.text, inputs)[0], our_results(NAN, inputs)[0])
 
@@ -214,10 +214,8 @@ async def test_an_imported_profile_is_labelled_as_irees(edit, tmp_path):
 
 
 async def test_a_quick_fix(tmp_path):
-    # This needs the bare client: under pytest-lsp, lsprotocol takes an action with a command for the command itself.
-    literals = {"textDocument": {"codeAction": {"codeActionLiteralSupport": {"codeActionKind": {"valueSet": []}}}}}
     with Wire() as wire:
-        wire.request("initialize", capabilities=literals)
+        wire.initialize()
         uri = wire.open(tmp_path / "a.mlir", commands(FILL + step(0, 64, "ro ro")))
         (diagnostic,) = wire.until(lambda: wire.diagnostics.get(uri))["diagnostics"]
         fix, run, *_ = wire.ask("codeAction", uri, range=diagnostic["range"], context={"diagnostics": [diagnostic]})

@@ -117,8 +117,7 @@ async def test_rewrites_agree(command, opened):
 async def test_links_agree(opened, client):
     buffer = opened(SOUND)
     await buffer.execute("link")
-    edit = client.edits[-1]
-    buffer.apply(edit.changes[buffer.uri] if edit.changes else edit.document_changes[0].edits)
+    buffer.apply_workspace_edit(client.edits[-1])
     printed = lens("link", buffer.path, "--output=-").stdout
     assert buffer.text != SOUND and without_comments(buffer.text) == without_comments(printed)
 
