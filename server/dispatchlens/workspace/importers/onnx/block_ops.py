@@ -5,10 +5,10 @@ import math
 import numpy as np
 from onnx import TensorProto
 
-from dispatchlens.workspace.importers.onnx.block_products import BLOCK_PRODUCT
 from dispatchlens.workspace.importers.onnx.building import Builder, Expansion, UnsupportedError, Value, refuse_given
 from dispatchlens.workspace.importers.onnx.graphs import MICROSOFT
-from dispatchlens.workspace.importers.onnx.quantized_ops import dequantized
+from dispatchlens.workspace.importers.onnx.linalg_ops import BLOCK_PRODUCT
+from dispatchlens.workspace.importers.onnx.quantized_ops import dequantized, is_single, quantized_source
 from dispatchlens.workspace.importers.onnx.tensors import NARROW_BITS, Tensor, numpy_type
 
 _PACKED_TYPES = (TensorProto.UINT4, TensorProto.INT4, TensorProto.UINT8, TensorProto.INT8)
@@ -35,34 +35,41 @@ def _product(
         rows = b.op("Pad", rows.reshape(row_count, depth), [0, 0, 0, blocks * block_size - depth])
     rows = rows.reshape(row_count, blocks, block_size)
     per_block = (columns, blocks) if has_columns_first else (blocks, columns)
-    parameters = (value.cast(rows.element).reshape(*per_block) for value in (scale, zero) if value)
-    product = b.own_op(
+    reals = (value.cast(rows.element) for value in (scale, zero) if value)
+    parameters = (b.op("Expand", real, per_block) if is_single(real) else real.reshape(*per_block) for real in reals)
+    (product,) = b.own_op(
         BLOCK_PRODUCT,
         rows,
         b.constant(weight, stays_packed=True),
         *parameters,
-        result=(rows.element, (rows.shape[0], columns)),
+        results=[(rows.element, (rows.shape[0], columns))],
         has_columns_first=int(has_columns_first),
         usual_zero=usual_zero,
     )
     return product.reshape(*outer, columns)
 
 
-def _matmul(b: Builder, x: Value, weight: Value) -> Value | None:
-    """Takes in the `DequantizeLinear` of a matrix whose columns are quantised in blocks."""
-    maker = b.maker_of(weight)
-    if maker is None or maker.op_type != "DequantizeLinear" or weight.rank != 2:
+def product_with_weight(b: Builder, x: Value, weight: Value, has_columns_first: bool) -> Value | None:
+    """Returns a product that takes in the `DequantizeLinear` of a constant matrix, or None if the weight has none.
+
+    A matrix that has one scale, or one for each column, is a single block.
+    """
+    source = quantized_source(b, weight)
+    stored = source and b.stored(source.values)
+    if not (source and stored and stored.element in _PACKED_TYPES and weight.rank == 2):
         return None
-    attributes = {attribute.name: attribute.i for attribute in maker.attribute}
-    integers, scale, *zero = map(b.value, filter(None, maker.input))
-    stored, block_size = b.stored(integers), attributes.get("block_size")
-    if not (stored and block_size and stored.element in _PACKED_TYPES and attributes.get("axis") in (0, -2)):
+    depth_axis = int(has_columns_first)
+    depth, columns = stored.shape[depth_axis], stored.shape[1 - depth_axis]
+    if not is_single(source.scale) and (source.axis == depth_axis) != bool(source.block_size):
         return None
-    depth, columns = stored.shape
-    if depth % block_size or columns % 2:  # IREE needs each row to start at a byte.
+    block_size = depth if is_single(source.scale) else source.block_size or depth
+    if not stored.size or depth % block_size or x.shape[-1] not in (None, depth):
         return None
-    stored = stored.viewed((depth // block_size, block_size, columns))
-    return _product(b, x, stored, scale, zero[0] if zero else None, has_columns_first=False).cast(x.element)
+    blocks = (depth // block_size, block_size)
+    stored = stored.viewed((columns, *blocks) if has_columns_first else (*blocks, columns))
+    if stored.element in NARROW_BITS and stored.shape[-1] % 2:  # IREE needs each row to start at a byte.
+        return None
+    return _product(b, x, stored, source.scale, source.zero, has_columns_first).cast(x.element)
 
 
 def _unpacked(packed: Tensor, bits: int, rows: int) -> np.ndarray:
@@ -146,7 +153,6 @@ def _gather_block_quantized(
 
 
 EXPANSIONS: dict[tuple[str, str], Expansion] = {
-    ("", "MatMul"): _matmul,
     (MICROSOFT, "GatherBlockQuantized"): _gather_block_quantized,
     (MICROSOFT, "MatMulNBits"): _matmul_n_bits,
 }

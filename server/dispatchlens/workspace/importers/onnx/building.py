@@ -1,8 +1,8 @@
 """What an expansion builds its nodes with.
 
 An expansion is a function that replaces one op. After the `Builder`, its positional parameters are the op's inputs,
-and its keyword-only parameters are the attributes that it supports. It returns the op's outputs, or None to leave the
-node to IREE.
+and its keyword-only parameters are the attributes that it supports, unless it takes all and checks them itself. It
+returns the op's outputs, or None to leave the node to IREE.
 """
 
 from __future__ import annotations
@@ -176,10 +176,16 @@ class Builder:
             self._types[output] = inferred_outputs(node, self._types, self._draft)[output]
         return self.value(output)
 
-    def own_op(self, op_type: str, *inputs: Value, result: tuple[int, Shape], **attributes: Any) -> Value:
-        value = self.op(op_type, *inputs, result=result, **attributes)
-        self.nodes[-1].domain = OWN_DOMAIN
-        return value
+    def own_op(
+        self, op_type: str, *inputs: Value, results: Sequence[tuple[int, Shape]], **attributes: Any
+    ) -> list[Value]:
+        """Adds a node of one of `LINALG_OPS`, whose outputs have these types."""
+        outputs = [self._draft.names.fresh(f"{self._node.name}/{op_type}") for _ in results]
+        names = [value.name for value in inputs]
+        self.nodes.append(helper.make_node(op_type, names, outputs, self._node.name, domain=OWN_DOMAIN, **attributes))
+        for output, result in zip(outputs, results):
+            self._types[output] = helper.make_tensor_type_proto(*result)
+        return list(map(self.value, outputs))
 
     def range(self, size: Size) -> Value:
         """Returns 0, 1, … up to a size, in int64."""

@@ -13,8 +13,8 @@ from iree.compiler.extras import onnx_importer
 from dispatchlens.workspace.importers import WEIGHTS_SCOPE
 from dispatchlens.workspace.importers.apart import ModelError
 from dispatchlens.workspace.importers.onnx import graphs
-from dispatchlens.workspace.importers.onnx.block_products import BLOCK_PRODUCT, TensorType, block_product
 from dispatchlens.workspace.importers.onnx.drafts import Draft
+from dispatchlens.workspace.importers.onnx.linalg_ops import LINALG_OPS, TensorType
 from dispatchlens.workspace.importers.onnx.tensors import Tensor, type_name
 
 _TORCH_TENSOR = re.compile(r"!torch\.vtensor<\[(.*)\],(?:([su])(?=i))?(.+)>")
@@ -37,7 +37,7 @@ def program_text(draft: Draft, weights_path: str) -> str:
             raise _at_failing_node(error) from None
         weights = _load_weights(draft, function)
         for op in list(_ops_in(function)):
-            if op.name == "torch.operator" and op.attributes["name"].value == f"onnx.{BLOCK_PRODUCT}":
+            if op.name == "torch.operator" and _op_type(op) in LINALG_OPS:
                 _replace_by_linalg(op)
         module.verify()
         text: str = module.get_asm(enable_debug_info=True)
@@ -91,11 +91,15 @@ def _load_weights(draft: Draft, function: Any) -> dict[str, Tensor]:
     return weights
 
 
+def _op_type(operator: Any) -> str:
+    return str(operator.attributes["name"].value).removeprefix("onnx.")
+
+
 def _replace_by_linalg(op: Any) -> None:
-    inputs, result = list(map(_tensor_type, op.operands)), _tensor_type(op.result)
+    inputs, results = (list(map(_tensor_type, values)) for values in (op.operands, op.results))
     names = (name for name in op.attributes if name.startswith(_ATTRIBUTE_PREFIX))
     attributes = {name.removeprefix(_ATTRIBUTE_PREFIX): op.attributes[name].value for name in names}
-    module = ir.Module.parse(block_product(inputs, result, **attributes))
+    module = ir.Module.parse(LINALG_OPS[_op_type(op)](inputs, results, **attributes))
     kernel = module.body.operations[0]
     for inner in _ops_in(kernel):
         inner.location = op.location
@@ -105,7 +109,8 @@ def _replace_by_linalg(op: Any) -> None:
         *steps, end = kernel.entry_block.operations
         for step in steps:
             step.move_before(op)
-        op.result.replace_all_uses_with(_converted("from", end.operands[0], op.result.type))
+        for result, value in zip(op.results, end.operands):
+            result.replace_all_uses_with(_converted("from", value, result.type))
     end.erase()
     op.erase()
 

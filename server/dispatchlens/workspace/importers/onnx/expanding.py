@@ -14,13 +14,14 @@ from dispatchlens.workspace.importers.onnx import (
     block_ops,
     fused_ops,
     graphs,
+    integer_products,
     normalization_ops,
     old_ops,
     quantized_ops,
 )
-from dispatchlens.workspace.importers.onnx.block_products import BLOCK_PRODUCT
 from dispatchlens.workspace.importers.onnx.building import Builder, Expansion, UnsupportedError, Value
 from dispatchlens.workspace.importers.onnx.drafts import Draft
+from dispatchlens.workspace.importers.onnx.linalg_ops import LINALG_OPS
 from dispatchlens.workspace.importers.onnx.shapes import (
     InferenceError,
     Types,
@@ -34,6 +35,7 @@ EXPANSIONS: dict[tuple[str, str], Expansion] = {
     **attention_ops.EXPANSIONS,
     **block_ops.EXPANSIONS,
     **fused_ops.EXPANSIONS,
+    **integer_products.EXPANSIONS,
     **normalization_ops.EXPANSIONS,
     **old_ops.EXPANSIONS,
     **quantized_ops.EXPANSIONS,
@@ -91,7 +93,7 @@ class _Sweep:
     def _replacement(self, node: onnx.NodeProto) -> list[onnx.NodeProto]:
         if untyped := [name for name in node.input if name and name not in self._types]:
             raise InferenceError(f"the rank of its input '{untyped[0]}' is not known")
-        if node.op_type == BLOCK_PRODUCT:
+        if node.op_type in LINALG_OPS:
             return [node]
         expansion = EXPANSIONS.get((node.domain, node.op_type))
         if expansion and (nodes := self._expanded(node, expansion)):
@@ -141,9 +143,10 @@ def _refuse_unless_taken(expansion: Expansion, inputs: list[Value | None], attri
     _, *parameters = inspect.signature(expansion).parameters.values()
     keywords = {parameter.name: parameter for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY}
     positional = [parameter for parameter in parameters if parameter.kind is parameter.POSITIONAL_OR_KEYWORD]
-    if unknown := sorted(attributes.keys() - keywords.keys()):
+    kinds = {parameter.kind for parameter in parameters}
+    if inspect.Parameter.VAR_KEYWORD not in kinds and (unknown := sorted(attributes.keys() - keywords.keys())):
         raise UnsupportedError(f"its attribute `{unknown[0]}` is not supported")
-    if len(inputs) > len(positional) and len(positional) + len(keywords) == len(parameters):
+    if len(inputs) > len(positional) and inspect.Parameter.VAR_POSITIONAL not in kinds:
         raise UnsupportedError(f"its input {len(inputs) - 1} is not supported")
     given = {parameter.name for parameter, value in zip(positional, inputs) if value} | attributes.keys()
     for parameter in (*positional, *keywords.values()):

@@ -1,16 +1,16 @@
 """Expansions of the ops on quantised tensors."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
 from onnx import TensorProto
 
 from dispatchlens.workspace.importers.onnx.building import Builder, Expansion, UnsupportedError, Value, refuse_given
 from dispatchlens.workspace.importers.onnx.graphs import MICROSOFT
-from dispatchlens.workspace.importers.onnx.tensors import NARROW_BITS, WIDER_TYPES, numpy_type, type_name
+from dispatchlens.workspace.importers.onnx.linalg_ops import EXTREMES
+from dispatchlens.workspace.importers.onnx.tensors import NARROW_BITS, WIDER_TYPES, type_name
 
-_BYTES = (TensorProto.UINT8, TensorProto.INT8)
+BYTES = (TensorProto.UINT8, TensorProto.INT8)
 _MOVING_OPS = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Pad")
 _RANGES: dict[int, tuple[int, int]] = {
     TensorProto.UINT2: (0, 3),
@@ -24,10 +24,31 @@ _RANGES: dict[int, tuple[int, int]] = {
 }
 
 
+class Quantized(NamedTuple):
+    """The operands and attributes of a `DequantizeLinear`."""
+
+    values: Value
+    scale: Value
+    zero: Value | None
+    axis: int
+    block_size: int
+
+
+def quantized_source(b: Builder, x: Value) -> Quantized | None:
+    """Returns what a value is dequantised from, if it is."""
+    maker = b.maker_of(x)
+    if maker is None or maker.op_type != "DequantizeLinear":
+        return None
+    attributes = {attribute.name: attribute.i for attribute in maker.attribute}
+    values, scale, *zero = map(b.value, filter(None, maker.input))
+    axis = attributes.get("axis", 1) % max(x.rank, 1)
+    return Quantized(values, scale, zero[0] if zero else None, axis, attributes.get("block_size", 0))
+
+
 def _own_element(b: Builder, x: Value) -> int:
     """Returns the type that the model gave to a value, which the graph may have widened."""
     # Narrow values come only from constants and from quantising, and all other ops that take them just move them.
-    while not (stored := b.stored(x)) and (maker := b.maker_of(x)) and x.element in _BYTES:
+    while not (stored := b.stored(x)) and (maker := b.maker_of(x)) and x.element in BYTES:
         source = maker.input[2:] if maker.op_type == "QuantizeLinear" else maker.input
         if maker.op_type not in (*_MOVING_OPS, "QuantizeLinear") or not any(source):
             return next((each.i for each in maker.attribute if each.name == "output_dtype" and each.i), x.element)
@@ -35,13 +56,13 @@ def _own_element(b: Builder, x: Value) -> int:
     return stored.element if stored else x.element
 
 
-def _is_single(x: Value) -> bool:
+def is_single(x: Value) -> bool:
     return all(size == 1 for size in x.shape)
 
 
 def _spread(b: Builder, parameter: Value, x: Value, axis: int, block_size: int) -> Value:
     """Returns scales or zero points in a shape that broadcasts to the tensor that they belong to."""
-    if _is_single(parameter):
+    if is_single(parameter):
         return parameter.reshape()
     if block_size:
         return parameter.take(b.range(x.size(axis)) / block_size, axis)
@@ -60,13 +81,25 @@ def dequantized(b: Builder, x: Value, scale: Value, zero: Value | None, axis: in
 def _quantized(
     b: Builder, x: Value, scale: Value, zero: Value | None, element: int, axis: int = 1, block_size: int = 0
 ) -> Value:
+    steps = x.widened() / _spread(b, scale, x, axis, block_size).widened()
+    return rounded_to(b, steps, zero and _spread(b, zero, x, axis, block_size), element)
+
+
+def rounded_to(b: Builder, steps: Value, zero: Value | None, element: int) -> Value:
+    """Returns the nearest integers of a type, for real values that count steps from the zero point."""
     if element not in _RANGES:
         raise UnsupportedError(f"quantising to {type_name(element)} is not supported")
-    values = b.op("Round", x.widened() / _spread(b, scale, x, axis, block_size).widened())
-    if zero:
-        values += _spread(b, zero.cast(values.element), x, axis, block_size)
+    values = b.op("Round", steps).plus(zero)
     # By way of int32, since IREE converts a float to any integer as if that were signed.
     return b.op("Clip", values, *_RANGES[element]).cast(TensorProto.INT32).cast(WIDER_TYPES.get(element, element))
+
+
+def dynamically_quantized(b: Builder, x: Value) -> tuple[Value, Value, Value]:
+    """Returns unsigned bytes that span the range of a tensor and zero, with their scale and their zero point."""
+    low, high = b.own_op(EXTREMES, x, results=[(x.element, ())] * 2)
+    scale = b.op("Where", b.op("Equal", low, high), 1, (high - low) / 255)
+    zero = _quantized(b, low * -1, scale, None, TensorProto.UINT8)
+    return _quantized(b, x, scale, zero, TensorProto.UINT8), scale, zero
 
 
 def _dequantize_linear(
@@ -78,11 +111,8 @@ def _dequantize_linear(
     axis: int = 1,
     block_size: int = 0,
     output_dtype: int = 0,
-) -> Value | None:
-    element = output_dtype or x_scale.element
-    if not block_size and element == x_scale.element and _is_single(x_scale) and _own_element(b, x) in _BYTES:
-        return None
-    return dequantized(b, x, x_scale, x_zero_point, axis, block_size).cast(element)
+) -> Value:
+    return dequantized(b, x, x_scale, x_zero_point, axis, block_size).cast(output_dtype or x_scale.element)
 
 
 def _quantize_linear(
@@ -99,9 +129,8 @@ def _quantize_linear(
 ) -> Value | None:
     refuse_given(precision=precision not in (0, TensorProto.FLOAT, y_scale.element))
     element = _own_element(b, y_zero_point) if y_zero_point else output_dtype or TensorProto.UINT8
-    is_plain = not block_size and _is_single(y_scale) and element not in NARROW_BITS
-    if is_plain and (element not in _RANGES or (y_zero_point and element in _BYTES)):
-        return None
+    if element not in _RANGES and element not in NARROW_BITS and not block_size and is_single(y_scale):
+        return None  # Floats of 8 bits are left to IREE.
     return _quantized(b, x, y_scale, y_zero_point, element, axis, block_size)
 
 
@@ -118,35 +147,6 @@ def _runtime_quantize_linear(b: Builder, x: Value, scale: Value, zero: Value | N
 def _cast(b: Builder, x: Value, *, to: int, saturate: int = 1, round_mode: bytes = b"up") -> None:
     if to in NARROW_BITS:
         raise UnsupportedError(f"IREE cannot cast to {type_name(to)}")
-
-
-def _matmul_integer_to_float(
-    b: Builder,
-    left: Value,
-    right: Value,
-    left_scale: Value,
-    right_scale: Value,
-    left_zero: Value | None = None,
-    right_zero: Value | None = None,
-    bias: Value | None = None,
-) -> Value:
-    zeros = (zero or np.zeros((), numpy_type(x.element)) for x, zero in ((left, left_zero), (right, right_zero)))
-    product = b.op("MatMulInteger", left, right, *zeros)
-    return (
-        (product.cast(TensorProto.FLOAT) * (left_scale.widened() * right_scale.widened()))
-        .plus(bias)
-        .cast(left_scale.element)
-    )
-
-
-def _dynamic_quantize_matmul(
-    b: Builder, x: Value, weight: Value, scale: Value, zero: Value | None = None, bias: Value | None = None
-) -> Value:
-    low, high = b.op("Min", b.op("ReduceMin", x, keepdims=0), 0), b.op("Max", b.op("ReduceMax", x, keepdims=0), 0)
-    x_scale = b.op("Where", b.op("Equal", low, high), 1, (high - low) / 255)
-    x_zero = _quantized(b, low * -1, x_scale, None, TensorProto.UINT8)
-    rounded = _quantized(b, x, x_scale, x_zero, TensorProto.UINT8)
-    return _matmul_integer_to_float(b, rounded, weight, x_scale, scale, x_zero, zero, bias)
 
 
 def _on_real_values(op_type: str) -> Expansion:
@@ -201,10 +201,9 @@ def _qlinear_average_pool(
 EXPANSIONS: dict[tuple[str, str], Expansion] = {
     ("", "Cast"): _cast,
     ("", "DequantizeLinear"): _dequantize_linear,
+    ("", "DynamicQuantizeLinear"): dynamically_quantized,
     ("", "QuantizeLinear"): _quantize_linear,
     (MICROSOFT, "DequantizeLinear"): _runtime_dequantize_linear,
-    (MICROSOFT, "DynamicQuantizeMatMul"): _dynamic_quantize_matmul,
-    (MICROSOFT, "MatMulIntegerToFloat"): _matmul_integer_to_float,
     (MICROSOFT, "QLinearAveragePool"): _qlinear_average_pool,
     (MICROSOFT, "QLinearConcat"): _qlinear_concat,
     (MICROSOFT, "QLinearGlobalAveragePool"): _qlinear_global_average_pool,
