@@ -119,10 +119,11 @@ def test_a_module_for_another_processor_is_built_only_on_request_and_says_so(opt
     assert not (tmp_path / "other.vmfb").exists()
 
 
-def test_missing_weights_are_named_and_an_earlier_module_stays(tmp_path):
+def test_expected_results_need_the_real_weights_and_an_earlier_module_stays(tmp_path):
     (tmp_path / "model.mlir").write_text(SCALED_BY_PARAMETER)
     (tmp_path / "model.vmfb").write_text("earlier")
-    refusal = lens("optimize", tmp_path / "model.mlir", "--output", tmp_path / "model.vmfb", status=1).stderr
+    flags = ("--output", tmp_path / "model.vmfb", "--expected-output=8xf32=1")
+    refusal = lens("optimize", tmp_path / "model.mlir", *flags, status=1).stderr
     assert "'scale'" in refusal and "with --parameters" in refusal
     assert (tmp_path / "model.vmfb").read_text() == "earlier"
 

@@ -9,7 +9,7 @@ from dispatchlens_hal.measure.iree_device import IreeDevice
 from dispatchlens_hal.optimizing.finals import Verdict
 from dispatchlens_hal.optimizing.processors import target_name, why_not_runnable
 from dispatchlens_hal.optimizing.trials import Trials
-from dispatchlens_hal.protocol.common import Data
+from dispatchlens_hal.protocol.common import Data, StandIn
 from dispatchlens_hal.protocol.optimizations import Optimization, OptimizeResult
 
 
@@ -21,6 +21,7 @@ def result_of(call: Call, device: IreeDevice, trials: Trials, verdict: Verdict) 
         function=call.function.symbol,
         inputs=list(map(str, call.inputs)),
         data=Data.SYNTHETIC if is_synthetic else Data.GIVEN,
+        synthetic=[StandIn.INPUTS] if is_synthetic else [],
         target=target_name(call.program),
         device=device.name,
         threads=device.threads,

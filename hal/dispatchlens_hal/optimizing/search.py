@@ -8,13 +8,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import msgspec
+
 from dispatchlens_analyses.errors import InputError, ProgramError
 from dispatchlens_analyses.model.program import program_of
 from dispatchlens_analyses.model.targets import stated_targets
 from dispatchlens_analyses.remedies import Remedy, Setting
 from dispatchlens_analyses.rewrites.devices import compile_flags
 from dispatchlens_grammar.document import Document
+from dispatchlens_grammar.values.constants import ParameterName
 from dispatchlens_hal.device.arguments import Call
+from dispatchlens_hal.device.parameters import Parameters
 from dispatchlens_hal.device.weight_checks import why_weights_are_missing
 from dispatchlens_hal.iree.tools import IreeError
 from dispatchlens_hal.measure.context import RunContext
@@ -33,6 +37,12 @@ from dispatchlens_hal.optimizing.processors import embedding_target, why_not_run
 from dispatchlens_hal.optimizing.reporting import result_of
 from dispatchlens_hal.optimizing.running import ModuleRunner
 from dispatchlens_hal.optimizing.streams import Stream
+from dispatchlens_hal.optimizing.synthetic_weights import (
+    MissingWeight,
+    labelled_synthetic,
+    missing_weights,
+    with_synthetic_weights,
+)
 from dispatchlens_hal.optimizing.trials import Bench, Build, Trials
 from dispatchlens_hal.protocol.optimizations import OptimizeResult
 from dispatchlens_hal.protocol.progress import Activity
@@ -50,7 +60,20 @@ def optimize(context: RunContext, request: OptimizeRequest) -> OptimizeResult:
     """Returns the fastest module that is right. Raises `ProgramError` if there is none, or if stock IREE fails."""
     request.tools.find("iree-compile")
     with tempfile.TemporaryDirectory(prefix="dispatchlens-") as folder:
-        return _Search(context, request, Path(folder)).run()
+        weights = _weights_to_make_up(context, request)
+        job = with_synthetic_weights(request.job, weights, Path(folder))
+        result = _Search(context, msgspec.structs.replace(request, job=job), Path(folder)).run()
+    if not weights:
+        return result
+    return msgspec.structs.replace(result, optimization=labelled_synthetic(result.optimization, list(weights), job))
+
+
+def _weights_to_make_up(context: RunContext, request: OptimizeRequest) -> dict[ParameterName, MissingWeight]:
+    """Returns the missing parameters, unless nothing will run, or the request rests on their real values."""
+    has_weights_for_iree = any(flag.startswith("--parameters") for flag in request.tools.run_flags)
+    if request.expected or has_weights_for_iree or why_not_runnable(context.program):
+        return {}
+    return missing_weights(Call(context.program, request.job), Parameters(request.job.settings.parameters))
 
 
 class _Search:
@@ -97,7 +120,7 @@ class _Search:
             raise InputError(f"@{function.symbol} has {result_count} results, and each needs an expectation", function)
         if missing := why_weights_are_missing(self._call, self._settings):
             raise InputError(
-                f"each candidate is verified on the real weights, and {missing.message}", remedy=missing.remedy
+                f"the trials cannot be verified without the real weights, and {missing.message}", remedy=missing.remedy
             )
         check_memory(self._call, self._settings)
 

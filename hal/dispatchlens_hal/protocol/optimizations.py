@@ -6,7 +6,7 @@ import msgspec
 from msgspec import UNSET, UnsetType
 
 from dispatchlens_grammar.positions import Line
-from dispatchlens_hal.protocol.common import Data
+from dispatchlens_hal.protocol.common import Data, StandIn
 
 MODULE_FILE = "module.mlir"
 COMMAND_FILE = "build.sh"
@@ -83,7 +83,9 @@ class Optimization(msgspec.Struct, frozen=True, kw_only=True):
     inputs: list[str]
     """The types of its inputs."""
     data: Data
-    """Whether the inputs were the user's."""
+    """Whether the inputs and the weights were all the user's."""
+    synthetic: list[StandIn] = []
+    """What was made up. With `weights` among it, the module was checked on synthetic weights only."""
     target: str
     """The processor or the backend that the IR names, and that the module is for."""
     device: str

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from dispatchlens.wording.columns import aligned
 from dispatchlens_analyses.units import byte_size, counted, duration
-from dispatchlens_hal.protocol.common import Data
+from dispatchlens_hal.protocol.common import Data, StandIn
 from dispatchlens_hal.protocol.optimizations import Optimization, OutputCheck, SiteChoice, Trial
 
 _SITES_LISTED = 15
@@ -21,7 +21,8 @@ def headline(optimization: Optimization) -> str:
     where = optimization.device
     if optimization.threads:
         where += f" with {counted(optimization.threads, 'thread')}"
-    data = ", synthetic inputs" if optimization.data is Data.SYNTHETIC else ""
+    made_up = " and ".join(optimization.synthetic or [StandIn.INPUTS])
+    data = f", synthetic {made_up}" if optimization.data is Data.SYNTHETIC else ""
     conditions = f"on IREE's {where}, median of {optimization.rounds} alternating rounds{data}"
     if speedup == 1:
         return f"No gain beyond noise: stock IREE takes {duration(optimization.stock_ns)} ({conditions})."
@@ -38,21 +39,30 @@ def contents(optimization: Optimization) -> list[str]:
         sentences.append(f"It adds the flags {shlex.join(optimization.flags)}.")
     if optimization.packed_bytes:
         sentences.append(f"When it is loaded, it packs weights into {byte_size(optimization.packed_bytes)} more.")
-    sentences += accuracy(optimization.checks)
-    return [*sentences, *(f"Note: {note}." for note in optimization.notes)]
+    return [*sentences, *calls_checked(optimization.checks), *accuracy(optimization.checks), *notes(optimization)]
+
+
+def notes(optimization: Optimization) -> list[str]:
+    """Returns a sentence for each of the notes."""
+    return [f"Note: {note}." for note in optimization.notes]
+
+
+def calls_checked(checks: Sequence[OutputCheck]) -> list[str]:
+    """Returns the sentence on what the chosen module was checked on, if it was."""
+    calls = dict.fromkeys(check.call for check in checks)
+    return [f"It was checked on {'; '.join(calls)}."] if calls else []
 
 
 def accuracy(checks: Sequence[OutputCheck]) -> list[str]:
-    """Returns sentences on what the chosen module was checked on, and the largest error that was measured."""
+    """Returns sentences on the largest error that was measured in the chosen module."""
     if not checks:
         return []
     worst = max(checks, key=lambda check: check.error)
-    calls = list(dict.fromkeys(check.call for check in checks))
     measured = f"Its outputs equal those of {worst.against}"
     if worst.error:
         allowed = "within your tolerances" if worst.tolerance is None else f"where {worst.tolerance:.2g} is allowed"
         measured = f"Its largest relative error against {worst.against} is {worst.error:.2g}, {allowed}"
-    sentences = [f"It was checked on {'; '.join(calls)}.", f"{measured}."]
+    sentences = [f"{measured}."]
     if sensitive := [check for check in checks if check.is_sensitive]:
         typical = max(check.typical_error for check in sensitive)
         sentences.append(

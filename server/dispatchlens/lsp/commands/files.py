@@ -56,10 +56,15 @@ def written_files(paths: Sequence[Path]) -> WrittenFiles:
 def show_files(server: LensServer, paths: Sequence[Path]) -> None:
     """Has the editor open the first file, a page in the browser. A message names what is not opened."""
     first, *others = paths
-    if server.client.show_document:
-        params = types.ShowDocumentParams(first.as_uri(), external=first.suffix == ".html", take_focus=True)
-        server.in_background(server.window_show_document_async(params))
+    show_file(server, first)
     if others:
         server.tell(f"Wrote {first} and {len(others)} more")
     elif not server.client.show_document:
         server.tell(f"Wrote {first}")
+
+
+def show_file(server: LensServer, path: Path) -> None:
+    """Has the editor open a file, if it can."""
+    if server.client.show_document:
+        params = types.ShowDocumentParams(path.as_uri(), external=path.suffix == ".html", take_focus=True)
+        server.in_background(server.window_show_document_async(params))
