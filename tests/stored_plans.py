@@ -41,7 +41,7 @@ class _PlanReader(Decisions):
         self._reductions = {reduction.fold_number: reduction for reduction in plan.reductions}
         self._fold_number = -1
 
-    def begin_nest(self, may_use_threads):
+    def begin_nest(self, may_use_threads, may_pack_ahead):
         self._require_all_steps_used()
         require(bool(self._nests), "the kernel has more nests than the plan")
         self._steps = deque(self._nests.popleft().steps)

@@ -92,7 +92,7 @@ def nest_plan(text, target):
         ((96, 64, 128), AVX2, 6, 16, 64, None),
         ((96, 64, 128), AVX512, 6, 64, 64, None),
         ((96, 64, 128), NEON, 6, 16, 64, None),
-        ((1024, 1024, 4096), AVX2, 4, 24, 48, 1024),
+        ((1024, 1024, 4096), AVX2, 6, 16, 64, 1024),
         ((1024, 1024, 4096), AVX512, 6, 64, 64, 684),
         ((1024, 1024, 4096), NEON, 6, 16, 64, 1024),
     ],
@@ -119,7 +119,7 @@ def test_bytes_share_a_lane(target, products):
 
 
 def test_a_smaller_cache_gets_shallower_blocks():
-    small_cache = replace(AVX2, caches=Caches(panel_bytes=4096))
+    small_cache = replace(AVX2, caches=Caches(l2_bytes=12 << 10))
     assert nest_plan(matmul(96, 64, 128), small_cache).find(Blocking).kc == 64
 
 

@@ -1,4 +1,4 @@
-"""How many cores and how much memory this process may use, within the limits of its container."""
+"""How many cores, and how much cache and memory, this process may use, within the limits of its container."""
 
 import contextlib
 import functools
@@ -22,6 +22,17 @@ def memory_bytes() -> int:
     import psutil
 
     return int(min(psutil.virtual_memory().total, memory_quota(_SYSTEM_ROOT)))
+
+
+@functools.cache
+def data_cache_bytes(root: Path = _SYSTEM_ROOT) -> dict[int, int]:
+    """Returns the size of the first core's data cache at each level that Linux lists."""
+    sizes: dict[int, int] = {}
+    for folder in root.glob("sys/devices/system/cpu/cpu0/cache/index*"):
+        kibibytes = _text_of(folder / "size").strip().removesuffix("K")
+        if kibibytes.isdigit() and int(kibibytes) and _text_of(folder / "type").strip() != "Instruction":
+            sizes |= dict.fromkeys(_numbers_in(folder / "level"), int(kibibytes) << 10)
+    return sizes
 
 
 @functools.cache

@@ -53,7 +53,7 @@ def test_the_key_covers_every_field_of_the_target_and_the_instruments():
         "features": "+avx2",
         "threads": 2,
         "is_scalar": True,
-        "caches": Caches(panel_bytes=4096),
+        "caches": Caches(l2_bytes=4096),
         "constant_bindings": (1,),
     }
     instruments = {"workgroups": True, "memory": True, "checks": True, "floats": True, "blames": True, "watched": (1,)}

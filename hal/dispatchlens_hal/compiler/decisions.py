@@ -26,16 +26,18 @@ class Decisions:
     def __init__(self, target: Target, fixed: FixedSteps) -> None:
         self.is_scalar = target.is_scalar
         self._threaded_target = target
-        self._inner_target = replace(target, threads=1, constant_bindings=())
+        self._inner_target = replace(target, threads=1)
         self._target = target
         self._unused_fixed = {number: list(steps) for number, steps in fixed.items()}
         self._nests: list[list[Step]] = []
         self._reductions: list[Reduction] = []
 
-    def begin_nest(self, may_use_threads: bool) -> None:
+    def begin_nest(self, may_use_threads: bool, may_pack_ahead: bool = True) -> None:
         """Moves on to the kernel's next nest."""
         self._nests.append([])
         self._target = self._threaded_target if may_use_threads else self._inner_target
+        if not may_pack_ahead:
+            self._target = replace(self._target, constant_bindings=())
 
     def step(self, kind: type[StepT], choose: Callable[[Target], StepT | None], part: str = "") -> StepT | None:
         """Returns the nest's next step if it is of this kind, and None if the nest does without one."""

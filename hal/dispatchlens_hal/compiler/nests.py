@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from dispatchlens_analyses.kernels.effect_nodes import Recorded, Watch
-from dispatchlens_analyses.kernels.ir import Load, Nest, loads_in, reads_of
+from dispatchlens_analyses.kernels.ir import Load, Loop, Nest, loads_in, reads_of
 from dispatchlens_analyses.symbolic.building import rewrite
 from dispatchlens_analyses.symbolic.nodes import Index, Node, Variable, stride_along, walk
 from dispatchlens_grammar.values.types import storage_bits
@@ -26,6 +26,12 @@ class VectorNest(Nest):
     may_overlap: bool = False
     # The vector loop goes outside the loop before it, so that loads which that loop does not move stay in registers.
     lanes_go_outside: bool = False
+    # For each store, how many of the first lanes make it, if not all do. The nest's folds still run in all lanes.
+    live_lanes: Sequence[Index] = ()
+
+
+class AheadLoop(Loop):
+    """A loop that only prepares weights. It uses no outer counter, so it can move out of the loops around it."""
 
 
 def with_loops(nest: Nest, loops: Mapping[Variable, Index]) -> Nest:

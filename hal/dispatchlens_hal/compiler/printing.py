@@ -186,4 +186,6 @@ def _vector_traits(nest: VectorNest) -> str:
         traits += ", may overlap"
     if nest.lanes_go_outside:
         traits += ", lanes outside"
+    if nest.live_lanes:
+        traits += ", some masked"
     return traits

@@ -9,7 +9,7 @@ from dispatchlens_analyses.kernels.ir import Branch, Effect, Kernel, Loop, Nest,
 from dispatchlens_analyses.symbolic.nodes import plain
 from dispatchlens_hal.compiler import passes
 from dispatchlens_hal.compiler.decisions import Decisions, FixedSteps
-from dispatchlens_hal.compiler.nests import VectorNest, is_sub_byte
+from dispatchlens_hal.compiler.nests import AheadLoop, VectorNest, is_sub_byte
 from dispatchlens_hal.compiler.schedules import reading_ahead, reductions, streaming, threads, vectors, windows
 from dispatchlens_hal.compiler.schedules.contraction.matching import find_contractions
 from dispatchlens_hal.compiler.schedules.contraction.scheduling import schedule_contraction
@@ -66,30 +66,35 @@ class _Scheduler:
         self._decisions = decisions
         self._flattener = passes.Flattener()
 
-    def statements(self, statements: list[Statement], may_use_threads: bool = False) -> list[Statement]:
+    def statements(
+        self, statements: list[Statement], may_use_threads: bool = False, is_guarded: bool = False
+    ) -> list[Statement]:
         """Returns the statements with their nests scheduled. Only a kernel's outermost nests may use threads."""
         scheduled: list[Statement] = []
         for statement in statements:
             if isinstance(statement, Nest):
                 for nest in self._after_passes(statement):
-                    self._decisions.begin_nest(may_use_threads)
+                    self._decisions.begin_nest(may_use_threads, may_pack_ahead=not is_guarded)
                     scheduled += self._schedule_nest(nest)
             else:
-                scheduled.append(self._schedule_control(statement))
+                scheduled += self._schedule_control(statement, is_guarded)
         return scheduled
 
-    def _schedule_control(self, statement: Loop | Branch | Repeat | Effect) -> Statement:
+    def _schedule_control(self, statement: Loop | Branch | Repeat | Effect, is_guarded: bool) -> list[Statement]:
         flattened = self._flattener.expressions
         if isinstance(statement, Effect):
-            return replace(statement, operands=flattened(statement.operands))
+            return [replace(statement, operands=flattened(statement.operands))]
         if isinstance(statement, Loop):
             (extent,) = flattened([statement.extent])
-            return replace(statement, extent=plain(extent), body=self.statements(statement.body))
+            body = self.statements(statement.body, is_guarded=is_guarded)
+            ahead = [part for part in body if isinstance(part, AheadLoop)]
+            rest = [part for part in body if not isinstance(part, AheadLoop)]
+            return [*ahead, replace(statement, extent=plain(extent), body=rest)]
         (condition,) = flattened([statement.condition])
-        body = self.statements(statement.body)
+        body = self.statements(statement.body, is_guarded=True)
         if isinstance(statement, Repeat):
-            return Repeat(condition, body)
-        return Branch(condition, body, self.statements(statement.otherwise))
+            return [Repeat(condition, body)]
+        return [Branch(condition, body, self.statements(statement.otherwise, is_guarded=True))]
 
     def _after_passes(self, nest: Nest) -> list[Nest]:
         nests = [self._simplified(nest)]
@@ -108,7 +113,7 @@ class _Scheduler:
             return [nest]  # Whoever built the kernel has scheduled it.
         if self._decisions.is_scalar:
             return self._across_threads(nest)
-        if loops := schedule_contraction(find_contractions(nest), self._decisions, self._finish):
+        if loops := schedule_contraction(find_contractions(nest), self._decisions, self._finish, self._finish_ahead):
             return list(loops)
         *filter_copies, nest = self._with_filters_repacked(nest)
         copying = [self._finish("repack filter", copy) for copy in filter_copies]
@@ -158,6 +163,15 @@ class _Scheduler:
         if isinstance(nest, VectorNest):
             return nest
         return self._vectorized(part, nest)
+
+    def _finish_ahead(self, part: str, nest: Nest) -> Nest:
+        """Does what `_finish` does, for a nest that runs only once, when the weights are loaded."""
+        nest = self._simplified(nest)
+        if isinstance(nest, VectorNest):
+            return nest
+        return vectors.apply(
+            self._decisions.required_step(PartStep, partial(vectors.choose_once, part, nest), part), nest
+        )
 
     def _vectorized(self, part: str, nest: Nest) -> Nest:
         step = self._decisions.required_step(PartStep, partial(vectors.choose, part, nest), part)

@@ -134,14 +134,9 @@ class Prefetch(Step, frozen=True, kw_only=True):
     """The cache lines to prefetch in 1024 turns of the micro-kernel's loop."""
     line_bytes: int
     """The size of a cache line."""
-    column_blocks_ahead: int
-    """How far away the block of columns is that this thread is likely to get next."""
 
     def __str__(self) -> str:
-        return (
-            f"prefetch B: {self.rate} lines of {self.line_bytes} bytes in 1024 turns, "
-            f"{self.column_blocks_ahead} column blocks ahead"
-        )
+        return f"prefetch B: {self.rate} lines of {self.line_bytes} bytes in 1024 turns"
 
 
 class RepackFilters(Step, frozen=True, kw_only=True):
@@ -254,6 +249,7 @@ class WhyScalar(StrEnum):
     SCALAR_KERNEL = "the whole kernel is scalar"
     SINGLE_POINT = "it has no loop over its results"
     REDUCES_ALONG_ROWS = "its reduction reads memory better across the lanes"
+    RUNS_ONCE = "it is short and runs only once"
     SUB_BYTE_STORES = "it stores elements that are smaller than a byte"
     SHARED_PLACE = "several steps of its loop store to one place"
     UNEVEN_LOOP = "it has an inner loop whose length differs from one element to the next"

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from dispatchlens_analyses.errors import InputError
+from dispatchlens_hal.machine import data_cache_bytes
 from dispatchlens_native.objects import Cpu, host_cpu
 
 KIB = 1 << 10
@@ -26,30 +27,68 @@ X86_LEVELS = {
 
 
 class Caches(NamedTuple):
-    """How much of each kind of data the schedules count on keeping in a core's caches."""
+    """The data caches of one core, and how much of each kind of data the schedules count on keeping in them."""
 
+    l1_bytes: int = 32 * KIB
+    l2_bytes: int = 512 * KIB
     line_bytes: int = 64
-    # Rows that are a multiple of this many elements apart fall into the same few sets of L1.
-    colliding_stride: int = 256
-    # A contraction's results between two epilogues, which stay in L1.
-    strip_bytes: int = 24 * KIB
-    # The same when the epilogue transposes them, in which case they stay in L2.
-    transposed_strip_bytes: int = 256 * KIB
-    # One panel of packed B.
-    panel_bytes: int = 192 * KIB
-    # All panels that are packed at once. Cores with AVX-512 have twice the L2 of the others.
-    block_bytes: int = 256 * KIB
-    avx512_block_bytes: int = 512 * KIB
-    # The panels that are used at once if they were packed ahead. The next such block arrives beside them.
-    kept_block_bytes: int = 128 * KIB
-    # The partial results of a sum that is done in blocks.
-    partial_sum_bytes: int = 2 * MIB
-    # A larger A is taken to come from memory on every pass over it.
-    resident_a_bytes: int = 2 * MIB
-    # B of this size or more is taken to come from memory, and is prefetched.
-    prefetched_b_bytes: int = 512 * KIB
-    # The same for an array that a sum reads only once, such as the weights of a matvec.
-    streamed_bytes: int = 128 * KIB
+
+    @property
+    def colliding_stride(self) -> int:
+        """Rows that are a multiple of this many elements apart fall into the same few sets of L1."""
+        return 4 * self.line_bytes
+
+    @property
+    def strip_bytes(self) -> int:
+        """A contraction's results between two epilogues, which stay in L1 beside what passes through it."""
+        return self.l1_bytes // 2
+
+    @property
+    def transposed_strip_bytes(self) -> int:
+        """The same when the epilogue transposes them, in which case they stay in L2."""
+        return self.l2_bytes // 2
+
+    @property
+    def panel_bytes(self) -> int:
+        """One panel of packed B."""
+        return self.l2_bytes * 3 // 8
+
+    @property
+    def block_bytes(self) -> int:
+        """All panels that are packed at once."""
+        return self.l2_bytes // 2
+
+    @property
+    def kept_block_bytes(self) -> int:
+        """The panels that are used at once if they were packed ahead. The next such block arrives beside them."""
+        return self.l2_bytes // 3
+
+    @property
+    def partial_sum_bytes(self) -> int:
+        """The partial results of a sum that is done in blocks, which may spill into L3."""
+        return max(self.l2_bytes, 2 * MIB)
+
+    @property
+    def resident_a_bytes(self) -> int:
+        """A larger A is taken to come from memory on every pass over it."""
+        return max(self.l2_bytes, 2 * MIB)
+
+    @property
+    def prefetched_b_bytes(self) -> int:
+        """B of this size or more is taken to come from memory, and is prefetched."""
+        return min(self.l2_bytes, 512 * KIB)
+
+    @property
+    def streamed_bytes(self) -> int:
+        """The same for an array that a sum reads only once, such as the weights of a matvec."""
+        return min(self.l2_bytes, 128 * KIB)
+
+
+def host_caches() -> Caches:
+    """Returns this machine's caches, with usual sizes for those that the system does not state."""
+    sizes = data_cache_bytes()
+    usual = Caches()
+    return Caches(l1_bytes=sizes.get(1, usual.l1_bytes), l2_bytes=sizes.get(2, usual.l2_bytes))
 
 
 @dataclass(frozen=True)
@@ -99,11 +138,6 @@ class Target:
         return 16 if self.is_x86 and self.vector_bytes < AVX512_BYTES else 32
 
     @property
-    def block_bytes(self) -> int:
-        """How much of a contraction's B may be packed at once."""
-        return self.caches.avx512_block_bytes if self.vector_bytes == AVX512_BYTES else self.caches.block_bytes
-
-    @property
     def converts_halves(self) -> bool:
         """Whether there are instructions that convert between f16 and f32."""
         return self.has("f16c") or self.triple.startswith(("aarch64", "arm64"))
@@ -134,7 +168,7 @@ class Instruments:
 def host_target(threads: int = 1, is_scalar: bool = False) -> Target:
     """Returns the target for this machine's processor, or for the level of x86-64 that `DISPATCHLENS_CPU` names."""
     triple, cpu, features = host_cpu()
-    target = Target(triple, cpu, features, threads, is_scalar)
+    target = Target(triple, cpu, features, threads, is_scalar, host_caches())
     level = os.environ.get("DISPATCHLENS_CPU")
     if not level:
         return target

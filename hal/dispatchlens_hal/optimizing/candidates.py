@@ -54,14 +54,7 @@ FLAG_SETS = (
 
 
 def _with_blocks_scaled(target: Target, factor: float) -> Target:
-    caches = target.caches
-    scaled = caches._replace(
-        panel_bytes=int(caches.panel_bytes * factor),
-        block_bytes=int(caches.block_bytes * factor),
-        avx512_block_bytes=int(caches.avx512_block_bytes * factor),
-        kept_block_bytes=int(caches.kept_block_bytes * factor),
-    )
-    return replace(target, caches=scaled)
+    return replace(target, caches=target.caches._replace(l2_bytes=int(target.caches.l2_bytes * factor)))
 
 
 USUAL = "the usual plan"

@@ -3,7 +3,7 @@
 from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.model.targets import StatedTarget, stated_targets
-from dispatchlens_hal.compiler.target import X86_LEVELS, Target
+from dispatchlens_hal.compiler.target import X86_LEVELS, Caches, Target, host_caches
 from dispatchlens_native.objects import EMBEDDED_ELF, host_cpu
 
 _ARCHITECTURES = {"x86_64": "x86_64", "aarch64": "aarch64", "arm64": "aarch64"}
@@ -41,7 +41,8 @@ def embedding_target(program: Program, threads: int) -> Target:
     if architecture == "aarch64":
         switches["reserve-x18"] = True  # Android, macOS and Windows keep this register for themselves.
     features = ",".join(f"{'+' if is_on else '-'}{name}" for name, is_on in switches.items())
-    return Target(architecture + EMBEDDED_ELF, cpu, features, threads)
+    caches = host_caches() if stated.cpu == host_cpu().name else Caches()
+    return Target(architecture + EMBEDDED_ELF, cpu, features, threads, caches=caches)
 
 
 def why_not_runnable(program: Program) -> str | None:

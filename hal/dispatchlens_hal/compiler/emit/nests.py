@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from dispatchlens_analyses.kernels.ir import Load, Nest, loads_in
+from dispatchlens_analyses.kernels.folds import folds_in
+from dispatchlens_analyses.kernels.ir import Load, Nest, Store, loads_in
 from dispatchlens_analyses.symbolic.nodes import Index, Node
 from dispatchlens_hal.compiler.emit import memory
 from dispatchlens_hal.compiler.emit.expressions import Expressions
@@ -44,12 +45,28 @@ def emit_nest(values: Expressions, nest: Nest) -> None:
 
 
 def _emit_point(values: Expressions, nest: Nest) -> None:
-    """Emits the stores of one point. All that they read, for their indices too, is read before any is made."""
-    results = [values.value(store.value) for store in nest.stores]
-    for load in loads_in([store.place.args[0] for store in nest.stores]):
-        values.value(load)
-    for store, result in zip(nest.stores, results):
-        values.accesses.store(store.place, result)
+    """Emits the stores of one point, each in the lanes that make it."""
+    is_repeatable = isinstance(nest, VectorNest) and nest.may_overlap
+    lanes = values.lanes
+    if not isinstance(nest, VectorNest) or not nest.live_lanes or lanes is None:
+        _emit_stores(values, nest.stores, is_repeatable)
+        return
+    for loop in folds_in(nest.roots):
+        values.value(loop)
+    for count in dict.fromkeys(nest.live_lanes):
+        mask = None if count == nest.width else first_lanes(values.code, values.value(count), nest.width)
+        with values.scope(lanes=lanes._replace(mask=mask)):
+            stores = [store for store, live in zip(nest.stores, nest.live_lanes) if live == count]
+            _emit_stores(values, stores, is_repeatable)
+
+
+def _emit_stores(values: Expressions, stores: Sequence[Store], is_repeatable: bool) -> None:
+    """Emits stores. Unless none can change what another reads, all is read first, for their indices too."""
+    if not is_repeatable:
+        for expression in (*(store.value for store in stores), *loads_in([store.place.args[0] for store in stores])):
+            values.value(expression)
+    for store in stores:
+        values.accesses.store(store.place, values.value(store.value))
 
 
 class _Side(NamedTuple):

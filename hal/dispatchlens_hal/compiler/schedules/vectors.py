@@ -22,7 +22,7 @@ from dispatchlens_hal.compiler.steps import (
     require,
     require_vector_width,
 )
-from dispatchlens_hal.compiler.target import LANE_BITS, Target
+from dispatchlens_hal.compiler.target import LANE_BITS, MIB, Target
 
 _MAX_UNROLLED_STEPS = 27  # Enough for a 5x5 or a 3x3x3 window.
 _SMALL_FOLD_NODES = 40  # Only a fold of fewer nodes is unrolled.
@@ -30,6 +30,7 @@ _NARROWEST_ROW_REDUCTION = 8  # Lanes.
 _REGISTERS_PER_LOOPED_FOLD = 4
 _REGISTERS_PER_UNROLLED_FOLD = 16  # The estimate for each register of results.
 _SPARE_REGISTERS = 6  # Left for the work when a filter stays in registers.
+_MOST_BYTES_PACKED_BY_SCALARS = 2 * MIB
 _SMALLEST_SQUARE = 4  # The side of a square that is worth transposing.
 
 
@@ -56,6 +57,17 @@ def choose(part: str, nest: Nest, target: Target) -> PartStep:
         width=fitted_width(_elementwise_width(nest, target), nest.loops[lane]),
         keeps_terms=bool(folds) and find_repeated_term(nest) is not None,
     )
+
+
+def choose_once(part: str, nest: Nest, target: Target) -> PartStep:
+    """Returns how to run a nest that prepares weights. For few, vectors take longer to compile than they save."""
+    if all(
+        bounds(load.buffer.byte_length).high <= _MOST_BYTES_PACKED_BY_SCALARS
+        for load in loads_in(nest.roots)
+        if not load.buffer.is_temporary
+    ):
+        return Scalar(part=part, reason=WhyScalar.RUNS_ONCE)
+    return choose(part, nest, target)
 
 
 def choose_lane(nest: Nest, folds: Sequence[Fold], target: Target) -> Variable | WhyScalar:

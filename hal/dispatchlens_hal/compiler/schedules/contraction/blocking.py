@@ -1,144 +1,137 @@
 """Chooses the blocks of a contraction, so that each kind of data stays in its cache and every thread has work."""
 
 import math
+from collections.abc import Iterator, Sequence
 
-from dispatchlens_analyses.symbolic.nodes import Index, bounds, ceil_div
+from dispatchlens_analyses.symbolic.nodes import Index, Variable, bounds, ceil_div
 from dispatchlens_hal.compiler.schedules.contraction.blocks import rows_per_group
 from dispatchlens_hal.compiler.schedules.contraction.matching import nominal_size
-from dispatchlens_hal.compiler.schedules.contraction.micro_kernels import UNROLLED_STEPS
+from dispatchlens_hal.compiler.schedules.contraction.micro_kernels import UNROLLED_STEPS, prefers_direct_stores
 from dispatchlens_hal.compiler.schedules.contraction.register_tiles import TiledContraction
-from dispatchlens_hal.compiler.schedules.threads import WORKGROUPS_PER_THREAD
+from dispatchlens_hal.compiler.schedules.sharing import finishing_time, pieces, rounded_up
 from dispatchlens_hal.compiler.steps import Blocking
 from dispatchlens_hal.compiler.target import Target
 
-_PRODUCTS_PER_WORKGROUP = 1 << 20
 _SHALLOW_DEPTH = 1024  # Steps of the sum in a block, when A comes from memory.
 _UNROLLED_FROM_DEPTH = 64  # A deeper block is a whole number of the micro-kernel's turns.
-_MOST_PANELS = 16
+_MOST_BUFFERED_PANELS = 16
 _MOST_TRANSPOSED_PANELS = 2  # When neighbouring columns are stored far apart.
-_FEWEST_ROWS = 48  # That repay packing B for them, or transposing them.
+_FEWEST_TRANSPOSED_ROWS = 48
 _TRANSPOSED_STRIP_GROWTH = 4
-_READING_A_IN_PANELS = 0.1  # What a pass over A costs, beside the work on one panel.
+_TILES_IN_A_DYNAMIC_STRIP = 2
+_LONG_ROW_TILES = 8  # A strip of rows that hold this many tiles loses little by ending in a partial one.
+_SHARES_PER_THREAD = (1, 2, 3, 4, 8)
+_SAMPLE_SIZES = (6, 32, 192, 1536)  # The blocks of a dynamic contraction must suit all of these.
+_MOST_SIMULATED_PER_THREAD = 16  # Workgroups. More than these even out.
+
+# The cost model, in cycles that the multiply-adds do not hide.
+_MULTIPLY_ADDS_PER_CYCLE = 2
+_NEAR_BYTES_PER_CYCLE = 128  # From this core's L2.
+_FAR_BYTES_PER_CYCLE = 16  # From further away.
+_PACKED_BYTES_PER_CYCLE = 8
+_BROKEN_ROW_CYCLES = 12  # To start storing in the middle of a row, where nothing has been prefetched.
+_SHARED_LINE_CYCLES = 40  # When two workgroups store to one cache line.
 
 
 def choose(tiled: TiledContraction, target: Target) -> Blocking:
-    """Returns the block sizes. The depth is settled first, then the columns, then the rows."""
-    sizes = _BlockSizes(tiled, target)
-    max_depth = sizes.max_depth()
-    kc = sizes.depth_block(max_depth)
-    workgroups = sizes.workgroups_per_batch()
-    nc = sizes.panels_per_block(max_depth, workgroups) * tiled.tile.nr
-    row_groups = sizes.row_groups(nc, workgroups)
-    strip = sizes.strip(nc, row_groups)
-    mc = None if kc is None else sizes.row_limit(nc, strip, row_groups)
-    return Blocking(nc=nc, kc=kc, mc=mc, strip=strip, row_groups=row_groups)
+    """Returns the block sizes with which the last thread should end soonest."""
+    candidates = list(_BlockSizes(tiled, target).candidates())
+    is_static = all(isinstance(extent, int) for extent in tiled.contraction.extents.values())
+    regrets = [0.0] * len(candidates)
+    for sample in _SAMPLE_SIZES[:1] if is_static else _SAMPLE_SIZES:
+        cycles = list(map(_CostModel(tiled, target, sample).cycles, candidates))
+        regrets = [regret + time / min(cycles) for regret, time in zip(regrets, cycles)]
+    return candidates[regrets.index(min(regrets))]
 
 
 class _BlockSizes:
-    """The rule for each size.
+    """The sizes that fit the caches.
 
     The sum and the rows may each have several loops, as in a convolution. Only the outermost is cut into blocks, so a
     "row" or a "step" here brings all points of the inner loops with it.
     """
 
     def __init__(self, tiled: TiledContraction, target: Target) -> None:
-        self._contraction = tiled.contraction
+        self._contraction = contraction = tiled.contraction
         self._tile = tiled.tile
-        self._target = target
+        self._threads = target.threads
         self._caches = target.caches
-        a_bytes = self._contraction.nominal_points(self._contraction.rows) * self._contraction.element_bytes
-        a_bytes *= max(map(nominal_size, tiled.depth_extents))
-        # Each block of columns passes over A again, which costs little if A needs no packing and is in the cache.
-        is_a_cheap = not self._tile.packs_a and a_bytes <= self._caches.resident_a_bytes
-        self._block_bytes = (
-            self._caches.kept_block_bytes if tiled.is_packed_ahead and is_a_cheap else target.block_bytes
-        )
         self._depth, *inner_depths = tiled.depth_extents
         self._inner_depth = math.prod(map(nominal_size, inner_depths))
-        self._row_count = self._contraction.extents[self._contraction.rows[0]]
-        self._inner_rows = self._contraction.nominal_points(self._contraction.rows[1:])
-        self._panel_row_bytes = self._tile.nr * self._contraction.element_bytes
+        self._row_count = contraction.extents[contraction.rows[0]]
+        self._inner_rows = contraction.nominal_points(contraction.rows[1:])
+        self._panel_row_bytes = self._tile.nr * contraction.element_bytes
 
-    def max_depth(self) -> int:
-        """Returns the most steps of the sum with which a panel of B stays in the cache."""
-        contraction = self._contraction
+        a_bytes = contraction.nominal_points(contraction.rows) * contraction.element_bytes
+        self._is_a_far = a_bytes * max(map(nominal_size, tiled.depth_extents)) > self._caches.resident_a_bytes
+        # Each block of columns passes over A again, which costs little if A needs no packing and is in the cache.
+        has_small_blocks = tiled.is_packed_ahead and not self._tile.packs_a and not self._is_a_far
+        self._block_bytes = self._caches.kept_block_bytes if has_small_blocks else self._caches.block_bytes
+        self._kc = self._depth_block()
+        self._is_buffered = self._kc is not None or not prefers_direct_stores(contraction)
+
+    def candidates(self) -> Iterator[Blocking]:
+        """Yields ways to cut the columns and the rows, with the largest blocks first."""
+        shares = [1, *(share * self._threads for share in _SHARES_PER_THREAD if self._threads > 1)]
+        counts = sorted({*shares, *(count for count in range(2, self._threads) if self._threads % count == 0)})
+        for panels in self._panels_per_block(counts):
+            nc = panels * self._tile.nr
+            for row_groups in (count for count in counts if count <= max(bounds(self._row_count).high, 1)):
+                strip = self._strip(nc, row_groups)
+                mc = None if self._kc is None else self._row_limit(nc, strip, row_groups)
+                yield Blocking(nc=nc, kc=self._kc, mc=mc, strip=strip, row_groups=row_groups)
+
+    def _depth_block(self) -> int | None:
+        """Returns `kc`, the steps of the sum with which a panel of B stays in the cache, or None if all surely do."""
         steps = self._caches.panel_bytes // self._panel_row_bytes
-        a_bytes = contraction.nominal_points([*contraction.rows, contraction.depth[0]]) * contraction.element_bytes
-        if a_bytes > self._caches.resident_a_bytes:
+        if self._is_a_far and self._inner_depth == 1:
             # Such an A is read from memory once for each block of columns, so blocks are then wide and shallow.
             steps = min(steps, _SHALLOW_DEPTH)
-        return max(steps // self._inner_depth, 1)
-
-    def depth_block(self, max_depth: int) -> int | None:
-        """Returns `kc`, or None if the whole sum surely fits."""
+        max_depth = max(steps // self._inner_depth, 1)
         if bounds(self._depth).high <= max_depth:
             return None
         multiple = UNROLLED_STEPS if max_depth >= _UNROLLED_FROM_DEPTH else 1
         return _even_block(ceil_div(self._depth, multiple), max_depth // multiple) * multiple
 
-    def workgroups_per_batch(self) -> int:
-        """Returns how many workgroups to aim for in each matrix of the batch, which is shared out first."""
+    def _panels_per_block(self, block_counts: Sequence[int]) -> list[int]:
         contraction = self._contraction
-        if self._target.threads == 1:
-            return 1
-        products = contraction.nominal_points([*contraction.nest.variables, *contraction.depth])
-        workgroups = min(self._target.threads * WORKGROUPS_PER_THREAD, products // _PRODUCTS_PER_WORKGROUP)
-        return math.ceil(max(workgroups, 1) / contraction.nominal_points(contraction.batch))
-
-    def panels_per_block(self, max_depth: int, workgroups: int) -> int:
-        """Returns `nc / nr`: as many panels as fit in the cache, while leaving a block for each workgroup."""
-        contraction = self._contraction
+        block_depth = min(nominal_size(self._depth), self._kc or math.inf) * self._inner_depth
+        most = max(int(self._block_bytes // (self._panel_row_bytes * block_depth)), 1)
         panel_count = ceil_div(contraction.extents[contraction.column], self._tile.nr)
-        block_depth = min(nominal_size(self._depth), max_depth) * self._inner_depth
-        panels_that_fit = self._block_bytes // (self._panel_row_bytes * block_depth)
-        panels_per_workgroup = math.ceil(nominal_size(panel_count) / workgroups)
-        limit = _MOST_PANELS if contraction.stores_in_order else _MOST_TRANSPOSED_PANELS
-        panels = _even_block(panel_count, min(panels_that_fit, panels_per_workgroup, limit))
+        if self._is_buffered or not isinstance(panel_count, int):
+            most = min(most, _MOST_BUFFERED_PANELS if contraction.stores_in_order else _MOST_TRANSPOSED_PANELS)
+        if not isinstance(panel_count, int):
+            return sorted({max(most >> halvings, 1) for halvings in range(4)}, reverse=True)
+        fewest_blocks = max(-(-panel_count // most), 1)
+        counts = [*block_counts, *range(fewest_blocks, fewest_blocks + 2 * self._threads)]
+        return sorted({max(-(-panel_count // count), 1) for count in counts if count >= fewest_blocks}, reverse=True)
 
-        threads = self._target.threads
-        columns_feed_all_threads = 1 < threads <= workgroups and contraction.nominal_points(contraction.batch) == 1
-        if isinstance(panel_count, int) and columns_feed_all_threads:
-            return _balanced_block(panel_count, panels, threads)
-        return panels
+    def _strip(self, nc: int, row_groups: int) -> int:
+        """Returns the rows between two epilogues, which are a whole number of register tiles where that matters."""
+        mr = self._tile.mr
+        multiple = 1 if self._inner_rows >= _LONG_ROW_TILES * mr else mr // math.gcd(mr, self._inner_rows)
+        has_strips = self._is_buffered or self._tile.packs_a
+        longest = max(self._longest_strip(nc) // multiple, 1) * multiple
+        if not isinstance(self._row_count, int):
+            is_shared = row_groups > 1 and self._contraction.stores_in_order
+            return min(longest, _TILES_IN_A_DYNAMIC_STRIP * multiple) if is_shared else longest
 
-    def row_groups(self, nc: int, workgroups: int) -> int:
-        """Returns how many workgroups share the rows. Each packs B again, so this is the last way to make work."""
-        contraction = self._contraction
-        threads = self._target.threads
-        column_blocks = math.ceil(contraction.nominal_points([contraction.column]) / nc)
-        if column_blocks >= 2 * threads or column_blocks % threads == 0:
-            return 1
-        most_groups = max(contraction.nominal_points(contraction.rows) // _FEWEST_ROWS, 1)
-        return min(math.ceil(workgroups / column_blocks), most_groups)
-
-    def strip(self, nc: int, row_groups: int) -> int:
-        """Returns the rows between two epilogues, which are a whole number of register tiles where possible."""
-        multiple = self._tile.mr // math.gcd(self._tile.mr, self._inner_rows)
-        strip = max(self._wanted_strip(nc) // multiple, 1) * multiple
-        row_count = self._row_count
-        if not isinstance(row_count, int):
-            return strip
-
+        group = max(-(-self._row_count // row_groups), 1)
         is_transposed_whole = (
-            not self._contraction.stores_in_order
-            and row_groups == 1
-            and row_count * self._row_bytes(nc) <= self._caches.transposed_strip_bytes
+            not self._contraction.stores_in_order and group * self._row_bytes(nc) <= self._caches.transposed_strip_bytes
         )
-        if row_count <= strip or is_transposed_whole:
-            return row_count
-        # Equal strips have a static length, so their tiles need no clamping.
-        for larger in range(strip, 2 * strip, multiple):
-            if row_count % larger == 0:
-                return larger
-        return strip
+        if not has_strips or group <= longest or is_transposed_whole:
+            return group if self._inner_rows > 1 else min(rounded_up(group, multiple), max(self._row_count, 1))
+        lengths = range(longest, longest // 2, -multiple)
+        return min(lengths, key=lambda length: rounded_up(group, length))
 
-    def _wanted_strip(self, nc: int) -> int:
+    def _longest_strip(self, nc: int) -> int:
         if self._contraction.stores_in_order:
             return self._caches.strip_bytes // self._row_bytes(nc)
         rows_that_fit = _TRANSPOSED_STRIP_GROWTH * self._caches.strip_bytes // self._row_bytes(nc)
-        return max(rows_that_fit, math.ceil(_FEWEST_ROWS / self._inner_rows))
+        return max(rows_that_fit, math.ceil(_FEWEST_TRANSPOSED_ROWS / self._inner_rows))
 
-    def row_limit(self, nc: int, strip: int, row_groups: int) -> int | None:
+    def _row_limit(self, nc: int, strip: int, row_groups: int) -> int | None:
         """Returns `mc`, the most rows whose partial sums stay in the cache, or None if all of them surely do."""
         rows = bounds(rows_per_group(self._row_count, row_groups, strip)).high
         if rows * self._row_bytes(nc) <= self._caches.partial_sum_bytes:
@@ -160,13 +153,79 @@ def _even_block(extent: Index, largest: int) -> int:
     return -(-extent // block_count)
 
 
-def _balanced_block(panel_count: int, largest: int, threads: int) -> int:
-    """Returns the panels in a block, from `largest` down to half of it, with which the last thread ends soonest."""
+class _CostModel:
+    """Estimates the cycles of a contraction's workgroups, where each dynamic extent is taken to be `sample`."""
 
-    def finishing_time(panels: int) -> float:
-        whole_blocks, left_over = divmod(panel_count, panels)
-        time = math.ceil(whole_blocks / threads) * (panels + _READING_A_IN_PANELS)
-        has_idle_thread = whole_blocks % threads != 0
-        return time if has_idle_thread else time + left_over
+    def __init__(self, tiled: TiledContraction, target: Target, sample: int) -> None:
+        contraction = tiled.contraction
 
-    return min(range(largest, (largest - 1) // 2, -1), key=finishing_time)
+        def points(counters: Sequence[Variable]) -> int:
+            return math.prod(nominal_size(extent, sample) for extent in contraction.extents_of(counters))
+
+        self._tile = tiled.tile
+        self._target = target
+        self._element_bytes = contraction.element_bytes
+        self._stores_in_order = contraction.stores_in_order
+        self._packs_b = tiled.tile.packs_b and not tiled.is_packed_ahead
+        self._batches = points(contraction.batch)
+        self._rows = points(contraction.rows[:1])
+        self._inner_rows = points(contraction.rows[1:])
+        self._columns = points([contraction.column])
+        depths = [nominal_size(extent, sample) for extent in tiled.depth_extents]
+        self._depth = math.prod(depths)
+        # The windows of a convolution overlap, so a row brings only its channels with it.
+        self._a_row_bytes = self._inner_rows * max(depths) * self._element_bytes
+
+    def cycles(self, blocking: Blocking) -> float:
+        group = bounds(rows_per_group(self._rows, blocking.row_groups, blocking.strip)).high
+        groups = pieces(self._rows, min(group, blocking.mc or group))
+        blocks = pieces(self._columns, blocking.nc)
+        per_row, per_column = self._traffic(blocking, groups, blocks)
+        cycles = {
+            (rows, columns): self._multiplying(rows, columns, blocking.strip) + rows * per_row + columns * per_column
+            for rows in set(groups)
+            for columns in set(blocks)
+        }
+        threads = self._target.threads
+        count = self._batches * len(groups) * len(blocks)
+        simulated = _MOST_SIMULATED_PER_THREAD * threads
+        if count <= simulated:
+            return finishing_time(
+                [cycles[rows, columns] for rows in groups for columns in blocks] * self._batches, threads
+            )
+        total = sum(time * groups.count(rows) * blocks.count(columns) for (rows, columns), time in cycles.items())
+        mean = total * self._batches / count
+        return finishing_time([mean] * simulated, threads) * count / simulated + mean / 2
+
+    def _multiplying(self, rows: int, columns: int, strip: int) -> float:
+        tile = self._tile
+        strips, rest = divmod(rows, strip)
+        tile_rows = strips * rounded_up(strip * self._inner_rows, tile.mr) + rounded_up(
+            rest * self._inner_rows, tile.mr
+        )
+        return tile_rows * math.ceil(columns / tile.lanes) * self._depth / _MULTIPLY_ADDS_PER_CYCLE
+
+    def _traffic(self, blocking: Blocking, groups: Sequence[int], blocks: Sequence[int]) -> tuple[float, float]:
+        """Returns what a workgroup spends on moving data, for each of its rows and for each of its columns."""
+        caches = self._target.caches
+        # A thread takes a run of workgroups: all columns of some rows, and then those of the next rows.
+        threads = self._target.threads / self._batches
+        blocks_per_thread = len(blocks) / max(threads / len(groups), 1)
+        groups_per_thread = len(groups) / max(threads, 1)
+
+        def cycles_per_byte(passes: float, reused_bytes: int) -> float:
+            far_share = 1 / max(passes, 1) if reused_bytes <= caches.block_bytes else 1
+            return far_share / _FAR_BYTES_PER_CYCLE + 1 / _NEAR_BYTES_PER_CYCLE
+
+        per_row = self._a_row_bytes * cycles_per_byte(blocks_per_thread, groups[0] * self._a_row_bytes)
+        if self._tile.packs_a:
+            per_row += self._a_row_bytes / _PACKED_BYTES_PER_CYCLE
+        if len(blocks) > 1 and self._stores_in_order:
+            splits_lines = blocking.nc * self._element_bytes % caches.line_bytes != 0
+            per_row += self._inner_rows * (_SHARED_LINE_CYCLES if splits_lines else _BROKEN_ROW_CYCLES)
+
+        column_bytes = self._depth * self._element_bytes
+        per_column = column_bytes * cycles_per_byte(groups_per_thread, self._columns * column_bytes)
+        if self._packs_b:
+            per_column += column_bytes / _PACKED_BYTES_PER_CYCLE
+        return per_row, per_column

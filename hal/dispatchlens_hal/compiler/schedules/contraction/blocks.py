@@ -7,6 +7,7 @@ import msgspec
 from dispatchlens_analyses.kernels.ir import delinearize, linearize
 from dispatchlens_analyses.symbolic.nodes import Index, Variable, ceil_div, maximum, minimum, product, variable
 from dispatchlens_hal.compiler.schedules.contraction.register_tiles import TiledContraction
+from dispatchlens_hal.compiler.schedules.sharing import pieces
 from dispatchlens_hal.compiler.steps import Blocking, require
 
 Point = dict[Variable, Index]  # Values for some counters of the original nest.
@@ -42,7 +43,7 @@ class Block:
         self._locate_depth()
 
     def _locate_workgroup(self) -> None:
-        """Numbers the workgroups by matrix of the batch, then by block of columns, then by group of rows."""
+        """Numbers the workgroups by matrix of the batch, then by group of rows, then by block of columns."""
         contraction = self.contraction
         blocking = self.blocking
         all_rows = contraction.extents[contraction.rows[0]]
@@ -53,12 +54,12 @@ class Block:
         row_groups = 1 if self.max_rows == all_rows else ceil_div(all_rows, maximum(self.max_rows, 1))
         column_blocks = ceil_div(all_columns, blocking.nc)
 
-        grid = [*contraction.extents_of(contraction.batch), column_blocks, row_groups]
+        grid = [*contraction.extents_of(contraction.batch), row_groups, column_blocks]
         self.workgroup_count = product(grid)
         self.workgroup = variable(self.workgroup_count)
-        *batch_indices, column_block, row_group = delinearize(self.workgroup, grid)
+        *batch_indices, row_group, column_block = delinearize(0 if self.workgroup_count == 1 else self.workgroup, grid)
         self.batch_point: Point = dict(zip(contraction.batch, batch_indices))
-        self._column_blocks = grid[:-1]
+        self._column_blocks = [*grid[:-2], column_blocks]
         self._column_block = linearize([*batch_indices, column_block], self._column_blocks)
 
         self.first_column = column_block * blocking.nc
@@ -103,6 +104,14 @@ class Block:
         """The panels of this block, of which the last may be partly filled."""
         return ceil_div(self.column_count, self.tile.nr)
 
+    @property
+    def strip_lengths(self) -> set[int] | None:
+        """The lengths that the strips of all blocks have, or None unless those are known when compiling."""
+        all_rows = self.contraction.extents[self.contraction.rows[0]]
+        if not isinstance(all_rows, int) or not isinstance(self.max_rows, int) or all_rows == 0:
+            return None
+        return {length for rows in set(pieces(all_rows, self.max_rows)) for length in pieces(rows, self.blocking.strip)}
+
     def at_depth(self, indices: Sequence[Index]) -> Point:
         """Returns the batch's and the sum's counters at a step of this block."""
         outermost, *inner = indices
@@ -121,11 +130,16 @@ class Strip:
         self._first_row = block.first_row + offset
         inner_extents = block.contraction.extents_of(self._rows[1:])
         length = block.row_count if offset == 0 else block_length(block.row_count, block.blocking.strip, offset)
+        lengths = block.strip_lengths
+        if lengths and len(lengths) == 1:
+            (length,) = lengths
         self.shape = [length, *inner_extents]
         # The tiles see all row loops as one, whose rows these count.
         self.inner_rows = product(inner_extents)
         self.flat_offset = offset * self.inner_rows
         self.flat_count = product(self.shape)
+        # Each value that `flat_count` can have.
+        self.flat_counts = [rows * self.inner_rows for rows in lengths] if lengths else [self.flat_count]
 
     def at_row(self, indices: Sequence[Index]) -> Point:
         """Returns the rows' counters at a row of this strip."""

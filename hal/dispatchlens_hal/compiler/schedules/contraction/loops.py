@@ -16,6 +16,8 @@ parallel for each workgroup:      one matrix of the batch, nc columns, at most m
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import msgspec
+
 from dispatchlens_analyses.kernels.effect_nodes import PrefetchHint
 from dispatchlens_analyses.kernels.elements import cast
 from dispatchlens_analyses.kernels.ir import (
@@ -37,6 +39,7 @@ from dispatchlens_analyses.symbolic.nodes import (
     Node,
     Operation,
     Variable,
+    bounds,
     ceil_div,
     constant,
     lift,
@@ -45,7 +48,7 @@ from dispatchlens_analyses.symbolic.nodes import (
     variable,
 )
 from dispatchlens_hal.compiler.decisions import FinishPart
-from dispatchlens_hal.compiler.nests import VectorNest, with_loops
+from dispatchlens_hal.compiler.nests import AheadLoop, VectorNest, with_loops
 from dispatchlens_hal.compiler.schedules.contraction import prefetching
 from dispatchlens_hal.compiler.schedules.contraction.blocks import Block, Point, Strip
 from dispatchlens_hal.compiler.schedules.contraction.epilogues import epilogue_at
@@ -65,7 +68,7 @@ class _TileRow(NamedTuple):
 
 class _TileCounters(NamedTuple):
     tile: Variable  # Which `mr` rows of the strip.
-    panel: Variable
+    panel: Index
     lane: Variable
 
 
@@ -95,13 +98,14 @@ class ContractionLoops:
         held_rows = block.max_rows if block.is_depth_blocked else block.blocking.strip
         self._sums = Buffer(kind, (held_rows * inner_rows + self._tile.mr, block.blocking.nc + self._tile.lanes))
 
-    def build(self) -> list[Loop]:
+    def build(self, finish_ahead: FinishPart) -> list[Loop]:
         """Returns the parallel loop over the workgroups, after the one that packs B ahead, if there is one."""
         block = self._block
         if not block.tiled.is_packed_ahead:
             return [_over_blocks(block, [*self._packed_b.fill(block, self._finish), self._strips()])]
         ahead = block.with_all_rows()
-        return [_over_blocks(ahead, self._packed_b.fill(ahead, self._finish)), _over_blocks(block, [self._strips()])]
+        packing = _over_blocks(ahead, self._packed_b.fill(ahead, finish_ahead), AheadLoop)
+        return [packing, _over_blocks(block, [self._strips()])]
 
     def _strips(self) -> Loop:
         block = self._block
@@ -116,10 +120,8 @@ class ContractionLoops:
         body = self._packed_a.fill(strip, self._finish)
 
         tile_count = ceil_div(strip.flat_count, self._tile.mr)
-        panel_count = block.panel_count
-        counters = _TileCounters(*counters_for([tile_count, panel_count, self._tile.lanes]))
-        micro_kernel = self._finish("micro-kernel", self._micro_kernel_nest(strip, counters))
-        body.append(Loop(counters.tile, tile_count, [Loop(counters.panel, panel_count, [micro_kernel])]))
+        tile_number = variable(tile_count)
+        body.append(Loop(tile_number, tile_count, self._across_panels(strip, tile_number)))
 
         if not self._micro_kernel.stores_directly:
             epilogue = self._epilogue_nest(strip)
@@ -127,12 +129,37 @@ class ContractionLoops:
             body.append(Branch(is_last_block, [self._finish("epilogue", epilogue)]))
         return body
 
-    def _micro_kernel_nest(self, strip: Strip, counters: _TileCounters) -> VectorNest:
-        """Returns a nest over the lanes of one register, with a store for each register of the tile."""
+    def _across_panels(self, strip: Strip, tile_number: Variable) -> list[Statement]:
+        """Returns the micro-kernels for `mr` rows. A last panel that is narrower gets one of its own."""
+        block, tile = self._block, self._tile
+
+        def micro_kernel(step: MicroKernel, panel: Index, width: Index) -> Nest:
+            counters = _TileCounters(tile_number, panel, variable(tile.lanes))
+            return self._finish("micro-kernel", self._micro_kernel_nest(step, strip, counters, width))
+
+        all_columns = self._contraction.extents[self._contraction.column]
+        last_width = all_columns % tile.nr
+        if isinstance(all_columns, int) and 0 < all_columns < tile.nr:
+            return [micro_kernel(self._micro_kernel, 0, all_columns)]
+        # A buffer has room for the lanes past the last column.
+        saves_registers = isinstance(last_width, int) and last_width <= tile.nr - tile.lanes
+        is_last_apart = last_width != 0 and (self._micro_kernel.stores_directly or saves_registers)
+        panel_count = block.column_count // tile.nr if is_last_apart else block.panel_count
+        panel = variable(panel_count)
+        statements: list[Statement] = [Loop(panel, panel_count, [micro_kernel(self._micro_kernel, panel, tile.nr)])]
+        if is_last_apart:
+            short_code = msgspec.structs.replace(self._micro_kernel, unroll=1, unrolls_window=False)
+            has_last = compare("ne", block.column_count, panel_count * tile.nr)
+            statements.append(Branch(has_last, [micro_kernel(short_code, panel_count, last_width)]))
+        return statements
+
+    def _micro_kernel_nest(self, step: MicroKernel, strip: Strip, counters: _TileCounters, width: Index) -> VectorNest:
+        """Returns a nest over the lanes of one register, with a store for each register that `width` columns take."""
         tile = self._tile
-        loops = SumLoops(self._micro_kernel, self._block)
+        loops = SumLoops(step, self._block)
         rows = self._tile_rows(strip, counters.tile)
-        columns = [vector * tile.lanes + counters.lane for vector in range(tile.vectors)]  # Within the panel.
+        starts = range(0, min(bounds(width).high, tile.nr), tile.lanes)  # Within the panel.
+        columns = [start + counters.lane for start in starts]
 
         a_values = [self._packed_a.at(strip, row.indices, loops.depth_indices) for row in rows]
         b_values = [self._packed_b.at(self._block, counters.panel, loops.depth_indices, column) for column in columns]
@@ -153,18 +180,36 @@ class ContractionLoops:
         sums = loops.sums([Product(a, b) for a in a_values for b in b_values], initial)
 
         stores = []
+        live_lanes = []
         for (row, column), place, value in zip(registers, held, sums):
-            if self._micro_kernel.stores_directly:
+            if step.stores_directly:
                 stores += self._epilogue_at(row.point, panel_start + column, value).stores
+                live_lanes += [minimum(width - (column - counters.lane), tile.lanes)] * len(
+                    self._contraction.nest.stores
+                )
             else:
                 stores.append(Store(place, value))
-        return VectorNest([counters.lane], [tile.lanes], stores, self._contraction.nest.origin, width=tile.lanes)
+        return VectorNest(
+            [counters.lane],
+            [tile.lanes],
+            stores,
+            self._contraction.nest.origin,
+            width=tile.lanes,
+            may_overlap=step.stores_directly,
+            live_lanes=() if width == tile.nr else live_lanes,
+        )
 
     def _tile_rows(self, strip: Strip, tile_number: Node) -> list[_TileRow]:
-        """Returns the rows of a tile. Those past the end of the strip repeat its last row."""
+        """Returns the rows of a tile. The last tile moves back to end with the strip, or else repeats its last row."""
         mr = self._tile.mr
-        numbers = [tile_number * mr + row for row in range(mr)]
-        if strip.flat_count % mr != 0:
+        first = tile_number * mr
+        is_ragged = any(count % mr != 0 for count in strip.flat_counts)
+        # Partial sums would be added to twice.
+        moves_back = not self._block.is_depth_blocked and all(bounds(count).low >= mr for count in strip.flat_counts)
+        if is_ragged and moves_back:
+            first = minimum(first, strip.flat_count - mr)
+        numbers = [first + row for row in range(mr)]
+        if is_ragged and not moves_back:
             numbers = [minimum(number, strip.flat_count - 1) for number in numbers]
         indices = [delinearize(number, strip.shape) for number in numbers]
         return [_TileRow(number, row, strip.at_row(row)) for number, row in zip(numbers, indices)]
@@ -173,7 +218,7 @@ class ContractionLoops:
         """Returns the element of A to prefetch. Successive turns cycle through the rows of the next tile."""
         row_mask = (1 << (self._tile.mr - 1).bit_length()) - 1
         row = (counters.tile + 1) * self._tile.mr + Operation("andi", INDEX, lift(loops.turn), lift(row_mask))
-        return self._packed_a.at(strip, [row], [loops.turn * self._micro_kernel.unroll]).expect(Load)
+        return self._packed_a.at(strip, [row], [loops.turn * loops.unroll]).expect(Load)
 
     def _turn_in_block(self, strip: Strip, counters: _TileCounters, loops: SumLoops) -> Index:
         """Returns how many turns the micro-kernel has taken since B was packed."""
@@ -186,7 +231,7 @@ class ContractionLoops:
         first_row = strip.flat_offset if self._block.is_depth_blocked else 0
         return self._sums.load([first_row + row, column])
 
-    def _initial_sum(self, held: Node, row: _TileRow, panel: Node, column: Index) -> Node:
+    def _initial_sum(self, held: Node, row: _TileRow, panel: Index, column: Index) -> Node:
         """Returns the sum so far, with what the offsets of the factors add in this block."""
         block = self._block
         contraction = self._contraction
@@ -220,6 +265,6 @@ class ContractionLoops:
         return with_loops(nest, dict(loops))
 
 
-def _over_blocks(block: Block, body: list[Statement]) -> Loop:
+def _over_blocks(block: Block, body: list[Statement], kind: type[Loop] = Loop) -> Loop:
     depth_loop = Loop(block.depth_block, block.depth_block_count, body)
-    return Loop(block.workgroup, block.workgroup_count, [depth_loop], is_parallel=True)
+    return kind(block.workgroup, block.workgroup_count, [depth_loop], is_parallel=True)

@@ -15,10 +15,10 @@ from dispatchlens_hal.compiler.nests import is_contiguous_along, strides_along
 _NOMINAL_EXTENT = 192
 
 
-def nominal_size(extent: Index) -> int:
-    """Returns the size that choices are made for: the extent itself, or a middling size if it is dynamic."""
-    size = extent if isinstance(extent, int) else min(_NOMINAL_EXTENT, bounds(extent).high)
-    return max(size, 1)
+def nominal_size(extent: Index, usual: int = _NOMINAL_EXTENT) -> int:
+    """Returns the size that choices are made for: the extent itself, or if it is dynamic the nearest to a usual one."""
+    least, greatest = bounds(extent)
+    return max(min(usual, greatest), least, 1)
 
 
 @dataclass(frozen=True)

@@ -22,16 +22,17 @@ from dispatchlens_hal.compiler.folds import unrolled
 from dispatchlens_hal.compiler.nests import is_contiguous_along, is_repeatable, stride_of
 from dispatchlens_hal.compiler.schedules.contraction.blocks import Block
 from dispatchlens_hal.compiler.schedules.contraction.epilogues import epilogue_at
+from dispatchlens_hal.compiler.schedules.contraction.matching import Contraction
 from dispatchlens_hal.compiler.steps import MicroKernel, require
 from dispatchlens_hal.compiler.target import Target
 
-UNROLLED_STEPS = 4
+UNROLLED_STEPS = 2
 _SMALL_TILE_REGISTERS = 12
 _UNROLLED_FROM_TILES = 8  # Down the rows. With fewer, the longer code does not repay compiling it.
 _SHORT_WINDOW_SIDES = (2, 3)
 _WINDOW_TILE_REGISTERS = 20  # A larger tile leaves no registers for the loads that unrolling moves up.
-_MOST_DIRECT_OPS = 4  # Ops of an epilogue that are worth repeating for every register.
-_CHEAP_OPS = ("addf", "mulf", "subf", "addi", "cmpf", "select")
+_MOST_DIRECT_OPS = 10  # Ops of an epilogue that are worth repeating for every register.
+_CHEAP_OPS = ("addf", "mulf", "subf", "addi", "cmpf", "select", "maximumf", "minimumf", "maxnumf", "minnumf", "sitofp")
 # The op that adds this many products to each lane of an accumulator.
 ACCUMULATING_OPS = {1: "multiply_add", 2: "dot2", 4: "dot4"}
 
@@ -48,7 +49,7 @@ def choose(block: Block, target: Target) -> MicroKernel:
     return MicroKernel(
         unroll=UNROLLED_STEPS if _gains_from_unrolling(block) else 1,
         unrolls_window=_has_short_window(block),
-        stores_directly=_can_store_directly(block) and _has_light_epilogue(block),
+        stores_directly=not block.is_depth_blocked and prefers_direct_stores(block.contraction),
         prefetches_a=_reads_far_rows(block, target),
     )
 
@@ -81,15 +82,15 @@ def _has_short_window(block: Block) -> bool:
     return block.depths[-1] in _SHORT_WINDOW_SIDES and block.depths[-2] != 1
 
 
-def _can_store_directly(block: Block) -> bool:
-    """Returns whether every register ends as finished sums of real columns, and the last row may be stored twice."""
-    if block.is_depth_blocked or block.column_count % block.tile.nr != 0:
+def _can_store_directly(contraction: Contraction) -> bool:
+    """Returns whether a register's lanes are stored side by side, and a row may be stored twice."""
+    return contraction.stores_in_order and is_repeatable(contraction.nest)
+
+
+def prefers_direct_stores(contraction: Contraction) -> bool:
+    """Returns whether finished sums can go straight to their places, through an epilogue that is light enough."""
+    if not _can_store_directly(contraction):
         return False
-    return block.contraction.stores_in_order and is_repeatable(block.contraction.nest)
-
-
-def _has_light_epilogue(block: Block) -> bool:
-    contraction = block.contraction
     epilogue = epilogue_at(contraction, {}, variable(kind=contraction.accumulator_type))
     values = [store.value for store in epilogue.stores]
     ops = [part.op for part in walk(values) if part.type != INDEX and not isinstance(part, Constant | Variable | Load)]
@@ -106,7 +107,8 @@ def check(step: MicroKernel, block: Block) -> None:
         is_static = isinstance(block.depths[-1], int)
         require(is_static and step.unroll == 1, "only a whole loop of a static length can be written out")
     if step.stores_directly:
-        require(_can_store_directly(block), "these results cannot be stored straight from the registers")
+        can_store = not block.is_depth_blocked and _can_store_directly(block.contraction)
+        require(can_store, "these results cannot be stored straight from the registers")
 
 
 def loop_extents(step: MicroKernel, block: Block) -> list[Index]:
@@ -147,6 +149,7 @@ class SumLoops:
         turns = turn_extents(step, block)
         self._unrolls_last_loop = len(turns) < len(self._extents)
 
+        self.unroll = step.unroll
         self.turn_count = product(turns)
         self.turn = linearize(self._counters[: len(turns)], turns)
         # The index along each of the block's `depths`.

@@ -14,7 +14,7 @@ from dispatchlens_hal.compiler.schedules.contraction.micro_kernels import turn_e
 from dispatchlens_hal.compiler.steps import MicroKernel, PlanError, Prefetch, require
 from dispatchlens_hal.compiler.target import Target
 
-_MOST_TILES = 32  # Down the rows. With more, packing is too small a share of the time to matter.
+_MOST_TILES = 40  # Down the rows. With more, packing is too small a share of the time to matter.
 # A rate in 1024ths, and a power of two of lines in a run, keep divisions out of the micro-kernel.
 _RATE_BITS = 10
 _FULL_RATE = 1 << _RATE_BITS
@@ -58,23 +58,25 @@ def _layout_of(block: Block) -> _Layout | None:
 def choose(block: Block, micro_kernel: MicroKernel, target: Target) -> Prefetch | None:
     """Returns the rate at which one block's work just covers the next block, or None if prefetching would not pay."""
     contraction = block.contraction
-    if contraction.nominal_points(contraction.rows) > _MOST_TILES * block.tile.mr:
+    rows = nominal_size(block.max_rows) * contraction.nominal_points(contraction.rows[1:])
+    if rows > _MOST_TILES * block.tile.mr:
         return None
     line_bytes = target.caches.line_bytes
     lines = _lines_of_block(block, target)
     if not lines:
         return None
-    rows = nominal_size(block.max_rows) * contraction.nominal_points(contraction.rows[1:])
     tiles = math.ceil(rows / block.tile.mr) * block.max_panels
     turns = tiles * nominal_size(product(turn_extents(micro_kernel, block)))
     rate = min(_FULL_RATE * lines // turns + 1, _FULL_RATE)
-    return Prefetch(rate=rate, line_bytes=line_bytes, column_blocks_ahead=target.threads)
+    return Prefetch(rate=rate, line_bytes=line_bytes)
 
 
 def _lines_of_block(block: Block, target: Target) -> int:
     """Returns how many cache lines to prefetch, which is none if B is small, or lies in a way that we cannot follow."""
     contraction = block.contraction
     line_bytes = target.caches.line_bytes
+    if block.b_block_count == 1 and block.blocking.row_groups > 1:
+        return 0
     if block.tiled.is_packed_ahead:
         return nominal_size(product(block.max_depths)) * block.blocking.nc * contraction.element_bytes // line_bytes
     layout = None if block.b_block_count == 1 else _layout_of(block)
@@ -89,8 +91,7 @@ def apply(step: Prefetch, block: Block, packed: Buffer, turn: Index) -> Load:
     if not block.tiled.is_packed_ahead:
         return _in_unpacked_b(step, block, line)
     # After a kernel's last block come the first ones of the next kernel, which the device keeps right behind it.
-    ends_its_columns = (block.depth_block + 1) // block.depth_block_count
-    next_block = block.b_block + 1 + ends_its_columns * (step.column_blocks_ahead - 1) * block.depth_block_count
+    next_block = block.b_block + 1
     elements_per_line = step.line_bytes // block.contraction.element_bytes
     return packed.load([next_block, *[0] * (len(packed.shape) - 2), line * elements_per_line])
 
@@ -103,15 +104,15 @@ def _in_unpacked_b(step: Prefetch, block: Block, line: Node) -> Load:
     require(elements_per_line > 0, "a cache line must hold an element")
     lines_per_run = layout.lines_per_run(step.line_bytes)
 
-    next_block = _start_of_next_block(block, step.column_blocks_ahead)
+    next_block = _start_of_next_block(block)
     run = _shifted_right(line, lines_per_run.bit_length() - 1)
     (start,) = substitute(layout.load.args, next_block)
     gap_between_runs = layout.run_stride - lines_per_run * elements_per_line
     return layout.load.buffer.load([start + line * elements_per_line + run * gap_between_runs])
 
 
-def _start_of_next_block(block: Block, column_blocks_ahead: int) -> Point:
-    """Returns the first element of the next block along the sum, or after the last, of this thread's next columns."""
+def _start_of_next_block(block: Block) -> Point:
+    """Returns the first element of the next block along the sum, or after the last, of the next columns."""
     contraction = block.contraction
     wraps_around = (block.depth_block + 1) // block.depth_block_count  # 1 in the last block, and otherwise 0.
     next_depth_block = block.depth_block + 1 - wraps_around * block.depth_block_count
@@ -121,7 +122,7 @@ def _start_of_next_block(block: Block, column_blocks_ahead: int) -> Point:
     if contraction.batch and block.column_count == contraction.extents[contraction.column]:
         matrix = contraction.batch[-1]
         return start | block.batch_point | block.at_column(0) | {matrix: block.batch_point[matrix] + wraps_around}
-    return start | block.batch_point | block.at_column(wraps_around * block.blocking.nc * column_blocks_ahead)
+    return start | block.batch_point | block.at_column(wraps_around * block.blocking.nc)
 
 
 def _shifted_right(value: Index, bits: int) -> Node:

@@ -7,14 +7,14 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from dispatchlens_analyses.kernels.ir import Load, loads_in
-from dispatchlens_analyses.symbolic.nodes import Index, Node, ceil_div
+from dispatchlens_analyses.symbolic.nodes import Index, Node, ceil_div, free_in
 from dispatchlens_hal.compiler.nests import is_contiguous_along, stride_of, strides_along
 from dispatchlens_hal.compiler.schedules.contraction.factors import Factors, factors_of
 from dispatchlens_hal.compiler.schedules.contraction.matching import Contraction, largest_stride, nominal_size
 from dispatchlens_hal.compiler.steps import PlanError, RegisterTile, require, require_vector_width
 from dispatchlens_hal.compiler.target import Target
 
-_MOST_VECTORS = 4
+_MOST_VECTORS = 5
 _MOST_ROWS = 14
 
 _MOST_KEPT_GROWTH = 2  # Weights that packing would blow up further are quicker to read as they are.
@@ -25,9 +25,11 @@ _MULTIPLY_ADDS_PER_CYCLE = 2
 _MULTIPLY_ADD_LATENCY = 4
 _LOADS_PER_CYCLE = 1.7  # As measured.
 _BOOKKEEPING_PER_CYCLE = 12  # Loads and counting take a little from the multiply-adds.
-_ADDRESSABLE_ROWS = 8  # Further rows of A find no register for their address.
+_ADDRESSABLE_ROWS = 8  # Further rows of A find no register for their address, or no way in their set of L1.
 _SPILLED_ROW_CYCLES = 0.4
-_TILE_CYCLES = 30  # To enter and leave the micro-kernel.
+_TILE_CYCLES = 20  # To enter and leave the micro-kernel.
+_ROW_ADDRESS_CYCLES = 2  # To find a row of a tile, if its rows are not evenly spaced.
+_SECOND_MICRO_KERNEL = 1.02  # A narrower last panel doubles the code, which must gain this much.
 _NEARBY_STRIDE = 16  # Elements.
 _STRIDED_A_SLOWDOWN = 1.4
 _COPY_CYCLES = 3  # To pack a vector of B that lies in order,
@@ -123,6 +125,9 @@ def can_keep_b(contraction: Contraction, products_per_lane: int, target: Target)
     loads = loads_in([contraction.b])
     if not loads or not all(load.buffer.binding in target.constant_bindings for load in loads):
         return False
+    sizes = [*contraction.extents_of([*contraction.batch, contraction.column, *contraction.depth]), contraction.b]
+    if not free_in(*sizes, *(load.buffer.offset for load in loads)) <= contraction.extents.keys():
+        return False  # It differs from one turn of an outer loop to the next.
     packed_bits = 8 * contraction.element_bytes // products_per_lane
     packed = packed_bits * contraction.nominal_points([*contraction.batch, contraction.column, *contraction.depth])
     return packed <= _MOST_KEPT_GROWTH * 8 * max(nominal_size(load.buffer.byte_length) for load in loads)
@@ -137,6 +142,11 @@ class _CostModel:
         self._batches = contraction.nominal_points(contraction.batch)
         self._m = contraction.nominal_points(contraction.rows)
         self._n = contraction.nominal_points([contraction.column])
+        # Rows that are evenly spaced share one address. They are so along the last row loop.
+        self._even_run = contraction.extents[contraction.rows[-1]]
+        row_stride = largest_stride(contraction.a, contraction.rows[-1])
+        self._do_rows_collide = row_stride % (2 * target.caches.colliding_stride) == 0
+        self._has_one_row_loop = len(contraction.rows) == 1
         depths = list(map(nominal_size, _depth_extents(contraction, factors, products_per_lane)))
         self._k = math.prod(depths)
 
@@ -153,18 +163,26 @@ class _CostModel:
             self._packing_b = self._k * vectors_in_a_row * _cycles_to_pack_a_vector(contraction, factors.b, lanes)
 
     def cycles(self, tile: RegisterTile) -> float:
-        tile_count = math.ceil(self._m / tile.mr) * math.ceil(self._n / tile.nr)
-        multiplying = tile_count * (self._k * self._cycles_per_step(tile) + _TILE_CYCLES)
+        whole_panels, last_width = divmod(self._n, tile.nr)
+        across = whole_panels * self._tile_cycles(tile.mr, tile.vectors)
+        if last_width:
+            across += self._tile_cycles(tile.mr, math.ceil(last_width / tile.lanes))
+            across *= _SECOND_MICRO_KERNEL
+        multiplying = math.ceil(self._m / tile.mr) * across
         packing_b = self._packing_b if tile.packs_b else 0
         return self._batches * (multiplying + packing_b + self._storing + self._packing_a)
 
-    def _cycles_per_step(self, tile: RegisterTile) -> float:
-        arithmetic = max(tile.mr * tile.vectors / _MULTIPLY_ADDS_PER_CYCLE, _MULTIPLY_ADD_LATENCY)
-        bookkeeping = (tile.mr + 1.5 * tile.vectors + 2) / _BOOKKEEPING_PER_CYCLE
-        loading = (tile.mr + tile.vectors) / _LOADS_PER_CYCLE
-        spilling = max(tile.mr - _ADDRESSABLE_ROWS, 0) * _SPILLED_ROW_CYCLES
-        cycles = max(arithmetic + bookkeeping, loading) + spilling
-        return cycles * _STRIDED_A_SLOWDOWN if self._reads_a_far_apart else cycles
+    def _tile_cycles(self, rows: int, vectors: int) -> float:
+        has_one_address = isinstance(self._even_run, int) and (self._has_one_row_loop or self._even_run % rows == 0)
+        addresses = 1 if has_one_address else rows
+        arithmetic = max(rows * vectors / _MULTIPLY_ADDS_PER_CYCLE, _MULTIPLY_ADD_LATENCY)
+        bookkeeping = (rows + 1.5 * vectors + 2) / _BOOKKEEPING_PER_CYCLE
+        loading = (rows + vectors) / _LOADS_PER_CYCLE
+        spilling = max((rows if self._do_rows_collide else addresses) - _ADDRESSABLE_ROWS, 0) * _SPILLED_ROW_CYCLES
+        step = max(arithmetic + bookkeeping, loading) + spilling
+        if self._reads_a_far_apart:
+            step *= _STRIDED_A_SLOWDOWN
+        return self._k * step + _TILE_CYCLES + addresses * _ROW_ADDRESS_CYCLES
 
 
 def _cycles_to_pack_a_vector(contraction: Contraction, b: Node, lanes: int) -> int:

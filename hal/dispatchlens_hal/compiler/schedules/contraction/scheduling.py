@@ -15,7 +15,9 @@ from dispatchlens_hal.compiler.steps import Blocking, MicroKernel, PackAhead, Pr
 from dispatchlens_hal.compiler.target import Target
 
 
-def schedule_contraction(contractions: Sequence[Contraction], decisions: Decisions, finish: FinishPart) -> list[Loop]:
+def schedule_contraction(
+    contractions: Sequence[Contraction], decisions: Decisions, finish: FinishPart, finish_ahead: FinishPart
+) -> list[Loop]:
     """Returns the loops of a nest that can be seen as these contractions, or none if it gets another schedule."""
     tile = decisions.step(RegisterTile, partial(register_tiles.choose, contractions)) if contractions else None
     if tile is None:
@@ -28,7 +30,7 @@ def schedule_contraction(contractions: Sequence[Contraction], decisions: Decisio
     micro_kernel = decisions.required_step(MicroKernel, partial(micro_kernels.choose, block))
     micro_kernels.check(micro_kernel, block)
     prefetch = decisions.step(Prefetch, partial(prefetching.choose, block, micro_kernel))
-    return ContractionLoops(block, micro_kernel, prefetch, finish).build()
+    return ContractionLoops(block, micro_kernel, prefetch, finish).build(finish_ahead)
 
 
 def _choose_packing_ahead(tiled: TiledContraction, target: Target) -> PackAhead | None:
