@@ -1,7 +1,7 @@
 """Our device, as the machine that the host evaluator drives. Each submission runs as it is made."""
 
 import contextlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import final
 
@@ -9,6 +9,7 @@ from dispatchlens_analyses.effects.dependencies import waves
 from dispatchlens_analyses.host.commands import (
     IMMEDIATE,
     Allocated,
+    Barrier,
     Command,
     Event,
     Expectation,
@@ -16,16 +17,20 @@ from dispatchlens_analyses.host.commands import (
     Released,
     Submission,
 )
-from dispatchlens_analyses.host.values import Range
+from dispatchlens_analyses.host.ssa_values import Value
+from dispatchlens_analyses.host.values import Allocation, Range
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.scalars import scalar_from_bytes
 from dispatchlens_hal.compiler.library import PLAIN, KernelLibrary
 from dispatchlens_hal.compiler.target import Instruments, host_target
+from dispatchlens_hal.device.graph_launcher import GraphLauncher
 from dispatchlens_hal.device.launcher import Launcher
 from dispatchlens_hal.device.launches import CommandLaunch, Launch
 from dispatchlens_hal.device.listeners import CommandRunner, Listener
 from dispatchlens_hal.device.memory import DeviceMemory
 from dispatchlens_hal.device.processor import CommandBuffer
+from dispatchlens_hal.graph.passes import GraphOptions
+from dispatchlens_hal.graph.placing import PlacedGraph
 from dispatchlens_hal.protocol.jobs import RunSettings
 
 
@@ -38,6 +43,8 @@ class DeviceOptions:
     """Whether missing weights may be made up. They may not where the results are what the user wants."""
     keeps_weights: bool = False
     """Whether weights are packed once for all calls, which pays for a module that is called again."""
+    graphs: GraphOptions | None = None
+    """How segments run as graphs. Without that each command runs by itself, as a measurement or a check needs."""
     instruments: Instruments = PLAIN
     """What is built into the kernels, unless a launch asks for something else."""
 
@@ -57,7 +64,11 @@ class Device(Machine):
         self.memory = DeviceMemory(options.settings, options.allows_synthetic)
         self.launcher = Launcher(self.memory, kernels, self.target)
         self._scalar_launcher = Launcher(self.memory, kernels, host_target(self.threads, is_scalar=True))
+        kept_weights = self.launcher.kept_weights if options.keeps_weights else None
+        self.graph_launcher = GraphLauncher(self.memory, kernels, self.target, kept_weights)
         self._listeners = tuple(listeners)
+        self._host_values: Callable[[], Mapping[str, Value]] = dict
+        self._postponed_releases: list[Allocation] | None = None  # It is a list while a graph's submissions come in.
 
     @contextlib.contextmanager
     def listening(self, *listeners: Listener) -> Iterator[None]:
@@ -74,14 +85,17 @@ class Device(Machine):
             self._listeners = earlier
 
     @contextlib.contextmanager
-    def calling(self) -> Iterator[None]:
-        """Marks what happens inside the `with` block as one call."""
+    def calling(self, host_values: Callable[[], Mapping[str, Value]]) -> Iterator[None]:
+        """Marks what happens inside the `with` block as one call. A graph takes its operands from the host's values."""
         self.memory.begin_call()
+        self._host_values = host_values
         for listener in self._listeners:
             listener.before_call()
         try:
             yield
         finally:
+            self._host_values = dict
+            self._postponed_releases = None
             for listener in self._listeners:
                 listener.after_call()
 
@@ -128,13 +142,34 @@ class Device(Machine):
         return CommandBuffer([launches]).run(self.threads)
 
     def _carry_out(self, event: Event) -> None:
-        if isinstance(event, Submission):
+        graphs = {} if self.memory.is_loading else self.graph_launcher.graphs
+        if isinstance(event, Submission) and event.op in graphs:
+            self._submit_to_graph(event, graphs[event.op])
+        elif isinstance(event, Submission):
             for wave in waves(event.commands):
                 self._run_wave(wave)
         elif isinstance(event, Allocated) and not event.allocation.contents:  # A constant is loaded when it is used.
             self.memory.allocate(event.allocation)
+        elif isinstance(event, Released) and self._postponed_releases is not None:
+            self._postponed_releases.append(event.allocation)
         elif isinstance(event, Released):
             self.memory.release(event.allocation)
+
+    def _submit_to_graph(self, submission: Submission, graph: PlacedGraph) -> None:
+        """Checks the commands of a submission. The last one of a segment then runs the whole graph."""
+        for command in submission.commands:
+            if not isinstance(command, Barrier):
+                self.launcher.check(command)
+        releases = self._postponed_releases = self._postponed_releases or []
+        if submission.op is not graph.segment.executions[-1]:
+            return
+        launches, arena = self.graph_launcher.launches(graph, self._host_values())
+        for listener in self._listeners:
+            listener.before_graph(graph.segment.commands, launches)
+        CommandBuffer(launches).run(self.threads)
+        self._postponed_releases = None
+        for allocation in (arena, *releases):
+            self.memory.release(allocation)
 
     def _run_wave(self, wave: Sequence[Command]) -> None:
         """Runs commands that do not depend on each other."""

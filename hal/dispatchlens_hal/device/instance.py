@@ -32,6 +32,7 @@ from dispatchlens_hal.protocol.jobs import Input
 
 _SYNTHETIC_SCALAR = 1
 _RECORDED_CALLS_KEPT = 4  # Each holds the memory of a whole call.
+_ROOM_FOR_GRAPHS = 4
 _TYPES_WITHOUT_DATA = ("!hal.fence", "!stream.timepoint")
 
 
@@ -78,8 +79,12 @@ class Instance:
             check_sizes(device.memory.parameters, [*call.load_runs(), call.dry_run()])
         device.memory.allocator.check(needed_bytes, call.function)
         roots = [] if self._is_loaded else list(self.program.initializers)
+        # A graph's arena comes on top of the memory that the host code allocates.
+        if device.options.graphs and _ROOM_FOR_GRAPHS * needed_bytes <= device.memory.allocator.limit:
+            device.graph_launcher.add(self.program, self.program.reachable(call.function), device.options.graphs)
         if device.options.keeps_weights:
-            device.launcher.compile_for_kept_weights(map(outline_of, call.dry_run().commands))
+            commands = (command for command in call.dry_run().commands if not self._is_in_a_graph(command.op))
+            device.launcher.compile_for_kept_weights(map(outline_of, commands))
         else:
             roots.append(call.function)
         device.kernels.compile_ahead(self._exports_needed(roots), device.target, device.options.instruments)
@@ -164,7 +169,7 @@ class Instance:
 
     def enter(self, function: Op, arguments: Sequence[Value]) -> Sequence[object]:
         """Runs a function on arguments that are on the device."""
-        with self.device.calling():
+        with self.device.calling(lambda: self._host.values):
             return self._host.enter(function, arguments)
 
     def typed_results(self, function: Op, values: Sequence[object]) -> list[Result]:
@@ -195,7 +200,11 @@ class Instance:
         """Returns the exports that these functions may dispatch."""
         functions = (callee for root in roots for callee in self.program.reachable(root))
         sites = (site for function in functions for site in sites_in(function).values())
-        return [export for export in dict.fromkeys(map(self.program.export_at, sites)) if export]
+        alone = (site for site in sites if not self._is_in_a_graph(site.op))
+        return [export for export in dict.fromkeys(map(self.program.export_at, alone)) if export]
+
+    def _is_in_a_graph(self, command: Op) -> bool:
+        return any(op in self.device.graph_launcher.graphs for op in command.ancestors())
 
 
 def tensor_values(memory: DeviceMemory, value: Array | Range, op: Op) -> NumpyArray:

@@ -80,7 +80,8 @@ class KeptWeights:
 def _what_is_packed(launch: CommandLaunch) -> Hashable:
     """Returns a key that two launches share only if they can share their packed weights."""
     schedule = launch.compiled.schedule
-    addresses = tuple(launch.binding_addresses[list(schedule.plan.constant_bindings)].tolist())
+    weights = schedule.plan.constant_bindings
+    addresses = tuple(address for number, address in enumerate(launch.binding_addresses.tolist()) if number in weights)
     values = tuple(map(launch.parameters.get, schedule.constant_parameters))
     # A kernel's other shared temporaries lie in the same arena, so two sites that may overlap must not share it.
     return launch.compiled, addresses, values, launch.shared_bytes, launch.command.op

@@ -59,6 +59,11 @@ class LaunchLog(Listener):
         if self.is_recording:
             self.waves[-1].append(launch)
 
+    def before_graph(self, commands: Sequence[Command], waves: Sequence[Sequence[CommandLaunch]]) -> None:
+        self.before_wave(())
+        if self.is_recording:
+            self.waves[-1:] = map(list, waves)
+
     def on_read(self) -> None:
         self.depends_on_data = True
 

@@ -87,6 +87,17 @@ class Launcher:
             return self._prepare_transfer(command, plan_fill(command, regions[0].length), regions)
         return self._prepare_copy(command, *regions)
 
+    def check(self, command: Command) -> None:
+        """Makes the checks of `prepare`, for a command whose work a graph does."""
+        regions = [self._memory.region_of(bound.range, command.op) for bound in command.ranges]
+        if isinstance(command, Dispatch):
+            export = _export_of(command)
+            self._check_dispatch(command, export, export.kernel, regions)
+            return
+        if not isinstance(command, Fill):
+            self._memory.fill_gaps(regions[0], "f32", (), command.op)
+        regions[-1].take_gaps()
+
     def _prepare_copy(self, copy: Command, source: StorageRegion, target: StorageRegion) -> CommandLaunch:
         target = target.part(0, source.length)
         target.take_gaps()
@@ -115,26 +126,31 @@ class Launcher:
         instruments: Instruments,
         constants: tuple[int, ...] = (),
     ) -> CommandLaunch:
-        if dispatch.export is None:
-            raise ProgramError("the executable of this dispatch is not in this file", dispatch.op)
-        loaded = self._load_export(dispatch.export, instruments, constants)
-        kernel = loaded.kernel
+        export = _export_of(dispatch)
+        loaded = self._load_export(export, instruments, constants)
+        parameters = self._check_dispatch(dispatch, export, loaded.kernel, bindings)
+        cost = cost_of(dispatch)
+        is_heavy = bounds(cost.flops + cost.bytes).high > _HEAVY_WORK
+        launch = CommandLaunch(outline_of(dispatch), loaded, parameters, bindings, is_heavy=is_heavy)
+        scratch_bytes = (0 if constants else launch.shared_bytes) + launch.private_bytes * self._target.threads
+        self._memory.allocator.check(scratch_bytes, dispatch.op)
+        return launch
+
+    def _check_dispatch(
+        self, dispatch: Dispatch, export: Export, kernel: Kernel, bindings: Sequence[StorageRegion]
+    ) -> ParameterValues:
+        """Returns the parameters of a dispatch. Raises `ProgramError` if it lacks data or would leave its buffers."""
         if kernel.elided:
             if not self._memory.allows_synthetic:
                 raise InputError(ELIDED_CONSTANT, kernel.elided[0])
             self._memory.stand_ins.add(StandIn.WEIGHTS)
         parameters = _parameters_of(dispatch, kernel)
         check_extents(dispatch, kernel, parameters)
-        cost = cost_of(dispatch)
         if any(span.binding is not None and span.binding >= len(bindings) for span in kernel.spans):
             given = counted(len(bindings), "binding")
             raise ProgramError(f"the kernel uses more than the {given} that the site gives", dispatch.op)
-        self._prepare_bindings(dispatch, dispatch.export, bindings, parameters)
-        is_heavy = bounds(cost.flops + cost.bytes).high > _HEAVY_WORK
-        launch = CommandLaunch(outline_of(dispatch), loaded, parameters, bindings, is_heavy=is_heavy)
-        scratch_bytes = (0 if constants else launch.shared_bytes) + launch.private_bytes * self._target.threads
-        self._memory.allocator.check(scratch_bytes, dispatch.op)
-        return launch
+        self._prepare_bindings(dispatch, export, bindings, parameters)
+        return parameters
 
     def _prepare_bindings(
         self, dispatch: Dispatch, export: Export, bindings: Sequence[StorageRegion], parameters: ParameterValues
@@ -176,6 +192,12 @@ class Launcher:
         return self._export_kernels[key]
 
 
+def _export_of(dispatch: Dispatch) -> Export:
+    if dispatch.export is None:
+        raise ProgramError("the executable of this dispatch is not in this file", dispatch.op)
+    return dispatch.export
+
+
 def _copy_gaps(source: StorageRegion, target: StorageRegion) -> None:
     """Marks as missing in the target of a copy what is missing in its source."""
     gaps = source.take_gaps()
@@ -207,12 +229,12 @@ def _parameters_of(dispatch: Dispatch, kernel: Kernel) -> ParameterValues:
             what = f"push constant {slot - GRID_SLOTS}" if is_push_constant else "the workgroup count"
             raise ProgramError(f"the kernel needs {what}, which the site does not give", dispatch.op)
         if is_push_constant:
-            value = _reinterpreted(value, dispatch.constants[slot - GRID_SLOTS].type, parameter.type)
+            value = reinterpreted(value, dispatch.constants[slot - GRID_SLOTS].type, parameter.type)
         parameters[parameter] = value
     return parameters
 
 
-def _reinterpreted(value: int | float, given_type: str, element: str) -> int | float:
+def reinterpreted(value: int | float, given_type: str, element: str) -> int | float:
     """Returns a push constant as the type that the kernel reads, which need not be the one that the site gave it."""
     if given_type == element:
         return value

@@ -26,6 +26,9 @@ class Listener:
     def before_launch(self, command: Command, launch: CommandLaunch) -> None:
         """The device is about to run a command. It never does while a `CommandRunner` listens."""
 
+    def before_graph(self, commands: Sequence[Command], waves: Sequence[Sequence[CommandLaunch]]) -> None:
+        """The device is about to run some commands as a graph. A listener hears nothing else of them."""
+
     def after_wave(self, wave: Sequence[Command]) -> None:
         """All commands of a wave have run."""
 

@@ -60,18 +60,19 @@ class CommandBuffer:
     def _record_wave(self, wave: Sequence[Launch]) -> list[_Row]:
         """Returns the rows of a wave. Its launches may overlap in time, so each has its own part of the scratch."""
         rows = []
-        wave_start = self.tickets
+        awaited = self.tickets
         shared_scratch = self._shared_scratch.ctypes.data
         for launch in wave:
             kept = launch.kept_scratch
-            rows += self._record_launch(launch, wave_start, shared_scratch if kept is None else kept.ctypes.data)
+            rows += self._record_launch(launch, awaited, shared_scratch if kept is None else kept.ctypes.data)
+            # Tickets are only counted, so no later one may end while an earlier stage still waits for its count.
+            awaited = rows[-1].awaited if rows else awaited
             shared_scratch += _borrowed_bytes(launch)
         return rows
 
-    def _record_launch(self, launch: Launch, wave_start: int, shared_scratch: int) -> list[_Row]:
+    def _record_launch(self, launch: Launch, awaited: int, shared_scratch: int) -> list[_Row]:
         rows = []
         launch_start = self.tickets
-        awaited = wave_start
         for stage in launch.stages:
             row = _Row(
                 entry_point=stage.entry_point,

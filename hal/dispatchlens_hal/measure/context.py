@@ -1,6 +1,6 @@
 """What every measurement is given besides its request."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from dispatchlens_analyses.errors import InputError
@@ -14,6 +14,7 @@ from dispatchlens_hal.compiler.library import KernelLibrary
 from dispatchlens_hal.device.arguments import Call
 from dispatchlens_hal.device.device import Device, DeviceOptions
 from dispatchlens_hal.device.instance import Instance
+from dispatchlens_hal.device.launches import CommandLaunch
 from dispatchlens_hal.device.listeners import Listener
 from dispatchlens_hal.measure.roofline import Roofline
 from dispatchlens_hal.protocol.common import Place
@@ -80,3 +81,6 @@ class ProgressNotes(Listener):
         if command.op not in self._announced:
             self._announced.add(command.op)
             self._progress(self._activity_at(command))
+
+    def before_graph(self, commands: Sequence[Command], waves: Sequence[Sequence[CommandLaunch]]) -> None:
+        self.before_command(commands[0])

@@ -13,6 +13,7 @@ from dispatchlens_hal.device.device import DeviceOptions
 from dispatchlens_hal.device.instance import FinishedCall, Instance, tensor_values
 from dispatchlens_hal.device.listeners import Listener
 from dispatchlens_hal.device.memory import DeviceMemory
+from dispatchlens_hal.graph.passes import GraphOptions
 from dispatchlens_hal.measure.context import RunContext
 from dispatchlens_hal.protocol.arrays import NumpyArray
 from dispatchlens_hal.protocol.progress import Activity
@@ -50,7 +51,9 @@ def run(context: RunContext, request: RunRequest) -> RunResult:
     instance = context.kept_instance if request.keeps_globals else None
     finished = instance.replay(call) if instance else None
     if instance is None:
-        options = DeviceOptions(request.job.settings, keeps_weights=request.keeps_globals)
+        settings = request.job.settings
+        graphs = None if settings.is_scalar else GraphOptions()
+        options = DeviceOptions(settings, keeps_weights=request.keeps_globals, graphs=graphs)
         instance = Instance(context.program, context.new_device(options))
     if finished is None:
         context.progress(Activity(doing="compiling"))

@@ -1,6 +1,6 @@
 """Makes sites dispatch kernels in object code, and gives those the memory that they need."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from dispatchlens_analyses.errors import ProgramError
@@ -10,16 +10,15 @@ from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.rewrites.devices import first_after_devices, on_clause
 from dispatchlens_analyses.rewrites.edits import Edit, applied, indentation, insertion, lines_before, removal
 from dispatchlens_analyses.rewrites.embedding.host_sizes import HostSizes
-from dispatchlens_analyses.rewrites.embedding.load_time import as_in_initializer, is_set_before, ops_behind
+from dispatchlens_analyses.rewrites.embedding.load_time import as_in_initializer, ops_behind, weights_are_loaded
+from dispatchlens_analyses.rewrites.embedding.segment_code import SegmentsCode, rewritten_segments
 from dispatchlens_analyses.rewrites.embedding.shims import Area, Entry, ObjectKernel, export_name, shim_executable
 from dispatchlens_analyses.rewrites.mlir_text import block, execution, initializer, spelling_of
 from dispatchlens_analyses.rewrites.op_tokens import OpTokens
 from dispatchlens_grammar.tree import Op
-from dispatchlens_grammar.values.patterns import symbol_text
 
 _CONSTANT = "!stream.resource<constant>"
 _TRANSIENT = "!stream.resource<transient>"
-_TIMEPOINT = "!stream.timepoint"
 _ALIGNMENT = 64
 
 
@@ -38,16 +37,23 @@ def can_run_at_load(program: Program, site: Op, entry: Entry) -> bool:
     return ops_behind(program, _values_used(site, entry), submission_of(site)) is not None
 
 
-def with_kernels(program: Program, kernels: Mapping[Op, ObjectKernel]) -> bytes:
-    """Returns the module in which each of some sites runs a kernel in object code in place of its own."""
+def with_kernels(program: Program, kernels: Mapping[Op, ObjectKernel], segments: SegmentsCode | None = None) -> bytes:
+    """Returns the module in which some sites, and some whole segments, run object code in place of their own."""
     by_submission: dict[Op, dict[Op, ObjectKernel]] = {}
     for site, kernel in kernels.items():
         by_submission.setdefault(submission_of(site), {})[site] = kernel
 
     distinct = {kernel.name: kernel for kernel in kernels.values()}
-    declarations = [shim_executable(kernel) for kernel in distinct.values()]
+    declarations = [shim_executable(kernel.name, kernel.entries, [kernel.file_name]) for kernel in distinct.values()]
     initializers: list[Edit] = []
-    edits = [removal(executable) for executable in _left_unused(program, kernels)]
+    edits = [
+        removal(executable) for executable in _left_unused(program, {*kernels, *(segments.sites if segments else ())})
+    ]
+    if segments:
+        rewritten = rewritten_segments(program, segments)
+        declarations += rewritten.declarations
+        initializers += rewritten.initializers
+        edits += rewritten.edits
     for number, (submission, own_kernels) in enumerate(by_submission.items()):
         rewrite = _SubmissionRewrite(program, submission, own_kernels, f"dispatchlens{number}")
         edits += rewrite.edits()
@@ -70,11 +76,11 @@ def _lines(texts: Iterable[str]) -> bytes:
     return "".join(f"{text}\n" for text in texts).encode()
 
 
-def _left_unused(program: Program, kernels: Mapping[Op, ObjectKernel]) -> list[Op]:
+def _left_unused(program: Program, replaced: Container[Op]) -> list[Op]:
     return [
         executable
         for executable, sites in program.sites_by_executable.items()
-        if all(site.op in kernels for site in sites) and executable is not program.declarations[-1]
+        if all(site.op in replaced for site in sites) and executable is not program.declarations[-1]
     ]
 
 
@@ -210,22 +216,10 @@ class _SubmissionRewrite:
         lines = [
             *map(as_in_initializer, definitions),
             *sizes.lines,
-            *self._loads_of_timepoints(),
+            *weights_are_loaded(self._program, self._submission, self._prefix),
             f"{kept} = stream.resource.alloc uninitialized{self._on} : {self._kept_type(sizes)}",
             execution(f"{kept}_done = {submit} with({', '.join(captures)})", dispatches),
             f"{kept}_ready = stream.timepoint.await {kept}_done => {kept} : {self._kept_type(sizes)}",
             f"util.global.store {kept}_ready, {self.kept_global} : {_CONSTANT}",
         ]
         return initializer(lines, spelling_of(self._program))
-
-    def _loads_of_timepoints(self) -> Sequence[str]:
-        """Returns the ops for a timepoint by which the weights are there, though they may be loaded asynchronously."""
-        timepoints = (op for op in self._program.globals if _TIMEPOINT in op.own_text())
-        variables = [op.symbol for op in timepoints if op.symbol and is_set_before(self._program, op, self._submission)]
-        names = [f"{self._prefix}timepoint{number}" for number in range(len(variables))]
-        loads = [
-            f"{name} = util.global.load {symbol_text(variable)} : {_TIMEPOINT}"
-            for name, variable in zip(names, variables)
-        ]
-        joined = f"join max({', '.join(names)})" if names else "immediate"
-        return [*loads, f"{self._prefix}loaded = stream.timepoint.{joined} => {_TIMEPOINT}"]

@@ -49,21 +49,21 @@ class HostSizes:
 
     def number(self, value: int, kind: str = INDEX) -> str:
         """Returns the name of a constant."""
-        return self._define(f"arith.constant {value} : {kind}")
+        return self.define(f"arith.constant {value} : {kind}")
 
     def combined(self, op: str, operands: Sequence[str], kind: str = INDEX) -> str:
         """Returns the name of what an op such as `addi` makes of one or more operands."""
-        return functools.reduce(lambda left, right: self._define(f"arith.{op} {left}, {right} : {kind}"), operands)
+        return functools.reduce(lambda left, right: self.define(f"arith.{op} {left}, {right} : {kind}"), operands)
 
     def _operation(self, part: Node, operands: Sequence[str]) -> str:
         if isinstance(part, Constant):
             return self.number(int(part.value), part.type)
         if part.op in INTEGER_CASTS:
-            return self._define(f"arith.{part.op} {operands[0]} : {part.args[0].type} to {part.type}")
+            return self.define(f"arith.{part.op} {operands[0]} : {part.args[0].type} to {part.type}")
         if isinstance(part, Comparison):
-            return self._define(f"arith.cmpi {part.predicate}, {', '.join(operands)} : {part.args[0].type}")
+            return self.define(f"arith.cmpi {part.predicate}, {', '.join(operands)} : {part.args[0].type}")
         if part.op == "select":
-            return self._define(f"arith.select {', '.join(operands)} : {part.type}")
+            return self.define(f"arith.select {', '.join(operands)} : {part.type}")
         if part.op in ("floordiv", "mod"):
             return self._rounding_down(part.op, *operands)
         return self.combined(part.op, operands, part.type)
@@ -77,7 +77,8 @@ class HostSizes:
             return remainder
         return self.combined("divsi", [self.combined("subi", [dividend, remainder]), divisor])
 
-    def _define(self, operation: str) -> str:
+    def define(self, operation: str) -> str:
+        """Returns the name of the result of an op, which is written only once."""
         if operation not in self._names:
             self._names[operation] = f"{self._prefix}{len(self._names)}"
             self.lines.append(f"{self._names[operation]} = {operation}")

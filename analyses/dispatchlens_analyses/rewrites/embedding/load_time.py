@@ -8,8 +8,10 @@ from dispatchlens_analyses.model.functions import enclosing_function, globals_st
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_grammar.ops.tokens import without_noise
 from dispatchlens_grammar.tree import Op
+from dispatchlens_grammar.values.patterns import symbol_text
 
 _VALUE = re.compile(r"%[\w$.-]+")
+_TIMEPOINT = "!stream.timepoint"
 _PURE_OPS = ("util.align", "stream.resource.size", "stream.resource.subview")
 
 
@@ -38,6 +40,23 @@ def as_in_initializer(op: Op) -> str:
     return op.source.decode().replace("util.global.load immutable ", "util.global.load ")
 
 
+def weights_are_loaded(program: Program, submission: Op, prefix: str) -> list[str]:
+    """Returns the ops for `<prefix>loaded`, a timepoint by which weights that load asynchronously are there."""
+    timepoints = (op for op in program.globals if _TIMEPOINT in op.own_text())
+    variables = [op.symbol for op in timepoints if op.symbol and _is_set_before(program, op, submission)]
+    names = [f"{prefix}timepoint{number}" for number in range(len(variables))]
+    loads = [
+        f"{name} = util.global.load {symbol_text(variable)} : {_TIMEPOINT}" for name, variable in zip(names, variables)
+    ]
+    return [*loads, f"{prefix}loaded = {joined(names)}"]
+
+
+def joined(timepoints: Iterable[str]) -> str:
+    """Returns the op that gives the latest of any number of timepoints."""
+    names = ", ".join(timepoints)
+    return f"stream.timepoint.{f'join max({names})' if names else 'immediate'} => {_TIMEPOINT}"
+
+
 def _definitions_around(submission: Op) -> dict[str, Op]:
     definitions: dict[str, Op] = {}
     inner = submission
@@ -54,10 +73,10 @@ def _is_repeatable(program: Program, op: Op) -> bool:
     variable = program.lookup(op.view.require("global"), op)
     if variable is None or variable.view.attribute("is_mutable") is not None:
         return False
-    return is_set_before(program, variable, op)
+    return _is_set_before(program, variable, op)
 
 
-def is_set_before(program: Program, variable: Op, user: Op) -> bool:
+def _is_set_before(program: Program, variable: Op, user: Op) -> bool:
     """Returns whether a global has its value once the initializers above an op's function have run."""
     function = enclosing_function(user)
     assert function

@@ -51,11 +51,11 @@ class ObjectKernel(NamedTuple):
         return f"{self.name}.o"
 
 
-def shim_executable(kernel: ObjectKernel) -> str:
-    """Returns a `stream.executable` with an export for each entry of a kernel."""
-    exports = [_export(entry) for entry in kernel.entries]
-    functions = [text for entry in kernel.entries for text in _functions(entry, kernel.file_name)]
-    return block(f"stream.executable private @{kernel.name}", [*exports, block("builtin.module", functions)])
+def shim_executable(name: str, entries: Sequence[Entry], object_files: Sequence[str]) -> str:
+    """Returns a `stream.executable` with an export for each entry. IREE links it with the files."""
+    exports = [_export(entry) for entry in entries]
+    functions = [text for entry in entries for text in _functions(entry, object_files)]
+    return block(f"stream.executable private @{name}", [*exports, block("builtin.module", functions)])
 
 
 def export_name(entry: Entry) -> str:
@@ -72,7 +72,7 @@ def _export(entry: Entry) -> str:
     return block(f"stream.executable.export public @{export_name(entry)} workgroups() -> (index, index, index)", lines)
 
 
-def _functions(entry: Entry, object_file: str) -> list[str]:
+def _functions(entry: Entry, object_files: Sequence[str]) -> list[str]:
     """Returns the declaration of an entry, and the kernel function that calls it."""
     bindings = [*(f"%binding{position}" for position in entry.bindings), *(f"%{area}" for area in entry.areas)]
     constants = [f"%constant{position}" for position in entry.constants]
@@ -89,7 +89,8 @@ def _functions(entry: Entry, object_file: str) -> list[str]:
     types = ", ".join(types_by_operand.values())
     lines += [f"func.call @{entry.symbol}({', '.join(types_by_operand)}) : ({types}) -> ()", "return"]
     arguments = [*(f"{name}: !stream.binding" for name in bindings), *(f"{name}: i32" for name in constants)]
-    objects = f'hal.executable.objects = [#hal.executable.object<{{path = "{object_file}"}}>]'
+    paths = ", ".join(f'#hal.executable.object<{{path = "{path}"}}>' for path in object_files)
+    objects = f"hal.executable.objects = [{paths}]"
     return [
         f"func.func private @{entry.symbol}({types}) attributes {{{objects}, hal.import.static, llvm.bareptr = true}}",
         block(f"func.func @{export_name(entry)}({', '.join(arguments)})", lines),

@@ -11,10 +11,10 @@ from dispatchlens_hal.compiler.emit.buffers import STAGE_TYPE, StageArguments
 from dispatchlens_hal.compiler.emit.expressions import Expressions
 from dispatchlens_hal.compiler.emit.instructions import I8, I32, I64, POINTER, VOID, Instructions, Value
 from dispatchlens_hal.compiler.emit.stages import StageEmitter, with_vector_width
-from dispatchlens_hal.compiler.stages import Schedule, stage_name
+from dispatchlens_hal.compiler.stages import Schedule, Stage, stage_name
 from dispatchlens_hal.compiler.target import AVX512_BYTES, Instruments, Target
 
-_STAGE_WITH_KEPT_ARENA = ir.FunctionType(VOID, [*STAGE_TYPE.args, POINTER])
+STAGE_WITH_KEPT_ARENA = ir.FunctionType(VOID, [*STAGE_TYPE.args, POINTER])
 _NO_MEMORY = ir.Constant(POINTER, None)
 
 
@@ -23,12 +23,26 @@ def emit_entries(schedule: Schedule, entries: Sequence[Entry], target: Target) -
     target = replace(target, is_scalar=schedule.plan.is_scalar)
     module = ir.Module()
     for number, (stage, entry) in enumerate(zip(schedule.stages, entries, strict=True)):
-        function = ir.Function(module, _STAGE_WITH_KEPT_ARENA, stage_name(number))
+        function = _emit_stage(module, stage_name(number), stage, schedule, target)
         function.linkage = "internal"
-        function.attributes.add("nounwind")
-        StageEmitter(function, schedule, target, Instruments()).emit(stage)
         _EntryEmitter(module, schedule, entry, target).emit(number, function)
     return with_vector_width(str(module), 8 * target.vector_bytes)
+
+
+def emit_stages(schedule: Schedule, symbols: Sequence[str], target: Target) -> str:
+    """Returns the LLVM IR of a scheduled kernel whose stages a driver calls."""
+    target = replace(target, is_scalar=schedule.plan.is_scalar)
+    module = ir.Module()
+    for stage, symbol in zip(schedule.stages, symbols, strict=True):
+        _emit_stage(module, symbol, stage, schedule, target)
+    return with_vector_width(str(module), 8 * target.vector_bytes)
+
+
+def _emit_stage(module: Value, symbol: str, stage: Stage, schedule: Schedule, target: Target) -> Value:
+    function = ir.Function(module, STAGE_WITH_KEPT_ARENA, symbol)
+    function.attributes.add("nounwind")
+    StageEmitter(function, schedule, target, Instruments()).emit(stage)
+    return function
 
 
 class _EntryEmitter:

@@ -1,0 +1,168 @@
+"""Chooses the innermost axis of each internal tensor, which keeps a chain of convolutions channels-last.
+
+A convolution then has whole vectors of channels at any image size, and needs no copy of its windows.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from dispatchlens_analyses.host.segments import Role
+from dispatchlens_analyses.kernels.folds import folds_in, is_contraction, product_operands
+from dispatchlens_analyses.kernels.ir import Load, Nest, Statement, loads_in
+from dispatchlens_analyses.symbolic.nodes import Index, Node, Variable, product
+from dispatchlens_analyses.symbolic.value_nodes import Fold
+from dispatchlens_grammar.values.types import storage_bits
+from dispatchlens_hal.graph.graphs import Task, Tensor, View, tensor_of, users_by_tensor, with_accesses
+from dispatchlens_hal.graph.indexing import fitted, indices_in, nominal, with_loops_in_order
+from dispatchlens_hal.graph.traits import is_of_weights, window_axes
+
+_LEAST_CHANNELS = 8  # Fewer would leave most lanes of a vector idle.
+_WINDOW_WEIGHT = 4  # A window loses much more than a contraction does in the wrong layout.
+
+
+class _Wish(NamedTuple):
+    """A task would like one axis of a view to be innermost."""
+
+    view: View
+    axis: int
+    weight: int
+
+    @property
+    def layout(self) -> tuple[Index, Index]:
+        """The extent and the stride of the axis, which do not depend on how a view groups the other axes."""
+        return self.view.shape[self.axis], product(self.view.shape[self.axis + 1 :])
+
+
+def with_layouts_chosen(tasks: Sequence[Task]) -> list[Task]:
+    """Returns the tasks with each internal tensor in the layout that its heaviest users want."""
+    current = {task: task for task in tasks}
+    moved: set[Tensor] = set()
+    for tensor, users in users_by_tensor(tasks).items():
+        if tensor.role is not Role.INTERNAL:
+            continue
+        wishes = [wish for task in users.tasks for wish in _wishes(current[task], tensor)]
+        wishes = wishes or [wish for task in users.writers for wish in _as_its_input(current[task], tensor, moved)]
+        wish = _strongest(wishes)
+        if wish is None or wish.layout[1] == 1:
+            continue
+        changed = {task: _with_axis_last(current[task], wish) for task in users.tasks}
+        if all(changed.values()):
+            current |= {task: new for task, new in changed.items() if new}
+            moved.add(tensor)
+    return list(current.values())
+
+
+def _strongest(wishes: Sequence[_Wish]) -> _Wish | None:
+    weights: Counter[tuple[Index, Index]] = Counter()
+    for wish in wishes:
+        weights[wish.layout] += wish.weight
+    # Of the views that agree, the one with the most axes can express the others.
+    return max(wishes, key=lambda wish: (weights[wish.layout], len(wish.view.shape)), default=None)
+
+
+def _wishes(task: Task, tensor: Tensor) -> Iterator[_Wish]:
+    nest = task.nest
+    if nest is None:
+        return
+    for loop in folds_in(nest.roots):
+        weight = nominal(product([*(nest.loops[each] for each in loop.free if each in nest.loops), *loop.extents]))
+        if is_contraction(loop):
+            wanted = _for_contraction(nest, loop)
+        else:
+            wanted = _for_window(nest, loop) or _for_row(nest, loop)
+            weight *= _WINDOW_WEIGHT
+        for access, counter in wanted:
+            if tensor_of(access) is tensor:
+                yield from _wish_for(access, counter, weight)
+
+
+def _wish_for(access: Load, counter: Variable, weight: int) -> Iterator[_Wish]:
+    view = access.buffer
+    axes = [axis for axis, index in enumerate(access.args) if counter in index.free]
+    if isinstance(view, View) and view.is_whole and len(axes) == 1 and nominal(view.shape[axes[0]]) >= _LEAST_CHANNELS:
+        yield _Wish(view, axes[0], weight)
+
+
+def _for_contraction(nest: Nest, loop: Fold) -> list[tuple[Load, Variable]]:
+    """A product with weights wants its input channels innermost in what it reads, and its output channels elsewhere."""
+    factors = product_operands(loop) or ()
+    weights = [factor for factor in factors if is_of_weights(factor)]
+    if len(weights) != 1:
+        return []
+    (data,) = (factor for factor in factors if factor is not weights[0])
+    columns = (weights[0].free - data.free) & set(nest.variables)
+    wanted = [(place, counter) for place in nest.places if (counter := _innermost(place, columns))]
+    for load in loads_in([data]):
+        windows = {counter for axis in window_axes(load, loop) for counter in load.args[axis].free}
+        if counter := _innermost(load, set(loop.counters) - windows):
+            wanted.append((load, counter))
+    return wanted
+
+
+def _for_window(nest: Nest, loop: Fold) -> list[tuple[Load, Variable]]:
+    """A depthwise convolution or a pooling wants its channels innermost, if both of its tensors can have that."""
+    for load in loads_in(loop.following):
+        windows = window_axes(load, loop)
+        accesses = [load, *nest.places]
+        if windows and all((tensor := tensor_of(access)) and tensor.role is Role.INTERNAL for access in accesses):
+            others = {index for axis, index in enumerate(load.args) if axis not in windows}
+            channel = _innermost(load, others & set(nest.variables))
+            return [(access, channel) for access in accesses] if channel else []
+    return []
+
+
+def _for_row(nest: Nest, loop: Fold) -> list[tuple[Load, Variable]]:
+    """A norm or a softmax wants each of its rows to be contiguous."""
+    row = {counter for counter, extent in nest.loops.items() if counter not in loop.free and extent != 1}
+    if not row:
+        return []
+    accesses = [(load, set(loop.counters)) for load in loads_in(loop.following)]
+    accesses += [(place, row) for place in nest.places]
+    return [(access, counter) for access, counters in accesses if (counter := _innermost(access, counters))]
+
+
+def _innermost(access: Load, counters: frozenset[Variable] | set[Variable] | set[Node]) -> Variable | None:
+    """Returns one of the counters that moves the last axis which any of them moves, and that is long enough."""
+    for index, size in reversed(list(zip(access.args, access.buffer.shape))):
+        moving = [counter for counter in index.free if counter in counters]
+        if moving and nominal(size) >= _LEAST_CHANNELS:
+            return moving[0]
+    return None
+
+
+def _as_its_input(task: Task, tensor: Tensor, moved: set[Tensor]) -> Iterator[_Wish]:
+    """A task with no wish of its own writes in the order in which it reads."""
+    for load in task.loads:
+        if tensor_of(load) in moved and len(load.args[-1].free) == 1:
+            (counter,) = load.args[-1].free
+            for place in task.accesses(tensor):
+                yield from _wish_for(place, counter, nominal(load.buffer.byte_length))
+
+
+def _with_axis_last(task: Task, wish: _Wish) -> Task | None:
+    """Returns a task that sees a tensor in its new layout, or None if it would need divisions for that."""
+    old, axis, _ = wish
+    order = [*range(axis), *range(axis + 1, len(old.shape)), axis]
+    new = old.tensor.view(old.element, [old.shape[position] for position in order])
+
+    def is_meant(access: Load) -> bool:
+        return tensor_of(access) is old.tensor
+
+    def moved(access: Load) -> Load:
+        if not is_meant(access):
+            return access
+        indices = indices_in(old.shape, access)
+        return new.load([indices[position] for position in order])
+
+    if storage_bits(old.element) < 8 or any(access.type != old.element for access in task.accesses(old.tensor)):
+        return None
+    statements: list[Statement] = []
+    for statement in task.statements:
+        split = fitted(statement, old.shape, is_meant) if isinstance(statement, Nest) else None
+        if split is None:
+            return None
+        (nest,) = with_accesses([split], moved)
+        assert isinstance(nest, Nest)
+        statements.append(with_loops_in_order(nest))
+    return Task(statements, task.commands)

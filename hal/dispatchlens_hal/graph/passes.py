@@ -1,0 +1,29 @@
+"""Takes a segment through the graph's passes, in order."""
+
+from typing import NamedTuple
+
+from dispatchlens_analyses.host.segments import Segment
+from dispatchlens_hal.graph.building import Operands, tasks_of
+from dispatchlens_hal.graph.fusing import with_producers_fused, with_widening_sunk, without_dead_tasks
+from dispatchlens_hal.graph.layouts import with_layouts_chosen
+from dispatchlens_hal.graph.placing import PlacedGraph, TaskKernel, placed
+from dispatchlens_hal.graph.separating import with_transients_separated
+from dispatchlens_hal.graph.transfers import with_borders_filled, with_transfers_typed
+
+
+class GraphOptions(NamedTuple):
+    """The passes that do not pay in every program."""
+
+    chooses_layouts: bool = True
+
+
+def graph_of(segment: Segment, options: GraphOptions, kernels: dict[str, TaskKernel]) -> PlacedGraph:
+    """Returns a segment fused, laid out and placed. Raises `ProgramError` if one of its commands cannot be a task."""
+    operands = Operands()
+    tasks = with_transients_separated(tasks_of(segment, operands))
+    tasks = with_transfers_typed(without_dead_tasks(tasks))
+    tasks = with_producers_fused(with_widening_sunk(tasks))
+    tasks = with_borders_filled(tasks)
+    if options.chooses_layouts:
+        tasks = with_layouts_chosen(tasks)
+    return placed(tasks, segment, operands, kernels)
