@@ -25,7 +25,8 @@ from tests.support import EXAMPLES, ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 MEASURED = re.compile(
-    r"[\d.]+ (?:ns|µs|ms|s|GFLOP/s|GB/s|samples|threads?)\b|[±+-]?[\d.]+[%×](?: of (?:compute|memory))?(?: \(noisy\))?"
+    r"(?:[\d.]+ (?:ns|µs|ms|s|GFLOP/s|GB/s|samples|threads?)\b|[±+-]?[\d.]+[%×](?: of (?:compute|memory))?)"
+    r"(?: \(noisy\))?"
 )
 
 

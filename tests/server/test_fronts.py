@@ -67,7 +67,7 @@ def without_measurements(value):
         return [without_measurements(item) for item in value]
     if not isinstance(value, dict):
         return value
-    keys = (key for key in value if key not in MEASURED and not key.endswith(("_ns", "_per_second")))
+    keys = (key for key in value if key not in MEASURED and not key.endswith(("_ns", "_per_second", "_noisy")))
     return {key: without_measurements(value[key]) for key in keys}
 
 

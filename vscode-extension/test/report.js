@@ -8,6 +8,14 @@ const BROWSERS = {
   chromium: { browser: "chrome", args: ["--no-sandbox", "--disable-background-networking"] },
   "firefox-esr": { browser: "firefox" },
 };
+const LABEL_PIXELS = 12;
+const PLOTTED = {
+  "Error along the program": /Relative error: \d/,
+  Roofline: /Intensity: [\d.]+ FLOP per byte\nRate alone: [\d.]+ GFLOP\/s/,
+  "Live transient memory": /Live transient memory: [\d.]+ \w*B/,
+  Timeline: /Start: .*\nTime on thread \d+: /,
+  "Dependency graph": /Work: .*FLOP\nCritical path: /,
+};
 
 const columnOf = (page, heading) =>
   page.$$eval("#sites th", (cells, heading) => cells.findIndex((cell) => cell.textContent === heading), heading);
@@ -24,6 +32,53 @@ async function sortsByValue(page, heading, descends) {
   );
 }
 
+// Returns the last mark that needs no sideways scrolling, in whichever width of the picture is shown.
+const lastMarkOf = (page, picture) =>
+  page.evaluateHandle((picture) => {
+    const marks = [...document.querySelectorAll(`svg[aria-label='${picture}'] g[data-site]`)];
+    return marks.findLast((mark) => {
+      const { width, right } = mark.getBoundingClientRect();
+      return width > 2 && right < innerWidth - 40;
+    });
+  }, picture);
+
+// Each mark is put at the foot of the window, where a tooltip below it would be off the screen.
+async function tooltipsNameWhatIsPlotted(page) {
+  for (const [picture, label] of Object.entries(PLOTTED)) {
+    const mark = await lastMarkOf(page, picture);
+    await mark.evaluate((element) => element.scrollIntoView({ block: "end" }));
+    await mark.hover();
+    const { text, isOnScreen } = await page.$eval("#tip", (tip) => {
+      const { left, top, right, bottom } = tip.getBoundingClientRect();
+      const isOnScreen = !tip.hidden && left >= 0 && top >= 0 && right <= innerWidth && bottom <= innerHeight;
+      return { text: tip.textContent, isOnScreen };
+    });
+    assert.match(text, label);
+    assert.ok(isOnScreen, picture);
+    await mark.click();
+    assert.ok(text.includes(`line ${await page.$eval("tr.chosen", (row) => row.dataset.line)}`), text);
+  }
+}
+
+async function isReadable(page) {
+  assert.ok(await page.evaluate(() => document.documentElement.scrollWidth <= innerWidth));
+  const cutOff = await page.$$eval("td", (cells) =>
+    cells.filter((cell) => cell.scrollWidth > cell.clientWidth + 1).map((cell) => cell.textContent),
+  );
+  assert.deepEqual(cutOff, []);
+  const scales = await page.$$eval("svg[role=img]", (pictures) =>
+    pictures.map((svg) => svg.getBoundingClientRect().width / svg.viewBox.baseVal.width).filter(Boolean),
+  );
+  assert.equal(scales.length, Object.keys(PLOTTED).length);
+  assert.ok(Math.min(...scales) * LABEL_PIXELS >= 10, `${scales}`);
+}
+
+async function filtered(page, text) {
+  await page.$eval("#filter", (input) => (input.value = ""));
+  await page.type("#filter", text);
+  return page.$$eval("#sites tbody tr:not([hidden])", (rows) => rows.map((row) => row.dataset.line));
+}
+
 async function use(page) {
   const faults = [];
   page.on("console", (message) => message.type() === "error" && faults.push(message.text()));
@@ -36,27 +91,27 @@ async function use(page) {
     await page.screenshot({ path: `${pictures}/report-${value}.png`, fullPage: true });
   }
 
-  assert.equal((await page.$$("svg[role=img]")).length, 5);
+  await isReadable(page);
   await sortsByValue(page, "Rate", true);
   await sortsByValue(page, "Work", true);
   await sortsByValue(page, "Line", false);
 
-  for (const picture of ["Dependency graph", "Error along the program"]) {
-    const mark = await page.$(`svg[aria-label='${picture}'] g[data-site]`);
-    await mark.hover();
-    const tip = await page.$eval("#tip", (element) => element.textContent);
-    await mark.click();
-    assert.ok(tip.includes(`line ${await page.$eval("tr.chosen", (row) => row.dataset.line)}`), tip);
-  }
+  await tooltipsNameWhatIsPlotted(page);
 
   const matches = () => page.$eval("#matches", (output) => output.textContent);
-  await page.type("#filter", "softmax");
+  const [line] = await filtered(page, "softmax");
   assert.match(await matches(), /^2 of \d+ sites$/);
-  await page.type("#filter", "!");
-  assert.equal(await matches(), "No site has such a name.");
+  assert.ok((await filtered(page, line)).includes(line));
+  assert.deepEqual(await filtered(page, `line ${line}`), [line]);
+  assert.equal((await filtered(page, "norm")).length, 4);
+  await filtered(page, "!");
+  assert.equal(await matches(), "No site matches.");
 
-  await page.setViewport({ width: 500, height: 760 });
-  assert.ok(await page.evaluate(() => document.documentElement.scrollWidth <= innerWidth));
+  for (const width of [900, 380]) {
+    await page.setViewport({ width, height: 760 });
+    await isReadable(page);
+  }
+  await tooltipsNameWhatIsPlotted(page);
   assert.deepEqual(faults, []);
 }
 

@@ -6,6 +6,7 @@ tensors share bytes is decided at typical sizes.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from dispatchlens_analyses.effects.costs import Access, cost_of
 from dispatchlens_analyses.effects.gaps import missed_memory
@@ -18,16 +19,22 @@ from dispatchlens_analyses.symbolic.intervals import UNBOUNDED
 from dispatchlens_analyses.symbolic.nodes import Index, total
 from dispatchlens_analyses.symbolic.sizes import typical
 from dispatchlens_grammar.memoizing import memoized
-from dispatchlens_grammar.tree import Op
+
+
+class Contents(NamedTuple):
+    """What a tensor in transient memory holds once a command has written to it."""
+
+    producer: Command
+    range: Range
+    type: str | None
 
 
 @dataclass(eq=False)
 class LiveTensor:
     """A tensor in transient memory, from the step that writes it to the last step that uses it."""
 
-    producer: Op
     range: Range
-    type: str | None
+    writes: list[Contents]  # There are several if it is filled first, or updated in place.
     born: int
     last_used: int
 
@@ -57,10 +64,15 @@ class CallMemory:
         """Returns the transient bytes that are needed while a command runs."""
         return self.live[self.steps[command]]
 
-    def live_at(self, command: Command) -> list[LiveTensor]:
-        """Returns the transient tensors that are needed while a command runs."""
+    def live_at(self, command: Command) -> list[Contents]:
+        """Returns the transient tensors that are needed while a command runs, as last written, from the largest."""
         step = self.steps[command]
-        return [tensor for tensor in self.tensors if tensor.born <= step <= tensor.last_used]
+        live = (
+            next(write for write in reversed(tensor.writes) if self.steps[write.producer] <= step)
+            for tensor in self.tensors
+            if tensor.born <= step <= tensor.last_used
+        )
+        return sorted(live, key=lambda tensor: typical(tensor.range.length) or 0, reverse=True)
 
     def _most_live_bytes_at(self, command: Command) -> int:
         size = typical(self.live_bytes_at(command))
@@ -136,8 +148,13 @@ class _Liveness:
         continued = [tensor for tensor in touched if self._is_continued_by(tensor, write)]
         if continued:
             self._keep_alive(continued)
+            for tensor in continued:
+                is_whole = typical_span(write.range) == tensor.span
+                stated_type = (write.type if is_whole else None) or tensor.writes[-1].type
+                tensor.writes.append(Contents(command, tensor.range, stated_type))
             return
-        tensor = LiveTensor(command.op, write.range, write.type, born=self._step, last_used=self._step)
+        contents = Contents(command, write.range, write.type)
+        tensor = LiveTensor(write.range, [contents], born=self._step, last_used=self._step)
         self.tensors.append(tensor)
         self._overwritten.update(touched)
         self._last_written.assign(write.range, tensor)

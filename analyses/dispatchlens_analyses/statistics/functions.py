@@ -1,8 +1,8 @@
 """The statistics of each function: what one call of it costs, and how much memory it needs."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
-from dispatchlens_analyses.effects.memory import CallMemory, LiveTensor, memory_of
+from dispatchlens_analyses.effects.memory import CallMemory, Contents, memory_of
 from dispatchlens_analyses.effects.totals import call_totals, call_transfers
 from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.host.dry_runs import DryRun
@@ -19,7 +19,11 @@ class TensorStatistics(Explained, frozen=True, kw_only=True):
     """A tensor that occupies transient memory."""
 
     producer: Line
-    """The line of the command that wrote it."""
+    """The line of the command that last wrote to it."""
+    producer_kind: str
+    """Whether that command is a `dispatch`, a `copy` or a `fill`."""
+    site: int | None
+    """The position of its site in `dispatches`, or null for a copy or a fill. Sites may share a line."""
     type: str | None
     """Its shape and element type, such as `4x8xf32`, if a kernel says them."""
     offset: int | None
@@ -39,7 +43,7 @@ class FullestPoint(Explained, frozen=True, kw_only=True):
     live_bytes: int | None
     """The transient bytes that it or a later command still needs."""
     tensors: list[TensorStatistics]
-    """The tensors that are live there."""
+    """The tensors that are live there, from the largest to the smallest."""
 
     live_bytes_figure = FigureOf("live_bytes")
 
@@ -100,7 +104,9 @@ class FunctionStatistics(Explained, frozen=True, kw_only=True):
     peak_bytes_figure = FigureOf("peak_bytes")
 
 
-def function_statistics(program: Program, function: Op, run: DryRun) -> FunctionStatistics:
+def function_statistics(
+    program: Program, function: Op, run: DryRun, site_positions: Mapping[Op, int]
+) -> FunctionStatistics:
     """Returns the statistics of a function, given the dry run of its call."""
     memory = memory_of(run)
     result_bytes = total(result.length for result in returned_buffers(run))
@@ -117,7 +123,7 @@ def function_statistics(program: Program, function: Op, run: DryRun) -> Function
             peak_bytes=memory.peak,
             result_bytes=result_bytes,
         ),
-        fullest=_fullest_point(memory),
+        fullest=_fullest_point(memory, site_positions),
         not_evaluated=distinct_messages([*run.gaps, run.failure]),
         memory=memory_needs(program, run) if function_kind(function) == "public" else None,
         wrapper=None if program.wrapper_of(function) is function else program.wrapper_of(function).symbol,
@@ -129,20 +135,22 @@ def distinct_messages(errors: Iterable[ProgramError | None]) -> list[str]:
     return list(dict.fromkeys(error.with_line() for error in errors if error is not None))
 
 
-def _fullest_point(memory: CallMemory) -> FullestPoint | None:
+def _fullest_point(memory: CallMemory, site_positions: Mapping[Op, int]) -> FullestPoint | None:
     command = memory.fullest
     if command is None:
         return None
     return FullestPoint(
         line=command.op.line,
         **figure_fields(live_bytes=memory.live_bytes_at(command)),
-        tensors=[_tensor_statistics(tensor) for tensor in memory.live_at(command)],
+        tensors=[_tensor_statistics(tensor, site_positions) for tensor in memory.live_at(command)],
     )
 
 
-def _tensor_statistics(tensor: LiveTensor) -> TensorStatistics:
+def _tensor_statistics(tensor: Contents, site_positions: Mapping[Op, int]) -> TensorStatistics:
     return TensorStatistics(
-        producer=tensor.producer.line,
+        producer=tensor.producer.op.line,
+        producer_kind=tensor.producer.kind,
+        site=site_positions.get(tensor.producer.op),
         type=tensor.type,
         **figure_fields(offset=tensor.range.offset, bytes=tensor.range.length),
     )

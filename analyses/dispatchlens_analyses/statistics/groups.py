@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Literal, get_args
 
+from msgspec import UNSET, UnsetType
+
 from dispatchlens_analyses.effects.gaps import missed_work
 from dispatchlens_analyses.effects.totals import totals_of
 from dispatchlens_analyses.host.dry_runs import DryRun
@@ -31,6 +33,8 @@ class Group(Explained, frozen=True, kw_only=True):
     """The time that those take inside the whole call, if it was measured."""
     alone_ns: float | None = None
     """The time that they take one by one, if it was measured."""
+    noisy: bool | UnsetType = UNSET
+    """In a profile, whether noisy timings make up a quarter or more of its time in the call, or else of that alone."""
 
     flops_figure = FigureOf("flops")
     bytes_figure = FigureOf("bytes")

@@ -55,6 +55,10 @@ class MemoryNeeds(Explained, frozen=True, kw_only=True):
     """The sum of those five."""
     load_peak: int | None
     """The most that is held at once while the module loads. A weight that is repacked is there twice."""
+    load_weights: int | None
+    """The part of that peak that stays loaded as weights. The state is a part of it too."""
+    load_transients: int | None
+    """The part of that peak that is freed once the module is loaded, such as the first form of a repacked weight."""
 
     weights_figure = FigureOf("weights")
     state_figure = FigureOf("state")
@@ -63,6 +67,8 @@ class MemoryNeeds(Explained, frozen=True, kw_only=True):
     transients_figure = FigureOf("transients")
     call_figure = FigureOf("call")
     load_peak_figure = FigureOf("load_peak")
+    load_weights_figure = FigureOf("load_weights")
+    load_transients_figure = FigureOf("load_transients")
 
 
 class MemoryFit(Struct, frozen=True, kw_only=True):
@@ -151,7 +157,11 @@ def _without_results(peak: Index, results: Index) -> Index:
 def memory_needs(program: Program, run: DryRun) -> MemoryNeeds:
     """Returns what the call of a dry run needs, as a result."""
     needs = needs_of(program, run)
-    return MemoryNeeds(**figure_fields(**needs._asdict(), call=needs.call))
+    load_weights = _size_of(_loaded(program).weights)
+    load_transients = needs.load_peak - load_weights - needs.state
+    return MemoryNeeds(
+        **figure_fields(**needs._asdict(), call=needs.call, load_weights=load_weights, load_transients=load_transients)
+    )
 
 
 def memory_fit(program: Program, run: DryRun, budget: int) -> MemoryFit:

@@ -9,6 +9,7 @@ from dispatchlens_analyses.statistics.counts import count_program
 from dispatchlens_analyses.statistics.exports import ExportStatistics, export_statistics
 from dispatchlens_analyses.statistics.functions import FunctionStatistics, function_statistics
 from dispatchlens_analyses.statistics.globals import GlobalStatistics, global_statistics
+from dispatchlens_analyses.statistics.gpu_targets import gpu_targets
 from dispatchlens_analyses.statistics.sites import SiteStatistics, site_statistics
 from dispatchlens_analyses.statistics.submissions import SubmissionStatistics, submission_statistics
 from dispatchlens_analyses.statistics.synchronization import Synchronization, synchronization
@@ -20,6 +21,8 @@ class Statistics(msgspec.Struct, frozen=True, kw_only=True):
 
     phase: str
     """The phase of IREE's compiler that the program is in, such as `flow` or `stream`."""
+    gpu_targets: list[str]
+    """The GPUs that the program is compiled for, such as `gfx942 (rocm)`."""
     stream_aggregate: StreamAggregate = msgspec.field(name="stream-aggregate")
     """The counts that IREE's own statistics give, under its keys."""
     transient_size_is_minimum: bool
@@ -56,10 +59,11 @@ def statistics(program: Program, inputs: Inputs | None = None, only: Op | None =
     site_positions = {site.op: position for position, site in enumerate(sites)}
     return Statistics(
         phase=program.phase,
+        gpu_targets=gpu_targets(program),
         stream_aggregate=stream_aggregate(counts),
         transient_size_is_minimum=counts.is_transient_minimum,
         collectives=counts.ops["collective"],
-        functions=[function_statistics(program, function, run) for function, run in runs.items()],
+        functions=[function_statistics(program, function, run, site_positions) for function, run in runs.items()],
         dispatches=list(sites.values()),
         globals=global_statistics(program),
         synchronization=synchronization(root_runs),

@@ -159,9 +159,11 @@ class _Profiler(CommandRunner):
             if (timing.median_ns or 0) >= _LATER_ROUNDS_BELOW_NS:
                 break
         times = in_call.medians()
+        noisy_ops = in_call.noisy_ops()
         for op, site in self.sites.items():
             if op in times and site.calls and not site.at_load:
-                self.sites[op] = replace(site, in_call_ns=round(times[op] / site.calls, 1))
+                is_noisy = op in noisy_ops or timing.noisy
+                self.sites[op] = replace(site, in_call_ns=round(times[op] / site.calls, 1), in_call_noisy=is_noisy)
         transfers = {launch.command.op for launch in self.replay.launches if not launch.command.export}
         transfers_ns = round(sum(map(times.__getitem__, transfers)), 1)
         return with_timing(

@@ -9,6 +9,7 @@ from dispatchlens_grammar.tree import Op
 from dispatchlens_hal.device import processor_loop as layout
 from dispatchlens_hal.device.launches import CommandLaunch
 from dispatchlens_hal.device.processor import CommandBuffer
+from dispatchlens_hal.protocol.profiles import NOISY_SPREAD
 
 _SAMPLES_IN_A_ROUND = 3
 _SHORT_CALL_NS = (
@@ -46,6 +47,12 @@ class InCallTimer:
     def medians(self) -> dict[Op, float]:
         """Returns the nanoseconds that all executions of each op take in one call."""
         return dict(zip(self._ops, np.median(self._samples, axis=0).tolist()))
+
+    def noisy_ops(self) -> set[Op]:
+        """Returns the ops whose samples are spread too widely."""
+        first_quartiles, medians, third_quartiles = np.percentile(self._samples, (25, 50, 75), axis=0)
+        are_noisy = third_quartiles - first_quartiles > NOISY_SPREAD * medians
+        return {op for op, is_noisy in zip(self._ops, are_noisy) if is_noisy}
 
     def _time_of_each_op(self) -> NDArray[np.float64]:
         """Returns each op's time in the last run. A wave's time is shared out by how long each was busy."""

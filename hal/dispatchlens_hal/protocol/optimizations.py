@@ -110,6 +110,8 @@ class Optimization(msgspec.Struct, frozen=True, kw_only=True):
     """The sites of the chosen module."""
     notes: list[str]
     """What else the user should know."""
+    program: str | None = None
+    """A digest of the program's kernels and functions at the stream phase, by which `report` knows it again."""
     checks: list[OutputCheck] = []
     """What the chosen module was verified on. It is empty if this machine cannot run the module."""
 

@@ -94,6 +94,8 @@ class SiteProfile(Timing, frozen=True, kw_only=True):
     """What the site is, in the model's terms."""
     in_call_ns: float | None = None
     """The median time of one execution inside the whole call. The other times are those of the site alone."""
+    in_call_noisy: bool | None = None
+    """Whether the samples of that time, or those of the whole call, are noisy."""
     timed_at: Line | None = None
     """The line of an earlier site with the same kernel and sizes, if the time alone is that site's."""
     cold_weights: float | None = None

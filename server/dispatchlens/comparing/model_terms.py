@@ -16,6 +16,7 @@ from dispatchlens_analyses.statistics.labels import label_of
 from dispatchlens_hal.protocol.profiles import Profile, SiteProfile, Status
 
 TRANSFERS = "(fills and copies)"
+_NOISY_SHARE = 0.25  # A group is noisy if this much of its time is.
 
 
 def in_model_terms(profile: Profile, call: ResolvedCall, by: Grouping | None = None) -> Profile:
@@ -52,12 +53,16 @@ def profile_groups(profile: Profile, by: Grouping) -> list[Group]:
             members[group_name(by, site.line, site.symbol, site.label)].append(counted)
     groups = [_group(name, sites) for name, sites in members.items()]
     if profile.total.transfers_ns:
-        groups.append(Group(name=TRANSFERS, sites=0, flops=0, bytes=None, in_call_ns=profile.total.transfers_ns))
+        total = profile.total
+        groups.append(
+            Group(name=TRANSFERS, sites=0, flops=0, bytes=None, in_call_ns=total.transfers_ns, noisy=bool(total.noisy))
+        )
     return groups
 
 
 def _group(name: str, sites: Sequence[SiteProfile]) -> Group:
     is_timed = all(site.in_call_ns is not None for site in sites)
+    noisy_ns = sum(spent_ns(site) for site in sites if (site.in_call_noisy if is_timed else site.noisy))
     return Group(
         name=name,
         sites=len(sites),
@@ -67,6 +72,7 @@ def _group(name: str, sites: Sequence[SiteProfile]) -> Group:
         alone_ns=round(sum((typical_ns(site) or 0) * (site.calls or 1) for site in sites), 1)
         if all(map(typical_ns, sites))
         else None,
+        noisy=noisy_ns > 0 and noisy_ns >= _NOISY_SHARE * sum(map(spent_ns, sites)),
     )
 
 

@@ -11,6 +11,22 @@ from dispatchlens_analyses.records import decode_line
 from dispatchlens_grammar.decoding import to_utf8
 from dispatchlens_hal.protocol.optimizations import Optimization
 
+# The flags that the chosen module can have in a file without a digest of its program.
+FIRST_VERSION_FLAGS = (
+    "--iree-dispatch-creation-enable-aggressive-fusion",
+    "--iree-dispatch-creation-enable-fuse-horizontal-contractions",
+    "--iree-dispatch-creation-enable-fuse-padding-into-linalg-consumer-ops",
+    "--iree-dispatch-creation-enable-split-reduction",
+    "--iree-global-opt-enable-qdq-to-integer-math",
+    "--iree-global-opt-use-im2col-for-convs",
+    "--iree-llvmcpu-enable-ukernels=all",
+    "--iree-opt-aggressively-propagate-transposes",
+    "--iree-opt-data-tiling",
+    "--iree-opt-level=O2",
+    "--iree-opt-level=O3",
+    "--iree-opt-strip-assertions=false",
+)
+
 
 class _Header(msgspec.Struct):
     schema: int = SCHEMA_VERSION

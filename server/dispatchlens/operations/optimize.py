@@ -6,6 +6,7 @@ from pathlib import Path
 
 import msgspec
 
+from dispatchlens.comparing.program_digests import program_digest
 from dispatchlens.errors import UsageError
 from dispatchlens.workspace.calls import CallSpec
 from dispatchlens.workspace.compiling import input_program_flags, quoted_path, text_for_iree
@@ -112,7 +113,7 @@ def _search(workspace: Workspace, request: OptimizeRequest, weights: Path | None
     if not 0 < request.budget <= _LONGEST_BUDGET:
         raise UsageError(f"the budget must be a number of seconds above 0, not {request.budget:g}")
     expected = read_expectations(request.expected, workspace.files)
-    workspace = _at_stream_phase(workspace)
+    workspace = at_stream_phase(workspace)
     call = prepare_call(workspace, request.call)
     file = workspace.file
     settings = workspace.settings
@@ -135,6 +136,7 @@ def _search(workspace: Workspace, request: OptimizeRequest, weights: Path | None
 
     source = Source(file.name, Document(result.stream_text), 0, file) if result.stream_text else workspace.source
     optimization = source.with_own_lines(result.optimization)
+    optimization = msgspec.structs.replace(optimization, program=program_digest(workspace.source.program))
     if input_program and HOST_PROCESSOR in set(input_program.flags) - set(settings.iree_compile_flags):
         note = (
             "the program names no processor, so the module is for this machine's; "
@@ -144,7 +146,8 @@ def _search(workspace: Workspace, request: OptimizeRequest, weights: Path | None
     return Optimized(optimization=optimization, binary=result.binary, build_files=result.build_files, weights=weights)
 
 
-def _at_stream_phase(workspace: Workspace) -> Workspace:
+def at_stream_phase(workspace: Workspace) -> Workspace:
+    """Returns a workspace whose source is at the stream phase. Raises `UsageError` for a file that is past it."""
     file = workspace.file
     phase = workspace.checked_source().program.phase
     if phase in _EARLIER_PHASES:

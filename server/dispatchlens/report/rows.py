@@ -4,8 +4,10 @@ from msgspec.structs import asdict
 
 from dispatchlens.comparing.rates import spent_ns
 from dispatchlens.operations.report import Report, ReportedSite
-from dispatchlens.wording.phrases import site_name
+from dispatchlens.wording.figures import count_text
+from dispatchlens.wording.phrases import export_name, site_name
 from dispatchlens_analyses.statistics.figures import Figure
+from dispatchlens_grammar.positions import node_at
 
 _HOT_SHARE = 0.5  # The slowest sites, which together take this much of the time, stand out.
 
@@ -17,13 +19,33 @@ class SiteRow(ReportedSite, frozen=True, kw_only=True):
 
     @property
     def name(self) -> str:
-        """The export, and how often or when it runs."""
-        name = site_name(self.entry.symbol, self.entry.label)
-        if self.entry.at_load:
+        """What the model calls the site, and how often or when it runs. A node has a column of its own."""
+        entry = self.entry
+        name = export_name(entry.symbol) if node_at(entry.line) else site_name(entry.symbol, entry.label)
+        if entry.at_load:
             name += " (at load)"
-        if self.entry.calls and self.entry.calls > 1:
-            name += f" ×{self.entry.calls}"
+        if self.calls.formula or self.calls.magnitude > 1:
+            name += f" ×{count_text(self.calls)}"
         return name
+
+    @property
+    def kind(self) -> str:
+        label = self.entry.label or (self.statistics.label if self.statistics else None)
+        return label.kind.value if label else "?"
+
+    @property
+    def calls(self) -> Figure:
+        if self.entry.calls is None and self.statistics:
+            return self.statistics.calls_figure
+        return Figure(self.entry.calls)
+
+    @property
+    def read(self) -> Figure:
+        return self.statistics.bytes_read_figure if self.statistics else Figure(None)
+
+    @property
+    def written(self) -> Figure:
+        return self.statistics.bytes_written_figure if self.statistics else Figure(None)
 
     @property
     def flops(self) -> Figure:
@@ -37,11 +59,12 @@ class SiteRow(ReportedSite, frozen=True, kw_only=True):
         return (self.timing.reason if self.timing else None) or self.flops.reason
 
     @property
-    def rank(self) -> tuple[bool, float, int]:
-        """Sorts the sites of the call before those of the load, by their share of its time and then of its work."""
+    def rank(self) -> tuple[bool, float, int, int]:
+        """Sorts the sites of the call before those of the load, by their time, their work and then their traffic."""
         time = spent_ns(self.timing) if self.timing else 0
-        work = (self.flops.number or 0) * (self.entry.calls or 1)
-        return self.entry.at_load, -time, -work
+        calls = max(self.calls.magnitude, 1)
+        traffic = self.read.magnitude + self.written.magnitude
+        return self.entry.at_load, -time, -self.flops.magnitude * calls, -traffic * calls
 
 
 def site_rows(report: Report) -> list[SiteRow]:

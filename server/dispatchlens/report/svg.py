@@ -4,6 +4,7 @@ import io
 import re
 from collections.abc import Callable
 from typing import Any
+from urllib.parse import quote, unquote
 from xml.etree import ElementTree
 
 import matplotlib
@@ -13,8 +14,9 @@ from matplotlib.figure import Figure
 from dispatchlens.report.rows import SiteRow
 
 # In pixels.
-FULL_WIDTH = 1120
-HALF_WIDTH = 545
+FULL_WIDTH = 1240
+HALF_WIDTH = 605
+_NARROW_WIDTH = 380
 
 # The page's style sheet replaces each of these colours with that of the theme.
 TEXT = "#010101"
@@ -30,24 +32,29 @@ _STYLE: Any = {
     **dict.fromkeys(("axes.spines.top", "axes.spines.right", "legend.frameon"), False),
     **dict.fromkeys(("text.parse_math", "text.usetex"), False),
     "svg.fonttype": "none",
-    "svg.hashsalt": "dispatchlens",
     "font.size": 12,
     "axes.axisbelow": True,
 }
-_SITE_SCHEME = "site:"
 _SURPLUS_DECIMALS = re.compile(r"(?<=\.\d)\d+")
 _MARKER_ID = re.compile(r"[mC][0-9a-f_]+")
 
 
-def link(site: SiteRow | None) -> str:
-    """Returns the URL that makes a mark stand for a site's row. It is empty for a mark that has no site."""
-    return f"{_SITE_SCHEME}{site.position}" if site else ""
+def link(site: SiteRow | None, *facts: str) -> str:
+    """Returns the URL that makes a mark stand for a site's row, if it has one, and gives the lines of its tooltip."""
+    tip = "\n".join(facts)
+    return f"{site.position if site else ''}/{quote(tip, errors='replace')}"
+
+
+def chart(label: str, width: float, height: float, draw: Callable[[Axes], None]) -> str:
+    """Returns a picture in two widths. The page shows the one that fits, since shrinking would shrink its labels."""
+    return drawn(label, width, height, draw) + drawn(label, _NARROW_WIDTH, height, draw)
 
 
 def drawn(label: str, width: float, height: float, draw: Callable[[Axes], None]) -> str:
     """Returns the SVG element of what `draw` puts on a pair of axes. Sizes are in pixels."""
     text = io.StringIO()
-    with matplotlib.rc_context(_STYLE):
+    # The salt keeps the ids of two pictures apart. A browser does not clip with a path from a hidden picture.
+    with matplotlib.rc_context(_STYLE | {"svg.hashsalt": f"{label} {width}"}):
         figure = Figure((width / _DOTS_PER_INCH, height / _DOTS_PER_INCH), dpi=_DOTS_PER_INCH, layout="constrained")
         draw(figure.add_subplot())
         figure.savefig(text, format="svg", transparent=True, metadata={"Date": None})
@@ -81,8 +88,8 @@ def _make_inline(element: ElementTree.Element) -> None:
 
     if element.tag == "a":
         element.tag = "g"
-        site = attributes.get("href", "").removeprefix(_SITE_SCHEME)
-        attributes = {"data-site": site} if site else {}
+        site, _, tip = attributes["href"].partition("/")
+        attributes = {"data-tip": unquote(tip)} | ({"data-site": site} if site else {})
     element.attrib = attributes
 
 

@@ -27,12 +27,17 @@ def value_text(value: PairedValue, reference: str) -> str:
     return f"{value.type} has a relative error of {error} beside {value.reference_type} at {place}"
 
 
+def partner_name(value: PairedValue) -> str:
+    """Returns the line or the node of the reference that computes a tensor."""
+    return (value.reference_node or "") if value.reference_line is None else place_name(value.reference_line)
+
+
 def drift_table(report: DriftReport) -> list[str]:
     """Returns the errors along the program: evenly spread ones, and those around the blamed site."""
     values = report.values
     step = -(-len(values) // _ROWS_SHOWN) or 1
     shown = {*range(0, len(values), step), len(values) - 1}
-    marked = _blamed_row(report)
+    marked = blamed_row(report)
     if marked is not None:
         shown.update(range(marked - _ROWS_AROUND_BLAME, marked + _ROWS_AROUND_BLAME + 1))
     rows: list[tuple[object, ...]] = [
@@ -41,13 +46,14 @@ def drift_table(report: DriftReport) -> list[str]:
     for number, value in enumerate(values):
         if number in shown:
             mark = "*" if number == marked else ""
-            partner = (value.reference_node or "") if value.reference_line is None else place_name(value.reference_line)
-            rows.append((mark, place_name(value.line), partner, error_text(value.relative_error), value.type))
+            rows.append(
+                (mark, place_name(value.line), partner_name(value), error_text(value.relative_error), value.type)
+            )
     left_out = len(values) - len(rows) + 1
     return [*aligned(rows), *([f"--format json lists {left_out} more."] if left_out else [])]
 
 
-def _blamed_row(report: DriftReport) -> int | None:
+def blamed_row(report: DriftReport) -> int | None:
     """Returns the position of the pair that shows the fault."""
     blame = report.blame
     if blame is None:

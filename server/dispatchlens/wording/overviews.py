@@ -46,6 +46,15 @@ def group_time(group: Group) -> float | None:
     return group.alone_ns if group.in_call_ns is None else group.in_call_ns
 
 
+def marked_time(nanoseconds: float | None, is_noisy: bool) -> str:
+    """Returns a time that has no spread of its own, such as `1.2 ms (noisy)`."""
+    return f"{duration(nanoseconds)} (noisy)" if is_noisy and nanoseconds is not None else duration(nanoseconds)
+
+
+def group_time_text(group: Group) -> str:
+    return marked_time(group_time(group), bool(group.noisy))
+
+
 def ranked_groups(groups: Sequence[Group]) -> list[Group]:
     return sorted(groups, key=lambda group: (group_time(group) or 0, group.flops_figure.magnitude), reverse=True)
 
@@ -58,7 +67,7 @@ def group_table(groups: Sequence[Group], limit: int | None, how_to_list_all: str
     rows: list[Sequence[object]] = [(*((time_title, "share") if all_ns else ()), "sites", "work", "traffic", "group")]
     for group in ranked[:limit]:
         time = group_time(group)
-        times = (duration(time), "?" if time is None else f"{time / all_ns:.1%}") if all_ns else ()
+        times = (group_time_text(group), "?" if time is None else f"{time / all_ns:.1%}") if all_ns else ()
         rows.append((*times, group.sites, flops_text(group.flops_figure), bytes_text(group.bytes_figure), group.name))
     yield from aligned(rows)
     if hidden := ranked[len(rows) - 1 :]:
@@ -77,6 +86,8 @@ def memory_lines(needs: MemoryNeeds, is_exact: bool = False) -> Iterator[str]:
     load_peak = bytes_text(needs.load_peak_figure, is_exact)
     yield f"Memory: {bytes_text(needs.call_figure, is_exact)} for a call, {load_peak} while loading"
     yield "  " + ", ".join(f"{name} {bytes_text(figure, is_exact)}" for name, figure in parts.items())
+    if needs.load_transients:
+        yield f"  while loading, {bytes_text(needs.load_transients_figure)} are transients"
 
 
 def fit_text(fit: MemoryFit) -> str:

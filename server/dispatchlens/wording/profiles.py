@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dispatchlens.comparing.rates import rate_of, spent_ns
 from dispatchlens.wording.columns import aligned, without_nodes
 from dispatchlens.wording.node_groups import node_group_table
-from dispatchlens.wording.overviews import advice_lines, group_table
+from dispatchlens.wording.overviews import advice_lines, group_table, marked_time
 from dispatchlens.wording.phrases import capitalized, conditions, dotted, site_name, time_with_spread
 from dispatchlens_analyses.units import byte_size, counted, duration
 from dispatchlens_grammar.positions import Line, cited, place_name
@@ -36,6 +36,17 @@ def roof(site: SiteProfile) -> str | None:
     return f"{site.bound}-bound, {site.roof_share:.0%} of that roof"
 
 
+def limit_text(site: SiteProfile) -> str:
+    """Returns how near a site comes to its limit: that of cold weights in the call, or else its roof alone."""
+    if site.cold_weights:
+        return f"{site.cold_weights:.0%} of cold memory"
+    return f"{site.roof_share:.0%} of {site.bound}" if site.bound else "-"
+
+
+def in_call_text(site: SiteProfile) -> str:
+    return marked_time(site.in_call_ns, bool(site.in_call_noisy))
+
+
 def baseline_timing(site: SiteProfile) -> BackendTiming | None:
     """Returns a site's time on the backend that the user ships, if several backends timed it."""
     return (site.backends or {}).get(BASELINE.name)
@@ -49,7 +60,7 @@ def timing_message(
         return f"Not timed: {site.reason}"
     parts = [time_with_spread(site), rate(site), roof(site)]
     if site.in_call_ns is not None:
-        parts[0] = f"{duration(site.in_call_ns)} in the call, {parts[0]} alone"
+        parts[0] = f"{in_call_text(site)} in the call, {parts[0]} alone"
     if site.cold_weights:
         parts.append(f"bound by cold weights, at {site.cold_weights:.0%} of the memory's bandwidth")
     if site.at_load:
@@ -109,17 +120,22 @@ def profile_table(profile: Profile, top: int = 0) -> Iterator[str]:
         yield from group_table(profile.groups, top or None, "--top 0 lists all")
     title = f"@{profile.function}" if profile.function else "Exports"
     yield from _ranking(title, [site for site in timed if not site.at_load], top)
-    if profile.total.transfers_ns:
-        yield f"  Fills and copies take {duration(profile.total.transfers_ns)} more."
-    if profile.total.packed_bytes:
-        packed = byte_size(profile.total.packed_bytes)
-        yield f"  The call finds {packed} of weights packed once and for all. A time alone includes the packing."
+    yield from (f"  {sentence}" for sentence in beside_the_sites(profile.total))
     yield from _ranking("At load", [site for site in timed if site.at_load], min(top, _AT_LOAD_SHOWN))
 
-    if remarks := list(_remarks(profile.dispatches)):
+    if remarks := list(site_remarks(profile.dispatches)):
         yield ""
         yield from remarks
     yield from _reproduction(sorted(timed, key=_rank))
+
+
+def beside_the_sites(total: CallTiming) -> Iterator[str]:
+    """Yields sentences on what a call does that the times of its sites do not show."""
+    if total.transfers_ns:
+        yield f"Fills and copies take {duration(total.transfers_ns)} more."
+    if total.packed_bytes:
+        packed = byte_size(total.packed_bytes)
+        yield f"The call finds {packed} of weights packed once and for all. A time alone includes the packing."
 
 
 def _whole_call(total: CallTiming) -> str:
@@ -168,12 +184,10 @@ def _row(site: SiteProfile) -> Sequence[object]:
             name,
         )
     share = "-" if site.share is None else f"{site.share:.1%}"
-    roof_share = f"{site.roof_share:.0%} of {site.bound}" if site.bound else "-"
-    limit = f"{site.cold_weights:.0%} of cold memory" if site.cold_weights else roof_share
-    return site.line, duration(site.in_call_ns), share, time_with_spread(site), rate(site) or "-", limit, name
+    return site.line, in_call_text(site), share, time_with_spread(site), rate(site) or "-", limit_text(site), name
 
 
-def _remarks(sites: Sequence[SiteProfile]) -> Iterator[str]:
+def site_remarks(sites: Sequence[SiteProfile]) -> Iterator[str]:
     """Yields a line for each reason that sites were not timed, or ran as scalar code."""
     lines_by_remark: dict[str, list[Line]] = defaultdict(list)
     for site in sites:

@@ -95,6 +95,8 @@ def aggregate_lines(statistics: Statistics) -> Iterator[str]:
     yield f" Dispatches: {execution.dispatch_count}"
     yield f"Async Calls: {execution.call_count}"
     yield f"Executables: {_executable_reuse(aggregate.executable.executable_count, execution.dispatch_count)}"
+    if statistics.gpu_targets:
+        yield f" GPU target: {', '.join(statistics.gpu_targets)}"
 
 
 def _storage(size: int, is_minimum: bool = False) -> str:

@@ -3,8 +3,6 @@
 from argparse import Namespace
 from pathlib import Path
 
-import msgspec
-
 from dispatchlens.cli import flags
 from dispatchlens.cli.executing import executing_workspace
 from dispatchlens.cli.flags import Command, Flag
@@ -16,8 +14,10 @@ from dispatchlens.errors import UsageError
 from dispatchlens.formats.optimizations import read_optimization
 from dispatchlens.formats.saved_profiles import parse_saved
 from dispatchlens.operations.drift import drift
-from dispatchlens.operations.report import ReportRequest, report
+from dispatchlens.operations.match_optimization import matched_optimization
+from dispatchlens.operations.report import Report, ReportRequest, report
 from dispatchlens.wording.comparisons import unlike_conditions
+from dispatchlens.workspace.workspace import Workspace
 
 
 def _run(options: Namespace) -> int:
@@ -27,17 +27,26 @@ def _run(options: Namespace) -> int:
     baseline = parse_saved(files.read(Path(options.baseline)), options.baseline) if options.baseline else None
     optimization = read_optimization(Path(options.optimization), files) if options.optimization else None
     drift_request = drift_request_from(options)
-    request = ReportRequest(
-        call=call_from(options), is_static=options.static, baseline=baseline, by=options.by, optimization=optimization
-    )
     if options.static and drift_request:
         raise UsageError("a static report runs nothing, so it has no values to compare with a reference")
+    call = call_from(options)
+
+    def report_on(workspace: Workspace) -> Report:
+        request = ReportRequest(
+            call=call,
+            is_static=options.static,
+            baseline=baseline,
+            by=options.by,
+            optimization=optimization and matched_optimization(workspace, call, optimization, options.optimization),
+            drift=drift(workspace, drift_request) if drift_request else None,
+        )
+        return report(workspace, request)
+
     if options.static:
-        result = report(open_workspace(options), request)
+        result = report_on(open_workspace(options))
     else:
         with executing_workspace(options) as workspace:
-            compared = drift(workspace, drift_request) if drift_request else None
-            result = report(workspace, msgspec.structs.replace(request, drift=compared))
+            result = report_on(workspace)
 
     deliver(options, options.output, page_of(result).encode())
     if result.why_not_timed and not options.static:

@@ -179,7 +179,7 @@ def _describe_peak_memory(memory: CallMemory) -> Iterator[str]:
     if fullest is None:
         return
     rows = [
-        f"{byte_size(tensor.range.length)}: {tensor.type or 'bytes'}, from line {tensor.producer.line}"
+        f"{byte_size(tensor.range.length)}: {tensor.type or 'bytes'}, from line {tensor.producer.op.line}"
         for tensor in memory.live_at(fullest)
     ]
     if rows:

@@ -16,7 +16,8 @@ function sortBy(heading) {
   const descends = order ? order === "ascending" : isNumeric && heading.cellIndex > 0;
   const keyed = [...table.tBodies[0].rows].map((row) => {
     const cell = row.cells[heading.cellIndex];
-    return { row, key: isNumeric ? (cell.dataset.n === "" ? null : Number(cell.dataset.n)) : cell.textContent };
+    const number = cell.dataset.n === "inf" ? Number.MAX_VALUE : Number(cell.dataset.n);
+    return { row, key: isNumeric ? (cell.dataset.n === "" ? null : number) : cell.textContent };
   });
   const names = new Intl.Collator(undefined, { numeric: true });
   // What is not known goes last in either direction.
@@ -55,25 +56,38 @@ document.addEventListener("keydown", (event) => {
   if (event.key === "Enter" && event.target.matches("tr")) choose(event.target);
 });
 
+function tipFor(target) {
+  const mark = target.closest?.("g[data-tip]");
+  if (!mark) return target.closest?.("[data-why]")?.dataset.why ?? "";
+  const row = rows.get(mark.dataset.site);
+  if (!row) return mark.dataset.tip;
+  const [place, name] = row.cells;
+  const placeWord = document.querySelector("#sites th").textContent.toLowerCase();
+  return `${name.textContent}, ${placeWord} ${place.textContent}\n${mark.dataset.tip}`;
+}
+
 document.addEventListener("mousemove", (event) => {
-  const mark = event.target.closest?.("g[data-site]");
-  const cell = event.target.closest?.("td");
-  const row = mark ? rows.get(mark.dataset.site) : null;
-  let text = cell?.parentElement.dataset.why ?? (cell && cell.scrollWidth > cell.clientWidth ? cell.textContent : "");
-  if (row) {
-    const [line, name, ...figures] = [...row.cells].map((each) => each.textContent);
-    text = `${name}, line ${line}\n${figures.filter((each) => each !== "-").slice(0, 5).join(" · ")}`;
-  }
-  tip.hidden = !text;
-  tip.textContent = text;
-  tip.style.left = `${Math.max(Math.min(event.clientX + 12, innerWidth - tip.offsetWidth - 24), 0)}px`;
-  tip.style.top = `${event.clientY + 16}px`;
+  tip.textContent = tipFor(event.target);
+  tip.hidden = !tip.textContent;
+  const { clientWidth, clientHeight } = document.documentElement;
+  const fitsBelow = event.clientY + 16 + tip.offsetHeight <= clientHeight;
+  tip.style.left = `${Math.max(Math.min(event.clientX + 12, clientWidth - tip.offsetWidth - 4), 0)}px`;
+  tip.style.top = `${fitsBelow ? event.clientY + 16 : Math.max(event.clientY - 8 - tip.offsetHeight, 0)}px`;
 });
 
+// A line matches from its first digit on, and "line 12" or ":12" matches that line alone.
+function matches(row, wanted) {
+  const [place, name, kind] = [...row.cells].slice(0, 3).map((cell) => cell.textContent.toLowerCase());
+  const line = wanted.match(/^(?:line\s*|:)(\d+)$/)?.[1];
+  if (line) return place === line;
+  const isAtPlace = /^\d+$/.test(place) ? place.startsWith(wanted) : place.includes(wanted);
+  return isAtPlace || name.includes(wanted) || kind.includes(wanted);
+}
+
 document.getElementById("filter")?.addEventListener("input", (event) => {
-  const wanted = event.target.value.toLowerCase();
-  for (const row of rows.values()) row.hidden = !row.cells[1].textContent.toLowerCase().includes(wanted);
+  const wanted = event.target.value.trim().toLowerCase();
+  for (const row of rows.values()) row.hidden = !matches(row, wanted);
   const shown = [...rows.values()].filter((row) => !row.hidden).length;
-  const count = shown ? `${shown} of ${rows.size} sites` : "No site has such a name.";
+  const count = shown ? `${shown} of ${rows.size} sites` : "No site matches.";
   document.getElementById("matches").textContent = wanted ? count : "";
 });
