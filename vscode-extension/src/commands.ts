@@ -30,6 +30,7 @@ export function registerCommands(
     traceFunction: () => sender.send("trace", { all: true }),
     traceMemory: () => sender.send("trace", { memory: true }),
     watchValue: () => sender.send("watch"),
+    showTensors: () => sender.send("viewTensors"),
     sanitizeFunction: () => sender.send("sanitize", { all: true }),
     verifyFunction: () => sender.send("verify", { all: true }),
     compareWithReference: () => sender.send("findDrift", { all: true }),

@@ -1,6 +1,7 @@
 // What the server adds to LSP. Its side of these types is in `server/dispatchlens/lsp/messages.py`.
 
 import { NotificationType, Range, RequestType } from "vscode-languageclient/node";
+import type { SliceParams, TensorSlice } from "../viewer/messages";
 
 /** The part of a command's argument that the user's choice decides. */
 export interface CommandOptions {
@@ -10,6 +11,9 @@ export interface CommandOptions {
   phase?: string;
   path?: string;
   budget?: number;
+  function?: string;
+  site?: number;
+  execution?: number;
 }
 
 /** The one object that every command of the server takes. */
@@ -80,6 +84,7 @@ export interface ResultsChangedParams {
 }
 
 export const SITES = new RequestType<{ uri: string; by: Grouping }, Row[], void>("dispatchlens/sites");
+export const TENSOR_SLICE = new RequestType<SliceParams, TensorSlice, void>("dispatchlens/tensorSlice");
 export const ASK_INPUTS = new RequestType<AskInputsParams, string[] | null, void>("dispatchlens/askInputs");
 export const ASK_REFERENCE = new RequestType<AskReferenceParams, string | null, void>("dispatchlens/askReference");
 export const RESULTS_CHANGED = new NotificationType<ResultsChangedParams>("dispatchlens/resultsChanged");

@@ -16,11 +16,13 @@ import { askInputs } from "./inputs";
 import { Candidate, candidates, install, search } from "./locating";
 import { showError, withCancelButton } from "./notifications";
 import type { CommandAnswer, CommandArguments, Grouping, Row } from "./protocol";
-import { ASK_INPUTS, ASK_REFERENCE, RESULTS_CHANGED, SITES } from "./protocol";
+import { ASK_INPUTS, ASK_REFERENCE, RESULTS_CHANGED, SITES, TENSOR_SLICE } from "./protocol";
 import { askReference } from "./references";
 import { EditsSince, showReport, showWhetherOld } from "./report";
 import { explicitSettings, selectedPython, serverPath } from "./settings";
 import { StatusItem } from "./status";
+import { showTensors } from "./tensors";
+import type { SliceParams, TensorSlice, ViewedTensors } from "../viewer/messages";
 
 const EXECUTE_COMMAND = "workspace/executeCommand";
 const INSTALLATIONS = [
@@ -47,7 +49,7 @@ export class Server implements vscode.Disposable {
   private latestStart: Promise<void> = Promise.resolve();
   private readonly commandsUnderWay = new Set<vscode.CancellationTokenSource>();
 
-  constructor(private readonly context: vscode.ExtensionContext) {}
+  constructor(readonly context: vscode.ExtensionContext) {}
 
   /** Starts the server anew. Restarts follow one another, so that two servers never run. */
   restart(): Promise<void> {
@@ -76,6 +78,11 @@ export class Server implements vscode.Disposable {
   /** Returns the dispatch sites of a document or their groups, or nothing if the server cannot answer. */
   async rowsOf(document: vscode.TextDocument, by: Grouping): Promise<Row[]> {
     return this.runningClient?.sendRequest(SITES, { uri: document.uri.toString(), by }).catch(() => []) ?? [];
+  }
+
+  async tensorSlice(params: SliceParams): Promise<TensorSlice> {
+    if (!this.runningClient) throw new Error("the server is not running");
+    return this.runningClient.sendRequest(TENSOR_SLICE, params);
   }
 
   async dispose(): Promise<void> {
@@ -166,6 +173,7 @@ export class Server implements vscode.Disposable {
     try {
       const params = { command, arguments: args };
       const answer = await this.client?.sendRequest<CommandAnswer>(EXECUTE_COMMAND, params, cancellation.token);
+      if (command === "dispatchlens.viewTensors" && args[0]) showTensors(this, args[0], answer as ViewedTensors);
       const page = answer?.files?.[0];
       if (edits && page) {
         await showReport(vscode.Uri.parse(page), edits);

@@ -7,15 +7,15 @@ from typing import NamedTuple, TypeVar
 
 from dispatchlens_analyses.errors import LEFT_OUT, ProgramError
 from dispatchlens_analyses.kernels.checks import expect_count, expect_some, expect_types
-from dispatchlens_analyses.kernels.context import Context
-from dispatchlens_analyses.kernels.effect_nodes import Probe, Watch
+from dispatchlens_analyses.kernels.context import STRUCTURED_DIALECTS, Context
+from dispatchlens_analyses.kernels.effect_nodes import Noted, Probe, Watch
 from dispatchlens_analyses.kernels.elements import BOOLEAN, constant_of, part_type
 from dispatchlens_analyses.kernels.ir import GRID_SLOTS, Buffer, Kernel, Load, loads_in
 from dispatchlens_analyses.kernels.operands import OpReader, as_scalar
 from dispatchlens_analyses.kernels.scope import Scope
 from dispatchlens_analyses.kernels.signatures import CASTS, DIVISIONS, check_cast, check_operands
 from dispatchlens_analyses.kernels.statements import StatementWriter
-from dispatchlens_analyses.kernels.tensors import Binding, Memory, Tensor, Value, boxed, places_in
+from dispatchlens_analyses.kernels.tensors import Binding, Memory, Tensor, Value, boxed, indices_from, places_in
 from dispatchlens_analyses.symbolic.building import build
 from dispatchlens_analyses.symbolic.nodes import INDEX, Index, Node, Parameter, lift, product, variable
 from dispatchlens_analyses.symbolic.value_nodes import Complex
@@ -57,6 +57,8 @@ class Probes(NamedTuple):
     """The ops whose results are summarized, as positions in the walk of the kernel's function."""
     empty_tensors: bool = False
     """Whether the elements of each `tensor.empty` are marked with that op, so that a use of them can be found."""
+    notes: bool = False
+    """Whether each op's result is marked with the op, and each structured op's is kept in a temporary."""
 
 
 class KernelBuilder:
@@ -187,6 +189,8 @@ class KernelBuilder:
         if op in self._watch_slots:
             expect_some(results, "result to watch")
             results[0] = self._watched(results[0], self._watch_slots[op])
+        if self._probes.notes and results:
+            results[0] = self._noted(results[0], op, first_use)
         tensors = [result for result in results if isinstance(result, Tensor)]
         if tensors:
             self._limit_fusion(tensors, first_use)
@@ -228,6 +232,27 @@ class KernelBuilder:
         if isinstance(value, Node) and not isinstance(value, Complex):
             return Watch(value, map(lift, self.context.loop_indices), slot)
         raise MalformedError("only real numbers and tensors of them can be watched")
+
+    def _noted(self, value: Value, op: Op, first_use: int) -> Value:
+        """Returns the same value, marked as the current op's. Constants, sizes and complex numbers stay unmarked."""
+        context = self.context
+        if isinstance(value, Tensor) and value.value.is_data and not isinstance(value.value, Complex):
+            is_whole = not (context.loops or context.is_in_scalar_body or self.kernel.uses_grid)  # And so no tile.
+            if is_whole and op.name.startswith(STRUCTURED_DIALECTS):
+                value = self.statements.copy_of(self._noted_tensor(value))
+            return self._noted_tensor(value)
+        if not isinstance(value, Node) or isinstance(value, Complex):
+            return value
+        if not (value.is_data or (value.free and context.is_in_scalar_body)):
+            return value
+        used = () if op.regions else (definition.value for definition in self._scope.uses[first_use:])
+        operands = [operand for operand in used if isinstance(operand, Node) and not isinstance(operand, Complex)]
+        return Noted(value, context.guard, operands, context.origin(), is_element=False)
+
+    def _noted_tensor(self, tensor: Tensor) -> Tensor:
+        indices = map(lift, indices_from(tensor.variables, tensor.shape))
+        noted = Noted(tensor.value, self.context.guard, indices, self.context.origin(), is_element=True)
+        return Tensor(tensor.shape, tensor.variables, noted)
 
     def destination(self, tensor: Tensor) -> Tensor:
         """Returns places that hold a tensor and may be overwritten. They are a copy unless nothing else needs it."""

@@ -9,7 +9,7 @@ from dispatchlens_analyses.symbolic.building import all_of, checked, select, sum
 from dispatchlens_analyses.symbolic.nodes import Index, Node, bounds, constant, is_below, lift, plain
 from dispatchlens_grammar.tree import Op
 
-_STRUCTURED_DIALECTS = ("linalg.", "iree_linalg_ext.")
+STRUCTURED_DIALECTS = ("linalg.", "iree_linalg_ext.")
 
 
 class Context:
@@ -82,7 +82,7 @@ class Context:
 
     def _worker(self) -> Op:
         for ancestor in self.op.ancestors():
-            if ancestor.name.startswith(_STRUCTURED_DIALECTS):
+            if ancestor.name.startswith(STRUCTURED_DIALECTS):
                 return ancestor
         return self.op
 

@@ -54,6 +54,29 @@ class Watch(PassThrough):
         return cls._interned("watch", value.type, (value, *indices), slot, slot=slot)
 
 
+class Noted(PassThrough):
+    """Marks a value as the result of the op at `origin` wherever the guard holds. It is never compiled.
+
+    Its details are the indices of the value, if that is an element of a tensor, and otherwise the op's operands.
+    """
+
+    __slots__ = ("is_element", "origin")
+    is_element: bool
+    origin: int
+
+    def __new__(cls, value: Node, guard: Node, details: Iterable[Node], origin: int, is_element: bool) -> Self:
+        args = (value, guard, *details)
+        return cls._interned("noted", value.type, args, (origin, is_element), origin=origin, is_element=is_element)
+
+    @property
+    def guard(self) -> Node:
+        return self.args[1]
+
+    @property
+    def details(self) -> tuple[Node, ...]:
+        return self.args[2:]
+
+
 class Recorded(PassThrough):
     """Writes a record about an operand wherever a value is computed, as an `Effect` does between statements."""
 

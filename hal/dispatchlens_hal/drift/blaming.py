@@ -32,7 +32,7 @@ def find_drift(context: RunContext, request: DriftRequest) -> Drift:
     if theirs.framework:
         return drift_from_framework(context, request, ours)
     pairing = Pairing(ours, theirs)
-    return drift_report(pairing, call.dry_run().dispatches, _first_fault(context, request, pairing))
+    return drift_report(pairing, call, _first_fault(context, request, pairing))
 
 
 def _result_sizes(recording: Recording) -> list[int]:

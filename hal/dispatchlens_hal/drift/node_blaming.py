@@ -30,15 +30,15 @@ def drift_from_framework(context: RunContext, request: DriftRequest, ours: Recor
     request = replace(request, on_iree=None)  # The recording may be IREE's. Its code is judged by `verify` itself.
     pairs = aligned(context, request, ours)
     judge = _Judge(context, request, pairs)
-    reached = Call(context.program, request.job).dry_run().dispatches
+    call = Call(context.program, request.job)
     if pair := judge.first_wrong():
         context.progress(Activity(doing="looking into the blamed site"))
         own_error = pairs.own_errors[pair.ours]
         explainer = Explainer(context, request, pairs, pair, own_error)
         site, explanation, node = explainer.explain_by_nodes(pairs.is_narrower(pair))
         if_fixed = result_error_with(context, request, pairs, pair)
-        return drift_report(pairs, reached, Fault(pair, site, explanation, own_error, if_fixed, node))
-    return drift_report(pairs, reached, None, judge.rounding())
+        return drift_report(pairs, call, Fault(pair, site, explanation, own_error, if_fixed, node))
+    return drift_report(pairs, call, None, judge.rounding())
 
 
 class _Judge:

@@ -1,17 +1,18 @@
 """Puts the pairs and the blamed site into the result of `verify --against`, and words its finding."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from dispatchlens_analyses.host.values import array_type_text
+from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.units import counted
-from dispatchlens_grammar.tree import Op
+from dispatchlens_hal.device.arguments import Call
 from dispatchlens_hal.drift.causes import Explanation
 from dispatchlens_hal.drift.pairs import Pair, Pairs
 from dispatchlens_hal.measure.sanitizer.finding_log import related_place
 from dispatchlens_hal.protocol.common import Place, finite_or_text
-from dispatchlens_hal.protocol.drifts import Blame, Drift, GraphNode, PairedValue, Rounding
+from dispatchlens_hal.protocol.drifts import Blame, Drift, GraphNode, PairedValue, Partner, Rounding
 from dispatchlens_hal.protocol.findings import FindingCode, RunFinding
 
 
@@ -26,19 +27,29 @@ class Fault(NamedTuple):
     node: GraphNode | None = None
 
 
-def drift_report(pairing: Pairs, reached: Iterable[Op], fault: Fault | None, rounding: Rounding | None = None) -> Drift:
-    """Returns the result of a comparison. `reached` are the sites that the call runs."""
+def drift_report(pairing: Pairs, call: Call, fault: Fault | None, rounding: Rounding | None = None) -> Drift:
+    """Returns the result of a comparison of a call."""
     result_error = pairing.result_error
     paired_sites = {pairing.ours.tensors[number].offset for number in pairing.pairs}
     pairs = (pair for pair in pairing.pairs.values() if pair.ours not in pairing.ours.arguments)
     return Drift(
         values=[_paired_value(pairing, pair) for pair in pairs],
-        unpaired=[op.line for op in reached if op.start not in paired_sites],
+        unpaired=[op.line for op in call.dry_run().dispatches if op.start not in paired_sites],
         result_error=finite_or_text(result_error),
         blame=_blame(pairing, fault) if fault else None,
         findings=[_finding(pairing, fault, result_error)] if fault else [],
+        partners=list(_partners(pairing, call.program)),
         rounding=rounding,
     )
+
+
+def _partners(pairing: Pairs, program: Program) -> Iterator[Partner]:
+    sites = {site.op.start: number for number, site in enumerate(program.sites)}
+    for pair in pairing.pairs.values():
+        tensor = pairing.ours.tensors[pair.ours]
+        if (slot := tensor.slot) and slot.execution.offset in sites:
+            site = sites[slot.execution.offset]
+            yield Partner(site, slot.execution.number, slot.output, pair.theirs, *pair.layout, tensor.element)
 
 
 def _paired_value(pairing: Pairs, pair: Pair) -> PairedValue:

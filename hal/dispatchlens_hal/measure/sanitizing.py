@@ -21,14 +21,16 @@ from dispatchlens_hal.measure.context import RunContext
 from dispatchlens_hal.measure.probe_words import Fault, ProbeWords
 from dispatchlens_hal.measure.replay import Snapshot, overwritten_inputs
 from dispatchlens_hal.measure.sanitizer.finding_log import FindingLog, related_place
+from dispatchlens_hal.measure.sanitizer.first_values import values_at_first
 from dispatchlens_hal.measure.sanitizer.kernel_checks import broken_promises, has_promise_on_data
 from dispatchlens_hal.measure.sanitizer.memory_checks import MemoryChecks
-from dispatchlens_hal.measure.sanitizer.non_finite import NonFinite, NonFiniteCheck, Output
+from dispatchlens_hal.measure.sanitizer.non_finite import NonFinite, NonFiniteCheck, Output, first_holding
 from dispatchlens_hal.measure.sanitizer.scanning import Scanner
 from dispatchlens_hal.measure.sanitizer.touches import Marker
 from dispatchlens_hal.protocol.common import finite_or_text
 from dispatchlens_hal.protocol.findings import (
     Check,
+    ElementValues,
     FindingCode,
     OutputSummary,
     SanitizedSite,
@@ -68,6 +70,7 @@ def sanitize(context: RunContext, request: SanitizeRequest) -> SanitizeResult:
         checks=sorted(request.checks),
         stopped=stopped,
         findings=log.in_text_order(),
+        first_values=list(sanitizer.first_values.values()),
         sites=list(sanitizer.sites.values()),
         skipped=list(sanitizer.skipped_sites(dispatchables(context.program), why_not_run)),
         undecided=[
@@ -90,6 +93,7 @@ class _Sanitizer(CommandRunner):
         )
         self.log = FindingLog()
         self.sites: dict[Op, SanitizedSite] = {}
+        self.first_values: dict[FindingCode, ElementValues] = {}
         self.memory_checks = MemoryChecks(Marker(self.device.memory, context.kernels), self.log, checks)
         self._non_finite = NonFiniteCheck(self.log)
         self._omissions: dict[Op, str] = {}  # What was not checked at a site that has run.
@@ -200,6 +204,13 @@ class _Sanitizer(CommandRunner):
         results.restore()
         for kind in suspects:
             self._non_finite.report(kind, dispatch, words.blame(kind.blame_slot), outputs, inputs_hold_inf)
+            output = first_holding(kind, outputs)
+            # One that reaches memory takes the place of an earlier one that was swallowed.
+            if self.log.has(kind.code, dispatch.op) and (output or kind.code not in self.first_values):
+                position = output.first(kind) if output else None
+                inputs.restore()
+                self.first_values[kind.code] = values_at_first(self.device, dispatch, kind, position)
+                results.restore()
 
     def _reads_an_inf(self, dispatch: Dispatch) -> bool:
         return any(

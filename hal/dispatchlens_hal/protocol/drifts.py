@@ -135,6 +135,21 @@ class Rounding(msgspec.Struct, frozen=True, kw_only=True):
     """The sites that differ on the reference's operands, but by no more than other rounding moves them."""
 
 
+class Partner(msgspec.Struct, frozen=True, array_like=True):
+    """The reference's tensor for one that a site writes. The views are the fields of `drift/layouts.py`'s `View`."""
+
+    site: int
+    """The position of the site among the program's. Unlike an offset, that is the same after a comment is added."""
+    execution: int
+    output: int
+    theirs: int
+    """The number of the tensor in the reference's recording."""
+    our_view: tuple[tuple[int, ...], ...]
+    their_view: tuple[tuple[int, ...], ...]
+    element: str
+    """The element type that ours was read as, which tells whether signless integers are unsigned."""
+
+
 class Drift(msgspec.Struct, frozen=True, kw_only=True):
     """How a call's values compare with those of a recorded reference."""
 
@@ -143,4 +158,5 @@ class Drift(msgspec.Struct, frozen=True, kw_only=True):
     result_error: float | str
     blame: Blame | None
     findings: list[RunFinding]
+    partners: list[Partner]
     rounding: Rounding | None = None

@@ -87,6 +87,34 @@ class OutputSummary(msgspec.Struct, frozen=True, kw_only=True):
     """How many elements are zero."""
 
 
+class OpValue(Place, frozen=True, kw_only=True):
+    """What one op of a kernel computed on the way to an element."""
+
+    op: str
+    """The name of the op."""
+    result: str
+    """The name of its result in the analysed text."""
+    value: int | float | str
+    """The value. One that is not finite is written as text."""
+    indices: list[int] | None
+    """Which element that is, if the result is a tensor."""
+    operands: list[int | float | str | None]
+    """The scalar operands that gave it. One that is not known is null."""
+    step: tuple[int, int] | None
+    """Inside a reduction, which step that was, counted from 0, and how many steps there are."""
+
+
+class ElementValues(Place, frozen=True, kw_only=True):
+    """The values of a site's kernel at its first NaN or Inf."""
+
+    code: FindingCode
+    """The finding that they explain."""
+    element: list[int] | None
+    """The indices of the element, or null if the kernel could not be followed to it."""
+    values: list[OpValue]
+    """A value of each op that leads to the element, in the order in which they are computed."""
+
+
 class SanitizedSite(Place, frozen=True, kw_only=True):
     """A site that was checked."""
 
@@ -116,6 +144,8 @@ class SanitizeResult(msgspec.Struct, frozen=True, kw_only=True):
     """Why the call did not reach its end, or null if it did."""
     findings: list[RunFinding]
     """The faults, in the order of the text."""
+    first_values: list[ElementValues]
+    """What the kernel's ops computed at the first NaN, and at the first Inf."""
     sites: list[SanitizedSite]
     """The sites that were checked, in the order in which they ran."""
     skipped: list[UncheckedSite]

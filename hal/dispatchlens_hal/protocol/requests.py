@@ -1,11 +1,13 @@
 """What the worker can be asked. `worker/session.py` has the function that answers each request."""
 
+from collections.abc import Sequence
 from typing import Generic, TypeVar
 
 import msgspec
 
 from dispatchlens_hal.iree.tools import IreeTools
-from dispatchlens_hal.protocol.drifts import Drift, Recording
+from dispatchlens_hal.protocol.captures import Capture
+from dispatchlens_hal.protocol.drifts import Drift, Partner, Recording
 from dispatchlens_hal.protocol.findings import Check, SanitizeResult, VerifyResult
 from dispatchlens_hal.protocol.jobs import Input, Job
 from dispatchlens_hal.protocol.optimizations import Embedding, OptimizeResult
@@ -158,6 +160,23 @@ class DriftRequest(Request[Drift], frozen=True, kw_only=True):
         return Drift
 
 
+class CaptureRequest(Request[Capture], frozen=True, kw_only=True):
+    """Calls the function, and copies the tensors of one execution of a site into a folder."""
+
+    site: int | None
+    """Its position among the program's sites. With None, the function's arguments and results are copied."""
+    execution: int
+    folder: str
+    most_bytes: int
+    reference: Recording | None = None
+    """With this, the call is made as a comparison makes it, and each tensor gets its partner's values."""
+    partners: Sequence[Partner] = ()
+    on_iree: IreeTools | None = None
+
+    def result_type(self) -> type[Capture]:
+        return Capture
+
+
 AnyRequest = (
     RunRequest
     | ProfileRequest
@@ -168,4 +187,5 @@ AnyRequest = (
     | OptimizeRequest
     | RecordRequest
     | DriftRequest
+    | CaptureRequest
 )

@@ -10,10 +10,12 @@ from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_hal.compiler.library import KernelLibrary
 from dispatchlens_hal.measure.context import RunContext, parsed
 from dispatchlens_hal.measure.roofline import Roofline
+from dispatchlens_hal.protocol.drifts import Recording
 from dispatchlens_hal.protocol.jobs import Job
 from dispatchlens_hal.protocol.progress import Failure, Reply, Success
 from dispatchlens_hal.protocol.requests import (
     AnyRequest,
+    CaptureRequest,
     DriftRequest,
     OperandsRequest,
     OptimizeRequest,
@@ -118,4 +120,12 @@ def perform(context: RunContext, request: AnyRequest) -> object:
             from dispatchlens_hal.drift.blaming import find_drift
 
             return find_drift(context, request)
+        case CaptureRequest(reference=Recording() as reference):
+            from dispatchlens_hal.drift.capturing import capture_beside
+
+            return capture_beside(context, request, reference)
+        case CaptureRequest():
+            from dispatchlens_hal.measure.capturing import capture
+
+            return capture(context, request)
     assert_never(request)

@@ -31,17 +31,18 @@ def fingerprint(op: Op, reach: Reach, function_name: str | None, shapes_in: Call
     program = program_of(op.anchor.chunk)
     site = program.site_of(op) if reach is Reach.SITE else None
     if site is None:
-        return _program_digest(program)
+        return program_digest(program)
 
     sizes = Counter(map(_sizes_of, _executions(program, site, function_name, shapes_in(program))))
     if any(None in execution for execution in sizes):
-        return _program_digest(program)  # Any op may decide what the dry run cannot tell.
+        return program_digest(program)  # Any op may decide what the dry run cannot tell.
     kernels = map(_kernel_digest, program.exports_at(site))
     return digest(structure_of(op), *kernels, _target_digest(program), repr(sizes))
 
 
 @memoized
-def _program_digest(program: Program) -> str:
+def program_digest(program: Program) -> str:
+    """Returns the digest of all of a program."""
     chunk = program.chunk
     ops = [op for op in chunk.ops if op is not chunk.module] + chunk.members if chunk.module else chunk.ops
     texts = (own_cache(op, "text digest", functools.partial(_text_digest, op)) for op in ops)

@@ -21,6 +21,7 @@ from dispatchlens.lsp.features import (
     rename,
     sites,
     synchronization,
+    tensors,
     tokens,
 )
 from dispatchlens.lsp.server import LensServer
@@ -41,6 +42,7 @@ FEATURES = (
     completion,
     tokens,
     sites,
+    tensors,
     commands,
 )
 

@@ -10,7 +10,8 @@ INSTRUMENTATION = "instrumentation"
 OPTIMIZATION = "optimization"
 RELATIVE_ERROR = "relative-error"  # Shown as a hint, never as a diagnostic.
 OUTPUTS = "outputs"  # Shown only in a hover, never as a diagnostic.
-NO_DIAGNOSTICS = (RELATIVE_ERROR, OUTPUTS)
+VALUES = "values"  # Shown in a hover, and as a hint if it has one.
+NO_DIAGNOSTICS = (RELATIVE_ERROR, OUTPUTS, VALUES)
 
 
 class Reach(Enum):
@@ -56,6 +57,7 @@ class Message(NamedTuple):
     shell_commands: Sequence[str] = ()  # They reproduce a time that IREE's tools took.
     hint: str | None = None  # A few words for the inlay hint and the Dispatches view.
     site_offset: int | None = None  # In the analysed text. It tells apart the sites that one op has become.
+    listing: Sequence[str] = ()  # Lines that a hover shows below the text, in a fixed width.
 
 
 class Claim(NamedTuple):

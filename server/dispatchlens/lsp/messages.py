@@ -78,6 +78,10 @@ class CommandArguments(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown
     """Where `optimize` puts our kernels."""
     against: str | Reference | None = None
     """The reference that `verify` and `findDrift` compare with: its path, or an object with its own settings too."""
+    site: _UnsignedInteger | None = None
+    """For `viewTensors`, in place of the range: the position of a site among the program's, counted from 0."""
+    execution: _UnsignedInteger | None = None
+    """For `viewTensors`: how often the site has run before."""
 
 
 class SitesParams(msgspec.Struct, frozen=True, kw_only=True):

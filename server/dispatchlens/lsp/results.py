@@ -19,8 +19,10 @@ from dispatchlens.lsp.file_digests import FileRead
 from dispatchlens.lsp.measurements import Measurement, Reach, RelatedOp
 from dispatchlens.lsp.revisions import Change
 from dispatchlens.operations.drift import DriftReport, DriftRequest
+from dispatchlens.workspace.calls import CallSpec
 from dispatchlens.workspace.input_names import in_order
 from dispatchlens.workspace.inputs import parse_inputs
+from dispatchlens.workspace.references import Reference
 from dispatchlens.workspace.settings import Settings, file_of_input
 from dispatchlens.workspace.sources import Source
 from dispatchlens_analyses.errors import InputError
@@ -28,6 +30,7 @@ from dispatchlens_analyses.findings import Finding
 from dispatchlens_analyses.host.dry_runs import Inputs, dry_run
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_grammar.document import Document
+from dispatchlens_hal.protocol.drifts import Blame, Partner
 from dispatchlens_hal.protocol.jobs import Input
 from dispatchlens_hal.protocol.optimizations import Optimization
 from dispatchlens_native.cache import digest
@@ -41,6 +44,7 @@ class Producer(StrEnum):
     SANITIZE = auto()
     VERIFY = auto()
     DRIFT = auto()
+    VIEW = auto()
     OPTIMIZE = auto()
     REPORT = auto()
     COMPILER = auto()
@@ -139,6 +143,22 @@ class DriftRun(NamedTuple):
     report: DriftReport
 
 
+class Comparison(msgspec.Struct, frozen=True, kw_only=True):
+    """What it takes to go on from a comparison with a reference. It outlasts comments, and is kept in the cache."""
+
+    program_digest: str
+    function: str | None
+    reference: Reference
+    partners: list[Partner]
+    blame: Blame | None
+    blamed_site: int | None
+    """The position of the blamed site among the program's, which the blame's offset may no longer give."""
+
+    @property
+    def request(self) -> DriftRequest:
+        return DriftRequest(call=CallSpec(function=self.function), reference=self.reference)
+
+
 class Verification(NamedTuple):
     """What IREE's verifier found."""
 
@@ -161,6 +181,7 @@ class Result:
     """Whether it comes from the cache, and so is shown with its date."""
     outcome: Outcome | None = None
     """What the operation said of the whole text. It names lines or offsets, and so goes with the next edit."""
+    comparison: Comparison | None = None
 
     def moved(self, new_offset: Callable[[int], int | None]) -> Result:
         """Returns the result in another text. A measurement goes if its op has no new offset."""
@@ -203,6 +224,13 @@ class Results:
         for result in self.items:
             if isinstance(result.outcome, kind) and environment.matches(result.basis):
                 return result.outcome
+        return None
+
+    def compared(self, program_digest: str, environment: Environment) -> Result | None:
+        """Returns the result of a program's comparison with a reference, if all that it read is unchanged."""
+        for result in self.items:
+            if result.comparison and result.comparison.program_digest == program_digest:
+                return result if environment.matches(result.basis) else None
         return None
 
     def with_result(self, new: Result, is_of_whole_chunk: bool) -> Results:

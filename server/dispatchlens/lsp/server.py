@@ -24,6 +24,7 @@ from dispatchlens.lsp.messages import RESULTS_CHANGED, ResultsChangedParams
 from dispatchlens.lsp.protocol import AnsweringProtocol
 from dispatchlens.lsp.results import Producer
 from dispatchlens.lsp.snapshots import Snapshot
+from dispatchlens.lsp.tensor_store import TensorStore
 from dispatchlens.workspace.access import temporary_folder
 from dispatchlens.workspace.files import Files
 from dispatchlens.workspace.settings import Settings, with_values
@@ -71,14 +72,15 @@ class LensServer(LanguageServer):
 
         self.worker = Worker()
         self.jobs = JobQueue()
+        self.tensors = TensorStore(lambda: self.session_folder)
         self._until_exit = contextlib.ExitStack()
         self._background_tasks: set[Awaitable[object]] = set()  # The event loop holds its tasks only weakly.
 
     # Registering handlers.
 
-    def on(self, method: str, handler: Callable[["LensServer", _Params], object]) -> None:
+    def on(self, method: str, handler: Callable[["LensServer", _Params], object], options: object = None) -> None:
         """Registers the handler of a request or notification."""
-        self.feature(method)(functools.partial(handler, self))
+        self.feature(method, options)(functools.partial(handler, self))
 
     def on_query(
         self,

@@ -15,14 +15,15 @@ from dispatchlens import __version__
 from dispatchlens.formats.saved_profiles import SavedProfile
 from dispatchlens.lsp.documents import OpenDocument
 from dispatchlens.lsp.measurements import Measurement
-from dispatchlens.lsp.results import Basis, Compilation, Result, Results
+from dispatchlens.lsp.renamed_files import Rename, former_name, note_name
+from dispatchlens.lsp.results import Basis, Comparison, Compilation, Result, Results
 from dispatchlens.lsp.snapshots import Snapshot
 from dispatchlens_analyses.model.program import program_of
 from dispatchlens_analyses.records import decode_line, encode_subclass
 from dispatchlens_native.cache import digest, read_entry, trim, write_entry
 
 _GROUP = "results"
-_VERSION = "2"
+_VERSION = "3"
 _GROUP_LIMIT_BYTES = 128 << 20
 
 
@@ -31,6 +32,7 @@ class _StoredResult(msgspec.Struct, frozen=True, array_like=True):
     chunk: int
     measurements: list[Measurement]
     taken: datetime
+    comparison: Comparison | None
 
 
 class _StoredDocument(msgspec.Struct, frozen=True, kw_only=True):
@@ -46,7 +48,7 @@ class _StoredDocument(msgspec.Struct, frozen=True, kw_only=True):
 
 def storing_query(document: OpenDocument) -> Callable[[Snapshot], None]:
     """Returns the query that replaces the stored results by those that a document has now."""
-    return functools.partial(_store, _key(document), document.remembered_inputs, document.compilation)
+    return functools.partial(_store, _key(document.name), document.remembered_inputs, document.compilation)
 
 
 def _store(key: str, inputs: dict[str, tuple[str, ...]], compilation: Compilation | None, snapshot: Snapshot) -> None:
@@ -58,7 +60,7 @@ def _store(key: str, inputs: dict[str, tuple[str, ...]], compilation: Compilatio
         site_offsets=_site_offsets(snapshot),
         inputs=inputs,
         results=[
-            _StoredResult(result.basis, result.chunk, list(result.measurements), result.taken)
+            _StoredResult(result.basis, result.chunk, list(result.measurements), result.taken, result.comparison)
             for result in results.items
             if result.measurements
         ],
@@ -69,33 +71,56 @@ def _store(key: str, inputs: dict[str, tuple[str, ...]], compilation: Compilatio
     with contextlib.suppress(UnicodeEncodeError, OverflowError):  # Like a full disk, that only loses the copy.
         write_entry(_GROUP, key, msgspec.msgpack.encode(stored, enc_hook=encode_subclass))
     trim(_GROUP, _GROUP_LIMIT_BYTES)
+    if snapshot.path.exists():
+        note_name(str(snapshot.path), str(snapshot.path))
 
 
 def restore_results(document: OpenDocument) -> None:
-    """Gives a document that has just been opened the results that it had before."""
-    content = read_entry(_GROUP, _key(document)) if document.path else None
-    if content is None:
+    """Gives a document that has just been opened the results that it had before, under this name or another."""
+    if document.path is None:
         return
-    try:
-        stored = msgspec.msgpack.decode(content, type=_StoredDocument, dec_hook=decode_line)
-    except msgspec.DecodeError:
+    names = filter(None, (former_name(document.name), document.name))
+    entries = [(name, stored) for name in names if (stored := _read(name))]
+    if not entries:
         return
+    old_name, stored = max(entries, key=lambda entry: entry[1].text_digest == document.text_digest)
     for name, specs in stored.inputs.items():
         document.remember_inputs(name, specs)
     document.compilation = stored.compilation
     results = [
-        Result(result.basis, result.chunk, result.measurements, result.taken, is_restored=True)
+        Result(
+            result.basis,
+            result.chunk,
+            result.measurements,
+            result.taken,
+            is_restored=True,
+            comparison=result.comparison,
+        )
         for result in stored.results
     ]
+    if old_name != document.name:
+        rename = Rename(old_name, document.name, stored.compilation)
+        results, document.compilation = list(map(rename.result, results)), rename.compilation
     if stored.text_digest != document.text_digest:
         new_offsets = dict(zip(stored.site_offsets, document.blocking_query(_site_offsets)))
         results = [result.moved(new_offsets.get) for result in results]
     document.results = Results(results, stored.last_profile, stored.baseline)
 
 
+def _read(name: str) -> _StoredDocument | None:
+    try:
+        return msgspec.msgpack.decode(read_entry(_GROUP, _key(name)) or b"", type=_StoredDocument, dec_hook=decode_line)
+    except msgspec.DecodeError:
+        return None
+
+
+def has_stored_results(name: str) -> bool:
+    return read_entry(_GROUP, _key(name)) is not None
+
+
 def _site_offsets(snapshot: Snapshot) -> list[int]:
     return [site.op.name_span.start for chunk in snapshot.content.chunks for site in program_of(chunk).sites]
 
 
-def _key(document: OpenDocument) -> str:
-    return digest(document.name, _VERSION, __version__, platform.node())
+def _key(name: str) -> str:
+    return digest(name, _VERSION, __version__, platform.node())

@@ -2,6 +2,8 @@
 
 import dataclasses
 import os
+from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -24,8 +26,9 @@ from dispatchlens_hal.backends.registry import BackendInfo
 from dispatchlens_hal.iree.tools import IreeTools
 from dispatchlens_hal.protocol import requests
 from dispatchlens_hal.protocol.common import Data
-from dispatchlens_hal.protocol.drifts import Blame, Drift, PairedValue, Recording, Rounding
+from dispatchlens_hal.protocol.drifts import Blame, Drift, PairedValue, Partner, Recording, Rounding
 from dispatchlens_hal.protocol.findings import CallComparison, FindingCode, VerifyResult
+from dispatchlens_hal.protocol.jobs import Input
 
 
 class DriftRequest(msgspec.Struct, frozen=True, kw_only=True):
@@ -64,11 +67,45 @@ class DriftReport(msgspec.Struct, frozen=True, kw_only=True):
     """Against a framework, how the call on IREE compares with ours. It is null if our own values are to blame."""
 
 
+class PairedDrift(NamedTuple):
+    """A report, and where each of our tensors is in a recording of the reference."""
+
+    report: DriftReport
+    partners: list[Partner]
+
+
+class RecordedReference(NamedTuple):
+    """The tensors of a reference, and how a comparison with it makes our own call."""
+
+    recording: Recording
+    our_inputs: tuple[Input, ...] | None
+    our_iree: IreeTools | None
+    data: Data
+
+
 def drift(workspace: Workspace, request: DriftRequest) -> DriftReport:
     """Compares the call with a model in its framework, or with a program that it opens."""
+    return paired_drift(workspace, request).report
+
+
+def paired_drift(workspace: Workspace, request: DriftRequest) -> PairedDrift:
     if model := _model_in(request.reference):
         return drift_from_model(workspace, request.call, model)
     return _drift_between(workspace, request.call, opened(request.reference, workspace), request.reference.function)
+
+
+def recorded_reference(workspace: Workspace, request: DriftRequest, folder: Path) -> RecordedReference:
+    """Runs the reference as a comparison does, and writes its tensors into a folder."""
+    reference = request.reference
+    if model := _model_in(reference):
+        model.require_runnable(workspace.access)
+        ours, inputs, data = side_for_model(workspace, request.call)
+        recording = ModelRun.of(model, inputs, folder, ours).recording
+    else:
+        ours, theirs, data = both_sides(workspace, request.call, opened(reference, workspace), reference.function)
+        record = requests.RecordRequest(job=job_for(theirs.call), folder=str(folder), on_iree=_iree_of(theirs))
+        recording = ask_worker(theirs.workspace, record, workspace.settings.timeout)
+    return RecordedReference(recording, ours.call.requested_inputs, _iree_of(ours), data)
 
 
 def drift_from_loaded(workspace: Workspace, call: CallSpec, reference: Workspace) -> DriftReport:
@@ -77,14 +114,14 @@ def drift_from_loaded(workspace: Workspace, call: CallSpec, reference: Workspace
     has_own_settings = settings.parameters or settings.iree_compile_flags or settings.iree_path or settings.backend
     model = None if has_own_settings else model_of(reference.file)
     if model is None:
-        return _drift_between(workspace, call, reference)
+        return _drift_between(workspace, call, reference).report
     workspace.access.trust(model.name)  # It could not have been loaded otherwise.
-    return drift_from_model(workspace, call, model)
+    return drift_from_model(workspace, call, model).report
 
 
 def _drift_between(
     workspace: Workspace, call: CallSpec, reference: Workspace, their_function: str | None = None
-) -> DriftReport:
+) -> PairedDrift:
     """Runs both programs, one after the other, and pairs their tensors."""
     ours, theirs, data = both_sides(workspace, call, reference, their_function)
     with temporary_folder() as path:
@@ -103,7 +140,7 @@ def _drift_between(
     def reference_line(place: PairedValue | Blame) -> int | None:
         return None if place.reference_offset is None else theirs.call.source.place(place.reference_offset).line
 
-    return DriftReport(
+    report = DriftReport(
         function=ours.call.function().symbol,
         reference=theirs.call.source.name,
         backend=_backend_of(ours).label,
@@ -115,11 +152,12 @@ def _drift_between(
         blame=result.blame and replace(result.blame, reference_line=reference_line(result.blame)),
         findings=[reported_from_run(ours.call.source, finding) for finding in result.findings],
     )
+    return PairedDrift(report, result.partners)
 
 
 def drift_from_model(
     workspace: Workspace, call: CallSpec, model: Model, verified: VerifyResult | None = None
-) -> DriftReport:
+) -> PairedDrift:
     """Compares a call with a model in its framework: first on our device, and if that agrees, on IREE.
 
     `verified` is the comparison of IREE with our device, if the caller has made it.
@@ -147,7 +185,7 @@ def drift_from_model(
         findings = [
             replace(finding, node=blame.reference_node or finding.node, stage=blame.stage) for finding in findings
         ]
-    return DriftReport(
+    report = DriftReport(
         function=ours.call.function().symbol,
         reference=model.name,
         backend=_backend_of(ours).label,
@@ -161,6 +199,7 @@ def drift_from_model(
         rounding=result.rounding,
         generated_code=generated_code,
     )
+    return PairedDrift(report, result.partners)
 
 
 def _with_verdict(result: Drift, blame: Blame, verdict: Verdict) -> Drift:

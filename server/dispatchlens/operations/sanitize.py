@@ -15,7 +15,7 @@ from dispatchlens_analyses.effects.hazards import return_of
 from dispatchlens_grammar.document import Document
 from dispatchlens_hal.protocol import requests
 from dispatchlens_hal.protocol.common import Data
-from dispatchlens_hal.protocol.findings import Check, FindingCode, SanitizedSite, UncheckedSite
+from dispatchlens_hal.protocol.findings import Check, ElementValues, FindingCode, SanitizedSite, UncheckedSite
 
 
 class SanitizeRequest(msgspec.Struct, frozen=True, kw_only=True):
@@ -41,6 +41,8 @@ class SanitizeReport(msgspec.Struct, frozen=True, kw_only=True):
     """Why the call did not reach its end, or null if it did."""
     findings: list[ReportedFinding]
     """The faults, in the order of the text."""
+    first_values: list[ElementValues]
+    """What the kernel's ops computed at the first NaN, and at the first Inf."""
     sites: list[SanitizedSite]
     """The sites that were checked, in the order in which they ran."""
     skipped: list[UncheckedSite]
@@ -69,6 +71,7 @@ def sanitize(workspace: Workspace, request: SanitizeRequest) -> SanitizeReport:
         skipped_checks=[check for check in Check if check not in result.checks],
         stopped=result.stopped,
         findings=findings,
+        first_values=result.first_values,
         sites=result.sites,
         skipped=[*result.skipped, *undecided],
         device_ns=result.device_ns,

@@ -105,7 +105,7 @@ def _with_framework(
     # The backend of the settings is for timing. Here IREE's code has been compared already.
     on_our_device = dataclasses.replace(workspace, settings=replace(workspace.settings, backend=None))
     try:
-        compared = drift_from_model(on_our_device, request.call, model, result)
+        compared = drift_from_model(on_our_device, request.call, model, result).report
     except Error as error:
         return replace(report, framework_skipped=error.message)
     return replace(report, findings=[*report.findings, *compared.findings], framework=compared)

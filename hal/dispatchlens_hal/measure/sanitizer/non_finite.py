@@ -10,7 +10,7 @@ from dispatchlens_analyses.effects.costs import Access, cost_of
 from dispatchlens_analyses.host.commands import Dispatch
 from dispatchlens_analyses.kernels.ir import Kernel
 from dispatchlens_grammar.tree import Op
-from dispatchlens_grammar.values.scalars import numpy_type
+from dispatchlens_grammar.values.scalars import numpy_type, scalar_size
 from dispatchlens_hal.arrays import Bytes
 from dispatchlens_hal.compiler import probes
 from dispatchlens_hal.compiler.non_finite import INF_SLOT, NAN_SLOT, sums_in_a_narrow_range
@@ -38,6 +38,13 @@ INF = NonFinite("Inf", FindingCode.FIRST_INF, probes.MET_INF, INF_SLOT, lambda s
 NAN = NonFinite("NaN", FindingCode.FIRST_NAN, probes.MET_NAN, NAN_SLOT, lambda summary: summary.nans, np.isnan)
 
 
+class OutputPosition(NamedTuple):
+    """An element of an output, counted from the start of the bytes that are accessed."""
+
+    access: Access
+    element: int
+
+
 class Output(NamedTuple):
     """What a dispatch has written of one tensor."""
 
@@ -47,16 +54,19 @@ class Output(NamedTuple):
     """The bytes that were written, or None if all were."""
     summary: Summary
 
-    def describe_first(self, kind: NonFinite) -> str:
-        """Returns a phrase on how many values of a kind it holds, and where the first of them is."""
+    def first(self, kind: NonFinite) -> OutputPosition:
         values = self.data.view(numpy_type(self.access.element)).astype(np.float64)
         is_of_kind = kind.mask_of(values)
         if self.touched is not None:
             is_of_kind &= self.touched[:: self.data.size // values.size]
-        first = int(np.argmax(is_of_kind))
+        return OutputPosition(self.access, int(np.argmax(is_of_kind)))
+
+    def describe_first(self, kind: NonFinite) -> str:
+        """Returns a phrase on how many values of a kind it holds, and where the first of them is."""
+        first = self.first(kind).element
         shape = [int(size) for size in (self.access.type or "").split("x")[:-1]]
         index = str(first)
-        if len(shape) > 1 and math.prod(shape) == values.size:
+        if len(shape) > 1 and math.prod(shape) == self.data.size // scalar_size(self.access.element):
             index = str([int(coordinate) for coordinate in np.unravel_index(first, shape)])
         count = f"{kind.count_in(self.summary)} of {self.summary.elements} elements"
         return f"first {kind.name}: {count} of {self.access.type}, first at element {index}"
@@ -76,7 +86,7 @@ class NonFiniteCheck:
             self._is_narrow[launch.kernel] = sums_in_a_narrow_range(launch.kernel)
         kinds = []
         for kind in (INF, NAN):
-            is_written = _first_holding(kind, outputs) is not None
+            is_written = first_holding(kind, outputs) is not None
             may_be_swallowed = words.has_met(kind.screen_bit) or self._is_narrow[launch.kernel]
             if self._log.has_first(kind.code):
                 if is_written:
@@ -89,7 +99,7 @@ class NonFiniteCheck:
         self, kind: NonFinite, dispatch: Dispatch, maker: Op | None, outputs: Sequence[Output], inputs_hold_inf: bool
     ) -> None:
         """Reports a NaN or an Inf. `maker` is the op that made it, or the kernel's function if it was an input."""
-        output = _first_holding(kind, outputs)
+        output = first_holding(kind, outputs)
         if maker is None and (kind is INF or output is None):
             return  # It is a mask, an Inf that was given, or a value that a select leaves out.
         was_given = dispatch.export is not None and maker is dispatch.export.function
@@ -111,5 +121,5 @@ class NonFiniteCheck:
         report(kind.code, dispatch.op, message, related)
 
 
-def _first_holding(kind: NonFinite, outputs: Sequence[Output]) -> Output | None:
+def first_holding(kind: NonFinite, outputs: Sequence[Output]) -> Output | None:
     return next((output for output in outputs if kind.count_in(output.summary)), None)

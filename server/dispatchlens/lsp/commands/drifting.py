@@ -1,6 +1,6 @@
 """The commands that compare a program's values with those of a reference."""
 
-import functools
+import asyncio
 from pathlib import Path
 
 import msgspec
@@ -13,11 +13,12 @@ from dispatchlens.lsp.commands.files import write_and_show
 from dispatchlens.lsp.commands.inputs import Ask, prepare_function
 from dispatchlens.lsp.commands.invocation import Invocation
 from dispatchlens.lsp.documents import OpenDocument
+from dispatchlens.lsp.fingerprints import program_digest
 from dispatchlens.lsp.jobs import Needs
 from dispatchlens.lsp.measurements import RELATIVE_ERROR, Message, Reach
 from dispatchlens.lsp.messages import ASK_REFERENCE, AskReferenceParams, read_message
-from dispatchlens.lsp.results import DriftRun, Producer
-from dispatchlens.operations.drift import DriftRequest, blamed_reproducers, drift
+from dispatchlens.lsp.results import Comparison, DriftRun, Producer, Result
+from dispatchlens.operations.drift import DriftReport, DriftRequest, blamed_reproducers, paired_drift
 from dispatchlens.wording.drifts import error_text, value_text, what_iree_did, what_was_compared
 from dispatchlens.workspace.references import Reference
 from dispatchlens_grammar.positions import cited
@@ -37,14 +38,28 @@ async def find_drift(invocation: Invocation) -> Answer:
     request = DriftRequest(call=prepared.call, reference=reference)
     name = Path(reference.path).name
     invocation.use_as_program(reference.path)
-    report = await invocation.run(f"Comparing with {name}", lambda: drift(workspace, request), Needs.WORKER)
+
+    def compare() -> tuple[DriftReport, Comparison]:
+        report, partners = paired_drift(workspace, request)
+        sites = enumerate(workspace.source.program.sites)
+        blamed = (number for number, site in sites if report.blame and site.op.start == report.blame.offset)
+        return report, Comparison(
+            program_digest=program_digest(workspace.file.program),
+            function=prepared.function_name,
+            reference=reference,
+            partners=partners,
+            blame=report.blame,
+            blamed_site=next(blamed, None),
+        )
+
+    report, comparison = await invocation.run(f"Comparing with {name}", compare, Needs.WORKER)
     writer = prepared.result_writer(invocation, Producer.DRIFT)
     writer.add_findings(report.findings, report.data)
     for value in _worst_of_each_site(report.values):
         text = f"{value_text(value, name)} ({report.data} data)"
         hint = f"error {error_text(value.relative_error)}"
         writer.add(value.offset, {Reach.PROGRAM: Message(RELATIVE_ERROR, text, hint=hint)})
-    writer.commit(is_of_whole_chunk=True, outcome=DriftRun(request, report))
+    writer.commit(is_of_whole_chunk=True, outcome=DriftRun(request, report), comparison=comparison)
 
     blame = report.blame
     blamed = [f"The values part at {blame.reference_node or cited(blame.line)}."] if blame else []
@@ -55,15 +70,30 @@ async def find_drift(invocation: Invocation) -> Answer:
 
 async def write_blamed_sites(invocation: Invocation) -> Answer:
     """Writes the site that the latest comparison blames, of both programs and with their operands."""
-    document = invocation.document
-    run = document.results.outcome(DriftRun, document.environment)
-    if run is None or run.report.blame is None:
+    result = await latest_comparison(invocation)
+    comparison = result.comparison if result else None
+    if comparison is None or comparison.blame is None or comparison.blamed_site is None:
         raise Error("no site is blamed; compare the program with a reference first")
     workspace = await invocation.compiled_workspace()
-    invocation.use_as_program(run.request.reference.path)
-    operation = functools.partial(blamed_reproducers, workspace, run.request, run.report.blame)
-    files = await invocation.run("Extracting both sites", operation, Needs.WORKER)
+    invocation.use_as_program(comparison.reference.path)
+    blame, site = comparison.blame, comparison.blamed_site
+
+    def extract() -> dict[str, bytes]:
+        offset = workspace.source.program.sites[site].op.start
+        return blamed_reproducers(workspace, comparison.request, msgspec.structs.replace(blame, offset=offset))
+
+    files = await invocation.run("Extracting both sites", extract, Needs.WORKER)
     return Answer(effect=write_and_show(invocation, files, "drift"))
+
+
+async def latest_comparison(invocation: Invocation) -> Result | None:
+    """Returns the result of comparing the command's program with a reference, if there is one that still holds."""
+    document = invocation.document
+    if document.results.latest(Producer.DRIFT) is None:
+        return None
+    file = (await invocation.workspace()).file
+    digest = await asyncio.to_thread(lambda: program_digest(file.program))
+    return document.results.compared(digest, document.environment)
 
 
 def _worst_of_each_site(values: list[PairedValue]) -> list[PairedValue]:

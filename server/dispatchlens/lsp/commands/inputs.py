@@ -47,9 +47,13 @@ class Prepared(NamedTuple):
 
     def result_writer(self, invocation: Invocation, producer: Producer, source: Source | None = None) -> ResultWriter:
         """Returns a writer for results about `source`, which by default is the module that has the dispatches."""
+        return ResultWriter(invocation, producer, source or self.workspace.source, self.function_name, self.shapes)
+
+    @property
+    def function_name(self) -> str | None:
+        """The function that will be called, whether or not the command names it."""
         function = self.resolved().function_if_clear()
-        function_name = function.symbol if function else None
-        return ResultWriter(invocation, producer, source or self.workspace.source, function_name, self.shapes)
+        return function.symbol if function else None
 
     def resolved(self) -> ResolvedCall:
         """Returns the function and the sites that the operation will choose."""

@@ -7,6 +7,7 @@ from dispatchlens.lsp.commands.answers import Answer
 from dispatchlens.lsp.commands.drifting import find_drift
 from dispatchlens.lsp.commands.inputs import Ask, prepare_function, prepare_sites
 from dispatchlens.lsp.commands.invocation import Invocation
+from dispatchlens.lsp.commands.viewing import leave_first_values
 from dispatchlens.lsp.jobs import Needs
 from dispatchlens.lsp.measurements import INSTRUMENTATION, OUTPUTS, Message, Reach
 from dispatchlens.lsp.results import Producer
@@ -64,6 +65,7 @@ async def sanitize_sites(invocation: Invocation) -> Answer:
     for site in report.sites:
         summaries = [output_summary(output) for output in site.outputs]
         writer.add(site.offset, {Reach.PROGRAM: Message(OUTPUTS, f"{report.data} data", output_summaries=summaries)})
+    leave_first_values(writer, workspace.source, report.first_values, report.data)
     writer.commit(is_of_whole_chunk=True)
     kind = types.MessageType.Warning if report.findings else types.MessageType.Info
     invocation.server.tell(_sanitize_summary(report), kind)

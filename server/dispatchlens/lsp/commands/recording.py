@@ -7,7 +7,7 @@ from datetime import datetime
 from dispatchlens.lsp.commands.invocation import Invocation
 from dispatchlens.lsp.fingerprints import fingerprint
 from dispatchlens.lsp.measurements import Claim, Measurement, Message, Reach, RelatedOp
-from dispatchlens.lsp.results import Outcome, Producer, Result
+from dispatchlens.lsp.results import Comparison, Outcome, Producer, Result
 from dispatchlens.workspace.findings import LocatedMessage, ReportedFinding
 from dispatchlens.workspace.sources import Source
 from dispatchlens_analyses.host.dry_runs import Inputs
@@ -64,13 +64,15 @@ class ResultWriter:
             message = Message(finding.code, f"{text} ({data} data)", finding.severity)
             self.add(finding.offset, {Reach.PROGRAM: message}, finding.related)
 
-    def commit(self, is_of_whole_chunk: bool = False, outcome: Outcome | None = None) -> None:
+    def commit(
+        self, is_of_whole_chunk: bool = False, outcome: Outcome | None = None, comparison: Comparison | None = None
+    ) -> None:
         """Gives the document what was added, in place of the producer's earlier results on those ops or that chunk."""
         invocation = self._invocation
         measurements = [self._pending.popleft() for _ in range(len(self._pending))]
         basis = invocation.basis(self._producer, self._function_name)
         file = self._source.original or self._source
-        result = Result(basis, file.chunk, measurements, datetime.now(), outcome=outcome)
+        result = Result(basis, file.chunk, measurements, datetime.now(), outcome=outcome, comparison=comparison)
         for change in invocation.revision.changes_until(invocation.document.revision):
             result = result.moved(change.moved)
         invocation.document.results = invocation.document.results.with_result(result, is_of_whole_chunk)

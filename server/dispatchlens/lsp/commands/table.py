@@ -7,7 +7,7 @@ from lsprotocol import types
 from pygls.exceptions import JsonRpcRequestCancelled
 
 from dispatchlens.errors import Error, UsageError
-from dispatchlens.lsp.commands import drifting, inspecting, optimizing, report, state, timing, writing
+from dispatchlens.lsp.commands import drifting, inspecting, optimizing, report, state, timing, viewing, writing
 from dispatchlens.lsp.commands.answers import Answer
 from dispatchlens.lsp.commands.invocation import Invocation
 from dispatchlens.lsp.diagnostics import check_soon
@@ -24,6 +24,7 @@ COMMANDS: dict[str, Command] = {
     "profile": timing.time_sites,
     "trace": inspecting.trace_sites,
     "watch": inspecting.watch_value,
+    "viewTensors": viewing.show_tensors,
     "sanitize": inspecting.sanitize_sites,
     "verify": inspecting.verify_sites,
     "findDrift": drifting.find_drift,

@@ -14,9 +14,10 @@ from dispatchlens.lsp.features.offers import (
     ops_with_totals,
     run_offers,
 )
+from dispatchlens.lsp.fingerprints import program_digest
 from dispatchlens.lsp.messages import CommandArguments
 from dispatchlens.lsp.positions import LineSpan
-from dispatchlens.lsp.results import DriftRun
+from dispatchlens.lsp.results import Producer
 from dispatchlens.lsp.server import LensServer
 from dispatchlens.lsp.snapshots import Snapshot
 from dispatchlens.operations.open_phase import PHASES
@@ -40,7 +41,7 @@ def _code_actions(snapshot: Snapshot, params: types.CodeActionParams) -> list[ty
     commands = list(_SelectedLines(snapshot, params.range).offers())
     is_measured = any(lines.holds(op.start) and snapshot.messages_at(op) for op in snapshot.measured_ops())
     if is_measured or (commands and snapshot.results.by_offset):
-        commands += _measurement_offers(snapshot)
+        commands += _measurement_offers(snapshot, params.range)
     commands_by_title = {command.title: command for command in commands}
     if not snapshot.client.code_action_literals:
         return list(commands_by_title.values())
@@ -64,11 +65,14 @@ def _quick_fixes(snapshot: Snapshot, lines: LineSpan) -> Iterator[types.CodeActi
             )
 
 
-def _measurement_offers(snapshot: Snapshot) -> Iterator[types.Command]:
+def _measurement_offers(snapshot: Snapshot, lsp_range: types.Range) -> Iterator[types.Command]:
     whole_document = CommandArguments(uri=snapshot.uri)
-    run = snapshot.results.outcome(DriftRun, snapshot.environment)
-    if run and run.report.blame:
-        yield offer("Extract the blamed dispatch from both programs", "extractDrift", whole_document)
+    if snapshot.results.latest(Producer.DRIFT):
+        program = program_of(snapshot.content.chunk_at(snapshot.offset(lsp_range.start)))
+        result = snapshot.results.compared(program_digest(program), snapshot.environment)
+        if result and result.comparison and result.comparison.blamed_site is not None:
+            in_this_chunk = arguments_for(snapshot.uri, lsp_range)
+            yield offer("Extract the blamed dispatch from both programs", "extractDrift", in_this_chunk)
     if snapshot.results.last_profile:
         yield offer("Pin these timings as the baseline", "pinBaseline", whole_document)
     yield offer("Clear results", "clearResults", whole_document)
@@ -106,6 +110,7 @@ class _SelectedLines:
         if can_be_optimized(self._program) and any(map(self._has_headroom, self._ops_starting_here)):
             yield offer("Optimize: put our faster kernel into a module for IREE", "optimize", self._about_function())
         yield from self._watch_offers()
+        yield from self._view_offers()
         is_at_totals = not self._ops_with_totals.isdisjoint(self._ops_starting_here)
         if not (self._sites or is_at_totals or self._is_input_program or self._is_at_header):
             return
@@ -154,6 +159,16 @@ class _SelectedLines:
         op = values[-1]
         if _is_in_linalg_body(op) if self._is_input_program else enclosing_function(op) is None:
             yield offer(f"Watch this value ({op.results[0]})", "watch", arguments_at(self._snapshot, op))
+
+    def _view_offers(self) -> Iterator[types.Command]:
+        """Yields the command that shows the tensors of the site, the kernel or the function on these lines."""
+        if not (self._program.sites or self._is_input_program):
+            return
+        ops = self._ops_starting_here
+        if self._sites or any(op.results and (self._is_input_program or enclosing_function(op) is None) for op in ops):
+            yield offer("View tensors", "viewTensors", self._about_selection)
+        elif any(op in self._program.entry_points for op in ops):
+            yield offer("View arguments and results", "viewTensors", self._about_function())
 
     def _function_offers(self) -> Iterator[types.Command]:
         function = self._about_function()

@@ -10,7 +10,7 @@ from lsprotocol import types
 
 from dispatchlens.lsp.features.markdown import as_plain_text, bullet_list, code_block, escaped
 from dispatchlens.lsp.features.targets import Target, result_at, target_at
-from dispatchlens.lsp.measurements import RELATIVE_ERROR
+from dispatchlens.lsp.measurements import RELATIVE_ERROR, VALUES
 from dispatchlens.lsp.server import LensServer
 from dispatchlens.lsp.snapshots import Snapshot, program_at
 from dispatchlens.wording.overviews import memory_lines
@@ -37,6 +37,7 @@ from dispatchlens_grammar.values.types import shaped_type
 
 _LONG_CONSTANT_MARK = re.compile(r'"\x02[^"]*"')  # Stands for a long constant in an op's own text.
 _GAP_LIMIT = 3
+_LINES_IN_BLOCK = 10  # A longer block of code would be cut off.
 _LIKELY_BYTE_COUNTS = range(1 << 10, 1 << 60)
 _DIGIT_LIMIT = 20  # More than any of those has. Python refuses to convert thousands of digits.
 
@@ -66,7 +67,7 @@ def _describe_place(snapshot: Snapshot, op: Op, offset: int, target: Target | No
     site = program_at(op).site_of(op) if op.name in SITES else None
     if target and isinstance(target.definition, Definition):
         yield from _describe_value(target.definition, target.result)
-        if site is None:
+        if site is None and not (target.definition.op is op and target.definition.is_result):
             return
     elif site:
         yield from _describe_site(snapshot, program_at(op), site)
@@ -246,8 +247,10 @@ def _static_byte_length(type_text: str) -> str | None:
 def _describe_measurements(snapshot: Snapshot, op: Op) -> Iterator[str]:
     """Describes what runs have left on an op beyond their diagnostics."""
     for message in snapshot.messages_at(op):
-        if message.code == RELATIVE_ERROR:
+        if message.code in (RELATIVE_ERROR, VALUES):
             yield escaped(message.text)
+        for start in range(0, len(message.listing), _LINES_IN_BLOCK):
+            yield code_block("\n".join(message.listing[start : start + _LINES_IN_BLOCK]), "text")
         for summary in message.output_summaries:
             yield f"Output {escaped(summary)} ({message.text})"
         if message.shell_commands:

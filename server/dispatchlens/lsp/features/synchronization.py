@@ -6,13 +6,15 @@ from datetime import datetime
 
 from lsprotocol import types
 from msgspec.structs import replace
+from pygls.uris import to_fs_path
 
 from dispatchlens.lsp.diagnostics import check_soon
 from dispatchlens.lsp.documents import OpenDocument
 from dispatchlens.lsp.file_digests import as_read
+from dispatchlens.lsp.renamed_files import note_name
 from dispatchlens.lsp.results import Basis, Producer, Result, Verification
 from dispatchlens.lsp.server import LensServer
-from dispatchlens.lsp.stored_results import restore_results, storing_query
+from dispatchlens.lsp.stored_results import has_stored_results, restore_results, storing_query
 from dispatchlens.lsp.watching import follow_files, look_at_files
 from dispatchlens.operations.check import verifier_findings
 from dispatchlens.workspace.access import Access
@@ -31,6 +33,10 @@ def register(server: LensServer) -> None:
     server.replace_builtin(types.TEXT_DOCUMENT_DID_CHANGE, _changed)
     server.replace_builtin(types.TEXT_DOCUMENT_DID_CLOSE, _closed)
     server.on(types.TEXT_DOCUMENT_DID_SAVE, _saved)
+    every_file = types.FileOperationFilter(
+        types.FileOperationPattern("**/*", types.FileOperationPatternKind.File), "file"
+    )
+    server.on(types.WORKSPACE_DID_RENAME_FILES, _renamed, types.FileOperationRegistrationOptions([every_file]))
 
 
 def _opened(server: LensServer, params: types.DidOpenTextDocumentParams) -> None:
@@ -71,6 +77,23 @@ def _let_go(server: LensServer, uri: str) -> None:
         document.cancel_checks()
         if document.results.by_offset:
             document.blocking_query(storing_query(document))
+
+
+def _renamed(server: LensServer, params: types.RenameFilesParams) -> None:
+    """Has results follow a file that has changed since they were stored, and so would not be recognised."""
+    for file in params.files:
+        old_path, new_path = to_fs_path(file.old_uri), to_fs_path(file.new_uri)
+        if not (old_path and new_path and has_stored_results(old_path)):
+            continue
+        # An editor may open the new name before it says this, and close the old one afterwards.
+        document = server.documents.get(file.new_uri)
+        if document is None or not document.results.by_offset:
+            note_name(new_path, old_path)
+            if document:
+                restore_results(document)
+                look_at_files(server, document)
+                check_soon(server, document, pause=0)
+                server.refresh_views(document)
 
 
 def _saved(server: LensServer, params: types.DidSaveTextDocumentParams) -> None:
