@@ -1,8 +1,11 @@
 """Packs transient tensors into one slab, so that those which are never needed at the same time share bytes."""
 
-from collections.abc import Iterable, Mapping
+import heapq
+from collections import defaultdict
+from collections.abc import Mapping
 from typing import NamedTuple
 
+from dispatchlens_analyses.host.byte_sets import Occupancy
 from dispatchlens_analyses.host.values import Allocation, Range
 from dispatchlens_analyses.symbolic.nodes import Index, ceil_div, is_unknown
 
@@ -15,23 +18,18 @@ class LiveInterval(NamedTuple):
     first: int
     last: int
 
-    def overlaps(self, other: "LiveInterval") -> bool:
-        return self.first <= other.last and other.first <= self.last
-
-
-class _Placement(NamedTuple):
-    """The bytes of the slab that a tensor of static size takes, and when."""
-
-    start: int
-    end: int
-    interval: LiveInterval
-
 
 class _Slot(NamedTuple):
-    """Bytes of the slab that tensors of one dynamic size take in turn."""
+    """Bytes of the slab that tensors of one dynamic size take in turn. The slot that is free first sorts first."""
 
+    last_use: int
+    number: int
     offset: Index
-    size: Index
+
+
+def aligned(size: Index) -> Index:
+    """Returns the bytes that a tensor takes in a slab."""
+    return ceil_div(size, ALIGNMENT) * ALIGNMENT
 
 
 def pack(intervals: Mapping[Allocation, LiveInterval]) -> Allocation:
@@ -41,7 +39,7 @@ def pack(intervals: Mapping[Allocation, LiveInterval]) -> Allocation:
     static_sizes: dict[Allocation, int] = {}
     dynamic_sizes: dict[Allocation, Index] = {}
     for tensor in intervals:
-        size = ceil_div(tensor.size, ALIGNMENT) * ALIGNMENT
+        size = aligned(tensor.size)
         if isinstance(size, int):
             static_sizes[tensor] = size
         else:
@@ -53,45 +51,28 @@ def pack(intervals: Mapping[Allocation, LiveInterval]) -> Allocation:
 
 def _place_static(slab: Allocation, sizes: dict[Allocation, int], intervals: Mapping[Allocation, LiveInterval]) -> None:
     """Puts the largest tensor first, and each at the lowest offset that is free while it lives."""
-    placements: list[_Placement] = []
+    occupancy = Occupancy(max(interval.last for interval in intervals.values()) + 1)
+    slab_size = 0
     for tensor in sorted(sizes, key=sizes.__getitem__, reverse=True):
-        interval = intervals[tensor]
-        in_the_way = [placement for placement in placements if placement.interval.overlaps(interval)]
-        offset = _lowest_gap(in_the_way, sizes[tensor])
-        placements.append(_Placement(offset, offset + sizes[tensor], interval))
+        offset = occupancy.take(*intervals[tensor], sizes[tensor]) if sizes[tensor] > 0 else 0
         tensor.home = Range(slab, offset, tensor.size)
-    slab.size = max((placement.end for placement in placements), default=0)
-
-
-def _lowest_gap(placements: Iterable[_Placement], size: int) -> int:
-    """Returns the lowest offset at which `size` bytes meet none of the placements."""
-    offset = 0
-    for placement in sorted(placements):
-        if offset + size <= placement.start:
-            break
-        offset = max(offset, placement.end)
-    return offset
+        slab_size = max(slab_size, offset + sizes[tensor])
+    slab.size = slab_size
 
 
 def _place_dynamic(
     slab: Allocation, sizes: dict[Allocation, Index], intervals: Mapping[Allocation, LiveInterval]
 ) -> None:
     """Appends slots to the slab. Expressions cannot be ordered, so only tensors of equal size share a slot."""
-    last_uses: dict[_Slot, int] = {}
-    for tensor in sorted(sizes, key=intervals.__getitem__):
-        slot = _free_slot(last_uses, sizes[tensor], intervals[tensor].first)
-        if slot is None:
-            slot = _Slot(slab.size, sizes[tensor])
-            slab.size += slot.size
-        last_uses[slot] = intervals[tensor].last
-        tensor.home = Range(slab, slot.offset, tensor.size)
-
-
-def _free_slot(last_uses: Mapping[_Slot, int], size: Index, position: int) -> _Slot | None:
-    """Returns a slot of that size which no command uses from `position` on."""
-    if is_unknown(size):
-        return None  # Two unknowns with the same reason are one node, but need not be equal.
-    for slot, last_use in last_uses.items():
-        if slot.size is size and last_use < position:
-            return slot
-    return None
+    heaps: defaultdict[Index, list[_Slot]] = defaultdict(list)  # The slots of each size.
+    for number, tensor in enumerate(sorted(sizes, key=intervals.__getitem__)):
+        size, (first, last) = sizes[tensor], intervals[tensor]
+        slots = heaps[size]
+        # Two unknowns with the same reason are one node, but need not be equal.
+        if slots and slots[0].last_use < first and not is_unknown(size):
+            offset = heapq.heappop(slots).offset
+        else:
+            offset = slab.size
+            slab.size += size
+        heapq.heappush(slots, _Slot(last, number, offset))
+        tensor.home = Range(slab, offset, tensor.size)

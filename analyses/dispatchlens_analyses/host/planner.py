@@ -4,8 +4,11 @@ Before IREE schedules a program, its tensors are values: an op never changes one
 queues the commands on such values, and the planner turns the queue into what scheduled IR would state.
 """
 
+from collections import defaultdict
 from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
+from dispatchlens_analyses.host.byte_sets import ByteSet
 from dispatchlens_analyses.host.commands import (
     AFTER_ALL,
     Allocated,
@@ -17,9 +20,9 @@ from dispatchlens_analyses.host.commands import (
     Released,
     Submission,
 )
-from dispatchlens_analyses.host.packing import LiveInterval, pack
+from dispatchlens_analyses.host.packing import LiveInterval, aligned, pack
 from dispatchlens_analyses.host.values import Allocation, Range
-from dispatchlens_analyses.symbolic.nodes import bounds
+from dispatchlens_analyses.symbolic.nodes import Index, bounds
 
 
 def may_overlap(first: Range, second: Range) -> bool:
@@ -119,31 +122,76 @@ def _is_clone(copy: Copy) -> bool:
     return copy.times == 1 and copy.source == source.whole and copy.target == target.whole
 
 
+class _Area(NamedTuple):
+    """Memory that shares no byte with any other area: an allocation, or one slot of dynamic size in a slab."""
+
+    allocation: Allocation
+    slot_offset: Index | None
+
+
+class _Touched:
+    """The ranges of one area that commands have read, or those that they have written."""
+
+    def __init__(self) -> None:
+        self._static_bytes = ByteSet()
+        self._static: set[Range] = set()
+        self._dynamic: set[Range] = set()
+
+    def add(self, touched: Range) -> None:
+        _, offset, length = touched
+        if not (isinstance(offset, int) and isinstance(length, int)):
+            self._dynamic.add(touched)
+        elif length > 0:
+            self._static_bytes.add(offset, offset + length)
+            self._static.add(touched)
+
+    def may_meet(self, touched: Range) -> bool:
+        _, offset, length = touched
+        if isinstance(offset, int) and isinstance(length, int):
+            meets_static = length > 0 and self._static_bytes.meets(offset, offset + length)
+        else:
+            meets_static = any(may_overlap(earlier, touched) for earlier in self._static)
+        return meets_static or any(may_overlap(earlier, touched) for earlier in self._dynamic)
+
+
 def _with_barriers(commands: Sequence[Command]) -> list[Command]:
     """Returns the commands in their order, with a barrier before each one that must wait for an earlier one."""
     ordered: list[Command] = []
-    since_barrier: list[BoundRange] = []
+    read: defaultdict[_Area, _Touched] = defaultdict(_Touched)  # Both since the last barrier.
+    written: defaultdict[_Area, _Touched] = defaultdict(_Touched)
+
+    def must_wait(area: _Area, touched: Range, is_write: bool) -> bool:
+        earlier = (written, read) if is_write else (written,)
+        return any(area in areas and areas[area].may_meet(touched) for areas in earlier)
+
     for command in commands:
-        touched = [_range_to_order(bound) for bound in command.ranges]
-        if any(_is_hazard(earlier, bound) for bound in touched for earlier in since_barrier):
+        uses = [
+            (_area_of(bound.range.allocation), _range_to_order(bound), bound.access != "ro") for bound in command.ranges
+        ]
+        if any(must_wait(*use) for use in uses):
             ordered.append(Barrier(command.op, command.times))
-            since_barrier = []
-        since_barrier += touched
+            read.clear()
+            written.clear()
+        for area, touched, is_write in uses:
+            (written if is_write else read)[area].add(touched)
         ordered.append(command)
     return ordered
 
 
-def _range_to_order(bound: BoundRange) -> BoundRange:
+def _area_of(allocation: Allocation) -> _Area:
+    home = allocation.home
+    if home is None:
+        return _Area(allocation, None)
+    if home.allocation.is_slab and not isinstance(aligned(home.length), int):
+        return _Area(home.allocation, home.offset)
+    return _area_of(home.allocation)
+
+
+def _range_to_order(bound: BoundRange) -> Range:
     """Returns the placed bytes by which a bound range is checked for hazards.
 
     A range that leaves its tensor is a bug in the program. It counts as the whole tensor, so that it keeps its barrier.
     """
     allocation, offset, length = bound.range
     is_outside = bounds(offset + length - allocation.size).low > 0
-    touched = allocation.whole if is_outside else bound.range
-    return BoundRange(touched.placed, bound.access)
-
-
-def _is_hazard(first: BoundRange, second: BoundRange) -> bool:
-    is_written = first.access != "ro" or second.access != "ro"
-    return is_written and may_overlap(first.range, second.range)
+    return (allocation.whole if is_outside else bound.range).placed
