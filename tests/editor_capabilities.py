@@ -6,7 +6,6 @@ import pytest_lsp
 from lsprotocol import converters, types
 
 VS_CODE = "visual_studio_code"
-EDITORS = (VS_CODE, "neovim", "emacs")
 
 
 @functools.cache

@@ -130,7 +130,7 @@ class Wire:
     def initialize(self, process=None, editor=VS_CODE, **options):
         """Starts the session as an editor with that process id, and returns the server's capabilities.
 
-        `editor` is one of `EDITORS`, or None for a client that declares nothing.
+        `editor` is one that pytest-lsp knows, such as `neovim` or `emacs`, or None for a client that declares nothing.
         """
         capabilities = json_capabilities_of(editor) if editor else {}
         result = self.request("initialize", processId=process, capabilities=capabilities, initializationOptions=options)

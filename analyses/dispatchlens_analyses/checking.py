@@ -14,6 +14,7 @@ from dispatchlens_analyses.model.interfaces import site_mismatch
 from dispatchlens_analyses.model.program import Program, program_of
 from dispatchlens_analyses.model.sites import sites_in
 from dispatchlens_grammar.checks import MISSING_EXECUTABLE, NOT_UNDERSTOOD, chunk_problems
+from dispatchlens_grammar.interruption import checkpoint
 from dispatchlens_grammar.scanning.scans import Problem
 from dispatchlens_grammar.tree import Chunk, Op
 
@@ -67,6 +68,7 @@ def _as_finding(problem: Problem) -> Finding:
 def _site_errors(program: Program, function: Op) -> list[Finding]:
     errors = []
     for site in sites_in(function).values():
+        checkpoint()
         for export in program.exports_at(site):
             message = site_mismatch(site.op, export)
             if message is not None and export.function is not None:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from dispatchlens_grammar.errors import MalformedError, UnreadableOpError
+from dispatchlens_grammar.interruption import checkpoint
 from dispatchlens_grammar.names import Names, UnboundName, global_references
 from dispatchlens_grammar.ops.registry import op_syntaxes, syntax_of
 from dispatchlens_grammar.ops.spellings import GAP
@@ -91,6 +92,7 @@ def _check_member(member: Op) -> _MemberCheck:
     problems = list(names.problems)
     symbol_uses: list[_SymbolUse] = []
     for op in member.walk():
+        checkpoint()
         problems += _undefined_aliases(op)
         if op.name in _SYMBOL_TABLES:
             problems += _redefined_symbols(op.children())

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
+from dispatchlens_grammar.interruption import checkpoint
 from dispatchlens_grammar.memoizing import memoized
 from dispatchlens_grammar.ops.spellings import GAP
 from dispatchlens_grammar.ops.view import View
@@ -62,7 +63,7 @@ class UnboundName(msgspec.Struct, frozen=True):
 Scope = dict[str, Definition]
 
 
-class _Mention(msgspec.Struct, frozen=True):
+class Mention(msgspec.Struct, frozen=True):
     """The name of a value or block in the text, before it is known whether that defines or uses it."""
 
     name: str
@@ -102,6 +103,7 @@ class Names:
         return self.occurrences[index]
 
     def _visit_op(self, op: Op, context: _Context) -> None:
+        checkpoint()
         if op.kind != OP:
             return
         view = op.view_or_none
@@ -113,15 +115,15 @@ class Names:
         for region in op.regions:
             self._visit_region(region, _arguments_of_region(region, view, arguments), context)
 
-    def _bind_operands(self, op: Op, view: View, context: _Context) -> list[_Mention]:
+    def _bind_operands(self, op: Op, view: View, context: _Context) -> list[Mention]:
         """Binds the names that an op uses, and returns those that it defines for its regions."""
         undefined_arguments = Counter([*view.all("argument"), *view.all("later_argument")])
         tied_names = set(view.all("tied")).difference(view.all("target"))
         stated_types = dict(view.typed_operands())
         # A function names an argument again to tie a result to it, outside the region that defines it.
         ties_results_to_arguments = "returned_tie" in view.fields
-        arguments: list[_Mention] = []
-        for mention in _mentions(op.own_segments()):
+        arguments: list[Mention] = []
+        for mention in mentions_in(op.own_segments()):
             name = mention.name
             if undefined_arguments[name] and not mention.is_captured:
                 undefined_arguments[name] -= 1
@@ -136,10 +138,10 @@ class Names:
                 self._use(mention, op, stated_types.get(spelled), context)
         return arguments
 
-    def _bind_operands_of_unknown_op(self, op: Op, context: _Context) -> list[_Mention]:
+    def _bind_operands_of_unknown_op(self, op: Op, context: _Context) -> list[Mention]:
         """Binds the names that are in scope, and returns the other values, which the op may define for its regions."""
-        arguments: dict[str, _Mention] = {}
-        for mention in _mentions(op.own_segments()):
+        arguments: dict[str, Mention] = {}
+        for mention in mentions_in(op.own_segments()):
             is_in_scope = any(mention.name in scope for scope in context.scopes)
             if op.regions and _is_value(mention.name) and not is_in_scope:
                 arguments.setdefault(mention.name, mention)
@@ -147,7 +149,7 @@ class Names:
                 self._use(mention, op, None, context)
         return list(arguments.values())
 
-    def _visit_region(self, region: Region, arguments: list[_Mention], outer: _Context) -> None:
+    def _visit_region(self, region: Region, arguments: list[Mention], outer: _Context) -> None:
         """Defines all the names of a region before it binds any, since a use may come before its definition."""
         self.scopes[region] = {}
         context = _Context([*outer.scopes, self.scopes[region]], outer.is_lenient)
@@ -155,27 +157,28 @@ class Names:
             is_entry = block is region.blocks[0]
             self._define_block(block, arguments if is_entry else [], context)
             for op in block.ops:
+                checkpoint()
                 self._define_results(op, context)
         for block in region.blocks:
             for op in block.ops:
                 self._visit_op(op, context)
 
-    def _define_block(self, block: Block, arguments_in_owner: list[_Mention], context: _Context) -> None:
+    def _define_block(self, block: Block, arguments_in_owner: list[Mention], context: _Context) -> None:
         """Defines the name and the arguments of a block."""
         label = block.label_segment()
-        mentions_in_label = _mentions([label]) if label else []
+        mentions_in_label = mentions_in([label]) if label else []
         types = dict(block.arguments)
         for mention in arguments_in_owner + mentions_in_label:
             definition = Definition(mention.name, mention.span, block.region.owner, [types.get(mention.name)])
             self._define(definition, context)
 
     def _define_results(self, op: Op, context: _Context) -> None:
-        types_by_group = _result_types_by_group(op)
+        types_by_group = result_types_by_group(op)
         if not types_by_group:
             return
         start = op.start
         text_before_name = op.anchor.chunk.document.text[start : op.name_span.start]
-        for mention in _mentions([Segment(start, text_before_name)]):
+        for mention in mentions_in([Segment(start, text_before_name)]):
             if mention.name in types_by_group:
                 definition = Definition(mention.name, mention.span, op, types_by_group[mention.name], is_result=True)
                 self._define(definition, context)
@@ -189,7 +192,7 @@ class Names:
         scope.setdefault(name, definition)
         self.occurrences.append(Occurrence(*definition.span, definition, 0))
 
-    def _use(self, mention: _Mention, user: Op, stated_type: str | None, context: _Context) -> None:
+    def _use(self, mention: Mention, user: Op, stated_type: str | None, context: _Context) -> None:
         definition = _look_up(mention.name, user, context)
         if definition is None:
             if not context.is_lenient:
@@ -230,7 +233,7 @@ def _is_value(name: str) -> bool:
     return name[0] == "%"
 
 
-def _mentions(segments: Sequence[Segment]) -> list[_Mention]:
+def mentions_in(segments: Sequence[Segment]) -> list[Mention]:
     mentions = []
     for offset, text in segments:
         for match in _LOCAL_NAME.finditer(text):
@@ -238,11 +241,11 @@ def _mentions(segments: Sequence[Segment]) -> list[_Mention]:
             if name:
                 start = offset + match.start()
                 is_captured = text.startswith(b" as ", match.end())
-                mentions.append(_Mention(name.decode(), (start, start + len(name)), int(result or 0), is_captured))
+                mentions.append(Mention(name.decode(), (start, start + len(name)), int(result or 0), is_captured))
     return mentions
 
 
-def _arguments_of_region(region: Region, view: View | None, arguments: list[_Mention]) -> list[_Mention]:
+def _arguments_of_region(region: Region, view: View | None, arguments: list[Mention]) -> list[Mention]:
     """Returns which of the arguments that an op names are those of one of its regions."""
     if view is None:
         return arguments
@@ -254,7 +257,7 @@ def _arguments_of_region(region: Region, view: View | None, arguments: list[_Men
     return []
 
 
-def _result_types_by_group(op: Op) -> dict[str, list[str | None]]:
+def result_types_by_group(op: Op) -> dict[str, list[str | None]]:
     """Returns the types of an op's results, where its text states them, by the name of their group."""
     results = op.results
     if not results:
@@ -311,7 +314,7 @@ def _comes_too_late(definition: Definition, user: Op) -> bool:
     return False
 
 
-def _misuse(mention: _Mention, user: Op, stated_type: str | None, definition: Definition) -> Problem | None:
+def _misuse(mention: Mention, user: Op, stated_type: str | None, definition: Definition) -> Problem | None:
     """Returns what is wrong with a use of a name that is defined, if anything is."""
     name = mention.name
     if _comes_too_late(definition, user):

@@ -63,6 +63,11 @@ class ScannedOp:
         return self.scan.nodes[self.node + AFTER] == self.node + NODE_WIDTH
 
     @property
+    def node_count(self) -> int:
+        """How many ops, regions, labels and blobs this op has, with itself. It makes no objects for them."""
+        return (self.scan.nodes[self.node + AFTER] - self.node) // NODE_WIDTH
+
+    @property
     def results(self) -> tuple[str, ...]:
         """The names of the results as uses spell them: `%0:2` gives `%0` and `%0#1`."""
         nodes = self.scan.nodes

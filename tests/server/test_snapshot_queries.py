@@ -9,6 +9,7 @@ import pytest
 from dispatchlens.lsp.capabilities import Client
 from dispatchlens.lsp.documents import OpenDocument
 from dispatchlens_grammar.document import Document
+from dispatchlens_grammar.interruption import checkpoint
 from tests.support import EXAMPLES
 
 NAN = (EXAMPLES / "hidden_nan.stream.mlir").read_text()
@@ -55,7 +56,7 @@ async def test_a_cancelled_query_stops_or_never_starts():
     def endless(snapshot):
         is_running.set()
         while True:
-            snapshot.stop_if_cancelled()
+            checkpoint()
 
     running = await started(document, endless)
     waiting = await started(document, late_reads.append)

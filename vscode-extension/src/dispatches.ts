@@ -23,21 +23,17 @@ export class DispatchesView implements vscode.TreeDataProvider<Row>, vscode.Disp
   private sites: Site[] = [];
   private chosenMeasure?: Measure;
   private grouping: Grouping = "site";
-  private latestRefresh = 0;
+  private refreshing?: vscode.CancellationTokenSource;
+  private readonly whenShown = this.view.onDidChangeVisibility(({ visible }) => visible && this.refresh());
 
   constructor(private readonly server: Server) {}
 
-  /** Asks the server for the sites again. An answer that a later refresh has overtaken is dropped. */
+  /** Asks the server again for what is on the screen, and cancels the refresh before this one. */
   async refresh(): Promise<void> {
     this.followFocus();
-    this.latestRefresh++;
-    const thisRefresh = this.latestRefresh;
-    const rows = this.document ? await this.server.rowsOf(this.document, this.grouping) : [];
-    if (thisRefresh !== this.latestRefresh) return;
-    this.rows = rows;
-    this.sites = rows.flatMap((row) => ("sites" in row ? row.sites : [row]));
-    this.treeChanged.fire();
-    this.paintHeatMarks();
+    this.refreshing?.cancel();
+    this.refreshing = new vscode.CancellationTokenSource();
+    await Promise.all([this.refreshHeatMarks(this.refreshing.token), this.refreshRows(this.refreshing.token)]);
   }
 
   /** Asks the user what to rank the sites by. */
@@ -88,6 +84,7 @@ export class DispatchesView implements vscode.TreeDataProvider<Row>, vscode.Disp
   }
 
   dispose(): void {
+    this.whenShown.dispose();
     this.view.dispose();
     this.heatMarks.dispose();
   }
@@ -105,10 +102,21 @@ export class DispatchesView implements vscode.TreeDataProvider<Row>, vscode.Disp
     if (this.document?.isClosed) this.document = undefined;
   }
 
-  private paintHeatMarks(): void {
-    const sites = wantsHeatMarks() ? this.sites : [];
+  /** The rows of a large model take megabytes, so a hidden view has none. */
+  private async refreshRows(token: vscode.CancellationToken): Promise<void> {
+    const document = this.view.visible ? this.document : undefined;
+    const rows = document ? await this.server.rowsOf(document, this.grouping, token) : [];
+    if (token.isCancellationRequested) return;
+    this.rows = rows;
+    this.sites = rows.flatMap((row) => ("sites" in row ? row.sites : [row]));
+    this.treeChanged.fire();
+  }
+
+  private async refreshHeatMarks(token: vscode.CancellationToken): Promise<void> {
+    const times = this.document && wantsHeatMarks() ? await this.server.timesOf(this.document, token) : [];
+    if (token.isCancellationRequested) return;
     for (const editor of vscode.window.visibleTextEditors) {
-      if (editor.document === this.document) this.heatMarks.paint(editor, sites);
+      if (editor.document === this.document) this.heatMarks.paint(editor, times);
     }
   }
 }

@@ -19,6 +19,7 @@ export function activate(context: vscode.ExtensionContext): void {
     vscode.window.onDidChangeActiveTextEditor(() => view.refresh()),
     vscode.workspace.onDidCloseTextDocument(() => view.refresh()),
     vscode.workspace.onDidGrantWorkspaceTrust(() => server.restart()),
+    vscode.workspace.onDidChangeWorkspaceFolders(() => server.sendSettings()),
     vscode.workspace.onDidChangeConfiguration((change) => followSettings(server, change)),
   );
   void vscode.commands.executeCommand("setContext", "dispatchlens.isActive", true);

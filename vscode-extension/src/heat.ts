@@ -1,7 +1,7 @@
 // The marks beside slow sites, in the gutter and on the scroll bar.
 
 import * as vscode from "vscode";
-import { Site } from "./protocol";
+import { LineTime } from "./protocol";
 
 // From hot to cool. Each level starts at this share of the slowest site's time.
 const LEVELS = [
@@ -14,8 +14,8 @@ export class HeatMarks implements vscode.Disposable {
   private readonly decorations = LEVELS.map((level) => barDecoration(level.colour));
 
   /** Replaces the marks in an editor by those of the sites that are slow beside the others. */
-  paint(editor: vscode.TextEditor, sites: Site[]): void {
-    const slowest = sites.reduce((longest, site) => Math.max(longest, timeOf(site)), 0);
+  paint(editor: vscode.TextEditor, sites: LineTime[]): void {
+    const slowest = sites.reduce((longest, site) => Math.max(longest, site.time), 0);
     for (const [level, decoration] of this.decorations.entries()) {
       const sitesOfLevel = sites.filter((site) => levelOf(site, slowest) === level);
       editor.setDecorations(decoration, sitesOfLevel.map(startOfLine));
@@ -27,18 +27,14 @@ export class HeatMarks implements vscode.Disposable {
   }
 }
 
-export function startOfLine(site: Site): vscode.Range {
-  return new vscode.Range(site.line, 0, site.line, 0);
-}
-
-function timeOf(site: Site): number {
-  return site.figures.time ?? 0;
+export function startOfLine({ line }: { line: number }): vscode.Range {
+  return new vscode.Range(line, 0, line, 0);
 }
 
 /** Returns an index into `LEVELS`, or -1 for a site that gets no mark. */
-function levelOf(site: Site, slowest: number): number {
+function levelOf(site: LineTime, slowest: number): number {
   if (slowest === 0) return -1;
-  const share = timeOf(site) / slowest;
+  const share = site.time / slowest;
   return LEVELS.findIndex((level) => share >= level.leastShare);
 }
 

@@ -60,6 +60,12 @@ export interface Site extends Figures {
   remarks: string[];
 }
 
+/** The nanoseconds that the sites of a line take in one call. */
+export interface LineTime {
+  line: number;
+  time: number;
+}
+
 export interface AskInputsParams {
   function: string;
   /** The type of each parameter, with a symbol for each dynamic size, as in `n×64×f32`. */
@@ -84,6 +90,7 @@ export interface ResultsChangedParams {
 }
 
 export const SITES = new RequestType<{ uri: string; by: Grouping }, Row[], void>("dispatchlens/sites");
+export const TIMES = new RequestType<{ uri: string }, LineTime[], void>("dispatchlens/times");
 export const TENSOR_SLICE = new RequestType<SliceParams, TensorSlice, void>("dispatchlens/tensorSlice");
 export const ASK_INPUTS = new RequestType<AskInputsParams, string[] | null, void>("dispatchlens/askInputs");
 export const ASK_REFERENCE = new RequestType<AskReferenceParams, string | null, void>("dispatchlens/askReference");

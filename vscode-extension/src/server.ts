@@ -12,11 +12,12 @@ import {
   ServerOptions,
   TransportKind,
 } from "vscode-languageclient/node";
+import { Crashes } from "./crashes";
 import { askInputs } from "./inputs";
 import { Candidate, candidates, install, search } from "./locating";
 import { showError, withCancelButton } from "./notifications";
-import type { CommandAnswer, CommandArguments, Grouping, Row } from "./protocol";
-import { ASK_INPUTS, ASK_REFERENCE, RESULTS_CHANGED, SITES, TENSOR_SLICE } from "./protocol";
+import type { CommandAnswer, CommandArguments, Grouping, LineTime, Row } from "./protocol";
+import { ASK_INPUTS, ASK_REFERENCE, RESULTS_CHANGED, SITES, TENSOR_SLICE, TIMES } from "./protocol";
 import { askReference } from "./references";
 import { EditsSince, showReport, showWhetherOld } from "./report";
 import { explicitSettings, selectedPython, serverPath } from "./settings";
@@ -46,6 +47,7 @@ export class Server implements vscode.Disposable {
   private executable?: Candidate;
   private client?: LanguageClient;
   private readonly status = new StatusItem();
+  private readonly crashes = new Crashes();
   private latestStart: Promise<void> = Promise.resolve();
   private readonly commandsUnderWay = new Set<vscode.CancellationTokenSource>();
 
@@ -76,8 +78,13 @@ export class Server implements vscode.Disposable {
   }
 
   /** Returns the dispatch sites of a document or their groups, or nothing if the server cannot answer. */
-  async rowsOf(document: vscode.TextDocument, by: Grouping): Promise<Row[]> {
-    return this.runningClient?.sendRequest(SITES, { uri: document.uri.toString(), by }).catch(() => []) ?? [];
+  async rowsOf(document: vscode.TextDocument, by: Grouping, token: vscode.CancellationToken): Promise<Row[]> {
+    return this.runningClient?.sendRequest(SITES, { uri: document.uri.toString(), by }, token).catch(() => []) ?? [];
+  }
+
+  /** Returns the lines of a document that have been timed, or nothing if the server cannot answer. */
+  async timesOf(document: vscode.TextDocument, token: vscode.CancellationToken): Promise<LineTime[]> {
+    return this.runningClient?.sendRequest(TIMES, { uri: document.uri.toString() }, token).catch(() => []) ?? [];
   }
 
   async tensorSlice(params: SliceParams): Promise<TensorSlice> {
@@ -146,7 +153,7 @@ export class Server implements vscode.Disposable {
         error: () => ({ action: ErrorAction.Continue, handled: true }),
         closed: () => {
           const isUnexpected = this.client === client;
-          if (isUnexpected) this.reportFailure("has stopped unexpectedly.", "Restart");
+          if (isUnexpected) this.recoverFromCrash();
           return { action: CloseAction.DoNotRestart, handled: true };
         },
       },
@@ -159,6 +166,14 @@ export class Server implements vscode.Disposable {
       this.resultsChanged.fire();
     });
     return client;
+  }
+
+  /** Starts the server again, unless it keeps crashing. */
+  private recoverFromCrash(): void {
+    if (!this.crashes.allowsRestart(Date.now())) return this.reportFailure("keeps stopping unexpectedly.", "Restart");
+    this.log.warn("The server has stopped unexpectedly, and is started again.");
+    if (this.commandsUnderWay.size > 0) showError("The server stopped during the command, and is started again.");
+    void this.restart();
   }
 
   /** Sends a command to the server and shows its failure, which the client library would only log. */

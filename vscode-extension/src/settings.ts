@@ -15,11 +15,18 @@ export function wantsHeatMarks(): boolean {
 
 /** Returns the settings for the server: only those that the user has set, so that no default hides a dispatchlens.toml. */
 export function explicitSettings(context: vscode.ExtensionContext): Record<string, unknown> {
-  const section = vscode.workspace.getConfiguration(SECTION);
-  const settings: Record<string, unknown> = { trusted: vscode.workspace.isTrusted, extension: true };
+  const folders = (vscode.workspace.workspaceFolders ?? []).map(({ uri }) => [uri.toString(), setIn(context, uri)]);
+  const session = { trusted: vscode.workspace.isTrusted, extension: true, folders: Object.fromEntries(folders) };
+  return { ...setIn(context), ...session };
+}
+
+/** Returns what the user has set for one folder alone, or else for the whole workspace. */
+function setIn(context: vscode.ExtensionContext, folder?: vscode.Uri): Record<string, unknown> {
+  const section = vscode.workspace.getConfiguration(SECTION, folder);
+  const settings: Record<string, unknown> = {};
   for (const name of topLevelSettingNames(context)) {
     const values = section.inspect(name);
-    const explicitValue = values?.workspaceValue ?? values?.globalValue;
+    const explicitValue = folder ? values?.workspaceFolderValue : (values?.workspaceValue ?? values?.globalValue);
     if (explicitValue !== undefined) settings[name] = section.get(name);
   }
   return settings;

@@ -143,7 +143,8 @@ const scenarios = {
     await open(page, "hidden_nan.stream.mlir");
     await page.locator(".codelens-decoration a", { hasText: "3 dispatch sites" }).waitFor();
     console.log("end the server");
-    await toast(page, "has stopped unexpectedly").locator(".monaco-button", { hasText: "Restart" }).click();
+    await page.locator(".statusbar-item", { hasText: "Dispatch Lens" }).locator(".codicon-loading").waitFor();
+    await page.locator(".statusbar-item", { hasText: "Dispatch Lens" }).locator(".codicon-dashboard").waitFor();
     await command(page, "Run Function");
     await toast(page, "a call").waitFor();
 

@@ -22,6 +22,7 @@ from dispatchlens_analyses.symbolic.nodes import (
     unknown,
 )
 from dispatchlens_analyses.symbolic.sizes import Evaluation, Scalar, evaluate
+from dispatchlens_grammar.interruption import checkpoint
 from dispatchlens_grammar.memoizing import memoized
 from dispatchlens_grammar.tree import Op
 
@@ -116,6 +117,11 @@ def parameter_values(dispatch: Dispatch, kernel: Kernel) -> ParameterValues:
     return values
 
 
+def has_fixed_cost(export: Export) -> bool:
+    """Returns whether a kernel costs the same at every site. Raises `ProgramError` if it cannot be analysed."""
+    return not _work_of(export).size_parameters
+
+
 def root_op(export: Export) -> Op | None:
     """Returns the op that probably does most of a kernel's work, without knowing any size.
 
@@ -134,6 +140,7 @@ def _does_work(op: Op) -> bool:
 
 @memoized
 def _dispatch_cost(dispatch: Dispatch) -> Cost:
+    checkpoint()
     try:
         return _kernel_cost(dispatch)
     except ProgramError as error:
@@ -146,9 +153,13 @@ def _kernel_cost(dispatch: Dispatch) -> Cost:
     if export is None:
         raise ProgramError("its executable is not in this file")
     known = parameter_values(dispatch, export.kernel)
-    work = own_cache(export.function or export.executable, "work", lambda: _Work(export)).at(known)
+    work = _work_of(export).at(known)
     accesses = [_kernel_access(dispatch, *touched, known) for touched in zip(export.footprints, work.tensors)]
     return _cost_with(flops=work.flops, accesses=accesses, root=work.root)
+
+
+def _work_of(export: Export) -> "_Work":
+    return own_cache(export.function or export.executable, "work", lambda: _Work(export))
 
 
 class _TouchedTensor(NamedTuple):
@@ -172,11 +183,11 @@ class _Work:
         self._export = export
         self._lengths = [footprint.end - footprint.start for footprint in export.footprints]
         sizes = [size for footprint in export.footprints for size in (footprint.size, *footprint.span.shape)]
-        self._size_parameters = nodes_in([*export.kernel.work.values(), *self._lengths, *sizes], Parameter)
+        self.size_parameters = nodes_in([*export.kernel.work.values(), *self._lengths, *sizes], Parameter)
         self._by_sizes: dict[tuple[Scalar | None, ...], _SizedWork] = {}
 
     def at(self, known: ParameterValues) -> _SizedWork:
-        sizes = tuple(map(known.get, self._size_parameters))
+        sizes = tuple(map(known.get, self.size_parameters))
         if sizes not in self._by_sizes:
             if len(self._by_sizes) >= _SIZES_KEPT:
                 self._by_sizes.clear()

@@ -16,6 +16,7 @@ from dispatchlens_analyses.model.executables import Export
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.symbolic.nodes import unknown
 from dispatchlens_grammar.errors import MalformedError
+from dispatchlens_grammar.interruption import checkpoint
 from dispatchlens_grammar.ops.spellings import GAP
 from dispatchlens_grammar.tree import Block, Op, Region
 
@@ -101,6 +102,7 @@ class Host(HostState):
 
     def step(self, op: Op) -> None:
         """Evaluates one op, and defines its results. If it fails in a dry run, they are unknown for that reason."""
+        checkpoint()
         self.op = op
         try:
             results = self._evaluate(op)

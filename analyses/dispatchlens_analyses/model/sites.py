@@ -1,10 +1,11 @@
 """Dispatch sites: the ops of host code that run a kernel."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from dispatchlens_analyses.model.caching import own_cache
-from dispatchlens_grammar.tree import Op
+from dispatchlens_grammar.tree import Op, start_of
 
 SITES = (
     "stream.cmd.dispatch",
@@ -16,6 +17,7 @@ SITES = (
     "hal.command_buffer.dispatch.symbol",
 )
 _EXPORT_LOOKUPS = ("hal.executable.lookup.function", "hal.executable.export.ordinal")
+_NEARBY_OPS = 16
 
 
 @dataclass(eq=False)
@@ -48,17 +50,23 @@ def _references(site_op: Op, function: Op) -> Sequence[str]:
         return []
     # In the hal dialect, a site takes its export as an operand.
     if export_value := view.optional("function"):
-        return _looked_up_reference(export_value, function)
+        return _looked_up_reference(export_value, site_op, function)
     return view.listed("entry_points")
 
 
-def _looked_up_reference(export_value: str, function: Op) -> Sequence[str]:
+def _looked_up_reference(export_value: str, site_op: Op, function: Op) -> Sequence[str]:
     """Returns the reference that the op which defines this value looks up, or nothing if it cannot be read."""
 
     def find_lookups() -> dict[str, Op]:
         return {result: op for op in reversed(function.find(*_EXPORT_LOOKUPS)) for result in op.results}
 
-    lookup = own_cache(function, "export lookups", find_lookups).get(export_value)
+    # IREE looks an export up just before it dispatches it, which spares a walk through the whole function.
+    blocks = (block for region in (site_op.parent or function).regions for block in region.blocks)
+    siblings = next((block.ops for block in blocks if block.ops and site_op.start <= block.ops[-1].start), [])
+    position = bisect_left(siblings, site_op.start, key=start_of)
+    nearby = (op for op in siblings[max(position - _NEARBY_OPS, 0) : position] if op.name in _EXPORT_LOOKUPS)
+    lookup = next((op for op in nearby if export_value in op.results), None)
+    lookup = lookup or own_cache(function, "export lookups", find_lookups).get(export_value)
     if lookup is None or lookup.view_or_none is None:
         return []
     references = lookup.view.listed("function") or lookup.view.listed("target")

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import msgspec
 from msgspec import UNSET, Struct, UnsetType
 
-from dispatchlens_analyses.effects.costs import Cost, cost_of, root_op
+from dispatchlens_analyses.effects.costs import Cost, cost_of, has_fixed_cost, root_op
 from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.host.lone_exports import without_site
 from dispatchlens_analyses.model.executables import Export, exports_of
@@ -66,6 +66,16 @@ def lone_cost(export: Export) -> Cost:
         return cost_of(without_site(export))
     except ProgramError as error:
         return Cost.not_known(unknown(error.message))
+
+
+def cost_at_any_site(export: Export | None) -> Cost | None:
+    """Returns the cost of one execution of an export, or None if that depends on what a site gives it."""
+    if export is None:
+        return Cost.not_known(unknown("its executable is not in this file"))
+    try:
+        return cost_of(without_site(export)) if has_fixed_cost(export) else None
+    except ProgramError as error:
+        return Cost.not_known(unknown(error.message)) if export.function is None else None
 
 
 def _with_cost(entry: ExportStatistics, cost: Cost) -> ExportStatistics:

@@ -1,17 +1,14 @@
 """What the editor says of itself when a session starts."""
 
-from pathlib import Path
 from typing import NamedTuple
 
 from lsprotocol import types
 from pygls.capabilities import ServerCapabilitiesBuilder
-from pygls.uris import to_fs_path
 
 
 class Client(NamedTuple):
-    """The editor's folder, and what it can do. The defaults describe an editor that has stated nothing."""
+    """What the editor can do. The defaults describe an editor that has stated nothing."""
 
-    root: Path | None = None
     position_encoding: str = types.PositionEncodingKind.Utf16.value
     apply_edit: bool = False
     versioned_edits: bool = False
@@ -27,8 +24,6 @@ class Client(NamedTuple):
 
 
 def client_of(params: types.InitializeParams) -> Client:
-    root_uri = params.workspace_folders[0].uri if params.workspace_folders else params.root_uri
-    root = to_fs_path(root_uri) if root_uri else None
     capabilities = params.capabilities
     encoding = ServerCapabilitiesBuilder.choose_position_encoding(capabilities)
 
@@ -47,7 +42,6 @@ def client_of(params: types.InitializeParams) -> Client:
     show_document = window.show_document or types.ShowDocumentClientCapabilities(support=False)
 
     return Client(
-        root=Path(root) if root else None,
         position_encoding=types.PositionEncodingKind(encoding).value,
         apply_edit=bool(workspace.apply_edit),
         versioned_edits=bool(workspace_edit.document_changes),

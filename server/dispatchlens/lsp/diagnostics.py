@@ -1,20 +1,28 @@
 """Checks a document after a pause in typing, and publishes its findings and measurements."""
 
 import asyncio
-import functools
 from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
 
 from lsprotocol import types
 
 from dispatchlens.lsp.documents import OpenDocument
+from dispatchlens.lsp.expectations import unexpected
+from dispatchlens.lsp.lint_pages import page_uri
 from dispatchlens.lsp.measurements import NO_DIAGNOSTICS
+from dispatchlens.lsp.protocol import Encoded
 from dispatchlens.lsp.results import Verification
 from dispatchlens.lsp.server import LensServer
-from dispatchlens.lsp.snapshots import HUGE_FUNCTION_BYTES, Snapshot
+from dispatchlens.lsp.snapshots import Snapshot
+from dispatchlens.lsp.urgency import QUICK_OPS
 from dispatchlens.operations.check import may_lint
 from dispatchlens_analyses.checking import lint_findings, static_findings
+from dispatchlens_analyses.effects.memory import memory_of
+from dispatchlens_analyses.effects.totals import site_cost
 from dispatchlens_analyses.findings import SEVERITIES, Finding
 from dispatchlens_analyses.model.program import program_of
+from dispatchlens_analyses.model.sites import sites_in
+from dispatchlens_analyses.statistics.labels import label_of
 
 _TYPING_PAUSE_SECONDS = 0.12
 _LINT_PATIENCE_SECONDS = 0.25  # If the lints take longer, the errors are published without waiting for them.
@@ -30,14 +38,17 @@ def check_soon(server: LensServer, document: OpenDocument, pause: float = _TYPIN
 
 async def _check(server: LensServer, document: OpenDocument, pause: float) -> None:
     await asyncio.sleep(pause)
+    await document.screen_query(_prepare_screen)
     document.findings = await _collect(server, document, _static_batches)
     early_errors = server.in_background(_publish(server, document, after=_LINT_PATIENCE_SECONDS))
     try:
         document.findings = [*document.findings, *await _collect(server, document, _lint_batches)]
+        if document.is_large:
+            await _collect(server, document, _prepare_long_calls)
     finally:
         early_errors.cancel()
     await _publish(server, document)
-    if len(document.text) >= HUGE_FUNCTION_BYTES:
+    if document.is_large:
         server.refresh_hints()  # They may have been given without the dry run.
     server.refresh_dispatches_view(document)
 
@@ -46,23 +57,36 @@ async def _collect(
     server: LensServer, document: OpenDocument, batches_of: Callable[[Snapshot], Iterator[list[Finding]]]
 ) -> list[Finding]:
     """Returns the findings of all batches. Between two batches, the editor's queries go first."""
-    findings: list[Finding] = []
-    batches = await document.query(batches_of)
 
-    def take_batches(snapshot: Snapshot) -> bool:
-        for batch in batches:
-            findings.extend(batch)
-            snapshot.stop_if_cancelled()
-            if document.has_waiting_queries:
-                return True
-        return False
+    def until_failure(snapshot: Snapshot) -> Iterator[list[Finding]]:
+        try:
+            yield from batches_of(snapshot)
+        except CancelledError:
+            raise
+        except Exception as error:  # A bug of ours in one lint must not cost the user what was found before it.
+            loop.call_soon_threadsafe(server.report_server_error, error, None)
 
-    try:
-        while await document.query(take_batches):
-            pass
-    except Exception as error:  # A bug of ours in one lint must not cost the user what was found before it.
-        server.report_server_error(error, None)
-    return findings
+    loop = asyncio.get_running_loop()
+    return [finding for batch in await document.query_in_steps(until_failure) for finding in batch]
+
+
+def _prepare_screen(snapshot: Snapshot) -> None:
+    """Keeps the screen's thread in step with the edits, so that a hover has only the last one to parse."""
+    for chunk in snapshot.content.chunks[:1]:
+        chunk.symbols()
+
+
+def _prepare_long_calls(snapshot: Snapshot) -> Iterator[list[Finding]]:
+    """Works out what hints and hovers show of long functions, which they wait for once the check has ended."""
+    for program in map(program_of, snapshot.content.chunks[-1:]):
+        shapes = snapshot.environment.input_shapes(program)
+        for function in program.functions:
+            if function.node_count > QUICK_OPS and (site := next(iter(sites_in(function).values()), None)):
+                call = site_cost(program, site, shapes).dry_run
+                yield []
+                label_of(program, site, call)
+                yield []
+                memory_of(call)
 
 
 def _static_batches(snapshot: Snapshot) -> Iterator[list[Finding]]:
@@ -80,15 +104,21 @@ def _lint_batches(snapshot: Snapshot) -> Iterator[list[Finding]]:
 
 async def _publish(server: LensServer, document: OpenDocument, after: float = 0) -> None:
     await asyncio.sleep(after)
-    params = await document.query(functools.partial(_diagnostics, settings_note=document.settings_note))
-    if server.is_open(document) and params.version == document.version:
-        server.text_document_publish_diagnostics(params)
+    uri, version, settings_note = document.uri, document.version, document.settings_note
+
+    def params_of(snapshot: Snapshot) -> Encoded:
+        diagnostics = _diagnostics(snapshot, settings_note)
+        return server.protocol.encoded({"uri": uri, "version": version, "diagnostics": diagnostics})
+
+    params = await document.query(params_of)
+    if server.is_open(document) and version == document.version:
+        server.protocol.notify_encoded(types.TEXT_DOCUMENT_PUBLISH_DIAGNOSTICS, params)
 
 
-def _diagnostics(snapshot: Snapshot, settings_note: str | None) -> types.PublishDiagnosticsParams:
+def _diagnostics(snapshot: Snapshot, settings_note: str | None) -> list[types.Diagnostic]:
     """Returns the gravest findings, notes about the whole document, and the measurements that are still true."""
     verification = snapshot.results.outcome(Verification, snapshot.environment)
-    findings = [*snapshot.findings, *(verification.findings if verification else ())]
+    findings = unexpected([*snapshot.findings, *(verification.findings if verification else ())], snapshot.content)
     findings.sort(key=lambda finding: SEVERITIES.index(finding.severity))
     shown = findings[:_FINDING_LIMIT]
 
@@ -102,8 +132,7 @@ def _diagnostics(snapshot: Snapshot, settings_note: str | None) -> types.Publish
             if message.code not in NO_DIAGNOSTICS:
                 related = [(other, text) for offset, text in measurement.related if (other := snapshot.op_at(offset))]
                 shown.append(Finding(op, message.severity, message.code, message.text, related))
-    diagnostics = [as_diagnostic(snapshot, finding) for finding in shown]
-    return types.PublishDiagnosticsParams(snapshot.uri, diagnostics, snapshot.version)
+    return [as_diagnostic(snapshot, finding) for finding in shown]
 
 
 def as_diagnostic(snapshot: Snapshot, finding: Finding) -> types.Diagnostic:
@@ -115,6 +144,7 @@ def as_diagnostic(snapshot: Snapshot, finding: Finding) -> types.Diagnostic:
         message=finding.message,
         severity=types.DiagnosticSeverity(SEVERITIES.index(finding.severity) + 1),
         code=finding.code,
+        code_description=types.CodeDescription(page) if (page := page_uri(finding.code)) else None,
         source="dispatchlens",
         related_information=related_information or None,
     )

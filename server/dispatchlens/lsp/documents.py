@@ -1,11 +1,10 @@
-"""An open document. The message loop owns its text and state, and its own thread parses it and runs its queries."""
+"""An open document. The message loop owns its text and state, and its own threads parse it and run its queries."""
 
 import asyncio
 import contextlib
 import functools
-import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from pathlib import Path
 from typing import TypeVar
 
@@ -20,17 +19,22 @@ from dispatchlens.lsp.positions import PositionedText
 from dispatchlens.lsp.results import Compilation, Environment, Results
 from dispatchlens.lsp.revisions import Change, Revision
 from dispatchlens.lsp.snapshots import Snapshot
+from dispatchlens.lsp.threads import ReadingThread
+from dispatchlens.lsp.urgency import NeedsWholeCall, Urgency
 from dispatchlens.workspace.settings import Settings
 from dispatchlens.workspace.sources import Source
 from dispatchlens_analyses.findings import Finding
 from dispatchlens_grammar.decoding import with_line_feeds
 from dispatchlens_grammar.document import Document
+from dispatchlens_grammar.interruption import checkpoint
 from dispatchlens_grammar.lines import IndexedText
 from dispatchlens_grammar.text import Text
 from dispatchlens_hal.protocol.jobs import FileStamp
 from dispatchlens_native.cache import digest
 
 _Answer = TypeVar("_Answer")
+_Item = TypeVar("_Item")
+_LARGE_BYTES = 96 << 10  # In a smaller document, no analysis keeps a hover waiting.
 _COMPARISON_STEPS = (65536, 4096, 256, 16, 1)
 
 
@@ -43,6 +47,7 @@ class OpenDocument(PositionedText):
         self.path = Path(path) if path else None  # An untitled document has none.
         self.name = str(self.path or uri)
         self.folder = self.path.parent if self.path else None
+        self.root: Path | None = None  # The folder of the editor's workspace that it belongs to.
         self.version = version
         self.content = IndexedText(b"")
         self.encoding = client.position_encoding
@@ -64,40 +69,84 @@ class OpenDocument(PositionedText):
         self.compilation: Compilation | None = None  # The latest, which an undo may bring back into use.
         self.compiled_path: Path | None = None
 
-        # Ops fill their caches when they are read, so a single thread reads them.
-        self._thread = ThreadPoolExecutor(max_workers=1)
+        self.restoration: asyncio.Future[None] | None = None  # Of the stored results, which queries wait for.
+
+        self._screen_thread = ReadingThread()
+        self._screen_parser = _Parser(self.name, self.revision)
+        self._thread = ReadingThread(urgent=self._screen_thread)
         self._parser = _Parser(self.name, self.revision)
-        self._unanswered_queries = 0
         self._apply(0, 0, _to_utf8(text))
+        self._opened_revision = self.revision
 
     # Queries.
 
+    @property
+    def is_large(self) -> bool:
+        return len(self.text) >= _LARGE_BYTES
+
+    async def restored(self) -> None:
+        """Waits until the document has the results and the inputs that were stored for it."""
+        if self.restoration and not self.restoration.done():
+            await asyncio.wait([self.restoration])
+
     async def query(self, read: Callable[[Snapshot], _Answer]) -> _Answer:
         """Returns `read` of the document as it is now. Cancelling the caller cancels the query."""
-        with self._submitted(read) as answer:
-            return await asyncio.wrap_future(answer)
+        await self.restored()
+        return await self._thread.run(self._on_snapshot(read, self._parser))
 
-    def blocking_query(self, read: Callable[[Snapshot], _Answer]) -> _Answer:
-        """Holds up the message loop for a query on which the next message may depend."""
-        with self._submitted(read) as answer:
-            return answer.result()
+    async def screen_query(self, read: Callable[[Snapshot], _Answer]) -> _Answer:
+        """Returns a query about a few lines. In a large document it has a thread that no long analysis holds up.
 
-    @property
-    def has_waiting_queries(self) -> bool:
-        """Whether others wait for the query that is running, which may ask this from its thread."""
-        return self._unanswered_queries > 1
+        `read` must ask `Snapshot.skips_call_around` before it makes a dry run.
+        """
+        await self.restored()
+        if self.is_large and self.current_compilation is None:
+            is_busy = self.is_being_checked or self._thread.unanswered > 0
+            urgency = Urgency(is_edited=self.revision is not self._opened_revision, is_busy=is_busy)
+            with contextlib.suppress(NeedsWholeCall):
+                return await self._screen_thread.run(self._on_snapshot(read, self._screen_parser, urgency))
+        return await self.query(read)
 
-    @contextlib.contextmanager
-    def _submitted(self, read: Callable[[Snapshot], _Answer]) -> Iterator[Future[_Answer]]:
-        """Queues a query, which is cancelled if it has not ended when the block does."""
-        cancellation = threading.Event()
-        parse = functools.partial(self._parser.advance, self.revision, self.text, self.current_compilation)
+    async def query_in_steps(self, steps_of: Callable[[Snapshot], Iterator[_Item]]) -> list[_Item]:
+        """Returns all that a long query yields. Other queries go between two items, and an edit starts it anew."""
+        items: list[_Item] = []
+        steps: Iterator[_Item] = iter(())
+        version: Revision | None = None
+
+        def take_steps(is_new: bool, snapshot: Snapshot) -> bool:
+            nonlocal steps
+            if is_new:
+                items.clear()
+                steps = steps_of(snapshot)
+            for item in steps:
+                items.append(item)
+                checkpoint()
+                if self._thread.unanswered > 1:
+                    return False
+            return True
+
+        await self.restored()
+        while True:
+            is_new, version = version is not self.revision, self.revision
+            if await self.query(functools.partial(take_steps, is_new)):
+                return items
+
+    def start_query(self, read: Callable[[Snapshot], _Answer]) -> Future[_Answer]:
+        """Queues a query that nothing cancels."""
+        return self._thread.start(self._on_snapshot(read, self._parser))
+
+    def _on_snapshot(
+        self, read: Callable[[Snapshot], _Answer], parser: "_Parser", urgency: Urgency | None = None
+    ) -> Callable[[], _Answer]:
+        """Returns the work that brings a parser up to the present text, and reads that."""
+        parse = functools.partial(parser.advance, self.revision, self.text, self.current_compilation)
         snapshot = functools.partial(
             Snapshot,
             uri=self.uri,
             path=self.path,
+            root=self.root,
             version=self.version,
-            content=self._parser.document,
+            content=parser.document,
             encoding=self.encoding,
             client=self._client,
             environment=self.environment,
@@ -105,14 +154,9 @@ class OpenDocument(PositionedText):
             findings=self.findings,
             is_being_checked=self.is_being_checked,
             compiled_path=self.compiled_path,
-            cancellation=cancellation,
+            urgency=urgency,
         )
-        self._unanswered_queries += 1
-        try:
-            yield self._thread.submit(lambda: read(snapshot(compiled=parse())))
-        finally:
-            cancellation.set()
-            self._unanswered_queries -= 1
+        return lambda: read(snapshot(compiled=parse()))
 
     @property
     def is_being_checked(self) -> bool:
@@ -176,7 +220,7 @@ class OpenDocument(PositionedText):
 
 
 class _Parser:
-    """The ops of a document, which its thread brings up to date before each query."""
+    """The ops of a document, which one of its threads brings up to date before each query."""
 
     def __init__(self, name: str, revision: Revision) -> None:
         self.document = Document(b"")

@@ -3,6 +3,7 @@
 import gc
 import importlib
 import logging
+import sys
 from typing import BinaryIO, NoReturn
 
 from dispatchlens.lsp.commands import table as commands
@@ -19,6 +20,7 @@ from dispatchlens.lsp.features import (
     navigation,
     outline,
     rename,
+    selection,
     sites,
     synchronization,
     tensors,
@@ -39,6 +41,7 @@ FEATURES = (
     calls,
     outline,
     folding,
+    selection,
     completion,
     tokens,
     sites,
@@ -48,6 +51,8 @@ FEATURES = (
 
 # Elsewhere these are imported on first use. Two threads that do so at once can each find a package half done.
 _IMPORTED_BEFORE_THREADS = ("dispatchlens_analyses.lints", "dispatchlens_analyses.kernels.lowering", "numpy", "lark")
+# A request passes through several threads, and each waits this long for one that is analysing.
+_THREAD_TURN_SECONDS = 0.0005
 
 
 def run_server(source: BinaryIO, sink: BinaryIO) -> NoReturn:
@@ -58,6 +63,7 @@ def run_server(source: BinaryIO, sink: BinaryIO) -> NoReturn:
     for module in _IMPORTED_BEFORE_THREADS:
         importlib.import_module(module)
     logging.getLogger("pygls").setLevel(logging.CRITICAL)
+    sys.setswitchinterval(_THREAD_TURN_SECONDS)
     gc.freeze()  # Later collections then skip all that has been imported.
     server.start_io(source, sink)
     server.shutdown()

@@ -11,6 +11,7 @@ from dispatchlens_hal.protocol.optimizations import Embedding
 
 COMMAND_PREFIX = "dispatchlens."
 SITES = "dispatchlens/sites"
+TIMES = "dispatchlens/times"
 ASK_INPUTS = "dispatchlens/askInputs"
 ASK_REFERENCE = "dispatchlens/askReference"
 RESULTS_CHANGED = "dispatchlens/resultsChanged"
@@ -141,6 +142,14 @@ class GroupRow(msgspec.Struct, frozen=True, kw_only=True):
     sites: list[SiteRow]
     figures: Figures
     headlines: dict[str, str]
+
+
+class LineTime(msgspec.Struct, frozen=True, kw_only=True):
+    """An item of the answer to `dispatchlens/times`, which takes a `uri`, and is all that the heat marks need."""
+
+    line: int
+    time: float
+    """The nanoseconds of all executions in one call."""
 
 
 class AskInputsParams(msgspec.Struct, frozen=True, kw_only=True):

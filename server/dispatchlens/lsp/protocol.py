@@ -1,20 +1,33 @@
-"""Makes pygls give exactly one answer to every request."""
+"""Makes pygls give exactly one answer to every request, and never hold up the message loop to send one."""
 
 from __future__ import annotations
 
+import contextlib
 import enum
+import json
+import time
 import typing
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+import msgspec
 from lsprotocol import types
 from pygls.exceptions import JsonRpcException
 from pygls.lsp.server import LanguageServer
 from pygls.protocol import LanguageServerProtocol
-from pygls.protocol.json_rpc import JsonRPCRequestMessage, RPCMessage
+from pygls.protocol.json_rpc import JsonRPCRequestMessage, MsgId, RPCMessage
 
 if TYPE_CHECKING:
     from cattrs import Converter
+
+_LAST_WORDS_SECONDS = 2  # How long the server's end waits for an editor that does not read.
+
+
+class Encoded(NamedTuple):
+    """A result or the parameters of a notification, which a thread has turned into JSON already."""
+
+    json: str
 
 
 def _is_list_of_enumeration(kind: object) -> bool:
@@ -34,6 +47,8 @@ class AnsweringProtocol(LanguageServerProtocol):
     def __init__(self, server: LanguageServer, converter: Converter) -> None:
         super().__init__(server, converter)
         self.is_initialized = False
+        self.last_heard = time.monotonic()
+        self._sender = ThreadPoolExecutor(max_workers=1)  # A write blocks until the editor reads it.
         # pygls would turn the parameters of our own requests into tuples. They stay JSON, for msgspec to read.
         converter.register_structure_hook(JsonRPCRequestMessage, lambda message, _: JsonRPCRequestMessage(**message))
         converter.register_structure_hook_func(_is_list_of_enumeration, _known_cases)
@@ -62,8 +77,40 @@ class AnsweringProtocol(LanguageServerProtocol):
 
     def handle_message(self, message: RPCMessage) -> None:
         """Handles a message, and drops a refused one and JSON that is no message at all."""
+        self.last_heard = time.monotonic()
         if hasattr(message, "jsonrpc"):
             super().handle_message(message)
+
+    def encoded(self, value: object) -> Encoded:
+        """Returns JSON of lists and dictionaries with objects of LSP or ours in them. Any thread may call this."""
+        return Encoded(json.dumps(value, default=self._one_level_of))
+
+    def notify_encoded(self, method: str, params: Encoded) -> None:
+        self._send_json(f'{{"jsonrpc": "2.0", "method": "{method}", "params": {params.json}}}')
+
+    def finish_sending(self) -> None:
+        with contextlib.suppress(TimeoutError):
+            self._sender.submit(lambda: None).result(_LAST_WORDS_SECONDS)
+
+    def _one_level_of(self, value: object) -> object:
+        """The encoder keeps other threads from running, except while it calls this."""
+        if isinstance(value, msgspec.Struct):
+            return dict(zip(value.__struct_encode_fields__, msgspec.structs.astuple(value)))
+        return self._serialize_message(value)
+
+    def _send_response(self, msg_id: MsgId, result: object = None, error: types.ResponseError | None = None) -> None:
+        if isinstance(result, Encoded):
+            self._result_types.pop(msg_id, None)
+            self._send_json(f'{{"jsonrpc": "2.0", "id": {json.dumps(msg_id)}, "result": {result.json}}}')
+        else:
+            super()._send_response(msg_id, result, error)
+
+    def _send_data(self, data: object) -> None:
+        self._send_json(self.encoded(data).json)
+
+    def _send_json(self, body: str) -> None:
+        if self.writer:
+            self._sender.submit(self.writer.write, f"Content-Length: {len(body)}\r\n\r\n{body}".encode())
 
     def _error_if_untimely(self, method: object) -> types.ResponseError | None:
         if method == types.EXIT:

@@ -5,6 +5,7 @@ import contextlib
 import functools
 import os
 from collections.abc import Awaitable, Callable, Mapping
+from concurrent import futures
 from operator import attrgetter
 from pathlib import Path
 from typing import NoReturn, TypeVar
@@ -21,7 +22,7 @@ from dispatchlens.lsp.documents import OpenDocument
 from dispatchlens.lsp.file_digests import digest_on_disk
 from dispatchlens.lsp.jobs import JobQueue
 from dispatchlens.lsp.messages import RESULTS_CHANGED, ResultsChangedParams
-from dispatchlens.lsp.protocol import AnsweringProtocol
+from dispatchlens.lsp.protocol import AnsweringProtocol, Encoded
 from dispatchlens.lsp.results import Producer
 from dispatchlens.lsp.snapshots import Snapshot
 from dispatchlens.lsp.tensor_store import TensorStore
@@ -33,7 +34,7 @@ from dispatchlens_analyses.remedies import Setting, Terms
 from dispatchlens_hal.worker.client import Worker
 
 EDITOR_SETTINGS = "editor settings"  # How a message names them.
-
+_STORING_SECONDS = 10  # How long the end of the server waits for results to reach the disk.
 
 _SET_SIZES = 'the action "Set dynamic sizes"'
 EDITOR_TERMS = Terms(
@@ -65,10 +66,13 @@ class LensServer(LanguageServer):
         self.client = Client()
         self.has_extension = False  # Whether the client is our VS Code extension, which knows our own messages.
         self.editor_settings: Mapping[str, object] = {}  # As they were sent, but only those that are right.
+        self.folders: dict[str, Path] = {}  # Those of the editor's workspace, by their URIs.
+        self.folder_settings: Mapping[str, Mapping[str, object]] = {}  # In place of `editor_settings`, by URI.
         self.is_trusted: bool | None = None  # None if the editor has no notion of trusting a workspace.
 
         # The document store of pygls is slow on large files, and splits lines at form feeds.
         self.documents: dict[str, OpenDocument] = {}
+        self.storing: dict[str, futures.Future[None]] = {}  # The results that are on their way to the disk, by URI.
 
         self.worker = Worker()
         self.jobs = JobQueue()
@@ -90,10 +94,27 @@ class LensServer(LanguageServer):
         uri_of: Callable[[_Params], str] = attrgetter("text_document.uri"),
     ) -> None:
         """Registers a request that reads one document, off the message loop. For one that is not open it gives null."""
+        self._on_query(method, OpenDocument.query, handler, options, uri_of)
 
-        async def answer(params: _Params) -> object:
+    def on_screen_query(
+        self, method: str, handler: Callable[[Snapshot, _Params], object], options: object = None
+    ) -> None:
+        """Registers a request that reads a few lines of one document. See `OpenDocument.screen_query`."""
+        self._on_query(method, OpenDocument.screen_query, handler, options, attrgetter("text_document.uri"))
+
+    def _on_query(
+        self,
+        method: str,
+        query: Callable[[OpenDocument, Callable[[Snapshot], Encoded]], Awaitable[Encoded]],
+        handler: Callable[[Snapshot, _Params], object],
+        options: object,
+        uri_of: Callable[[_Params], str],
+    ) -> None:
+        async def answer(params: _Params) -> Encoded | None:
             document = self.documents.get(uri_of(params))
-            return await document.query(lambda snapshot: handler(snapshot, params)) if document else None
+            if document is None:
+                return None
+            return await query(document, lambda snapshot: self.protocol.encoded(handler(snapshot, params)))
 
         self.feature(method, options)(answer)
 
@@ -137,8 +158,16 @@ class LensServer(LanguageServer):
                 settings, document.settings_note = settings_above(document.path, bool(self.is_trusted), Files())
             except Error as error:
                 document.settings_note = error.message
-        folder = self.client.root or document.folder or Path.cwd()
-        document.use_settings(with_values(settings, self.editor_settings, EDITOR_SETTINGS, folder))
+        own_folder = self._folder_holding(document.path) if document.path else None
+        document.root = self.folders[own_folder] if own_folder else next(iter(self.folders.values()), None)
+        values = self.folder_settings.get(own_folder or "", self.editor_settings)
+        folder = document.root or document.folder or Path.cwd()
+        document.use_settings(with_values(settings, values, EDITOR_SETTINGS, folder))
+
+    def _folder_holding(self, path: Path) -> str | None:
+        """Returns the URI of the innermost folder of the workspace that a file is in."""
+        holders = (uri for uri, folder in self.folders.items() if path.is_relative_to(folder))
+        return max(holders, key=lambda uri: len(self.folders[uri].parts), default=None)
 
     def in_background(self, work: Awaitable[_Result]) -> asyncio.Future[_Result]:
         """Starts work that nobody waits for. If it fails, that goes to the editor's log."""
@@ -197,7 +226,9 @@ class LensServer(LanguageServer):
         """Ends the child processes and this one. An ordinary exit would wait for threads that may never return."""
         self.jobs.cancel_all()
         self.worker.close()
+        futures.wait(self.storing.values(), _STORING_SECONDS)
         self._until_exit.close()
+        self.protocol.finish_sending()
         os._exit(status)
 
 

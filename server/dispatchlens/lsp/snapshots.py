@@ -1,9 +1,7 @@
 """One version of a document, as a query reads it."""
 
-import threading
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
-from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from operator import attrgetter
 from pathlib import Path
@@ -15,15 +13,14 @@ from dispatchlens.lsp.fingerprints import fingerprint
 from dispatchlens.lsp.measurements import Measurement, Message
 from dispatchlens.lsp.positions import PositionedText, Span
 from dispatchlens.lsp.results import Environment, Results
+from dispatchlens.lsp.urgency import Urgency
 from dispatchlens.workspace.sources import Source
 from dispatchlens_analyses.findings import Finding
 from dispatchlens_analyses.model.program import Program, program_of
 from dispatchlens_analyses.model.sites import Site
 from dispatchlens_grammar.document import Document
+from dispatchlens_grammar.interruption import checkpoint
 from dispatchlens_grammar.tree import Chunk, Op
-
-# The dry run of a function of this size takes too long to wait for after each edit.
-HUGE_FUNCTION_BYTES = 1 << 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +32,7 @@ class Snapshot(PositionedText):
 
     uri: str
     path: Path | None
+    root: Path | None
     version: int
     content: Document
     encoding: str
@@ -47,12 +45,12 @@ class Snapshot(PositionedText):
     """The stream phase of an input program, if IREE has compiled this text."""
     compiled_path: Path | None
     """Where that was written, if the user has opened it."""
-    cancellation: threading.Event
+    urgency: Urgency | None
+    """Set if the query runs in the screen's thread."""
 
-    def stop_if_cancelled(self) -> None:
-        """Ends the query if nobody waits for its answer any more. Long loops call this."""
-        if self.cancellation.is_set():
-            raise CancelledError
+    def skips_call_around(self, op: Op) -> bool:
+        """Returns whether the answer about an op must do without a dry run. A screen query asks before it makes one."""
+        return self.urgency is not None and self.urgency.skips_call_around(op)
 
     def location(self, span: Span) -> types.Location:
         return types.Location(self.uri, self.range(*span))
@@ -96,7 +94,7 @@ class Snapshot(PositionedText):
     def measured_ops(self) -> Iterator[Op]:
         """Yields the ops that have results, whether or not those are still true."""
         for offset in self.results.by_offset:
-            self.stop_if_cancelled()
+            checkpoint()
             if (op := self.op_at(offset)) and op.name_span.start == offset:
                 yield op
 

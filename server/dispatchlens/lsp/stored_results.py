@@ -3,11 +3,13 @@
 A restored result is shown, like any other, only while its digests match. The entry is for one release on one machine.
 """
 
+import asyncio
 import contextlib
 import functools
 import platform
 from collections.abc import Callable
 from datetime import datetime
+from typing import NamedTuple
 
 import msgspec
 
@@ -17,10 +19,13 @@ from dispatchlens.lsp.documents import OpenDocument
 from dispatchlens.lsp.measurements import Measurement
 from dispatchlens.lsp.renamed_files import Rename, former_name, note_name
 from dispatchlens.lsp.results import Basis, Comparison, Compilation, Result, Results
+from dispatchlens.lsp.revisions import Revision
 from dispatchlens.lsp.snapshots import Snapshot
 from dispatchlens_analyses.model.program import program_of
 from dispatchlens_analyses.records import decode_line, encode_subclass
-from dispatchlens_native.cache import digest, read_entry, trim, write_entry
+from dispatchlens_grammar.document import Document
+from dispatchlens_grammar.text import Text
+from dispatchlens_native.cache import cache_folder, digest, read_entry, trim, write_entry
 
 _GROUP = "results"
 _VERSION = "3"
@@ -46,6 +51,12 @@ class _StoredDocument(msgspec.Struct, frozen=True, kw_only=True):
     compilation: Compilation | None
 
 
+class _Restored(NamedTuple):
+    inputs: dict[str, tuple[str, ...]]
+    results: Results
+    compilation: Compilation | None
+
+
 def storing_query(document: OpenDocument) -> Callable[[Snapshot], None]:
     """Returns the query that replaces the stored results by those that a document has now."""
     return functools.partial(_store, _key(document.name), document.remembered_inputs, document.compilation)
@@ -57,7 +68,7 @@ def _store(key: str, inputs: dict[str, tuple[str, ...]], compilation: Compilatio
         return
     stored = _StoredDocument(
         text_digest=digest(snapshot.text[:]),
-        site_offsets=_site_offsets(snapshot),
+        site_offsets=_site_offsets(snapshot.content),
         inputs=inputs,
         results=[
             _StoredResult(result.basis, result.chunk, list(result.measurements), result.taken, result.comparison)
@@ -75,18 +86,25 @@ def _store(key: str, inputs: dict[str, tuple[str, ...]], compilation: Compilatio
         note_name(str(snapshot.path), str(snapshot.path))
 
 
-def restore_results(document: OpenDocument) -> None:
-    """Gives a document that has just been opened the results that it had before, under this name or another."""
-    if document.path is None:
+async def restore_results(document: OpenDocument, text: Text, revision: Revision) -> None:
+    """Gives a document the results that it had before, under this name or another. It had `text` at `revision`."""
+    restored = await asyncio.to_thread(_load, document.name, text)
+    if restored is None:
         return
-    names = filter(None, (former_name(document.name), document.name))
+    for name, specs in restored.inputs.items():
+        document.remember_inputs(name, specs)
+    document.compilation = restored.compilation
+    document.results = functools.reduce(Results.after, revision.changes_until(document.revision), restored.results)
+
+
+def _load(new_name: str, text: Text) -> _Restored | None:
+    names = filter(None, (former_name(new_name), new_name))
     entries = [(name, stored) for name in names if (stored := _read(name))]
     if not entries:
-        return
-    old_name, stored = max(entries, key=lambda entry: entry[1].text_digest == document.text_digest)
-    for name, specs in stored.inputs.items():
-        document.remember_inputs(name, specs)
-    document.compilation = stored.compilation
+        return None
+    text_digest = digest(text[:])
+    old_name, stored = max(entries, key=lambda entry: entry[1].text_digest == text_digest)
+    compilation = stored.compilation
     results = [
         Result(
             result.basis,
@@ -98,13 +116,13 @@ def restore_results(document: OpenDocument) -> None:
         )
         for result in stored.results
     ]
-    if old_name != document.name:
-        rename = Rename(old_name, document.name, stored.compilation)
-        results, document.compilation = list(map(rename.result, results)), rename.compilation
-    if stored.text_digest != document.text_digest:
-        new_offsets = dict(zip(stored.site_offsets, document.blocking_query(_site_offsets)))
+    if old_name != new_name:
+        rename = Rename(old_name, new_name, compilation)
+        results, compilation = list(map(rename.result, results)), rename.compilation
+    if stored.text_digest != text_digest:
+        new_offsets = dict(zip(stored.site_offsets, _site_offsets(Document(text))))
         results = [result.moved(new_offsets.get) for result in results]
-    document.results = Results(results, stored.last_profile, stored.baseline)
+    return _Restored(stored.inputs, Results(results, stored.last_profile, stored.baseline), compilation)
 
 
 def _read(name: str) -> _StoredDocument | None:
@@ -115,11 +133,11 @@ def _read(name: str) -> _StoredDocument | None:
 
 
 def has_stored_results(name: str) -> bool:
-    return read_entry(_GROUP, _key(name)) is not None
+    return (cache_folder() / _GROUP / _key(name)).exists()
 
 
-def _site_offsets(snapshot: Snapshot) -> list[int]:
-    return [site.op.name_span.start for chunk in snapshot.content.chunks for site in program_of(chunk).sites]
+def _site_offsets(parsed: Document) -> list[int]:
+    return [site.op.name_span.start for chunk in parsed.chunks for site in program_of(chunk).sites]
 
 
 def _key(name: str) -> str:

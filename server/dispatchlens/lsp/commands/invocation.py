@@ -72,7 +72,7 @@ class Invocation:
     @property
     def folder(self) -> Path:
         """Where the relative paths in a command's inputs start."""
-        return self.document.folder or self.server.client.root or Path.cwd()
+        return self.document.folder or self.document.root or Path.cwd()
 
     def require_open_document(self) -> None:
         if not self.is_about_open_document:

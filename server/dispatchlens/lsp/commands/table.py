@@ -59,12 +59,14 @@ async def _execute_command(server: LensServer, params: types.ExecuteCommandParam
     try:
         if params.command not in _BY_FULL_NAME:
             raise UsageError(f"there is no command {params.command}")
+        for document in list(server.documents.values()):
+            await document.restored()
         answer = await _run(_BY_FULL_NAME[params.command], Invocation(server, params))
     except (RunCancelledError, asyncio.CancelledError):
         raise JsonRpcRequestCancelled("cancelled") from None
     except Error as error:
         raise response_error(error) from None
-    return answer.to_json()
+    return await asyncio.to_thread(lambda: server.protocol.encoded(answer.to_json()))
 
 
 async def _run(command: Command, invocation: Invocation) -> Answer:

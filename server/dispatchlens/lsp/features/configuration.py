@@ -1,9 +1,11 @@
-"""Follows the editor's settings, its trust in the workspace, and the changes to files that it reports."""
+"""Follows the editor's settings and folders, its trust in the workspace, and the changes to files that it reports."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from pathlib import Path
 
 import msgspec
 from lsprotocol import types
+from pygls.uris import to_fs_path
 
 from dispatchlens.errors import UsageError
 from dispatchlens.lsp.diagnostics import check_soon
@@ -14,7 +16,7 @@ from dispatchlens.workspace.settings import Settings, with_values
 
 _SECTION = "dispatchlens"
 # These come with the editor's settings, but are about the session or only concern our extension.
-_KEYS_THAT_ARE_NO_SETTINGS = ("trusted", "extension", "serverPath", "trace", "heatMarks")
+_KEYS_THAT_ARE_NO_SETTINGS = ("trusted", "extension", "serverPath", "trace", "heatMarks", "folders")
 
 
 class _Client(msgspec.Struct, frozen=True):
@@ -32,6 +34,24 @@ class _Trust(msgspec.Struct, frozen=True):
 def register(server: LensServer) -> None:
     server.on(types.WORKSPACE_DID_CHANGE_CONFIGURATION, _configuration_changed)
     server.on(types.WORKSPACE_DID_CHANGE_WATCHED_FILES, _watched_files_changed)
+    server.on(types.WORKSPACE_DID_CHANGE_WORKSPACE_FOLDERS, _folders_changed)
+
+
+def take_folders(server: LensServer, params: types.InitializeParams) -> None:
+    uris = [folder.uri for folder in params.workspace_folders or ()] or filter(None, [params.root_uri])
+    server.folders = _local_folders(uris)
+
+
+def _local_folders(uris: Iterable[str]) -> dict[str, Path]:
+    return {uri: Path(path) for uri in uris if (path := to_fs_path(uri))}
+
+
+def _folders_changed(server: LensServer, params: types.DidChangeWorkspaceFoldersParams) -> None:
+    for folder in params.event.removed:
+        server.folders.pop(folder.uri, None)
+    server.folders |= _local_folders(folder.uri for folder in params.event.added)
+    _reload_settings(server)
+    server.in_background(pull_settings(server))
 
 
 def apply_initialization_options(server: LensServer, options: object) -> None:
@@ -50,15 +70,21 @@ async def pull_settings(server: LensServer, have_changed: bool = False) -> None:
     # Our extension sends only what the user has set. Asking would add its defaults, and hide `dispatchlens.toml`.
     if server.has_extension or not server.client.configuration:
         return
-    params = types.ConfigurationParams([types.ConfigurationItem(section=_SECTION)])
-    (section,) = await server.workspace_configuration_async(params)
+    uris = list(server.folders) if len(server.folders) > 1 else []
+    items = [types.ConfigurationItem(scope_uri=uri, section=_SECTION) for uri in (None, *uris)]
+    section, *of_folders = await server.workspace_configuration_async(types.ConfigurationParams(items))
     if section or have_changed:
         _apply(server, section or {})
+    if folders := {uri: settings for uri, settings in zip(uris, of_folders) if settings}:
+        _apply_to_folders(server, folders)
+        _reload_settings(server)
 
 
 def _configuration_changed(server: LensServer, params: types.DidChangeConfigurationParams) -> None:
     if isinstance(params.settings, dict) and _SECTION in params.settings:
         _apply(server, params.settings)
+        if len(server.folders) > 1:  # What was sent holds for no folder in particular.
+            server.in_background(pull_settings(server))
     else:
         server.in_background(pull_settings(server, have_changed=True))
 
@@ -74,7 +100,18 @@ def _apply(server: LensServer, settings: object) -> None:
         return
     _apply_trust(server, section)
     server.editor_settings = _valid_settings(server, section)
+    _apply_to_folders(server, section.get("folders"))
     _reload_settings(server)
+
+
+def _apply_to_folders(server: LensServer, folders: object) -> None:
+    """Takes the settings of each folder, by its URI. They go over those of the whole workspace."""
+    sections = folders if isinstance(folders, dict) else {}
+    server.folder_settings = {
+        uri: {**server.editor_settings, **_valid_settings(server, section)}
+        for uri, section in sections.items()
+        if isinstance(section, dict)
+    }
 
 
 def _apply_trust(server: LensServer, section: Mapping[str, object]) -> None:

@@ -7,7 +7,8 @@ from lsprotocol import types
 
 from dispatchlens.lsp.measurements import Message
 from dispatchlens.lsp.server import LensServer
-from dispatchlens.lsp.snapshots import HUGE_FUNCTION_BYTES, Snapshot, program_at
+from dispatchlens.lsp.snapshots import Snapshot, program_at
+from dispatchlens.lsp.urgency import NeedsWholeCall
 from dispatchlens.workspace.settings import Hint
 from dispatchlens_analyses.effects.costs import Cost
 from dispatchlens_analyses.effects.memory import memory_of
@@ -17,20 +18,22 @@ from dispatchlens_analyses.host.dry_runs import Inputs, dry_run
 from dispatchlens_analyses.model.functions import enclosing_function
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.model.sites import SITES, Site
-from dispatchlens_analyses.statistics.exports import lone_cost
+from dispatchlens_analyses.statistics.exports import cost_at_any_site
 from dispatchlens_analyses.statistics.labels import label_of
 from dispatchlens_analyses.symbolic.nodes import total
 from dispatchlens_analyses.symbolic.printing import expression_text
 from dispatchlens_analyses.units import byte_size, counted, duration, flop_count
+from dispatchlens_grammar.interruption import checkpoint
 from dispatchlens_grammar.tree import Op
 from dispatchlens_hal.backends.registry import BASELINE
 
 _ALLOCATIONS = ("stream.resource.alloc", "stream.resource.alloca", "hal.allocator.allocate", "hal.device.queue.alloca")
+_TO_COME = "…"
 _HINTED_OPS = frozenset((*SITES, *_ALLOCATIONS))
 
 
 def register(server: LensServer) -> None:
-    server.on_query(types.TEXT_DOCUMENT_INLAY_HINT, _inlay_hints)
+    server.on_screen_query(types.TEXT_DOCUMENT_INLAY_HINT, _inlay_hints)
 
 
 def _inlay_hints(snapshot: Snapshot, params: types.InlayHintParams) -> list[types.InlayHint]:
@@ -42,15 +45,19 @@ def _inlay_hints(snapshot: Snapshot, params: types.InlayHintParams) -> list[type
     shapes_by_program: dict[Program, Inputs] = {}
     hints = []
     for op in snapshot.ops_in(start, end):
-        snapshot.stop_if_cancelled()
+        checkpoint()
         is_measured = op.name_span.start in snapshot.results.by_offset
         if op.start < start or not (op.name in _HINTED_OPS or op.start in compiled_sites or is_measured):
             continue
         program = snapshot.compiled.program if snapshot.compiled else program_at(op)
-        if program not in shapes_by_program:
-            shapes_by_program[program] = snapshot.environment.input_shapes(program)
-        sites = compiled_sites.get(op.start) or list(filter(None, [program.site_of(op)]))
-        if hint := _hint(snapshot, op, program, sites, shapes_by_program[program]):
+        if snapshot.skips_call_around(op):
+            hint = _hint_without_dry_run(snapshot, program, op, is_measured)
+        else:
+            if program not in shapes_by_program:
+                shapes_by_program[program] = snapshot.environment.input_shapes(program)
+            sites = compiled_sites.get(op.start) or list(filter(None, [program.site_of(op)]))
+            hint = _hint(snapshot, op, program, sites, shapes_by_program[program])
+        if hint:
             hints.append(hint)
     return hints
 
@@ -64,8 +71,6 @@ def _hint(
     timings = [message for message in messages if message.time and "time" in wanted]
     # Of the sites that one op has become, the last has the op's result.
     remarks = {message.code: message for message in messages if message.hint}.values()
-    if not messages and (quick := _hint_without_dry_run(snapshot, program, sites)):
-        return quick
     costs = [site_cost(program, site, shapes) for site in sites]
 
     parts = [*(remark.hint or "" for remark in remarks), *_times(timings)]
@@ -91,21 +96,26 @@ def _hint_at(snapshot: Snapshot, op: Op, label: str, tooltip: str | None = None)
     return types.InlayHint(snapshot.position(op.name_span.end), label, tooltip=tooltip, padding_left=True)
 
 
-def _hint_without_dry_run(snapshot: Snapshot, program: Program, sites: Sequence[Site]) -> types.InlayHint | None:
-    """Returns the cost of a site's kernel alone, if the site is in a huge function that is still being checked."""
-    if len(sites) != 1 or snapshot.compiled or not snapshot.is_being_checked:
+def _hint_without_dry_run(snapshot: Snapshot, program: Program, op: Op, is_measured: bool) -> types.InlayHint | None:
+    """Returns the cost that a site's kernel has wherever it runs. The end of the check brings the full hint."""
+    site = program.site_of(op)
+    cost = cost_at_any_site(program.export_at(site)) if site else None
+    is_lacking = is_measured or (site is not None and cost is None)
+    if not snapshot.is_being_checked or (is_lacking and not snapshot.client.inlay_hint_refresh):
+        raise NeedsWholeCall  # The editor would not ask again.
+    if site is None:
         return None
-    (site,) = sites
-    export = program.export_at(site)
-    holders = itertools.takewhile(lambda op: op is not site.function, site.op.ancestors())
-    is_in_straight_code = all(op.name.startswith("stream.") for op in holders)
-    if site.function.end - site.function.start < HUGE_FUNCTION_BYTES or export is None or not is_in_straight_code:
-        return None
-    cost = lone_cost(export)
-    if not isinstance(cost.flops + cost.bytes, int):
-        return None
-    label = _joined(" · ", (_work_figure(cost, name) for name in snapshot.environment.settings.hints))
-    return _hint_at(snapshot, site.op, label) if label else None
+    wanted = snapshot.environment.settings.hints
+    if cost is None:
+        parts = []
+    elif cost.why_unknown:
+        parts = ["cost ?" if "flops" in wanted or "bytes" in wanted else ""]
+    else:
+        parts = [_work_figure(cost, name) for name in wanted]
+    holders = itertools.takewhile(lambda holder: holder is not site.function, op.ancestors())
+    may_repeat = any(not holder.name.startswith("stream.") for holder in holders)
+    label = _joined(" · ", [*parts, _TO_COME if wanted and (is_lacking or may_repeat) else ""])
+    return _hint_at(snapshot, op, label) if label else None
 
 
 def _times(timings: Sequence[Message]) -> list[str]:

@@ -1,4 +1,4 @@
-"""Hovers: the detail behind a site's hint, a function's memory, a value's type, and an alias's expansion.
+"""Hovers: the detail behind a site's hint, a function's memory, a value's type, and an op's generic form.
 
 Each `_describe_` function yields paragraphs of Markdown.
 """
@@ -9,10 +9,11 @@ from collections.abc import Iterator
 from lsprotocol import types
 
 from dispatchlens.lsp.features.markdown import as_plain_text, bullet_list, code_block, escaped
-from dispatchlens.lsp.features.targets import Target, result_at, target_at
+from dispatchlens.lsp.features.targets import Target, described_at
 from dispatchlens.lsp.measurements import RELATIVE_ERROR, VALUES
 from dispatchlens.lsp.server import LensServer
 from dispatchlens.lsp.snapshots import Snapshot, program_at
+from dispatchlens.lsp.urgency import NeedsWholeCall
 from dispatchlens.wording.overviews import memory_lines
 from dispatchlens.wording.phrases import dotted
 from dispatchlens_analyses.effects.costs import Cost
@@ -24,18 +25,21 @@ from dispatchlens_analyses.host.values import byte_length
 from dispatchlens_analyses.model.functions import enclosing_function, function_kind
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.model.sites import SITES, Site
+from dispatchlens_analyses.statistics.exports import cost_at_any_site
 from dispatchlens_analyses.statistics.labels import label_of
 from dispatchlens_analyses.statistics.memory_needs import memory_needs
 from dispatchlens_analyses.symbolic.printing import expression_text
 from dispatchlens_analyses.units import byte_size, counted, flop_count
 from dispatchlens_grammar.errors import MalformedError
+from dispatchlens_grammar.generic_form import generic_form
 from dispatchlens_grammar.names import Definition
-from dispatchlens_grammar.scanning.tables import ALIAS
+from dispatchlens_grammar.scanning.tables import ALIAS, OP
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.marks import REGION_MARK
 from dispatchlens_grammar.values.types import shaped_type
 
 _LONG_CONSTANT_MARK = re.compile(r'"\x02[^"]*"')  # Stands for a long constant in an op's own text.
+_STILL_TO_COME = "The figures of the whole call are still being worked out."
 _GAP_LIMIT = 3
 _LINES_IN_BLOCK = 10  # A longer block of code would be cut off.
 _LIKELY_BYTE_COUNTS = range(1 << 10, 1 << 60)
@@ -43,7 +47,7 @@ _DIGIT_LIMIT = 20  # More than any of those has. Python refuses to convert thous
 
 
 def register(server: LensServer) -> None:
-    server.on_query(types.TEXT_DOCUMENT_HOVER, _hover)
+    server.on_screen_query(types.TEXT_DOCUMENT_HOVER, _hover)
 
 
 def _hover(snapshot: Snapshot, params: types.HoverParams) -> types.Hover | None:
@@ -51,7 +55,7 @@ def _hover(snapshot: Snapshot, params: types.HoverParams) -> types.Hover | None:
     op = snapshot.op_at(offset)
     if op is None:
         return None
-    target = result_at(op, offset) or target_at(snapshot, offset)
+    target = described_at(snapshot, op, offset)
     text = "\n\n".join(_describe_place(snapshot, op, offset, target))
     if not text:
         return None
@@ -78,7 +82,11 @@ def _describe_place(snapshot: Snapshot, op: Op, offset: int, target: Target | No
     elif snapshot.compiled:
         for compiled_site in snapshot.compiled_sites().get(op.start, ()):
             yield from _describe_site(snapshot, snapshot.compiled.program, compiled_site)
-    yield from _describe_measurements(snapshot, op)
+    if op.name_span.start in snapshot.results.by_offset and not snapshot.skips_call_around(op):
+        yield from _describe_measurements(snapshot, op)
+    if op.kind == OP and op.name_span.start <= offset <= op.name_span.end and (generic := generic_form(op)):
+        yield "Generic form:"
+        yield _mlir_block(generic)
 
 
 def _is_host_function(op: Op) -> bool:
@@ -87,26 +95,44 @@ def _is_host_function(op: Op) -> bool:
 
 
 def _describe_site(snapshot: Snapshot, program: Program, site: Site) -> Iterator[str]:
+    if snapshot.skips_call_around(site.op):
+        yield from _describe_kernel_alone(snapshot, program, site)
+        return
     figures = site_cost(program, site, snapshot.environment.input_shapes(program))
     cost = figures.cost
-
-    export_name = site.symbol.rpartition("::")[2]
-    title = f"**{escaped(export_name)}**"
-    yield f"{title} · {escaped(cost.root.name)}" if cost.root else title
+    yield _title(site, cost)
 
     label = label_of(program, site, figures.dry_run)
     names = {"layer": label.layer, "weight": label.weight, "node": label.node}
     yield dotted(label.kind, *(f"{role} {escaped(name)}" for role, name in names.items() if name))
 
-    work = f"{flop_count(cost.flops)} · reads {byte_size(cost.bytes_read)} · writes {byte_size(cost.bytes_written)}"
-    yield work if cost.intensity is None else f"{work} · {cost.intensity:.3g} FLOP/B"
-
-    if cost.why_unknown:
-        yield f"Not known: {escaped(cost.why_unknown)}"
+    yield from _describe_work(cost)
     if figures.dispatch:
         yield from _describe_bindings(figures.dispatch, cost)
         yield from _describe_execution(figures, figures.dispatch)
         yield from _describe_size_symbols(figures.dry_run)
+
+
+def _describe_kernel_alone(snapshot: Snapshot, program: Program, site: Site) -> Iterator[str]:
+    cost = cost_at_any_site(program.export_at(site))
+    if cost is None and not (snapshot.urgency and snapshot.urgency.is_edited):
+        raise NeedsWholeCall  # Nobody is typing, and there would be nothing to show.
+    yield _title(site, cost)
+    if cost:
+        yield from _describe_work(cost)
+    yield _STILL_TO_COME
+
+
+def _title(site: Site, cost: Cost | None) -> str:
+    title = f"**{escaped(site.symbol.rpartition('::')[2])}**"
+    return f"{title} · {escaped(cost.root.name)}" if cost and cost.root else title
+
+
+def _describe_work(cost: Cost) -> Iterator[str]:
+    work = f"{flop_count(cost.flops)} · reads {byte_size(cost.bytes_read)} · writes {byte_size(cost.bytes_written)}"
+    yield work if cost.intensity is None else f"{work} · {cost.intensity:.3g} FLOP/B"
+    if cost.why_unknown:
+        yield f"Not known: {escaped(cost.why_unknown)}"
 
 
 def _describe_bindings(dispatch: Dispatch, cost: Cost) -> Iterator[str]:
@@ -152,6 +178,9 @@ def _describe_size_symbols(call: DryRun) -> Iterator[str]:
 
 
 def _describe_function(snapshot: Snapshot, function: Op) -> Iterator[str]:
+    if snapshot.skips_call_around(function):
+        yield _STILL_TO_COME
+        return
     program = program_at(function)
     call = dry_run(program, function, snapshot.environment.input_shapes(program))
 

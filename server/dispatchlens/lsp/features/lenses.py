@@ -20,6 +20,7 @@ from dispatchlens_analyses.statistics.dumps import dump_listing
 from dispatchlens_analyses.statistics.exports import lone_cost
 from dispatchlens_analyses.symbolic.nodes import total
 from dispatchlens_analyses.units import byte_size, counted, flop_count
+from dispatchlens_grammar.interruption import checkpoint
 from dispatchlens_grammar.tree import Op
 
 _EAGER_TOTALS_LIMIT = 400  # In a document with more sites, a lens gets its totals only when it comes on screen.
@@ -63,7 +64,7 @@ def _lenses_of_program(snapshot: Snapshot, program: Program, site_count: int) ->
     """Yields the lenses of one chunk. `site_count` is that of the whole document."""
     data = msgspec.to_builtins(_LensData(snapshot.uri, snapshot.version))
     for op in ops_with_totals(program):
-        snapshot.stop_if_cancelled()
+        checkpoint()
         totals = _totals_offer(snapshot, op) if site_count <= _EAGER_TOTALS_LIMIT else None
         yield types.CodeLens(snapshot.head_range(op), totals, data)
         yield from _run_lenses(snapshot, op)

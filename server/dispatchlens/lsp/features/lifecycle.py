@@ -2,17 +2,20 @@
 
 import asyncio
 import threading
+import time
 
 from lsprotocol import types
 
 from dispatchlens.lsp.capabilities import client_of
 from dispatchlens.lsp.features import configuration
+from dispatchlens.lsp.garbage import collect_at_rest
 from dispatchlens.lsp.server import LensServer
 from dispatchlens.lsp.watching import watch_files
 from dispatchlens_grammar.ops.registry import dialect_parser, op_syntaxes
 from dispatchlens_grammar.scanning.driver import load_compiled_scanner
 
 _EDITOR_CHECK_SECONDS = 2
+_REST_SECONDS = 3
 _PROCESS_IDS = range(1, 1 << 31)
 
 
@@ -25,6 +28,7 @@ def register(server: LensServer) -> None:
 def _initialize(server: LensServer, params: types.InitializeParams) -> None:
     server.protocol.is_initialized = True
     server.client = client_of(params)
+    configuration.take_folders(server, params)
     configuration.apply_initialization_options(server, params.initialization_options)
     if params.process_id:
         server.in_background(_end_with_editor(server, params.process_id))
@@ -34,6 +38,12 @@ def _initialized(server: LensServer, params: types.InitializedParams) -> None:
     threading.Thread(target=_warm_up, daemon=True).start()
     server.in_background(configuration.pull_settings(server))
     server.in_background(watch_files(server))
+    server.in_background(collect_at_rest(lambda: _is_at_rest(server)))
+
+
+def _is_at_rest(server: LensServer) -> bool:
+    is_checking = any(document.is_being_checked for document in server.documents.values())
+    return not is_checking and time.monotonic() - server.protocol.last_heard > _REST_SECONDS
 
 
 def _warm_up() -> None:

@@ -122,7 +122,7 @@ def _source_file_locations(snapshot: Snapshot, offset: int) -> list[types.Locati
     location_text = _location_text_at(op, offset)
     if location_text is None:
         return []
-    folders = list(filter(None, (snapshot.path and snapshot.path.parent, snapshot.client.root))) or [Path.cwd()]
+    folders = list(filter(None, (snapshot.path and snapshot.path.parent, snapshot.root))) or [Path.cwd()]
     locations = []
     for origin in origins_in(location_text, op):
         if path := _existing_file(origin.file, folders):

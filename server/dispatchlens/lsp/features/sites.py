@@ -1,12 +1,23 @@
-"""Answers `dispatchlens/sites`, which fills the Dispatches view of our extension."""
+"""Answers the requests that fill the Dispatches view and the heat marks of our extension."""
 
-from collections.abc import Sequence
-
-import msgspec
+import asyncio
+import functools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from dispatchlens.errors import UsageError
 from dispatchlens.lsp.measurements import OPTIMIZATION
-from dispatchlens.lsp.messages import SITES, Figures, GroupRow, SiteRow, SitesParams, SiteTexts, read_message
+from dispatchlens.lsp.messages import (
+    SITES,
+    TIMES,
+    Figures,
+    GroupRow,
+    LineTime,
+    SiteRow,
+    SitesParams,
+    SiteTexts,
+    read_message,
+)
 from dispatchlens.lsp.server import LensServer, response_error
 from dispatchlens.lsp.snapshots import Snapshot
 from dispatchlens.wording.phrases import export_name
@@ -20,36 +31,64 @@ from dispatchlens_analyses.symbolic.sizes import number_or_none
 from dispatchlens_analyses.units import byte_size, duration, flop_count
 
 
+class _GroupedRow(NamedTuple):
+    row: SiteRow
+    group: str
+    function: str
+    """Each function has its own groups, so that they add up to its call."""
+
+
 def register(server: LensServer) -> None:
     server.on(SITES, _sites)
+    server.on(TIMES, _times)
+
+
+def _read_params(params: object, method: str) -> SitesParams:
+    try:
+        return read_message(params, SitesParams, method)
+    except UsageError as error:
+        raise response_error(error) from None
 
 
 async def _sites(server: LensServer, params: object) -> object:
-    try:
-        request = read_message(params, SitesParams, SITES)
-    except UsageError as error:
-        raise response_error(error) from None
+    """Returns every site of a document, or their groups."""
+    request = _read_params(params, SITES)
     document = server.documents.get(request.uri)
-    return await document.query(lambda snapshot: msgspec.to_builtins(_rows(snapshot, request.by))) if document else []
+    rows = await document.query_in_steps(functools.partial(_rows, by=request.by)) if document else []
+
+    def answer() -> object:
+        return server.protocol.encoded([each.row for each in rows] if request.by == "site" else _groups(rows))
+
+    return await asyncio.to_thread(answer)
 
 
-def _rows(snapshot: Snapshot, by: Grouping) -> Sequence[SiteRow | GroupRow]:
-    """Returns every site of a document, or their groups. Each function has its own, so that they add up to its call."""
+async def _times(server: LensServer, params: object) -> object:
+    document = server.documents.get(_read_params(params, TIMES).uri)
+    times = await document.query_in_steps(_line_times) if document else []
+    return await asyncio.to_thread(server.protocol.encoded, times)
+
+
+def _line_times(snapshot: Snapshot) -> Iterator[LineTime]:
+    for op in snapshot.measured_ops():
+        if time := sum(message.time.call_ns or 0 for message in snapshot.messages_at(op) if message.time):
+            yield LineTime(line=op.line - 1, time=time)
+
+
+def _rows(snapshot: Snapshot, by: Grouping) -> Iterator[_GroupedRow]:
     parsed = snapshot.content
     program = snapshot.compiled.program if snapshot.compiled else program_of(parsed.chunks[default_chunk(parsed)])
     shapes = snapshot.environment.input_shapes(program)
-    rows = []
-    groups: dict[tuple[str, str], list[SiteRow]] = {}
     for site in program.sites:
-        snapshot.stop_if_cancelled()
         cost = site_cost(program, site, shapes)
         label = label_of(program, site, cost.dry_run)
         row = _site_row(snapshot, site, cost, label)
-        rows.append(row)
-        name = group_name(by, row.line + 1, site.symbol, label)
-        groups.setdefault((name, function_name(cost.dry_run.function)), []).append(row)
-    if by == "site":
-        return rows
+        yield _GroupedRow(row, group_name(by, row.line + 1, site.symbol, label), function_name(cost.dry_run.function))
+
+
+def _groups(rows: Sequence[_GroupedRow]) -> list[GroupRow]:
+    groups: dict[tuple[str, str], list[SiteRow]] = {}
+    for row, name, function in rows:
+        groups.setdefault((name, function), []).append(row)
     has_several_functions = len({function for _, function in groups}) > 1
     return [
         _group_row(f"{name} in {function}" if has_several_functions else name, sites)

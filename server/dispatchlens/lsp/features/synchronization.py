@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+from concurrent import futures
 from datetime import datetime
 
 from lsprotocol import types
@@ -11,7 +12,7 @@ from pygls.uris import to_fs_path
 from dispatchlens.lsp.diagnostics import check_soon
 from dispatchlens.lsp.documents import OpenDocument
 from dispatchlens.lsp.file_digests import as_read
-from dispatchlens.lsp.renamed_files import note_name
+from dispatchlens.lsp.renamed_files import former_name, note_name
 from dispatchlens.lsp.results import Basis, Producer, Result, Verification
 from dispatchlens.lsp.server import LensServer
 from dispatchlens.lsp.stored_results import has_stored_results, restore_results, storing_query
@@ -45,9 +46,24 @@ def _opened(server: LensServer, params: types.DidOpenTextDocumentParams) -> None
     document = OpenDocument(item.uri, item.version, item.text, server.client)
     server.documents[item.uri] = document
     server.load_settings(document)
-    restore_results(document)
     look_at_files(server, document)
+    _restore(server, document)
     check_soon(server, document)
+
+
+def _restore(server: LensServer, document: OpenDocument) -> None:
+    """Starts to bring back a document's stored results, which may still be on their way to the disk."""
+    text, revision = document.text, document.revision
+    being_stored = [storing for storing in server.storing.values() if not storing.done()]
+
+    async def restore() -> None:
+        await asyncio.to_thread(futures.wait, being_stored)
+        await restore_results(document, text, revision)
+        look_at_files(server, document)
+
+    names = filter(None, (document.name, former_name(document.name)))
+    if document.path and (being_stored or any(map(has_stored_results, names))):
+        document.restoration = server.in_background(restore())
 
 
 def _changed(server: LensServer, params: types.DidChangeTextDocumentParams) -> None:
@@ -72,11 +88,18 @@ def _closed(server: LensServer, params: types.DidCloseTextDocumentParams) -> Non
 
 
 def _let_go(server: LensServer, uri: str) -> None:
-    """Forgets a document. Its results are stored first, as the next message may open it again or end the server."""
+    """Forgets a document, and has its results stored."""
     if document := server.documents.pop(uri, None):
         document.cancel_checks()
         if document.results.by_offset:
-            document.blocking_query(storing_query(document))
+            _store(server, document)
+
+
+def _store(server: LensServer, document: OpenDocument) -> None:
+    """Starts to store a document's results. Opening it again, and the server's end, wait for that."""
+    if document.restoration is None or document.restoration.done():
+        server.storing = {uri: storing for uri, storing in server.storing.items() if not storing.done()}
+        server.storing[document.uri] = document.start_query(storing_query(document))
 
 
 def _renamed(server: LensServer, params: types.RenameFilesParams) -> None:
@@ -90,8 +113,7 @@ def _renamed(server: LensServer, params: types.RenameFilesParams) -> None:
         if document is None or not document.results.by_offset:
             note_name(new_path, old_path)
             if document:
-                restore_results(document)
-                look_at_files(server, document)
+                _restore(server, document)
                 check_soon(server, document, pause=0)
                 server.refresh_views(document)
 
@@ -102,7 +124,7 @@ def _saved(server: LensServer, params: types.DidSaveTextDocumentParams) -> None:
         return
     document.cancel_checks()
     server.load_settings(document)
-    server.in_background(document.query(storing_query(document)))
+    _store(server, document)
     check_soon(server, document)
     follow_files(server)  # This one may be the settings or an input of another.
     if document.settings.verify_on_save and server.may_execute:

@@ -6,9 +6,11 @@ from typing import NamedTuple
 
 from dispatchlens.lsp.positions import Span
 from dispatchlens.lsp.snapshots import Snapshot
+from dispatchlens.lsp.urgency import QUICK_OPS
 from dispatchlens_analyses.model.executables import VARIANT, Export, enclosing_executable, exports_of
-from dispatchlens_grammar.names import Definition, global_references, names_of
+from dispatchlens_grammar.names import Definition, Occurrence, global_references, names_of
 from dispatchlens_grammar.scanning.tables import ALIAS
+from dispatchlens_grammar.searching import value_at
 from dispatchlens_grammar.tree import Chunk, Op
 from dispatchlens_grammar.values.patterns import SYMBOL_PART, symbol_path
 
@@ -66,31 +68,27 @@ def target_at(snapshot: Snapshot, offset: int) -> Target | None:
     op = snapshot.op_at(offset)
     if op is None:
         return None
+    return _global_name_at(op, offset) or _local_name_at(op, offset)
+
+
+def _global_name_at(op: Op, offset: int) -> Target | None:
     if _defines_global_name(op) and _touches(definition_span(op), offset):
         return Target(definition_span(op), op)
     for start, reference in global_references(op):
         if start <= offset <= start + len(reference):
             parts = _resolve_reference(op, start, reference)
             return next((part for part in parts if _touches(part.span, offset)), None)
-    return _local_name_at(op, offset)
+    return None
 
 
-def result_at(op: Op, offset: int) -> Target | None:
-    """Returns the target for a cursor on the only result of an op.
+def described_at(snapshot: Snapshot, op: Op, offset: int) -> Target | None:
+    """Returns the target for a hover in an op, which does not wait for all names of a long function to be bound.
 
-    It is much cheaper than `target_at`, as it resolves no names, but its definition lists no uses.
+    The definition of a value may list no uses.
     """
-    if len(op.results) != 1:
-        return None
-    (name,) = op.results
-    span = (op.start, op.start + len(name))
-    if not _touches(span, offset):
-        return None
-    view = op.view_or_none
-    if view is None:
-        return None
-    result_type = view.result_types[0] if view.result_types else None
-    return Target(span, Definition(name, span, op, [result_type], is_result=True))
+    if offset >= op.name_span.start and member_of(op).node_count <= QUICK_OPS:
+        return target_at(snapshot, offset)
+    return _global_name_at(op, offset) or _target_of(value_at(op, offset))
 
 
 def uses_of(snapshot: Snapshot, named: Named) -> list[Span]:
@@ -119,7 +117,10 @@ def _local_name_at(op: Op, offset: int) -> Target | None:
     """Returns the value or block that is named at an offset in an op."""
     if op is op.anchor.chunk.module or op.name_span.start <= offset < op.name_span.end:
         return None
-    occurrence = names_of(member_of(op)).at(offset)
+    return _target_of(names_of(member_of(op)).at(offset))
+
+
+def _target_of(occurrence: Occurrence | None) -> Target | None:
     if occurrence is None:
         return None
     return Target((occurrence.start, occurrence.end), occurrence.definition, occurrence.result)

@@ -46,7 +46,7 @@ class _Token(NamedTuple):
 
 def register(server: LensServer) -> None:
     legend = types.SemanticTokensLegend(token_types=_LEGEND, token_modifiers=[])
-    server.on_query(types.TEXT_DOCUMENT_SEMANTIC_TOKENS_RANGE, _semantic_tokens, legend)
+    server.on_screen_query(types.TEXT_DOCUMENT_SEMANTIC_TOKENS_RANGE, _semantic_tokens, legend)
 
 
 def _semantic_tokens(snapshot: Snapshot, params: types.SemanticTokensRangeParams) -> types.SemanticTokens:
