@@ -157,11 +157,16 @@ class Module:
         budget: float = DEFAULT_BUDGET,
         embed: str = "auto",
         keep: str | os.PathLike[str] | None = None,
+        runner: str | None = None,
+        runner_tools: str | None = None,
         **named: Any,
     ) -> dict[str, Any]:
         """Writes the fastest module for stock IREE. Returns what `dispatchlens optimize --format json` prints."""
         call = CallSpec(function=_function_name(function), inputs=self._as_inputs(inputs, named) or None)
-        request = OptimizeRequest(call=call, budget=budget, embedding=_one_of(get_args(Embedding), embed, "embed"))
+        embedding = _one_of(get_args(Embedding), embed, "embed")
+        request = OptimizeRequest(
+            call=call, budget=budget, embedding=embedding, runner=runner, runner_tools=runner_tools
+        )
         workspace = self._profiling
         with workspace.files.releasing_outputs():
             return as_json(optimize_to_files(workspace, request, Path(output), None if keep is None else Path(keep)))

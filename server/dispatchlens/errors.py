@@ -11,7 +11,8 @@ from dispatchlens_grammar.positions import Line, NodeLine, cited, is_citable, no
 FLAG_TERMS = Terms(
     {
         Setting.DIMENSIONS: "; set other sizes with --dim or --input",
-        Setting.EMBEDDING: "; --embed=all builds it unverified",
+        Setting.EMBEDDING: "; --runner runs it elsewhere, and --embed=all builds it unverified",
+        Setting.RUNNER_TOOLS: "; --runner-tools names the folder that has IREE's runtime tools for that processor",
         Setting.EQUAL_SIZES: "; give inputs whose sizes agree, or fix a size of 1 with --dim",
         Setting.FUNCTION: "; say which function with --function",
         Setting.INPUTS: "; give them, as in",

@@ -48,6 +48,10 @@ class IreeError(ProgramError):
         return self.message.partition(_COMMAND_FOLLOWS)[0].rstrip()
 
 
+class IreeTimeoutError(IreeError):
+    """A tool was stopped at its time limit."""
+
+
 Runner = Callable[[Sequence[str], bytes, float | None], subprocess.CompletedProcess[bytes]]
 """Runs a command with an input and a time limit. A front passes `ChildProcesses.run`."""
 
@@ -90,7 +94,8 @@ class IreeTools(msgspec.Struct, frozen=True):
         try:
             process = runner(command, stdin or b"", timeout)
         except subprocess.TimeoutExpired:
-            raise IreeError(f"{tool} was stopped at the time limit of {timeout:g} s. {quote}", output="") from None
+            message = f"{tool} was stopped at the time limit of {timeout:g} s. {quote}"
+            raise IreeTimeoutError(message, output="") from None
         except OSError as error:
             raise IreeError(f"{tool} could not be started: {error.strerror}. {quote}") from None
         if process.returncode != 0:

@@ -97,6 +97,8 @@ class KernelTimes:
             ours = ours_by_unit[unit] if unit else None
             if unit is None:
                 reason = refusals.get(site.op) or stream.why_not_embedded
+            elif unit in choice and unit.export.name in stream.uncompilable:
+                reason = "IREE cannot compile its own"
             elif unit in choice:
                 reason = _why_ours(choice[unit], ours, iree_ns)
             else:
@@ -123,7 +125,7 @@ def _inputs_at_load(kernel: ObjectKernel) -> set[tuple[str, int]]:
 def _why_ours(tuning: str, ours: _Timed | None, iree_ns: float | None) -> str:
     plan = "" if tuning == USUAL else f", with {tuning}"
     if ours is None:
-        return f"it was neither run nor timed{plan}"
+        return f"it was not timed{plan}"
     if iree_ns is None:
         return f"IREE's kernel was not timed{plan}"
     speed = f"ours runs at {iree_ns / ours.nanoseconds:.2f}x the speed of IREE's{plan}"

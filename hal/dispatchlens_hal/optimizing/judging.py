@@ -1,13 +1,15 @@
 """Establishes the right outputs of each scenario, and holds modules to them.
 
 Stock IREE is right if our device agrees with it. If they differ by more than rounding explains, `verify` compares them
-site by site, and the side whose kernel is wrong loses.
+site by site, and the side whose kernel is wrong loses. Where IREE gives no answer, our device's stands alone.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
 from dispatchlens_analyses.errors import ProgramError
@@ -20,7 +22,7 @@ from dispatchlens_hal.optimizing.deviations import scaled_errors, usual_deviatio
 from dispatchlens_hal.optimizing.device_runs import outputs_on_device
 from dispatchlens_hal.optimizing.memory_limits import check_memory
 from dispatchlens_hal.optimizing.references import Comparison, Expected, Reference, Tolerances, as_type_of, deviations
-from dispatchlens_hal.optimizing.running import ModuleRunner
+from dispatchlens_hal.optimizing.running import ModuleRunner, PreparedCalls
 from dispatchlens_hal.optimizing.scenarios import Scenario, scenarios
 from dispatchlens_hal.protocol.arrays import NumpyArray
 from dispatchlens_hal.protocol.findings import WrongSide
@@ -29,7 +31,6 @@ from dispatchlens_hal.protocol.optimizations import OutputCheck
 from dispatchlens_hal.protocol.progress import Activity
 from dispatchlens_hal.protocol.requests import OptimizeRequest, VerifyRequest
 
-_STOCK = "stock IREE"
 _OURS = "our CPU HAL"
 _USER = "the expected output"
 _TELLING_ERROR = 2e-3  # With a typical error above this, the end result is too blunt to vouch for every kernel.
@@ -39,19 +40,42 @@ class MiscompiledError(ProgramError):
     """Neither stock IREE nor our device gives the right outputs, so nothing can be verified."""
 
 
-class Judge:
-    """Compares modules with the right outputs. Making it runs the stock module in every scenario to find those."""
+class NoReferenceError(ProgramError):
+    """Neither IREE nor our device can make the tuning call. The message is our device's."""
 
-    def __init__(self, context: RunContext, request: OptimizeRequest, runner: ModuleRunner, stock: Path) -> None:
+    def __init__(self, error: ProgramError, witness_failure: IreeError | None) -> None:
+        super().__init__(error.message, error.op)
+        self.witness_failure = witness_failure.cause if witness_failure else None
+
+
+class Witness(NamedTuple):
+    """A module with IREE's own kernels, whose outputs owe nothing to our compiler."""
+
+    name: str
+    outputs: Callable[[PreparedCalls, bool], list[NumpyArray] | None]
+    """May give None for calls that would take too long, if the flag allows that. Raises `IreeError` if they fail."""
+    sites: frozenset[int] | None = None
+    """The offsets of the sites that have IREE's kernels, if not all do. It then only confirms our device."""
+
+
+class Judge:
+    """Compares modules with the right outputs. Making it runs every scenario to find those."""
+
+    def __init__(
+        self, context: RunContext, request: OptimizeRequest, runner: ModuleRunner, witness: Witness | None
+    ) -> None:
         self.notes: list[str] = []
         self.stock_fault: ProgramError | None = None
         """Where and how stock IREE is wrong, if it is."""
-        self.stock_checks: list[OutputCheck] = []
-        """How stock IREE compares with our device and with the user's expectation."""
+        self.witness_checks: list[OutputCheck] = []
+        """How the witness compares with our device and with the user's expectation."""
+        self.witness_failure: IreeError | None = None
+        """Why the witness could not make the tuning call, if it could not."""
         self._context = context
         self._request = request
         self._runner = runner
-        self._stock = stock
+        self._witness = witness
+        self._unwitnessed: list[Reference] = []  # Those for which our device alone has answered.
         self._tolerances = Tolerances(request.rtol, request.atol)
         self._has_device = True  # Whether our device can serve as a second opinion on this program.
 
@@ -69,6 +93,12 @@ class Judge:
             self.notes.append(
                 f"it was not checked on what the program refuses or leaves undefined: {'; '.join(refused)}"
             )
+        if self._unwitnessed:
+            names = "; ".join(reference.scenario.name for reference in self._unwitnessed)
+            calls = f"IREE's kernels are too slow to make every call, so for {names}" if self._witness else "throughout"
+            self.notes.append(
+                f"{calls} the right outputs are those of our CPU HAL alone, whose compiler also made our kernels"
+            )
 
     def compare_tuning_call(self, binary: Path) -> Comparison:
         """Returns how a module does on the user's own call. Raises `IreeError` if it fails."""
@@ -84,33 +114,62 @@ class Judge:
         """Returns how a module does in all other scenarios. Raises `IreeError` if it fails in one."""
         checks = []
         for reference in self._references[1:]:
-            comparison = reference.compare(self._runner.outputs(binary, reference.calls), self._tolerances)
+            outputs = self._runner.outputs(binary, reference.calls)
+            comparison = reference.compare(outputs, self._tolerances)
+            if comparison.mismatch and reference.scenario.is_extreme and reference in self._unwitnessed:
+                self._keep_elements_of_both_codes(reference)
+                comparison = reference.compare(outputs, self._tolerances)
             if not comparison.mismatch:
                 checks += comparison.checks
             elif not reference.why_undefined:
                 return comparison
         return Comparison(checks, None)
 
-    def _prepared(self, scenario: Scenario) -> tuple[Reference, list[NumpyArray]]:
-        """Returns a reference that expects stock IREE's outputs, and those outputs."""
-        self._context.progress(Activity(doing=f"checking stock IREE on {scenario.name}"))
+    def _prepared(self, scenario: Scenario) -> Reference:
+        self._context.progress(Activity(doing=f"finding the right outputs of {scenario.name}"))
         calls = [Call(self._context.program, job) for job in scenario.jobs()]
         for call in calls:
             check_memory(call, self._request.job.settings)
         prepared = self._runner.prepare(calls)
-        reference = Reference(self._context, scenario, prepared, prepared.folder / "expected")
-        stock = self._runner.outputs(self._stock, prepared)
-        reference.expect([Expected(values, _STOCK) for values in stock])
-        return reference, stock
+        return Reference(self._context, scenario, prepared, prepared.folder / "expected")
 
-    def _tuning_reference(self, scenario: Scenario) -> Reference:
-        try:
-            reference, stock = self._prepared(scenario)
-        except IreeError as error:
-            raise ProgramError(f"there is nothing to compare with, as stock IREE fails: {error.cause}") from None
-        for output, values in zip(reference.calls.outputs, stock):
+    def _testimony(self, reference: Reference) -> list[NumpyArray] | None:
+        """Returns the witness's outputs, if it gives any, and has the reference expect them."""
+        if self._witness is None or (stock := self._witness.outputs(reference.calls, self._has_device)) is None:
+            return None
+        reference.expect([Expected(values, self._witness.name) for values in stock])
+        return stock
+
+    def _trust_our_device(self, reference: Reference) -> list[NumpyArray]:
+        ours = outputs_on_device(self._context, reference.scenario.jobs())
+        reference.expect([Expected(values, _OURS) for values in ours])
+        self._unwitnessed.append(reference)
+        return ours
+
+    def _note_weak_outputs(self, reference: Reference, outputs: Sequence[NumpyArray]) -> None:
+        for output, values in zip(reference.calls.outputs, outputs):
             if reason := why_telling_little(values):
                 self.notes.append(f"{output.name} {reason} on these inputs, so agreeing on it shows little")
+
+    def _unwitnessed_tuning_reference(self, reference: Reference) -> Reference:
+        try:
+            ours = self._trust_our_device(reference)
+        except ProgramError as error:
+            raise NoReferenceError(error, self.witness_failure) from None
+        self._note_weak_outputs(reference, ours)
+        if mismatch := self._compare_with_user(reference, ours).mismatch:
+            raise ProgramError(f"stock IREE fails, and our CPU HAL does not give the expected output: {mismatch}")
+        return reference
+
+    def _tuning_reference(self, scenario: Scenario) -> Reference:
+        reference = self._prepared(scenario)
+        try:
+            stock = self._testimony(reference)
+        except IreeError as error:
+            self.witness_failure, self._witness, stock = error, None, None
+        if stock is None:
+            return self._unwitnessed_tuning_reference(reference)
+        self._note_weak_outputs(reference, stock)
 
         ours = None
         try:
@@ -120,7 +179,7 @@ class Judge:
                 f"stock IREE was taken to be right, since our CPU HAL cannot run the call: {error.message}"
             )
 
-        self.stock_checks, stock_mismatch = self._compare_with_user(reference, stock)
+        self.witness_checks, stock_mismatch = self._compare_with_user(reference, stock)
         is_ours_expected = ours is not None and not self._compare_with_user(reference, ours).mismatch
         if ours is not None and is_ours_expected and stock_mismatch:
             self._side_with_our_device(reference, ours, ProgramError(stock_mismatch))
@@ -135,10 +194,13 @@ class Judge:
 
     def _further_reference(self, scenario: Scenario) -> Reference:
         """Raises `ProgramError` if the program refuses the scenario, or is undefined in it."""
-        reference, stock = self._prepared(scenario)
+        reference = self._prepared(scenario)
         reference.excused = dict(self._references[0].excused)
         reference.allows_sensitivity = self._references[0].allows_sensitivity
-        if self._has_device:
+        stock = self._testimony(reference)
+        if stock is None:
+            self._trust_our_device(reference)
+        elif self._has_device:
             self._settle(reference, stock, outputs_on_device(self._context, scenario.jobs()), is_tuning_call=False)
         return reference
 
@@ -151,7 +213,9 @@ class Judge:
             check.is_sensitive and check.typical_error > _TELLING_ERROR for check in checks
         )
         if not mismatch and not is_blunt:
-            self.stock_checks += checks
+            self.witness_checks += checks
+            if self._witness and self._witness.sites is not None:
+                reference.expect([Expected(values, _OURS) for values in ours])
         elif reference.scenario.is_extreme:
             self._keep_settled_elements(reference, stock, ours)
         elif not (mismatch and reference.why_undefined):
@@ -169,18 +233,27 @@ class Judge:
     ) -> None:
         """Leaves out the elements on which neither our vector code nor our scalar code agrees with stock IREE."""
         scalar = outputs_on_device(self._context, reference.scenario.jobs(), is_scalar=True)
+        name = self._witness.name if self._witness else _OURS
         expected = [
-            Expected(values, _STOCK, _agrees(vector_values, values) | _agrees(scalar_values, values))
+            Expected(values, name, _agrees(vector_values, values) | _agrees(scalar_values, values))
             for values, vector_values, scalar_values in zip(stock, ours, scalar)
         ]
         reference.expect(expected)
         alike = [Expected(values, _OURS, _agrees(stock_values, values)) for stock_values, values in zip(stock, ours)]
-        self.stock_checks += reference.compare_with(stock, alike, Tolerances()).checks
+        self.witness_checks += reference.compare_with(stock, alike, Tolerances()).checks
+
+    def _keep_elements_of_both_codes(self, reference: Reference) -> None:
+        """Leaves out the elements on which our vector code and our scalar code disagree."""
+        jobs = reference.scenario.jobs()
+        vector, scalar = (outputs_on_device(self._context, jobs, is_scalar) for is_scalar in (False, True))
+        reference.expect([Expected(values, _OURS, _agrees(other, values)) for values, other in zip(vector, scalar)])
+        self._unwitnessed.remove(reference)
 
     def _ask_verify(self, reference: Reference, stock: Sequence[NumpyArray], ours: Sequence[NumpyArray]) -> None:
         """Finds out site by site whose kernel is wrong. If nobody's is, the difference is rounding."""
         for job in reference.scenario.jobs():
-            result = verify(self._context, VerifyRequest(job=job, tools=self._request.tools))
+            selected = msgspec.structs.replace(job, selection=self._witness.sites if self._witness else None)
+            result = verify(self._context, VerifyRequest(job=selected, tools=self._request.tools))
             side = result.culprit.side if result.culprit else None
             for finding in result.verification.findings:
                 side = side or self._casting_vote(reference, ours)
@@ -195,7 +268,7 @@ class Judge:
                 return
         reference.excused = deviations(ours, stock)
         expected = [Expected(values, _OURS) for values in ours]
-        self.stock_checks += reference.compare_with(stock, expected, Tolerances()).checks
+        self.witness_checks += reference.compare_with(stock, expected, Tolerances()).checks
 
     def _casting_vote(self, reference: Reference, ours: Sequence[NumpyArray]) -> WrongSide | None:
         """Returns who is wrong, if anyone, by our scalar code's outputs. It serves where IREE fails on a lone site."""

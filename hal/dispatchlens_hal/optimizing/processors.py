@@ -4,6 +4,7 @@ from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.model.targets import StatedTarget, stated_targets
 from dispatchlens_hal.compiler.target import X86_LEVELS, Caches, Target, host_caches
+from dispatchlens_hal.iree.runners import Machine
 from dispatchlens_native.objects import EMBEDDED_ELF, host_cpu
 
 _ARCHITECTURES = {"x86_64": "x86_64", "aarch64": "aarch64", "arm64": "aarch64"}
@@ -59,6 +60,21 @@ def why_not_runnable(program: Program) -> str | None:
             if name.startswith(_DECISIVE_PREFIXES) and host_switches.get(name) is False:
                 return f"it is for {target.cpu or 'a processor'} with {name}, which this machine lacks"
     return None
+
+
+def is_emulated(program: Program, machine: Machine) -> bool:
+    """Returns whether a machine that runs a module can only be emulating its processor, or says that it does."""
+    if machine.says_emulated:
+        return True
+    if machine.architecture is None:
+        return why_not_runnable(program) is not None
+    stated = (target.triple for target in stated_targets(program) if target.is_cpu)
+    return any(_family(triple) != _family(machine.architecture) for triple in stated)
+
+
+def _family(architecture: str) -> str:
+    """Returns a name that all versions of an instruction set share, in a triple and for `uname`."""
+    return "arm" if architecture.startswith(("arm", "aarch64", "thumb")) else _architecture(architecture)
 
 
 def _architecture(triple: str) -> str:

@@ -2,18 +2,24 @@
 
 from collections.abc import Iterator
 
+from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.model.targets import stated_targets
 from dispatchlens_hal.device.arguments import Call
+from dispatchlens_hal.iree.runners import Machine
+from dispatchlens_hal.iree.tools import IreeTimeoutError
 from dispatchlens_hal.measure.iree_device import IreeDevice
 from dispatchlens_hal.optimizing.finals import Verdict
 from dispatchlens_hal.optimizing.processors import target_name, why_not_runnable
-from dispatchlens_hal.optimizing.trials import Trials
+from dispatchlens_hal.optimizing.streams import Stream
+from dispatchlens_hal.optimizing.trials import Build, Trials
 from dispatchlens_hal.protocol.common import Data, StandIn
 from dispatchlens_hal.protocol.optimizations import Optimization, OptimizeResult
 
 
-def result_of(call: Call, device: IreeDevice, trials: Trials, verdict: Verdict) -> OptimizeResult:
+def result_of(
+    call: Call, device: IreeDevice, trials: Trials, verdict: Verdict, machine: Machine | None
+) -> OptimizeResult:
     """Returns the winner's files, and the report on all trials."""
     winner = verdict.winner
     is_synthetic = any(argument.values is None for argument in call.inputs)
@@ -25,7 +31,8 @@ def result_of(call: Call, device: IreeDevice, trials: Trials, verdict: Verdict) 
         target=target_name(call.program),
         device=device.name,
         threads=device.threads,
-        speedup=verdict.speedup if verdict.rounds else None,
+        runner=machine.command if machine else None,
+        speedup=verdict.speedup,
         stock_ns=trials.stock.nanoseconds,
         optimized_ns=winner.nanoseconds,
         rounds=verdict.rounds,
@@ -44,10 +51,40 @@ def result_of(call: Call, device: IreeDevice, trials: Trials, verdict: Verdict) 
     )
 
 
+def why_no_module(trials: Trials, stream: Stream, machine: Machine | None) -> ProgramError:
+    """Returns the error of a search in which no build is right."""
+    if trials.bench and (fault := trials.bench.judge.stock_fault):
+        return ProgramError(f"stock IREE miscompiles this, and no other build is right: {fault.message}", fault.op)
+    program = stream.program
+    message = _why_stock_fails(trials.stock)
+    if machine:
+        message += f"; the module is for {target_name(program)}, and was run behind `{machine.command}`"
+    for site in program.sites:
+        if (export := program.export_at(site)) and export.name in stream.uncompilable:
+            reason = stream.embedder.refusals.get(site.op) if stream.embedder else stream.why_not_embedded
+            if reason:
+                return ProgramError(f"{message}; ours cannot take the place of its kernel, as {reason}", site.op)
+    ours = next((build for build in trials.builds if build.site_count and build.reason), None)
+    if ours and ours.reason != trials.stock.reason:
+        message += f"; with our kernels, {ours.reason}"
+    return ProgramError(message)
+
+
+def _why_stock_fails(stock: Build) -> str:
+    reason = (stock.reason or "").removesuffix(".")
+    if isinstance(stock.failure, IreeTimeoutError):
+        return f"stock IREE is too slow for this budget: {reason}"
+    return f"stock IREE fails: {reason}"
+
+
 def _notes(program: Program, trials: Trials) -> Iterator[str]:
+    if trials.stock.status == "failed":
+        yield f"there is no speed-up to state, as {_why_stock_fails(trials.stock)}"
     if trials.bench is None:
         yield f"the module was neither verified nor timed: {why_not_runnable(program)}"
     else:
+        if not trials.bench.is_timed:
+            yield "the runner is an emulator, whose times say nothing of the processor, so nothing was timed or tuned"
         if fault := trials.bench.judge.stock_fault:
             yield f"stock IREE miscompiles this program: {fault.with_line()}"
         yield from trials.bench.judge.notes

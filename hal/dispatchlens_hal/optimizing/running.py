@@ -24,11 +24,11 @@ from dispatchlens_hal.protocol.arrays import NumpyArray
 from dispatchlens_hal.protocol.jobs import RunSettings
 from dispatchlens_native.cache import digest
 
-_HUNG_AFTER = 20  # Times as long as the stock module took for the user's call.
+_HUNG_AFTER = 20  # Times as long as the first module took for the user's call.
 _LEAST_TIME_LIMIT = 10.0
 _SECONDS_OF_A_TIMING = 0.35
 _REPETITIONS = 7
-_FEWEST_REPETITIONS = 3
+FEWEST_REPETITIONS = 3
 _MOST_PROFILED_CALLS = 40
 _MOST_PROFILED_DISPATCHES = 30_000
 
@@ -58,9 +58,8 @@ class ModuleRunner:
         self._numbers = itertools.count()
         self._flags = [*device.flags, *parameter_flags(call.program, settings.parameters, folder)]
         self._timed_call = [f"--function={call.function.symbol}", *input_flags(call, folder)]
-        self._time_limit: float | None = None
-        self.first_run_ns = 0.0
-        """How long the first run took, with the loading of its module."""
+        self.first_run_seconds: dict[Path, float] = {}
+        """How long the first run of each module took, with its loading."""
 
     def prepare(self, calls: Sequence[Call]) -> PreparedCalls:
         """Returns calls that are to be made one after another, on one loaded module."""
@@ -83,21 +82,19 @@ class ModuleRunner:
             self._tools.run("iree-compile", *SEQUENCE_FLAGS, "-", "-o", str(binary), stdin=text)
         return binary
 
-    def outputs(self, binary: Path, calls: PreparedCalls) -> list[NumpyArray]:
-        """Returns the outputs of some calls, flat. A run that takes far longer than the first one counts as hung."""
+    def outputs(self, binary: Path, calls: PreparedCalls, time_limit: float | None = None) -> list[NumpyArray]:
+        """Returns the outputs of some calls, flat. Without a limit, a run that takes far too long counts as hung."""
         suffixes = ("bin" if output.element else "npy" for output in calls.outputs)
         paths = [self._folder / f"output{number}.{suffix}" for number, suffix in enumerate(suffixes)]
         start = time.monotonic()
-        self._run("iree-run-module", binary, *calls.flags, *(f"--output=@{path}" for path in paths))
-        if self._time_limit is None:
-            seconds = time.monotonic() - start
-            self.first_run_ns = seconds * 1e9
-            self._time_limit = max(_HUNG_AFTER * seconds, _LEAST_TIME_LIMIT)
+        flags = [*calls.flags, *(f"--output=@{path}" for path in paths)]
+        self._run("iree-run-module", binary, flags, time_limit)
+        self.first_run_seconds.setdefault(binary, time.monotonic() - start)
         return [_loaded(path, output) for path, output in zip(paths, calls.outputs)]
 
     def nanoseconds(self, binary: Path, expected_ns: float) -> float:
         """Returns the median time of a call. `expected_ns` is a guess, which decides how often it is repeated."""
-        repetitions = min(max(_calls_in_a_timing(expected_ns), _FEWEST_REPETITIONS), _REPETITIONS)
+        repetitions = min(max(_calls_in_a_timing(expected_ns), FEWEST_REPETITIONS), _REPETITIONS)
         seconds = _SECONDS_OF_A_TIMING / _REPETITIONS
         samples = read_samples(
             self._benchmark(
@@ -116,7 +113,7 @@ class ModuleRunner:
         """Returns the times of the exports inside the call, by their names. Each execution counts with its median."""
         dispatch_count = sum(map(len, self._call.dry_run().dispatches.values()))
         most_calls = min(_MOST_PROFILED_CALLS, _MOST_PROFILED_DISPATCHES // max(dispatch_count, 1))
-        calls = max(min(_calls_in_a_timing(call_ns), most_calls), _FEWEST_REPETITIONS)
+        calls = max(min(_calls_in_a_timing(call_ns), most_calls), FEWEST_REPETITIONS)
         bundle = self._folder / "profile.ireeprof"
         profiling = ("--device_profiling_mode=host-execution", f"--device_profiling_output={bundle}")
         self._benchmark(binary, f"--benchmark_min_time={calls}x", *profiling)
@@ -132,10 +129,18 @@ class ModuleRunner:
         return times
 
     def _benchmark(self, binary: Path, *flags: str) -> bytes:
-        return self._run("iree-benchmark-module", binary, *self._timed_call, "--device_allocator=caching", *flags)
+        return self._run("iree-benchmark-module", binary, [*self._timed_call, "--device_allocator=caching", *flags])
 
-    def _run(self, tool: str, binary: Path, *flags: str) -> bytes:
-        return self._tools.run(tool, f"--module={binary}", *self._flags, *flags, timeout=self._time_limit)
+    def _run(self, tool: str, binary: Path, flags: Sequence[str], time_limit: float | None = None) -> bytes:
+        if time_limit is None and self.first_run_seconds:
+            usual_seconds = self.first_run_seconds.get(binary) or next(iter(self.first_run_seconds.values()))
+            time_limit = math.ceil(max(_HUNG_AFTER * usual_seconds, _LEAST_TIME_LIMIT))
+        return self._tools.run(tool, f"--module={binary}", *self._flags, *flags, timeout=time_limit)
+
+
+def is_slow_to_time(call_ns: float) -> bool:
+    """Returns whether the fewest repetitions of a call take longer than a timing should."""
+    return _calls_in_a_timing(call_ns) < FEWEST_REPETITIONS
 
 
 def _calls_in_a_timing(call_ns: float) -> int:

@@ -16,6 +16,8 @@ class Stream:
     program: Program
     embedder: Embedder | None = None
     why_not_embedded: str = "our kernels were not tried with these flags"
+    uncompilable: set[str] = field(default_factory=set)
+    """The names of the exports that IREE is known to fail on."""
     choices: dict[Build, Choice] = field(default_factory=dict)
     """Which of our kernels each build has."""
 

@@ -27,6 +27,8 @@ from dispatchlens_hal.protocol.progress import Activity, Progress
 
 _BINARY_FILE = "module.vmfb"
 _STREAM_FILE = "stream.mlir"
+_HUNG_AFTER = 4  # Times as long as the first trials took.
+_LEAST_COMPILE_LIMIT = 20
 
 
 @dataclass(eq=False)
@@ -43,6 +45,7 @@ class Build:
     packed_bytes: int = 0
     status: TrialStatus = "skipped"
     reason: str | None = None
+    failure: IreeError | None = None
     checks: list[OutputCheck] = field(default_factory=list)
     is_confirmed: bool = False
     """Whether it has passed the further calls too, and not only the tuning call."""
@@ -64,6 +67,12 @@ class Build:
     def stream_file(self) -> Path:
         """The module that it was made from, if that is not the job's own."""
         return self.folder / _STREAM_FILE
+
+    def fail(self, error: IreeError) -> None:
+        self.status = "failed"
+        self.failure = error.with_traceback(None)  # Its frames hold the module's text.
+        self.reason = error.cause.replace(f"{self.folder}/", "").replace(f"{self.folder.parent}/", "")
+        self.nanoseconds = None
 
     def files(self) -> dict[str, bytes]:
         """Returns its IR, its objects, and a script with the one command that compiles them."""
@@ -87,6 +96,8 @@ class Bench(NamedTuple):
 
     runner: ModuleRunner
     judge: Judge
+    is_timed: bool
+    """False under an emulator, whose times say nothing of the processor."""
 
 
 class Trials:
@@ -103,6 +114,12 @@ class Trials:
     @property
     def stock(self) -> Build:
         return self.builds[0]
+
+    @property
+    def compile_limit(self) -> float | None:
+        """The seconds after which the compiler counts as hung. It is None until a module has compiled."""
+        seconds = [build.seconds_taken for build in self.builds[:2] if build.status != "failed"]
+        return math.ceil(max(_HUNG_AFTER * max(seconds), _LEAST_COMPILE_LIMIT)) if seconds else None
 
     def add(self, name: str, flags: Sequence[str]) -> Build:
         """Returns a new build, which counts as skipped until it is compiled."""
@@ -135,8 +152,16 @@ class Trials:
         if self.bench is None or build.status != "unverified":
             return
         with self._recording(build):
-            if _passes(build, self.bench.judge.compare_tuning_call(build.binary)):
-                build.nanoseconds = self.bench.runner.nanoseconds(build.binary, self.stock.time)
+            _passes(build, self.bench.judge.compare_tuning_call(build.binary))
+        if build.reason is None:
+            self.time(build)
+
+    def time(self, build: Build) -> None:
+        """Times a build that has made the tuning call."""
+        if self.bench and self.bench.is_timed:
+            runner = self.bench.runner
+            with self._recording(build):
+                build.nanoseconds = runner.nanoseconds(build.binary, 1e9 * runner.first_run_seconds[build.binary])
 
     def confirm(self, build: Build) -> bool:
         """Checks a build that is `ok` on the further calls, and returns whether it has passed everything."""
@@ -167,9 +192,7 @@ class Trials:
         try:
             yield
         except IreeError as error:
-            build.status = "failed"
-            build.reason = error.cause.replace(f"{build.folder}/", "").replace(f"{self._folder}/", "")
-            build.nanoseconds = None
+            build.fail(error)
         build.seconds_taken += time.monotonic() - start
 
 

@@ -26,7 +26,7 @@ class Trial(msgspec.Struct, frozen=True, kw_only=True):
     embedded: int = 0
     """How many sites run our kernels."""
     status: TrialStatus
-    """The outcome. A trial that is `ok` has been timed, and has passed each check that it was given."""
+    """The outcome. A trial that is `ok` has passed each check that it was given."""
     reason: str | None = None
     """Why it is not `ok`."""
     median_ns: float | None = None
@@ -92,14 +92,16 @@ class Optimization(msgspec.Struct, frozen=True, kw_only=True):
     """The device that IREE ran on."""
     threads: int | None
     """How many threads ran the kernels, or null if the device is not the CPU."""
+    runner: str | None = None
+    """The command behind which IREE's tools ran, or null if they ran directly on this machine."""
     speedup: float | None
-    """The stock module's time over the chosen one's. It is 1 if that is within noise, and null if nothing could run."""
+    """The stock module's time over the chosen one's. It is 1 if that is within noise, and null if one has no time."""
     stock_ns: float | None
     """The time of a call of the stock module."""
     optimized_ns: float | None
     """The time of a call of the chosen module."""
     rounds: int
-    """In how many alternating rounds those two were timed."""
+    """In how many alternating rounds those two were timed. It is 0 if stock IREE was too slow to take part."""
     flags: list[str]
     """The flags that the chosen module adds to the user's own."""
     packed_bytes: int

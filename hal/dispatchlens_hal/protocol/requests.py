@@ -5,6 +5,7 @@ from typing import Generic, TypeVar
 
 import msgspec
 
+from dispatchlens_hal.iree.runners import Prefix
 from dispatchlens_hal.iree.tools import IreeTools
 from dispatchlens_hal.protocol.captures import Capture
 from dispatchlens_hal.protocol.drifts import Drift, Partner, Recording
@@ -120,6 +121,8 @@ class OptimizeRequest(Request[OptimizeResult], frozen=True, kw_only=True):
     """Searches for the fastest module that stock IREE runs. The job's module is at the stream phase."""
 
     tools: IreeTools = IreeTools()
+    runner: Prefix | None = None
+    """What starts the tools that run a module, if they are not to run directly on this machine."""
     input_program: InputProgram | None = None
     """Without it, no flags are searched."""
     budget: float

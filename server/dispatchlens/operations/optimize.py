@@ -19,6 +19,7 @@ from dispatchlens.workspace.workspace import Workspace
 from dispatchlens.workspace.writing import Content
 from dispatchlens_analyses.rewrites.devices import HOST_PROCESSOR
 from dispatchlens_grammar.document import Document
+from dispatchlens_hal.iree.runners import Prefix
 from dispatchlens_hal.protocol import requests
 from dispatchlens_hal.protocol.optimizations import BUILD_FILES, Embedding, Optimization
 
@@ -34,6 +35,10 @@ class OptimizeRequest(msgspec.Struct, frozen=True, kw_only=True):
     call: CallSpec = CallSpec()
     budget: float = DEFAULT_BUDGET
     embedding: Embedding = "auto"
+    runner: str | None = None
+    """A command, as a POSIX shell would split it, that goes before the tools which run a module."""
+    runner_tools: str | None = None
+    """The folder in which that command finds them."""
     rtol: float | None = None
     atol: float | None = None
     expected: tuple[str, ...] = ()
@@ -112,6 +117,7 @@ def _weights_to_ship(workspace: Workspace) -> Path | None:
 def _search(workspace: Workspace, request: OptimizeRequest, weights: Path | None) -> Optimized:
     if not 0 < request.budget <= _LONGEST_BUDGET:
         raise UsageError(f"the budget must be a number of seconds above 0, not {request.budget:g}")
+    runner = _prefix_of(request)
     expected = read_expectations(request.expected, workspace.files)
     workspace = at_stream_phase(workspace)
     call = prepare_call(workspace, request.call)
@@ -125,6 +131,7 @@ def _search(workspace: Workspace, request: OptimizeRequest, weights: Path | None
     worker_request = requests.OptimizeRequest(
         job=job_for(call),
         tools=iree_tools(settings),
+        runner=runner,
         input_program=input_program,
         budget=request.budget,
         embedding=request.embedding,
@@ -132,7 +139,8 @@ def _search(workspace: Workspace, request: OptimizeRequest, weights: Path | None
         rtol=request.rtol,
         atol=request.atol,
     )
-    result = ask_worker(workspace, worker_request, settings.timeout + request.budget)
+    # Stock IREE may take as long as the search, on top of it.
+    result = ask_worker(workspace, worker_request, settings.timeout + 2 * request.budget)
 
     source = Source(file.name, Document(result.stream_text), 0, file) if result.stream_text else workspace.source
     optimization = source.with_own_lines(result.optimization)
@@ -144,6 +152,20 @@ def _search(workspace: Workspace, request: OptimizeRequest, weights: Path | None
         )
         optimization = msgspec.structs.replace(optimization, notes=[*optimization.notes, note])
     return Optimized(optimization=optimization, binary=result.binary, build_files=result.build_files, weights=weights)
+
+
+def _prefix_of(request: OptimizeRequest) -> Prefix | None:
+    if request.runner is None:
+        if request.runner_tools is not None:
+            raise UsageError("a folder of tools was given for the runner, but no runner")
+        return None
+    try:
+        words = shlex.split(request.runner)
+    except ValueError as error:
+        raise UsageError(f"the runner cannot be split into words: {str(error).lower()}") from None
+    if not words or "\0" in request.runner + (request.runner_tools or ""):
+        raise UsageError(f"the runner must be a command, not {request.runner!r}")
+    return Prefix(tuple(words), request.runner_tools)
 
 
 def at_stream_phase(workspace: Workspace) -> Workspace:

@@ -16,14 +16,21 @@ _IREE_KERNEL = "IREE's kernel"
 def headline(optimization: Optimization) -> str:
     """Returns a sentence on what was gained."""
     speedup = optimization.speedup
-    if speedup is None or optimization.stock_ns is None or optimization.optimized_ns is None:
-        return f"The module for {optimization.target} was built, but not run."
+    behind = f" behind `{optimization.runner}`" if optimization.runner else ""
+    if optimization.optimized_ns is None:
+        outcome = f"verified{behind}, but not timed" if optimization.checks else "built, but not run"
+        return f"The module for {optimization.target} was {outcome}."
     where = optimization.device
     if optimization.threads:
         where += f" with {counted(optimization.threads, 'thread')}"
     made_up = " and ".join(optimization.synthetic or [StandIn.INPUTS])
     data = f", synthetic {made_up}" if optimization.data is Data.SYNTHETIC else ""
-    conditions = f"on IREE's {where}, median of {optimization.rounds} alternating rounds{data}"
+    median = (
+        f"median of {optimization.rounds} alternating rounds" if optimization.rounds else "median of repeated calls"
+    )
+    conditions = f"on IREE's {where}{behind}, {median}{data}"
+    if speedup is None or optimization.stock_ns is None:
+        return f"A call takes {duration(optimization.optimized_ns)} ({conditions}). Stock IREE gave no time."
     if speedup == 1:
         return f"No gain beyond noise: stock IREE takes {duration(optimization.stock_ns)} ({conditions})."
     times = f"{duration(optimization.stock_ns)} → {duration(optimization.optimized_ns)}"

@@ -23,6 +23,8 @@ def _run(options: Namespace) -> int:
         call=call_from(options),
         budget=options.budget,
         embedding=options.embed,
+        runner=options.runner,
+        runner_tools=options.runner_tools,
         rtol=options.rtol,
         atol=options.atol,
         expected=tuple(options.expected_output or ()),
@@ -58,6 +60,12 @@ COMMAND = Command(
         Flag(
             "--expected-output", "once per result: what it must be, spelled like an input", "SPEC", is_repeatable=True
         ),
+        Flag(
+            "--runner",
+            "what goes before IREE's runtime tools to run them on the target: qemu-aarch64, 'ssh board' or 'adb shell'",
+            "COMMAND",
+        ),
+        Flag("--runner-tools", "the folder in which that command finds the tools", "DIR"),
         *flags.TOLERANCES,
         *flags.CALLING,
         *flags.RUNNING,
@@ -67,6 +75,7 @@ COMMAND = Command(
     examples=[
         "model.onnx --output model.vmfb",
         "model.mlir --parameters model=weights.irpa --threads 4 --budget 600 --output model.vmfb --keep build",
+        "arm.stream.mlir --runner 'ssh board' --runner-tools /opt/iree/bin --output arm.vmfb",
     ],
     run=_run,
 )
