@@ -222,6 +222,16 @@ def test_a_tensor_is_produced_by_what_last_wrote_to_it():
     ]
 
 
+def test_a_filled_tensor_has_the_type_that_its_reader_states():
+    tensors = stats(commands(FILL + step(0, 64))).functions[0].fullest.tensors
+    assert [(tensor.producer_kind, tensor.type) for tensor in tensors] == [("fill", "16xf32"), ("dispatch", "16xf32")]
+
+
+def test_fills_are_a_group_with_their_traffic(report, saved):
+    rows = table(report(saved(commands(FILL + step(0, 64)))), "By kind")
+    assert {row["Group"].text: number(row["Traffic"]) for row in rows} == {"elementwise": 128, "(fills and copies)": 64}
+
+
 def test_a_long_critical_path_is_folded(report, saved):
     page = report(saved(commands(FILL + (step(0, 64) + step(64, 0)) * 70)), "--static")
     dependencies = section(page, "Dependencies")
@@ -232,11 +242,15 @@ def test_a_long_critical_path_is_folded(report, saved):
 
 @pytest.mark.parametrize(
     ("flags", "target"),
-    [(("hip", "--iree-rocm-target=gfx942"), "gfx942 (rocm)"), (("cuda", "--iree-cuda-target=sm_80"), "sm_80 (cuda)")],
+    [
+        (("hip", "--iree-rocm-target=gfx942", "--compile-to=stream"), "gfx942 (rocm)"),
+        (("cuda", "--iree-cuda-target=sm_80", "--compile-to=executable-sources"), "sm_80 (cuda)"),
+        (("vulkan", "--compile-to=hal"), "vulkan-spirv-fb"),
+    ],
 )
 def test_a_gpu_target_is_named(flags, target, saved, capsys):
     device, *others = flags
-    words = (f"--iree-hal-target-device={device}", *others, "--compile-to=stream", str(EXAMPLES / "hidden_nan.mlir"))
+    words = (f"--iree-hal-target-device={device}", *others, str(EXAMPLES / "hidden_nan.mlir"))
     assert main(["stats", str(saved(IREE.run("iree-compile", *words).decode()))]) == 0
     assert f"GPU target: {target}\n" in capsys.readouterr().out
     assert stats(NAN.read_text()).gpu_targets == []

@@ -138,10 +138,18 @@ class _Liveness:
         # The reads come first, so that a write can tell whether it updates a tensor in place.
         for access in accesses:
             if not access.is_write:
-                self._keep_alive(self._tensors_touched_by(access))
+                self._add_read(access)
         for access in accesses:
             if access.is_write:
                 self._add_write(command, access)
+
+    def _add_read(self, read: Access) -> None:
+        touched = self._tensors_touched_by(read)
+        self._keep_alive(touched)
+        for tensor in touched:
+            # A padded tensor is filled and then written in part, so only its reader states its type.
+            if tensor.writes[0].type is None and read.type and typical_span(read.range) == tensor.span:
+                tensor.writes = [write._replace(type=write.type or read.type) for write in tensor.writes]
 
     def _add_write(self, command: Command, write: Access) -> None:
         touched = self._tensors_touched_by(write)

@@ -13,19 +13,24 @@ _GPU_NAMES = ("amdgpu", "cuda", "hip", "metal", "rocm", "vulkan", "webgpu")
 
 
 def gpu_targets(program: Program) -> list[str]:
-    """Returns each GPU that the devices or the executables name, such as `gfx942 (rocm)`, or else its driver."""
+    """Returns each GPU that the module names, such as `gfx942 (rocm)`, or else its driver or format."""
     described: dict[str, None] = {}
     bare: dict[str, None] = {}
     for text in dict.fromkeys(_target_attributes(program)):
         _, *parts = _TARGET_NAME.split(program.chunk.expand(text))
         for name, configuration in zip(parts[::2], parts[1::2]):
-            if name.partition("-")[0] not in _GPU_NAMES:
+            if not _is_gpu(name):
                 continue
             if architecture := _ARCHITECTURE.search(configuration):
                 described[f"{architecture[1]} ({name})"] = None
             else:
                 bare[name] = None
-    return list(described or bare)
+    # Once the executables are binaries, only their formats are left.
+    return list(described or bare) or sorted(filter(_is_gpu, program.executable_formats()))
+
+
+def _is_gpu(name: str) -> bool:
+    return name.partition("-")[0] in _GPU_NAMES
 
 
 def _target_attributes(program: Program) -> Iterator[str]:

@@ -5,7 +5,7 @@ import os
 import msgspec
 
 from dispatchlens.comparing.changes import Comparison, compare_profiles
-from dispatchlens.comparing.model_terms import profile_groups
+from dispatchlens.comparing.model_terms import TRANSFERS, profile_groups
 from dispatchlens.errors import Error, UsageError
 from dispatchlens.formats.saved_profiles import SavedProfile
 from dispatchlens.operations.drift import DriftReport
@@ -16,7 +16,9 @@ from dispatchlens.operations.trace import TraceRequest, trace
 from dispatchlens.workspace.calls import CallSpec, resolve
 from dispatchlens.workspace.workspace import Workspace
 from dispatchlens_analyses.advice.evidence import Advice
+from dispatchlens_analyses.effects.totals import call_transfers
 from dispatchlens_analyses.host.dry_runs import dry_run
+from dispatchlens_analyses.statistics.figures import figure_fields
 from dispatchlens_analyses.statistics.functions import FunctionStatistics
 from dispatchlens_analyses.statistics.groups import Group, Grouping, groups_in
 from dispatchlens_analyses.statistics.sites import SiteStatistics
@@ -154,13 +156,17 @@ def _usual_grouping(statistics: Statistics) -> Grouping:
 def _groups(workspace: Workspace, call: CallSpec, timed: Profile | None, by: Grouping) -> list[Group]:
     """Returns the groups of the sites that were timed, or else those of a dry run."""
     groups = profile_groups(timed, by) if timed else []
-    if groups or not call.function:
+    if not call.function:
         return groups
     source = workspace.source
     resolved = resolve(source, workspace.settings, call)
     with source.placing_errors():
         run = dry_run(source.program, resolved.function(), resolved.input_shapes())
-        return groups_in(source.program, run, by, source.line)
+        if not groups:
+            return groups_in(source.program, run, by, source.line)
+    transfers = call_transfers(run)
+    traffic = figure_fields(bytes=transfers.bytes_filled + transfers.bytes_copied * 2)  # A copy reads and writes.
+    return [msgspec.structs.replace(group, **traffic) if group.name == TRANSFERS else group for group in groups]
 
 
 def _suspects(workspace: Workspace, drift: DriftReport) -> list[SuspectOp]:

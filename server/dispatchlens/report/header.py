@@ -10,6 +10,8 @@ from dispatchlens.wording.profiles import call_times
 from dispatchlens_analyses.symbolic.sizes import TYPICAL_SIZE
 from dispatchlens_hal.backends.registry import OUR_DEVICE, backend_of
 
+_GAPS_SHOWN = 5
+
 
 class Tile(NamedTuple):
     """A headline figure."""
@@ -66,7 +68,9 @@ def caveats(report: Report) -> Iterator[str]:
         entries = filter(None, (function, function.memory))
         reasons = (reason for entry in entries for reason in (entry.unknown or {}).values())
         yield from (f"Not known: {reason}" for reason in dict.fromkeys(reasons))
-        yield from (f"Not evaluated: {reason}" for reason in function.not_evaluated)
+        yield from (f"Not evaluated: {reason}" for reason in function.not_evaluated[:_GAPS_SHOWN])
+        if hidden := function.not_evaluated[_GAPS_SHOWN:]:
+            yield f"Not evaluated: {len(hidden)} more, which `stats --format verbose` lists."
 
 
 def _has_cpu_times_for_a_gpu(report: Report) -> bool:

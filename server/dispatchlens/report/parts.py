@@ -6,7 +6,7 @@ from typing import NamedTuple
 from dispatchlens.wording.figures import bytes_text, count_text, flops_text
 from dispatchlens_analyses.statistics.figures import Figure
 from dispatchlens_analyses.units import duration
-from dispatchlens_grammar.positions import node_at, place_heading, place_name
+from dispatchlens_grammar.positions import NodeLine, place_heading, place_name
 
 
 class Cell(NamedTuple):
@@ -16,7 +16,7 @@ class Cell(NamedTuple):
     number: float | None = None
     is_figure: bool = False
     may_wrap: bool = False
-    """Whether a figure is long enough to need several lines, as a formula or the name of a node is."""
+    """Whether a figure is long enough to need several lines, as a formula is."""
     reason: str | None = None
     """Why the figure is not known."""
 
@@ -69,7 +69,8 @@ def figure_cell(text: str, number: float | None) -> Cell:
 
 
 def line_cell(line: int) -> Cell:
-    return Cell(place_name(line), line, is_figure=True, may_wrap=node_at(line) is not None)
+    """Returns the number of a line, or the name of its node, which is text like any other name."""
+    return Cell(place_name(line), line, is_figure=not isinstance(line, NodeLine))
 
 
 def duration_cell(nanoseconds: float | None) -> Cell:

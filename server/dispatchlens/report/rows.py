@@ -5,7 +5,7 @@ from msgspec.structs import asdict
 from dispatchlens.comparing.rates import spent_ns
 from dispatchlens.operations.report import Report, ReportedSite
 from dispatchlens.wording.figures import count_text
-from dispatchlens.wording.phrases import export_name, site_name
+from dispatchlens.wording.phrases import kernel_name, site_name
 from dispatchlens_analyses.statistics.figures import Figure
 from dispatchlens_grammar.positions import node_at
 
@@ -21,7 +21,7 @@ class SiteRow(ReportedSite, frozen=True, kw_only=True):
     def name(self) -> str:
         """What the model calls the site, and how often or when it runs. A node has a column of its own."""
         entry = self.entry
-        name = export_name(entry.symbol) if node_at(entry.line) else site_name(entry.symbol, entry.label)
+        name = kernel_name(entry.symbol) if node_at(entry.line) else site_name(entry.symbol, entry.label)
         if entry.at_load:
             name += " (at load)"
         if self.calls.formula or self.calls.magnitude > 1:

@@ -27,12 +27,16 @@ def export_name(symbol: str) -> str:
     return symbol_path(symbol)[-1] if symbol.startswith("@") else symbol
 
 
+def kernel_name(symbol: str) -> str:
+    """Returns the name of an export without IREE's numbering."""
+    return _GENERATED_PREFIX.sub("", export_name(symbol))
+
+
 def site_name(symbol: str, label: SiteLabel | None) -> str:
     """Returns what the model calls a site, with its kernel's name without IREE's numbering, or else just the export."""
-    export = export_name(symbol)
     if label is None or label.name is None:
-        return export
-    return f"{label.name} ({_GENERATED_PREFIX.sub('', export)})"
+        return export_name(symbol)
+    return f"{label.name} ({kernel_name(symbol)})"
 
 
 def conditions(backend: BackendDescription, data: Data) -> str:
