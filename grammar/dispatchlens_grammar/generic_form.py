@@ -34,7 +34,8 @@ def generic_form(op: Op) -> str | None:
 
     operands = list(_operands(view, view.syntax))
     stated_types = dict(view.typed_operands())
-    operand_types = [stated_types.get(operand) or _defined_type(operand, op) for operand in operands]
+    types = {operand: stated_types.get(operand) or _defined_type(operand, op) for operand in set(operands)}
+    operand_types = [types[operand] for operand in operands]
     attributes = dict(_attributes(op, view))
     # The name of a dialect sets an attribute apart from the op's own properties.
     properties = {name: value for name, value in attributes.items() if "." not in name}

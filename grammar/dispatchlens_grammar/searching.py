@@ -5,6 +5,7 @@ import re
 from dispatchlens_grammar.names import Definition, Occurrence, mentions_in, result_types_by_group
 from dispatchlens_grammar.tree import Op, Region, Segment
 
+_NEARBY_BYTES = 4096  # Most values are defined just above their users, so that is searched first.
 _REST_OF_A_RESULT_LIST = rb"(?::\d+)?(?:\s*,\s*%[^\s,=]+)*\s*="
 
 
@@ -49,10 +50,11 @@ def _result_in(region: Region, name: str, user: Op) -> Definition | None:
     chunk = user.anchor.chunk
     end = user.start if len(region.blocks) == 1 else region.end
     pattern = re.compile(re.escape(name.encode()) + _REST_OF_A_RESULT_LIST)
-    for match in pattern.finditer(chunk.document.text, region.start, end):
-        op = chunk.op_at(match.start())
-        if op and op.parent is region.owner and match.start() < op.name_span.start:
-            return _result_of(op, name)
+    for start in (max(region.start, user.start - _NEARBY_BYTES), region.start):
+        for match in pattern.finditer(chunk.document.text, start, end):
+            op = chunk.op_at(match.start())
+            if op and op.parent is region.owner and match.start() < op.name_span.start:
+                return _result_of(op, name)
     return None
 
 

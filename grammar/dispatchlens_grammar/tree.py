@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 import re
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -43,6 +43,7 @@ from dispatchlens_grammar.values.patterns import DICTIONARY_KEY, STRING, unquote
 start_of = attrgetter("start")
 """Is the key for searching ops or chunks by their offset."""
 
+_end_of = attrgetter("end")
 _RESOURCE_ENTRY = re.compile(rf"({DICTIONARY_KEY})\s*:\s*({STRING})")
 
 
@@ -200,6 +201,10 @@ class Op(ScannedOp):
             return regions[0].blocks[0].ops  # A search must not copy the thousands of ops of a function.
         return [op for region in regions for block in region.blocks for op in block.ops]
 
+    def children_in(self, start: int, end: int) -> list[Op]:
+        """Returns the ops directly inside this one that touch the text from `start` to `end`."""
+        return [op for region in self.regions for block in region.blocks for op in block.ops_in(start, end)]
+
     def walk(self) -> Iterator[Op]:
         """Yields this op and all inside it, in the order of the text."""
         pending = [self]
@@ -246,32 +251,50 @@ class Region:
     def blocks(self) -> list[Block]:
         """The blocks, of which there is always at least one."""
         if self._blocks is None:
-            self._blocks = self._make_blocks() or [Block(self, None)]
+            self._blocks = self._make_blocks()
         return self._blocks
 
     def _make_blocks(self) -> list[Block]:
-        owner = self.owner
-        scan = owner.scan
-        blocks = []
-        for node in scan.children(self.node):
-            if scan.nodes[node + KIND] == LABEL:
-                blocks.append(Block(self, node))
-                continue
-            if not blocks:
-                blocks.append(Block(self, None))
-            blocks[-1].ops.append(Op(scan, node, owner, owner.anchor))
-        return blocks
+        scan = self.owner.scan
+        nodes = list(scan.children(self.node))
+        labels = [position for position, node in enumerate(nodes) if scan.nodes[node + KIND] == LABEL]
+        unlabelled = nodes[: labels[0]] if labels else nodes
+        blocks = [Block(self, None, unlabelled)] if unlabelled or not labels else []
+        ends = [*labels[1:], len(nodes)]
+        return blocks + [Block(self, nodes[label], nodes[label + 1 : end]) for label, end in zip(labels, ends)]
 
 
 class Block:
     """A list of ops. The first block of a region may have no label."""
 
-    __slots__ = ("_label_node", "ops", "region")
+    __slots__ = ("_label_node", "_made", "_nodes", "_ops", "region")
 
-    def __init__(self, region: Region, label_node: int | None) -> None:
+    def __init__(self, region: Region, label_node: int | None, nodes: Sequence[int]) -> None:
         self.region = region
-        self.ops: list[Op] = []
         self._label_node = label_node
+        self._nodes = nodes
+        self._ops: list[Op] | None = None
+        self._made: dict[int, Op] | None = None  # The ops that were asked for before all of them were, by node.
+
+    @property
+    def ops(self) -> list[Op]:
+        if self._ops is None:
+            owner, made = self.region.owner, self._made or {}
+            self._ops = [made.get(node) or Op(owner.scan, node, owner, owner.anchor) for node in self._nodes]
+            self._nodes, self._made = (), None
+        return self._ops
+
+    def ops_in(self, start: int, end: int) -> list[Op]:
+        """Returns the ops that touch the text from `start` to `end`. It makes no others, as there may be thousands."""
+        if self._ops is not None:
+            return self._ops[bisect_left(self._ops, start, key=_end_of) : bisect_right(self._ops, end, key=start_of)]
+        owner = self.region.owner
+        table, shift = owner.scan.nodes, owner.anchor.shift
+        first = bisect_left(self._nodes, start - shift, key=lambda node: table[node + END])
+        nodes = self._nodes[first : bisect_right(self._nodes, end - shift, key=lambda node: table[node + START])]
+        made = self._made = self._made or {}
+        made.update((node, Op(owner.scan, node, owner, owner.anchor)) for node in nodes if node not in made)
+        return [made[node] for node in nodes]
 
     def label_segment(self) -> Segment | None:
         """Returns the text of `^name(arguments):`, if the block has a label."""
@@ -453,7 +476,7 @@ class Chunk(Memoizing):
             if index < 0 or candidates[index].end < offset:
                 return innermost
             innermost = candidates[index]
-            candidates = innermost.children()
+            candidates = innermost.children_in(offset, offset)
 
     def members_changed(self, growth: int) -> None:
         """Follows an edit that replaced some members, and made the chunk `growth` bytes longer."""

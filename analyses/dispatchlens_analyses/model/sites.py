@@ -1,11 +1,10 @@
 """Dispatch sites: the ops of host code that run a kernel."""
 
-from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from dispatchlens_analyses.model.caching import own_cache
-from dispatchlens_grammar.tree import Op, start_of
+from dispatchlens_grammar.tree import Op
 
 SITES = (
     "stream.cmd.dispatch",
@@ -17,7 +16,7 @@ SITES = (
     "hal.command_buffer.dispatch.symbol",
 )
 _EXPORT_LOOKUPS = ("hal.executable.lookup.function", "hal.executable.export.ordinal")
-_NEARBY_OPS = 16
+_NEARBY_BYTES = 2000
 
 
 @dataclass(eq=False)
@@ -61,10 +60,8 @@ def _looked_up_reference(export_value: str, site_op: Op, function: Op) -> Sequen
         return {result: op for op in reversed(function.find(*_EXPORT_LOOKUPS)) for result in op.results}
 
     # IREE looks an export up just before it dispatches it, which spares a walk through the whole function.
-    blocks = (block for region in (site_op.parent or function).regions for block in region.blocks)
-    siblings = next((block.ops for block in blocks if block.ops and site_op.start <= block.ops[-1].start), [])
-    position = bisect_left(siblings, site_op.start, key=start_of)
-    nearby = (op for op in siblings[max(position - _NEARBY_OPS, 0) : position] if op.name in _EXPORT_LOOKUPS)
+    above = (site_op.parent or function).children_in(site_op.start - _NEARBY_BYTES, site_op.start)
+    nearby = (op for op in reversed(above) if op.name in _EXPORT_LOOKUPS)
     lookup = next((op for op in nearby if export_value in op.results), None)
     lookup = lookup or own_cache(function, "export lookups", find_lookups).get(export_value)
     if lookup is None or lookup.view_or_none is None:

@@ -37,8 +37,9 @@ def check_soon(server: LensServer, document: OpenDocument, pause: float = _TYPIN
 
 
 async def _check(server: LensServer, document: OpenDocument, pause: float) -> None:
+    if document.is_large:
+        await document.screen_query(_prepare_screen)
     await asyncio.sleep(pause)
-    await document.screen_query(_prepare_screen)
     document.findings = await _collect(server, document, _static_batches)
     early_errors = server.in_background(_publish(server, document, after=_LINT_PATIENCE_SECONDS))
     try:
@@ -71,7 +72,7 @@ async def _collect(
 
 
 def _prepare_screen(snapshot: Snapshot) -> None:
-    """Keeps the screen's thread in step with the edits, so that a hover has only the last one to parse."""
+    """Has the screen's thread parse an edit before the other one does."""
     for chunk in snapshot.content.chunks[:1]:
         chunk.symbols()
 
@@ -80,8 +81,10 @@ def _prepare_long_calls(snapshot: Snapshot) -> Iterator[list[Finding]]:
     """Works out what hints and hovers show of long functions, which they wait for once the check has ended."""
     for program in map(program_of, snapshot.content.chunks[-1:]):
         shapes = snapshot.environment.input_shapes(program)
-        for function in program.functions:
-            if function.node_count > QUICK_OPS and (site := next(iter(sites_in(function).values()), None)):
+        # Any site will do for what the initializers give to all.
+        for number, function in enumerate(filter(sites_in, program.functions)):
+            if number == 0 or function.node_count > QUICK_OPS:
+                site = next(iter(sites_in(function).values()))
                 call = site_cost(program, site, shapes).dry_run
                 yield []
                 label_of(program, site, call)

@@ -1,5 +1,6 @@
 """Builds the server from its features, and runs it."""
 
+import asyncio
 import gc
 import importlib
 import logging
@@ -27,6 +28,7 @@ from dispatchlens.lsp.features import (
     tokens,
 )
 from dispatchlens.lsp.server import LensServer
+from dispatchlens.lsp.streams import serve
 
 FEATURES = (
     lifecycle,
@@ -65,5 +67,4 @@ def run_server(source: BinaryIO, sink: BinaryIO) -> NoReturn:
     logging.getLogger("pygls").setLevel(logging.CRITICAL)
     sys.setswitchinterval(_THREAD_TURN_SECONDS)
     gc.freeze()  # Later collections then skip all that has been imported.
-    server.start_io(source, sink)
-    server.shutdown()
+    asyncio.run(serve(server, source, sink))

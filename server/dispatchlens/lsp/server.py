@@ -216,10 +216,7 @@ class LensServer(LanguageServer):
     # Ending.
 
     def shutdown(self) -> NoReturn:
-        """Ends the process, with LSP's status 0 only if the editor has asked for a shutdown.
-
-        pygls calls this when the editor closes the connection.
-        """
+        """Ends the process, with LSP's status 0 only if the editor has asked for a shutdown."""
         self.end(0 if self.protocol.is_shut_down else 1)
 
     def end(self, status: int) -> NoReturn:

@@ -1,9 +1,7 @@
 """One version of a document, as a query reads it."""
 
-from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from operator import attrgetter
 from pathlib import Path
 
 from lsprotocol import types
@@ -71,9 +69,7 @@ class Snapshot(PositionedText):
         while pending:
             op = pending.pop()
             ops.append(op)
-            children = op.children()
-            first = bisect_left(children, start, key=attrgetter("end"))
-            pending += reversed(children[first : bisect_right(children, end, key=attrgetter("start"))])
+            pending += reversed(op.children_in(start, end))
         return ops
 
     def is_input_program(self, chunk: Chunk) -> bool:

@@ -27,8 +27,12 @@ class Urgency(NamedTuple):
         Raises `NeedsWholeCall` if that is long, but the other thread has it or is worth waiting for.
         """
         function = enclosing_function(op)
-        size = _size_of_call(function) if function else 0
-        if size <= QUICK_OPS:
+        if function is None:
+            return False
+        # The layer and the weights of a site are found by following all initializers.
+        load_size = sum(initializer.node_count for initializer in program_of(function.anchor.chunk).initializers)
+        size = _size_of_call(function)
+        if size + load_size <= QUICK_OPS:
             return False
         if not self.is_busy or (size <= _AWAITED_OPS and not self.is_edited):
             raise NeedsWholeCall
