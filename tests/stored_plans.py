@@ -52,6 +52,9 @@ class _PlanReader(Decisions):
             return None
         return self._steps.popleft()
 
+    def offer(self, rivals):
+        pass
+
     def reduction(self, choose):
         self._fold_number += 1
         return self._reductions.pop(self._fold_number, None)

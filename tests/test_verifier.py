@@ -24,9 +24,10 @@ from dispatchlens_analyses.symbolic.value_nodes import Comparison, Complex, Fold
 from dispatchlens_hal.compiler import marking, passes
 from dispatchlens_hal.compiler import schedule as scheduling
 from dispatchlens_hal.compiler.non_finite import with_blames, with_screens
-from dispatchlens_hal.compiler.schedules import reading_ahead, streaming, threads, vectors, windows
+from dispatchlens_hal.compiler.schedule import RULES
+from dispatchlens_hal.compiler.schedules import vectors
 from dispatchlens_hal.measure.rounding import Noise, with_noise
-from tests import test_plans
+from tests import layers, test_plans
 from tests.emitting import AVX2, exports_in
 from tests.generated_folds import case_of, random_fold
 from tests.generated_kernels import generate
@@ -40,13 +41,10 @@ PASSES = {
     (passes.Flattener, "nest"): lambda flattener, nest: nest,
     (passes, "with_simplified_loops"): lambda nest: nest,
     (passes, "with_folds_isolated"): lambda nest, flattener: nest,
+    (passes, "with_fold_loops_joined"): lambda nest: nest,
+    (passes, "with_cheaper_arithmetic"): lambda nest: nest,
     (scheduling, "schedule_contraction"): lambda contractions, *_: contractions[0].nest,
-    (threads, "apply"): lambda step, nest: nest,
-    (windows, "apply_repacking"): lambda step, window, flattener: window.nest,
-    (windows, "apply"): lambda step, window, finish: window.nest,
-    (reading_ahead, "apply"): lambda step, nest: nest,
     (vectors, "apply"): lambda step, nest: nest,
-    (streaming, "apply"): lambda step, column_sum, finish: column_sum.nest,
 }
 PROGRAMS = {
     **{name: kernel.text() for name, kernel in SAMPLE_KERNELS.items()},
@@ -73,32 +71,29 @@ PROGRAMS = {
 }
 
 
-def statements_in(result):
-    if isinstance(result, threads.Share):
-        return [Loop(result.workgroup, result.workgroup_count, [result.nest])]
-    return result if isinstance(result, list) else [result]
-
-
 def schedule_verified(kernel, target):
     """Schedules a kernel, with the verifier after each pass. Returns the passes that ran."""
     verifier = Verifier(kernel, is_flat=True)
     passes_run = set()
 
-    def verified(key, run):
+    def verified(key, run, nest_among):
         def run_and_verify(*arguments):
             result = run(*arguments)
             if result:
-                nest = PASSES[key](*arguments)
+                nest = nest_among(*arguments)
                 # A pass may use the outer counters that its nest used, and no others.
-                verifier.statements(statements_in(result), free_in(*expressions_of(nest)).difference(nest.variables))
+                statements = result if isinstance(result, list) else [result]
+                verifier.statements(statements, free_in(*expressions_of(nest)).difference(nest.variables))
                 passes_run.add(key)
             return result
 
         return run_and_verify
 
     with pytest.MonkeyPatch.context() as patch:
-        for key in PASSES:
-            patch.setattr(*key, verified(key, getattr(*key)))
+        for key, nest_among in PASSES.items():
+            patch.setattr(*key, verified(key, getattr(*key), nest_among))
+        rules = [rule._replace(apply=verified(rule.kind, rule.apply, lambda step, nest: nest)) for rule in RULES]
+        patch.setattr(scheduling, "RULES", rules)
         verify_schedule(scheduling.schedule(kernel, target))
     return passes_run
 
@@ -130,7 +125,9 @@ def test_the_ir_is_well_formed_with_instruments(name):
 def test_the_programs_reach_every_pass():
     names = ("filters to repack", "convolution", "plan of matvec", "plan of vecmat")
     kernels = [test_plans.kernel_of(PROGRAMS[name]) for name in names]
-    assert set().union(*(schedule_verified(kernel, TARGETS[1]) for kernel in kernels)) == set(PASSES)
+    kernels += [layers.softmax(8, 20).kernel, layers.transpose(512, 512).kernel]
+    passes_run = set().union(*(schedule_verified(kernel, TARGETS[1]) for kernel in kernels))
+    assert passes_run == {*PASSES, *(rule.kind for rule in RULES)}
 
 
 def test_a_pass_that_loses_a_loop_is_caught(monkeypatch):

@@ -102,7 +102,7 @@ class WithPlace(PassThrough):
 
 
 class Keep(WithPlace):
-    """Stores a value at a place."""
+    """Stores a value at a place, in a row that has room for whole vectors."""
 
     __slots__ = ()
 

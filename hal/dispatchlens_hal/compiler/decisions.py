@@ -6,6 +6,8 @@ sizes, for example. So choosing and building are one walk through the kernel.
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
 
 from dispatchlens_analyses.kernels.ir import Nest
 from dispatchlens_hal.compiler.plans import NestPlan, Plan, StepT
@@ -20,6 +22,14 @@ FixedSteps = Mapping[int, Sequence[Step]]
 FinishPart = Callable[[str, Nest], Nest]
 
 
+class Offer(NamedTuple):
+    """Other steps that could have been taken at one point of a plan."""
+
+    nest_number: int
+    steps: tuple[Step, ...]  # Those of the nest, up to the one in question.
+    rivals: Callable[[], Sequence[Step]]
+
+
 class Decisions:
     """Answers each question of the schedules with a fixed step, or else by the rule `choose` for the target."""
 
@@ -31,6 +41,7 @@ class Decisions:
         self._unused_fixed = {number: list(steps) for number, steps in fixed.items()}
         self._nests: list[list[Step]] = []
         self._reductions: list[Reduction] = []
+        self.offers: list[Offer] = []
 
     def begin_nest(self, may_use_threads: bool, may_pack_ahead: bool = True) -> None:
         """Moves on to the kernel's next nest."""
@@ -52,6 +63,10 @@ class Decisions:
         if step is None:
             raise PlanError(f"the plan has no step for {part or kind.__name__} where the kernel needs one")
         return step
+
+    def offer(self, rivals: Callable[[Target], Sequence[Step]]) -> None:
+        """Notes how to list other answers to the last question, the best first. Only a search asks for them."""
+        self.offers.append(Offer(len(self._nests) - 1, tuple(self._nests[-1]), partial(rivals, self._target)))
 
     def _take_fixed(self, kind: type[StepT], part: str) -> StepT | None:
         unused = self._unused_fixed.get(len(self._nests) - 1, [])

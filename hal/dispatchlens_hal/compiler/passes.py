@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 from dispatchlens_analyses.kernels.folds import is_contraction
 from dispatchlens_analyses.kernels.ir import Buffer, Load, Nest, Store, counters_for, flat_position
-from dispatchlens_analyses.symbolic.building import rewrite
+from dispatchlens_analyses.symbolic.building import build, rewrite, substitute
 from dispatchlens_analyses.symbolic.nodes import (
     INDEX,
+    Constant,
     Index,
     Node,
     Variable,
+    constant,
     free_in,
     nodes_in,
     plain,
@@ -20,9 +22,12 @@ from dispatchlens_analyses.symbolic.nodes import (
     walk,
 )
 from dispatchlens_analyses.symbolic.value_nodes import Fold, Result
+from dispatchlens_hal.compiler.folds import map_folds
 from dispatchlens_hal.compiler.nests import stride_of, with_loops, with_replaced
 
 _SMALLEST_SPLIT_DIVISOR = 3  # A smaller one would leave an inner loop too short for a vector.
+_SATURATING_OPS = ("erf", "tanh")
+_LARGEST_DIVISOR = 1e30  # Its reciprocal is still a normal f32.
 
 
 class Flattener:
@@ -100,6 +105,39 @@ def _with_contiguous_loops_joined(nest: Nest) -> Nest:
             loops[position : position + 2] = [(joined, extent)]
             nest = with_loops(nest.substituted({outer: 0, inner: joined}), dict(loops))
     return nest
+
+
+def with_fold_loops_joined(nest: Nest) -> Nest:
+    """Joins the loops of each fold that run through memory as one, as the rows and columns of a global pooling do."""
+
+    def joined_results(loop: Fold) -> list[Node] | None:
+        if len(loop.counters) < 2 or not free_in(*loop.extents).isdisjoint(loop.counters):
+            return None
+        *counters, outer, inner = loop.counters
+        *extents, outer_extent, inner_extent = loop.extents
+        if not _run_as_one(loop.following, outer, inner, inner_extent):
+            return None
+        counter = variable(outer_extent * inner_extent)
+        following = substitute(loop.following, {outer: 0, inner: counter})
+        loops = ([*counters, counter], [*extents, outer_extent * inner_extent])
+        joined = Fold(*loops, loop.accumulators, loop.initial, following)
+        return joined_results(joined) or joined.results()
+
+    return map_folds(nest, joined_results)
+
+
+def with_cheaper_arithmetic(nest: Nest) -> Nest:
+    """Multiplies where the operand of an `erf` or a `tanh` is divided by a constant. Neither enlarges the rounding."""
+
+    def cheaper(_original: Node, value: Node) -> Node:
+        if value.op not in _SATURATING_OPS or value.type != "f32" or value.args[0].op != "divf":
+            return value
+        dividend, divisor = value.args[0].args
+        if not isinstance(divisor, Constant) or not 1 / _LARGEST_DIVISOR < abs(divisor.value) < _LARGEST_DIVISOR:
+            return value
+        return build(value.op, "f32", build("mulf", "f32", dividend, constant(1 / divisor.value, "f32")))
+
+    return nest.with_roots(rewrite(nest.roots, cheaper))
 
 
 def _run_as_one(roots: Sequence[Node], outer: Variable, inner: Variable, inner_extent: Index) -> bool:

@@ -1,7 +1,9 @@
 """Schedules a kernel: chooses its plan for a target, and builds the loops that the plan describes."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -10,7 +12,17 @@ from dispatchlens_analyses.symbolic.nodes import plain
 from dispatchlens_hal.compiler import passes
 from dispatchlens_hal.compiler.decisions import Decisions, FixedSteps
 from dispatchlens_hal.compiler.nests import AheadLoop, VectorNest, is_sub_byte
-from dispatchlens_hal.compiler.schedules import reading_ahead, reductions, streaming, threads, vectors, windows
+from dispatchlens_hal.compiler.schedules import (
+    filters,
+    phases,
+    reading_ahead,
+    reductions,
+    streaming,
+    threads,
+    transposes,
+    vectors,
+    windows,
+)
 from dispatchlens_hal.compiler.schedules.contraction.matching import find_contractions
 from dispatchlens_hal.compiler.schedules.contraction.scheduling import schedule_contraction
 from dispatchlens_hal.compiler.stages import Schedule, group_into_stages, place_temporaries
@@ -18,12 +30,36 @@ from dispatchlens_hal.compiler.steps import (
     PartStep,
     ReadAhead,
     RepackFilters,
+    RowPhases,
     SlidingWindow,
     Split,
+    Step,
     StreamRows,
+    TransposeTiles,
     WhyScalar,
 )
 from dispatchlens_hal.compiler.target import Target
+
+
+class Rule(NamedTuple):
+    """Makes statements of a nest, by one kind of step. Each nest among those goes on to the later rules."""
+
+    kind: type[Step]
+    choose: Callable[[Nest, Target], Step | None]
+    apply: Callable[[Any, Nest], list[Statement]]  # It takes a step of the rule's kind.
+    rank: Callable[[Nest, Target], Sequence[Step]] | None = None  # The steps that a search may try, the best first.
+
+
+RULES = (
+    Rule(RepackFilters, filters.choose, filters.apply),
+    Rule(TransposeTiles, transposes.choose, transposes.apply),
+    Rule(Split, threads.choose, threads.apply, threads.ranked),
+    Rule(RowPhases, phases.choose, phases.apply),
+    Rule(SlidingWindow, windows.choose, windows.apply, windows.ranked),
+    Rule(ReadAhead, reading_ahead.choose, reading_ahead.apply),
+    Rule(StreamRows, streaming.choose, streaming.apply),
+)
+"""Any of these may apply to a nest that is no contraction, and whatever they leave is then vectorized."""
 
 
 def schedule(kernel: Kernel, target: Target, fixed: FixedSteps | None = None) -> Schedule:
@@ -60,11 +96,12 @@ def _stores_sub_bytes(kernel: Kernel) -> bool:
 
 
 class _Scheduler:
-    """Walks a kernel's statements, runs the passes on each nest, and offers it to the schedules in turn."""
+    """Walks a kernel's statements, runs the passes on each nest, and takes it through the rules."""
 
     def __init__(self, decisions: Decisions) -> None:
         self._decisions = decisions
         self._flattener = passes.Flattener()
+        self._rules = [rule for rule in RULES if rule.kind is Split or not decisions.is_scalar]
 
     def statements(
         self, statements: list[Statement], may_use_threads: bool = False, is_guarded: bool = False
@@ -99,7 +136,7 @@ class _Scheduler:
     def _after_passes(self, nest: Nest) -> list[Nest]:
         nests = [self._simplified(nest)]
         if not self._decisions.is_scalar:
-            nests = passes.with_folds_isolated(nests[0], self._flattener)
+            nests = passes.with_folds_isolated(passes.with_cheaper_arithmetic(nests[0]), self._flattener)
         return [nest for nest in nests if 0 not in nest.extents]
 
     def _simplified(self, nest: Nest) -> Nest:
@@ -112,67 +149,50 @@ class _Scheduler:
         if isinstance(nest, VectorNest):
             return [nest]  # Whoever built the kernel has scheduled it.
         if self._decisions.is_scalar:
-            return self._across_threads(nest)
+            return self._through(self._rules, nest)
         if loops := schedule_contraction(find_contractions(nest), self._decisions, self._finish, self._finish_ahead):
             return list(loops)
-        *filter_copies, nest = self._with_filters_repacked(nest)
-        copying = [self._finish("repack filter", copy) for copy in filter_copies]
-        return [*copying, *self._across_threads(nest)]
+        return self._through(self._rules, passes.with_fold_loops_joined(nest))
 
-    def _with_filters_repacked(self, nest: Nest) -> list[Nest]:
-        window = windows.find_window(nest)
-        if window is None:
+    def _through(self, rules: Sequence[Rule], nest: Nest) -> list[Statement]:
+        """Returns what the rules make of a simplified nest."""
+        if isinstance(nest, VectorNest):
             return [nest]
-        repacking = self._decisions.step(RepackFilters, lambda _target: windows.choose_repacking(window))
-        if repacking is None:
-            return [nest]
-        return windows.apply_repacking(repacking, window, self._flattener)
+        for position, rule in enumerate(rules):
+            if step := self._decisions.step(rule.kind, partial(rule.choose, nest)):
+                if rule.rank:
+                    self._decisions.offer(partial(rule.rank, nest))
+                return self._each_through(rules[position + 1 :], rule.apply(step, nest))
+        return [self._vectorized("body", nest)]
 
-    def _across_threads(self, nest: Nest) -> list[Statement]:
-        split = self._decisions.step(Split, partial(threads.choose, nest))
-        if split is None:
-            return self._on_one_thread(nest)
-        share = threads.apply(split, nest)
-        return [Loop(share.workgroup, share.workgroup_count, self._on_one_thread(share.nest), is_parallel=True)]
-
-    def _on_one_thread(self, nest: Nest) -> list[Statement]:
-        nest = self._simplified(nest)
-        sliding = self._as_sliding_window(nest)
-        if sliding is not None:
-            return sliding
-
-        if ahead := self._decisions.step(ReadAhead, partial(reading_ahead.choose, nest)):
-            nest = reading_ahead.apply(ahead, nest)
-        body = self._vectorized("body", nest)
-        column_sum = streaming.find_column_sum(body)
-        if column_sum is None:
-            return [body]
-        stream = self._decisions.step(StreamRows, lambda _target: streaming.choose(column_sum))
-        if stream is None:
-            return [body]
-        return streaming.apply(stream, column_sum, self._finish)
-
-    def _as_sliding_window(self, nest: Nest) -> list[Statement] | None:
-        window = None if self._decisions.is_scalar else windows.find_window(nest)
-        step = window and self._decisions.step(SlidingWindow, partial(windows.choose, window))
-        return windows.apply(step, window, self._finish) if window and step else None
+    def _each_through(self, rules: Sequence[Rule], statements: Sequence[Statement]) -> list[Statement]:
+        scheduled: list[Statement] = []
+        for statement in statements:
+            if isinstance(statement, AheadLoop):
+                body = [self._finish_ahead("weights", part) for part in statement.body if isinstance(part, Nest)]
+                scheduled.append(replace(statement, body=[*body]))
+            elif isinstance(statement, Loop):
+                scheduled.append(replace(statement, body=self._each_through(rules, statement.body)))
+            elif isinstance(statement, Nest):
+                scheduled += self._through(rules, self._simplified(statement))
+            else:
+                scheduled.append(statement)
+        return scheduled
 
     def _finish(self, part: str, nest: Nest) -> Nest:
         """Runs the passes on a nest that a schedule has built, and vectorizes it unless the schedule already has."""
-        nest = self._simplified(nest)
-        if isinstance(nest, VectorNest):
-            return nest
-        return self._vectorized(part, nest)
+        return self._vectorized(part, self._simplified(nest))
 
     def _finish_ahead(self, part: str, nest: Nest) -> Nest:
         """Does what `_finish` does, for a nest that runs only once, when the weights are loaded."""
-        nest = self._simplified(nest)
+        return self._vectorized(part, self._simplified(nest), vectors.choose_once)
+
+    def _vectorized(
+        self, part: str, nest: Nest, choose: Callable[[str, Nest, Target], PartStep] = vectors.choose
+    ) -> Nest:
         if isinstance(nest, VectorNest):
             return nest
-        return vectors.apply(
-            self._decisions.required_step(PartStep, partial(vectors.choose_once, part, nest), part), nest
-        )
-
-    def _vectorized(self, part: str, nest: Nest) -> Nest:
-        step = self._decisions.required_step(PartStep, partial(vectors.choose, part, nest), part)
+        step = self._decisions.required_step(PartStep, partial(choose, part, nest), part)
+        if choose is vectors.choose:
+            self._decisions.offer(partial(vectors.other_widths, step, nest))
         return vectors.apply(step, nest)

@@ -144,9 +144,11 @@ class RepackFilters(Step, frozen=True, kw_only=True):
 
     loads: tuple[int, ...]
     """Which of the window's loads read such a filter."""
+    is_ahead: bool = False
+    """Whether all are weights, which are copied only once."""
 
     def __str__(self) -> str:
-        return f"repack filters: loads {list(self.loads)}"
+        return _phrases(f"repack filters: loads {list(self.loads)}", _when(self.is_ahead, "ahead"))
 
 
 class SlidingWindow(Step, frozen=True, kw_only=True):
@@ -200,6 +202,26 @@ class DynamicSplit(Split, frozen=True, kw_only=True):
         )
 
 
+class TransposeTiles(Step, frozen=True, kw_only=True):
+    """Takes a large transpose through square tiles."""
+
+    side: int
+    """The rows and the columns of a tile."""
+
+    def __str__(self) -> str:
+        return f"transpose: tiles of {self.side} x {self.side}"
+
+
+class RowPhases(Step, frozen=True, kw_only=True):
+    """Runs each fold along the rows for a few rows, before the next one starts on them."""
+
+    rows: int
+    """The rows that go through each phase together."""
+
+    def __str__(self) -> str:
+        return f"phases: {self.rows} rows at a time"
+
+
 class StreamRows(Step, frozen=True, kw_only=True):
     """Runs a long sum down the columns of a wide array a few rows at a time, so that it reads in memory order."""
 
@@ -228,8 +250,6 @@ class Vectorize(PartStep, frozen=True, kw_only=True):
     """The loop along which loads are contiguous, if squares of them are transposed in registers."""
     unrolled_steps: tuple[int, ...] = ()
     """For each fold, inner ones first, how many of its steps are unrolled. 0 leaves it alone."""
-    keeps_terms: bool = False
-    """Whether a costly term that a fold along the row computes is kept, and read back instead of recomputed."""
     lanes_go_outside: bool = False
     """Whether the vector loop goes outside the loop before it, so that a filter stays in registers."""
 
@@ -238,7 +258,6 @@ class Vectorize(PartStep, frozen=True, kw_only=True):
             f"{self.part}: loop {self.loop} across {self.width} lanes",
             _when(self.transposed_with is not None, f"transposed with loop {self.transposed_with}"),
             _when(bool(self.unrolled_steps), f"folds unrolled by {list(self.unrolled_steps)}"),
-            _when(self.keeps_terms, "keeps terms"),
             _when(self.lanes_go_outside, "lanes outside"),
         )
 

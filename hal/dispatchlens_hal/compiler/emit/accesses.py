@@ -66,8 +66,8 @@ class Accesses:
         elements_per_byte = 8 // storage_bits(access.type)
         return (access.args[0] - lanes.counter) % elements_per_byte == 0
 
-    def store(self, access: Load, value: Value) -> None:
-        """Stores a value, in every live lane if the place differs from lane to lane."""
+    def store(self, access: Load, value: Value, has_room: bool = False) -> None:
+        """Stores a value in every live lane, or in all lanes of a run that `has_room`, since a mask can be slow."""
         code = self._code
         base = self._buffers.base_of(access.buffer)
         width = self._values.width(access)
@@ -81,7 +81,7 @@ class Accesses:
         if width and not is_run:
             memory.scatter(code, stored, address, self._values.mask)
         else:
-            memory.store_run(code, stored, address, self._values.mask)
+            memory.store_run(code, stored, address, None if has_room else self._values.mask)
         self._tracing.access(access.buffer, address, stored, 1 if is_run else None, is_store=True)
 
     def prefetch(self, access: Load) -> None:

@@ -5,14 +5,16 @@ from collections.abc import Sequence
 
 from dispatchlens_analyses.kernels.effect_nodes import After, Blame, Keep, PrefetchHint, Probe, Recorded, Screen, Watch
 from dispatchlens_analyses.kernels.ir import Load
-from dispatchlens_analyses.symbolic.nodes import Constant, Node, Operation, Sum
+from dispatchlens_analyses.symbolic.nodes import Constant, Node, Operation, Sum, descend
 from dispatchlens_analyses.symbolic.value_nodes import Checked, Comparison, Fold, PassThrough, Result
 from dispatchlens_hal.compiler.emit import memory
 from dispatchlens_hal.compiler.emit.accesses import Accesses
 from dispatchlens_hal.compiler.emit.buffers import Buffers, StageArguments
 from dispatchlens_hal.compiler.emit.folds import fold_across_lanes, fold_in_order
+from dispatchlens_hal.compiler.emit.functions import FUNCTIONS
 from dispatchlens_hal.compiler.emit.instructions import Instructions, Value, register_type, width_of
 from dispatchlens_hal.compiler.emit.instruments import TraceEmitter
+from dispatchlens_hal.compiler.emit.lockstep import in_lockstep
 from dispatchlens_hal.compiler.emit.operations import operate
 from dispatchlens_hal.compiler.emit.probing import Prober
 from dispatchlens_hal.compiler.emit.values import Values
@@ -54,6 +56,20 @@ class Expressions(Values):
                 return [self.value(arg) for arg in expression.args][-1]
         return self._with_side_effect(expression.expect(PassThrough))
 
+    def compute_together(self, roots: Sequence[Node]) -> None:
+        """Computes the math functions of several similar values in lockstep: the first of each, then the second."""
+
+        def functions_in(root: Node) -> list[Node]:
+            parts = descend([root], lambda part: () if isinstance(part, Fold) or part in self._known else part.args)
+            found = [part for part in parts if part.op in FUNCTIONS and part.type == "f32" and part not in self._known]
+            return [part for part in reversed(found) if self.width(part)]
+
+        for alike in zip(*map(functions_in, roots)):
+            if len(set(alike)) > 1 and len({part.op for part in alike}) == 1:
+                operands = [self.value(part.args[0]) for part in alike]
+                for part, result in zip(alike, in_lockstep(self.code, FUNCTIONS[alike[0].op], operands)):
+                    self.bind(part, result)
+
     def _operands(self, expression: Node) -> list[Value]:
         width = self.width(expression)
         return [self.vector(operand, width) for operand in expression.args]
@@ -77,7 +93,7 @@ class Expressions(Values):
         width = self.width(expression)
         match expression:
             case Keep():
-                self.accesses.store(expression.place, self.value(value))
+                self.accesses.store(expression.place, self.value(value), has_room=True)
                 return self.value(value)
             case PrefetchHint():
                 self.accesses.prefetch(expression.place)

@@ -71,11 +71,12 @@ def _exp(code: Instructions, x: Value) -> Value:
 
 
 def _saturating(fit: _SaturatingFit, code: Instructions, x: Value) -> Value:
+    """Returns `x * ratio(x^2)`. Past the limit the ratio stays as it is there, so the product passes 1 and is cut."""
     square = code.fmul(x, x)
-    numerator = code.fmul(x, _polynomial(code, square, fit.numerator))
-    ratio = code.fdiv(numerator, _polynomial(code, square, fit.denominator))
-    is_saturated = code.fcmp_ordered(">=", square, code.like(x, fit.limit * fit.limit))
-    return _clamped(code, code.select(is_saturated, x, ratio), -1, 1)
+    limit = code.like(x, fit.limit * fit.limit)
+    square = code.select(code.fcmp_ordered("<", square, limit), square, limit)
+    ratio = code.fdiv(_polynomial(code, square, fit.numerator), _polynomial(code, square, fit.denominator))
+    return _clamped(code, code.fmul(x, ratio), -1, 1)
 
 
 def _log(code: Instructions, x: Value) -> Value:

@@ -9,6 +9,7 @@ from dispatchlens_analyses.symbolic.nodes import Index, Node
 from dispatchlens_hal.compiler.emit import memory
 from dispatchlens_hal.compiler.emit.expressions import Expressions
 from dispatchlens_hal.compiler.emit.instructions import Value, vector_of
+from dispatchlens_hal.compiler.emit.lockstep import CHAINS
 from dispatchlens_hal.compiler.emit.loops import (
     VectorStep,
     can_overlap,
@@ -65,8 +66,11 @@ def _emit_stores(values: Expressions, stores: Sequence[Store], is_repeatable: bo
     if not is_repeatable:
         for expression in (*(store.value for store in stores), *loads_in([store.place.args[0] for store in stores])):
             values.value(expression)
-    for store in stores:
-        values.accesses.store(store.place, values.value(store.value))
+    for start in range(0, len(stores), CHAINS):
+        group = stores[start : start + CHAINS]
+        values.compute_together([store.value for store in group])
+        for store in group:
+            values.accesses.store(store.place, values.value(store.value))
 
 
 class _Side(NamedTuple):

@@ -1,9 +1,10 @@
 """Emits the ops of `arith` and `math`, on scalars or lane by lane. No operand traps or gives poison."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 
-from dispatchlens_analyses.symbolic.nodes import Node
+from dispatchlens_analyses.symbolic.nodes import Constant, Node
 from dispatchlens_analyses.symbolic.value_nodes import Comparison
 from dispatchlens_grammar.values.types import bit_width
 from dispatchlens_hal.compiler.emit import dot_products, integers, narrow_floats
@@ -19,6 +20,7 @@ from dispatchlens_hal.compiler.emit.instructions import (
     vector_of,
     width_of,
 )
+from dispatchlens_hal.compiler.emit.lockstep import in_lockstep
 
 # The builder's method for each op that is one instruction.
 _INSTRUCTIONS = {
@@ -50,6 +52,8 @@ _FLAGGED_INTRINSICS = {"absi": "abs", "ctlz": "ctlz", "cttz": "cttz"}
 _C_LIBRARY_NAMES = {"powf": "pow", "remf": "fmod"}
 _COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 
+_EXTREMES = {"maximumf": ">", "minimumf": "<"}
+
 _SIGNED_RESIZES = ("extsi", "trunci", "index_cast")
 _UNSIGNED_RESIZES = ("extui", "index_castui")
 _FLOAT_RESIZES = ("extf", "truncf", "convertf")
@@ -68,8 +72,17 @@ def operate(code: Instructions, expression: Node, operands: Sequence[Value]) -> 
     converted = _convert(code, op, operands[0], source_kind=expression.args[0].type, kind=kind)
     if converted is not None:
         return converted
+    if op in _EXTREMES and isinstance(bound := expression.args[1], Constant) and not math.isnan(bound.value):
+        return _bounded(code, op, operands[0], operands[1], bound.value)
     result = combine(code, op, *operands, may_fuse=not narrow_floats.is_narrow(kind))
     return result if op in _EXACT_OPS else narrow_floats.rounded(code, result, kind)
+
+
+def _bounded(code: Instructions, op: str, value: Value, bound: Value, number: float) -> Value:
+    """Returns the `maximumf` or `minimumf` of a value and a number. One comparison decides it, and lets NaN through."""
+    # Of two zeros, the greater is +0.
+    wins_ties = number == 0 and (math.copysign(1, number) > 0) == (op == "maximumf")
+    return code.select(code.fcmp_ordered(_EXTREMES[op] + "=" * wins_ties, bound, value), bound, value)
 
 
 def combine(code: Instructions, op: str, *operands: Value, may_fuse: bool = True) -> Value:
@@ -115,7 +128,7 @@ def _math_function(code: Instructions, op: str, operands: Sequence[Value]) -> Va
     """Emits our own version of a function if there is one, and otherwise calls the C library for each lane."""
     element = element_of(operands[0])
     if op in FUNCTIONS and element == F32 and not code.target.is_scalar:
-        return FUNCTIONS[op](code, operands[0])
+        return in_lockstep(code, FUNCTIONS[op], operands)[0]
     name = _C_LIBRARY_NAMES.get(op, op) + ("f" if element == F32 else "")
     return code.by_lane(functools.partial(code.external, name, element), *operands)
 

@@ -5,7 +5,7 @@ The processor's own prefetcher stops at the end of each page, and loses track of
 
 from dispatchlens_analyses.kernels.effect_nodes import PrefetchHint
 from dispatchlens_analyses.kernels.folds import folds_in, product_operands, reorderable_updates
-from dispatchlens_analyses.kernels.ir import Load, Nest, loads_in
+from dispatchlens_analyses.kernels.ir import Load, Nest, Statement, loads_in
 from dispatchlens_analyses.symbolic.nodes import Index, Variable, bounds
 from dispatchlens_grammar.values.types import storage_bits
 from dispatchlens_hal.compiler.nests import is_sub_byte, stride_of, with_replaced
@@ -42,7 +42,7 @@ def choose(nest: Nest, target: Target) -> ReadAhead | None:
     return ReadAhead(distance=_DISTANCE, rows=_ROWS) if is_large else None
 
 
-def apply(step: ReadAhead, nest: Nest) -> Nest:
+def apply(step: ReadAhead, nest: Nest) -> list[Statement]:
     """Returns the nest with a prefetch beside each streamed load."""
     replacements = {}
     for load, counter in _streamed_loads(nest).items():
@@ -53,4 +53,4 @@ def apply(step: ReadAhead, nest: Nest) -> Nest:
         if row_stride is not None and row_stride != 1 and has_short_rows:
             distance = row_stride * step.rows
         replacements[load] = PrefetchHint(load, load.buffer.load([load.args[0] + distance]))
-    return with_replaced(nest, replacements.items())
+    return [with_replaced(nest, replacements.items())]

@@ -37,9 +37,11 @@ def best_lanes(loop: Fold, target: Target) -> FoldLanes | None:
 
 
 def _registers_per_accumulator(terms: Sequence[Node], extent: Index, target: Target) -> int:
-    """Returns how many registers hide the latency of the accumulation. A heavy term hides it by itself."""
-    if any(expression.op in COSTLY_OPS or isinstance(expression, Fold) for expression in walk(terms)):
+    """Returns how many registers hide the latency of the accumulation, or of a costly term."""
+    if any(isinstance(expression, Fold) for expression in walk(terms)):
         return 1
+    if any(expression.op in COSTLY_OPS for expression in walk(terms)):
+        return 2
     return 4 if bounds(extent).high >= _LONG_LOOP_VECTORS * target.lanes else 2
 
 

@@ -3,6 +3,7 @@
 import heapq
 from collections.abc import Sequence
 
+SHARES_PER_THREAD = (1, 2, 3, 4, 8)  # The counts of workgroups that are worth comparing.
 WORKGROUP_CYCLES = 150  # To hand out a workgroup, and to enter it.
 _MEETING_CYCLES = 2500  # What a stage loses by being shared: its data and its end must pass between the cores.
 # One thread is often held up, and the others can then take over only whole workgroups.

@@ -1,15 +1,13 @@
 """Shares a nest out among threads. A contraction is not split here, as its blocks are its workgroups."""
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
 
 from dispatchlens_analyses.kernels.folds import folds_in
-from dispatchlens_analyses.kernels.ir import Nest, delinearize
+from dispatchlens_analyses.kernels.ir import Nest, Statement
 from dispatchlens_analyses.symbolic.nodes import (
     INDEX,
     Index,
-    Variable,
     bounds,
     ceil_div,
     free_in,
@@ -17,11 +15,13 @@ from dispatchlens_analyses.symbolic.nodes import (
     maximum,
     minimum,
     product,
-    variable,
     walk,
 )
 from dispatchlens_analyses.symbolic.value_nodes import Fold
-from dispatchlens_hal.compiler.nests import COSTLY_OPS, with_loops
+from dispatchlens_hal.compiler.nests import COSTLY_OPS, strides_along, transposed_loads
+from dispatchlens_hal.compiler.schedules.sharing import SHARES_PER_THREAD, finishing_time, pieces, rounded_up
+from dispatchlens_hal.compiler.schedules.tiles import block_grid, cut
+from dispatchlens_hal.compiler.schedules.windows import find_window
 from dispatchlens_hal.compiler.steps import DynamicSplit, FixedSplit, Split, require
 from dispatchlens_hal.compiler.target import Target
 
@@ -30,46 +30,81 @@ _WORK_PER_WORKGROUP = 60_000  # Instructions.
 _COSTLY_OP_WORK = 12
 _FOLD_STEP_WORK = 2
 _ASSUMED_FOLD_STEPS = 64  # For a loop whose length the host cannot know.
-_EVEN_BLOCK_GROWTH = 1.3  # How much larger a block may get in order to divide its loop.
+_VECTOR_INSTRUCTIONS_PER_CYCLE = 1.5
+_BROKEN_ROW_CYCLES = 20  # To start on a row in its middle, where nothing has been prefetched.
+_UNEVEN_SLOWDOWN = 1.03  # Blocks of one length have simpler loops.
 
-# Blocks hold whole vectors, and whole squares of a transpose.
+# Blocks hold whole vectors, whole squares of a transpose, and whole groups of windows.
 _LONG_ROW = 256
 _LONG_ROW_MULTIPLE = 64
 _LARGE_BLOCK = 32
-_LARGE_BLOCK_MULTIPLE = 16
-
-
-class Share(NamedTuple):
-    """The part of a nest that one workgroup runs."""
-
-    workgroup: Variable
-    workgroup_count: Index
-    nest: Nest
+_VECTOR_MULTIPLE = 16
 
 
 def choose(nest: Nest, target: Target) -> Split | None:
     """Returns how to cut the nest into workgroups, or None if it should run as one."""
+    splits = ranked(nest, target)
+    return splits[0] if splits and product(block_grid(nest, splits[0].loop, _block_of(splits[0], nest))) != 1 else None
+
+
+def ranked(nest: Nest, target: Target) -> Sequence[Split]:
+    """Returns the ways to cut the nest, from the one with which it should end soonest."""
     extents = nest.extents
     if target.threads == 1 or not extents or any(lift(extent).is_data for extent in extents):
-        return None
+        return []
     # Cutting a row would repeat, in each piece, a fold that the whole row shares.
     has_row_folds = any(nest.variables[-1] not in loop.free for loop in folds_in(nest.roots))
     if has_row_folds and len(extents) == 1:
-        return None
+        return []
+    work = _work_per_point(nest)
+    sizes = [extent for extent in extents if isinstance(extent, int)]
+    if len(sizes) < len(extents) or not isinstance(work, int):
+        return [_dynamic_split(nest, has_row_folds, target)]
 
+    point_cycles = work / target.lanes / _VECTOR_INSTRUCTIONS_PER_CYCLE
+
+    def cycles(split: FixedSplit) -> float:
+        step_cycles = math.prod(sizes[split.loop + 1 :]) * point_cycles
+        lengths = pieces(sizes[split.loop], split.block)
+        breaks_rows = split.loop == len(sizes) - 1 and len(lengths) > 1
+        start_cycles = _BROKEN_ROW_CYCLES * (_fold_steps(nest) if breaks_rows else 1)
+        if len(lengths) > 1 and _is_transposed(nest, split.loop):
+            start_cycles *= sizes[-1]  # Each row that it loads is broken.
+        workgroups = [length * step_cycles + start_cycles for length in lengths] * math.prod(sizes[: split.loop])
+        return finishing_time(workgroups, target.threads) * (_UNEVEN_SLOWDOWN if len(set(lengths)) > 1 else 1)
+
+    return sorted(dict.fromkeys(_fixed_splits(nest, sizes[: len(sizes) - has_row_folds], target.threads)), key=cycles)
+
+
+def _fixed_splits(nest: Nest, sizes: Sequence[int], threads: int) -> Iterator[FixedSplit]:
+    yield FixedSplit(loop=0, block=sizes[0])
+    for loop, size in enumerate(sizes):
+        outer_points = math.prod(sizes[:loop])
+        if outer_points >= max(SHARES_PER_THREAD) * threads:
+            return
+        multiple = _block_multiple(nest, loop)
+        counts = {*(-(-share * threads // outer_points) for share in SHARES_PER_THREAD), threads}
+        for count in sorted(counts):
+            yield FixedSplit(loop=loop, block=min(rounded_up(-(-size // count), multiple), size))
+
+
+def _block_multiple(nest: Nest, loop: int) -> int:
+    last = len(nest.variables) - 1
+    if loop == last:
+        return _LONG_ROW_MULTIPLE if bounds(nest.extents[loop]).high > _LONG_ROW * _LARGE_BLOCK else _VECTOR_MULTIPLE
+    slides = loop == last - 1 and find_window(nest) is not None
+    return _VECTOR_MULTIPLE if _is_transposed(nest, loop) or slides else 1
+
+
+def _is_transposed(nest: Nest, loop: int) -> bool:
+    return not folds_in(nest.roots) and bool(transposed_loads(nest, nest.variables[-1], nest.variables[loop]))
+
+
+def _dynamic_split(nest: Nest, has_row_folds: bool, target: Target) -> DynamicSplit:
     max_workgroups = WORKGROUPS_PER_THREAD * target.threads
     wanted = _wanted_workgroups(nest, _WORK_PER_WORKGROUP, max_workgroups)
-    loop = _loop_to_cut(extents, wanted, has_row_folds)
-    exact_block = _block_for(wanted, extents, loop)
-    multiple = _block_multiple(extents, loop, exact_block)
-    block = _rounded_up(exact_block, multiple)
-    if isinstance(block, int):
-        block = _evened(block, multiple, extents[loop])
-
-    if product(_grid(extents, loop, block)) == 1:
-        return None
-    if isinstance(block, int):
-        return FixedSplit(loop=loop, block=block)
+    loop = _loop_to_cut(nest.extents, wanted, has_row_folds)
+    multiple = _block_multiple(nest, loop)
     return DynamicSplit(
         loop=loop, work_per_workgroup=_WORK_PER_WORKGROUP, max_workgroups=max_workgroups, multiple=multiple
     )
@@ -87,63 +122,22 @@ def _loop_to_cut(extents: Sequence[Index], wanted: Index, has_row_folds: bool) -
     return innermost
 
 
-def _block_multiple(extents: Sequence[Index], loop: int, block: Index) -> int:
-    if loop == len(extents) - 1 and bounds(extents[loop]).high > _LONG_ROW:
-        return _LONG_ROW_MULTIPLE
-    if bounds(block).high > _LARGE_BLOCK:
-        return _LARGE_BLOCK_MULTIPLE
-    return 1
-
-
-def _evened(block: int, multiple: int, extent: Index) -> int:
-    """Returns a slightly larger block if that divides the loop, since equal blocks have a static length."""
-    if not isinstance(extent, int):
-        return block
-    for larger in range(block, math.ceil(block * _EVEN_BLOCK_GROWTH), multiple):
-        if extent % larger == 0:
-            return larger
-    return min(block, extent)
-
-
-def apply(split: Split, nest: Nest) -> Share:
-    """Returns the nest of one workgroup, in terms of a variable that numbers the workgroups."""
+def apply(split: Split, nest: Nest) -> list[Statement]:
+    """Returns a parallel loop over the workgroups."""
     require(0 <= split.loop < len(nest.variables), f"the nest has no loop {split.loop}")
-    extent = nest.extents[split.loop]
-    block = _block_of(split, nest)
-    grid = _grid(nest.extents, split.loop, block)
-    workgroup = variable(product(grid))
-    *outer_point, block_number = delinearize(workgroup, grid)
-
-    length = block if extent % block == 0 else minimum(block, extent - block_number * block)
-    counter = variable(length)
-    point = [*outer_point, block_number * block + counter]
-    inner_loops = list(nest.loops.items())[split.loop + 1 :]
-    share = with_loops(nest.substituted(dict(zip(nest.variables, point))), dict([(counter, length), *inner_loops]))
-    return Share(workgroup, product(grid), share)
+    share = cut(nest, split.loop, _block_of(split, nest))
+    return share.around([share.nest], is_parallel=True)
 
 
 def _block_of(split: Split, nest: Nest) -> Index:
     if isinstance(split, FixedSplit):
-        require(split.block > 0, "a block must have at least one step")
         return split.block
     assert isinstance(split, DynamicSplit)
     require(min(split.work_per_workgroup, split.max_workgroups, split.multiple) > 0, "a split's sizes must be positive")
     wanted = _wanted_workgroups(nest, split.work_per_workgroup, split.max_workgroups)
-    return _rounded_up(_block_for(wanted, nest.extents, split.loop), split.multiple)
-
-
-def _grid(extents: Sequence[Index], loop: int, block: Index) -> list[Index]:
-    return [*extents[:loop], ceil_div(extents[loop], block)]
-
-
-def _block_for(workgroups: Index, extents: Sequence[Index], loop: int) -> Index:
-    """Returns the size of the blocks of a loop that give this many workgroups."""
-    outer_points = maximum(product(extents[:loop]), 1)
-    return ceil_div(extents[loop], ceil_div(workgroups, outer_points))
-
-
-def _rounded_up(block: Index, multiple: int) -> Index:
-    return maximum(ceil_div(block, multiple) * multiple, 1)
+    outer_points = maximum(product(nest.extents[: split.loop]), 1)
+    block = ceil_div(nest.extents[split.loop], ceil_div(wanted, outer_points))
+    return maximum(ceil_div(block, split.multiple) * split.multiple, 1)
 
 
 def _wanted_workgroups(nest: Nest, work_per_workgroup: int, max_workgroups: int) -> Index:
@@ -156,10 +150,18 @@ def _work_per_point(nest: Nest) -> Index:
     work: Index = 0
     for expression in walk(nest.roots):
         if isinstance(expression, Fold):
-            work += product(map(_assumed_steps, expression.extents)) * _FOLD_STEP_WORK
+            # A fold along a row takes about one step for each point of that row.
+            steps = product(map(_assumed_steps, expression.extents)) if nest.variables[-1] in expression.free else 1
+            work += steps * _FOLD_STEP_WORK
         elif expression.type != INDEX:
             work += _COSTLY_OP_WORK if expression.op in COSTLY_OPS else 1
     return work
+
+
+def _fold_steps(nest: Nest) -> int:
+    """Returns how many other rows are read for one row of the nest, as far as its folds show."""
+    loops = (loop for loop in folds_in(nest.roots) if 1 in strides_along([loop], nest.variables[-1]))
+    return max((bounds(product(map(_assumed_steps, loop.extents))).low for loop in loops), default=1)
 
 
 def _assumed_steps(extent: Index) -> Index:

@@ -3,19 +3,26 @@
 import math
 from collections.abc import Sequence
 
+from msgspec import structs
+
 from dispatchlens_analyses.kernels.folds import folds_in
 from dispatchlens_analyses.kernels.ir import Load, Nest, loads_in
 from dispatchlens_analyses.symbolic.nodes import Constant, Node, Variable, bounds, walk
 from dispatchlens_analyses.symbolic.value_nodes import Fold
 from dispatchlens_grammar.values.types import storage_bits
 from dispatchlens_hal.compiler.folds import map_folds, unrollable_extents, unrolled
-from dispatchlens_hal.compiler.nests import VectorNest, is_repeatable, is_sub_byte, strides_along, transposed_loads
-from dispatchlens_hal.compiler.schedules.kept_terms import find_repeated_term, with_term_kept
+from dispatchlens_hal.compiler.nests import (
+    COSTLY_OPS,
+    VectorNest,
+    is_repeatable,
+    is_sub_byte,
+    strides_along,
+    transposed_loads,
+)
 from dispatchlens_hal.compiler.schedules.reductions import best_lanes
 from dispatchlens_hal.compiler.schedules.widths import access_cost, fitted_width, interleaved_width
 from dispatchlens_hal.compiler.steps import (
     PartStep,
-    PlanError,
     Scalar,
     Vectorize,
     WhyScalar,
@@ -29,8 +36,10 @@ _SMALL_FOLD_NODES = 40  # Only a fold of fewer nodes is unrolled.
 _NARROWEST_ROW_REDUCTION = 8  # Lanes.
 _REGISTERS_PER_LOOPED_FOLD = 4
 _REGISTERS_PER_UNROLLED_FOLD = 16  # The estimate for each register of results.
+_REGISTERS_PER_COSTLY_OP = 4
 _SPARE_REGISTERS = 6  # Left for the work when a filter stays in registers.
 _MOST_BYTES_PACKED_BY_SCALARS = 2 * MIB
+_ROWS_THAT_STAY_IN_L2 = 64  # Even if they collide.
 _SMALLEST_SQUARE = 4  # The side of a square that is worth transposing.
 
 
@@ -51,12 +60,22 @@ def choose(part: str, nest: Nest, target: Target) -> PartStep:
             width=_square_side(nest, lane, across, target),
             transposed_with=nest.variables.index(across),
         )
-    return Vectorize(
-        part=part,
-        loop=nest.variables.index(lane),
-        width=fitted_width(_elementwise_width(nest, target), nest.loops[lane]),
-        keeps_terms=bool(folds) and find_repeated_term(nest) is not None,
-    )
+    width = fitted_width(_elementwise_width(nest, target), nest.loops[lane])
+    if not folds and len(nest.stores) == 1 and any(part.op in COSTLY_OPS for part in walk(nest.roots)):
+        # Such an op is one long chain of instructions, and several registers hide each other's latency.
+        width = interleaved_width(width, nest.loops[lane], _REGISTERS_PER_COSTLY_OP)
+    return Vectorize(part=part, loop=nest.variables.index(lane), width=width)
+
+
+def other_widths(step: PartStep, nest: Nest, target: Target) -> list[PartStep]:
+    """Returns the step with narrower and with wider vectors, where the nest has enough work for that to matter."""
+    if not isinstance(step, Vectorize) or not any(
+        isinstance(part, Fold) or part.op in COSTLY_OPS for part in walk(nest.roots)
+    ):
+        return []
+    widest = min(_REGISTERS_PER_LOOPED_FOLD * target.lanes, bounds(nest.extents[step.loop]).high)
+    widths = (step.width // 2, step.width * 2)
+    return [structs.replace(step, width=width) for width in widths if target.lanes <= width <= widest]
 
 
 def choose_once(part: str, nest: Nest, target: Target) -> PartStep:
@@ -184,7 +203,7 @@ def _square_side(nest: Nest, lane: Variable, across: Variable, target: Target) -
     Rows that fall into the same few cache sets evict each other, so a square then takes whole lines of them.
     """
     side = target.lanes
-    if not nest.stores[0].place.buffer.is_temporary:
+    if not nest.stores[0].place.buffer.is_temporary and bounds(nest.loops[lane]).high > _ROWS_THAT_STAY_IN_L2:
         strides = strides_along(transposed_loads(nest, lane, across), lane)
         if any((stride or 1) % target.caches.colliding_stride == 0 for stride in strides):
             side = target.caches.line_bytes * 8 // LANE_BITS
@@ -200,11 +219,6 @@ def apply(step: PartStep, nest: Nest) -> Nest:
     if step.unrolled_steps:
         steps = iter(step.unrolled_steps)
         nest = map_folds(nest, lambda loop: _unrolled_by(loop, next(steps, 0)))
-    if step.keeps_terms:
-        repeated = find_repeated_term(nest)
-        if repeated is None:
-            raise PlanError(f"{step.part} computes no term twice")
-        nest = with_term_kept(nest, repeated)
 
     innermost = [step.loop] if step.transposed_with is None else [step.transposed_with, step.loop]
     order = [position for position in range(len(nest.variables)) if position not in innermost] + innermost
@@ -226,8 +240,6 @@ def _check(step: Vectorize, nest: Nest) -> None:
     require_vector_width(step.width)
     obstacle = obstacle_to_vectors(nest, nest.variables[step.loop])
     require(obstacle is None, f"{step.part} cannot be vectorized along loop {step.loop}, as {obstacle}")
-    if step.keeps_terms:
-        require(step.loop == loops[-1] and not step.lanes_go_outside, "terms are kept only along the innermost loop")
     if step.lanes_go_outside:
         require(len(loops) > 1, f"{step.part} has no loop for the lanes to go outside of")
     if step.transposed_with is not None:

@@ -4,37 +4,37 @@ Several neighbouring results are summed at once. They share the loads of the fil
 windows overlap. The nest's last loop runs across the lanes, and the window slides along the loop before it.
 """
 
-import math
 from collections.abc import Sequence
+from itertools import chain
 from typing import NamedTuple
 
+from dispatchlens_analyses.kernels.effect_nodes import After
 from dispatchlens_analyses.kernels.folds import reorderable_updates
-from dispatchlens_analyses.kernels.ir import Buffer, Load, Nest, Statement, Store, counters_for, loads_in
+from dispatchlens_analyses.kernels.ir import Nest, Statement, Store, counters_for, loads_in
 from dispatchlens_analyses.symbolic.building import substitute
-from dispatchlens_analyses.symbolic.nodes import Index, Node, Variable, bounds, nodes_in, variable, walk
-from dispatchlens_analyses.symbolic.value_nodes import Fold, Result
-from dispatchlens_hal.compiler.decisions import FinishPart
-from dispatchlens_hal.compiler.folds import unrolled
-from dispatchlens_hal.compiler.nests import (
-    VectorNest,
-    is_repeatable,
-    is_sub_byte,
-    stride_of,
-    strides_along,
-    with_loops,
-    with_replaced,
+from dispatchlens_analyses.symbolic.nodes import (
+    Index,
+    Node,
+    Variable,
+    bounds,
+    ceil_div,
+    minimum,
+    nodes_in,
+    variable,
+    walk,
 )
-from dispatchlens_hal.compiler.passes import Flattener
+from dispatchlens_analyses.symbolic.value_nodes import Fold, Result
+from dispatchlens_hal.compiler.nests import VectorNest, is_repeatable, stride_of, with_loops, with_replaced
 from dispatchlens_hal.compiler.schedules import vectors
 from dispatchlens_hal.compiler.schedules.widths import fitted_width
-from dispatchlens_hal.compiler.steps import RepackFilters, SlidingWindow, WhyScalar, require, require_vector_width
+from dispatchlens_hal.compiler.steps import PlanError, SlidingWindow, WhyScalar, require, require_vector_width
 from dispatchlens_hal.compiler.target import Target
 
 _LONGEST_SIDE = 32  # Steps.
 _LARGEST_NEST = 120  # Nodes.
 _FEWEST_RESULTS = 4
 _MOST_RESULTS = 8
-_REPACKED_FROM_USES = 16  # Of each element of a filter.
+_SPARE_REGISTERS = 1  # For the input that is being used.
 
 
 class Window(NamedTuple):
@@ -44,6 +44,7 @@ class Window(NamedTuple):
     loop: Fold
     sides: dict[Variable, int]  # The extent of each of the fold's counters.
     sliding_counter: Variable  # The fold's counter that moves the same way as the nest's last but one.
+    stride: int  # The steps of that counter from one result to the next.
 
 
 def find_window(nest: Nest) -> Window | None:
@@ -64,14 +65,12 @@ def find_window(nest: Nest) -> Window | None:
         if not isinstance(side, int) or not 0 < side <= _LONGEST_SIDE:
             return None
         sides[counter] = side
-    sliding_counter = _sliding_counter(loop, position)
-    if sliding_counter is None:
-        return None
-    return Window(nest, loop, sides, sliding_counter)
+    sliding = _sliding_counter(loop, position)
+    return sliding and Window(nest, loop, sides, *sliding)
 
 
-def _sliding_counter(loop: Fold, position: Variable) -> Variable | None:
-    """Returns a counter of the fold that moves a load as `position` does, in a window with a stride of 1 or 2."""
+def _sliding_counter(loop: Fold, position: Variable) -> tuple[Variable, int] | None:
+    """Returns a counter of the fold that moves a load as `position` does, and the window's stride of 1 or 2."""
     for load in loads_in([loop]):
         position_stride = stride_of(load, position)
         if not position_stride:
@@ -79,127 +78,104 @@ def _sliding_counter(loop: Fold, position: Variable) -> Variable | None:
         for counter in loop.counters:
             stride = stride_of(load, counter)
             if stride and position_stride in (stride, stride * 2):
-                return counter
+                return counter, 1 if position_stride == stride else 2
     return None
 
 
-def choose_repacking(window: Window) -> RepackFilters | None:
-    """Returns the filters to copy: those whose channels lie apart, beside an input whose channels do not."""
-    lane = window.nest.variables[-1]
-    loads = loads_in([window.loop])
-    if 1 not in strides_along(loads, lane):
-        return None
-    numbers = [number for number, load in enumerate(loads) if _is_worth_repacking(load, window.nest)]
-    return RepackFilters(loads=tuple(numbers)) if numbers else None
+def choose(nest: Nest, target: Target) -> SlidingWindow | None:
+    """Returns how many neighbours to sum at once, or None if there are too few or the nest is no such window."""
+    return next(iter(ranked(nest, target)), None)
 
 
-def _is_worth_repacking(load: Load, nest: Nest) -> bool:
-    if stride_of(load, nest.variables[-1]) in (None, 0, 1) or is_sub_byte(load.type):
-        return False
-    uses = math.prod(bounds(extent).high for counter, extent in nest.loops.items() if counter not in load.free)
-    return uses >= _REPACKED_FROM_USES
+def ranked(nest: Nest, target: Target) -> list[SlidingWindow]:
+    """Returns the steps that fit a nest, from the one that should need the fewest loads and sums."""
+    window = find_window(nest)
+    if window is None or isinstance(vectors.choose_lane(nest, [window.loop], target), WhyScalar):
+        return []
+    position_count, lane_count = nest.extents[-2:]
+    side = window.sides[window.sliding_counter]
+
+    def step_for(results: int) -> SlidingWindow:
+        # An unrolled side keeps a row of the filter in registers, beside the accumulators.
+        registers = side + results * len(window.loop.accumulators) + _SPARE_REGISTERS
+        width = fitted_width(target.lanes, lane_count)
+        return SlidingWindow(results_at_once=results, width=width, unrolls_side=registers <= target.registers)
+
+    def cost(step: SlidingWindow) -> float:
+        results = step.results_at_once
+        per_group = (results + 1) * (1 if step.unrolls_side else 1.5)
+        return per_group * (-(-position_count // results) if isinstance(position_count, int) else 1 / results)
+
+    most = min(_MOST_RESULTS, bounds(position_count).high)
+    return sorted(map(step_for, range(most, _FEWEST_RESULTS - 1, -1)), key=cost)
 
 
-def apply_repacking(step: RepackFilters, window: Window, flattener: Flattener) -> list[Nest]:
-    """Returns a nest that copies each filter, and last the window's nest, which reads the copies."""
-    nest = window.nest
-    loads = loads_in([window.loop])
-    extents = {**window.sides, **nest.loops}
-    copies = []
-    for number in step.loads:
-        require(0 <= number < len(loads), f"the window has no load {number}")
-        load = loads[number]
-        used = [counter for counter in extents if counter in load.free]
-        shape = [extents[counter] for counter in used]
-        packed = flattener.load(Buffer(load.type, tuple(shape)).load(used))
-        counters = counters_for(shape)
-        copy = Nest(counters, shape, [Store(packed, load)], nest.origin)
-        copies.append(copy.substituted(dict(zip(used, counters))))
-        nest = with_replaced(nest, [(load, packed)])
-    return [*copies, nest]
-
-
-def choose(window: Window, target: Target) -> SlidingWindow | None:
-    """Returns how many neighbours to sum at once, or None if there are too few or the nest cannot be vectorized."""
-    position_count, lane_count = window.nest.extents[-2:]
-    if bounds(position_count).high < _FEWEST_RESULTS:
-        return None
-    if isinstance(vectors.choose_lane(window.nest, [window.loop], target), WhyScalar):
-        return None
-    results_at_once = _results_at_once(position_count)
-    # An unrolled side keeps a row of the filter and the overlapping inputs in registers, beside the accumulators.
-    accumulators = results_at_once * len(window.loop.accumulators)
-    registers = 2 * window.sides[window.sliding_counter] + accumulators
-    return SlidingWindow(
-        results_at_once=results_at_once,
-        width=fitted_width(target.lanes, lane_count),
-        unrolls_side=registers <= target.registers,
-    )
-
-
-def _results_at_once(position_count: Index) -> int:
-    if not isinstance(position_count, int):
-        return _MOST_RESULTS
-
-    def cost(results: int) -> int:
-        # A result that is left over costs about as much as two of the others.
-        groups, left_over = divmod(position_count, results)
-        return groups * (results + 1) + left_over * 2
-
-    return min(range(_MOST_RESULTS, _FEWEST_RESULTS - 1, -1), key=cost)
-
-
-def apply(step: SlidingWindow, window: Window, finish: FinishPart) -> list[Statement]:
-    """Returns a nest with several results at each point, and a nest for the positions that are left over."""
-    nest = window.nest
+def apply(step: SlidingWindow, nest: Nest) -> list[Statement]:
+    """Returns a nest with several results at each point, and one for the positions that are left over, if any are."""
+    window = find_window(nest)
+    if window is None:
+        raise PlanError("the nest is no sliding window")
     *outer, position, lane = nest.variables
     *outer_extents, position_count, lane_count = nest.extents
     obstacle = vectors.obstacle_to_vectors(nest, lane)
     require(obstacle is None, f"the window cannot be vectorized, as {obstacle}")
-    require(step.results_at_once > 0, "a window must sum at least one result at once")
+    results = step.results_at_once
+    require(results > 0, "a window must sum at least one result at once")
     require_vector_width(step.width)
 
-    group_count = position_count // step.results_at_once
-    left_over_count = position_count % step.results_at_once
+    # If it can, the last group moves back to end with the row.
+    moves_back = is_repeatable(nest) and bounds(position_count).low >= results
+    group_count = ceil_div(position_count, results) if moves_back else position_count // results
+    left_over_count = 0 if moves_back else position_count % results
     group, left_over = counters_for([group_count, left_over_count])
-    neighbours: list[dict[Variable, Index]] = [
-        {position: group * step.results_at_once + offset} for offset in range(step.results_at_once)
-    ]
-    sums = _joint_sums(window, neighbours, step.unrolls_side)
+    first = minimum(group * results, position_count - results) if moves_back else group * results
+    neighbours: list[dict[Variable, Index]] = [{position: first + offset} for offset in range(results)]
     grouped_nest = VectorNest(
         variables=[*outer, group, lane],
         extents=[*outer_extents, group_count, lane_count],
-        stores=_stores_of_neighbours(nest, neighbours, sums),
+        stores=_stores_of_neighbours(nest, neighbours, _joint_sums(window, neighbours, step.unrolls_side)),
         origin=nest.origin,
         width=step.width,
         may_overlap=is_repeatable(nest),
     )
     left_over_nest = with_loops(
-        nest.substituted({position: group_count * step.results_at_once + left_over}),
+        nest.substituted({position: group_count * results + left_over}),
         {**dict(zip(outer, outer_extents)), left_over: left_over_count, lane: lane_count},
     )
-    parts = {"window": grouped_nest, "left-over results": left_over_nest}
-    return [finish(name, part) for name, part in parts.items() if 0 not in part.extents]
+    return [part for part in (grouped_nest, left_over_nest) if 0 not in part.extents]
 
 
 def _joint_sums(window: Window, neighbours: Sequence[dict[Variable, Index]], unrolls_side: bool) -> list[list[Node]]:
     """Returns each neighbour's results, all from one fold whose innermost loop is the side that slides."""
-    loop = window.loop
-    renamings: list[dict[Variable, Variable]] = [
-        {accumulator: variable(kind=accumulator.type) for accumulator in loop.accumulators} for _ in neighbours
-    ]
-    accumulators = [accumulator for renaming in renamings for accumulator in renaming.values()]
-    initial = [value for neighbour in neighbours for value in substitute(loop.initial, neighbour)]
-    following = []
-    for neighbour, renaming in zip(neighbours, renamings):
-        following += substitute(loop.following, {**neighbour, **renaming})
+    loop, sliding = window.loop, window.sliding_counter
+    counters = [counter for counter in window.sides if counter is not sliding] + ([] if unrolls_side else [sliding])
+    initial = [substitute(loop.initial, neighbour) for neighbour in neighbours]
+    accumulators = [[variable(kind=value.type) for value in values] for values in initial]
+    sums: list[list[Node]] = [[*values] for values in (accumulators if counters else initial)]
 
-    counters = [counter for counter in window.sides if counter is not window.sliding_counter]
-    counters.append(window.sliding_counter)
-    joint = Fold(counters, [window.sides[counter] for counter in counters], accumulators, initial, following)
-    results = unrolled(joint, window.sides[window.sliding_counter]) if unrolls_side else joint.results()
+    # The steps go in the order of their inputs, so that each input is used up as soon as it is loaded.
+    taps: Sequence[Index] = range(window.sides[sliding]) if unrolls_side else [sliding]
+    steps = [(number, tap) for number in range(len(neighbours)) for tap in taps]
+    order = []
+    for number, tap in sorted(steps, key=lambda step: step[0] * window.stride + bounds(step[1]).low):
+        point = {**neighbours[number], sliding: tap, **dict(zip(loop.accumulators, sums[number]))}
+        sums[number] = substitute(loop.following, point)
+        order += sums[number]
+    if unrolls_side:
+        sums[0][0] = After(_in_order(order), sums[0][0])
+    if not counters:
+        return sums
+
+    extents = [window.sides[counter] for counter in counters]
+    results = Fold(counters, extents, [*chain(*accumulators)], [*chain(*initial)], [*chain(*sums)]).results()
     count = len(loop.accumulators)
     return [results[start : start + count] for start in range(0, len(results), count)]
+
+
+def _in_order(values: Sequence[Node]) -> Node:
+    """Returns a node whose parts are computed in the order of the values."""
+    half = len(values) // 2
+    return After(_in_order(values[:half]), _in_order(values[half:])) if half else values[0]
 
 
 def _stores_of_neighbours(

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from operator import itemgetter
 
 from dispatchlens_analyses.symbolic.nodes import Index, Variable, bounds, ceil_div
 from dispatchlens_hal.compiler.schedules.contraction.blocks import rows_per_group
 from dispatchlens_hal.compiler.schedules.contraction.matching import nominal_size
 from dispatchlens_hal.compiler.schedules.contraction.micro_kernels import UNROLLED_STEPS, prefers_direct_stores
 from dispatchlens_hal.compiler.schedules.contraction.register_tiles import TiledContraction
-from dispatchlens_hal.compiler.schedules.sharing import finishing_time, pieces, rounded_up
+from dispatchlens_hal.compiler.schedules.sharing import SHARES_PER_THREAD, finishing_time, pieces, rounded_up
 from dispatchlens_hal.compiler.steps import Blocking
 from dispatchlens_hal.compiler.target import Target
 
@@ -20,7 +21,6 @@ _FEWEST_TRANSPOSED_ROWS = 48
 _TRANSPOSED_STRIP_GROWTH = 4
 _TILES_IN_A_DYNAMIC_STRIP = 2
 _LONG_ROW_TILES = 8  # A strip of rows that hold this many tiles loses little by ending in a partial one.
-_SHARES_PER_THREAD = (1, 2, 3, 4, 8)
 _SAMPLE_SIZES = (6, 32, 192, 1536)  # The blocks of a dynamic contraction must suit all of these.
 _MOST_SIMULATED_PER_THREAD = 16  # Workgroups. More than these even out.
 
@@ -35,13 +35,18 @@ _SHARED_LINE_CYCLES = 40  # When two workgroups store to one cache line.
 
 def choose(tiled: TiledContraction, target: Target) -> Blocking:
     """Returns the block sizes with which the last thread should end soonest."""
+    return ranked(tiled, target)[0]
+
+
+def ranked(tiled: TiledContraction, target: Target) -> list[Blocking]:
+    """Returns the block sizes that fit the caches, the most promising first."""
     candidates = list(_BlockSizes(tiled, target).candidates())
     is_static = all(isinstance(extent, int) for extent in tiled.contraction.extents.values())
     regrets = [0.0] * len(candidates)
     for sample in _SAMPLE_SIZES[:1] if is_static else _SAMPLE_SIZES:
         cycles = list(map(_CostModel(tiled, target, sample).cycles, candidates))
         regrets = [regret + time / min(cycles) for regret, time in zip(regrets, cycles)]
-    return candidates[regrets.index(min(regrets))]
+    return [candidate for _, candidate in sorted(zip(regrets, candidates), key=itemgetter(0))]
 
 
 class _BlockSizes:
@@ -72,7 +77,7 @@ class _BlockSizes:
 
     def candidates(self) -> Iterator[Blocking]:
         """Yields ways to cut the columns and the rows, with the largest blocks first."""
-        shares = [1, *(share * self._threads for share in _SHARES_PER_THREAD if self._threads > 1)]
+        shares = [1, *(share * self._threads for share in SHARES_PER_THREAD if self._threads > 1)]
         counts = sorted({*shares, *(count for count in range(2, self._threads) if self._threads % count == 0)})
         for panels in self._panels_per_block(counts):
             nc = panels * self._tile.nr

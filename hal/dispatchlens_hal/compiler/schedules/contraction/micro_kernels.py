@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from msgspec import structs
+
 from dispatchlens_analyses.kernels.ir import Load, counters_for, linearize
 from dispatchlens_analyses.symbolic.nodes import (
     INDEX,
@@ -32,7 +34,20 @@ _UNROLLED_FROM_TILES = 8  # Down the rows. With fewer, the longer code does not 
 _SHORT_WINDOW_SIDES = (2, 3)
 _WINDOW_TILE_REGISTERS = 20  # A larger tile leaves no registers for the loads that unrolling moves up.
 _MOST_DIRECT_OPS = 10  # Ops of an epilogue that are worth repeating for every register.
-_CHEAP_OPS = ("addf", "mulf", "subf", "addi", "cmpf", "select", "maximumf", "minimumf", "maxnumf", "minnumf", "sitofp")
+_CHEAP_OPS = (
+    "addf",
+    "mulf",
+    "subf",
+    "divf",
+    "addi",
+    "cmpf",
+    "select",
+    "maximumf",
+    "minimumf",
+    "maxnumf",
+    "minnumf",
+    "sitofp",
+)
 # The op that adds this many products to each lane of an accumulator.
 ACCUMULATING_OPS = {1: "multiply_add", 2: "dot2", 4: "dot4"}
 
@@ -52,6 +67,15 @@ def choose(block: Block, target: Target) -> MicroKernel:
         stores_directly=not block.is_depth_blocked and prefers_direct_stores(block.contraction),
         prefetches_a=_reads_far_rows(block, target),
     )
+
+
+def variants(step: MicroKernel, block: Block, target: Target) -> list[MicroKernel]:
+    """Returns the micro-kernels that differ from one in a single decision, and fit the block."""
+    unrolls = [steps for steps in (2 * step.unroll, step.unroll // 2) if steps and _divides_every_block(block, steps)]
+    others = [] if step.unrolls_window else [structs.replace(step, unroll=steps) for steps in unrolls]
+    if not block.is_depth_blocked and _can_store_directly(block.contraction):
+        others.insert(0, structs.replace(step, stores_directly=not step.stores_directly))
+    return others
 
 
 def _reads_far_rows(block: Block, target: Target) -> bool:

@@ -30,6 +30,7 @@ _SPILLED_ROW_CYCLES = 0.4
 _TILE_CYCLES = 20  # To enter and leave the micro-kernel.
 _ROW_ADDRESS_CYCLES = 2  # To find a row of a tile, if its rows are not evenly spaced.
 _SECOND_MICRO_KERNEL = 1.02  # A narrower last panel doubles the code, which must gain this much.
+_MODEL_ERROR = 1.25  # A tile that is estimated to be this much slower may still win.
 _NEARBY_STRIDE = 16  # Elements.
 _STRIDED_A_SLOWDOWN = 1.4
 _COPY_CYCLES = 3  # To pack a vector of B that lies in order,
@@ -69,8 +70,18 @@ class _Candidate(NamedTuple):
 
 def choose(contractions: Sequence[Contraction], target: Target) -> RegisterTile:
     """Returns the tile that should take the fewest cycles, for any of the contractions that a nest can be seen as."""
-    candidates = (candidate for contraction in contractions for candidate in _candidates(contraction, target))
-    return min(candidates, key=attrgetter("cycles")).tile
+    return ranked(contractions, target)[0]
+
+
+def ranked(contractions: Sequence[Contraction], target: Target) -> list[RegisterTile]:
+    """Returns the best tile of each width, from the one that should take the fewest cycles. None is far behind."""
+    candidates = [candidate for contraction in contractions for candidate in _candidates(contraction, target)]
+    candidates.sort(key=attrgetter("cycles"))
+    tiles: dict[tuple[bool, int, int], RegisterTile] = {}
+    for cycles, tile in candidates:
+        if cycles <= _MODEL_ERROR * candidates[0].cycles:
+            tiles.setdefault((tile.swaps_factors, tile.column_loop, tile.vectors), tile)
+    return list(tiles.values())
 
 
 def _candidates(contraction: Contraction, target: Target) -> Iterator[_Candidate]:

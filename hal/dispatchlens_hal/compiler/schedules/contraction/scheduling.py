@@ -22,12 +22,15 @@ def schedule_contraction(
     tile = decisions.step(RegisterTile, partial(register_tiles.choose, contractions)) if contractions else None
     if tile is None:
         return []
+    decisions.offer(partial(register_tiles.ranked, contractions))
     tiled = register_tiles.apply(tile, contractions)
     is_packed_ahead = decisions.step(PackAhead, partial(_choose_packing_ahead, tiled)) is not None
     tiled = replace(tiled, is_packed_ahead=is_packed_ahead)
 
     block = Block(tiled, decisions.required_step(Blocking, partial(blocking.choose, tiled)))
+    decisions.offer(partial(blocking.ranked, tiled))
     micro_kernel = decisions.required_step(MicroKernel, partial(micro_kernels.choose, block))
+    decisions.offer(partial(micro_kernels.variants, micro_kernel, block))
     micro_kernels.check(micro_kernel, block)
     prefetch = decisions.step(Prefetch, partial(prefetching.choose, block, micro_kernel))
     return ContractionLoops(block, micro_kernel, prefetch, finish).build(finish_ahead)

@@ -1,0 +1,130 @@
+"""The plans for the layers of networks give numpy's results, with the vectors of AVX2 and of AVX-512."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from dispatchlens_analyses.kernels.ir import Buffer, Loop
+from dispatchlens_analyses.symbolic.nodes import variable
+from dispatchlens_hal.compiler.neighbours import neighbours
+from dispatchlens_hal.compiler.schedule import schedule
+from dispatchlens_hal.compiler.steps import (
+    Blocking,
+    MicroKernel,
+    RegisterTile,
+    RepackFilters,
+    RowPhases,
+    SlidingWindow,
+    StreamRows,
+    TransposeTiles,
+)
+from dispatchlens_hal.compiler.target import Caches
+from dispatchlens_hal.machine import data_cache_bytes
+from tests import emitting
+from tests.layers import DYNAMIC, Layer, convolution, f32, global_pooling, linear, nest, softmax, total, transpose
+from tests.support import kernel_program, our_results, type_of
+
+AVX2 = replace(emitting.AVX2, threads=2, caches=Caches(l2_bytes=32 << 10))
+AVX512 = replace(emitting.AVX512, threads=3)
+
+
+def step_of(kind, scheduled):
+    return scheduled.plan.nests[0].find(kind)
+
+
+@pytest.mark.parametrize(
+    ("layer", "processor"),
+    [
+        (linear(49, 40, 24, "clamp"), AVX512),
+        (linear(197, 197, 16), AVX2),
+        (linear(3, 13, 9), AVX2),
+        (convolution(7, 16, 24, 1), AVX512),
+        (convolution(9, 3, 40, 3, stride=2), AVX2),
+    ],
+)
+def test_channels_that_fill_no_whole_panel_are_stored_straight_from_the_registers(layer, processor):
+    assert step_of(MicroKernel, layer.check(processor)).stores_directly
+
+
+@pytest.mark.parametrize(
+    ("layer", "processor", "kind"),
+    [
+        (linear(50, 72, 16, "erf"), AVX2, RegisterTile),
+        (convolution(13, 24, None, 3, activation="silu"), AVX512, SlidingWindow),
+        (convolution(7, 20, None, 7), AVX2, SlidingWindow),
+        (convolution(5, 16, None, 5, stride=2), AVX2, RepackFilters),
+        (softmax(37, 37), AVX2, RowPhases),
+        (softmax(1, 100), AVX512, RowPhases),
+        (global_pooling(9, 96), replace(AVX2, threads=1), StreamRows),
+        (transpose(125, 190), AVX2, TransposeTiles),
+    ],
+)
+def test_a_layer_gets_its_step(layer, processor, kind):
+    assert step_of(kind, layer.check(processor))
+
+
+def test_rows_of_any_length_go_through_phases():
+    assert step_of(RowPhases, softmax(DYNAMIC, DYNAMIC).check(AVX2, sizes=(1, 9, 70)))
+
+
+def test_the_threads_share_whichever_factor_is_larger():
+    def blocking(layer):
+        return step_of(Blocking, schedule(layer.kernel, layer.target(replace(emitting.AVX2, threads=2))))
+
+    many_rows, many_weights = blocking(linear(3136, 144, 24)), blocking(linear(49, 960, 160))
+    assert many_rows.nc == 144 and many_rows.row_groups % 2 == 0
+    assert many_weights.row_groups == 1 and many_weights.nc <= 480
+
+
+@pytest.mark.parametrize("has_weights_for_each", [False, True])
+def test_weights_are_packed_ahead_of_a_loop_unless_it_moves_them(has_weights_for_each):
+    def statements(x, w, y):
+        band, hidden = variable(2), Buffer("f32", (6, 16))
+        matrix = band if has_weights_for_each else 0
+
+        def product(m, n):
+            return hidden.load([m, n]), total([8], lambda k: f32("mulf", x.load([band, m, k]), w.load([matrix, n, k])))
+
+        body = [nest([6, 16], product), nest([6, 16], lambda m, n: (y.load([band, m, n]), hidden.load([m, n])))]
+        return [Loop(band, 2, body, is_parallel=True)]
+
+    def answer(x, w):
+        return x @ (w if has_weights_for_each else w[:1]).transpose(0, 2, 1)
+
+    scheduled = Layer([(2, 6, 8), (2, 16, 8), (2, 6, 16)], statements, answer, weights=(1,)).check(AVX2)
+    assert [stage.is_constant for stage in scheduled.stages] == ([False] if has_weights_for_each else [True, False])
+
+
+def test_neighbours_are_other_plans_with_the_same_results():
+    layer = linear(50, 48, 16, "clamp")
+    target = layer.target(AVX2)
+    tunings = neighbours(layer.kernel, target)[:3]
+    assert [type(tuning.steps[0][-1]) for tuning in tunings] == [RegisterTile, Blocking, MicroKernel]
+    further = neighbours(layer.kernel, target, tunings[0])[1]
+    assert further.steps[0][0] == tunings[0].steps[0][0]
+    plans = {layer.check(AVX2, tuning.steps).plan for tuning in (*tunings, further)}
+    assert len(plans - {schedule(layer.kernel, target).plan}) == 4
+
+
+@pytest.mark.parametrize(
+    ("op", "bound"), [("maximumf", 0.0), ("maximumf", -0.0), ("minimumf", 0.0), ("minimumf", -0.0)]
+)
+def test_a_bound_keeps_nan_and_orders_the_zeros(op, bound):
+    x = np.array([np.nan, -0.0, 0.0, -1, 1], np.float32)
+    kind = type_of(x)
+    body = f"%bound = arith.constant dense<{bound}> : {kind}\n%out0 = arith.{op} %in0, %bound : {kind}"
+    (got,) = our_results(kernel_program([kind], [kind], body), [x])
+    extreme = max if op == "maximumf" else min
+    wanted = [extreme(value, bound, key=lambda number: (number, np.copysign(1, number))) for value in x[1:]]
+    assert np.isnan(got[0]) and got[1:].tobytes() == np.array(wanted, np.float32).tobytes()
+
+
+def test_the_caches_are_read_from_the_system(tmp_path):
+    for number, (level, kind, size) in enumerate([(1, "Data", 48), (1, "Instruction", 32), (2, "Unified", 1024)]):
+        folder = tmp_path / f"sys/devices/system/cpu/cpu0/cache/index{number}"
+        folder.mkdir(parents=True)
+        for name, text in {"level": level, "type": kind, "size": f"{size}K"}.items():
+            (folder / name).write_text(f"{text}\n")
+    assert data_cache_bytes(tmp_path) == {1: 48 << 10, 2: 1 << 20}
+    assert data_cache_bytes(tmp_path / "elsewhere") == {}
