@@ -121,6 +121,23 @@ def test_an_input_program_shows_a_fused_op_and_the_values_at_its_first_nan(wire,
     assert f"first NaN, element [{row}, {column}]" in hover(wire, uri, SOURCE, "%shares = ")
 
 
+def test_a_nan_in_the_second_of_two_equal_kernels_shows_at_its_own_line(wire, tmp_path):
+    layer = """%m{n} = linalg.matmul ins(%x{m}, %w : !t, !t) outs(%zeros : !t) -> !t
+  %x{n} = math.log %m{n} : !t"""
+    text = f"""!t = tensor<2x2xf32>
+func.func @main(%x0: !t, %w: !t) -> !t {{
+  %zeros = arith.constant dense<0.0> : !t
+  {layer.format(m=0, n=1)}
+  {layer.format(m=1, n=2)}
+  return %x2 : !t
+}}"""
+    uri = wire.open(tmp_path / "a.mlir", text)
+    run(wire, "sanitize", uri, inputs=["2x2xf32=[3 4][0.5 5]", "2x2xf32=[1 0][0 1]"])
+    ((line, label),) = ((line, label) for line, label in hints(wire, uri).items() if "NaN" in label)
+    assert line in (line_of(text, "%m2 = "), line_of(text, "%x2 = "))
+    assert label.startswith(f"log {np.log(0.5):.6g} → NaN")
+
+
 def test_a_comparison_outlasts_a_comment_a_close_and_a_rename(wire, inputs, tmp_path):
     (tmp_path / "reference.mlir").write_text(MILD)
     path, text = tmp_path / "a.mlir", MILD.replace("2.000000e-01", "3.000000e-01")

@@ -24,7 +24,8 @@ class TensorPanel {
     const root = server.context.extensionUri;
     const built = vscode.Uri.joinPath(root, "dist");
     const options = { enableScripts: true, retainContextWhenHidden: true, localResourceRoots: [built] };
-    this.panel = vscode.window.createWebviewPanel("dispatchlens.tensors", "", vscode.ViewColumn.Beside, options);
+    const place = { viewColumn: vscode.ViewColumn.Beside, preserveFocus: true };
+    this.panel = vscode.window.createWebviewPanel("dispatchlens.tensors", "", place, options);
     const webview = this.panel.webview;
     webview.html = readFileSync(vscode.Uri.joinPath(root, "viewer", "viewer.html").fsPath, "utf8")
       .replaceAll("{{source}}", webview.cspSource)
@@ -50,7 +51,7 @@ class TensorPanel {
     this.inChunk = argument.range;
     this.showTitle();
     this.post({ kind: "tensors", viewed });
-    this.panel.reveal();
+    this.panel.reveal(undefined, true);
   }
 
   private async answer(message: FromPage): Promise<void> {

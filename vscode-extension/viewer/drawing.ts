@@ -68,6 +68,7 @@ export function drawHeatMap({ heatMap, isDiverging, numbers, scaleLabels }: Slic
   });
 
   paint(byId("colours"), [...Array(TOP_LEVEL + 1).keys()], TOP_LEVEL + 1, isDiverging);
+  byId("scale").hidden = scaleLabels.length === 0;
   byId("scale-labels").replaceChildren(...scaleLabels.map((label) => element("span", label)));
   const present = MARKS.filter((_, at) => levels.includes(TOP_LEVEL + 1 + at));
   byId("marks").replaceChildren(
@@ -103,7 +104,7 @@ export function drawNumbers(
 }
 
 export function drawHistogram({ histogram }: SlicePictures): void {
-  byId("distribution").hidden = histogram.length === 0;
+  byId("distribution").hidden = histogram.length < 2; // The figures say all about a constant.
   const tallest = Math.max(...histogram.map(({ count }) => count));
   const caption = `The finite elements of the whole tensor. The tallest bar has ${tallest}.`;
   byId("bar").textContent = caption;

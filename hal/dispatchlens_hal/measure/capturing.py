@@ -45,6 +45,7 @@ class _Values(NamedTuple):
     array: NumpyArray
     element: str
     part_of: str | None = None
+    weight: str | None = None
 
 
 class Capturer(Listener):
@@ -125,8 +126,9 @@ class Capturer(Listener):
 
     def _keep_inner_tensors(self, dispatch: Dispatch) -> None:
         exposed = ExposedKernel(self._device, dispatch)
-        makers = exposed.makers()
-        self._ops = {"input": exposed.readers(), "output": makers}
+        readers = exposed.readers()
+        makers = {storage: op for storage, op in exposed.makers().items() if op not in readers.values()}
+        self._ops = {"input": readers, "output": makers}
         stored = {makers.get(footprint.span.storage) for footprint in _footprints(dispatch, "output")}
         inner = {buffer: makers[buffer] for buffer in exposed.temporaries if buffer in makers}
         inner = {buffer: op for buffer, op in inner.items() if op not in stored}
@@ -149,7 +151,15 @@ class Capturer(Listener):
                 continue
             part = array[self._box(footprint, dispatch)]
             whole = array_type_text(array.shape, element) if part.size != array.size else None
-            self._keep(role, number, _Values(part, element, whole), self._ops[role].get(span.storage))
+            weight = self._weight_in(span, dispatch)
+            self._keep(role, number, _Values(part, element, whole, weight), self._ops[role].get(span.storage))
+
+    def _weight_in(self, span: Buffer, dispatch: Dispatch) -> str | None:
+        """Returns the name of the parameter that a span holds, if it holds just one."""
+        binding = self._device.memory.region_of(dispatch.bindings[span.binding or 0].range, dispatch.op)
+        start, length = (self._number(size, dispatch) or 0 for size in (span.offset, span.byte_length))
+        weights = binding.part(start, start + length).weights()
+        return weights[0].key if len(weights) == 1 else None
 
     def _array_in(self, data: Bytes, buffer: Buffer, element: str, dispatch: Dispatch) -> NumpyArray | None:
         """Returns the elements of a buffer, or None if its place is not known or is not all inside its binding."""
@@ -191,7 +201,7 @@ class Capturer(Listener):
             role=role,
             number=number,
             op_offset=op.start if op else None,
-            label=op.name if op and role != "input" else None,
+            label=op.name if op and role != "input" else values.weight,
             shape=array.shape,
             element=values.element,
             is_unsigned=array.dtype.kind == "u",

@@ -74,7 +74,7 @@ class ExposedKernel:
         return {
             note.value.buffer.storage: self.kernel.origins[note.origin]
             for note in notes
-            if note.is_element and isinstance(note.value, Load)
+            if note.is_element and isinstance(note.value, Load) and not note.value.buffer.is_temporary
         }
 
     def run(self, target: Target, instrument: Callable[[Kernel], Kernel] | None = None) -> None:

@@ -32,7 +32,7 @@ class CapturedTensor(msgspec.Struct, frozen=True, kw_only=True):
     op_offset: int | None
     """The op of the kernel that has it as its result."""
     label: str | None
-    """The name of the op that makes it."""
+    """The name of the op that makes it, or of the parameter that it is."""
     shape: tuple[int, ...]
     element: str
     """The type of a real number. A complex tensor has its parts along an added last dimension."""

@@ -82,7 +82,7 @@ class SlicePictures(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     is_diverging: bool
     """Whether the middle of the colour scale is zero."""
     scale_labels: list[str]
-    """The values at even steps along the colour scale, from its lowest level to its highest."""
+    """The values at even steps along the colour scale, from its lowest to its highest. A constant has none."""
     numbers: NumberTable
     histogram: list[Bar]
 

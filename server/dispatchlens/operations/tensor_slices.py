@@ -280,7 +280,7 @@ class TensorReader:
         tensor, counterpart = self._tensor, self._tensor.counterpart
 
         def part(path: str | None, element: str) -> NumpyArray:
-            mapped = self._mapped[path]
+            mapped = _mapped(path, element, self.shape)
             return _as_numbers(np.asarray((mapped.reshape(-1) if flat else mapped)[key]), element, self.is_unsigned)
 
         ours = part(tensor.path, tensor.element)
@@ -290,18 +290,12 @@ class TensorReader:
         is_there = part(counterpart.mask_path, "ui8") != 0 if counterpart.mask_path else np.ones(ours.shape, bool)
         return theirs if self.shown == "reference" else _difference(ours, theirs), is_there
 
-    @functools.cached_property
-    def _mapped(self) -> dict[str | None, NumpyArray]:
-        elements = {self._tensor.path: self._tensor.element}
-        if counterpart := self._tensor.counterpart:
-            elements |= {counterpart.path: counterpart.element, counterpart.mask_path: "ui8"}
-        if not math.prod(self.shape):
-            return {path: np.zeros(self.shape, numpy_type(element)) for path, element in elements.items()}
-        return {
-            path: np.memmap(path, np.uint8, "r").view(numpy_type(element), np.ndarray).reshape(self.shape)
-            for path, element in elements.items()
-            if path
-        }
+
+def _mapped(path: str | None, element: str, shape: tuple[int, ...]) -> NumpyArray:
+    """Maps a file. A map that was kept would keep the file's room on the disk after the file is removed."""
+    if path is None or not math.prod(shape):
+        return np.zeros(shape, numpy_type(element))
+    return np.memmap(path, np.uint8, "r").view(numpy_type(element), np.ndarray).reshape(shape)
 
 
 def is_signless(element: str) -> bool:

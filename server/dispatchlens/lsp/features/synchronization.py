@@ -109,8 +109,10 @@ def _renamed(server: LensServer, params: types.RenameFilesParams) -> None:
         if not (old_path and new_path and has_stored_results(old_path)):
             continue
         # An editor may open the new name before it says this, and close the old one afterwards.
+        if still_open := server.documents.get(file.old_uri):
+            _store(server, still_open)
         document = server.documents.get(file.new_uri)
-        if document is None or not document.results.by_offset:
+        if document is None or all(result.is_restored for result in document.results.items if result.measurements):
             note_name(new_path, old_path)
             if document:
                 _restore(server, document)

@@ -70,7 +70,7 @@ def _pictures(reader: TensorReader, params: SliceParams, is_logarithmic: bool) -
     ((element,),) = reader.numbers(axes, index, (1, 1), is_logarithmic).values
     counts, edges = reader.histogram(is_logarithmic)
     edge_texts = [number_text(edge, _LABEL_DIGITS) for edge in edges]
-    steps = scale.values_at(np.linspace(0, 1, _SCALE_LABELS)).tolist()
+    steps = scale.values_at(np.linspace(0, 1, _SCALE_LABELS)).tolist() if scale.high > scale.low else []
     return SlicePictures(
         axes=axes,
         index=index,
