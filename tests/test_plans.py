@@ -12,6 +12,7 @@ from dispatchlens_hal.compiler.steps import (
     Blocking,
     FixedSplit,
     MicroKernel,
+    PackedProduct,
     PlanError,
     RegisterTile,
     SlidingWindow,
@@ -112,10 +113,13 @@ def test_a_matmul_of_few_rows_packs_the_small_factor():
     assert (tile.swaps_factors, tile.column_loop, tile.nr) == (True, 0, 8)
 
 
-@pytest.mark.parametrize(("target", "products"), [(AVX2, 2), (AVX512, 2), (VNNI, 4)])
-def test_bytes_share_a_lane(target, products):
-    tile = nest_plan(matmul(64, 64, 256, element="i8", wide="i32"), target).find(RegisterTile)
-    assert (tile.products_per_lane, tile.packs_a) == (products, True)
+@pytest.mark.parametrize(
+    ("target", "instruction"),
+    [(AVX2, "pairs"), (replace(AVX2, cpu="znver2"), "halved pairs"), (AVX512, "pairs"), (VNNI, "quads")],
+)
+def test_bytes_share_a_lane(target, instruction):
+    plan = nest_plan(matmul(64, 64, 256, element="i8", wide="i32"), target)
+    assert plan.find(PackedProduct).instruction == instruction
 
 
 def test_a_smaller_cache_gets_shallower_blocks():

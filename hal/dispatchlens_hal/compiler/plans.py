@@ -4,7 +4,16 @@ from typing import TypeVar
 
 import msgspec
 
-from dispatchlens_hal.compiler.steps import Reduction, RegisterTile, Scalar, SlidingWindow, Step, Vectorize, WhyScalar
+from dispatchlens_hal.compiler.steps import (
+    PackedProduct,
+    Reduction,
+    RegisterTile,
+    Scalar,
+    SlidingWindow,
+    Step,
+    Vectorize,
+    WhyScalar,
+)
 
 StepT = TypeVar("StepT", bound=Step)
 
@@ -27,6 +36,8 @@ class NestPlan(msgspec.Struct, frozen=True, kw_only=True):
         """The name of the schedule that the nest gets."""
         if self.find(RegisterTile) is not None:
             return "contraction"
+        if self.find(PackedProduct) is not None:
+            return "packed product"
         if self.find(SlidingWindow) is not None:
             return "sliding window"
         if all(not isinstance(step, Vectorize) for step in self.steps) and self.find(Scalar) is not None:

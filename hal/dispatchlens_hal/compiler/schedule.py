@@ -25,6 +25,7 @@ from dispatchlens_hal.compiler.schedules import (
 )
 from dispatchlens_hal.compiler.schedules.contraction.matching import find_contractions
 from dispatchlens_hal.compiler.schedules.contraction.scheduling import schedule_contraction
+from dispatchlens_hal.compiler.schedules.packed.scheduling import schedule_packed_product
 from dispatchlens_hal.compiler.stages import Schedule, group_into_stages, place_temporaries
 from dispatchlens_hal.compiler.steps import (
     PartStep,
@@ -150,6 +151,9 @@ class _Scheduler:
             return [nest]  # Whoever built the kernel has scheduled it.
         if self._decisions.is_scalar:
             return self._through(self._rules, nest)
+        spread = partial(self._each_through, self._rules)
+        if packed := schedule_packed_product(nest, self._decisions, self._finish, spread):
+            return packed
         if loops := schedule_contraction(find_contractions(nest), self._decisions, self._finish, self._finish_ahead):
             return list(loops)
         return self._through(self._rules, passes.with_fold_loops_joined(nest))

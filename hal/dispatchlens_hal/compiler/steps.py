@@ -43,7 +43,7 @@ class RegisterTile(Step, frozen=True, kw_only=True):
     lanes: int
     """The results in one register."""
     products_per_lane: int
-    """How many products one instruction adds to a lane: 1, 2 of 16-bit integers or of bf16, or 4 of bytes."""
+    """How many products one instruction adds to a lane: 1, or 2 of 16-bit integers or of bf16."""
     packs_a: bool
     """Whether A is copied into a buffer first. Otherwise it is read where it lies."""
     packs_b: bool = True
@@ -70,6 +70,65 @@ class PackAhead(Step, frozen=True, kw_only=True):
 
     def __str__(self) -> str:
         return "B is packed ahead, and kept"
+
+
+class PanelTile(msgspec.Struct, frozen=True, kw_only=True):
+    """A register tile of a packed product, and the blocks that it runs in."""
+
+    most_rows: int | None
+    """It is used if the product has at most this many rows, and more than the tile before it takes. None is any."""
+    mr: int
+    """The rows of the tile."""
+    vectors: int
+    """The registers that one row of the tile takes."""
+    kc: int | None
+    """The steps of the sum's outermost loop that are unpacked into memory at once, or None to unpack in registers."""
+    mc: int
+    """The most rows that a workgroup takes."""
+    column_tiles: int
+    """The most tiles that a workgroup takes side by side."""
+    prefetch_bytes: int | None
+    """How far ahead the tile prefetches B, or None if the tiles of a block share the prefetching of the next."""
+
+    def __str__(self) -> str:
+        return _phrases(
+            f"tile{_when(self.most_rows is not None, f' for up to {self.most_rows} rows')}: mr={self.mr}",
+            f"{self.vectors} vectors",
+            "streams B" if self.kc is None else f"unpacks B with kc={self.kc}",
+            f"workgroups of {self.mc} rows by {self.column_tiles} tiles",
+            _when(self.prefetch_bytes is not None, f"prefetches {self.prefetch_bytes} bytes ahead"),
+        )
+
+
+class PackedProduct(Step, frozen=True, kw_only=True):
+    """Gives a nest the schedule that keeps all of B in narrow panels: for bytes, quantised weights, or few rows."""
+
+    sum_number: int
+    """Which of the nest's sums of products this is about."""
+    swaps_factors: bool
+    """Whether the product's first factor, not its second, plays the part of B."""
+    instruction: str | None
+    """How bytes are multiplied, as a name in `BYTE_PRODUCTS`, or None for a sum of floats."""
+    lanes: int
+    """The results in one register."""
+    panel_vectors: int
+    """The width of a panel, in registers."""
+    packs_ahead: bool
+    """Whether B is a weight, whose panels are filled only once."""
+    line_bytes: int
+    """The size of a cache line."""
+    tiles: tuple[PanelTile, ...]
+    """One tile for each class of sizes that the rows can be in."""
+
+    def __str__(self) -> str:
+        summary = _phrases(
+            f"panels: {self.panel_vectors} x {self.lanes} lanes",
+            _when(self.sum_number > 0, f"sum {self.sum_number}"),
+            _when(self.swaps_factors, "factors swapped"),
+            _when(self.instruction is not None, f"bytes in {self.instruction}"),
+            _when(self.packs_ahead, "packed ahead"),
+        )
+        return "\n  ".join([summary, *map(str, self.tiles)])
 
 
 class ReadAhead(Step, frozen=True, kw_only=True):

@@ -143,11 +143,6 @@ class Target:
         return self.has("f16c") or self.triple.startswith(("aarch64", "arm64"))
 
     @property
-    def multiplies_bytes(self) -> bool:
-        """Whether one instruction adds four products of bytes to each lane (VNNI)."""
-        return self.has("avx512vnni") or (self.has("avxvnni") and self.vector_bytes == AVX2_BYTES)
-
-    @property
     def multiplies_bf16_pairs(self) -> bool:
         """Whether one instruction adds two products of bf16 to each lane. On cores with AMX, two of f32 are faster."""
         return self.has("avx512bf16") and not self.has("amx-bf16")

@@ -8,6 +8,7 @@ import msgspec
 from dispatchlens_analyses.kernels.ir import all_expressions
 from dispatchlens_analyses.symbolic.nodes import walk
 from dispatchlens_grammar.values.types import is_float, storage_bits
+from dispatchlens_hal.compiler.dot_products import DOT_INSTRUCTIONS, DOT_OPS
 from dispatchlens_hal.compiler.library import CompiledKernel, KernelLibrary
 from dispatchlens_hal.compiler.target import LANE_BITS, Target, host_target
 from dispatchlens_hal.measure.machine_probes import peak_gbytes, peak_gflops
@@ -18,7 +19,8 @@ _CACHE_GROUP = "machine"
 _METHOD_VERSION = "3"  # Raise it when the probes change, so that stored roofs are measured again.
 _WORKING_SETS = (32 << 10, 512 << 10, 4 << 20, 16 << 20, 128 << 20)
 _SHARED_CACHE_FROM = 1 << 20  # Smaller working sets lie in the caches that each core has to itself.
-_PRODUCTS_PER_LANE = {("dot4", "i32"): 4.0, ("dot2", "i32"): 2.0, ("dot2", "f32"): 2.0, ("multiply_add", "f64"): 0.5}
+_PRODUCTS_PER_LANE = {(each.op, each.addend): float(DOT_OPS[each.op].products) for each in DOT_INSTRUCTIONS}
+_PRODUCTS_PER_LANE["multiply_add", "f64"] = 0.5
 _COLD_SLOWDOWN = 1.15  # A site that is this much slower in its call than alone does not find its data in a cache.
 _BOUND_FROM = 0.5  # The share of a site's time that its weights must explain.
 _MARGIN = 1.1  # What is this much faster than a roof shows that the roof is too low.

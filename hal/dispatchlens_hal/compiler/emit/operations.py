@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dispatchlens_analyses.symbolic.nodes import Constant, Node
 from dispatchlens_analyses.symbolic.value_nodes import Comparison
 from dispatchlens_grammar.values.types import bit_width
+from dispatchlens_hal.compiler.dot_products import DOT_OPS
 from dispatchlens_hal.compiler.emit import dot_products, integers, narrow_floats
 from dispatchlens_hal.compiler.emit.functions import FUNCTIONS
 from dispatchlens_hal.compiler.emit.instructions import (
@@ -118,8 +119,7 @@ def _multiply_add(code: Instructions, left: Value, right: Value, addend: Value) 
 _COMPOUND_OPS: dict[str, Callable[..., Value]] = {
     "rsqrt": _reciprocal_root,
     "multiply_add": _multiply_add,
-    "dot2": dot_products.dot2,
-    "dot4": dot_products.dot4,
+    **{op: functools.partial(dot_products.dot, op) for op in DOT_OPS},
     "ipowi": integers.power,
 }
 

@@ -19,7 +19,6 @@ from typing import NamedTuple
 import msgspec
 
 from dispatchlens_analyses.kernels.effect_nodes import PrefetchHint
-from dispatchlens_analyses.kernels.elements import cast
 from dispatchlens_analyses.kernels.ir import (
     Branch,
     Buffer,
@@ -32,7 +31,7 @@ from dispatchlens_analyses.kernels.ir import (
     delinearize,
     linearize,
 )
-from dispatchlens_analyses.symbolic.building import build, compare, select, substitute
+from dispatchlens_analyses.symbolic.building import compare, select
 from dispatchlens_analyses.symbolic.nodes import (
     INDEX,
     Index,
@@ -52,7 +51,6 @@ from dispatchlens_hal.compiler.nests import AheadLoop, VectorNest, with_loops
 from dispatchlens_hal.compiler.schedules.contraction import prefetching
 from dispatchlens_hal.compiler.schedules.contraction.blocks import Block, Point, Strip
 from dispatchlens_hal.compiler.schedules.contraction.epilogues import epilogue_at
-from dispatchlens_hal.compiler.schedules.contraction.factors import ZERO
 from dispatchlens_hal.compiler.schedules.contraction.micro_kernels import Product, SumLoops
 from dispatchlens_hal.compiler.schedules.contraction.packing import PackedA, PackedB
 from dispatchlens_hal.compiler.steps import MicroKernel, Prefetch
@@ -174,9 +172,7 @@ class ContractionLoops:
         registers = [(row, column) for row in rows for column in columns]
         panel_start = counters.panel * tile.nr
         held = [self._held_sum(strip, row.number, panel_start + column) for row, column in registers]
-        initial = [
-            self._initial_sum(place, row, counters.panel, column) for place, (row, column) in zip(held, registers)
-        ]
+        initial = list(map(self._initial_sum, held))
         sums = loops.sums([Product(a, b) for a in a_values for b in b_values], initial)
 
         stores = []
@@ -231,22 +227,10 @@ class ContractionLoops:
         first_row = strip.flat_offset if self._block.is_depth_blocked else 0
         return self._sums.load([first_row + row, column])
 
-    def _initial_sum(self, held: Node, row: _TileRow, panel: Index, column: Index) -> Node:
-        """Returns the sum so far, with what the offsets of the factors add in this block."""
-        block = self._block
-        contraction = self._contraction
-        a_offset, b_offset = substitute([self._factors.a_offset, self._factors.b_offset], block.batch_point | row.point)
-        value: Node = constant(0, contraction.accumulator_type)
-        if a_offset is not ZERO and b_offset is not ZERO:
-            steps = cast(lift(product(contraction.extents_of(contraction.depth))), "i32")
-            value = build("muli", "i32", build("muli", "i32", a_offset, b_offset), steps)
-        if block.is_depth_blocked:
-            value = select(compare("eq", block.depth_block, 0), value, held)
-        sums = (self._packed_b.column_sum(block, panel, column), self._packed_a.row_sum(row.indices))
-        for offset, other_sum in zip((a_offset, b_offset), sums):
-            if offset is not ZERO:
-                value = build("addi", "i32", value, build("muli", "i32", offset, other_sum))
-        return value
+    def _initial_sum(self, held: Node) -> Node:
+        """Returns the sum of the blocks before this one."""
+        nothing = constant(0, self._contraction.accumulator_type)
+        return select(compare("eq", self._block.depth_block, 0), nothing, held)
 
     def _epilogue_at(self, row: Point, column: Index, value: Node) -> Nest:
         return epilogue_at(self._contraction, self._block.batch_point | row | self._block.at_column(column), value)

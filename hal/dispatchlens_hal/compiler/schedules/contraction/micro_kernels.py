@@ -49,7 +49,7 @@ _CHEAP_OPS = (
     "sitofp",
 )
 # The op that adds this many products to each lane of an accumulator.
-ACCUMULATING_OPS = {1: "multiply_add", 2: "dot2", 4: "dot4"}
+ACCUMULATING_OPS = {1: "multiply_add", 2: "dot2"}
 
 
 class Product(NamedTuple):

@@ -2,16 +2,13 @@
 
 from collections.abc import Sequence
 
-from dispatchlens_analyses.kernels.folds import reduction
-from dispatchlens_analyses.kernels.ir import Buffer, Load, Nest, Statement, Store, counters_for, loads_in
+from dispatchlens_analyses.kernels.ir import Buffer, Nest, Statement, Store, counters_for, loads_in
 from dispatchlens_analyses.symbolic.building import rewrite, substitute
-from dispatchlens_analyses.symbolic.nodes import Index, Node, Operation, Variable, total, variable
+from dispatchlens_analyses.symbolic.nodes import Index, Node, Variable, total, variable
 from dispatchlens_hal.compiler.decisions import FinishPart
-from dispatchlens_hal.compiler.nests import VectorNest, is_contiguous_along, stride_of
+from dispatchlens_hal.compiler.nests import is_contiguous_along, stride_of
 from dispatchlens_hal.compiler.schedules.contraction.blocks import Block, Point, Strip
-from dispatchlens_hal.compiler.schedules.contraction.factors import ZERO, ones
 from dispatchlens_hal.compiler.schedules.contraction.matching import nominal_size
-from dispatchlens_hal.compiler.schedules.contraction.micro_kernels import ACCUMULATING_OPS, Product, accumulate
 
 
 class PackedB:
@@ -20,18 +17,14 @@ class PackedB:
     def __init__(self, block: Block) -> None:
         blocks = block.b_block_count if block.tiled.is_packed_ahead else 1
         self.panels = Buffer(block.factors.b.type, (blocks, block.max_panels, *block.max_depths, block.tile.nr))
-        self._column_sums = Buffer("i32", (blocks, block.max_panels, block.tile.nr))
 
     def at(self, block: Block, panel: Index, depth: Sequence[Index], column: Index) -> Node:
         if block.tile.packs_b:
             return self.panels.load([_place_of(block), panel, *depth, column])
         return _b_at(block, panel, depth, column)
 
-    def column_sum(self, block: Block, panel: Index, column: Index) -> Load:
-        return self._column_sums.load([_place_of(block), panel, column])
-
     def fill(self, block: Block, finish: FinishPart) -> list[Statement]:
-        """Returns the nests that pack a block: its whole panels, the rest, and the sums that an offset of A needs.
+        """Returns the nests that pack a block: its whole panels, and the rest.
 
         Lanes past the last column keep whatever they held, since their sums are never stored.
         """
@@ -42,8 +35,6 @@ class PackedB:
             nests.append(finish("pack B", self._copy(block, 0, whole_panels, block.tile.nr)))
         if last_width != 0:
             nests.append(finish("pack B's last panel", self._copy(block, whole_panels, 1, last_width)))
-        if block.factors.a_offset is not ZERO:
-            nests.append(finish("column sums", self._summing(block)))
         return nests
 
     def _copy(self, block: Block, first_panel: Index, panel_count: Index, width: Index) -> Nest:
@@ -57,20 +48,6 @@ class PackedB:
             order = [*depth, panel, column]  # This reads B in the order of memory.
         extent_of = dict(zip(counters, extents))
         return Nest(order, [extent_of[counter] for counter in order], [store])
-
-    def _summing(self, block: Block) -> VectorNest:
-        extents = [block.panel_count, block.tile.nr]
-        panel, column = counters_for(extents)
-        depth = counters_for(block.depths)
-        term = Product(ones(block.tile.products_per_lane), self.at(block, panel, depth, column))
-        (column_sum,) = accumulate(block, depth, block.depths, [term], [ZERO]).results()
-        store = Store(self.column_sum(block, panel, column), column_sum)
-        return VectorNest(
-            [panel, column],
-            extents,
-            [store],
-            width=block.tile.nr if block.tile.nr.bit_count() == 1 else block.tile.lanes,
-        )
 
 
 def _place_of(block: Block) -> Index:
@@ -94,7 +71,6 @@ class PackedA:
         self._axes = _window_axes(block) or [{counter: 1} for counter in self._counters]
         largest_strip = [block.blocking.strip, *contraction.extents_of(contraction.rows[1:])]
         self._rows = Buffer(block.factors.a.type, tuple(self._lengths([*largest_strip, *block.max_depths])))
-        self._row_sums = Buffer("i32", tuple(largest_strip))
 
     def at(self, strip: Strip, row: Sequence[Index], depth: Sequence[Index]) -> Node:
         if not self._block.tile.packs_a:
@@ -104,17 +80,9 @@ class PackedA:
             [total(index_of[counter] * step for counter, step in axis.items()) for axis in self._axes]
         )
 
-    def row_sum(self, row: Sequence[Index]) -> Load:
-        return self._row_sums.load(row)
-
     def fill(self, strip: Strip, finish: FinishPart) -> list[Statement]:
-        """Returns the nests that pack a strip, and that find the sums which an offset of B needs."""
-        nests: list[Statement] = []
-        if self._block.tile.packs_a:
-            nests.append(finish("pack A", self._copy(strip)))
-        if self._block.factors.b_offset is not ZERO:
-            nests.append(finish("row sums", self._summing(strip)))
-        return nests
+        """Returns the nest that packs a strip, if A is packed."""
+        return [finish("pack A", self._copy(strip))] if self._block.tile.packs_a else []
 
     def _lengths(self, extents: Sequence[Index]) -> list[Index]:
         extent_of = dict(zip(self._counters, extents))
@@ -130,15 +98,6 @@ class PackedA:
         depth = [index_of[counter] for counter in self._block.contraction.depth]
         (value,) = substitute([self._block.factors.a], self._block.at_depth(depth) | strip.at_row(row))
         return Nest(positions, lengths, [Store(self._rows.load(positions), value)])
-
-    def _summing(self, strip: Strip) -> Nest:
-        row = counters_for(strip.shape)
-        count = self._block.tile.products_per_lane
-
-        def parts_at(depth: Sequence[Node]) -> Node:
-            return Operation(ACCUMULATING_OPS[count], "i32", self.at(strip, row, depth), ones(count), ZERO)
-
-        return Nest(row, strip.shape, [Store(self.row_sum(row), reduction("addi", ZERO, self._block.depths, parts_at))])
 
 
 def _window_axes(block: Block) -> list[dict[Variable, int]]:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from dispatchlens_analyses.kernels.ir import Load, loads_in
 from dispatchlens_analyses.symbolic.nodes import Index, Node, ceil_div, free_in
+from dispatchlens_hal.compiler.dot_products import dot_instruction
 from dispatchlens_hal.compiler.nests import is_contiguous_along, stride_of, strides_along
 from dispatchlens_hal.compiler.schedules.contraction.factors import Factors, factors_of
 from dispatchlens_hal.compiler.schedules.contraction.matching import Contraction, largest_stride, nominal_size
@@ -92,7 +93,7 @@ def _candidates(contraction: Contraction, target: Target) -> Iterator[_Candidate
 
     # Beside the tile, registers hold a row of B, a broadcast element of A, and a product that is not fused.
     spare_registers = 1 if target.is_x86 else 2
-    if products_per_lane > 1 and contraction.accumulator_type == "i32" and not target.multiplies_bytes:
+    if products_per_lane > 1 and contraction.accumulator_type == "i32":
         spare_registers += 1
     for vectors in range(1, _MOST_VECTORS + 1):
         most_rows = min((target.registers - vectors - spare_registers) // vectors, _MOST_ROWS)
@@ -114,7 +115,7 @@ def _candidates(contraction: Contraction, target: Target) -> Iterator[_Candidate
 def _widest_factors(contraction: Contraction, target: Target) -> tuple[int, Factors]:
     """Returns the most products that the target can add to a lane at once, and the operands for that."""
     if contraction.accumulator_type == "i32":
-        counts = [4, 2, 1] if target.multiplies_bytes else [2, 1]
+        counts = [2, 1] if dot_instruction(target, "dot2", "i32") else [1]
     else:
         counts = [2, 1] if target.multiplies_bf16_pairs else [1]
     return next((count, factors) for count in counts if (factors := factors_of(contraction, count)))

@@ -1,0 +1,228 @@
+"""The coding for products of bytes. A word holds four of them, and the sums are exact.
+
+The zero points α and β are taken out of the sum: `Σ (a + α)(b + β) = Σ a b + α Σ b + β Σ a + α β k`.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import NamedTuple
+
+from dispatchlens_analyses.kernels.elements import cast, is_integer
+from dispatchlens_analyses.kernels.ir import Nest
+from dispatchlens_analyses.symbolic.building import build, compare, select, substitute
+from dispatchlens_analyses.symbolic.intervals import Interval, range_of_type
+from dispatchlens_analyses.symbolic.nodes import (
+    Index,
+    Node,
+    Operation,
+    Variable,
+    bounds,
+    ceil_div,
+    lift,
+    minimum,
+    variable,
+    walk,
+)
+from dispatchlens_analyses.symbolic.value_nodes import Fold
+from dispatchlens_grammar.values.types import bit_width
+from dispatchlens_hal.compiler.dot_products import ByteProduct
+from dispatchlens_hal.compiler.schedules.contraction.matching import nominal_size
+from dispatchlens_hal.compiler.schedules.packed.codings import Coding, Operands, StepCosts, counters_in, fresh_point
+from dispatchlens_hal.compiler.schedules.packed.matching import Point, Product
+from dispatchlens_hal.compiler.schedules.packed.operands import Panels, Rows
+from dispatchlens_hal.compiler.target import LANE_BITS
+from dispatchlens_hal.compiler.words import ZERO, field_of, joined, repeated, word_constant
+
+_BYTES_PER_WORD = 4
+_BYTE = {True: Interval(-128, 127), False: Interval(0, 255)}  # By whether it is signed.
+
+
+class Centered(NamedTuple):
+    """A factor as `value + offset` in i32, where only the value changes along the sum."""
+
+    value: Node
+    offset: Node
+    range: Interval  # Of the value.
+
+    def within(self, byte: Interval) -> "Centered":
+        """Returns the same factor with a value that lies in a range."""
+        shift = 0 if byte.contains(self.range) else byte.low - self.range.low
+        amount = word_constant(shift)
+        value = _add(self.value, amount)
+        return Centered(value, build("subi", "i32", self.offset, amount) if shift else self.offset, byte)
+
+
+def centered_factors(product: Product) -> tuple[Centered, Centered] | None:
+    """Returns both factors as bytes with offsets, if they are such and a sum in 32 bits gives what the nest needs."""
+    kind = product.result.type
+    if not is_integer(kind) or not _fits_a_lane(product):
+        return None
+    a, b = (_centered(factor, product.depth, min(bit_width(kind), LANE_BITS)) for factor in (product.a, product.b))
+    return (a, b) if a and b else None
+
+
+def _fits_a_lane(product: Product) -> bool:
+    """Returns whether the sum wraps at 32 bits or fewer, stays below that, or is used only once it is cut to that."""
+    if bit_width(product.result.type) <= LANE_BITS:
+        return True
+    greatest_sum = bounds(product.a).times(bounds(product.b)).times(bounds(product.count(product.depth)))
+    if range_of_type("i32").contains(greatest_sum):
+        return True
+    return _is_only_truncated(product.result, product.nest)
+
+
+def _is_only_truncated(value: Node, nest: Nest) -> bool:
+    users = [node for node in walk(nest.roots) if value in node.args]
+    return value not in nest.roots and all(user.op == "trunci" and bit_width(user.type) <= LANE_BITS for user in users)
+
+
+def _centered(factor: Node, depth: Sequence[Variable], exact_bits: int) -> Centered | None:
+    """Splits a factor, of which only the lowest `exact_bits` matter."""
+    span = bounds(factor)
+    if factor.op in ("addi", "subi"):
+        first, second = factor.args
+        value, offset = (second, first) if factor.op == "addi" and first.free.isdisjoint(depth) else (first, second)
+        may_wrap = bit_width(factor.type) < exact_bits and span == range_of_type(factor.type)
+        if offset.free.isdisjoint(depth) and not may_wrap and (inner := _centered(value, depth, exact_bits)):
+            return inner._replace(offset=build(factor.op, "i32", inner.offset, cast(offset, "i32")))
+    if span.high - span.low <= _BYTE[False].high:
+        return Centered(cast(factor, "i32"), ZERO, span)
+    keeps_value = factor.op == "extsi" or (factor.op == "extui" and bounds(factor.args[0]).low >= 0)
+    return _centered(factor.args[0], depth, exact_bits) if keeps_value else None
+
+
+def _add(*terms: Node) -> Node:
+    return reduce(lambda left, right: build("addi", "i32", left, right), [t for t in terms if t is not ZERO] or [ZERO])
+
+
+def _times(left: Node, right: Node) -> Node:
+    return ZERO if ZERO in (left, right) else build("muli", "i32", left, right)
+
+
+class Bytes(Coding):
+    """Word `w` holds the steps `w`, `w + n`, `w + 2n` and `w + 3n` of a loop that takes `n` words.
+
+    Any order gives the same sum, and in this one neighbouring words come from neighbouring elements, with no shuffle.
+    """
+
+    kind = "i32"
+
+    def __init__(
+        self, product: Product, factors: tuple[Centered, Centered], instruction: ByteProduct, width: int
+    ) -> None:
+        super().__init__(product)
+        self._instruction = instruction
+        self._a = factors[0].within(_BYTE[instruction.is_a_signed])
+        self._b = factors[1].within(_BYTE[instruction.is_b_signed])
+        self._operand_count = _BYTES_PER_WORD // instruction.products
+        self.costs = _costs_of(instruction)
+
+        self._grouped = max(reversed(product.depth), key=lambda counter: _fill_of_words(product.extents[counter]))
+        self._word_count = ceil_div(product.extents[self._grouped], _BYTES_PER_WORD)
+        self._word = variable(self._word_count)
+        self.depth = {counter: product.extents[counter] for counter in product.depth if counter is not self._grouped}
+        self.depth[self._word] = self._word_count
+
+        a_bytes, count = self._bytes_of(self._a.value), self._operand_count
+        self._rows = Rows(product, [joined(a_bytes[first::count]) for first in range(count)], self.depth)
+        self.panels = Panels(product, joined(self._bytes_of(self._b.value)), self.depth, width)
+
+        here: Point = {counter: counter for counter in product.extents}
+        column = variable(product.count(product.columns))
+
+        def b_at(step: Point) -> Operands:
+            return self.b_operands(self.panels.at(here | step, column), here | step, column)
+
+        def a_at(step: Point) -> Operands:
+            return self.a_operands(here | step)
+
+        row_terms = self._terms(a_at, self._b.offset is not ZERO, is_left=True)
+        self._row_terms = {name: Rows(product, [term], {}) for name, term in row_terms.items()}
+        column_terms = self._terms(b_at, self._a.offset is not ZERO, is_left=False)
+        self._column_terms = {name: Panels(product, term, {}, width, column) for name, term in column_terms.items()}
+        self.side_panels = list(self._column_terms.values())
+
+    def _bytes_of(self, value: Node) -> list[Node]:
+        """Returns the four values that share a word. Those past the end of the loop are 0."""
+        length = self.product.extents[self._grouped]
+        fields = []
+        for number in range(_BYTES_PER_WORD):
+            step = self._word + number * self._word_count
+            is_inside = lift(1) if length % _BYTES_PER_WORD == 0 else compare("slt", step, length)
+            clamped = step if length % _BYTES_PER_WORD == 0 else minimum(step, length - 1)
+            fields.append(select(is_inside, substitute([value], {self._grouped: clamped})[0], ZERO))
+        return fields
+
+    def _terms(self, operands_at: Callable[[Point], Operands], needs_sum: bool, is_left: bool) -> dict[str, Node]:
+        """Returns the sums over one factor alone that `finished` needs."""
+        step = fresh_point(self.depth)
+        operands = operands_at(step)
+        ones = repeated(1, self._instruction.products)
+        terms = {}
+        if needs_sum:
+            pairs = ((operand, ones) if is_left else (ones, operand) for operand in operands)
+            terms["sum"] = _add(*(self._dot(*pair, ZERO) for pair in pairs))
+        if self._instruction.halves_multiplications:
+            terms["excess"] = self._dot(operands[0], operands[1], ZERO)
+        so_far = variable(kind="i32")
+        counters, extents = counters_in(step), list(self.depth.values())
+        return {
+            name: Fold(counters, extents, [so_far], [ZERO], [build("addi", "i32", so_far, term)]).results()[0]
+            for name, term in terms.items()
+        }
+
+    def _dot(self, left: Node, right: Node, addend: Node) -> Node:
+        return Operation(self._instruction.op, "i32", left, right, addend)
+
+    def packed_rows(self, unpacks_in_registers: bool, most_rows: int | None) -> list[Rows]:
+        return [self._rows, *self._row_terms.values()]
+
+    def a_operands(self, point: Point) -> Operands:
+        return self._rows.at(point)
+
+    def b_operands(self, packed: Node, point: Point, column: Index) -> Operands:
+        if self._operand_count == 1:
+            return [packed]
+        mask = repeated(_BYTE[False].high, self._instruction.products)
+        return [field_of(packed, 8 * number, mask) for number in range(self._operand_count)]
+
+    def accumulations(self, so_far: Node, a: Operands, b: Operands) -> list[Node]:
+        if self._instruction.halves_multiplications:
+            # Winograd's (a0 + b1)(a1 + b0) = a0 b0 + a1 b1 + a0 a1 + b0 b1. No field is negative, so none carries.
+            return [self._dot(_add(a[0], b[1]), _add(a[1], b[0]), so_far)]
+        chain = [so_far]
+        for left, right in zip(a, b):
+            chain.append(self._dot(left, right, chain[-1]))
+        return chain[1:]
+
+    def finished(self, accumulated: Node, row: Point, column: Index) -> Node:
+        product = self.product
+        a_offset, b_offset = substitute([self._a.offset, self._b.offset], row | product.point(product.columns, column))
+        of_row = {name: rows.at(row)[0] for name, rows in self._row_terms.items()}
+        of_column = {name: panels.at(row, column) for name, panels in self._column_terms.items()}
+        steps = cast(lift(product.count(product.depth)), "i32")
+        centered_row_sum = _add(of_row.get("sum", ZERO), _times(a_offset, steps))
+        value = _add(accumulated, _times(a_offset, of_column.get("sum", ZERO)), _times(b_offset, centered_row_sum))
+        if "excess" in of_row:
+            value = build("subi", "i32", value, _add(of_row["excess"], of_column["excess"]))
+        return value
+
+
+def _fill_of_words(extent: Index) -> tuple[float, int]:
+    """Ranks the loops whose steps could share words: by the share of the bytes that one fills, then by its length."""
+    size = nominal_size(extent)
+    return size / (size + -size % _BYTES_PER_WORD), size
+
+
+def _costs_of(instruction: ByteProduct) -> StepCosts:
+    operands = _BYTES_PER_WORD // instruction.products
+    unpacking = 0 if operands == 1 else 2 * operands - 1
+    at_once = 2 if instruction.halves_multiplications else 1
+    return StepCosts(
+        operands=operands,
+        multiplying=instruction.cost,
+        unpacking=unpacking,
+        unpacking_to_memory=unpacking and unpacking + operands,
+        operands_at_once=at_once,
+        temporaries=0 if operands == 1 else at_once,
+    )

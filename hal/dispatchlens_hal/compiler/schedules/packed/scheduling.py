@@ -1,0 +1,64 @@
+"""Takes a packed product through its stages: B's panels, A's rows, and the tiles."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from dispatchlens_analyses.kernels.ir import Loop, Nest, Statement
+from dispatchlens_analyses.symbolic.nodes import Index, maximum, minimum, variable
+from dispatchlens_hal.compiler.decisions import Decisions, FinishPart
+from dispatchlens_hal.compiler.dot_products import BYTE_PRODUCTS
+from dispatchlens_hal.compiler.nests import AheadLoop
+from dispatchlens_hal.compiler.schedules.packed import choosing
+from dispatchlens_hal.compiler.schedules.packed.codings import Coding
+from dispatchlens_hal.compiler.schedules.packed.loops import TileLoops
+from dispatchlens_hal.compiler.schedules.packed.matching import Product, find_products
+from dispatchlens_hal.compiler.steps import PackedProduct, PlanError, require, require_vector_width
+
+# Schedules plain nests, across the threads if that pays.
+Spread = Callable[[Sequence[Statement]], list[Statement]]
+
+
+def schedule_packed_product(nest: Nest, decisions: Decisions, finish: FinishPart, spread: Spread) -> list[Statement]:
+    """Returns the statements of a nest as a packed product, or none if it gets another schedule."""
+    products = list(find_products(nest))
+    step = decisions.step(PackedProduct, partial(choosing.choose, products)) if products else None
+    if step is None:
+        return []
+    coding = _checked_coding(step, products)
+
+    panel = variable(coding.panels.count)
+    packing: list[Statement] = [finish("pack B", each.filling(panel)) for each in (coding.panels, *coding.side_panels)]
+    packing_loop = AheadLoop if step.packs_ahead else Loop
+    statements: list[Statement] = [packing_loop(panel, coding.panels.count, packing, is_parallel=True)]
+
+    # The tile for the most rows asks first, so that what several tiles share is packed for all their rows.
+    needed = (coding.packed_rows(tile.kc is None, tile.most_rows) for tile in reversed(step.tiles))
+    statements += spread([rows.filling() for rows in dict.fromkeys(rows for each in needed for rows in each)])
+
+    row_count = coding.product.count(coding.product.rows)
+    has_more_rows: Index = 1
+    for tile in step.tiles:
+        has_enough_rows = has_more_rows
+        has_more_rows = 0 if tile.most_rows is None else minimum(maximum(row_count - tile.most_rows, 0), 1)
+        statements.append(TileLoops(coding, step, tile, finish).build(is_used=has_enough_rows - has_more_rows))
+    return statements
+
+
+def _checked_coding(step: PackedProduct, products: list[Product]) -> Coding:
+    """Returns the coding that a step names. Raises `PlanError` if the step does not fit the products."""
+    require_vector_width(step.lanes)
+    require(step.instruction in (None, *BYTE_PRODUCTS), f"there is no instruction {step.instruction}")
+    limits = [tile.most_rows for tile in step.tiles]
+    bounded = [limit for limit in limits if limit is not None]
+    require(limits == [*sorted(bounded), None], "tiles must take ever more rows, and the last one any number")
+    for tile in step.tiles:
+        sizes = (tile.mr, tile.vectors, tile.kc, tile.mc, tile.column_tiles, step.panel_vectors)
+        require(all(size is None or size > 0 for size in sizes), "the sizes of a tile must be positive")
+        require(tile.mc % tile.mr == 0, f"mc must be a multiple of mr, which is {tile.mr}")
+        require(step.panel_vectors % tile.vectors == 0, "a panel must hold whole tiles")
+    for product in products:
+        if (product.sum_number, product.swaps_factors) == (step.sum_number, step.swaps_factors):
+            width = step.panel_vectors * step.lanes
+            if coding := choosing.coding_of(product.with_whole_vectors(step.lanes), step.instruction, width):
+                return coding
+    raise PlanError(f"the nest has no product that fits the step `{step}`")
