@@ -10,6 +10,14 @@ from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.values.attributes import as_int, as_list
 from dispatchlens_grammar.values.types import Shaped
 
+_INTEGERS = r"\[[\d, ]*\]"
+_TILES = rf"innerDimsPos = {_INTEGERS}, innerTileSizes = {_INTEGERS}, outerDimsPerm = {_INTEGERS}"
+_TILES += r"(?:, scalableTiles = \[(?:false,? ?)*\])?"
+_PLAIN_OR_TILED = re.compile(
+    r"#iree_encoding\.identity\b|#iree_encoding\.layout<\[(?:#iree_encoding\.identity_resolver(?:<>)?|"
+    rf"#iree_cpu\.cpu_encoding_resolver<configuration = \{{encoding_info = \{{{_TILES}\}}\}}>)\]>"
+)
+
 
 class Tiling(NamedTuple):
     """A layout that cuts some dimensions into tiles.
@@ -66,6 +74,11 @@ def tiling_of(shaped: Shaped) -> Tiling | None:
     tiling = Tiling(dimensions, _integer_list(encoding, "innerTileSizes"), _integer_list(encoding, "outerDimsPerm"))
     tiling.check(len(shaped.shape))
     return tiling
+
+
+def lies_as_in_iree(type_text: str) -> bool:
+    """Returns whether we keep a tensor as IREE does. Its layout may still be open, or depend on the processor."""
+    return "#iree_encoding." not in _PLAIN_OR_TILED.sub("", type_text)
 
 
 def _integer_list(encoding: str, name: str) -> list[int]:

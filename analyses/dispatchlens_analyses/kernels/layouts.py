@@ -1,15 +1,15 @@
 """How the part of a binding that a type describes lies in memory: row-major, strided or tiled."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from dispatchlens_analyses.kernels.checks import expect_count
 from dispatchlens_analyses.kernels.context import Context
 from dispatchlens_analyses.kernels.elements import element_type
-from dispatchlens_analyses.kernels.encodings import tiling_of
+from dispatchlens_analyses.kernels.encodings import Tiling, tiling_of
 from dispatchlens_analyses.kernels.ir import Buffer, Kernel
-from dispatchlens_analyses.kernels.tensors import Binding, Memory, buffer_for, places_in
-from dispatchlens_analyses.symbolic.nodes import Index
+from dispatchlens_analyses.kernels.tensors import Binding, Memory, Tensor, buffer_for, places_in
+from dispatchlens_analyses.symbolic.nodes import Index, ceil_div
 from dispatchlens_grammar.values.attributes import as_int, as_list
 from dispatchlens_grammar.values.types import PACKED_BIT, Shaped
 
@@ -30,7 +30,21 @@ def bound_memory(context: Context, binding: Binding, shaped: Shaped, shape: Sequ
     places = places_in(_span_like(buffer, context.kernel), element)
     if tiling is None:
         return Memory(places)
-    return Memory(places.viewed(shape, tiling.packed_indices))
+    return Memory(places.viewed(shape, tiling.packed_indices), list(_padding(places, tiling, shape)))
+
+
+def _padding(packed: Tensor, tiling: Tiling, shape: Sequence[Index]) -> Iterator[Tensor]:
+    """Yields the places beyond the end of each dimension that is cut. No two of them overlap."""
+    covered = list(shape)
+    for axis, tile in zip(tiling.dimensions, tiling.tiles):
+        whole = ceil_div(shape[axis], tile) * tile
+        if tile != 1 and whole != shape[axis]:
+
+            def beyond_end(indices: Sequence[Index], axis: int = axis) -> Sequence[Index]:
+                return tiling.packed_indices([*indices[:axis], indices[axis] + shape[axis], *indices[axis + 1 :]])
+
+            yield packed.viewed([*covered[:axis], whole - shape[axis], *covered[axis + 1 :]], beyond_end)
+            covered[axis] = whole
 
 
 def _stated_strides(shaped: Shaped, buffer: Buffer) -> tuple[Index, ...] | None:

@@ -68,6 +68,8 @@ class Memory(NamedTuple):
     """A memref or a dispatch tensor."""
 
     places: Tensor
+    padding: Sequence[Tensor] = ()
+    """The places in the last tiles of a tiled layout that belong to no element."""
 
 
 class Binding(NamedTuple):

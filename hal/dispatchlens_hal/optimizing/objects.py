@@ -9,6 +9,7 @@ from elftools.elf.elffile import ELFFile
 from elftools.elf.sections import SymbolTableSection
 
 from dispatchlens_analyses.errors import ProgramError
+from dispatchlens_analyses.kernels.encodings import lies_as_in_iree
 from dispatchlens_analyses.kernels.ir import GRID_SLOTS, Kernel
 from dispatchlens_analyses.model.executables import Export
 from dispatchlens_analyses.rewrites.embedding.host_sizes import is_known_to_host
@@ -80,8 +81,9 @@ def _check_kernel(export: Export, kernel: Kernel) -> None:
         raise ProgramError("a constant in its kernel is elided")
     if any(parameter.type != "i32" for parameter in _push_constants(kernel)):
         raise ProgramError("its push constants are not all i32")
-    if "#iree_encoding." in export.function.anchor.chunk.expand(export.function.source.decode("latin-1")):
-        raise ProgramError("its operands have a layout that IREE's code generator chooses")
+    spans = (op for op in export.function.walk() if op.name == "stream.binding.subspan")
+    if not all(lies_as_in_iree(span.anchor.chunk.expand(span.own_text())) for span in spans):
+        raise ProgramError("the layout of an operand is left to IREE's code generator, or to the processor")
 
 
 def _push_constants(kernel: Kernel) -> list[Parameter]:

@@ -1,11 +1,12 @@
 """How a kernel reaches its bindings, push constants and workgroup: dispatch tensors, memrefs and hal.interface."""
 
 from dispatchlens_analyses.kernels.builder import KernelBuilder, lowers
+from dispatchlens_analyses.kernels.elements import constant_of
 from dispatchlens_analyses.kernels.ir import GRID_SLOTS, delinearize
 from dispatchlens_analyses.kernels.layouts import bound_memory
 from dispatchlens_analyses.kernels.operands import OpReader, as_binding, as_memory, as_tensor, complete_shape
 from dispatchlens_analyses.kernels.ops.indexing import checked_element, sliced
-from dispatchlens_analyses.kernels.tensors import Binding, Memory, Tensor, boxed
+from dispatchlens_analyses.kernels.tensors import Binding, Memory, Tensor, boxed, tensor_of
 from dispatchlens_analyses.symbolic.nodes import Node, lift
 from dispatchlens_grammar.values.types import require_shaped
 
@@ -68,7 +69,11 @@ def load_tensor(builder: KernelBuilder, op: OpReader) -> Tensor:
 def store_tensor(builder: KernelBuilder, op: OpReader) -> None:
     tensor = as_tensor(builder.statements.contents(op.value("source")), "source")
     target = memory_operand(builder, op, "target")
-    builder.statements.store(sliced(builder, op, target.places, tensor.static_shape), tensor)
+    places = sliced(builder, op, target.places, tensor.static_shape)
+    builder.statements.store(places, tensor)
+    # IREE's matmuls sum over whole tiles. In a kernel with a grid, all workgroups would race to clear them.
+    for padding in () if builder.kernel.uses_grid else target.padding:
+        builder.statements.store(padding, tensor_of(padding.shape, lambda _: constant_of(0, tensor.element)))
 
 
 @lowers("memref.subview")

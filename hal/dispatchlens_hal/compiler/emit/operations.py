@@ -21,7 +21,9 @@ from dispatchlens_hal.compiler.emit.instructions import (
     vector_of,
     width_of,
 )
+from dispatchlens_hal.compiler.emit.library import emit_function
 from dispatchlens_hal.compiler.emit.lockstep import in_lockstep
+from dispatchlens_native.objects import EMBEDDED_ELF
 
 # The builder's method for each op that is one instruction.
 _INSTRUCTIONS = {
@@ -50,6 +52,8 @@ _INTRINSICS = {
 }
 # These take a flag that says whether their one awkward operand gives poison.
 _FLAGGED_INTRINSICS = {"absi": "abs", "ctlz": "ctlz", "cttz": "cttz"}
+# Without its feature, LLVM calls the C library for one of these.
+_X86_FEATURES = {**dict.fromkeys(("ceil", "floor", "trunc", "round", "roundeven"), "sse4.1"), "fma": "fma"}
 _C_LIBRARY_NAMES = {"powf": "pow", "remf": "fmod"}
 _COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 
@@ -97,6 +101,8 @@ def combine(code: Instructions, op: str, *operands: Value, may_fuse: bool = True
         value, distance = operands
         longest_distance = code.like(value, element_of(value).width - 1)
         return getattr(code, _SHIFTS[op])(value, code.intrinsic("umin", distance, longest_distance))
+    if op in _X86_FEATURES and code.target.is_x86 and not (code.target.has(_X86_FEATURES[op]) or _has_c_library(code)):
+        return emit_function(code, op, operands)
     if op in _INTRINSICS:
         return code.intrinsic(_INTRINSICS[op], *operands)
     if op in _FLAGGED_INTRINSICS:
@@ -124,11 +130,17 @@ _COMPOUND_OPS: dict[str, Callable[..., Value]] = {
 }
 
 
+def _has_c_library(code: Instructions) -> bool:
+    return not code.target.triple.endswith(EMBEDDED_ELF)
+
+
 def _math_function(code: Instructions, op: str, operands: Sequence[Value]) -> Value:
-    """Emits our own version of a function if there is one, and otherwise calls the C library for each lane."""
+    """Emits our own version of a function. Scalar code calls the C library, where there is one, as a second opinion."""
     element = element_of(operands[0])
     if op in FUNCTIONS and element == F32 and not code.target.is_scalar:
         return in_lockstep(code, FUNCTIONS[op], operands)[0]
+    if not code.target.is_scalar or not _has_c_library(code):
+        return emit_function(code, op, operands)
     name = _C_LIBRARY_NAMES.get(op, op) + ("f" if element == F32 else "")
     return code.by_lane(functools.partial(code.external, name, element), *operands)
 
