@@ -31,3 +31,8 @@ diagnostic("instrumentation")
 choose("Generate benchmark")
 wait(function() return vim.api.nvim_buf_get_name(0) ~= arg[1] end)
 print("now editing " .. vim.api.nvim_buf_get_name(0))
+
+vim.cmd.OpenModel(arg[2])
+wait(function() return vim.endswith(vim.api.nvim_buf_get_name(0), ".mlirbc.mlir") end)
+wait(function() return #vim.lsp.inlay_hint.get({ bufnr = 0 }) > 0 end)
+print("the text of bytecode has hints, and is read-only: " .. tostring(vim.bo.readonly))

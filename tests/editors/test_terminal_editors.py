@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import EXAMPLES, ROOT, lines_with
+from tests.support import EXAMPLES, ROOT, lines_with, reprinted
 
 pytestmark = pytest.mark.editors
 HERE = Path(__file__).parent
@@ -19,7 +19,9 @@ HINT = "66.6 kFLOP · 14 KiB"
 
 def snippet(language, path):
     path.parent.mkdir(exist_ok=True)
-    path.write_text(re.search(f"```{language}\n(.*?)```", (ROOT / "docs" / "editors.md").read_text(), re.DOTALL)[1])
+    path.write_text(
+        "".join(re.findall(f"```{language}\n(.*?)```", (ROOT / "docs" / "editors.md").read_text(), re.DOTALL))
+    )
     return path
 
 
@@ -39,9 +41,11 @@ def printed(*command):
 
 
 def test_neovim(model, tmp_path):
-    seen = printed(
-        "nvim", "--headless", "-n", "-u", snippet("lua", tmp_path / "init.lua"), "-l", HERE / "session.lua", model
-    )
+    bytecode = tmp_path / "other.mlirbc"
+    bytecode.write_bytes(reprinted(Path(model).read_bytes(), "--emit-bytecode"))
+    settings = snippet("lua", tmp_path / "init.lua")
+    seen = printed("nvim", "--headless", "-n", "-u", settings, "-l", HERE / "session.lua", model, bytecode)
+    assert "has hints, and is read-only: true" in seen
     assert HINT in seen and "timing: " in seen and "instrumentation: 1 workgroup" in seen
     assert re.search(r"now editing .*_benchmark\.mlir", seen)
 

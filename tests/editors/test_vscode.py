@@ -17,6 +17,8 @@ import psutil
 import pytest
 import safetensors.numpy
 
+from tests.programs import SCALED_BY_PARAMETER
+from tests.server.test_live_editing import save_model
 from tests.support import EXAMPLES, ROOT, compiled, lens
 
 pytestmark = [pytest.mark.editors, pytest.mark.timeout(500)]
@@ -89,15 +91,19 @@ def test_a_missing_server_is_installed_from_the_bundled_wheel(tmp_path, workspac
 
 
 def test_an_untrusted_workspace(tmp_path, workspace):
+    (workspace / "export.pt2").write_bytes(b"never read")
     with code_server(tmp_path) as address:
         drive(address, workspace, "untrusted")
     assert not list(workspace.glob("*.dispatchlens"))
 
 
-def test_panes_cursors_a_closed_file_and_cancelling(tmp_path, workspace):
+def test_panes_cancelling_a_model_live_costs_and_optimizing(tmp_path, workspace):
+    save_model(workspace / "classifier.onnx")
+    (workspace / "scale.mlir").write_text(SCALED_BY_PARAMETER)
+    (workspace / "scale.stream.mlir").write_text(compiled(SCALED_BY_PARAMETER))
     with code_server(tmp_path, "--disable-workspace-trust") as address:
         drive(address, workspace, "panes")
-    assert not list(workspace.glob("**/*.vmfb"))
+    assert [path.name for path in workspace.glob("**/*.vmfb")] == ["scale.stream.vmfb"]  # None of the cancelled search.
 
 
 def test_a_crashed_server_and_a_file_that_is_too_large_to_send(tmp_path, workspace):

@@ -64,7 +64,7 @@ def tools(tmp_path):
 @pytest.fixture(scope="module")
 def wire():
     with Wire() as session:
-        session.initialize(extension=True, trusted=True, threads=1)
+        session.initialize(extension=True, trusted=True, threads=1, liveCompile=False)
         yield session
 
 
@@ -112,7 +112,7 @@ def test_a_timing_waits_for_earlier_jobs_and_later_ones_wait_for_it(wire, tools,
 
     timing = wire.begin_command("profile", endless)
     wire.until(lambda: wire.progress[-1].get("title") == "Timing dispatches")
-    later = wire.begin_command("statistics", program)
+    later = wire.begin_command("statistics", wire.open(tmp_path / "d.mlir", LAYERS))
     wire.until(lambda: wire.progress[-1].get("title") == "Compiling with IREE")
     wire.notify("$/cancelRequest", id=earlier)
     wire.until(lambda: wire.progress[-1].get("message") == "timing")

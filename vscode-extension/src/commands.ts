@@ -3,13 +3,13 @@
 import * as vscode from "vscode";
 import { Range } from "vscode-languageclient/node";
 import { DispatchesView } from "./dispatches";
+import { LARGEST_SENT_BYTES, showAsText } from "./models";
 import { showError } from "./notifications";
 import { CommandArguments, CommandOptions } from "./protocol";
 import { Server } from "./server";
 
 const PHASES = ["flow", "stream", "executable-sources", "executable-configurations", "hal"];
 const USUAL_BUDGET_SECONDS = 120;
-const LARGEST_SENT_BYTES = 50 << 20; // VS Code sends no larger file to an extension.
 const NO_DOCUMENT = "open a file of IR first.";
 
 export function registerCommands(
@@ -48,6 +48,7 @@ export function registerCommands(
     writeElided: (menuTarget) => sender.runOnFile("elide", menuTarget),
     choosePhase: () => choosePhase(sender),
     chooseProfile: () => chooseProfile(sender),
+    showAsText: (menuTarget) => showAsText(menuTarget),
     openExample: () => openExample(context),
     rankBy: () => view.chooseMeasure(),
     groupBy: () => view.chooseGrouping(),

@@ -3,6 +3,7 @@
 import * as vscode from "vscode";
 import { registerCommands } from "./commands";
 import { DispatchesView } from "./dispatches";
+import { registerModelEditor } from "./models";
 import { Server } from "./server";
 
 // VS Code passes `deactivate` nothing, and waits only for what that returns.
@@ -14,6 +15,7 @@ export function activate(context: vscode.ExtensionContext): void {
   const view = new DispatchesView(server);
   context.subscriptions.push(
     view,
+    registerModelEditor(server),
     ...registerCommands(context, server, view),
     server.onDidChangeResults(() => view.refresh()),
     vscode.window.onDidChangeActiveTextEditor(() => view.refresh()),

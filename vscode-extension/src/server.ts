@@ -92,6 +92,15 @@ export class Server implements vscode.Disposable {
     return this.runningClient.sendRequest(TENSOR_SLICE, params);
   }
 
+  /** Has the server write the text of a model, and returns that file. A failure is the caller's to show. */
+  async textOf(model: vscode.Uri, cancellation: vscode.CancellationToken): Promise<vscode.Uri> {
+    const client = (await this.ensureRunning()) ? this.runningClient : undefined;
+    if (!client) throw new Error("The Dispatch Lens server is not running.");
+    const params = { command: "dispatchlens.openAsText", arguments: [{ uri: model.toString() }] };
+    const { files } = await client.sendRequest<{ files: [string] }>(EXECUTE_COMMAND, params, cancellation);
+    return vscode.Uri.parse(files[0]);
+  }
+
   async dispose(): Promise<void> {
     const client = this.client;
     this.client = undefined;

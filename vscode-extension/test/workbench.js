@@ -27,6 +27,51 @@ const lens = (page, text) => page.locator(".codelens-decoration a:visible", { ha
 const problems = (page, count) =>
   page.locator('[id="status.problems"]', { hasText: count ? new RegExp(`0\\s+0\\s+${count}\\s*$`) : /^\s*0\s+0\s*$/ });
 const ranked = (page, text) => page.locator(".customview-tree .monaco-list-row", { hasText: text }).first();
+const inExplorer = (page, name) => page.locator(".explorer-folders-view .monaco-list-row", { hasText: name }).first();
+const shownLine = (page, text) => page.locator(".view-line", { hasText: text }).first();
+const webview = (page) => page.frameLocator("iframe.webview").frameLocator("#active-frame");
+const picture = async (page, name) => pictures && (await page.screenshot({ path: `${pictures}/${name}.png` }));
+
+/** A model opens from the explorer as text that has costs and cannot be edited. */
+async function openModel(page) {
+  await inExplorer(page, "classifier.onnx").click();
+  await page.locator(".tab.active", { hasText: "classifier.onnx.mlir" }).waitFor();
+  await shownLine(page, /torch\.operator.*FLOP.*head.*onnx\.MatMul/).waitFor();
+  assert.equal(await page.locator(".tab", { hasText: "classifier.onnx" }).count(), 1);
+  await picture(page, "model");
+  await palette(page, ":1");
+  await page.keyboard.type("x");
+  await page.locator(".monaco-editor-overlaymessage", { hasText: "read-only" }).waitFor();
+}
+
+/** An input program gets costs without a command, and IREE's error after a slip. */
+async function editInputProgram(page) {
+  await inExplorer(page, "scale.mlir").click();
+  await shownLine(page, /arith\.mulf.*8.FLOP/).waitFor();
+  await page.locator(".codelens-decoration a", { hasText: "1 dispatch" }).waitFor();
+  await palette(page, ":4:22");
+  await page.keyboard.press("Delete");
+  await page.keyboard.type("i");
+  await page.keyboard.press("Escape");
+  await page.locator(".squiggly-error").first().waitFor();
+  await page.keyboard.press("Backspace");
+  await page.keyboard.type("f");
+  await page.keyboard.press("Escape");
+  await shownLine(page, /arith\.mulf.*8.FLOP/).waitFor();
+  await picture(page, "live");
+}
+
+/** The lens optimizes a program whose weights are missing, says so, and opens the table of trials. */
+async function optimizeFromLens(page) {
+  await inExplorer(page, "scale.stream.mlir").click();
+  await page.locator(".tab.active", { hasText: "scale.stream.mlir" }).waitFor();
+  await palette(page, ":40");
+  await page.locator(".codelens-decoration a:visible", { hasText: "Optimize" }).click();
+  await page.locator(".tab.active", { hasText: "trials.txt" }).waitFor({ timeout: 180_000 });
+  await shownLine(page, /checked.on.synthetic.weights.only/).waitFor();
+  await toast(page, "synthetic inputs and weights").waitFor();
+  await picture(page, "optimize");
+}
 
 const scenarios = {
   async main(page) {
@@ -136,6 +181,12 @@ const scenarios = {
     await page.locator(".editor-actions .codicon-debug-stop").click();
     await page.locator(".editor-actions .codicon-debug-stop").waitFor({ state: "hidden" });
     assert.equal(await toast(page, "stock IREE").count(), 0);
+
+    await palette(page, ">View: Close All Editors");
+    await palette(page, ">Notifications: Clear All Notifications");
+    await openModel(page);
+    await editInputProgram(page);
+    await optimizeFromLens(page);
   },
 
   // The test has made the large file, and ends the server when this asks for it.
@@ -171,6 +222,12 @@ const scenarios = {
     await page.locator(".codelens-decoration a", { hasText: "3 dispatch sites" }).waitFor();
     await command(page, "Run Function");
     await toast(page, "nothing executes in a workspace that is not trusted").waitFor();
+
+    await inExplorer(page, "export.pt2").click();
+    await webview(page).locator("p", { hasText: "can run any code" }).waitFor();
+    await picture(page, "pt2");
+    await webview(page).locator("button", { hasText: "Load" }).click();
+    await webview(page).locator("p", { hasText: "not trusted" }).waitFor();
   },
 };
 

@@ -52,6 +52,8 @@ async def _check(server: LensServer, document: OpenDocument, pause: float) -> No
     if document.is_large:
         server.refresh_hints()  # They may have been given without the dry run.
     server.refresh_dispatches_view(document)
+    for follow in server.after_check:
+        follow(server, document)
 
 
 async def _collect(

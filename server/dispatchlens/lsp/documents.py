@@ -6,23 +6,25 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from lsprotocol import types
 from msgspec.structs import replace
 from pygls.uris import to_fs_path
 
 from dispatchlens.lsp.capabilities import Client
+from dispatchlens.lsp.compilations import Candidates, Compilation, CompiledModules
 from dispatchlens.lsp.file_digests import FileRead
 from dispatchlens.lsp.garbage import note_discarded
+from dispatchlens.lsp.model_texts import Origin
 from dispatchlens.lsp.positions import PositionedText
-from dispatchlens.lsp.results import Compilation, Environment, Results
+from dispatchlens.lsp.results import Environment, Results
 from dispatchlens.lsp.revisions import Change, Revision
 from dispatchlens.lsp.snapshots import Snapshot
 from dispatchlens.lsp.threads import ReadingThread
 from dispatchlens.lsp.urgency import NeedsWholeCall, Urgency
+from dispatchlens.workspace.importers import ImportedModel
 from dispatchlens.workspace.settings import Settings
-from dispatchlens.workspace.sources import Source
 from dispatchlens_analyses.findings import Finding
 from dispatchlens_grammar.decoding import with_line_feeds
 from dispatchlens_grammar.document import Document
@@ -38,13 +40,20 @@ _LARGE_BYTES = 96 << 10  # In a smaller document, no analysis keeps a hover wait
 _COMPARISON_STEPS = (65536, 4096, 256, 16, 1)
 
 
+class LiveCompile(NamedTuple):
+    """A compile in the background, and the settings and files that it was started for."""
+
+    task: asyncio.Future[None]
+    state: object
+
+
 class OpenDocument(PositionedText):
     """All that the server knows of a document. Only the message loop uses it; ops are read through `query`."""
 
-    def __init__(self, uri: str, version: int, text: str, client: Client) -> None:
+    def __init__(self, uri: str, version: int, text: str, client: Client, origin: Origin | None = None) -> None:
         self.uri = uri
-        path = to_fs_path(uri) if uri.startswith("file:") else None
-        self.path = Path(path) if path else None  # An untitled document has none.
+        self.origin = origin  # The model or bytecode that the text was made of. The document then has its path.
+        self.path = origin.file if origin else path_of(uri)  # An untitled document has none.
         self.name = str(self.path or uri)
         self.folder = self.path.parent if self.path else None
         self.root: Path | None = None  # The folder of the editor's workspace that it belongs to.
@@ -66,17 +75,21 @@ class OpenDocument(PositionedText):
         self.verification: asyncio.Future[None] | None = None  # IREE's, of the text as it was last saved.
         self.findings: Sequence[Finding] = ()
         self.results = Results()
-        self.compilation: Compilation | None = None  # The latest, which an undo may bring back into use.
-        self.compiled_path: Path | None = None
+        self.compilation: Compilation | None = None  # A command's latest, which an undo may bring back into use.
+        self.compiled_path: Path | None = None  # Where that was written.
+        self.live_compilation: Compilation | None = None  # The latest that was made unasked.
+        self.live_compile: LiveCompile | None = None  # Of the text as it is now. It may have ended.
+        self.compiler = asyncio.Lock()  # Held while IREE compiles the text to the stream phase.
 
         self.restoration: asyncio.Future[None] | None = None  # Of the stored results, which queries wait for.
 
         self._screen_thread = ReadingThread()
-        self._screen_parser = _Parser(self.name, self.revision)
+        self._screen_parser = _Parser(self.revision)
         self._thread = ReadingThread(urgent=self._screen_thread)
-        self._parser = _Parser(self.name, self.revision)
+        self._parser = _Parser(self.revision)
         self._apply(0, 0, _to_utf8(text))
         self._opened_revision = self.revision
+        self.last_edit_offset: int | None = None
 
     # Queries.
 
@@ -100,7 +113,7 @@ class OpenDocument(PositionedText):
         `read` must ask `Snapshot.skips_call_around` before it makes a dry run.
         """
         await self.restored()
-        if self.is_large and self.current_compilation is None:
+        if self.is_large and not self._candidates().compilations:
             is_busy = self.is_being_checked or self._thread.unanswered > 0
             urgency = Urgency(is_edited=self.revision is not self._opened_revision, is_busy=is_busy)
             with contextlib.suppress(NeedsWholeCall):
@@ -139,7 +152,7 @@ class OpenDocument(PositionedText):
         self, read: Callable[[Snapshot], _Answer], parser: "_Parser", urgency: Urgency | None = None
     ) -> Callable[[], _Answer]:
         """Returns the work that brings a parser up to the present text, and reads that."""
-        parse = functools.partial(parser.advance, self.revision, self.text, self.current_compilation)
+        parse = functools.partial(parser.advance, self.revision, self.text)
         snapshot = functools.partial(
             Snapshot,
             uri=self.uri,
@@ -153,10 +166,15 @@ class OpenDocument(PositionedText):
             results=self.results,
             findings=self.findings,
             is_being_checked=self.is_being_checked,
-            compiled_path=self.compiled_path,
+            find_compiled=functools.partial(parser.compiled_modules.find, parser.document, self._candidates()),
             urgency=urgency,
         )
-        return lambda: read(snapshot(compiled=parse()))
+
+        def work() -> _Answer:
+            parse()
+            return read(snapshot())
+
+        return work
 
     @property
     def is_being_checked(self) -> bool:
@@ -181,6 +199,8 @@ class OpenDocument(PositionedText):
 
     def _apply(self, start: int, end: int, replacement: bytes) -> None:
         self.cancel_checks()
+        self.forget_live_compile()
+        self.last_edit_offset = start + len(replacement)
         self.content.edit(start, end, replacement)
         change = Change(start, end, growth=len(replacement) - (end - start))
         self.revision = self.revision.followed_by(change)
@@ -208,40 +228,51 @@ class OpenDocument(PositionedText):
 
     def files_read(self) -> set[FileRead]:
         """Returns the files that the results were made from."""
-        return {file for result in (*self.results.items, self.compilation) if result for file in result.basis.files}
+        results = (*self.results.items, self.compilation, self.live_compilation)
+        return {file for result in results if result for file in result.basis.files}
+
+    # Compilations.
 
     @property
-    def current_compilation(self) -> Compilation | None:
-        """The stream phase of an input program, if IREE has compiled this text with these settings and files."""
-        kept = self.compilation
-        if kept and kept.source_size == len(self.text) and self.environment.matches(kept.basis):
-            return kept if kept.source_digest == self.text_digest else None
-        return None
+    def model(self) -> ImportedModel | None:
+        return self.origin.model if self.origin else None
+
+    def forget_live_compile(self) -> None:
+        """Ends the compile in the background. The next check may start another."""
+        if self.live_compile:
+            self.live_compile.task.cancel()
+        self.live_compile = None
+
+    def _candidates(self) -> Candidates:
+        """Returns the compilations that were made with today's settings and files."""
+        both = ((self.compilation, self.compiled_path), (self.live_compilation, None))
+        usable = [(each, path) for each, path in both if each and self.environment.matches(each.basis)]
+        return Candidates(self.revision, self.name, self.model, usable)
 
 
 class _Parser:
     """The ops of a document, which one of its threads brings up to date before each query."""
 
-    def __init__(self, name: str, revision: Revision) -> None:
+    def __init__(self, revision: Revision) -> None:
         self.document = Document(b"")
-        self._name = name
+        self.compiled_modules = CompiledModules()
         self._revision = revision
-        self._compilation: Compilation | None = None
-        self._compiled: Source | None = None
 
-    def advance(self, revision: Revision, text: Text, compilation: Compilation | None) -> Source | None:
-        """Follows all edits up to a revision as one, and returns the module of its compilation."""
+    def advance(self, revision: Revision, text: Text) -> None:
+        """Follows all edits up to a revision as one."""
         if revision is not self._revision:
             change = functools.reduce(Change.merged, self._revision.changes_until(revision))
             old_chunks = self.document.chunks
             self.document.follow_edit(text, change.start, change.end)
             was_read_anew = self.document.chunks is not old_chunks
             note_discarded(len(text) - change.growth if was_read_anew else 0, len(text))
-        if revision is not self._revision or compilation is not self._compilation:
-            self._revision, self._compilation, self._compiled = revision, compilation, None
-        if compilation and self._compiled is None:
-            self._compiled = compilation.as_source(self._name, self.document)
-        return self._compiled
+            self._revision = revision
+
+
+def path_of(uri: str) -> Path | None:
+    """Returns the file that a URI names, or None if it names none."""
+    path = to_fs_path(uri) if uri.startswith("file:") else None
+    return Path(path) if path else None
 
 
 def _to_utf8(text: str) -> bytes:

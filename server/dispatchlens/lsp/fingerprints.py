@@ -40,6 +40,22 @@ def fingerprint(op: Op, reach: Reach, function_name: str | None, shapes_in: Call
     return digest(structure_of(op), *kernels, _target_digest(program), repr(sizes))
 
 
+def compiled_fingerprint(
+    original: Op, site: Site | None, reach: Reach, function_name: str | None, shapes_in: Callable[[Program], Inputs]
+) -> str:
+    """Returns the same for an op of an input program, where the measurement is about a site that IREE made of it.
+
+    The site's own text is left out, as it names the whole buffers that IREE lays out anew after any edit.
+    """
+    if site and reach is Reach.SITE:
+        program = program_of(site.op.anchor.chunk)
+        dispatches = _executions(program, site, function_name, shapes_in(program))
+        sizes = Counter(_work_sizes_of(dispatch) for dispatch in dispatches)
+        if not any(None in execution for execution in sizes):
+            return digest(*map(_kernel_digest, program.exports_at(site)), _target_digest(program), repr(sizes))
+    return program_digest(program_of(original.anchor.chunk))
+
+
 @memoized
 def program_digest(program: Program) -> str:
     """Returns the digest of all of a program."""
@@ -70,8 +86,11 @@ def _executions(program: Program, site: Site, function_name: str | None, shapes:
 
 
 def _sizes_of(dispatch: Dispatch) -> tuple[float | None, ...]:
-    lengths = (binding.range.length for binding in dispatch.bindings)
-    sizes = (dispatch.times, *dispatch.workload, *(dispatch.grid or ()), *dispatch.dimensions, *lengths)
+    return (*_work_sizes_of(dispatch), *(number_or_none(binding.range.length) for binding in dispatch.bindings))
+
+
+def _work_sizes_of(dispatch: Dispatch) -> tuple[float | None, ...]:
+    sizes = (dispatch.times, *dispatch.workload, *(dispatch.grid or ()), *dispatch.dimensions)
     return (*map(number_or_none, sizes), *dispatch.push_constants)
 
 

@@ -56,7 +56,7 @@ class Message(NamedTuple):
     output_summaries: Sequence[str] = ()
     shell_commands: Sequence[str] = ()  # They reproduce a time that IREE's tools took.
     hint: str | None = None  # A few words for the inlay hint and the Dispatches view.
-    site_offset: int | None = None  # In the analysed text. It tells apart the sites that one op has become.
+    site_number: int | None = None  # Its position among the sites that an op of an input program has become.
     listing: Sequence[str] = ()  # Lines that a hover shows below the text, in a fixed width.
 
 

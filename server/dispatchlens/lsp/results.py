@@ -24,12 +24,10 @@ from dispatchlens.workspace.input_names import in_order
 from dispatchlens.workspace.inputs import parse_inputs
 from dispatchlens.workspace.references import Reference
 from dispatchlens.workspace.settings import Settings, file_of_input
-from dispatchlens.workspace.sources import Source
 from dispatchlens_analyses.errors import InputError
 from dispatchlens_analyses.findings import Finding
 from dispatchlens_analyses.host.dry_runs import Inputs, dry_run
 from dispatchlens_analyses.model.program import Program
-from dispatchlens_grammar.document import Document
 from dispatchlens_hal.protocol.drifts import Blame, Partner
 from dispatchlens_hal.protocol.jobs import Input
 from dispatchlens_hal.protocol.optimizations import Optimization
@@ -54,7 +52,7 @@ class Producer(StrEnum):
 # A result depends on every setting, a new one too, but for these.
 _IGNORED_BY_ALL = (
     *("hints", "disabled_lints", "verify_on_save"),  # They choose what is shown.
-    *("timeout", "memory_limit"),  # They decide only whether there is a result.
+    *("timeout", "memory_limit", "live_compile"),  # They decide only whether there is a result.
     *("function", "inputs"),  # A basis holds the function that was called, and its own inputs.
 )
 _ONLY_FOR_RUNS = ("threads", "backend", "iree_run_flags", "device", "buffer_size")
@@ -120,20 +118,6 @@ class Environment:
     @functools.cached_property
     def _settings_digests(self) -> Mapping[Producer, str]:
         return {producer: _settings_digest(self.settings, producer) for producer in Producer}
-
-
-class Compilation(msgspec.Struct, frozen=True, kw_only=True):
-    """The stream phase of one chunk of an input program, kept for whenever the document has that very text."""
-
-    basis: Basis
-    source_size: int
-    source_digest: str
-    chunk: int
-    stream_text: bytes
-
-    def as_source(self, name: str, original: Document) -> Source:
-        """Returns the module with ops of its own, since threads cannot share them."""
-        return Source(name, Document(self.stream_text), 0, Source(name, original, self.chunk))
 
 
 class DriftRun(NamedTuple):

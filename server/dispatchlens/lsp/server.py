@@ -18,10 +18,11 @@ from pygls.lsp.server import LanguageServer
 from dispatchlens import __version__
 from dispatchlens.errors import Error, UsageError
 from dispatchlens.lsp.capabilities import Client
-from dispatchlens.lsp.documents import OpenDocument
+from dispatchlens.lsp.documents import OpenDocument, path_of
 from dispatchlens.lsp.file_digests import digest_on_disk
 from dispatchlens.lsp.jobs import JobQueue
 from dispatchlens.lsp.messages import RESULTS_CHANGED, ResultsChangedParams
+from dispatchlens.lsp.model_texts import FOLDER_NAME, Origin, read_origin
 from dispatchlens.lsp.protocol import AnsweringProtocol, Encoded
 from dispatchlens.lsp.results import Producer
 from dispatchlens.lsp.snapshots import Snapshot
@@ -32,6 +33,7 @@ from dispatchlens.workspace.settings import Settings, with_values
 from dispatchlens.workspace.settings_files import settings_above
 from dispatchlens_analyses.remedies import Setting, Terms
 from dispatchlens_hal.worker.client import Worker
+from dispatchlens_native.cache import cache_folder
 
 EDITOR_SETTINGS = "editor settings"  # How a message names them.
 _STORING_SECONDS = 10  # How long the end of the server waits for results to reach the disk.
@@ -74,6 +76,7 @@ class LensServer(LanguageServer):
         self.documents: dict[str, OpenDocument] = {}
         self.storing: dict[str, futures.Future[None]] = {}  # The results that are on their way to the disk, by URI.
 
+        self.after_check: list[Callable[[LensServer, OpenDocument], None]] = []  # Called when a check has ended.
         self.worker = Worker()
         self.jobs = JobQueue()
         self.tensors = TensorStore(lambda: self.session_folder)
@@ -136,7 +139,7 @@ class LensServer(LanguageServer):
     def document_of_file(self, path: str) -> OpenDocument | None:
         """Returns the open document of a file, by whichever name it was opened."""
         real_path = os.path.realpath(path)
-        documents = (document for document in self.documents.values() if document.path)
+        documents = (document for document in self.documents.values() if document.path and not document.origin)
         return next((document for document in documents if os.path.realpath(document.name) == real_path), None)
 
     def digest_of(self, path: str, is_program: bool) -> str | None:
@@ -163,6 +166,15 @@ class LensServer(LanguageServer):
         values = self.folder_settings.get(own_folder or "", self.editor_settings)
         folder = document.root or document.folder or Path.cwd()
         document.use_settings(with_values(settings, values, EDITOR_SETTINGS, folder))
+        if document.origin:
+            document.settings_note = document.origin.why_old(document.settings) or document.settings_note
+
+    def origin_of(self, uri: str) -> Origin | None:
+        """Returns the model or bytecode that a file is the text of, or None for any other file."""
+        path = path_of(uri)
+        if path is None or path.parent.parent.name != FOLDER_NAME:
+            return None
+        return read_origin(path, cache_folder()) or read_origin(path, self.session_folder)
 
     def _folder_holding(self, path: Path) -> str | None:
         """Returns the URI of the innermost folder of the workspace that a file is in."""

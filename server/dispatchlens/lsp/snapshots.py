@@ -1,19 +1,21 @@
 """One version of a document, as a query reads it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from lsprotocol import types
 
 from dispatchlens.lsp.capabilities import Client
-from dispatchlens.lsp.fingerprints import fingerprint
-from dispatchlens.lsp.measurements import Measurement, Message
+from dispatchlens.lsp.compilations import Compiled
+from dispatchlens.lsp.fingerprints import compiled_fingerprint, fingerprint
+from dispatchlens.lsp.measurements import Claim, Measurement, Message
 from dispatchlens.lsp.positions import PositionedText, Span
 from dispatchlens.lsp.results import Environment, Results
 from dispatchlens.lsp.urgency import Urgency
 from dispatchlens.workspace.sources import Source
 from dispatchlens_analyses.findings import Finding
+from dispatchlens_analyses.model.functions import enclosing_function
 from dispatchlens_analyses.model.program import Program, program_of
 from dispatchlens_analyses.model.sites import Site
 from dispatchlens_grammar.document import Document
@@ -39,12 +41,21 @@ class Snapshot(PositionedText):
     results: Results
     findings: Sequence[Finding]
     is_being_checked: bool
-    compiled: Source | None
-    """The stream phase of an input program, if IREE has compiled this text."""
-    compiled_path: Path | None
-    """Where that was written, if the user has opened it."""
+    find_compiled: Callable[[], Compiled | None]
     urgency: Urgency | None
     """Set if the query runs in the screen's thread."""
+
+    @property
+    def compiled(self) -> Source | None:
+        """The stream phase of an input program, if IREE has compiled this program. Few queries need it."""
+        found = self.find_compiled()
+        return found.source if found else None
+
+    @property
+    def compiled_path(self) -> Path | None:
+        """Where that was written, if the user has opened it."""
+        found = self.find_compiled()
+        return found.path if found else None
 
     def skips_call_around(self, op: Op) -> bool:
         """Returns whether the answer about an op must do without a dry run. A screen query asks before it makes one."""
@@ -77,15 +88,28 @@ class Snapshot(PositionedText):
 
     def source_op(self, site: Site) -> Op | None:
         """Returns the document's op for a site: the one that IREE compiled it from, or else the site itself."""
-        return self.op_at(self.compiled.own_offset(site.op.start)) if self.compiled else site.op
+        return self.compiled.own_op(site.op) if self.compiled else site.op
 
     def compiled_sites(self) -> dict[int, list[Site]]:
         """Returns the sites that IREE made of an input program's ops, by the offset of the op that each came from."""
-        sites_by_offset: dict[int, list[Site]] = {}
-        for site in self.compiled.program.sites if self.compiled else ():
-            if op := self.source_op(site):
-                sites_by_offset.setdefault(op.start, []).append(site)
-        return sites_by_offset
+        return self.compiled.sites_by_origin if self.compiled else {}
+
+    def compiled_program(self, chunk: Chunk) -> Program | None:
+        """Returns the stream phase of a chunk, if that is the input program which has been compiled."""
+        compiled = self.compiled
+        return compiled.program if compiled and compiled.original and compiled.original.program.chunk is chunk else None
+
+    def is_site(self, op: Op) -> bool:
+        """Returns whether an op is a site, or an op inside a function of an input program that has become some."""
+        if op.start in self.compiled_sites():
+            return enclosing_function(op) not in (op, None)
+        return program_at(op).site_of(op) is not None
+
+    def site_of(self, op: Op, message: Message) -> Site | None:
+        """Returns the compiled site that a message on an op of an input program is about."""
+        if message.site_number is None:
+            return None
+        return dict(enumerate(self.compiled_sites().get(op.start, ()))).get(message.site_number)
 
     def measured_ops(self) -> Iterator[Op]:
         """Yields the ops that have results, whether or not those are still true."""
@@ -101,12 +125,19 @@ class Snapshot(PositionedText):
         """Yields the messages about an op whose IR, settings and files still have the digests that they had."""
         for result, measurement in self.results.by_offset.get(op.name_span.start, ()):
             basis = result.basis
-            for reach, digest, message in measurement.claims:
-                is_alike = self.environment.matches(basis, reach)
-                if is_alike and fingerprint(op, reach, basis.function, self.environment.input_shapes) == digest:
+            for claim in measurement.claims:
+                if self.environment.matches(basis, claim.reach) and self._still_holds(claim, op, basis.function):
+                    message = claim.message
                     date = f" · measured {result.taken:%Y-%m-%d %H:%M}" if result.is_restored else ""
                     yield message._replace(text=message.text + date), measurement
                     break
+
+    def _still_holds(self, claim: Claim, op: Op, function: str | None) -> bool:
+        reach, digest, message = claim
+        if message.site_number is None:
+            return fingerprint(op, reach, function, self.environment.input_shapes) == digest
+        site = self.site_of(op, message)
+        return compiled_fingerprint(op, site, reach, function, self.environment.input_shapes) == digest
 
 
 def program_at(op: Op) -> Program:

@@ -5,6 +5,7 @@ A restored result is shown, like any other, only while its digests match. The en
 
 import asyncio
 import contextlib
+import dataclasses
 import functools
 import platform
 from collections.abc import Callable
@@ -15,10 +16,11 @@ import msgspec
 
 from dispatchlens import __version__
 from dispatchlens.formats.saved_profiles import SavedProfile
+from dispatchlens.lsp.compilations import Compilation
 from dispatchlens.lsp.documents import OpenDocument
 from dispatchlens.lsp.measurements import Measurement
-from dispatchlens.lsp.renamed_files import Rename, former_name, note_name
-from dispatchlens.lsp.results import Basis, Comparison, Compilation, Result, Results
+from dispatchlens.lsp.renamed_files import former_name, note_name, renamed
+from dispatchlens.lsp.results import Basis, Comparison, Result, Results
 from dispatchlens.lsp.revisions import Revision
 from dispatchlens.lsp.snapshots import Snapshot
 from dispatchlens_analyses.model.program import program_of
@@ -117,8 +119,9 @@ def _load(new_name: str, text: Text) -> _Restored | None:
         for result in stored.results
     ]
     if old_name != new_name:
-        rename = Rename(old_name, new_name, compilation)
-        results, compilation = list(map(rename.result, results)), rename.compilation
+        results = [dataclasses.replace(result, basis=renamed(result.basis, old_name, new_name)) for result in results]
+        if compilation:
+            compilation = msgspec.structs.replace(compilation, basis=renamed(compilation.basis, old_name, new_name))
     if stored.text_digest != text_digest:
         new_offsets = dict(zip(stored.site_offsets, _site_offsets(Document(text))))
         results = [result.moved(new_offsets.get) for result in results]

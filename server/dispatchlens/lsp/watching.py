@@ -47,9 +47,11 @@ def look_at_files(server: LensServer, document: OpenDocument) -> bool:
 
 
 def _settings_stamps(document: OpenDocument) -> dict[str, FileStamp | None]:
-    """Returns the stamps of `dispatchlens.toml`, and of the files of inputs, whose shapes decide the hints."""
+    """Returns the stamps of `dispatchlens.toml`, of a model, and of the inputs, whose shapes decide the hints."""
     inputs = document.environment.settings.inputs.values()
     paths = [path for specs in inputs for path in map(file_of_input, specs) if path]
+    if document.origin:
+        paths.append(document.name)
     with contextlib.suppress(Error):
         if document.path and (settings_file := nearest_file(document.path)):
             paths.append(str(settings_file))

@@ -19,6 +19,7 @@ from dispatchlens_hal.protocol.jobs import file_stamp
 from dispatchlens_native.cache import cached, digest
 
 _DEMOTES_F64 = "iree-input-demote-f64-to-f32"
+_NO_EVALUATION = "--iree-opt-const-eval=false"
 
 
 class CompileError(Error):
@@ -39,8 +40,13 @@ def text_for_iree(chunk: Chunk) -> bytes:
     return blank_lines + without_locations(document.text[chunk.start : chunk.end])
 
 
-def compiled_text(source: Source, phase: str, settings: Settings, access: Access) -> bytes:
-    """Returns a module at a later phase, with locations that name its lines. Raises `Error` if IREE refuses it."""
+def compiled_text(
+    source: Source, phase: str, settings: Settings, access: Access, evaluates_constants: bool = True
+) -> bytes:
+    """Returns a module at a later phase, with locations that name its lines. Raises `Error` if IREE refuses it.
+
+    IREE evaluates constants by running parts of the program. Without `evaluates_constants`, no flag makes it do so.
+    """
     text = text_for_iree(source.program.chunk)
     user_flags = settings.iree_compile_flags
     flags = (
@@ -48,6 +54,8 @@ def compiled_text(source: Source, phase: str, settings: Settings, access: Access
         if source.is_input_program
         else compile_flags(source.program, user_flags)
     )
+    if not evaluates_constants:
+        flags = [*flags, _NO_EVALUATION]  # Of two flags with one name, the last counts.
     arguments = [*flags, f"--compile-to={phase}", "--mlir-print-debuginfo", "-"]
     tools = iree_tools(settings)
 
@@ -100,7 +108,7 @@ def input_program_flags(source: Source, text: bytes, user_flags: Sequence[str]) 
     """Returns the flags that an input program needs, followed by the user's."""
     flags = [] if b"#hal.device." in text else target_flags(user_flags, may_be_host=True)
     if b"__elided__" in text:
-        flags.append("--iree-opt-const-eval=false")  # There are no values to evaluate.
+        flags.append(_NO_EVALUATION)  # There are no values to evaluate.
     if needs_f64(source) and not any(_DEMOTES_F64 in flag for flag in user_flags):
         flags.append(f"--{_DEMOTES_F64}=false")
     return [*flags, *user_flags]

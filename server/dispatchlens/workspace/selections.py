@@ -5,11 +5,13 @@ import msgspec
 from dispatchlens.errors import Error, UsageError
 from dispatchlens.workspace.sources import Source
 from dispatchlens_analyses.model.dispatchables import Dispatchable, dispatchables
+from dispatchlens_analyses.model.functions import FUNCTIONS
 from dispatchlens_analyses.model.globs import matches
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.patterns import symbol_path
 
 _NEAREST_NAMED = 3
+_HOLDERS = ("builtin.module", *FUNCTIONS)
 
 
 class Selection(msgspec.Struct, frozen=True, kw_only=True):
@@ -74,9 +76,10 @@ def _matching(source: Source, candidates: list[Dispatchable], glob: str) -> list
 
 def _in_span(source: Source, candidates: list[Dispatchable], start: int, end: int) -> list[Dispatchable]:
     def is_touched(op: Op) -> bool:
-        if source.original:
+        own = source.own_op(op)
+        if own is None or own.name in _HOLDERS:  # A site with no better origin must not span all the others.
             return start <= source.own_offset(op.start) <= end
-        return op.start <= end and start <= op.end
+        return own.start <= end and start <= own.end
 
     selected = [candidate for candidate in candidates if is_touched(candidate.op)]
     if not selected:

@@ -56,6 +56,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     hints: _Hints = ("flops", "bytes", "time", "sizes", "layer")
     disabled_lints: _Words = ()
     verify_on_save: Annotated[bool, Meta(description="true or false")] = True
+    live_compile: Annotated[bool, Meta(description="true or false")] = True
     iree_path: _OptionalWord = None
     iree_compile_flags: _Words = ()
     iree_run_flags: _Words = ()

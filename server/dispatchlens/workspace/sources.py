@@ -21,6 +21,7 @@ from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.model.executables import EXECUTABLES
 from dispatchlens_analyses.model.functions import FUNCTIONS
 from dispatchlens_analyses.model.program import Program, default_chunk, program_of
+from dispatchlens_analyses.model.sites import Site
 from dispatchlens_grammar.document import Document
 from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.origins import name_of, origin_in
@@ -114,6 +115,19 @@ class Source:
             return offset
         origin = origin_in(self.document.compiled_from, self.program.chunk.op_at(offset))
         return self.original.document.lines.offset(origin.line - 1, origin.column - 1, "utf-8")
+
+    def own_op(self, op: Op) -> Op | None:
+        """Returns the op of the user's text that an op of this module came from."""
+        return self.original.program.chunk.op_at(self.own_offset(op.start)) if self.original else op
+
+    @functools.cached_property
+    def sites_by_origin(self) -> dict[int, list[Site]]:
+        """The sites, by the offset of the user's op that each came from. Those that run at load come last."""
+        sites: dict[int, list[Site]] = {}
+        for site in sorted(self.program.sites, key=lambda site: site.function in self.program.initializers):
+            if op := self.own_op(site.op):
+                sites.setdefault(op.start, []).append(site)
+        return sites
 
     def place(self, offset: int) -> Place:
         """Returns the place in the user's file that an offset in this module stands for."""

@@ -22,20 +22,18 @@ def iree_findings(chunk: Chunk, settings: Settings, access: Access) -> list[Find
     except IreeError as error:
         if error.output is None:
             raise
-        if not error.diagnostics:
-            return [
-                Finding(
-                    chunk.ops[0].name_span if chunk.ops else (chunk.start, chunk.start), "error", "iree", error.message
-                )
-            ]
-        return _findings_in(chunk, error)
+        return findings_of_failure(chunk, error)
     return []
 
 
-def _findings_in(chunk: Chunk, error: IreeError) -> list[Finding]:
+def findings_of_failure(chunk: Chunk, error: IreeError) -> list[Finding]:
+    """Returns what a tool said when it failed on a chunk. That is at least one finding."""
+    if not error.diagnostics:
+        span = chunk.ops[0].name_span if chunk.ops else (chunk.start, chunk.start)
+        return [Finding(span, "error", "iree", error.message)]
     findings = []
     for line, column, severity, message in error.diagnostics:
-        start = max(chunk.document.lines.offset(line - 1, column - 1, "utf-8"), chunk.start)
+        start = max(chunk.document.lines.offset(max(line - 1, 0), max(column - 1, 0), "utf-8"), chunk.start)
         word = _WORD.match(chunk.document.text, start)
         span = (start, word.end() if word else start + 1)
         if sign := sign_of_other_release(chunk, message, line):

@@ -11,12 +11,15 @@ from msgspec.structs import replace
 
 from dispatchlens.errors import Error, UsageError
 from dispatchlens.lsp.commands.progress import progress_bar
+from dispatchlens.lsp.compilations import Compilation
+from dispatchlens.lsp.diagnostics import check_soon
 from dispatchlens.lsp.documents import OpenDocument
 from dispatchlens.lsp.file_digests import FileRead, as_read
 from dispatchlens.lsp.garbage import note_discarded
 from dispatchlens.lsp.jobs import Needs
 from dispatchlens.lsp.messages import CommandArguments, read_message
-from dispatchlens.lsp.results import Basis, Compilation, Producer
+from dispatchlens.lsp.model_texts import origin_of, write_text
+from dispatchlens.lsp.results import Basis, Producer
 from dispatchlens.lsp.server import EDITOR_TERMS, LensServer
 from dispatchlens.lsp.watching import look_at_files
 from dispatchlens.workspace.access import Access
@@ -26,9 +29,10 @@ from dispatchlens.workspace.sources import Source, open_source
 from dispatchlens.workspace.workspace import Workspace
 from dispatchlens_analyses.model.program import default_chunk
 from dispatchlens_grammar.document import Document
+from dispatchlens_hal.protocol.jobs import file_stamp
 from dispatchlens_hal.protocol.profiles import SiteProfile
 from dispatchlens_hal.protocol.progress import Activity, ProgressNote, SiteTimed
-from dispatchlens_native.cache import digest
+from dispatchlens_native.cache import cache_folder
 
 _Result = TypeVar("_Result")
 
@@ -111,7 +115,7 @@ class Invocation:
     async def workspace(self) -> Workspace:
         """Returns a workspace on a copy of the document, which a thread can read while the user goes on typing."""
         if self._workspace is None:
-            file = self._copy_of_document() if self.is_about_open_document else await self._read_from_disk()
+            file = await self._file()
             loop = asyncio.get_running_loop()
 
             def log_note(note: str) -> None:
@@ -128,21 +132,45 @@ class Invocation:
         file = workspace.file
         if workspace.compiled or not file.is_input_program:
             return workspace
-        kept = self.document.current_compilation if self.document.revision is self.revision else None
-        if kept and kept.chunk == file.chunk:
-            workspace.compiled = kept.as_source(file.name, file.document)
-            self.builds_on(kept.basis)
+        document = self.document
+        kept = document.compilation
+        if await self._reuse(kept, workspace):
             return workspace
-        compiled = await self.run("Compiling with IREE", lambda: workspace.source, is_preparation=True)
-        compilation = Compilation(
-            basis=self.basis(Producer.COMPILER, function_name=None),
-            source_size=len(self._text),
-            source_digest=digest(self._text[:]),
-            chunk=file.chunk,
-            stream_text=compiled.document.text[:],
-        )
-        self.document.compilation, self.document.compiled_path = compilation, None
+        document.forget_live_compile()
+        async with document.compiler:
+            # Another command may have compiled it meanwhile.
+            if document.compilation is kept or not await self._reuse(document.compilation, workspace):
+                compiled = await self.run("Compiling with IREE", lambda: workspace.source, is_preparation=True)
+                basis = self.basis(Producer.COMPILER, function_name=None)
+                compilation = await asyncio.to_thread(Compilation.of, file, compiled.document.text[:], basis)
+                document.compilation, document.compiled_path = compilation, None
         return workspace
+
+    async def _reuse(self, kept: Compilation | None, workspace: Workspace) -> bool:
+        """Gives a workspace the module of an earlier compilation, and returns whether that was of its program."""
+        if kept is None or not self.document.environment.matches(kept.basis):
+            return False
+        workspace.compiled = await asyncio.to_thread(kept.source_for, workspace.file)
+        if workspace.compiled:
+            self.builds_on(kept.basis)
+        return workspace.compiled is not None
+
+    async def read_as_text(self) -> tuple[Source, Path]:
+        """Reads the file, and returns it with the path of its read-only text, which is brought up to date."""
+        server, name = self.server, self.document.name
+        stamp = file_stamp(name)
+        file = await self._read_from_disk()
+        origin, text = origin_of(file, stamp, self.settings()), file.document.text[:]
+        try:
+            path = await asyncio.to_thread(write_text, origin, text, cache_folder())
+        except Error:
+            path = await asyncio.to_thread(write_text, origin, text, server.session_folder)
+        for document in server.documents.values():
+            if document.origin and document.name == name:
+                document.origin = origin
+                server.load_settings(document)
+                check_soon(server, document, pause=0)
+        return file, path
 
     def use_as_program(self, path: str) -> None:
         """Has the operation read a second program as the editor shows it, saved or not."""
@@ -163,6 +191,16 @@ class Invocation:
         stamps = dict(self.access.files.stamps)
         files = [as_read(path, stamp) for path, stamp in stamps.items() if os.path.realpath(path) not in left_out]
         return Basis.of(producer, self._document_settings, function_name, [*self._also_read, *files])
+
+    async def _file(self) -> Source:
+        if not self.is_about_open_document:
+            return await self._read_from_disk()
+        if self.document.origin is None:
+            return self._copy_of_document()
+        file, _ = await self.read_as_text()  # Only the model has its weights.
+        if file.document.text[:] != self._text[:]:
+            raise Error(f"{file.name} now gives another text; reload this one, and ask again")
+        return file
 
     def _copy_of_document(self) -> Source:
         note_discarded(len(self._text), len(self._text))  # The copy that the command before this one made.
@@ -208,12 +246,21 @@ class Invocation:
                 self._workspace.on_progress = hear
             if needs is Needs.NOTHING:
                 return await self.server.jobs.run(operation, self.access)
+            if needs is Needs.MACHINE:
+                self._put_off_live_compiles()
             self.document.last_refusal = None
             try:
                 return await self.server.jobs.run(operation, self.access, needs)
             except Error as error:
                 self._note_failed_run(error)
                 raise
+
+    def _put_off_live_compiles(self) -> None:
+        """Ends the compiles that nobody asked for, which a timing would wait for. They start again behind it."""
+        for document in self.server.documents.values():
+            if document.live_compile and not document.live_compile.task.done():
+                document.forget_live_compile()
+                check_soon(self.server, document)
 
     def _note_failed_run(self, error: Error) -> None:
         """Has the next run ask for the inputs again, unless they came with this command and will be taken back."""
@@ -233,7 +280,9 @@ def _read_arguments(params: types.ExecuteCommandParams) -> CommandArguments:
 
 
 def _unopened_document(server: LensServer, arguments: CommandArguments) -> OpenDocument:
-    document = OpenDocument(arguments.uri, version=0, text="", client=server.client)
+    document = OpenDocument(
+        arguments.uri, version=0, text="", client=server.client, origin=server.origin_of(arguments.uri)
+    )
     if document.path is None:
         raise UsageError(f"{arguments.uri} is not open, and is no file")
     if arguments.range or arguments.other_ranges:

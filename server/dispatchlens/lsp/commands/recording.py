@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 
 from dispatchlens.lsp.commands.invocation import Invocation
-from dispatchlens.lsp.fingerprints import fingerprint
+from dispatchlens.lsp.fingerprints import compiled_fingerprint, fingerprint
 from dispatchlens.lsp.measurements import Claim, Measurement, Message, Reach, RelatedOp
 from dispatchlens.lsp.results import Comparison, Outcome, Producer, Result
 from dispatchlens.workspace.findings import LocatedMessage, ReportedFinding
@@ -44,12 +44,16 @@ class ResultWriter:
         op = self._own_op(offset) if self._invocation.is_about_open_document else None
         if op is None:
             return
+        sites = self._source.sites_by_origin.get(op.start, []) if self._source.original else []
+        number = next((number for number, site in enumerate(sites) if site.op.start == offset), None)
+
+        def digest_within(reach: Reach) -> str:
+            if number is None:
+                return fingerprint(op, reach, self._function_name, lambda _: self._shapes)
+            return compiled_fingerprint(op, sites[number], reach, self._function_name, lambda _: self._shapes)
+
         claims = tuple(
-            Claim(
-                reach,
-                fingerprint(op, reach, self._function_name, lambda _: self._shapes),
-                message._replace(site_offset=offset),
-            )
+            Claim(reach, digest_within(reach), message._replace(site_number=number))
             for reach, message in messages.items()
         )
         others = ((self._own_op(place.offset), place.message) for place in related)

@@ -7,7 +7,7 @@ from lsprotocol import types
 from pygls.exceptions import JsonRpcRequestCancelled
 
 from dispatchlens.errors import Error, UsageError
-from dispatchlens.lsp.commands import drifting, inspecting, optimizing, report, state, timing, viewing, writing
+from dispatchlens.lsp.commands import drifting, inspecting, opening, optimizing, report, state, timing, viewing, writing
 from dispatchlens.lsp.commands.answers import Answer
 from dispatchlens.lsp.commands.invocation import Invocation
 from dispatchlens.lsp.diagnostics import check_soon
@@ -41,6 +41,7 @@ COMMANDS: dict[str, Command] = {
     "lower": writing.write_lowering,
     "statistics": writing.write_statistics,
     "openPhase": writing.write_phase,
+    "openAsText": opening.open_as_text,
     "setInputs": state.set_inputs,
     "clearResults": state.clear_results,
     "pinBaseline": timing.pin_baseline,

@@ -87,7 +87,8 @@ async def link_executables(invocation: Invocation) -> Answer:
     workspace = await invocation.compiled_workspace()
     request = LinkRequest(target=invocation.arguments.target or "*")
     rewrite = await invocation.run("Linking", lambda: link(workspace, request))
-    if rewrite.source is workspace.file and invocation.is_about_open_document and invocation.server.client.apply_edit:
+    is_editable = invocation.is_about_open_document and not invocation.document.origin
+    if rewrite.source is workspace.file and is_editable and invocation.server.client.apply_edit:
         return Answer(effect=await _apply(invocation, rewrite.edits, "Link executables"))
     name = name_of_copy(invocation, "linked")
     return Answer(effect=write_and_show(invocation, {name: rewrite.text(name)}))

@@ -95,7 +95,8 @@ class _SelectedLines:
         self._is_input_program = snapshot.is_input_program(chunk)
 
         self._ops = snapshot.ops_in(lines.start, lines.end)
-        self._sites = [op for op in self._ops if self._program.site_of(op)]
+        self._compiled = snapshot.compiled_program(chunk)
+        self._sites = [op for op in self._ops if snapshot.is_site(op)]
         self._ops_starting_here = [op for op in (chunk.module, *self._ops) if op and lines.holds(op.start)]
         self._ops_with_totals = set(ops_with_totals(self._program))
 
@@ -186,15 +187,15 @@ class _SelectedLines:
 
     def _module_offers(self) -> Iterator[types.Command]:
         module = self._about_cursor
-        if self._program.sites:
+        if self._program.sites or self._is_input_program:
             whole_call = replace(self._about_function(), all=True)
             yield offer("Run function on IREE too, and compare", "profile", replace(whole_call, backend=_EVERY_BACKEND))
             yield offer("Trace function", "trace", whole_call)
             yield offer("Generate all benchmarks", "generateBenchmark", replace(module, all=True))
             yield offer("Import the newest iree-profile beside this file", "importProfile", module)
-        if self._program.phase == "stream":
+        if self._program.phase == "stream" or self._is_input_program:
             yield offer("Write an instrumented copy", "instrument", module)
-        if len(self._program.executables) > 1:
+        if len((self._compiled or self._program).executables) > 1:
             yield offer("Link executables", "link", module)
         yield offer("Find the executables that IREE cannot compile", "compileExecutables", module)
         yield offer("Write a copy without large constants", "elide", module)

@@ -49,7 +49,7 @@ def _inlay_hints(snapshot: Snapshot, params: types.InlayHintParams) -> list[type
         is_measured = op.name_span.start in snapshot.results.by_offset
         if op.start < start or not (op.name in _HINTED_OPS or op.start in compiled_sites or is_measured):
             continue
-        program = snapshot.compiled.program if snapshot.compiled else program_at(op)
+        program = snapshot.compiled_program(op.anchor.chunk) or program_at(op)
         if snapshot.skips_call_around(op):
             hint = _hint_without_dry_run(snapshot, program, op, is_measured)
         else:

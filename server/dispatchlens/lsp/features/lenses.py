@@ -72,8 +72,23 @@ def _lenses_of_program(snapshot: Snapshot, program: Program, site_count: int) ->
         for site in program.sites:
             yield from _run_lenses(snapshot, site.op)
     if snapshot.is_input_program(program.chunk):
-        for function in program.entry_points:
-            yield from _run_lenses(snapshot, function)
+        yield from _lenses_of_input_program(snapshot, program)
+
+
+def _lenses_of_input_program(snapshot: Snapshot, program: Program) -> Iterator[types.CodeLens]:
+    """Yields the lenses of its entry points, and once it is compiled their totals and the lenses of its sites."""
+    compiled = snapshot.compiled_program(program.chunk)
+    for function in program.entry_points:
+        counterpart = compiled.chunk.symbols().get(function.symbol or "") if compiled else None
+        if compiled and counterpart:
+            totals = _function_totals(compiled, counterpart, snapshot.environment.input_shapes(compiled))
+            command = offer(totals, "statistics", arguments_at(snapshot, function))
+            yield types.CodeLens(snapshot.head_range(function), command)
+        yield from _run_lenses(snapshot, function)
+    if compiled and len(compiled.sites) <= _SITE_LENS_LIMIT:
+        for op in map(snapshot.op_at, sorted(snapshot.compiled_sites())):
+            if op and snapshot.is_site(op) and not program.site_of(op):
+                yield from _run_lenses(snapshot, op)
 
 
 def _run_lenses(snapshot: Snapshot, op: Op) -> list[types.CodeLens]:

@@ -34,7 +34,7 @@ def arguments_at(snapshot: Snapshot, op: Op) -> CommandArguments:
 def run_offers(snapshot: Snapshot, op: Op) -> list[types.Command]:
     """Returns the commands that run or benchmark an op, or for a module open its report."""
     program = program_at(op)
-    if program.site_of(op):
+    if snapshot.is_site(op):
         site = arguments_for(snapshot.uri, snapshot.range(op.start, op.end))
         return [offer("Run dispatch", "profile", site), offer("Generate benchmark", "generateBenchmark", site)]
     if is_executable(op) or op.name in SUBMISSIONS:

@@ -101,7 +101,7 @@ def _site_row(snapshot: Snapshot, site: Site, cost: SiteCost, label: SiteLabel) 
     messages = snapshot.messages_at(op)
     if snapshot.compiled:
         # The op may have become several sites. The optimised module has others, so its choices are about the whole op.
-        messages = [each for each in messages if each.site_offset == site.op.start or each.code == OPTIMIZATION]
+        messages = [each for each in messages if snapshot.site_of(op, each) == site or each.code == OPTIMIZATION]
     timing = next((message for message in messages if message.time), None)
     time = timing.time if timing else None
     calls = time.calls if time else number_or_none(cost.calls)

@@ -11,10 +11,12 @@ from pygls.uris import to_fs_path
 
 from dispatchlens.lsp.diagnostics import check_soon
 from dispatchlens.lsp.documents import OpenDocument
+from dispatchlens.lsp.features.live_compiles import is_live
 from dispatchlens.lsp.file_digests import as_read
 from dispatchlens.lsp.renamed_files import former_name, note_name
 from dispatchlens.lsp.results import Basis, Producer, Result, Verification
 from dispatchlens.lsp.server import LensServer
+from dispatchlens.lsp.snapshots import Snapshot
 from dispatchlens.lsp.stored_results import has_stored_results, restore_results, storing_query
 from dispatchlens.lsp.watching import follow_files, look_at_files
 from dispatchlens.operations.check import verifier_findings
@@ -43,7 +45,7 @@ def register(server: LensServer) -> None:
 def _opened(server: LensServer, params: types.DidOpenTextDocumentParams) -> None:
     item = params.text_document
     _let_go(server, item.uri)
-    document = OpenDocument(item.uri, item.version, item.text, server.client)
+    document = OpenDocument(item.uri, item.version, item.text, server.client, server.origin_of(item.uri))
     server.documents[item.uri] = document
     server.load_settings(document)
     look_at_files(server, document)
@@ -91,6 +93,7 @@ def _let_go(server: LensServer, uri: str) -> None:
     """Forgets a document, and has its results stored."""
     if document := server.documents.pop(uri, None):
         document.cancel_checks()
+        document.forget_live_compile()
         if document.results.by_offset:
             _store(server, document)
 
@@ -135,6 +138,8 @@ def _saved(server: LensServer, params: types.DidSaveTextDocumentParams) -> None:
 
 async def _verify_with_iree(server: LensServer, document: OpenDocument) -> None:
     """Adds what IREE's verifier finds to the diagnostics. The next edit cancels it."""
+    if is_live(server, document) and await document.query(_is_one_input_program):
+        return  # Compiling it verifies it.
     access = Access(may_execute=server.may_execute)
     settings = replace(document.settings, inputs={})
     workspace = Workspace(Source(document.name, Document(document.text), chunk=0), settings, access)
@@ -150,6 +155,11 @@ async def _verify_with_iree(server: LensServer, document: OpenDocument) -> None:
     result = Result(basis, chunk=0, measurements=(), taken=datetime.now(), outcome=Verification(findings))
     document.results = document.results.with_result(result, is_of_whole_chunk=True)
     check_soon(server, document, pause=0)
+
+
+def _is_one_input_program(snapshot: Snapshot) -> bool:
+    first, *others = snapshot.content.chunks
+    return not others and not first.title and snapshot.is_input_program(first)
 
 
 def _verify_chunks(workspace: Workspace) -> list[Finding]:
