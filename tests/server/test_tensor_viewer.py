@@ -105,6 +105,8 @@ def test_an_input_program_shows_a_fused_op_and_the_values_at_its_first_nan(wire,
     uri = wire.open(tmp_path / "a.mlir", SOURCE)
     viewed = run(wire, "viewTensors", uri, range=span(line_of(SOURCE, "%logits = ")), inputs=inputs)
     assert_shows(slice_of(wire, uri, viewed), LOGITS)
+    viewed = run(wire, "viewTensors", uri, range=span(line_of(SOURCE, "math.exp")))
+    assert (viewed["site"], viewed["chosen"], viewed["notes"]) == (0, 0, [])
     viewed = run(wire, "viewTensors", uri, range=span(line_of(SOURCE, "func.func")))
     assert [tensor["name"].split(" ·")[0] for tensor in viewed["tensors"]][:2] == ["result 0", "argument 0"]
     assert_shows(slice_of(wire, uri, viewed, tensor=2), WEIGHTS)

@@ -4,6 +4,7 @@ const assert = require("node:assert/strict");
 const { execFileSync } = require("node:child_process");
 const { readFileSync } = require("node:fs");
 const { chromium } = require("playwright-core");
+const { lookAtValues } = require("./values");
 
 const [address, folder, scenario, pictures] = process.argv.slice(2);
 
@@ -144,6 +145,7 @@ const scenarios = {
     await page.locator(".codelens-decoration a", { hasText: "3 dispatch sites" }).waitFor();
     await command(page, "Find NaNs and Memory Faults");
     await toast(page, "first-nan at line").waitFor();
+    await lookAtValues(page, palette, readFileSync(`${folder}/hidden_nan.stream.mlir`, "utf8"), pictures);
   },
 
   async panes(page) {

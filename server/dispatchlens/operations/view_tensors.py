@@ -14,8 +14,10 @@ from dispatchlens.workspace.execution import execute, job_for, prepare_call
 from dispatchlens.workspace.selections import Selection, selected_offsets
 from dispatchlens.workspace.sources import Source
 from dispatchlens.workspace.workspace import Workspace
+from dispatchlens_analyses.kernels.context import STRUCTURED_DIALECTS
 from dispatchlens_analyses.model.functions import FUNCTIONS
 from dispatchlens_analyses.units import counted
+from dispatchlens_grammar.positions import cited
 from dispatchlens_grammar.tree import Op
 from dispatchlens_hal.protocol.captures import Capture
 from dispatchlens_hal.protocol.common import Data
@@ -86,7 +88,7 @@ def wanted_at(source: Source, selection: Selection) -> Wanted:
 
 def _wanted_in_input_program(source: Source, op: Op | None) -> Wanted:
     """Returns the site that computes an op. That is the last that it became, or the one that it was fused into."""
-    while op and op.parent and op.parent.name.startswith(("linalg.", "iree_linalg_ext.", "stablehlo.reduce")):
+    while op and op.parent and op.parent.name.startswith((*STRUCTURED_DIALECTS, "stablehlo.reduce")):
         op = op.parent
     if op is None or not op.results or op.name in FUNCTIONS:
         return Wanted()
@@ -96,18 +98,23 @@ def _wanted_in_input_program(source: Source, op: Op | None) -> Wanted:
         return Wanted(own[-1], op)
 
     # Equal kernels are merged, and keep the places of the first. So this finds only some of the ops that were fused.
+    subject = f"the op at {cited((source.original or source).place(op.start).line)}"
     exports = [program.export_at(site) for site in program.sites]
     for export in dict.fromkeys(exports):
-        inner_ops = export.function.walk() if export and export.function else ()
-        if any(op.start <= source.own_offset(inner.start) < op.end for inner in inner_ops if _makes_tensor(inner)):
-            return Wanted(exports.index(export), op)
+        inner_ops = filter(_computes, export.function.walk()) if export and export.function else ()
+        if fused := [inner for inner in inner_ops if op.start <= source.own_offset(inner.start) < op.end]:
+            has_tensor = any(inner.name.startswith(STRUCTURED_DIALECTS) for inner in fused)
+            note = f"IREE has fused {subject} into this dispatch, and makes no tensor of it."
+            return Wanted(exports.index(export), op, None if has_tensor else note)
     later = [(start, number) for number, start in enumerate(starts) if start >= op.end]
-    note = f"IREE has fused or folded the {op.name} of line {int(op.line)}, so these are the next tensors after it."
+    note = f"IREE has fused or folded {subject}, so these are the tensors of the next dispatch, or of the function."
     return Wanted(min(later)[1] if later else None, None, note)
 
 
-def _makes_tensor(op: Op) -> bool:
-    return bool(op.results) and op.name.startswith(("linalg.", "iree_linalg_ext.")) and op.name != "linalg.fill"
+def _computes(op: Op) -> bool:
+    """Returns whether an op of a kernel is a structured op other than a fill, or is in the body of one."""
+    is_structured = any(each.name.startswith(STRUCTURED_DIALECTS) for each in (op, op.parent) if each)
+    return is_structured and bool(op.results) and op.name != "linalg.fill"
 
 
 def chosen_tensor(source: Source, capture: Capture, op: Op | None) -> int:
