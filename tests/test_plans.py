@@ -133,7 +133,8 @@ def test_a_convolution_is_a_contraction_that_reads_the_image_in_place():
 
 
 def test_a_depthwise_convolution_slides():
-    assert nest_plan(DEPTHWISE, AVX2).steps == (SlidingWindow(results_at_once=7, width=8, unrolls_side=True),)
+    sliding = SlidingWindow(results_at_once=7, width=8, unrolls_side=True, prefetches=True)
+    assert nest_plan(DEPTHWISE, AVX2).steps == (sliding,)
 
 
 def test_a_matrix_times_a_vector_sums_each_row_across_the_lanes():

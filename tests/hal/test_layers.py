@@ -38,9 +38,10 @@ def step_of(kind, scheduled):
     [
         (linear(49, 40, 24, "clamp"), AVX512),
         (linear(197, 197, 16), AVX2),
-        (linear(3, 13, 9), AVX2),
+        (linear(3, 13, 9, weights=()), AVX2),
         (convolution(7, 16, 24, 1), AVX512),
         (convolution(9, 3, 40, 3, stride=2), AVX2),
+        (convolution(29, 2, 20, 2, stride=2), AVX2),
     ],
 )
 def test_channels_that_fill_no_whole_panel_are_stored_straight_from_the_registers(layer, processor):

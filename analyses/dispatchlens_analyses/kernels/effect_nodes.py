@@ -119,6 +119,15 @@ class PrefetchHint(WithPlace):
         return cls._interned("prefetch", value.type, (value, place))
 
 
+class WriteHint(PrefetchHint):
+    """Prefetches the cache line of a place that is about to be written, which takes it from the other cores."""
+
+    __slots__ = ()
+
+    def __new__(cls, value: Node, place: Load) -> Self:
+        return cls._interned("prefetch_to_write", value.type, (value, place))
+
+
 class After(Node):
     """Has the value of its second argument, which is computed after the first and its side effects."""
 

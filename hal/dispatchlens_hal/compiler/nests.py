@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from dispatchlens_analyses.kernels.effect_nodes import Recorded, Watch
+from dispatchlens_analyses.kernels.effect_nodes import After, PrefetchHint, Recorded, Watch, WriteHint
 from dispatchlens_analyses.kernels.ir import Load, Loop, Nest, loads_in, reads_of
 from dispatchlens_analyses.symbolic.building import rewrite
-from dispatchlens_analyses.symbolic.nodes import Index, Node, Variable, stride_along, walk
+from dispatchlens_analyses.symbolic.nodes import Index, Node, Variable, constant, stride_along, walk
 from dispatchlens_grammar.values.types import storage_bits
 
 # A load with one of these strides reads the whole stretch and shuffles it, which is cheaper than a gather.
@@ -43,6 +43,20 @@ def with_replaced(nest: Nest, replacements: Iterable[tuple[Node, Node]]) -> Nest
     """Returns the nest with whole expressions replaced, where `Nest.substituted` replaces only variables."""
     new_by_old = dict(replacements)
     return nest.with_roots(rewrite(nest.roots, lambda original, rebuilt: new_by_old.get(original, rebuilt)))
+
+
+def after_all(effects: Sequence[Node], value: Node) -> Node:
+    """Returns a value that is computed after some others, which are computed in their order."""
+    if len(effects) < 2:
+        return After(effects[0], value) if effects else value
+    # A tree keeps the expression shallow.
+    half = len(effects) // 2
+    return After(after_all(effects[: half - 1], effects[half - 1]), after_all(effects[half:], value))
+
+
+def hint(place: Node, is_for_writing: bool = False) -> Node:
+    """Returns a node that only prefetches a place."""
+    return (WriteHint if is_for_writing else PrefetchHint)(constant(0, place.type), place.expect(Load))
 
 
 def is_sub_byte(element: str) -> bool:

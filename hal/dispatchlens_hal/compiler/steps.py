@@ -176,12 +176,15 @@ class MicroKernel(Step, frozen=True, kw_only=True):
     """Whether results go from the registers to their places, without a buffer and an epilogue nest."""
     prefetches_a: bool = False
     """Whether each tile prefetches the rows of A that the next one reads."""
+    prefetches_c: bool = False
+    """Whether each tile starts by prefetching the places of its results, and what the epilogue reads beside them."""
 
     def __str__(self) -> str:
         return _phrases(
             f"micro-kernel: unroll {self.unroll}",
             _when(self.unrolls_window, "window row written out"),
             _when(self.prefetches_a, "prefetches A"),
+            _when(self.prefetches_c, "prefetches C"),
             "stores directly" if self.stores_directly else "stores through a buffer",
         )
 
@@ -219,11 +222,14 @@ class SlidingWindow(Step, frozen=True, kw_only=True):
     """The lanes of the vectors along the nest's last loop."""
     unrolls_side: bool
     """Whether the side of the window along which it slides is unrolled."""
+    prefetches: bool = False
+    """Whether the image's next lines are prefetched, and the places of the next results."""
 
     def __str__(self) -> str:
         return _phrases(
             f"sliding window: {self.results_at_once} results at once, {self.width} lanes",
             _when(self.unrolls_side, "side written out"),
+            _when(self.prefetches, "prefetches"),
         )
 
 

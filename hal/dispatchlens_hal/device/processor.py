@@ -46,10 +46,10 @@ class CommandBuffer:
         """Runs all launches `repeats` times and returns the nanoseconds that took. It fills in a timeline if given."""
         threads = min(threads, self.tickets) if self._is_parallel else 1
         system_calls = self._pool.system_calls
-        state = np.zeros(layout.STATE_WORDS, np.int64)
+        state = np.zeros(layout.STATE_WORDS + self.tickets, np.int64)
         state[layout.TICKETS] = self.tickets
         state[layout.REPEATS] = repeats
-        state[layout.IS_SHARED] = threads > 1
+        state[layout.THREADS] = max(threads, 1)
         state[layout.TIMELINE] = _address_or_zero(timeline)
         state[layout.CLOCK] = system_calls.clock
         state[layout.CLOCK_ID] = system_calls.clock_id

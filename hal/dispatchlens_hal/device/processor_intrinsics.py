@@ -38,6 +38,9 @@ class _Emitter:
     def fetch_and_increment(self, address: Any, position: Any) -> Any:
         return self._builder.atomic_rmw("add", self._pointer(address, position), self._i64(1), "acq_rel")
 
+    def exchange(self, address: Any, position: Any, value: Any) -> Any:
+        return self._builder.atomic_rmw("xchg", self._pointer(address, position), value, "acq_rel")
+
     def call_stage(self, function: Any, *arguments: Any) -> None:
         self._call_address(function, *arguments)
 

@@ -1,7 +1,10 @@
 """The command processor's loop, which numba compiles.
 
 Every thread runs the loop. Each workgroup of each stage has a ticket, and a thread takes the next ticket whenever it is
-free. The loop works on raw addresses of 64-bit words: a state, a table with a row for each stage, and a timeline.
+free. A ticket entitles it to any workgroup of that stage. It claims those of its own share first, so that the same core
+gets the same rows from one kernel to the next.
+
+The loop works on raw addresses of 64-bit words: a state, a table with a row for each stage, and a timeline.
 """
 
 WORD_BYTES = 8
@@ -11,14 +14,14 @@ NEXT_TICKET = 0
 COMPLETED = 16  # How many tickets have been run to their end.
 TICKETS = 32  # How many tickets one pass over the table has.
 REPEATS = 33
-IS_SHARED = 34  # Whether more than one thread runs the loop.
+THREADS = 34  # How many threads run the loop.
 TIMELINE = 35  # The address of the timeline, or 0.
 CLOCK = 36  # The address of `clock_gettime`.
 CLOCK_ID = 37
 YIELD = 38  # The address of `sched_yield`.
 ELAPSED = 39
 STARTED = 40
-STATE_WORDS = 41
+STATE_WORDS = 48  # After these comes a word for each workgroup, which says in which pass it was last claimed.
 
 # The words of a row of the table.
 ENTRY_POINT = 0
@@ -31,7 +34,7 @@ END_TICKET = 6
 AWAITED = 7  # The stage starts once this many tickets are completed.
 ROW_WORDS = 8
 
-# The words of the timeline, for each ticket.
+# The words of the timeline, for each workgroup.
 SPAN_START = 0
 SPAN_END = 1
 SPAN_THREAD = 2
@@ -55,6 +58,11 @@ def set_word(address: int, position: int, value: int) -> None:
 
 def fetch_and_increment(address: int, position: int) -> int:
     """Adds one to a word atomically, and returns its old value."""
+    raise NotImplementedError
+
+
+def exchange(address: int, position: int, value: int) -> int:
+    """Sets a word atomically, and returns its old value."""
     raise NotImplementedError
 
 
@@ -88,12 +96,21 @@ def wait_for(state: int, completed: int) -> None:
             call_without_arguments(word(state, YIELD))
 
 
+def claim(claims: int, count: int, start: int, mark: int) -> int:
+    """Marks and returns the first workgroup, from `start` on and then round, that is not marked. There must be one."""
+    workgroup = start if start < count else 0
+    while word(claims, workgroup) == mark or exchange(claims, workgroup, mark) == mark:
+        workgroup = workgroup + 1 if workgroup + 1 < count else 0
+    return workgroup
+
+
 def process(state: int, table: int, private_scratch: int, thread: int) -> None:
     """Runs workgroups until no ticket is left. Thread 0 then waits for the others, and notes the time taken."""
     old_float_mode = swap_float_mode(FLUSH_DENORMALS)
     tickets_per_pass = word(state, TICKETS)
     all_tickets = tickets_per_pass * word(state, REPEATS)
-    is_shared = word(state, IS_SHARED)
+    threads = word(state, THREADS)
+    is_shared = threads > 1
     timeline = word(state, TIMELINE)
     clock = word(state, CLOCK)
     clock_id = word(state, CLOCK_ID)
@@ -101,6 +118,8 @@ def process(state: int, table: int, private_scratch: int, thread: int) -> None:
     row = table
     pass_start = 0
     ticket = -1
+    stage_start = -1  # The first ticket of the stage in which this thread last ran `workgroup`.
+    workgroup = 0
     while True:
         ticket = fetch_and_increment(state, NEXT_TICKET) if is_shared else ticket + 1
         if ticket >= all_tickets:
@@ -118,10 +137,15 @@ def process(state: int, table: int, private_scratch: int, thread: int) -> None:
 
         if is_shared:
             wait_for(state, pass_start + word(row, AWAITED))
-        span = SPAN_WORDS * ticket_in_pass
+        first = word(row, FIRST_TICKET)
+        count = word(row, END_TICKET) - first
+        workgroup = workgroup + 1 if stage_start == pass_start + first else thread * count // threads
+        stage_start = pass_start + first
+        if is_shared:
+            workgroup = claim(state + WORD_BYTES * (STATE_WORDS + first), count, workgroup, pass_start + 1)
+        span = SPAN_WORDS * (first + workgroup)
         if timeline:
             set_word(timeline, span + SPAN_START, read_clock(clock, clock_id))
-        workgroup = ticket_in_pass - word(row, FIRST_TICKET)
         call_stage(
             word(row, ENTRY_POINT),
             word(row, BINDINGS),

@@ -12,7 +12,6 @@ from dispatchlens_hal.compiler.emit.values import Values
 from dispatchlens_hal.compiler.nests import SHUFFLED_STRIDES, is_sub_byte
 
 # The operands of `llvm.prefetch`.
-_FOR_READING = I32(0)
 _INTO_L2 = I32(2)
 _AS_DATA = I32(1)
 _SHORTEST_PACKED_RUN = 8  # Lanes. Fewer might not fill a byte.
@@ -84,7 +83,7 @@ class Accesses:
             memory.store_run(code, stored, address, None if has_room else self._values.mask)
         self._tracing.access(access.buffer, address, stored, 1 if is_run else None, is_store=True)
 
-    def prefetch(self, access: Load) -> None:
+    def prefetch(self, access: Load, is_for_writing: bool) -> None:
         """Prefetches the cache lines of an element, or of a vector of neighbours. They may lie outside their buffer."""
         code = self._code
         element = memory.storage_type(access.type)
@@ -92,7 +91,7 @@ class Accesses:
         length = max(self._values.width(access), 1) * storage_bits(access.type) // 8
         for offset in range(0, length, code.target.caches.line_bytes):
             address = code.element(first, code.index(offset), I8)
-            code.intrinsic("prefetch", address, _FOR_READING, _INTO_L2, _AS_DATA, result=VOID)
+            code.intrinsic("prefetch", address, I32(int(is_for_writing)), _INTO_L2, _AS_DATA, result=VOID)
 
     def _stride(self, access: Load) -> Index | None:
         """Returns the elements between neighbouring lanes, or None if the access is scalar or has no one stride."""

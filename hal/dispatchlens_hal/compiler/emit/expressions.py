@@ -3,7 +3,17 @@
 import functools
 from collections.abc import Sequence
 
-from dispatchlens_analyses.kernels.effect_nodes import After, Blame, Keep, PrefetchHint, Probe, Recorded, Screen, Watch
+from dispatchlens_analyses.kernels.effect_nodes import (
+    After,
+    Blame,
+    Keep,
+    PrefetchHint,
+    Probe,
+    Recorded,
+    Screen,
+    Watch,
+    WriteHint,
+)
 from dispatchlens_analyses.kernels.ir import Load
 from dispatchlens_analyses.symbolic.nodes import Constant, Node, Operation, Sum, descend
 from dispatchlens_analyses.symbolic.value_nodes import Checked, Comparison, Fold, PassThrough, Result
@@ -96,7 +106,7 @@ class Expressions(Values):
                 self.accesses.store(expression.place, self.value(value), has_room=True)
                 return self.value(value)
             case PrefetchHint():
-                self.accesses.prefetch(expression.place)
+                self.accesses.prefetch(expression.place, isinstance(expression, WriteHint))
                 return self.value(value)
             case Probe():
                 result, is_reached, _dividend, divisor = self._operands(expression)

@@ -4,13 +4,14 @@ Several neighbouring results are summed at once. They share the loads of the fil
 windows overlap. The nest's last loop runs across the lanes, and the window slides along the loop before it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import NamedTuple
 
-from dispatchlens_analyses.kernels.effect_nodes import After
+from msgspec import structs
+
 from dispatchlens_analyses.kernels.folds import reorderable_updates
-from dispatchlens_analyses.kernels.ir import Nest, Statement, Store, counters_for, loads_in
+from dispatchlens_analyses.kernels.ir import Load, Nest, Statement, Store, counters_for, loads_in
 from dispatchlens_analyses.symbolic.building import substitute
 from dispatchlens_analyses.symbolic.nodes import (
     Index,
@@ -24,7 +25,17 @@ from dispatchlens_analyses.symbolic.nodes import (
     walk,
 )
 from dispatchlens_analyses.symbolic.value_nodes import Fold, Result
-from dispatchlens_hal.compiler.nests import VectorNest, is_repeatable, stride_of, with_loops, with_replaced
+from dispatchlens_grammar.values.types import storage_bits
+from dispatchlens_hal.compiler.nests import (
+    VectorNest,
+    after_all,
+    hint,
+    is_repeatable,
+    is_sub_byte,
+    stride_of,
+    with_loops,
+    with_replaced,
+)
 from dispatchlens_hal.compiler.schedules import vectors
 from dispatchlens_hal.compiler.schedules.widths import fitted_width
 from dispatchlens_hal.compiler.steps import PlanError, SlidingWindow, WhyScalar, require, require_vector_width
@@ -32,6 +43,7 @@ from dispatchlens_hal.compiler.target import Target
 
 _LONGEST_SIDE = 32  # Steps.
 _LARGEST_NEST = 120  # Nodes.
+_LINE_BYTES = 64
 _FEWEST_RESULTS = 4
 _MOST_RESULTS = 8
 _SPARE_REGISTERS = 1  # For the input that is being used.
@@ -95,11 +107,20 @@ def ranked(nest: Nest, target: Target) -> list[SlidingWindow]:
     position_count, lane_count = nest.extents[-2:]
     side = window.sides[window.sliding_counter]
 
+    image = _image(window)
+    is_far = (
+        image is not None
+        and not image[0].buffer.is_temporary
+        and bounds(image[0].buffer.byte_length).high > target.caches.l1_bytes
+    )
+
     def step_for(results: int) -> SlidingWindow:
         # An unrolled side keeps a row of the filter in registers, beside the accumulators.
         registers = side + results * len(window.loop.accumulators) + _SPARE_REGISTERS
         width = fitted_width(target.lanes, lane_count)
-        return SlidingWindow(results_at_once=results, width=width, unrolls_side=registers <= target.registers)
+        return SlidingWindow(
+            results_at_once=results, width=width, unrolls_side=registers <= target.registers, prefetches=is_far
+        )
 
     def cost(step: SlidingWindow) -> float:
         results = step.results_at_once
@@ -107,7 +128,9 @@ def ranked(nest: Nest, target: Target) -> list[SlidingWindow]:
         return per_group * (-(-position_count // results) if isinstance(position_count, int) else 1 / results)
 
     most = min(_MOST_RESULTS, bounds(position_count).high)
-    return sorted(map(step_for, range(most, _FEWEST_RESULTS - 1, -1)), key=cost)
+    steps = sorted(map(step_for, range(most, _FEWEST_RESULTS - 1, -1)), key=cost)
+    toggled = [structs.replace(best, prefetches=not best.prefetches) for best in steps[:1] if image]
+    return [*steps[:1], *toggled, *steps[1:]]
 
 
 def apply(step: SlidingWindow, nest: Nest) -> list[Statement]:
@@ -130,10 +153,13 @@ def apply(step: SlidingWindow, nest: Nest) -> list[Statement]:
     group, left_over = counters_for([group_count, left_over_count])
     first = minimum(group * results, position_count - results) if moves_back else group * results
     neighbours: list[dict[Variable, Index]] = [{position: first + offset} for offset in range(results)]
+    sums = _joint_sums(window, neighbours, step.unrolls_side)
+    if step.prefetches:
+        sums[0][0] = after_all(_hints(window, first, step), sums[0][0])
     grouped_nest = VectorNest(
         variables=[*outer, group, lane],
         extents=[*outer_extents, group_count, lane_count],
-        stores=_stores_of_neighbours(nest, neighbours, _joint_sums(window, neighbours, step.unrolls_side)),
+        stores=_stores_of_neighbours(nest, neighbours, sums),
         origin=nest.origin,
         width=step.width,
         may_overlap=is_repeatable(nest),
@@ -162,7 +188,7 @@ def _joint_sums(window: Window, neighbours: Sequence[dict[Variable, Index]], unr
         sums[number] = substitute(loop.following, point)
         order += sums[number]
     if unrolls_side:
-        sums[0][0] = After(_in_order(order), sums[0][0])
+        sums[0][0] = after_all(order, sums[0][0])
     if not counters:
         return sums
 
@@ -172,10 +198,39 @@ def _joint_sums(window: Window, neighbours: Sequence[dict[Variable, Index]], unr
     return [results[start : start + count] for start in range(0, len(results), count)]
 
 
-def _in_order(values: Sequence[Node]) -> Node:
-    """Returns a node whose parts are computed in the order of the values."""
-    half = len(values) // 2
-    return After(_in_order(values[:half]), _in_order(values[half:])) if half else values[0]
+def _image(window: Window) -> tuple[Load, Variable] | None:
+    """Returns the load of a dense image with its channels last, and the fold's counter that goes down its lines."""
+    position, lane = window.nest.variables[-2:]
+    others = [counter for counter in window.sides if counter is not window.sliding_counter]
+    for load in loads_in([window.loop]):
+        is_dense = stride_of(load, lane) == 1 and stride_of(load, position) == window.nest.extents[-1] * window.stride
+        if is_dense and others and others[-1] in load.free and not is_sub_byte(load.type):
+            return load, others[-1]
+    return None
+
+
+def _hints(window: Window, first: Index, step: SlidingWindow) -> list[Node]:
+    """Returns prefetches of the image's next lines, and of the next results' places, which go in the order of memory.
+
+    The loads themselves take a little from each of many pixels, which the processor's own prefetcher cannot follow.
+    """
+    image = _image(window)
+    if image is None:
+        raise PlanError("the window has no dense image to prefetch")
+    load, down = image
+    position, lane = window.nest.variables[-2:]
+    corner: dict[Variable, Index] = {**dict.fromkeys(window.sides, 0), position: first, lane: 0}
+
+    def run(access: Load, start: Mapping[Variable, Index], pixels: int, is_for_writing: bool = False) -> list[Node]:
+        (index,) = substitute(access.args, start)
+        offsets = range(0, pixels * step.width, max(_LINE_BYTES * 8 // storage_bits(access.type), step.width))
+        return [hint(access.buffer.load([index + lane * pixels + offset]), is_for_writing) for offset in offsets]
+
+    results = step.results_at_once
+    hints = run(window.nest.places[0], corner | {position: first + results}, results, is_for_writing=True)
+    for line in range(window.stride):
+        hints += run(load, corner | {down: window.sides[down] + line}, results * window.stride)
+    return hints
 
 
 def _stores_of_neighbours(

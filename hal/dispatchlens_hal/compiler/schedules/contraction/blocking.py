@@ -6,7 +6,7 @@ from operator import itemgetter
 
 from dispatchlens_analyses.symbolic.nodes import Index, Variable, bounds, ceil_div
 from dispatchlens_hal.compiler.schedules.contraction.blocks import rows_per_group
-from dispatchlens_hal.compiler.schedules.contraction.matching import nominal_size
+from dispatchlens_hal.compiler.schedules.contraction.matching import largest_stride, nominal_size
 from dispatchlens_hal.compiler.schedules.contraction.micro_kernels import UNROLLED_STEPS, prefers_direct_stores
 from dispatchlens_hal.compiler.schedules.contraction.register_tiles import TiledContraction
 from dispatchlens_hal.compiler.schedules.sharing import SHARES_PER_THREAD, finishing_time, pieces, rounded_up
@@ -178,8 +178,14 @@ class _CostModel:
         self._columns = points([contraction.column])
         depths = [nominal_size(extent, sample) for extent in tiled.depth_extents]
         self._depth = math.prod(depths)
-        # The windows of a convolution overlap, so a row brings only its channels with it.
-        self._a_row_bytes = self._inner_rows * max(depths) * self._element_bytes
+        # Where the windows of a convolution overlap, a row brings less than a whole window with it.
+        stride = largest_stride(contraction.a, contraction.rows[0])
+        channels = math.prod(
+            depth
+            for depth, counter in zip(depths, contraction.depth)
+            if largest_stride(contraction.a, counter) > stride
+        )
+        self._a_row_bytes = min(self._inner_rows * self._depth, max(stride, 1) * channels) * self._element_bytes
 
     def cycles(self, blocking: Blocking) -> float:
         group = bounds(rows_per_group(self._rows, blocking.row_groups, blocking.strip)).high

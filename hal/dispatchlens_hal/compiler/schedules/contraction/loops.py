@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from dispatchlens_analyses.kernels.effect_nodes import PrefetchHint
+from dispatchlens_analyses.kernels.effect_nodes import After
 from dispatchlens_analyses.kernels.ir import (
     Branch,
     Buffer,
@@ -30,8 +30,9 @@ from dispatchlens_analyses.kernels.ir import (
     counters_for,
     delinearize,
     linearize,
+    reads_of,
 )
-from dispatchlens_analyses.symbolic.building import compare, select
+from dispatchlens_analyses.symbolic.building import compare, select, substitute
 from dispatchlens_analyses.symbolic.nodes import (
     INDEX,
     Index,
@@ -47,13 +48,16 @@ from dispatchlens_analyses.symbolic.nodes import (
     variable,
 )
 from dispatchlens_hal.compiler.decisions import FinishPart
-from dispatchlens_hal.compiler.nests import AheadLoop, VectorNest, with_loops
+from dispatchlens_hal.compiler.nests import AheadLoop, VectorNest, after_all, hint, is_sub_byte, with_loops
 from dispatchlens_hal.compiler.schedules.contraction import prefetching
 from dispatchlens_hal.compiler.schedules.contraction.blocks import Block, Point, Strip
 from dispatchlens_hal.compiler.schedules.contraction.epilogues import epilogue_at
 from dispatchlens_hal.compiler.schedules.contraction.micro_kernels import Product, SumLoops
 from dispatchlens_hal.compiler.schedules.contraction.packing import PackedA, PackedB
+from dispatchlens_hal.compiler.schedules.contraction.register_tiles import keeps_to_lines
 from dispatchlens_hal.compiler.steps import MicroKernel, Prefetch
+
+_LINE_BYTES = 64
 
 
 class _TileRow(NamedTuple):
@@ -87,6 +91,7 @@ class ContractionLoops:
         self._micro_kernel = micro_kernel
         self._prefetch = prefetch
         self._finish = finish
+        self._keeps_to_lines = not block.is_depth_blocked and keeps_to_lines(block.contraction, block.tile.mr)
 
         kind = self._contraction.accumulator_type
         inner_rows = product(self._contraction.extents_of(self._contraction.rows[1:]))
@@ -118,6 +123,8 @@ class ContractionLoops:
         body = self._packed_a.fill(strip, self._finish)
 
         tile_count = ceil_div(strip.flat_count, self._tile.mr)
+        if self._keeps_to_lines:
+            tile_count = product(strip.shape[:-1]) * ceil_div(strip.shape[-1], self._tile.mr)
         tile_number = variable(tile_count)
         body.append(Loop(tile_number, tile_count, self._across_panels(strip, tile_number)))
 
@@ -164,15 +171,19 @@ class ContractionLoops:
         if self._prefetch is not None:
             turn = self._turn_in_block(strip, counters, loops)
             wanted = prefetching.apply(self._prefetch, self._block, self._packed_b.panels, turn)
-            a_values[0] = PrefetchHint(a_values[0], wanted)
+            a_values[0] = After(hint(wanted), a_values[0])  # Unrolled steps share the hint.
         if self._micro_kernel.prefetches_a:
-            a_values[-1] = PrefetchHint(a_values[-1], self._in_next_tile(strip, counters, loops))
+            a_values[-1] = After(hint(self._in_next_tile(strip, counters, loops)), a_values[-1])
 
         # From here on, every list has an entry for each register, row by row.
         registers = [(row, column) for row in rows for column in columns]
         panel_start = counters.panel * tile.nr
         held = [self._held_sum(strip, row.number, panel_start + column) for row, column in registers]
         initial = list(map(self._initial_sum, held))
+        if step.prefetches_c:
+            per_line = max(_LINE_BYTES // self._contraction.element_bytes // tile.lanes, 1)
+            points = [(row.point, panel_start + column) for row in rows for column in columns[::per_line]]
+            initial[0] = after_all(self._result_hints(points), initial[0])
         sums = loops.sums([Product(a, b) for a in a_values for b in b_values], initial)
 
         stores = []
@@ -195,9 +206,30 @@ class ContractionLoops:
             live_lanes=() if width == tile.nr else live_lanes,
         )
 
+    def _result_hints(self, points: Sequence[tuple[Point, Index]]) -> list[Node]:
+        """Returns prefetches of the memory that the epilogue writes and streams through, at some rows and columns."""
+        contraction, block = self._contraction, self._block
+        epilogue = epilogue_at(contraction, {}, variable(kind=contraction.accumulator_type))
+        streams = [load for load in reads_of(epilogue) if load.free >= {contraction.column, *contraction.rows}]
+        places = [
+            place for place in (*epilogue.places, *streams) if not place.args[0].is_data and not is_sub_byte(place.type)
+        ]
+        hints = [hint(place, is_for_writing=place in epilogue.places) for place in places]
+        return [
+            moved
+            for row, column in points
+            for moved in substitute(hints, block.batch_point | row | block.at_column(column))
+        ]
+
     def _tile_rows(self, strip: Strip, tile_number: Node) -> list[_TileRow]:
         """Returns the rows of a tile. The last tile moves back to end with the strip, or else repeats its last row."""
         mr = self._tile.mr
+        if self._keeps_to_lines:
+            *lines, length = strip.shape
+            *line, tile_in_line = delinearize(tile_number, [*lines, ceil_div(length, mr)])
+            points = [[*line, minimum(tile_in_line * mr, length - mr) + row] for row in range(mr)]
+            return [_TileRow(linearize(point, strip.shape), point, strip.at_row(point)) for point in points]
+
         first = tile_number * mr
         is_ragged = any(count % mr != 0 for count in strip.flat_counts)
         # Partial sums would be added to twice.

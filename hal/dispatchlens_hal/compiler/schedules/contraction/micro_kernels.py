@@ -24,7 +24,8 @@ from dispatchlens_hal.compiler.folds import unrolled
 from dispatchlens_hal.compiler.nests import is_contiguous_along, is_repeatable, stride_of
 from dispatchlens_hal.compiler.schedules.contraction.blocks import Block
 from dispatchlens_hal.compiler.schedules.contraction.epilogues import epilogue_at
-from dispatchlens_hal.compiler.schedules.contraction.matching import Contraction
+from dispatchlens_hal.compiler.schedules.contraction.matching import Contraction, largest_stride
+from dispatchlens_hal.compiler.schedules.contraction.register_tiles import keeps_to_lines
 from dispatchlens_hal.compiler.steps import MicroKernel, require
 from dispatchlens_hal.compiler.target import Target
 
@@ -47,6 +48,10 @@ _CHEAP_OPS = (
     "maxnumf",
     "minnumf",
     "sitofp",
+    "trunci",
+    "extui",
+    "cmpi",
+    "andi",
 )
 # The op that adds this many products to each lane of an accumulator.
 ACCUMULATING_OPS = {1: "multiply_add", 2: "dot2"}
@@ -61,11 +66,13 @@ class Product(NamedTuple):
 
 def choose(block: Block, target: Target) -> MicroKernel:
     """Returns how far to unroll the sum, and whether to store straight from the registers."""
+    unrolls_window = _has_short_window(block)
     return MicroKernel(
-        unroll=UNROLLED_STEPS if _gains_from_unrolling(block) else 1,
-        unrolls_window=_has_short_window(block),
+        unroll=UNROLLED_STEPS if _gains_from_unrolling(block) and not unrolls_window else 1,
+        unrolls_window=unrolls_window,
         stores_directly=not block.is_depth_blocked and prefers_direct_stores(block.contraction),
         prefetches_a=_reads_far_rows(block, target),
+        prefetches_c=_writes_far_rows(block, target),
     )
 
 
@@ -75,6 +82,8 @@ def variants(step: MicroKernel, block: Block, target: Target) -> list[MicroKerne
     others = [] if step.unrolls_window else [structs.replace(step, unroll=steps) for steps in unrolls]
     if not block.is_depth_blocked and _can_store_directly(block.contraction):
         others.insert(0, structs.replace(step, stores_directly=not step.stores_directly))
+    if block.contraction.stores_in_order:
+        others.insert(1, structs.replace(step, prefetches_c=not step.prefetches_c))
     return others
 
 
@@ -86,6 +95,16 @@ def _reads_far_rows(block: Block, target: Target) -> bool:
         return False
     a_bytes = contraction.nominal_points([*contraction.rows, *contraction.depth]) * contraction.element_bytes
     return a_bytes > target.caches.resident_a_bytes and stride_of(a, contraction.depth[0]) == 1
+
+
+def _writes_far_rows(block: Block, target: Target) -> bool:
+    """Returns whether the results go to lines that are not at hand. Stores would wait for those one after another."""
+    contraction = block.contraction
+    if not contraction.stores_in_order or block.is_depth_blocked:
+        return False
+    result_bytes = contraction.nominal_points(contraction.nest.variables) * contraction.element_bytes
+    is_own = all(place.buffer.is_temporary for place in contraction.nest.places)
+    return result_bytes > (target.caches.l2_bytes if is_own else target.caches.strip_bytes)
 
 
 def _gains_from_unrolling(block: Block) -> bool:
@@ -103,6 +122,13 @@ def _divides_every_block(block: Block, steps: int) -> bool:
 def _has_short_window(block: Block) -> bool:
     if len(block.depths) < 2 or block.tile.mr * block.tile.vectors > _WINDOW_TILE_REGISTERS:
         return False
+    contraction = block.contraction
+    row_stride, step_stride = (
+        largest_stride(contraction.a, loops[-1]) for loops in (contraction.rows, contraction.depth)
+    )
+    is_evenly_spaced = len(contraction.rows) == 1 or keeps_to_lines(contraction, block.tile.mr)
+    if is_evenly_spaced and 0 < row_stride < step_stride * bounds(block.depths[-1]).high:
+        return False  # Neighbouring rows would share their loads, which then take too many registers.
     return block.depths[-1] in _SHORT_WINDOW_SIDES and block.depths[-2] != 1
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from dispatchlens_analyses.kernels.ir import Buffer, Load, loads_in
 from dispatchlens_analyses.symbolic.building import substitute
-from dispatchlens_analyses.symbolic.nodes import INDEX, Index, Node, Operation, bounds, lift, product
+from dispatchlens_analyses.symbolic.nodes import INDEX, Index, Node, Operation, bounds, lift, minimum, product
 from dispatchlens_grammar.values.types import storage_bits
 from dispatchlens_hal.compiler.nests import is_sub_byte, stride_of
 from dispatchlens_hal.compiler.schedules.contraction.blocks import Block, Point
@@ -75,11 +75,11 @@ def _lines_of_block(block: Block, target: Target) -> int:
     """Returns how many cache lines to prefetch, which is none if B is small, or lies in a way that we cannot follow."""
     contraction = block.contraction
     line_bytes = target.caches.line_bytes
-    if block.b_block_count == 1 and block.blocking.row_groups > 1:
+    if block.b_block_count == 1:
         return 0
     if block.tiled.is_packed_ahead:
         return nominal_size(product(block.max_depths)) * block.blocking.nc * contraction.element_bytes // line_bytes
-    layout = None if block.b_block_count == 1 else _layout_of(block)
+    layout = _layout_of(block)
     if layout is None or bounds(layout.load.buffer.byte_length).high < target.caches.prefetched_b_bytes:
         return 0
     return nominal_size(layout.run_count) * layout.lines_per_run(line_bytes)
@@ -90,8 +90,8 @@ def apply(step: Prefetch, block: Block, packed: Buffer, turn: Index) -> Load:
     line = _shifted_right(turn * step.rate, _RATE_BITS)
     if not block.tiled.is_packed_ahead:
         return _in_unpacked_b(step, block, line)
-    # After a kernel's last block come the first ones of the next kernel, which the device keeps right behind it.
-    next_block = block.b_block + 1
+    # A prefetch from a page that is not mapped is very slow, so none goes far past the last block.
+    next_block = minimum(block.b_block + 1, block.b_block_count - 1)
     elements_per_line = step.line_bytes // block.contraction.element_bytes
     return packed.load([next_block, *[0] * (len(packed.shape) - 2), line * elements_per_line])
 

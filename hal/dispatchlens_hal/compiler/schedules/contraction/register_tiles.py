@@ -30,6 +30,7 @@ _ADDRESSABLE_ROWS = 8  # Further rows of A find no register for their address, o
 _SPILLED_ROW_CYCLES = 0.4
 _TILE_CYCLES = 20  # To enter and leave the micro-kernel.
 _ROW_ADDRESS_CYCLES = 2  # To find a row of a tile, if its rows are not evenly spaced.
+_STEPS_TO_FIND_ROWS = 3  # The same for all rows, in steps of the sum.
 _SECOND_MICRO_KERNEL = 1.02  # A narrower last panel doubles the code, which must gain this much.
 _MODEL_ERROR = 1.25  # A tile that is estimated to be this much slower may still win.
 _NEARBY_STRIDE = 16  # Elements.
@@ -145,6 +146,17 @@ def can_keep_b(contraction: Contraction, products_per_lane: int, target: Target)
     return packed <= _MOST_KEPT_GROWTH * 8 * max(nominal_size(load.buffer.byte_length) for load in loads)
 
 
+def keeps_to_lines(contraction: Contraction, mr: int) -> bool:
+    """Returns whether each tile of an image's pixels stays within one line, which makes its rows evenly spaced.
+
+    The last tile of a line then moves back, and repeats some work.
+    """
+    length = contraction.extents[contraction.rows[-1]]
+    if len(contraction.rows) < 2 or not isinstance(length, int) or length < mr:
+        return False
+    return contraction.nominal_points(contraction.depth) * (-length % mr) <= _STEPS_TO_FIND_ROWS * length
+
+
 class _CostModel:
     """Estimates the cycles of a contraction. What does not depend on the tile's shape is worked out once."""
 
@@ -154,11 +166,11 @@ class _CostModel:
         self._batches = contraction.nominal_points(contraction.batch)
         self._m = contraction.nominal_points(contraction.rows)
         self._n = contraction.nominal_points([contraction.column])
-        # Rows that are evenly spaced share one address. They are so along the last row loop.
-        self._even_run = contraction.extents[contraction.rows[-1]]
+        self._contraction = contraction
+        self._line = contraction.nominal_points(contraction.rows[-1:])
         row_stride = largest_stride(contraction.a, contraction.rows[-1])
         self._do_rows_collide = row_stride % (2 * target.caches.colliding_stride) == 0
-        self._has_one_row_loop = len(contraction.rows) == 1
+        self._has_one_static_line = contraction.extents_of(contraction.rows) == [self._m]
         depths = list(map(nominal_size, _depth_extents(contraction, factors, products_per_lane)))
         self._k = math.prod(depths)
 
@@ -180,13 +192,13 @@ class _CostModel:
         if last_width:
             across += self._tile_cycles(tile.mr, math.ceil(last_width / tile.lanes))
             across *= _SECOND_MICRO_KERNEL
-        multiplying = math.ceil(self._m / tile.mr) * across
+        run = self._line if keeps_to_lines(self._contraction, tile.mr) else self._m
+        multiplying = self._m // run * math.ceil(run / tile.mr) * across
         packing_b = self._packing_b if tile.packs_b else 0
         return self._batches * (multiplying + packing_b + self._storing + self._packing_a)
 
     def _tile_cycles(self, rows: int, vectors: int) -> float:
-        has_one_address = isinstance(self._even_run, int) and (self._has_one_row_loop or self._even_run % rows == 0)
-        addresses = 1 if has_one_address else rows
+        addresses = 1 if self._has_one_static_line or keeps_to_lines(self._contraction, rows) else rows
         arithmetic = max(rows * vectors / _MULTIPLY_ADDS_PER_CYCLE, _MULTIPLY_ADD_LATENCY)
         bookkeeping = (rows + 1.5 * vectors + 2) / _BOOKKEEPING_PER_CYCLE
         loading = (rows + vectors) / _LOADS_PER_CYCLE
