@@ -210,6 +210,8 @@ def _check_operation(node, types):
             fits = [*types, node.type] == [INDEX] * 3
         case "multiply_add":
             fits = types == [node.type] * 3
+        case "subnormal":
+            fits = [*types, node.type] == ["i32", "f32"]
         case "dot2" | "dot4" | "signed_dot4":
             fits = types == ["i32", "i32", node.type] and node.type in ("i32", "f32" if node.op == "dot2" else "i32")
         case "extui" if node.type == PACKED_BIT:

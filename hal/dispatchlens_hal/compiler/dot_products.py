@@ -64,13 +64,13 @@ class ByteProduct(NamedTuple):
     name: str
     op: str
     cost: float
-    """The instructions for four products in each lane."""
+    """The instructions for four products in each lane. A multiplication of whole lanes counts twice."""
     is_a_signed: bool = False
     is_b_signed: bool = False
     halves_multiplications: bool = False
     """Whether two additions take the place of every other multiplication."""
     cpus: tuple[str, ...] = ()
-    """The processors for which it is worth using, if not all are."""
+    """The processors on which it beats the other ways of its cost, if not all."""
 
     @property
     def products(self) -> int:
@@ -86,17 +86,13 @@ BYTE_PRODUCTS = {
         # These cores have one pipe that multiplies integers, and three that add them.
         ByteProduct("halved pairs", "dot2", 4, halves_multiplications=True, cpus=("znver1", "znver2")),
         ByteProduct("pairs", "dot2", 4),
-        ByteProduct("singles", "multiply_add", 4),
+        ByteProduct("singles", "multiply_add", 8),
     )
 }
-"""By name, the fastest first."""
+"""By name."""
 
 
-def byte_product_for(target: Target) -> ByteProduct:
-    """Returns the fastest way that a target has to sum products of bytes."""
-    return next(
-        product
-        for product in BYTE_PRODUCTS.values()
-        if (product.op not in DOT_OPS or dot_instruction(target, product.op, "i32"))
-        and (not product.cpus or target.cpu in product.cpus)
-    )
+def byte_products_for(target: Target) -> list[ByteProduct]:
+    """Returns the ways that a target has to sum products of bytes, the fastest first."""
+    ways = (way for way in BYTE_PRODUCTS.values() if way.op not in DOT_OPS or dot_instruction(target, way.op, "i32"))
+    return sorted(ways, key=lambda way: (way.cost, bool(way.cpus) and target.cpu not in way.cpus))

@@ -109,6 +109,8 @@ class PackedProduct(Step, frozen=True, kw_only=True):
     """Whether the product's first factor, not its second, plays the part of B."""
     instruction: str | None
     """How bytes are multiplied, as a name in `BYTE_PRODUCTS`, or None for a sum of floats."""
+    reads_subnormals: bool
+    """Whether weights of four bits are multiplied as subnormal floats, which saves converting them."""
     lanes: int
     """The results in one register."""
     panel_vectors: int
@@ -126,6 +128,7 @@ class PackedProduct(Step, frozen=True, kw_only=True):
             _when(self.sum_number > 0, f"sum {self.sum_number}"),
             _when(self.swaps_factors, "factors swapped"),
             _when(self.instruction is not None, f"bytes in {self.instruction}"),
+            _when(self.reads_subnormals, "nibbles as subnormals"),
             _when(self.packs_ahead, "packed ahead"),
         )
         return "\n  ".join([summary, *map(str, self.tiles)])

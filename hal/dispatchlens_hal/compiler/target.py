@@ -143,6 +143,11 @@ class Target:
         return self.has("f16c") or self.triple.startswith(("aarch64", "arm64"))
 
     @property
+    def has_fast_subnormals(self) -> bool:
+        """Whether a multiply-add is known to take no longer with a subnormal operand. Intel's take far longer."""
+        return self.cpu == "znver1"
+
+    @property
     def multiplies_bf16_pairs(self) -> bool:
         """Whether one instruction adds two products of bf16 to each lane. On cores with AMX, two of f32 are faster."""
         return self.has("avx512bf16") and not self.has("amx-bf16")

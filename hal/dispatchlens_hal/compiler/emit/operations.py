@@ -168,7 +168,7 @@ def _convert(code: Instructions, op: str, value: Value, source_kind: str, kind: 
         return _to_integer(code, op, value, kind)
     if op in ("sitofp", "uitofp"):
         return narrow_floats.rounded(code, code.convert(op, value, element), kind)
-    if op == "bitcast":
+    if op in ("bitcast", "subnormal"):
         return _bitcast(code, value, source_kind, kind)
     if op in _FLOAT_RESIZES:
         return _resize_float(code, value, source_kind, kind)

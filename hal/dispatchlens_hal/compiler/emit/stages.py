@@ -12,6 +12,7 @@ from dispatchlens_hal.compiler.emit.buffers import STAGE_TYPE, StageArguments
 from dispatchlens_hal.compiler.emit.expressions import Expressions
 from dispatchlens_hal.compiler.emit.instructions import Instructions, Value
 from dispatchlens_hal.compiler.emit.nests import emit_nest
+from dispatchlens_hal.compiler.emit.subnormals import subnormals_kept
 from dispatchlens_hal.compiler.stages import Schedule, Stage, stage_name
 from dispatchlens_hal.compiler.target import Instruments, Target
 
@@ -48,7 +49,8 @@ class StageEmitter:
         values.bind(stage.workgroup, self._arguments.workgroup)
         values.buffers.locate(stage.buffers())
         values.tracing.begin(stage.count)
-        self._statements(stage.body)
+        with subnormals_kept(self._code, stage):
+            self._statements(stage.body)
         values.tracing.end()
         self._code.ret_void()
 

@@ -1,5 +1,6 @@
 """What all codings have in common."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
@@ -9,6 +10,8 @@ from dispatchlens_analyses.kernels.effect_nodes import After
 from dispatchlens_analyses.kernels.ir import counters_for
 from dispatchlens_analyses.symbolic.nodes import Index, Node, Variable, variable
 from dispatchlens_analyses.symbolic.value_nodes import Fold
+from dispatchlens_grammar.values.types import storage_bits
+from dispatchlens_hal.compiler.schedules.contraction.matching import nominal_size
 from dispatchlens_hal.compiler.schedules.packed.matching import Point, Product
 from dispatchlens_hal.compiler.schedules.packed.operands import Panels, Rows
 
@@ -32,6 +35,10 @@ class StepCosts(NamedTuple):
     """How many operands of a row or a column one instruction needs in registers."""
     temporaries: int = 0
     """The registers for intermediate results."""
+    masks: int = 0
+    """Those for the constants of unpacking."""
+    broadcasting: int = 0
+    """The instructions for each row, on a processor whose broadcasts take turns with its arithmetic."""
 
 
 class TileRegisters(NamedTuple):
@@ -57,9 +64,19 @@ class Coding(ABC):
     def __init__(self, product: Product) -> None:
         self.product = product
 
+    @property
+    def nominal_steps(self) -> int:
+        """The steps of the sum, for the sizes that choices are made for."""
+        return math.prod(map(nominal_size, self.depth.values()))
+
+    @property
+    def column_bytes(self) -> int:
+        """What `panels` holds for those steps of one column."""
+        return self.nominal_steps * storage_bits(self.panels.buffer.element) // 8
+
     @abstractmethod
-    def packed_rows(self, unpacks_in_registers: bool, most_rows: int | None) -> list[Rows]:
-        """Returns what must be filled, in order, before tiles of this kind run on at most this many rows."""
+    def packed_rows(self, most_streamed_rows: int | None) -> list[Rows]:
+        """Returns what must be filled, in order, given the most rows for which a tile unpacks in registers."""
 
     @abstractmethod
     def a_operands(self, point: Point) -> Operands: ...

@@ -174,7 +174,7 @@ class Bytes(Coding):
     def _dot(self, left: Node, right: Node, addend: Node) -> Node:
         return Operation(self._instruction.op, "i32", left, right, addend)
 
-    def packed_rows(self, unpacks_in_registers: bool, most_rows: int | None) -> list[Rows]:
+    def packed_rows(self, most_streamed_rows: int | None) -> list[Rows]:
         return [self._rows, *self._row_terms.values()]
 
     def a_operands(self, point: Point) -> Operands:
@@ -225,4 +225,6 @@ def _costs_of(instruction: ByteProduct) -> StepCosts:
         unpacking_to_memory=unpacking and unpacking + operands,
         operands_at_once=at_once,
         temporaries=0 if operands == 1 else at_once,
+        masks=1,
+        broadcasting=operands if instruction.halves_multiplications else 0,
     )

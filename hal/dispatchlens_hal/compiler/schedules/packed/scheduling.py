@@ -9,7 +9,6 @@ from dispatchlens_hal.compiler.decisions import Decisions, FinishPart
 from dispatchlens_hal.compiler.dot_products import BYTE_PRODUCTS
 from dispatchlens_hal.compiler.nests import AheadLoop
 from dispatchlens_hal.compiler.schedules.packed import choosing
-from dispatchlens_hal.compiler.schedules.packed.codings import Coding
 from dispatchlens_hal.compiler.schedules.packed.loops import TileLoops
 from dispatchlens_hal.compiler.schedules.packed.matching import Product, find_products
 from dispatchlens_hal.compiler.steps import PackedProduct, PlanError, require, require_vector_width
@@ -24,18 +23,21 @@ def schedule_packed_product(nest: Nest, decisions: Decisions, finish: FinishPart
     step = decisions.step(PackedProduct, partial(choosing.choose, products)) if products else None
     if step is None:
         return []
-    coding = _checked_coding(step, products)
+    product = _checked_product(step, products)
+    coding = choosing.coding_of(product, step.instruction, step.panel_vectors * step.lanes, step.reads_subnormals)
+    if coding is None:
+        raise PlanError(f"the factors of this product do not fit the step `{step}`")
+    decisions.offer(partial(choosing.rivals, product, step))
 
     panel = variable(coding.panels.count)
     packing: list[Statement] = [finish("pack B", each.filling(panel)) for each in (coding.panels, *coding.side_panels)]
     packing_loop = AheadLoop if step.packs_ahead else Loop
     statements: list[Statement] = [packing_loop(panel, coding.panels.count, packing, is_parallel=True)]
 
-    # The tile for the most rows asks first, so that what several tiles share is packed for all their rows.
-    needed = (coding.packed_rows(tile.kc is None, tile.most_rows) for tile in reversed(step.tiles))
-    statements += spread([rows.filling() for rows in dict.fromkeys(rows for each in needed for rows in each)])
+    streamed = [0, *(tile.most_rows for tile in step.tiles if tile.kc is None)]
+    statements += spread([rows.filling() for rows in coding.packed_rows(most_streamed_rows=streamed[-1])])
 
-    row_count = coding.product.count(coding.product.rows)
+    row_count = product.count(product.rows)
     has_more_rows: Index = 1
     for tile in step.tiles:
         has_enough_rows = has_more_rows
@@ -44,8 +46,8 @@ def schedule_packed_product(nest: Nest, decisions: Decisions, finish: FinishPart
     return statements
 
 
-def _checked_coding(step: PackedProduct, products: list[Product]) -> Coding:
-    """Returns the coding that a step names. Raises `PlanError` if the step does not fit the products."""
+def _checked_product(step: PackedProduct, products: list[Product]) -> Product:
+    """Returns the product that a step names. Raises `PlanError` if the step does not fit the products."""
     require_vector_width(step.lanes)
     require(step.instruction in (None, *BYTE_PRODUCTS), f"there is no instruction {step.instruction}")
     limits = [tile.most_rows for tile in step.tiles]
@@ -58,7 +60,5 @@ def _checked_coding(step: PackedProduct, products: list[Product]) -> Coding:
         require(step.panel_vectors % tile.vectors == 0, "a panel must hold whole tiles")
     for product in products:
         if (product.sum_number, product.swaps_factors) == (step.sum_number, step.swaps_factors):
-            width = step.panel_vectors * step.lanes
-            if coding := choosing.coding_of(product.with_whole_vectors(step.lanes), step.instruction, width):
-                return coding
+            return product.with_whole_vectors(step.lanes)
     raise PlanError(f"the nest has no product that fits the step `{step}`")

@@ -4,11 +4,9 @@ A is never rounded. A tile that unpacks in registers sums a group first, and app
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from dispatchlens_analyses.kernels.elements import cast
-from dispatchlens_analyses.kernels.folds import reduction
 from dispatchlens_analyses.kernels.ir import Load
 from dispatchlens_analyses.symbolic.building import build, substitute
 from dispatchlens_analyses.symbolic.nodes import (
@@ -20,14 +18,12 @@ from dispatchlens_analyses.symbolic.nodes import (
     bounds,
     constant,
     free_in,
-    lift,
     plain,
     variable,
     walk,
 )
 from dispatchlens_analyses.symbolic.value_nodes import Fold
 from dispatchlens_grammar.values.types import is_float, storage_bits
-from dispatchlens_hal.compiler.nests import stride_of
 from dispatchlens_hal.compiler.schedules.packed.codings import (
     Coding,
     OnLoad,
@@ -39,20 +35,11 @@ from dispatchlens_hal.compiler.schedules.packed.codings import (
 )
 from dispatchlens_hal.compiler.schedules.packed.matching import Point, Product
 from dispatchlens_hal.compiler.schedules.packed.operands import Panels, Rows
-from dispatchlens_hal.compiler.words import field_of, joined, repeated, word_constant
 
 _FLOAT_EXTENSIONS = ("extf", "convertf")
 _CONVERSIONS = (*_FLOAT_EXTENSIONS, "extsi", "extui", "sitofp", "uitofp")
-_NOTHING = constant(0, "f32")
-_ONE = constant(1, "f32")
-
-_NIBBLE_BITS = 4
-_LARGEST_NIBBLE = 15
-_NIBBLES_PER_WORD = 8
-_NIBBLES_PER_SHIFT = 4
-# A longer group is summed in parts, since its zero point is subtracted from the whole sum, which cancels digits.
-_NIBBLE_GROUPS = (128, 64, 32, 16, 8)
-_MANTISSA_BITS = 23
+NOTHING = constant(0, "f32")
+ONE = constant(1, "f32")
 
 
 class Scaled(NamedTuple):
@@ -68,15 +55,15 @@ def scaled_form(b: Node) -> Scaled:
     product = _without_extension(b)
     splits = [product.args, product.args[::-1]] if product.op == "mulf" else []
     forms = []
-    for value, scale in [*splits, (product, _ONE)]:
+    for value, scale in [*splits, (product, ONE)]:
         difference = _without_extension(value)
         if difference.op == "sitofp" and difference.args[0].op == "subi" and _cannot_wrap(difference.args[0]):
             difference = difference.args[0]
-        element, zero = difference.args if difference.op in ("subf", "subi") else (difference, _NOTHING)
+        element, zero = difference.args if difference.op in ("subf", "subi") else (difference, NOTHING)
         form = Scaled(*(cast(part, "f32") for part in (element, zero, scale)))
-        if _is_small_integer(_source_of(form.element)) and free_in(zero, scale) <= element.free:
+        if _is_small_integer(source_of(form.element)) and free_in(zero, scale) <= element.free:
             forms.append(form)
-    return forms[0] if forms else Scaled(cast(b, "f32"), _NOTHING, _ONE)
+    return forms[0] if forms else Scaled(cast(b, "f32"), NOTHING, ONE)
 
 
 def _without_extension(value: Node) -> Node:
@@ -89,7 +76,7 @@ def _cannot_wrap(difference: Node) -> bool:
     return bounds(difference) == bounds(difference.args[0]).minus(bounds(difference.args[1]))
 
 
-def _source_of(value: Node) -> Node:
+def source_of(value: Node) -> Node:
     """Returns the narrowest value that this one is converted from."""
     while value.op in _CONVERSIONS and storage_bits(value.args[0].type) <= storage_bits(value.type):
         value = value.args[0]
@@ -112,7 +99,7 @@ class _NarrowPanels:
 
     def __init__(self, product: Product, value: Node, depth: dict[Variable, Index], width: int) -> None:
         self._value = value
-        self._source = _source_of(value)
+        self._source = source_of(value)
         stored = cast(self._source, "i8") if storage_bits(self._source.type) < 8 else self._source
         self.panels = [] if isinstance(value, Constant) else [Panels(product, stored, depth, width)]
 
@@ -131,22 +118,7 @@ def with_groups(product: Product) -> Product | None:
         size = plain(node.args[1]) if node.op == "floordiv" and node.args[0] is last else None
         if isinstance(size, int) and product.extents[last] % size == 0:
             return with_groups(product.with_depth_split(last, size))
-    if last in free_in(form.zero, form.scale):
-        return None
-    size = next((size for size in _NIBBLE_GROUPS if product.extents[last] % size == 0), None)
-    is_long = size and product.extents[last] != size and bounds(product.extents[last]).high > _NIBBLE_GROUPS[0]
-    return product.with_depth_split(last, size) if size and is_long and _holds_nibbles(form) else product
-
-
-def _holds_nibbles(form: Scaled) -> bool:
-    source = _source_of(form.element)
-    return _is_small_integer(source) and storage_bits(source.type) <= _NIBBLE_BITS
-
-
-def coding_for(product: Product, width: int) -> "Elements":
-    """Returns the coding of a product that `with_groups` has returned."""
-    fills_words = product.extents[product.depth[-1]] % _NIBBLES_PER_WORD == 0
-    return (Nibbles if fills_words and _holds_nibbles(scaled_form(product.b)) else Elements)(product, width)
+    return None if last in free_in(form.zero, form.scale) else product
 
 
 class Elements(Coding):
@@ -170,14 +142,14 @@ class Elements(Coding):
         )
         (self.panels,) = self._elements.panels
         self.side_panels = [*self._zeros.panels, *self._scales.panels]
-        unpacking = (self.panels.buffer.element != "f32") + self.is_quantized + (form.zero is not _NOTHING)
+        unpacking = (self.panels.buffer.element != "f32") + self.is_quantized + (form.zero is not NOTHING)
         self.costs = StepCosts(1, 1, unpacking, unpacking_to_memory=unpacking and unpacking + 2)
 
     @property
     def is_quantized(self) -> bool:
-        return _is_small_integer(_source_of(self._form.element))
+        return _is_small_integer(source_of(self._form.element))
 
-    def packed_rows(self, unpacks_in_registers: bool, most_rows: int | None) -> list[Rows]:
+    def packed_rows(self, most_streamed_rows: int | None) -> list[Rows]:
         return [self._rows] if self._rows else []
 
     def a_operands(self, point: Point) -> Operands:
@@ -188,11 +160,11 @@ class Elements(Coding):
 
     def _centered(self, packed: Node, point: Point, column: Index) -> Node:
         element, zero = self._elements.widened(packed), self._zeros.at(point, column)
-        return element if zero is _NOTHING else build("subf", "f32", element, zero)
+        return element if zero is NOTHING else build("subf", "f32", element, zero)
 
     def _scaled(self, centered: Node, point: Point, column: Index) -> Node:
         scale = self._scales.at(point, column)
-        return centered if scale is _ONE else build("mulf", "f32", centered, scale)
+        return centered if scale is ONE else build("mulf", "f32", centered, scale)
 
     def accumulations(self, so_far: Node, a: Operands, b: Operands) -> list[Node]:
         chain = [so_far]
@@ -222,99 +194,4 @@ class Elements(Coding):
         packed = self.packed_at(point, tile.columns, on_load)
         a = [self.a_operands(row | group | step) for row in tile.rows]
         b = [[self._centered(element, point, column)] for element, column in zip(packed, tile.columns)]
-        return self.sums(step, extents, a, b, [_NOTHING] * (len(a) * len(b)))
-
-
-class Nibbles(Elements):
-    """A word holds eight neighbours along the sum, each as its distance from the least value of its type.
-
-    In registers a nibble is only masked and converted, and so comes out 1, 16, 256 or 4096 times too large. A is packed
-    that much smaller, and `zero * Σ a` is subtracted for the whole group.
-    """
-
-    def __init__(self, product: Product, width: int) -> None:
-        super().__init__(product, width)
-        self._last, length = self.depth.popitem()
-        self._word = variable(length // _NIBBLES_PER_WORD)
-        self.depth[self._word] = length // _NIBBLES_PER_WORD
-        self._least = min(bounds(self._integer()).low, 0)
-        self.panels = Panels(product, self._word_of_b(), self.depth, width)
-        self._streamed_rows: list[Rows] = []
-        count = _NIBBLES_PER_WORD
-        self.costs = StepCosts(count, count, unpacking=2 * count + 1, unpacking_to_memory=6 * count, temporaries=2)
-
-    def _integer(self) -> Node:
-        """Returns the element of B in i32."""
-        element = self._form.element
-        while is_float(element.args[0].type):
-            element = element.args[0]
-        return cast(element.args[0], "i32", is_signed=element.op == "sitofp")
-
-    def _step_of(self, word: Index, nibble: int) -> Point:
-        return {self._last: word * _NIBBLES_PER_WORD + nibble}
-
-    def _word_of_b(self) -> Node:
-        source = _source_of(self._form.element)
-        if isinstance(source, Load) and source.type == "i4" and source.buffer.binding is not None:
-            (start,) = substitute(source.args, self._step_of(self._word, 0))
-            if stride_of(source, self._last) == 1 and start % _NIBBLES_PER_WORD == 0:
-                words = replace(source.buffer, element="i32", shape=(source.buffer.shape[0] // _NIBBLES_PER_WORD,))
-                signs = repeated(-self._least, _NIBBLES_PER_WORD)
-                return build("xori", "i32", words.load([start // _NIBBLES_PER_WORD]), signs)
-        distance = build("subi", "i32", self._integer(), word_constant(self._least))
-        return joined([substitute([distance], self._step_of(self._word, n))[0] for n in range(_NIBBLES_PER_WORD)])
-
-    def _zero_at(self, point: Point, column: Index) -> Node:
-        return build("subf", "f32", self._zeros.at(point, column), constant(self._least, "f32"))
-
-    def packed_rows(self, unpacks_in_registers: bool, most_rows: int | None) -> list[Rows]:
-        if not unpacks_in_registers:
-            return super().packed_rows(unpacks_in_registers, most_rows)
-        if not self._streamed_rows:
-            length = self.product.extents[self._last]
-            place = build("andi", "i32", cast(lift(self._last), "i32"), word_constant(_NIBBLES_PER_SHIFT - 1))
-            exponent = build("muli", "i32", place, word_constant(_NIBBLE_BITS << _MANTISSA_BITS))
-            shrinking = build("bitcast", "f32", build("subi", "i32", build("bitcast", "i32", _ONE), exponent))
-            shrunk = Rows(
-                self.product, [build("mulf", "f32", self._a, shrinking)], self._groups | {self._last: length}, most_rows
-            )
-            here: Point = {counter: counter for counter in self.product.extents}
-
-            def element_at(counters: list[Variable]) -> Node:
-                point: Point = {self._last: counters[0]}
-                return build("divf", "f32", shrunk.at(here | point)[0], substitute([shrinking], point)[0])
-
-            group_sum = reduction("addf", _NOTHING, [length], element_at)
-            self._streamed_rows = [shrunk, Rows(self.product, [group_sum], self._groups, most_rows)]
-        return self._streamed_rows
-
-    def a_operands(self, point: Point) -> Operands:
-        steps = (point | self._step_of(point[self._word], nibble) for nibble in range(_NIBBLES_PER_WORD))
-        return [Elements.a_operands(self, step)[0] for step in steps]
-
-    def b_operands(self, packed: Node, point: Point, column: Index) -> Operands:
-        mask, zero = word_constant(_LARGEST_NIBBLE), self._zero_at(point, column)
-        nibbles = (field_of(packed, _NIBBLE_BITS * number, mask) for number in range(_NIBBLES_PER_WORD))
-        return [self._scaled(build("subf", "f32", cast(nibble, "f32"), zero), point, column) for nibble in nibbles]
-
-    def _unscaled_sums(self, tile: TileRegisters, group: Point, on_load: OnLoad) -> list[Node]:
-        shrunk, group_sums = self._streamed_rows
-        step, extents = self._step_in_group()
-        nibbles = range(_NIBBLES_PER_WORD)
-        a = [[shrunk.at(row | group | self._step_of(step[self._word], n))[0] for n in nibbles] for row in tile.rows]
-        words = self.packed_at(tile.rows[0] | group | step, tile.columns, on_load)
-        b = [[_nibble_in_place(word, number) for number in nibbles] for word in words]
-        initial = [
-            build(
-                "mulf", "f32", group_sums.at(row | group)[0], build("negf", "f32", self._zero_at(row | group, column))
-            )
-            for row in tile.rows
-            for column in tile.columns
-        ]
-        return self.sums(step, extents, a, b, initial)
-
-
-def _nibble_in_place(word: Node, number: int) -> Node:
-    half, place = divmod(number, _NIBBLES_PER_SHIFT)
-    mask = word_constant(_LARGEST_NIBBLE << _NIBBLE_BITS * place)
-    return cast(field_of(word, _NIBBLE_BITS * _NIBBLES_PER_SHIFT * half, mask), "f32")
+        return self.sums(step, extents, a, b, [NOTHING] * (len(a) * len(b)))

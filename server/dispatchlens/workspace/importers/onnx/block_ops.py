@@ -8,7 +8,7 @@ from onnx import TensorProto
 from dispatchlens.workspace.importers.onnx.building import Builder, Expansion, UnsupportedError, Value, refuse_given
 from dispatchlens.workspace.importers.onnx.graphs import MICROSOFT
 from dispatchlens.workspace.importers.onnx.linalg_ops import BLOCK_PRODUCT
-from dispatchlens.workspace.importers.onnx.quantized_ops import dequantized, is_single, quantized_source
+from dispatchlens.workspace.importers.onnx.quantized_ops import BYTES, dequantized, is_single, quantized_source
 from dispatchlens.workspace.importers.onnx.tensors import NARROW_BITS, Tensor, numpy_type
 
 _PACKED_TYPES = (TensorProto.UINT4, TensorProto.INT4, TensorProto.UINT8, TensorProto.INT8)
@@ -35,8 +35,8 @@ def _product(
         rows = b.op("Pad", rows.reshape(row_count, depth), [0, 0, 0, blocks * block_size - depth])
     rows = rows.reshape(row_count, blocks, block_size)
     per_block = (columns, blocks) if has_columns_first else (blocks, columns)
-    reals = (value.cast(rows.element) for value in (scale, zero) if value)
-    parameters = (b.op("Expand", real, per_block) if is_single(real) else real.reshape(*per_block) for real in reals)
+    given = (value if value.element in BYTES else value.cast(rows.element) for value in (scale, zero) if value)
+    parameters = (b.op("Expand", each, per_block) if is_single(each) else each.reshape(*per_block) for each in given)
     (product,) = b.own_op(
         BLOCK_PRODUCT,
         rows,

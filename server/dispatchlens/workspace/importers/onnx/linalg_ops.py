@@ -36,6 +36,10 @@ class _Operand(NamedTuple):
         sign = "s" if self.type.is_signed else "u"
         return f"%wide_{self.name} = arith.ext{sign}i %{self.name} : {self.type.element} to i32"
 
+    def converted(self, real: str) -> str:
+        """Returns the ops that make a float of an element."""
+        return f"{self.widened()} %real_{self.name} = arith.sitofp %wide_{self.name} : i32 to {real}"
+
     def size(self, axis: int) -> str:
         return f"tensor.dim %{self.name}s, %axis{axis} : {self.type}"
 
@@ -102,11 +106,13 @@ def _block_product(
     of_weight, of_block = ("nbk", "nb") if has_columns_first else ("bkn", "bn")
     operands = list(map(_Operand, ("x", "weight", "scale", "zero"), inputs, ("mbk", of_weight, of_block, of_block)))
     weight, real = operands[1], results[0].element
+    zero = operands[-1] if operands[-1].name == "zero" else None
+    is_whole = zero and zero.type.element != real
     body = [
-        "" if operands[-1].name == "zero" else f"%zero = arith.constant {usual_zero}.0 : {real}",
-        weight.widened(),
-        f"%real = arith.sitofp %wide_weight : i32 to {real}",
-        f"%centered = arith.subf %real, %zero : {real}",
+        weight.converted(real),
+        "" if zero else f"%zero = arith.constant {usual_zero}.0 : {real}",
+        zero.converted(real) if zero and is_whole else "",
+        f"%centered = arith.subf %real_weight, {'%real_zero' if is_whole else '%zero'} : {real}",
         f"%scaled = arith.mulf %centered, %scale : {real}",
         f"%product = arith.mulf %x, %scaled : {real}",
         f"%next = arith.addf %product, %out0 : {real}",
