@@ -60,6 +60,7 @@ test-platforms: .venv/.installed-dev
 	tests/platforms/install.sh .platforms
 	tests/platforms/run.sh .platforms windows tests/platforms
 	tests/platforms/run.sh .platforms aarch64 $(KERNEL_TESTS)
+	tests/platforms/run.sh .platforms aarch64_iree tests/platforms/test_aarch64_modules.py
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv

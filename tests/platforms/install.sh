@@ -30,6 +30,10 @@ install() {
   touch "$prefix/.installed"
 }
 
-install linux-aarch64 "sysroot_linux-aarch64=2.28 libstdcxx" \
-  --platform manylinux_2_28_aarch64 --platform manylinux_2_27_aarch64 --platform manylinux2014_aarch64
+for_aarch64=(--platform manylinux_2_28_aarch64 --platform manylinux_2_27_aarch64 --platform manylinux2014_aarch64)
+install linux-aarch64 "sysroot_linux-aarch64=2.28 libstdcxx" "${for_aarch64[@]}"
+# IREE's runtime gets a folder of its own, or the emulated Python would take its tools for those of the machine.
+iree_version=$(.venv/bin/python -c 'import importlib.metadata as m; print(m.version("iree-base-runtime"))')
+.venv/bin/pip install --quiet --quiet --no-compile --no-deps --upgrade --target "$folder/linux-aarch64/runtime" \
+  --only-binary :all: --python-version "$python_version" "${for_aarch64[@]}" "iree-base-runtime==$iree_version"
 install win-64 "" --platform win_amd64 colorama

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs tests with the Pythons that install.sh has put into the folder $1. IREE's tools stay those of this machine.
+# Runs tests with the Pythons that install.sh has put into the folder $1. IREE's compiler stays this machine's.
 set -euo pipefail
 folder="$(pwd)/$1"
 sources=(server hal analyses grammar native)
@@ -11,6 +11,14 @@ on_aarch64() {
   PATH="$(pwd)/.venv/bin:$PATH" PYTHONPATH="$path" \
     qemu-aarch64-static -cpu neoverse-n1 -L "$prefix/aarch64-conda-linux-gnu/sysroot" \
     -E "LD_LIBRARY_PATH=$prefix/lib" "$prefix/bin/python" -m pytest -q -p no:cacheprovider "$@"
+}
+
+# Here the tests run on this machine, and only IREE's runtime is emulated.
+on_aarch64_iree() {
+  local prefix="$folder/linux-aarch64"
+  AARCH64_TOOLS="$prefix/runtime/iree/_runtime_libs" \
+    AARCH64_RUNNER="qemu-aarch64-static -L '$prefix/aarch64-conda-linux-gnu/sysroot' -E 'LD_LIBRARY_PATH=$prefix/lib'" \
+    .venv/bin/pytest -q "$@"
 }
 
 on_windows() {

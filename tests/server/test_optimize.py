@@ -113,7 +113,12 @@ def test_a_module_for_another_processor_is_built_only_on_request_and_says_so(opt
     assert "neither verified nor timed" in report["notes"][0]
     assert {site["chosen"] for site in report["dispatches"]} == {"ours"}
     with next((tmp_path / "build").glob("**/*.o")).open("rb") as file:
-        assert ELFFile(file).get_machine_arch() == "AArch64"
+        code = ELFFile(file)
+        assert code.get_machine_arch() == "AArch64"
+        # IREE's AArch64 loader crashes on a call through the linkage table, which any visible symbol would get.
+        symbols = (each for each in code.get_section_by_name(".symtab").iter_symbols() if each["st_size"])
+        linked = {each["st_other"]["visibility"] for each in symbols if each["st_info"]["bind"] == "STB_GLOBAL"}
+        assert linked == {"STV_HIDDEN"}
     refusal = lens("optimize", tmp_path / "model.mlir", "--output", tmp_path / "other.vmfb", status=1).stderr
     assert "cannot be verified here" in refusal
     assert not (tmp_path / "other.vmfb").exists()

@@ -16,7 +16,7 @@ from dispatchlens_analyses.rewrites.embedding.segment_code import GraphCall, wor
 from dispatchlens_analyses.symbolic.nodes import Index
 from dispatchlens_hal.compiler.emit import memory
 from dispatchlens_hal.compiler.emit.buffers import StageArguments
-from dispatchlens_hal.compiler.emit.entries import STAGE_WITH_KEPT_ARENA
+from dispatchlens_hal.compiler.emit.entries import STAGE_WITH_KEPT_ARENA, linked_function
 from dispatchlens_hal.compiler.emit.expressions import Expressions
 from dispatchlens_hal.compiler.emit.instructions import I8, I32, I64, POINTER, VOID, Instructions, Value
 from dispatchlens_hal.compiler.plans import Plan
@@ -148,8 +148,7 @@ def _emit_waiting(module: Value, target: Target) -> Value:
 def _emit_driver(module: Value, driver: Driver, target: Target, take_workgroups: Value, wait: Value) -> None:
     entry = driver.call.entry
     types = [*[POINTER, I64] * len(entry.bindings), *[I32] * len(entry.constants), I64]
-    function = ir.Function(module, ir.FunctionType(VOID, types), entry.symbol)
-    function.attributes.add("nounwind")
+    function = linked_function(module, ir.FunctionType(VOID, types), entry.symbol)
     code = Instructions(function, target)
     arguments = iter(function.args)
     bases = [code.element(next(arguments), next(arguments), I8) for _ in entry.bindings]

@@ -9,13 +9,24 @@ from dispatchlens_analyses.kernels.ir import GRID_SLOTS
 from dispatchlens_analyses.rewrites.embedding.shims import Area, Entry
 from dispatchlens_hal.compiler.emit.buffers import STAGE_TYPE, StageArguments
 from dispatchlens_hal.compiler.emit.expressions import Expressions
-from dispatchlens_hal.compiler.emit.instructions import I8, I32, I64, POINTER, VOID, Instructions, Value
+from dispatchlens_hal.compiler.emit.instructions import I8, I32, I64, POINTER, VOID, Instructions, LlvmType, Value
 from dispatchlens_hal.compiler.emit.stages import StageEmitter, with_vector_width
 from dispatchlens_hal.compiler.stages import Schedule, Stage, stage_name
 from dispatchlens_hal.compiler.target import AVX512_BYTES, Instruments, Target
 
 STAGE_WITH_KEPT_ARENA = ir.FunctionType(VOID, [*STAGE_TYPE.args, POINTER])
 _NO_MEMORY = ir.Constant(POINTER, None)
+
+
+def linked_function(module: Value, function_type: LlvmType, symbol: str) -> Value:
+    """Returns a new function that other objects of the same library may call.
+
+    It is hidden, or calls would go through the procedure linkage table, which IREE's loader fills wrongly on AArch64.
+    """
+    function = ir.Function(module, function_type, symbol)
+    function.linkage = "hidden"  # llvmlite has no field for visibility, which LLVM reads in the same place.
+    function.attributes.add("nounwind")
+    return function
 
 
 def emit_entries(schedule: Schedule, entries: Sequence[Entry], target: Target) -> str:
@@ -39,8 +50,7 @@ def emit_stages(schedule: Schedule, symbols: Sequence[str], target: Target) -> s
 
 
 def _emit_stage(module: Value, symbol: str, stage: Stage, schedule: Schedule, target: Target) -> Value:
-    function = ir.Function(module, STAGE_WITH_KEPT_ARENA, symbol)
-    function.attributes.add("nounwind")
+    function = linked_function(module, STAGE_WITH_KEPT_ARENA, symbol)
     StageEmitter(function, schedule, target, Instruments()).emit(stage)
     return function
 
@@ -53,8 +63,7 @@ class _EntryEmitter:
         self._entry = entry
         span_count = len(entry.bindings) + len(entry.areas)
         types = [*[POINTER, I64] * span_count, *[I32] * len(entry.constants), I64]
-        function = ir.Function(module, ir.FunctionType(VOID, types), entry.symbol)
-        function.attributes.add("nounwind")
+        function = linked_function(module, ir.FunctionType(VOID, types), entry.symbol)
         self._code = Instructions(function, target)
         self._arguments = iter(function.args)
 

@@ -1,0 +1,85 @@
+"""Optimised modules for AArch64 run right on IREE's AArch64 runtime. `run.sh` gives the command that emulates it."""
+
+import os
+import random
+import shlex
+import subprocess
+
+import numpy as np
+import pytest
+
+from tests.generated_kernels import generate
+from tests.programs import LAYERS, contraction
+from tests.support import EXAMPLES, assert_close, iree_results, lens_json, small_integers
+
+RUNNER, TOOLS = (os.environ.get(name) for name in ("AARCH64_RUNNER", "AARCH64_TOOLS"))
+pytestmark = pytest.mark.skipif(not RUNNER, reason="`make test-platforms` runs these")
+
+
+@pytest.fixture
+def check(tmp_path):
+    """Optimises for a processor, which qemu then emulates, so that an instruction which it lacks is a crash."""
+
+    def run(source, inputs, expected, cpu="neoverse-n1", rtol=0.0, atol=0.0):
+        (tmp_path / "model.mlir").write_text(source)
+        for number, values in enumerate(inputs):
+            np.save(tmp_path / f"{number}.npy", values)
+        specs = [f"--input=@{tmp_path}/{number}.npy" for number in range(len(inputs))]
+        target = ("target-triple=aarch64-linux-gnu", f"target-cpu={cpu}")
+        runner = f"{RUNNER} -cpu {'max' if cpu == 'neoverse-v1' else cpu}"
+        module = tmp_path / "model.vmfb"
+        flags = [*specs, *(f"--iree-compile-flag=--iree-llvmcpu-{flag}" for flag in target), f"--output={module}"]
+        report = lens_json("optimize", tmp_path / "model.mlir", *flags, "--runner", runner, "--runner-tools", TOOLS)
+        assert [trial["reason"] for trial in report["trials"][1:] if trial["status"] != "ok"] == []
+        assert {site["chosen"] for site in report["dispatches"]} == {"ours"} and report["checks"]
+        assert report["speedup"] is None and report["optimized_ns"] is None
+
+        command = [*shlex.split(runner), f"{TOOLS}/iree-run-module", f"--module={module}", "--device=local-task"]
+        subprocess.run([*command, *specs, f"--output=@{tmp_path}/y.npy"], check=True)
+        assert_close(np.load(tmp_path / "y.npy"), expected, rtol, atol)
+
+    return run
+
+
+def test_layers_with_packed_weights(check):
+    inputs = [small_integers((5, 16)) / 4, small_integers((24, 8)) / 4]
+    check(LAYERS, inputs, iree_results(LAYERS, inputs)[0], "cortex-a53", 1e-4, 1e-6)
+
+
+def test_dynamic_sizes(check):
+    source, inputs = (EXAMPLES / "dynamic.mlir").read_text(), [small_integers((33, 64)) / 8]
+    check(source, inputs, iree_results(source, inputs)[0], rtol=1e-3, atol=1e-5)
+
+
+@pytest.mark.parametrize("cpu", ["cortex-a53", "neoverse-n1", "neoverse-v1"])
+def test_byte_products_without_dot_products_with_them_and_with_i8mm(cpu, check):
+    left, right = (np.random.default_rng(0).integers(-128, 128, shape, np.int8) for shape in ((19, 70), (70, 45)))
+    source = f"""func.func @main(%x: tensor<19x70xi8>) -> tensor<19x45xi32> {{
+      %weights = arith.constant dense<{right.tolist()}> : tensor<70x45xi8>
+      %none = arith.constant dense<0> : tensor<19x45xi32>
+      %y = linalg.matmul ins(%x, %weights : tensor<19x70xi8>, tensor<70x45xi8>) outs(%none : tensor<19x45xi32>) -> tensor<19x45xi32>
+      return %y : tensor<19x45xi32>
+    }}"""
+    check(source, [left], left.astype(np.int32) @ right, cpu)
+
+
+def test_halves(check):
+    left, right = small_integers((19, 70), np.float16), small_integers((70, 45), np.float16)
+    source = contraction("matmul", left.shape, right.shape, (19, 45), element="f16", wide="f32")
+    check(source, [left, right], left.astype(np.float32) @ right)
+
+
+def test_math_functions_of_huge_angles(check):
+    x = np.geomspace(1e-3, 1e38, 61).astype(np.float32)
+    source = """func.func @main(%x: tensor<61xf32>) -> tensor<61xf32> {
+      %sine = math.sin %x : tensor<61xf32>
+      %y = math.powf %x, %sine : tensor<61xf32>
+      return %y : tensor<61xf32>
+    }"""
+    check(source, [x], x ** np.sin(x), rtol=2e-5)
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("MODULES", "4"))))
+def test_generated_kernels(seed, check):
+    kernel = generate(random.Random(40_000 + seed))
+    check(kernel.dynamic_source if seed % 2 else kernel.source, kernel.inputs, kernel.expected)
