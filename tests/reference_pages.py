@@ -9,6 +9,7 @@ from dispatchlens.cli.parser import COMMAND_NAMES, command_named
 from dispatchlens_analyses.host.evaluator import HANDLERS
 from dispatchlens_analyses.kernels.builder import LOWERINGS
 from dispatchlens_analyses.lints import LINTS
+from dispatchlens_hal.stepping.reading import PREPARATIONS
 from tests.json_reference import json_page, schema_file
 from tests.support import ROOT
 
@@ -24,9 +25,12 @@ def _by_dialect(names):
 def ops_page():
     for module in ("kernels.lowering", "host.dry_runs"):
         importlib.import_module(f"dispatchlens_analyses.{module}")
+    importlib.import_module("dispatchlens_hal.stepping.ops")
     yield from ("# Supported ops", NOTICE, "")
     yield "Any other op is read, but its cost is unknown, and a run names it at its line. Older spellings count as today's."
-    yield from ("", "## In kernels", "", *_by_dialect(LOWERINGS), "", "## In host code", "")
+    yield from ("", "## In kernels", "", *_by_dialect(LOWERINGS), "", "## During code generation", "")
+    yield from ("A kernel with any of these ops is [simulated](codegen.md), and has no cost or time.", "")
+    yield from (*_by_dialect(PREPARATIONS.keys() - LOWERINGS.keys()), "", "## In host code", "")
     yield from ("`*` stands for a dialect's ops on scalars. Branches and returns are supported too.", "")
     yield from _by_dialect(HANDLERS)
 

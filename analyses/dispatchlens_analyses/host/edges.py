@@ -47,7 +47,7 @@ class RegionEdges:
         if terminator is None:
             return []
         if terminator not in self._edges_by_branch:
-            self._edges_by_branch[terminator] = self._read(terminator)
+            self._edges_by_branch[terminator] = self.read(terminator)
         edges = self._edges_by_branch[terminator]
         if len(edges) <= 1:
             return edges
@@ -62,7 +62,8 @@ class RegionEdges:
             return [cases.get(selector, default)]
         return [edges[0] if selector else edges[1]]
 
-    def _read(self, terminator: Op) -> list[Edge]:
+    def read(self, terminator: Op) -> list[Edge]:
+        """Returns all edges of a terminator. Those of a `cf.switch` start with the default."""
         labels = _successor_labels(terminator)
         if not labels:
             return []

@@ -7,8 +7,9 @@ from dispatchlens_analyses.host.evaluator import Host
 from dispatchlens_analyses.host.ssa_values import Value, as_size
 from dispatchlens_analyses.host.values import Handle
 from dispatchlens_analyses.kernels.ir import GRID_SLOTS
+from dispatchlens_analyses.model.codegen import is_count_open
 from dispatchlens_analyses.model.program import program_of
-from dispatchlens_analyses.symbolic.nodes import Index, ceil_div, product
+from dispatchlens_analyses.symbolic.nodes import Index, ceil_div, product, unknown
 from dispatchlens_grammar.tree import Region
 
 
@@ -20,8 +21,9 @@ def stated_grid(dispatch: Dispatch) -> Sequence[Index] | None:
     count_region = export.count_region
     if count_region is None:
         return _covering_grid(dispatch.workload, export.workgroup_size)
-    # Ops such as `iree_tensor_ext.dispatch.workgroup_count_from_slice` stand for a count that is still open.
-    if any("workgroup_count" in op.name for op in count_region.blocks[0].ops):
+    if export.lacks_count:
+        return [unknown("the kernel asks for its workgroup, and nothing states how many there are")] * GRID_SLOTS
+    if is_count_open(count_region):
         return None
     return _computed_grid(count_region, dispatch.workload)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from dispatchlens_analyses.errors import LEFT_OUT, ProgramError
@@ -166,6 +166,15 @@ class KernelBuilder:
         """Lowers the body of a function in place of a call, and returns its results."""
         with self._scope.region(is_isolated=True):
             return self.lower_block(function.regions[0].blocks[0], arguments)
+
+    def lower_alone(self, op: Op, values: Mapping[str, Value]) -> list[Value]:
+        """Lowers one op, given the values that it uses. It returns the results even of an op that names none."""
+        for name, value in values.items():
+            if isinstance(value, Tensor):
+                self._scope.define_shared(name, value, op)
+            else:
+                self._scope.define(name, value, op)
+        return _as_list(LOWERINGS[op.name](self, OpReader(op, self._scope)))
 
     def _lower_ops(self, ops: Sequence[Op]) -> list[Value]:
         outer_op = self.context.op

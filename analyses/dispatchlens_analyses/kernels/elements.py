@@ -38,11 +38,7 @@ def accumulation_type(element: str) -> str:
 def element_type(text: str) -> str:
     """Returns the signless element type of a scalar or shaped type. Raises `MalformedError` if it has none."""
     shaped = shaped_type(text)
-    if shaped is None:
-        return _scalar_type(text)
-    if shaped.kind == "vector":
-        raise MalformedError("vector types come after code generation has begun; dump an earlier phase")
-    return _scalar_type(shaped.element)
+    return _scalar_type(text if shaped is None else shaped.element)
 
 
 def _scalar_type(text: str) -> str:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from dispatchlens_analyses.errors import ProgramError
+from dispatchlens_analyses.model import codegen
 from dispatchlens_analyses.model.caching import own_cache
 from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.tree import Op, Region
@@ -25,6 +26,7 @@ EXPORTS = ("stream.executable.export", "flow.executable.export", "hal.executable
 VARIANT = "hal.executable.variant"
 _KERNEL_OPS = ("hal.interface.binding.subspan", "stream.binding.subspan", "iree_tensor_ext.dispatch.tensor.store")
 _TARGET_FORMAT = re.compile(r'#hal\.executable\.target<\s*"[^"]*",\s*"([^"]*)"')
+_ONLY_SIMULATED = "at this stage of code generation it can be run and sanitized, but has no cost or time"
 EARLIER_PHASE = "dump the stream or executable-sources phase instead (iree-compile --compile-to=stream)"
 
 
@@ -38,6 +40,8 @@ class Export:
     executable: Op
     op: Op | None  # None where only a binary is left.
     name: str
+    dumped_parts: Sequence[Op] = ()
+    """The function and what stands beside it, if later dumps of a pass log replace those in the executable."""
 
     @property
     def is_inline(self) -> bool:
@@ -65,6 +69,8 @@ class Export:
     @functools.cached_property
     def function(self) -> Op | None:
         """Returns the op whose region is the kernel, or None if the file does not hold it."""
+        if self.dumped_parts:
+            return self.dumped_parts[0]
         if self.op is None or self.is_inline:
             return self.op
         name = self._function_name(self.op)
@@ -77,11 +83,64 @@ class Export:
                 return function
         return None
 
+    def symbol_beside(self, name: str) -> Op | None:
+        """Returns a function or a global of the kernel's own module."""
+        return next((op for op in self._neighbours if op.symbol == name and op.name != codegen.DISPATCH_CONFIG), None)
+
+    @functools.cached_property
+    def config(self) -> Op | None:
+        """Returns the op that holds the workgroup count and size during code generation."""
+        configs = (op for op in self._neighbours if op.name == codegen.DISPATCH_CONFIG)
+        return next(
+            (op for op in configs if self.function and codegen.configured_function(op) == self.function.symbol), None
+        )
+
+    @functools.cached_property
+    def is_stepped(self) -> bool:
+        """Returns whether code generation has gone so far that the kernel is simulated op by op, and not compiled."""
+        if self.function is None or is_target_code(self.function):
+            return False
+        if codegen.is_distributed_or_vectorized(self.function):
+            return True
+        return self._is_in_code_generation and isinstance(self._kernel_or_error, ProgramError)
+
+    @property
+    def lacks_count(self) -> bool:
+        """Returns whether code generation has made the kernel depend on a workgroup count that the text lacks."""
+        region, function = self.count_region, self.function
+        if function is None or region is None or not codegen.is_count_open(region) or not self._is_in_code_generation:
+            return False
+        return function.holds_any((codegen.COUNT_HINT, "hal.interface.workgroup.id", "gpu.block_id"))
+
+    @property
+    def thread_counts(self) -> list[int]:
+        """Returns the size of a workgroup from wherever code generation has it, or an empty list."""
+        return next(filter(None, map(codegen.stated_workgroup_size, self._describing_ops)), [])
+
+    @property
+    def subgroup_size(self) -> int | None:
+        return next(filter(None, map(codegen.stated_subgroup_size, self._describing_ops)), None)
+
+    @property
+    def _describing_ops(self) -> list[Op]:
+        return [op for op in (self.function, self.config, self.op) if op]
+
+    @property
+    def _neighbours(self) -> Sequence[Op]:
+        module = self.function.parent if self.function and self.function.name == "func.func" else None
+        return self.dumped_parts or (module.children() if module else ())
+
+    @property
+    def _is_in_code_generation(self) -> bool:
+        return self.config is not None or (self.function is not None and codegen.has_translation_info(self.function))
+
     @property
     def count_region(self) -> Region | None:
         """Returns the region that computes the workgroup count from the workload, if there is one."""
         if self.op is None:
             return None
+        if self.config and self.config.regions and not codegen.is_count_open(self.config.regions[0]):
+            return self.config.regions[0]
         regions = self.op.regions[1:] if self.is_inline else self.op.regions
         return regions[0] if regions else None
 
@@ -128,6 +187,8 @@ class Export:
         try:
             return lower_kernel(self.function, self.workgroup_size)
         except ProgramError as error:
+            if codegen.is_distributed_or_vectorized(self.function):
+                return ProgramError(f"{error.message}; {_ONLY_SIMULATED}", error.op)
             return error
 
     def _function_name(self, export_op: Op) -> str:

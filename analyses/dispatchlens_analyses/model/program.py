@@ -48,8 +48,10 @@ SizeNames = Mapping[tuple[str, int, int], str]
 class Program(Memoizing):
     """One version of a module, which lives until the next edit. Get one with `program_of`."""
 
-    def __init__(self, chunk: Chunk) -> None:
+    def __init__(self, chunk: Chunk, replacements: Mapping[Export, Export] | None = None) -> None:
         self.chunk = chunk
+        self.replacements = replacements or {}
+        """The exports that run in place of the module's own, when a dump of a pass log is put back into it."""
         self._dependencies = DependencyTracker(self._answer)
         # Whoever compiled the module from an input program replaces these two with what that program says.
         self.node_of: Callable[[Op], str | None] = name_of
@@ -159,7 +161,8 @@ class Program(Memoizing):
             executable = self.lookup(reference, site.op)
             if executable is not None and executable.name in EXECUTABLES:
                 exports += _referenced_exports(executable, symbol_path(reference))
-        return exports
+        self._dependencies.note(("replacements", None), self.replacements)
+        return [self.replacements.get(export, export) for export in exports]
 
     def export_at(self, site: Site) -> Export | None:
         """Returns the export that stands for a site: the first that has a body, or else the first."""
@@ -219,6 +222,8 @@ class Program(Memoizing):
     def _answer(self, question: Question) -> object:
         """Returns what this version of the module says to a question that a remembered computation asked."""
         kind, name = question
+        if kind == "replacements":
+            return self.replacements
         if kind == "formats":
             return self._executable_formats
         if kind == "initializers":
@@ -271,11 +276,18 @@ def default_chunk(document: Document) -> int:
     if len(document.chunks) == 1:
         return 0
     last_first = list(enumerate(map(program_of, document.chunks)))[::-1]
-    for is_useful in (_has_sites_with_kernels, attrgetter("sites"), _has_kernels, attrgetter("chunk.members")):
+    tests = (_can_be_compiled, _has_sites_with_kernels, attrgetter("sites"), _has_kernels, attrgetter("chunk.members"))
+    for is_useful in tests:
         for number, program in last_first:
             if is_useful(program):
                 return number
     return 0
+
+
+def _can_be_compiled(program: Program) -> bool:
+    """Returns whether all sites have kernels that have a cost and a time, as those that are only simulated do not."""
+    exports = map(program.export_at, program.sites)
+    return _has_sites_with_kernels(program) and not any(export and export.is_stepped for export in exports)
 
 
 def _has_sites_with_kernels(program: Program) -> bool:

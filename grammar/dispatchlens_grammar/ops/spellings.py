@@ -31,6 +31,7 @@ SPELLINGS = {
     "util.initializer.return": "util.return",
     "util.byte_buffer.constant": "util.buffer.constant",
     "util.do_not_optimize": "util.optimization_barrier",
+    "bufferization.to_memref": "bufferization.to_buffer",
     "flow.dispatch.entry": "flow.executable.export",
     "stream.parameter.load": "stream.cmd.parameter.load",
     "stream.parameter.read": "stream.cmd.parameter.read",
@@ -42,7 +43,13 @@ SPELLINGS = {
 }
 
 # Attributes and options, by the name that the generic form of today's release gives them.
-ATTRIBUTE_SPELLINGS = {"on": "affinity", "entry_point": "entry_points", "unsignedCmp": "unsigned_cmp"}
+ATTRIBUTE_SPELLINGS = {
+    "on": "affinity",
+    "entry_point": "entry_points",
+    "unsignedCmp": "unsigned_cmp",
+    "permArgument": "perm_argument",
+    "wordIndex": "word_index",
+}
 
 # Fields that mix numbers and values, and the attribute that holds their numbers in the generic form.
 STATIC_ATTRIBUTES = {

@@ -19,7 +19,8 @@ _DUMP_HEADER = re.compile(rb"// (?:-----// |\*\*\* )(?P<title>IR Dump .*?)(?: //
 _SEPARATOR = re.compile(rb"// -----\s*")
 _BEFORE_A_MARKER = b" \t" + codecs.BOM_UTF8
 
-_LINE_STARTS = (b"// -----", b"// *** IR Dump", _FENCE)
+_REPORT_RULE = b"===-----"  # It opens the tables of `--mlir-timing` and `--mlir-pass-statistics`.
+_LINE_STARTS = (b"// -----", b"// *** IR Dump", _REPORT_RULE, _FENCE)
 _LOGGED_OP_TITLE = "the op of an error"
 
 MARKERS = (*_LINE_STARTS, NOTE)
@@ -70,21 +71,24 @@ def _divided(text: Text, blobs: list[Span]) -> list[ChunkRange]:
     start = len(codecs.BOM_UTF8) if text[: len(codecs.BOM_UTF8)] == codecs.BOM_UTF8 else 0
     title = None
     is_in_code = not is_markdown
+    is_in_report = False
     for span, line in lines.items():
         next_title = _dump_title(line)
         is_fence = line.startswith(_FENCE)
-        if not (next_title or is_fence or _SEPARATOR.fullmatch(line)):
+        starts_report = title is not None and line.startswith(_REPORT_RULE)
+        if not (next_title or is_fence or starts_report or _SEPARATOR.fullmatch(line)):
             continue
         # What a compiler prints before its first dump is not IR.
         ends_preamble = next_title is not None and title is None and not chunks
-        if is_in_code and not ends_preamble:
+        if is_in_code and not ends_preamble and not is_in_report:
             chunks.append(ChunkRange(start, span.start, title))
         start = span.end
         title = next_title
+        is_in_report = starts_report
         if is_fence:
             language = line.removeprefix(_FENCE).strip().lower()
             is_in_code = not is_in_code and language in _CODE_LANGUAGES
-    if is_in_code or not chunks:
+    if (is_in_code and not is_in_report) or not chunks:
         chunks.append(ChunkRange(start, len(text), title))
     return chunks
 

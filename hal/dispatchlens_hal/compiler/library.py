@@ -88,7 +88,8 @@ class KernelLibrary:
         jobs = []
         for export in exports:
             with contextlib.suppress(ProgramError):
-                jobs.append((kernel_for(export, instruments), target))
+                if not export.is_stepped:
+                    jobs.append((kernel_for(export, instruments), target))
         self.compile_all(jobs, instruments)
 
     def compile_all(self, jobs: Iterable[tuple[Kernel, Target]], instruments: Instruments = PLAIN) -> None:

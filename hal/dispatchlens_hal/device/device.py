@@ -11,6 +11,7 @@ from dispatchlens_analyses.host.commands import (
     Allocated,
     Barrier,
     Command,
+    Dispatch,
     Event,
     Expectation,
     Machine,
@@ -47,6 +48,11 @@ class DeviceOptions:
     """How segments run as graphs. Without that each command runs by itself, as a measurement or a check needs."""
     instruments: Instruments = PLAIN
     """What is built into the kernels, unless a launch asks for something else."""
+
+
+def is_stepped(command: Command) -> bool:
+    """Returns whether a command runs a kernel that is simulated op by op."""
+    return isinstance(command, Dispatch) and command.export is not None and command.export.is_stepped
 
 
 @final
@@ -171,6 +177,13 @@ class Device(Machine):
         for allocation in (arena, *releases):
             self.memory.release(allocation)
 
+    def _simulate(self, dispatch: Command) -> None:
+        from dispatchlens_hal.device.simulation import raise_if_stopped, simulate  # Few runs need the stepper.
+
+        for listener in self._listeners:
+            listener.before_simulation(dispatch)
+        raise_if_stopped(dispatch, simulate(dispatch, self.memory))
+
     def _run_wave(self, wave: Sequence[Command]) -> None:
         """Runs commands that do not depend on each other."""
         listeners = self._listeners
@@ -183,6 +196,9 @@ class Device(Machine):
                 listener.before_command(command)
             if runner:
                 runner.run_command(command)
+                continue
+            if is_stepped(command):
+                self._simulate(command)
                 continue
             launches.append(self.prepare(command))
             for listener in listeners:

@@ -64,6 +64,10 @@ class LaunchLog(Listener):
         if self.is_recording:
             self.waves[-1:] = map(list, waves)
 
+    def before_simulation(self, dispatch: Command) -> None:
+        if self.is_recording:
+            self.give_up("a kernel is simulated, as it is in the middle of code generation")
+
     def on_read(self) -> None:
         self.depends_on_data = True
 

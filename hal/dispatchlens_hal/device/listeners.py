@@ -29,6 +29,9 @@ class Listener:
     def before_graph(self, commands: Sequence[Command], waves: Sequence[Sequence[CommandLaunch]]) -> None:
         """The device is about to run some commands as a graph. A listener hears nothing else of them."""
 
+    def before_simulation(self, dispatch: Command) -> None:
+        """The device is about to run a kernel op by op, which needs no launch."""
+
     def after_wave(self, wave: Sequence[Command]) -> None:
         """All commands of a wave have run."""
 
