@@ -1,10 +1,12 @@
 """Tiled layouts: what `linalg.pack` makes, and how a tensor with a resolved encoding lies in memory."""
 
+import math
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from dispatchlens_analyses.kernels.checks import expect_count, expect_dimensions, expect_permutation
+from dispatchlens_analyses.kernels.ir import delinearize
 from dispatchlens_analyses.symbolic.nodes import Index, ceil_div
 from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.values.attributes import as_int, as_list
@@ -28,6 +30,8 @@ class Tiling(NamedTuple):
     dimensions: Sequence[int]  # The plain dimensions that are cut, in the order that they have inside a tile.
     tiles: Sequence[Index]  # The size of a tile along each of those.
     outer_order: Sequence[int]  # The order of the outer dimensions. It is empty if they keep theirs.
+    factors: Sequence[Sequence[int]] = ()  # For a GPU, the factors that each size of a tile is split into.
+    factor_order: Sequence[int] = ()  # The order that all those factors have inside a tile.
 
     def check(self, rank: int) -> None:
         """Raises `MalformedError` unless a tensor of that rank can have this layout."""
@@ -36,19 +40,29 @@ class Tiling(NamedTuple):
         expect_permutation(self._outer_dimensions(rank), rank)
         if any(isinstance(tile, int) and tile <= 0 for tile in self.tiles):
             raise MalformedError("a tile size is not a positive number")
+        if self.factors:
+            expect_permutation(self.factor_order, sum(map(len, self.factors)))
+            if list(map(math.prod, self.factors)) != list(self.tiles):
+                raise MalformedError("a swizzle does not fit its tile")
+
+    @property
+    def tile_shape(self) -> Sequence[Index]:
+        factors = [factor for group in self.factors for factor in group]
+        return [factors[position] for position in self.factor_order] or self.tiles
 
     def packed_shape(self, shape: Sequence[Index]) -> list[Index]:
         """Returns the shape of the packed tensor. The last tile along a dimension is padded."""
         tiles = self._tiles_by_dimension()
         outer = [ceil_div(shape[axis], tiles.get(axis, 1)) for axis in self._outer_dimensions(len(shape))]
-        return [*outer, *self.tiles]
+        return [*outer, *self.tile_shape]
 
     def packed_indices(self, indices: Sequence[Index]) -> list[Index]:
         """Returns where an element of the plain tensor lies in the packed one."""
         tiles = self._tiles_by_dimension()
         outer = [indices[axis] // tiles.get(axis, 1) for axis in self._outer_dimensions(len(indices))]
         inner = [indices[axis] % tile for axis, tile in tiles.items()]
-        return outer + inner
+        digits = [digit for index, group in zip(inner, self.factors) for digit in delinearize(index, group)]
+        return outer + ([digits[position] for position in self.factor_order] or inner)
 
     def plain_indices(self, packed: Sequence[Index]) -> list[Index]:
         """Returns where an element of the packed tensor lies in the plain one."""
@@ -72,6 +86,10 @@ def tiling_of(shaped: Shaped) -> Tiling | None:
     if not dimensions:
         return None
     tiling = Tiling(dimensions, _integer_list(encoding, "innerTileSizes"), _integer_list(encoding, "outerDimsPerm"))
+    if swizzle := re.search(r"expandShape\s*=\s*(\[\[\[.*?\]\]\])", encoding):
+        # Each factor is spelled as its kind, its size, and what else its kind needs.
+        factors = [[as_int(as_list(factor)[1]) for factor in as_list(group)] for group in as_list(swizzle[1])]
+        tiling = tiling._replace(factors=factors, factor_order=_integer_list(encoding, "permutation"))
     tiling.check(len(shaped.shape))
     return tiling
 

@@ -87,9 +87,9 @@ def allocate(builder: KernelBuilder, op: OpReader) -> Memory:
     return Memory(builder.statements.temporary(op.result_element(), op.result_shape()))
 
 
-@lowers("memref.dealloc", "gpu.barrier")
+@lowers("memref.dealloc", "gpu.barrier", "iree_codegen.smt.constraints")
 def no_effect(builder: KernelBuilder, op: OpReader) -> None:
-    """Builds nothing: temporaries last as long as the kernel, and one thread runs a whole workgroup."""
+    """Builds nothing: temporaries last, one thread runs a whole workgroup, and constraints are for tuners."""
 
 
 @lowers("memref.load")
