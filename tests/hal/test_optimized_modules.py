@@ -9,6 +9,7 @@ import pytest
 from dispatchlens.workspace.inputs import from_array
 from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.host.dry_runs import dry_run
+from dispatchlens_hal.graph import building as graph_building
 from dispatchlens_hal.iree.tools import IreeError
 from dispatchlens_hal.optimizing import embedding
 from dispatchlens_hal.optimizing.culprits import first_faulty
@@ -188,6 +189,7 @@ def test_a_kernel_whose_fault_the_results_of_the_tuning_call_hide_is_left_out(sh
     exports = {export.reference: export for export in map(spoiled.export_at, spoiled.sites)}
     embeddable = embedding.embeddable
     monkeypatch.setattr(embedding, "embeddable", lambda export, target: embeddable(exports[export.reference], target))
+    monkeypatch.setattr(graph_building, "_kernel_of", lambda dispatch: exports[dispatch.export.reference].kernel)
 
     optimization = optimized(text, inputs, function="main").optimization
     _, ours, *_ = optimization.trials

@@ -5,9 +5,9 @@ from typing import NamedTuple
 from dispatchlens_analyses.host.commands import Machine
 from dispatchlens_analyses.host.dry_runs import value_after_loading
 from dispatchlens_analyses.host.evaluator import Host
-from dispatchlens_analyses.host.ssa_values import Value
+from dispatchlens_analyses.host.ssa_values import Value, as_size
 from dispatchlens_analyses.model.program import Program
-from dispatchlens_analyses.symbolic.building import NATURAL_INDEX_OPS, SIGNED_INDEX_OPS, build
+from dispatchlens_analyses.symbolic.building import NATURAL_INDEX_OPS, SIGNED_INDEX_OPS, build, rewrite
 from dispatchlens_analyses.symbolic.nodes import (
     INDEX,
     Index,
@@ -16,8 +16,11 @@ from dispatchlens_analyses.symbolic.nodes import (
     bounds,
     ceil_div,
     is_unknown,
+    lift,
+    nodes_in,
     plain,
     symbol,
+    terms_of,
     unknown,
     walk,
 )
@@ -45,6 +48,7 @@ class SizeFormulas:
 
     def __init__(self, program: Program, function: Op) -> None:
         self.host = Host(program, Machine(), _immutable_number)
+        self._function = function
         self.sources: dict[Symbol, HostValue] = {}
         self.words: dict[str, Index] = {}
         """What the i32 values stand for in which IREE passes an index: the whole index, or 0 for its high word."""
@@ -102,10 +106,33 @@ class SizeFormulas:
         formula = _formula(operation, sizes) if stated_type in _WIDE_TYPES else None
         if formula is not None and all(part.op in _POLYNOMIAL_OPS for part in walk([formula])):
             self._define(name, formula)
+            if name in self._workloads and bounds(formula).low < 0:
+                self._express_by(HostValue(name, INDEX), formula, op)
             return
         self.define_opaque(name, stated_type, is_natural=formula is not None and bounds(formula).low >= 0)
         if operation == "shrui" and sizes[1] == _WORD_BITS:
             self._high_words.add(name)
+
+    def _express_by(self, workload: HostValue, formula: Index, op: Op) -> None:
+        """Makes a workload such as `n - 2` a symbol in the place of `n`, so that it is known not to be negative."""
+        terms = terms_of(formula)
+        replaceable = [
+            size
+            for size in nodes_in([formula], Symbol)
+            if terms.get((size,)) == 1 and size not in nodes_in([formula - size], Symbol)
+        ]
+        # Only in a function's one block does the workload dominate all later uses of the symbol.
+        if not replaceable or op.parent is not self._function or len(self._function.regions[0].blocks) > 1:
+            return
+        old = max(replaceable, key=list(self.sources).index)
+        new = symbol(workload.name, 0)
+        self.sources[new] = workload
+        replacement = lift(new - (formula - old))
+        for values in (self.host.values, self.words):
+            names = [name for name, value in values.items() if isinstance(value, Node) and not is_unknown(value)]
+            formulas = [as_size(values[name]) for name in names]
+            changed = rewrite(formulas, lambda original, rebuilt: replacement if original is old else rebuilt)
+            values.update(zip(names, map(plain, changed)))
 
     def _define(self, name: str, value: Value) -> None:
         # Regions that lie side by side may use one name for different values.
@@ -119,6 +146,10 @@ def _formula(operation: str, sizes: list[Index]) -> Index | None:
         return sizes[0]
     if operation == "align" and isinstance(sizes[1], int) and sizes[1] > 0:
         return ceil_div(sizes[0], sizes[1]) * sizes[1]
+    if operation in ("minui", "maxui") and all(bounds(size).low >= 0 for size in sizes):
+        return NATURAL_INDEX_OPS[operation](*sizes)
+    if operation in ("divsi", "divui") and sizes[1] != 0 and sizes[0] % sizes[1] == 0:
+        return sizes[0] // sizes[1]
     if operation in SIGNED_INDEX_OPS or operation in NATURAL_INDEX_OPS:
         return plain(build(operation, INDEX, *sizes))
     return None

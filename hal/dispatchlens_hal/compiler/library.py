@@ -16,12 +16,13 @@ from dispatchlens_analyses.model.caching import own_cache
 from dispatchlens_analyses.model.executables import Export
 from dispatchlens_hal.compiler.assembling import Assembled, assemble, assemble_all, helpers_for
 from dispatchlens_hal.compiler.cache_keys import cache_key
+from dispatchlens_hal.compiler.decisions import FixedSteps
 from dispatchlens_hal.compiler.non_finite import with_blames, with_screens
 from dispatchlens_hal.compiler.printing import kernel_text, schedule_text
 from dispatchlens_hal.compiler.schedule import schedule
 from dispatchlens_hal.compiler.stages import Schedule, stage_name
 from dispatchlens_hal.compiler.target import Instruments, Target
-from dispatchlens_native.cache import read_entry, trim, write_entry
+from dispatchlens_native.cache import digest, read_entry, trim, write_entry
 from dispatchlens_native.objects import Cpu, LoadedObject
 
 PLAIN = Instruments()
@@ -74,13 +75,17 @@ class KernelLibrary:
     def __init__(self) -> None:
         self._loaded: dict[str, CompiledKernel] = {}
 
-    def compile(self, kernel: Kernel, target: Target, instruments: Instruments = PLAIN) -> CompiledKernel:
+    def compile(
+        self, kernel: Kernel, target: Target, instruments: Instruments = PLAIN, fixed: FixedSteps | None = None
+    ) -> CompiledKernel:
         """Returns the kernel's machine code: as already loaded, from the disk cache, or freshly compiled."""
         key = cache_key(kernel, target, instruments)
-        stored = self._stored(key, kernel, target)
+        if fixed:
+            key = digest(key, repr(fixed))
+        stored = self._stored(key, kernel, target, fixed)
         if stored is not None:
             return stored
-        emitted = _emit(key, kernel, target, instruments)
+        emitted = _emit(key, kernel, target, instruments, fixed)
         return self._keep(key, emitted, assemble(emitted.llvm_ir, target.processor))
 
     def compile_ahead(self, exports: Iterable[Export], target: Target, instruments: Instruments = PLAIN) -> None:
@@ -116,14 +121,16 @@ class KernelLibrary:
         if missing:
             trim(_CACHE_GROUP)
 
-    def _stored(self, key: str, kernel: Kernel, target: Target) -> CompiledKernel | None:
+    def _stored(
+        self, key: str, kernel: Kernel, target: Target, fixed: FixedSteps | None = None
+    ) -> CompiledKernel | None:
         """Returns the kernel if it is loaded, or can be loaded from the disk."""
         if key in self._loaded:
             return self._loaded[key]
         code = read_entry(_CACHE_GROUP, key)
         if code is None:
             return None
-        return self._load(key, schedule(kernel, target), code, compile_ns=0)
+        return self._load(key, schedule(kernel, target, fixed), code, compile_ns=0)
 
     def _keep(self, key: str, emitted: _Emitted, assembled: Assembled) -> CompiledKernel:
         write_entry(_CACHE_GROUP, key, assembled.code)
@@ -136,12 +143,14 @@ class KernelLibrary:
         return self._loaded[key]
 
 
-def _emit(key: str, kernel: Kernel, target: Target, instruments: Instruments) -> _Emitted:
+def _emit(
+    key: str, kernel: Kernel, target: Target, instruments: Instruments, fixed: FixedSteps | None = None
+) -> _Emitted:
     # A run whose kernels are all in the cache never needs llvmlite's builder, which is slow to import.
     from dispatchlens_hal.compiler.emit.stages import emit_module
 
     start = time.perf_counter_ns()
-    scheduled = schedule(kernel, target)
+    scheduled = schedule(kernel, target, fixed)
     llvm_ir = emit_module(scheduled, target, instruments)
     nanoseconds = time.perf_counter_ns() - start
     if folder := os.environ.get("DISPATCHLENS_DUMP_DIR"):

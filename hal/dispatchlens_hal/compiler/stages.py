@@ -43,6 +43,9 @@ from dispatchlens_analyses.symbolic.nodes import (
 from dispatchlens_analyses.symbolic.value_nodes import Fold
 from dispatchlens_hal.compiler.plans import Plan
 
+PREFETCH_REACH = 1 << 19
+"""How far past its packed weights a kernel may prefetch. Prefetching a page that was never touched is very slow."""
+
 _ALIGNMENT = 64  # Of each temporary, in bytes.
 _LARGEST_KNOWN_SIZE = UNBOUNDED >> 32  # A bound this large comes from an integer's type, and says nothing.
 

@@ -23,7 +23,7 @@ from dispatchlens_analyses.host.values import Allocation, Range
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.scalars import scalar_from_bytes
 from dispatchlens_hal.compiler.library import PLAIN, KernelLibrary
-from dispatchlens_hal.compiler.target import Instruments, host_target
+from dispatchlens_hal.compiler.target import Instruments, Target, host_target
 from dispatchlens_hal.device.graph_launcher import GraphLauncher
 from dispatchlens_hal.device.launcher import Launcher
 from dispatchlens_hal.device.launches import CommandLaunch, Launch
@@ -46,6 +46,8 @@ class DeviceOptions:
     """Whether weights are packed once for all calls, which pays for a module that is called again."""
     graphs: GraphOptions | None = None
     """How segments run as graphs. Without that each command runs by itself, as a measurement or a check needs."""
+    target: Target | None = None
+    """What kernels are compiled for, if not for all that this machine has."""
     instruments: Instruments = PLAIN
     """What is built into the kernels, unless a launch asks for something else."""
 
@@ -64,8 +66,8 @@ class Device(Machine):
     def __init__(self, options: DeviceOptions, kernels: KernelLibrary, listeners: Iterable[Listener] = ()) -> None:
         super().__init__()
         self.options = options
-        self.threads = options.settings.thread_count
-        self.target = host_target(self.threads, options.settings.is_scalar)
+        self.target = options.target or host_target(options.settings.thread_count, options.settings.is_scalar)
+        self.threads = self.target.threads
         self.kernels = kernels
         self.memory = DeviceMemory(options.settings, options.allows_synthetic)
         self.launcher = Launcher(self.memory, kernels, self.target)

@@ -1,6 +1,7 @@
 """Turns the graphs of a module into launches. The host code runs as it is, and says what each graph is given."""
 
-from collections.abc import Iterable, Mapping
+import contextlib
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from dispatchlens_analyses.errors import ProgramError
@@ -12,6 +13,7 @@ from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.symbolic.nodes import Index, Parameter
 from dispatchlens_analyses.symbolic.sizes import evaluate
 from dispatchlens_grammar.tree import Op
+from dispatchlens_hal.compiler.decisions import FixedSteps
 from dispatchlens_hal.compiler.library import KernelLibrary
 from dispatchlens_hal.compiler.target import Target
 from dispatchlens_hal.device.kept_weights import KeptWeights
@@ -23,6 +25,17 @@ from dispatchlens_hal.graph.passes import GraphOptions, graph_of
 from dispatchlens_hal.graph.placing import PlacedGraph, Step, TaskKernel
 
 _SIZE_BITS = 32
+
+
+class StepLaunch(CommandLaunch):
+    """The launch that carries out a step of a graph."""
+
+    def __init__(
+        self, step: Step, loaded: LoadedKernel, parameters: ParameterValues, bindings: Sequence[StorageRegion]
+    ) -> None:
+        outline = CommandOutline(step.commands[0], "dispatch", None, ())
+        super().__init__(outline, loaded, parameters, bindings, is_heavy=False)
+        self.step = step
 
 
 class GraphLauncher:
@@ -40,25 +53,25 @@ class GraphLauncher:
         self._loaded: dict[tuple[TaskKernel, tuple[int, ...]], LoadedKernel] = {}
         self._functions: set[Op] = set()
 
-    def add(self, program: Program, functions: Iterable[Op], options: GraphOptions) -> None:
+    def add_functions(self, program: Program, functions: Iterable[Op], options: GraphOptions) -> None:
         """Compiles the segments of some functions. One that fails is left to its sites, which report the fault."""
         graphs = []
         for function in (function for function in functions if function not in self._functions):
             self._functions.add(function)
             for segment in (segment for segment in segments_of(program, function) if len(segment.commands) > 1):
-                try:
-                    graphs.append(graph_of(segment, options, self._kernels))
-                except ProgramError:
-                    continue
+                with contextlib.suppress(ProgramError):
+                    graphs.append(graph_of(segment, self._target, options, self._kernels))
+        self.add(graphs)
+
+    def add(self, graphs: Sequence[PlacedGraph]) -> None:
+        """Compiles graphs, which then run in the place of their segments."""
         kernels = dict.fromkeys(step.kernel for graph in graphs for step in graph.steps)
         self._library.compile_all((kernel.kernel, self._target_for(self._weights_of(kernel))) for kernel in kernels)
         for graph in graphs:
-            try:
+            with contextlib.suppress(ProgramError):
                 for step in graph.steps:
                     self._load(step.kernel, self._weights_of(step.kernel))
-            except ProgramError:
-                continue
-            self.graphs |= dict.fromkeys(graph.segment.executions, graph)
+                self.graphs |= dict.fromkeys(graph.segment.executions, graph)
 
     def launches(self, graph: PlacedGraph, values: Mapping[str, Value]) -> tuple[list[list[CommandLaunch]], Allocation]:
         """Returns the waves of a graph for the host code's present values, and the arena that they are to free."""
@@ -97,18 +110,26 @@ class GraphLauncher:
                 raise ProgramError(f"the size {source.name} is {value}, which does not fit {_SIZE_BITS} bits", last)
         return reinterpreted(value, source.type, parameter.type)
 
-    def _launch(self, step: Step, parameters: ParameterValues, bindings: list[StorageRegion]) -> CommandLaunch:
-        outline = CommandOutline(step.commands[-1], "dispatch", None, ())
+    def replanned(self, launch: StepLaunch, fixed: FixedSteps, kept_weights: KeptWeights) -> StepLaunch:
+        """Returns a launch again with some steps of its plan given. Raises `ProgramError` if memory is short."""
+        kernel = launch.step.kernel
+        compiled = self._library.compile(kernel.kernel, self._target_for(kernel.weight_bindings), fixed=fixed)
+        new = StepLaunch(launch.step, LoadedKernel(kernel.kernel, compiled), launch.parameters, launch.bindings)
+        if not kept_weights.attach(new):
+            raise ProgramError("the weights do not fit the memory limit in two layouts", launch.command.op)
+        return new
+
+    def _launch(self, step: Step, operands: ParameterValues, bindings: list[StorageRegion]) -> CommandLaunch:
+        parameters: ParameterValues = {own: operands[given] for own, given in step.operands.items()}
         weights = self._weights_of(step.kernel)
-        are_loaded = all(
-            region.storage.call == LOAD_TIME for number, region in enumerate(bindings) if number in weights
-        )
+        are_loaded = all(each.storage.call == LOAD_TIME for number, each in enumerate(bindings) if number in weights)
         if self._kept_weights and weights and are_loaded:
-            launch = CommandLaunch(outline, self._load(step.kernel, weights), parameters, bindings, is_heavy=False)
+            launch = StepLaunch(step, self._load(step.kernel, weights), parameters, bindings)
             if self._kept_weights.attach(launch):
                 return launch
-        launch = CommandLaunch(outline, self._load(step.kernel, ()), parameters, bindings, is_heavy=False)
-        self._memory.allocator.check(launch.shared_bytes + launch.private_bytes * self._target.threads, outline.op)
+        launch = StepLaunch(step, self._load(step.kernel, ()), parameters, bindings)
+        scratch_bytes = launch.shared_bytes + launch.private_bytes * self._target.threads
+        self._memory.allocator.check(scratch_bytes, launch.command.op)
         return launch
 
     def _weights_of(self, kernel: TaskKernel) -> tuple[int, ...]:

@@ -7,6 +7,7 @@ from dispatchlens_analyses.kernels.folds import folds_in, product_operands
 from dispatchlens_analyses.kernels.ir import Kernel, all_expressions
 from dispatchlens_analyses.model.caching import own_cache
 from dispatchlens_hal.arrays import Bytes
+from dispatchlens_hal.compiler.stages import PREFETCH_REACH
 from dispatchlens_hal.device.launches import CommandLaunch, CommandOutline
 from dispatchlens_hal.device.processor import CommandBuffer
 from dispatchlens_hal.device.storage import Allocator, aligned_bytes
@@ -70,9 +71,12 @@ class KeptWeights:
     def _take(self, size: int) -> Bytes:
         """Returns the next bytes of a slab. Weights so lie in order, and a prefetch reaches the next kernel's."""
         size += -size % _ALIGNMENT
-        if size > self._free.size:
-            self._free = self._allocator.take_new(max(size, min(_SLAB_BYTES, 2 * self.byte_count)), None)
+        if size + PREFETCH_REACH > self._free.size:
+            self._free = self._allocator.take_new(
+                max(size, min(_SLAB_BYTES, 2 * self.byte_count)) + PREFETCH_REACH, None
+            )
         arena, self._free = self._free[:size], self._free[size:]
+        self._free[:PREFETCH_REACH] = 0
         self.byte_count += size
         return arena
 

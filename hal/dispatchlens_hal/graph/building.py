@@ -36,7 +36,7 @@ from dispatchlens_analyses.symbolic.sizes import evaluate
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.scalars import scalar_bytes, scalar_from_bytes
 from dispatchlens_grammar.values.types import storage_bits
-from dispatchlens_hal.graph.copying import Copier
+from dispatchlens_hal.graph.copying import Copier, WithSizes
 from dispatchlens_hal.graph.graphs import Task, Tensor, View, with_accesses
 
 # The ops with which a kernel puts an index together from the words of its push constants.
@@ -140,10 +140,10 @@ class _Builder:
                 raise ProgramError("the kernel needs a push constant that the site does not give", dispatch.op)
             return self._scalar(*arguments[node], node.type, dispatch.op)
 
-        def bound_buffer(buffer: Buffer) -> Buffer:
+        def bound_buffer(buffer: Buffer, with_sizes: WithSizes) -> Buffer:
             if buffer.binding is None or buffer.binding >= len(dispatch.bindings):
                 raise ProgramError("the kernel uses more bindings than the site gives", dispatch.op)
-            return self._view(dispatch.bindings[buffer.binding].range, buffer, dispatch.op)
+            return self._view(dispatch.bindings[buffer.binding].range, with_sizes(buffer), dispatch.op)
 
         return Copier(replacement, bound_buffer).statements(kernel.statements)
 

@@ -9,15 +9,19 @@ from dispatchlens_analyses.symbolic.nodes import Index, Node, Variable, lift, pl
 from dispatchlens_analyses.symbolic.value_nodes import Fold
 from dispatchlens_hal.graph.graphs import with_control_values
 
+WithSizes = Callable[[Buffer], Buffer]
+
 
 class Copier:
     """Makes one copy.
 
     `replacement` gives what a node becomes, or None to copy it part by part. `bound_buffer` gives what a part of a
-    binding becomes, and gets it with its sizes already copied.
+    binding becomes, and gets a function that copies the sizes of a buffer.
     """
 
-    def __init__(self, replacement: Callable[[Node], Index | None], bound_buffer: Callable[[Buffer], Buffer]) -> None:
+    def __init__(
+        self, replacement: Callable[[Node], Index | None], bound_buffer: Callable[[Buffer, WithSizes], Buffer]
+    ) -> None:
         self._replacement = replacement
         self._bound_buffer = bound_buffer
         self._nodes: dict[Node, Node] = {}
@@ -64,11 +68,16 @@ class Copier:
 
     def _buffer(self, buffer: Buffer) -> Buffer:
         if buffer not in self._buffers:
-            copy = replace(
-                buffer,
-                shape=tuple(map(self.size, buffer.shape)),
-                offset=self.size(buffer.offset),
-                stated_strides=buffer.stated_strides and tuple(map(self.size, buffer.stated_strides)),
+            is_bound = buffer.binding is not None
+            self._buffers[buffer] = (
+                self._bound_buffer(buffer, self._with_sizes) if is_bound else self._with_sizes(buffer)
             )
-            self._buffers[buffer] = copy if copy.binding is None else self._bound_buffer(copy)
         return self._buffers[buffer]
+
+    def _with_sizes(self, buffer: Buffer) -> Buffer:
+        return replace(
+            buffer,
+            shape=tuple(map(self.size, buffer.shape)),
+            offset=self.size(buffer.offset),
+            stated_strides=buffer.stated_strides and tuple(map(self.size, buffer.stated_strides)),
+        )

@@ -9,7 +9,7 @@ from dispatchlens_analyses.kernels.ir import Load, Nest, loads_in
 from dispatchlens_analyses.symbolic.building import substitute
 from dispatchlens_analyses.symbolic.nodes import Index, Node, Variable, product, walk
 from dispatchlens_grammar.values.types import storage_bits
-from dispatchlens_hal.graph.graphs import Task, Tensor, View, tensor_of, users_by_tensor, with_accesses
+from dispatchlens_hal.graph.graphs import Task, Tensor, View, tensor_of, users_by_tensor, with_nest_accesses
 from dispatchlens_hal.graph.indexing import fitted, indices_in, nominal, order_in_memory, with_loops_in_order
 from dispatchlens_hal.graph.traits import (
     Read,
@@ -185,15 +185,19 @@ def _fused_readers(producer: _Producer, tasks: Sequence[Task | None], rule: _Rul
         return None
 
     fused = []
-    for task in filter(None, tasks):
-        split = task.nest and fitted(task.nest, producer.shape, producer.is_read_by)
+    for task, reader in zip(filter(None, tasks), readers):
+        split = fitted(reader.nest, producer.shape, producer.is_read_by)
         if split is None:
             return None
-        (nest,) = with_accesses([split], producer.at)
-        assert isinstance(nest, Nest) and task.nest
-        if not _is_sound_to_schedule(nest, producer.nest if heavy_folds([producer.value]) else task.nest):
+        nest = with_nest_accesses(split, producer.at)
+        if not _is_sound_to_schedule(nest, producer.nest if heavy_folds([producer.value]) else reader.nest):
             return None
-        commands = list(dict.fromkeys([*producer.task.commands, *task.commands]))
+        parts = (
+            (producer.task, task)
+            if folds_in([producer.value]) and not heavy_folds(reader.nest.roots)
+            else (task, producer.task)
+        )
+        commands = list(dict.fromkeys(command for part in parts for command in part.commands))
         fused.append(Task([with_loops_in_order(nest)], commands))
     return fused
 

@@ -80,6 +80,7 @@ class Task:
 
     statements: Sequence[Statement]
     commands: Sequence[Op]
+    """The one that does most of the work comes first."""
     is_transfer: bool = False
     """Whether it is still a fill or a copy of plain bytes."""
 
@@ -158,23 +159,24 @@ def with_accesses(
 ) -> list[Statement]:
     """Returns the statements with each load and each place replaced. Places go by `read` unless `write` is given."""
 
-    def rule(_original: Node, rebuilt: Node) -> Node:
-        return read(rebuilt) if isinstance(rebuilt, Load) else rebuilt
-
-    def values(roots: Sequence[Index]) -> list[Node]:
-        return rewrite(roots, rule)
-
-    def place(access: Load) -> Load:
-        return (write or read)(access.buffer.load(values(access.args))).expect(Load)
-
     def change(statement: Statement) -> Statement:
-        if not isinstance(statement, Nest):
-            return with_control_values(statement, values)
-        stored = values([store.value for store in statement.stores])
-        stores = list(map(Store, map(place, statement.places), stored))
-        return replace(statement, extents=list(map(plain, values(statement.extents))), stores=stores)
+        if isinstance(statement, Nest):
+            return with_nest_accesses(statement, read, write)
+        return with_control_values(statement, lambda roots: _with_loads(roots, read))
 
     return map_statements(statements, change)
+
+
+def with_nest_accesses(nest: Nest, read: Callable[[Load], Node], write: Callable[[Load], Node] | None = None) -> Nest:
+    """Does what `with_accesses` does, for one nest."""
+    places = [(write or read)(place.buffer.load(_with_loads(place.args, read))).expect(Load) for place in nest.places]
+    values = _with_loads([store.value for store in nest.stores], read)
+    extents = list(map(plain, _with_loads(nest.extents, read)))
+    return replace(nest, extents=extents, stores=list(map(Store, places, values)))
+
+
+def _with_loads(roots: Sequence[Index], read: Callable[[Load], Node]) -> list[Node]:
+    return rewrite(roots, lambda _, rebuilt: read(rebuilt) if isinstance(rebuilt, Load) else rebuilt)
 
 
 def with_control_values(

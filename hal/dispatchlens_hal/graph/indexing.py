@@ -1,5 +1,6 @@
 """Reads the accesses of a nest in other shapes, and says which elements a store writes."""
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -26,6 +27,7 @@ from dispatchlens_analyses.symbolic.sizes import typical
 from dispatchlens_analyses.symbolic.value_nodes import Fold
 from dispatchlens_grammar.values.types import storage_bits
 from dispatchlens_hal.compiler.nests import with_loops
+from dispatchlens_hal.graph.graphs import Task, View, tensor_of, with_nest_accesses
 
 _DIVISIONS = ("floordiv", "mod")
 
@@ -37,7 +39,11 @@ def nominal(size: Index) -> int:
 
 def is_at_most(small: Index, large: Index) -> bool:
     """Returns whether `small <= large` is certain."""
-    gap = large - small
+    return _is_natural(large - small)
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _is_natural(gap: Index) -> bool:
     return bounds(gap).low >= 0 or bounds(_without_rounding_down(gap)).low >= 0
 
 
@@ -209,3 +215,23 @@ def with_loops_in_order(nest: Nest) -> Nest:
     if any(free_in(extent) for extent in nest.extents):
         return nest
     return with_loops(nest, {counter: nest.loops[counter] for counter in sorted(nest.variables, key=rank)})
+
+
+def with_tensor_moved(task: Task, old: View, new_place: Callable[[Sequence[Index]], Load]) -> Task | None:
+    """Returns a task that finds each element of a tensor at a new place, or None if it would need divisions for that.
+
+    `new_place` gets the element's indices in the view `old`.
+    """
+
+    def is_meant(access: Load) -> bool:
+        return tensor_of(access) is old.tensor
+
+    def moved(access: Load) -> Load:
+        return new_place(indices_in(old.shape, access)) if is_meant(access) else access
+
+    if storage_bits(old.element) < 8 or any(access.type != old.element for access in task.accesses(old.tensor)):
+        return None
+    nests = [fitted(each, old.shape, is_meant) if isinstance(each, Nest) else None for each in task.statements]
+    if None in nests:
+        return None
+    return Task([with_loops_in_order(with_nest_accesses(nest, moved)) for nest in nests if nest], task.commands)

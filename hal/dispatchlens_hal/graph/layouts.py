@@ -9,12 +9,11 @@ from typing import NamedTuple
 
 from dispatchlens_analyses.host.segments import Role
 from dispatchlens_analyses.kernels.folds import folds_in, is_contraction, product_operands
-from dispatchlens_analyses.kernels.ir import Load, Nest, Statement, loads_in
+from dispatchlens_analyses.kernels.ir import Load, Nest, loads_in
 from dispatchlens_analyses.symbolic.nodes import Index, Node, Variable, product
 from dispatchlens_analyses.symbolic.value_nodes import Fold
-from dispatchlens_grammar.values.types import storage_bits
-from dispatchlens_hal.graph.graphs import Task, Tensor, View, tensor_of, users_by_tensor, with_accesses
-from dispatchlens_hal.graph.indexing import fitted, indices_in, nominal, with_loops_in_order
+from dispatchlens_hal.graph.graphs import Task, Tensor, View, tensor_of, users_by_tensor
+from dispatchlens_hal.graph.indexing import nominal, with_tensor_moved
 from dispatchlens_hal.graph.traits import is_of_weights, window_axes
 
 _LEAST_CHANNELS = 8  # Fewer would leave most lanes of a vector idle.
@@ -145,24 +144,4 @@ def _with_axis_last(task: Task, wish: _Wish) -> Task | None:
     old, axis, _ = wish
     order = [*range(axis), *range(axis + 1, len(old.shape)), axis]
     new = old.tensor.view(old.element, [old.shape[position] for position in order])
-
-    def is_meant(access: Load) -> bool:
-        return tensor_of(access) is old.tensor
-
-    def moved(access: Load) -> Load:
-        if not is_meant(access):
-            return access
-        indices = indices_in(old.shape, access)
-        return new.load([indices[position] for position in order])
-
-    if storage_bits(old.element) < 8 or any(access.type != old.element for access in task.accesses(old.tensor)):
-        return None
-    statements: list[Statement] = []
-    for statement in task.statements:
-        split = fitted(statement, old.shape, is_meant) if isinstance(statement, Nest) else None
-        if split is None:
-            return None
-        (nest,) = with_accesses([split], moved)
-        assert isinstance(nest, Nest)
-        statements.append(with_loops_in_order(nest))
-    return Task(statements, task.commands)
+    return with_tensor_moved(task, old, lambda indices: new.load([indices[position] for position in order]))

@@ -3,11 +3,14 @@
 from typing import NamedTuple
 
 from dispatchlens_analyses.host.segments import Segment
+from dispatchlens_hal.compiler.target import Target
 from dispatchlens_hal.graph.building import Operands, tasks_of
 from dispatchlens_hal.graph.fusing import with_producers_fused, with_widening_sunk, without_dead_tasks
 from dispatchlens_hal.graph.layouts import with_layouts_chosen
+from dispatchlens_hal.graph.padding import with_pads_absorbed
 from dispatchlens_hal.graph.placing import PlacedGraph, TaskKernel, placed
 from dispatchlens_hal.graph.separating import with_transients_separated
+from dispatchlens_hal.graph.tiling import with_chains_tiled
 from dispatchlens_hal.graph.transfers import with_borders_filled, with_transfers_typed
 
 
@@ -15,15 +18,18 @@ class GraphOptions(NamedTuple):
     """The passes that do not pay in every program."""
 
     chooses_layouts: bool = True
+    tiles: bool = True
 
 
-def graph_of(segment: Segment, options: GraphOptions, kernels: dict[str, TaskKernel]) -> PlacedGraph:
+def graph_of(segment: Segment, target: Target, options: GraphOptions, kernels: dict[str, TaskKernel]) -> PlacedGraph:
     """Returns a segment fused, laid out and placed. Raises `ProgramError` if one of its commands cannot be a task."""
     operands = Operands()
     tasks = with_transients_separated(tasks_of(segment, operands))
     tasks = with_transfers_typed(without_dead_tasks(tasks))
     tasks = with_producers_fused(with_widening_sunk(tasks))
-    tasks = with_borders_filled(tasks)
+    tasks = with_borders_filled(with_pads_absorbed(tasks))
     if options.chooses_layouts:
         tasks = with_layouts_chosen(tasks)
+    if options.tiles:
+        tasks = with_chains_tiled(tasks, target)
     return placed(tasks, segment, operands, kernels)

@@ -8,13 +8,13 @@ from dispatchlens_analyses.host.packing import LiveInterval, pack
 from dispatchlens_analyses.host.segments import Role, Segment
 from dispatchlens_analyses.host.size_formulas import HostValue
 from dispatchlens_analyses.host.values import Allocation, Range
-from dispatchlens_analyses.kernels.ir import Buffer, Kernel, all_expressions, loads_in
+from dispatchlens_analyses.kernels.ir import GRID_SLOTS, Buffer, Kernel, all_expressions, loads_in
 from dispatchlens_analyses.symbolic.building import build, rewrite
-from dispatchlens_analyses.symbolic.nodes import INDEX, Index, Node, Parameter, Symbol, nodes_in, plain
+from dispatchlens_analyses.symbolic.nodes import INDEX, Index, Node, Parameter, Symbol, plain
 from dispatchlens_grammar.tree import Op
 from dispatchlens_hal.compiler.printing import kernel_text
 from dispatchlens_hal.graph.building import Operands
-from dispatchlens_hal.graph.copying import Copier
+from dispatchlens_hal.graph.copying import Copier, WithSizes
 from dispatchlens_hal.graph.graphs import Task, Tensor, View, must_wait
 
 
@@ -32,9 +32,16 @@ class Step(NamedTuple):
     kernel: TaskKernel
     bindings: Sequence[Range]
     """Parts of the arena, or of the segment's resources."""
+    operands: Mapping[Parameter, Parameter]
+    """The graph's parameter for each of the kernel's."""
     written: frozenset[int]
     """The bindings that it writes."""
     commands: Sequence[Op]
+
+    def in_the_graph(self, size: Index) -> Index:
+        """Returns a formula of the kernel's parameters as one of the graph's."""
+        given: dict[Node, Node] = dict(self.operands.items())
+        return plain(rewrite([size], lambda original, rebuilt: given.get(original, rebuilt))[0])
 
 
 @dataclass(eq=False)
@@ -96,29 +103,36 @@ class _StepMaker:
         self._kernels = kernels
 
     def of_parameters(self, size: Index) -> Index:
-        return plain(rewrite([size], lambda _, rebuilt: self._parameter_for(rebuilt) or rebuilt)[0])
+        def rule(original: Node, rebuilt: Node) -> Node:
+            return _as_index(self._parameter_for(original), original) if isinstance(original, Symbol) else rebuilt
 
-    def _parameter_for(self, node: Node) -> Node | None:
-        if not isinstance(node, Symbol):
-            return None
-        parameter = self._operands.parameter(self._segment.symbols[node], "i32")
-        self.signed_sizes[parameter] = node.least < 0
-        return build("index_cast" if node.least < 0 else "index_castui", INDEX, parameter)
+        return plain(rewrite([size], rule)[0])
+
+    def _parameter_for(self, size: Symbol) -> Parameter:
+        parameter = self._operands.parameter(self._segment.symbols[size], "i32")
+        self.signed_sizes[parameter] = size.least < 0
+        return parameter
 
     def step(self, task: Task) -> Step:
+        """Bindings and parameters are numbered in the order of their use, so that equal tasks get equal kernels."""
         starts: dict[tuple[Tensor, Index], int] = {}
+        own_parameters: dict[Parameter, Parameter] = {}
 
-        def bound_buffer(view: Buffer) -> Buffer:
-            # Each start of a view is a binding, so that a kernel does not depend on where its tensors lie.
+        def replacement(node: Node) -> Node | None:
+            given = self._parameter_for(node) if isinstance(node, Symbol) else node
+            if not isinstance(given, Parameter):
+                return None
+            own = own_parameters.setdefault(given, Parameter(GRID_SLOTS + len(own_parameters), given.type))
+            return _as_index(own, node) if isinstance(node, Symbol) else own
+
+        def bound_buffer(view: Buffer, with_sizes: WithSizes) -> Buffer:
             assert isinstance(view, View)
             binding = starts.setdefault((view.tensor, view.offset), len(starts))
-            return Buffer(view.element, view.shape, binding, stated_strides=view.stated_strides)
+            return with_sizes(Buffer(view.element, view.shape, binding, stated_strides=view.stated_strides))
 
-        statements = Copier(self._parameter_for, bound_buffer).statements(task.statements)
-        roots = all_expressions(statements)
-        buffers = list(dict.fromkeys(access.buffer for access in loads_in(roots)))
-        sizes = [size for buffer in buffers for size in (*buffer.shape, *buffer.strides)]
-        parameters = {parameter.slot: parameter for parameter in nodes_in([*roots, *sizes], Parameter)}
+        statements = Copier(replacement, bound_buffer).statements(task.statements)
+        buffers = list(dict.fromkeys(access.buffer for access in loads_in(all_expressions(statements))))
+        parameters = {parameter.slot: parameter for parameter in own_parameters.values()}
         kernel = Kernel(statements, parameters, [buffer for buffer in buffers if buffer.binding is not None])
 
         weights = tuple(binding for (tensor, _), binding in starts.items() if tensor.role is Role.WEIGHT)
@@ -127,8 +141,13 @@ class _StepMaker:
         shared = self._kernels.setdefault(f"{weights} {kernel_text(kernel)}", TaskKernel(kernel, weights))
         bindings = [self._range_from(tensor, offset) for tensor, offset in starts]
         written = frozenset(binding for (tensor, _), binding in starts.items() if tensor in task.writes)
-        return Step(shared, bindings, written, task.commands)
+        operands = {own: given for given, own in own_parameters.items()}
+        return Step(shared, bindings, operands, written, task.commands)
 
     def _range_from(self, tensor: Tensor, offset: Index) -> Range:
         allocation, start, length = tensor.home or self._homes[tensor]
-        return Range(allocation, self.of_parameters(start) + offset, self.of_parameters(length) - offset)
+        return Range(allocation, self.of_parameters(start + offset), self.of_parameters(length - offset))
+
+
+def _as_index(parameter: Parameter, size: Symbol) -> Node:
+    return build("index_cast" if size.least < 0 else "index_castui", INDEX, parameter)

@@ -1,5 +1,6 @@
 """Finds the tensors again that IREE packed into transient memory, by following each read to the writes behind it."""
 
+import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -31,9 +32,13 @@ class _Use:
             for peer in merged:
                 peer.peers = self.peers
 
-    @property
+    @functools.cached_property
     def bytes(self) -> _Bytes:
-        return self.footprint.start, self.footprint.end
+        """The footprint, or all of the view where the footprint is not known to lie inside that."""
+        view, footprint = self.view, self.footprint
+        end = view.offset + view.byte_length
+        is_inside = is_at_most(view.offset, footprint.start) and is_at_most(footprint.end, end)
+        return (footprint.start, footprint.end) if is_inside or footprint.is_exact else (view.offset, end)
 
 
 def with_transients_separated(tasks: Sequence[Task]) -> list[Task]:
@@ -106,7 +111,8 @@ def _without(parts: Sequence[_Bytes], written: _Bytes) -> list[_Bytes]:
     for start, end in parts:
         covers_start = is_at_most(written[0], start)
         covers_end = is_at_most(end, written[1])
-        if not _may_overlap((start, end), written):
+        lies_inside = is_at_most(start, written[0]) and is_at_most(written[1], end)
+        if not (covers_start or covers_end or lies_inside) or not _may_overlap((start, end), written):
             rest.append((start, end))
             continue
         if not covers_start:

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from dispatchlens_analyses.host.segments import Role
-from dispatchlens_analyses.kernels.ir import Load, Nest, Store, counters_for
+from dispatchlens_analyses.kernels.ir import Buffer, Load, Nest, Store, counters_for
 from dispatchlens_analyses.symbolic.nodes import Constant, Node, constant
 from dispatchlens_grammar.values.scalars import scalar_bytes, scalar_from_bytes
 from dispatchlens_grammar.values.types import storage_bits
@@ -58,7 +58,7 @@ def _pattern_as(pattern: Node, element: str) -> Node | None:
 
 def with_borders_filled(tasks: Sequence[Task]) -> list[Task]:
     """Returns the tasks with each padded tensor filled only around its interior, beside the task that writes that."""
-    borders: dict[Task, Task | None] = {}
+    borders: dict[Task, list[Task]] = {}
     dropped: set[Task] = set()
     positions = {task: position for position, task in enumerate(tasks)}
     for tensor, users in users_by_tensor(tasks).items():
@@ -67,15 +67,14 @@ def with_borders_filled(tasks: Sequence[Task]) -> list[Task]:
         tensor.has_disjoint_writes = _write_disjoint_boxes(tensor, users)
         fill, interior = users.writers[:2]
         is_read_first = any(positions[reader] <= positions[interior] for reader in users.readers)
-        if len(users.writers) > 2 or is_read_first or interior in borders:
+        if len(users.writers) > 2 or is_read_first:
             continue
         nests = _border_nests(tensor, fill, interior)
         if nests is not None:
             tensor.has_disjoint_writes = True
             dropped.add(fill)
-            borders[interior] = Task(nests, fill.commands) if nests else None
-    ordered = (each for task in tasks if task not in dropped for each in (borders.get(task), task))
-    return [task for task in ordered if task]
+            borders.setdefault(interior, []).extend([Task(nests, fill.commands)] if nests else [])
+    return [each for task in tasks if task not in dropped for each in (*borders.get(task, ()), task)]
 
 
 def _write_disjoint_boxes(tensor: Tensor, users: Users) -> bool:
@@ -86,20 +85,27 @@ def _write_disjoint_boxes(tensor: Tensor, users: Users) -> bool:
     return all(are_disjoint(*pair) for pair in itertools.combinations(boxes, 2))
 
 
+def filled_value(task: Task, view: Buffer) -> Node | None:
+    """Returns the one value that a task writes to all of a view's bytes, if that is all that it does."""
+    if task.nest is None or len(task.nest.stores) > 1 or view.stated_strides or storage_bits(view.element) < 8:
+        return None
+    ((place, value),) = task.nest.stores
+    filled = place.buffer
+    is_uniform = not value.free and not value.is_data and value.type == view.element
+    covers_view = (filled.offset, filled.byte_length) == (view.offset, view.byte_length) and not filled.stated_strides
+    is_whole = written_box(task.nest, place) == [Span(0, size) for size in filled.shape]
+    return value if is_uniform and covers_view and is_whole else None
+
+
 def _border_nests(tensor: Tensor, fill: Task, interior: Task) -> list[Nest] | None:
     """Returns the nests that fill what a task leaves unwritten, or None unless it writes a box into a filled tensor."""
     places = interior.accesses(tensor)
-    if fill.nest is None or interior.nest is None or len(fill.nest.stores) > 1 or len(places) > 1:
+    if interior.nest is None or len(places) > 1:
         return None
-    ((filled, value),) = fill.nest.stores
     view = places[0].buffer
     box = written_box(interior.nest, places[0])
-    is_uniform = not value.free and not value.is_data and value.type == view.element
-    whole = [Span(0, size) for size in filled.buffer.shape]
-    covers_view = filled.buffer.offset == view.offset and filled.buffer.byte_length == view.byte_length
-    if box is None or not is_uniform or view.stated_strides or storage_bits(view.element) < 8:
-        return None
-    if not covers_view or written_box(fill.nest, filled) != whole:
+    value = filled_value(fill, view)
+    if box is None or value is None:
         return None
     nests = []
     for slab in _around(box, [Span(0, size) for size in view.shape]):

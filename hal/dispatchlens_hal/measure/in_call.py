@@ -29,7 +29,8 @@ class InCallTimer:
         numbers = {op: number for number, op in enumerate(dict.fromkeys(launch.command.op for launch in launches))}
         self._ops = list(numbers)
         tickets = [len(tickets) for tickets in buffer.ticket_ranges]
-        self._op_of_ticket = np.repeat([numbers[launch.command.op] for launch in launches], tickets).astype(int)
+        self._op_of_launch = np.array([numbers[launch.command.op] for launch in launches], int)
+        self._launch_of_ticket = np.repeat(np.arange(len(launches)), tickets)
         wave_of_launch = np.repeat(np.arange(len(waves)), [len(wave) for wave in waves])
         _, self._wave_starts, self._wave_of_ticket = np.unique(
             np.repeat(wave_of_launch, tickets), return_index=True, return_inverse=True
@@ -42,25 +43,33 @@ class InCallTimer:
             if restore:
                 restore()
             self._buffer.run(self._threads, repeats, self._timeline)
-            self._samples.append(self._time_of_each_op())
+            self._samples.append(self._time_of_each_launch())
 
     def medians(self) -> dict[Op, float]:
         """Returns the nanoseconds that all executions of each op take in one call."""
-        return dict(zip(self._ops, np.median(self._samples, axis=0).tolist()))
+        return dict(zip(self._ops, np.median(self._samples_by_op(), axis=0).tolist()))
+
+    def lower_quartiles(self) -> list[float]:
+        """Returns the nanoseconds of each launch in its better samples, which other work has disturbed least."""
+        return list(map(float, np.percentile(self._samples, 25, axis=0)))
 
     def noisy_ops(self) -> set[Op]:
         """Returns the ops whose samples are spread too widely."""
-        first_quartiles, medians, third_quartiles = np.percentile(self._samples, (25, 50, 75), axis=0)
+        first_quartiles, medians, third_quartiles = np.percentile(self._samples_by_op(), (25, 50, 75), axis=0)
         are_noisy = third_quartiles - first_quartiles > NOISY_SPREAD * medians
         return {op for op, is_noisy in zip(self._ops, are_noisy) if is_noisy}
 
-    def _time_of_each_op(self) -> NDArray[np.float64]:
-        """Returns each op's time in the last run. A wave's time is shared out by how long each was busy."""
+    def _samples_by_op(self) -> list[NDArray[np.float64]]:
+        return [np.bincount(self._op_of_launch, sample, len(self._ops)).astype(float) for sample in self._samples]
+
+    def _time_of_each_launch(self) -> NDArray[np.float64]:
+        """Returns each launch's time in the last run. A wave's time is shared out by how long each was busy."""
         if not self._buffer.tickets:
-            return np.zeros(len(self._ops))
+            return np.zeros(len(self._op_of_launch))
         starts = self._timeline[:, layout.SPAN_START]
         ends = self._timeline[:, layout.SPAN_END]
         wave_ns = np.diff(np.maximum.reduceat(ends, self._wave_starts), prepend=starts.min())
         busy_ns = np.maximum(ends - starts, 1)
         scale = wave_ns / np.add.reduceat(busy_ns, self._wave_starts)
-        return np.bincount(self._op_of_ticket, busy_ns * scale[self._wave_of_ticket], len(self._ops)).astype(float)
+        shares = busy_ns * scale[self._wave_of_ticket]
+        return np.bincount(self._launch_of_ticket, shares, len(self._op_of_launch)).astype(float)

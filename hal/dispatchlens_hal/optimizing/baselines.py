@@ -44,9 +44,12 @@ class Baseline:
 
     def mend(self) -> None:
         """Compiles the module again with our kernels where IREE failed, if there is time. It is a second opinion."""
-        embedder = self._stream.embedder
-        has_ours = embedder and self._stream.uncompilable <= {unit.export.name for unit in embedder.units}
-        if self._stream.uncompilable and has_ours and self._build.seconds_taken < self._seconds_left:
+        stream = self._stream
+        if not stream.uncompilable or self._builder.why_not_embedding(stream):
+            return
+        with self._budget.apart():
+            has_ours = stream.uncompilable <= {unit.export.name for unit in self._builder.embedder_of(stream).units}
+        if has_ours and self._build.seconds_taken < self._seconds_left:
             self._build = self._compile(_MENDED, is_mended=True)
 
     def witness(self, runner: ModuleRunner, ours: Build | None) -> Witness | None:

@@ -4,12 +4,15 @@ import time
 from collections.abc import Sequence
 
 from dispatchlens_analyses.errors import ProgramError
+from dispatchlens_analyses.model.sites import Site
 from dispatchlens_analyses.rewrites.devices import compile_flags
+from dispatchlens_hal.compiler.target import Target
 from dispatchlens_hal.device.arguments import Call
 from dispatchlens_hal.optimizing.budgets import SEARCH_END, Budget
 from dispatchlens_hal.optimizing.candidates import STOCK
 from dispatchlens_hal.optimizing.culprits import first_faulty
 from dispatchlens_hal.optimizing.embedding import Choice, Embedder, Unit
+from dispatchlens_hal.optimizing.graph_embedding import EmbeddedGraphs
 from dispatchlens_hal.optimizing.memory_limits import check_memory
 from dispatchlens_hal.optimizing.processors import embedding_target
 from dispatchlens_hal.optimizing.streams import Stream
@@ -36,17 +39,23 @@ class Builder:
         self._trials.measure(build)
         return build
 
-    def compile(self, name: str, stream: Stream, choice: Choice, time_limit: float | None) -> Build:
-        """Builds a stream with some of our kernels. The time limit is that of `iree-compile`."""
+    def compile(
+        self, name: str, stream: Stream, choice: Choice, time_limit: float | None, graphs: EmbeddedGraphs | None = None
+    ) -> Build:
+        """Builds a stream with some of our kernels and graphs. The time limit is that of `iree-compile`."""
         request = self._request
         build = self._trials.add(name, stream.flag_set.flags_beside(request.tools.compile_flags))
         start = time.monotonic()
         text = stream.text
         objects: dict[str, bytes] = {}
-        if choice and stream.embedder:
-            text, objects, choice, build.packed_bytes = stream.embedder.module(choice)
+        if (choice or graphs) and stream.embedder:
+            text, objects, choice, build.packed_bytes = stream.embedder.module(choice, graphs.code if graphs else None)
             build.site_count = sum(len(unit.sites) for unit in choice)
-            build.embeds_all = bool(choice) and set(stream.embedder.units) <= set(choice)
+            if graphs:
+                objects |= graphs.objects
+                build.packed_bytes += graphs.packed_bytes
+                build.site_count += sum(stream.program.site_of(op) is not None for op in graphs.code.sites)
+            build.embeds_all = build.site_count > 0 and set(stream.embedder.units) <= set(choice)
         build.seconds_taken = time.monotonic() - start
         stream.choices[build] = choice
         if self._is_run:
@@ -67,7 +76,7 @@ class Builder:
         if self._request.embedding == "none":
             return "no kernels were to be embedded"
         try:
-            embedding_target(stream.program, self._threads)
+            self.target_for(stream)
         except ProgramError as error:
             return error.message
         return None
@@ -78,7 +87,7 @@ class Builder:
             stream.why_not_embedded = reason
             return None
         self._budget.report(Activity(doing="compiling our kernels"))
-        embedder = stream.embedder = self._embedder_for(stream)
+        embedder = self.embedder_of(stream)
         if not embedder.units:
             return None
         name = "our kernels" if stream.flag_set is STOCK else f"{stream.flag_set.name}, our kernels"
@@ -97,16 +106,27 @@ class Builder:
         self._trials.confirm(build)
         return build
 
-    def _embedder_for(self, stream: Stream) -> Embedder:
-        program, job = stream.program, self._request.job
-        sites = program.sites
+    def embedder_of(self, stream: Stream) -> Embedder:
+        """Returns what puts our kernels into a stream site by site. Raises `ProgramError` if none can go into it."""
+        if stream.embedder is None:
+            most_packed_bytes = self._request.job.settings.memory_bytes // 2
+            sites = self.sites_to_embed(stream)
+            stream.embedder = Embedder(stream.program, self.target_for(stream), sites, most_packed_bytes)
+        return stream.embedder
+
+    def target_for(self, stream: Stream) -> Target:
+        return embedding_target(stream.program, self._threads)
+
+    def sites_to_embed(self, stream: Stream) -> list[Site]:
+        """Returns the sites that are to get our code, and notes in the stream why the others are not."""
+        program = stream.program
         # What the call does not run cannot be timed. But a kernel that IREE fails on spoils the module wherever it is.
-        if self._request.embedding == "auto" and self._trials.stock.status != "failed":
-            call = Call(program, job)
-            reached = program.reachable(call.function)
-            sites = [site for site in sites if site.function in reached]
-            stream.why_not_embedded = call.why_unreached
-        return Embedder(program, embedding_target(program, self._threads), sites, job.settings.memory_bytes // 2)
+        if self._request.embedding != "auto" or self._trials.stock.status == "failed":
+            return program.sites
+        call = Call(program, self._request.job)
+        reached = program.reachable(call.function)
+        stream.why_not_embedded = call.why_unreached
+        return [site for site in program.sites if site.function in reached]
 
     def _is_right(self, build: Build) -> bool:
         return build.status == "unverified" or self._trials.confirm(build)

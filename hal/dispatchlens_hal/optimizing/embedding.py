@@ -11,6 +11,7 @@ from dispatchlens_analyses.model.executables import Export
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.model.sites import Site
 from dispatchlens_analyses.rewrites.embedding.host_code import can_run_at_load, submission_of, with_kernels
+from dispatchlens_analyses.rewrites.embedding.segment_code import SegmentsCode
 from dispatchlens_analyses.rewrites.embedding.shims import ObjectKernel, export_name
 from dispatchlens_grammar.tree import Op
 from dispatchlens_hal.compiler.printing import kernel_text
@@ -91,8 +92,8 @@ class Embedder:
     def refuse(self, unit: Unit, reason: str) -> None:
         self.refusals |= dict.fromkeys(unit.sites, reason)
 
-    def module(self, choice: Choice) -> EmbeddedModule:
-        """Compiles the chosen kernels, and returns the module that runs them."""
+    def module(self, choice: Choice, segments: SegmentsCode | None = None) -> EmbeddedModule:
+        """Compiles the chosen kernels, and returns the module that runs them and the code of some segments."""
         compiled = object_files(unit.tuned(tuning) for unit, tuning in choice.items())
         kernels: dict[Op, ObjectKernel] = {}
         objects = {}
@@ -107,7 +108,7 @@ class Embedder:
                 objects[kernel.file_name] = compiled[kernel.name]
         in_order = dict(sorted(kernels.items(), key=lambda item: item[0].start))
         return EmbeddedModule(
-            text=with_kernels(self.program, in_order),
+            text=with_kernels(self.program, in_order, segments),
             objects=objects,
             choice={unit: tuning for unit, tuning in choice.items() if unit.sites[0] in kernels},
             packed_bytes=sum(kernel.kept_bytes for kernel in kernels.values()),

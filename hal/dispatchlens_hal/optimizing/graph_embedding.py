@@ -51,9 +51,10 @@ class GraphEmbedder:
             for segment in segments_of(program, function):
                 try:
                     check_rewritable(program, segment)
-                    self.graphs.append(graph_of(segment, options, kernels))
+                    self.graphs.append(graph_of(segment, target, options, kernels))
                 except ProgramError as error:
                     self.refusals[segment] = error.message
+        self.kernel_texts = set(kernels)
 
     def scheduled(self, kernel: TaskKernel, fixed: FixedSteps) -> ScheduledKernel:
         """Returns a kernel's loops, with its weights packed ahead if an initializer knows enough for that."""
@@ -63,7 +64,7 @@ class GraphEmbedder:
             loops = _with_kept_arena(schedule(kernel.kernel, target, fixed))
             if not _can_pack_at_load(loops):
                 target = self.target
-                loops = _with_kept_arena(schedule(kernel.kernel, target, fixed))
+                loops = _with_kept_arena(schedule(kernel.kernel, target))
             name = digest(cache_key(kernel.kernel, target, Instruments()), loops.plan.to_json())[:_DIGEST_LENGTH]
             self._scheduled[key] = ScheduledKernel(f"graph_kernel_{name}", loops)
         return self._scheduled[key]

@@ -13,7 +13,7 @@ from dispatchlens_analyses.rewrites.embedding.host_sizes import is_known_to_host
 from dispatchlens_analyses.rewrites.embedding.segment_code import GraphCall, SegmentCode
 from dispatchlens_analyses.symbolic.nodes import Index, Parameter, ceil_div, maximum, total
 from dispatchlens_hal.compiler.emit.drivers import PACKED, WORK, Address, Driver, StageCall, counter_bytes
-from dispatchlens_hal.compiler.stages import Schedule
+from dispatchlens_hal.compiler.stages import PREFETCH_REACH, Schedule, Scratch
 from dispatchlens_hal.compiler.target import MIB
 from dispatchlens_hal.graph.placing import PlacedGraph, Step, TaskKernel
 
@@ -67,6 +67,8 @@ class _Layout:
         self._resources = self._resources_of_a_call()
         for step in graph.steps:
             self._place_weights(step)
+        if self._kept:
+            self._take(PREFETCH_REACH)
 
     def result(self, name: str) -> LaidOut:
         driver = self._driver(name, self._graph.waves, self._resources, self._graph.operands, at_load=False)
@@ -87,6 +89,9 @@ class _Layout:
     def _used(self, step: Step, at_load: bool) -> list[int]:
         numbers = self._kernels[step.kernel].stage_numbers(at_load)
         return sorted({binding for number in numbers for binding in self._bindings_of(step.kernel, number)})
+
+    def _scratch_of(self, step: Step) -> Scratch:
+        return self._kernels[step.kernel].schedule.scratch
 
     def _is_weight(self, memory: Range) -> bool:
         resource = self._graph.segment.resources.get(memory.allocation)
@@ -168,20 +173,23 @@ class _Layout:
             kept = Address(PACKED, self._kept.get(self._kept_key(step), 0))
             for number in stages[step.kernel]:
                 table = {each: address(step.bindings[each]) for each in self._bindings_of(step.kernel, number)}
-                count = kernel.schedule.stages[number].count
-                yield StageCall(kernel.symbols[number], count, table, Address(WORK, shared_start + shared_offset), kept)
+                count = step.in_the_graph(kernel.schedule.stages[number].count)
+                operands = {} if at_load else step.operands
+                shared = Address(WORK, shared_start + shared_offset)
+                yield StageCall(kernel.symbols[number], count, table, operands, shared, kept)
 
         phases: list[list[StageCall]] = []
         shared_sizes = []
         for wave in waves:
-            sizes = [0 if at_load else self._kernels[step.kernel].schedule.scratch.shared_bytes for step in wave]
+            sizes = [0 if at_load else step.in_the_graph(self._scratch_of(step).shared_bytes) for step in wave]
             calls = [list(calls_of(step, total(sizes[:position]))) for position, step in enumerate(wave)]
             phases += ([call for call in phase if call] for phase in itertools.zip_longest(*calls))
             shared_sizes.append(total(sizes))
         private_sizes = [
-            self._kernels[kernel].schedule.scratch.private_bytes_by_stage[number]
-            for kernel in dict.fromkeys(step.kernel for wave in waves for step in wave)
-            for number in stages[kernel]
+            step.in_the_graph(self._scratch_of(step).private_bytes_by_stage[number])
+            for wave in waves
+            for step in wave
+            for number in stages[step.kernel]
         ]
         # A page between two arenas keeps one core's prefetcher out of the lines that another is writing.
         private_bytes = ceil_div(_greatest(private_sizes), _ALIGNMENT) * _ALIGNMENT + _PAGE

@@ -24,6 +24,7 @@ from dispatchlens_hal.optimizing.choosing import KernelTimes
 from dispatchlens_hal.optimizing.contenders import finalists
 from dispatchlens_hal.optimizing.finals import Verdict, run_finals
 from dispatchlens_hal.optimizing.flag_search import FlagSearch
+from dispatchlens_hal.optimizing.graph_search import GraphSearch
 from dispatchlens_hal.optimizing.judging import Judge, NoReferenceError
 from dispatchlens_hal.optimizing.memory_limits import check_memory
 from dispatchlens_hal.optimizing.outputs import outputs_of
@@ -83,13 +84,17 @@ class _Search:
         self._trials = trials = Trials(request.tools, folder, budget.report)
         self._builder = Builder(request, trials, budget, self._device.threads or 1, is_run=not self._why_not_run)
         self._stock_stream = Stream(STOCK, context.program)
+        self._graphs = GraphSearch(self._context, request, self._builder, trials, budget, self._stock_stream)
         self._flags = FlagSearch(request, self._builder, trials, budget, self._stock_stream)
 
     def run(self) -> OptimizeResult:
         self._check_request()
         trials = self._trials
         baseline = Baseline(self._builder, trials, self._budget, self._stock_stream)
-        ours = self._builder.compile_ours(self._stock_stream)
+        graph = self._graphs.compile_first()
+        if graph and graph.status != "unverified":
+            graph = None
+        ours = graph or self._builder.compile_ours(self._stock_stream)
         built = [build for build in (ours, trials.stock) if build and build.status == "unverified"]
         # Other flags may get past a failure of the compiler.
         if not built and (self._why_not_run or not self._request.input_program):
@@ -98,7 +103,9 @@ class _Search:
             return self._result(Verdict(built[0]))
 
         bench = self._bench(baseline, ours)
-        if ours:
+        if graph:
+            self._search_graphs(graph, bench)
+        elif ours:
             self._builder.check_ours(self._stock_stream, ours)
         if bench.is_timed:
             self._search_faster_builds()
@@ -138,6 +145,17 @@ class _Search:
         bench = self._trials.bench = Bench(runner, judge, is_timed)
         baseline.conclude(judge, has_rival=ours is not None)
         return bench
+
+    def _search_graphs(self, first: Build, bench: Bench) -> None:
+        """Improves the graphs if they are right. Kernels site by site come next, if they are needed or there is time."""
+        self._trials.measure(first)
+        is_right = self._trials.confirm(first)
+        if is_right and bench.is_timed:
+            self._graphs.improve(first, SEARCH_END, is_for_this_machine=self._machine is None)
+        has_time = bench.is_timed and self._budget.allows(first.seconds_taken, SEARCH_END)
+        is_behind = first.time >= self._trials.stock.time and bench.is_timed
+        if (not is_right or has_time or is_behind) and (ours := self._builder.compile_ours(self._stock_stream)):
+            self._builder.check_ours(self._stock_stream, ours)
 
     def _search_faster_builds(self) -> None:
         """Searches the plans of our kernels first, since other flags seldom gain much once those run everywhere."""
@@ -190,4 +208,5 @@ class _Search:
 
     def _result(self, verdict: Verdict) -> OptimizeResult:
         self._flags.explain([verdict.winner])
+        self._graphs.explain(verdict.winner, is_for_this_machine=not self._machine and not self._why_not_run)
         return result_of(self._call, self._device, self._trials, verdict, self._machine)

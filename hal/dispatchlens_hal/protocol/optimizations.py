@@ -51,7 +51,11 @@ class SiteChoice(msgspec.Struct, frozen=True, kw_only=True):
     iree_ns: float | None = None
     """The mean time of one execution of its export as IREE compiles it, on IREE's runtime."""
     ours_ns: float | None = None
-    """The same for our kernel, also on IREE's runtime."""
+    """The same for our kernel, also on IREE's runtime. That cannot time a kernel of a graph."""
+    graph_ns: float | None = None
+    """The time in one call of the graph's kernel that this site leads, with all that is fused into it, on our CPU HAL."""
+    fused_into: Line | None = None
+    """The line of the site that leads the kernel into which this one is fused."""
 
 
 class OutputCheck(msgspec.Struct, frozen=True, kw_only=True):

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from dispatchlens.wording.columns import aligned
 from dispatchlens_analyses.units import byte_size, counted, duration
+from dispatchlens_grammar.positions import cited
 from dispatchlens_hal.protocol.common import Data, StandIn
 from dispatchlens_hal.protocol.optimizations import Optimization, OutputCheck, SiteChoice, Trial
 
@@ -84,13 +85,20 @@ def accuracy(checks: Sequence[OutputCheck]) -> list[str]:
 
 def choice_text(site: SiteChoice) -> str:
     """Returns what a site runs, and why."""
-    return f"{'our kernel' if site.chosen == 'ours' else _IREE_KERNEL}: {site.reason}"
+    text = f"{'our kernel' if site.chosen == 'ours' else _IREE_KERNEL}: {site.reason}"
+    if site.fused_into is not None:
+        return f"{text}, that of {cited(site.fused_into)}"
+    return text if site.graph_ns is None else f"{text}, and takes {duration(site.graph_ns)} of a call on our CPU HAL"
 
 
 def choice_hint(sites: Sequence[SiteChoice]) -> str:
     """Returns in a few words what the sites of one line run, and what that gains."""
     if all(site.chosen == "iree" for site in sites):
         return f"optimised: {_IREE_KERNEL}"
+    if graph_ns := sum(site.graph_ns or 0 for site in sites):
+        return f"optimised: ours, {duration(graph_ns)} on our CPU HAL"
+    if all(site.fused_into for site in sites):
+        return "optimised: fused"
     before = [site.iree_ns or 0 for site in sites]
     after = [(site.ours_ns if site.chosen == "ours" else site.iree_ns) or 0 for site in sites]
     return f"optimised: ours, {sum(before) / sum(after):.1f}x" if all(before + after) else "optimised: ours"
@@ -116,7 +124,10 @@ def _trial_row(trial: Trial) -> tuple[str, ...]:
 def _site_lines(sites: Sequence[SiteChoice]) -> list[str]:
     counts = Counter((site.symbol, site.chosen, site.reason) for site in sites)
     firsts = {(site.symbol, site.chosen, site.reason): site for site in reversed(sites)}
-    ranked = sorted(firsts.items(), key=lambda item: -counts[item[0]] * (item[1].iree_ns or item[1].ours_ns or 0))
+    ranked = sorted(
+        firsts.items(),
+        key=lambda item: -counts[item[0]] * (item[1].iree_ns or item[1].ours_ns or item[1].graph_ns or 0),
+    )
     rows: list[Sequence[object]] = [("line", "sites", "IREE", "ours", "export", "chosen")]
     for key, site in ranked[:_SITES_LISTED]:
         export = site.symbol.rpartition("@")[2]

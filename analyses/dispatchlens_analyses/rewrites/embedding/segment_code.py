@@ -262,7 +262,8 @@ class _SegmentRewrite:
             )
             for (allocation, offset, length), place in code.copied_weights.items()
         ]
-        commands = [block("stream.cmd.concurrent", copies)] if copies else []
+        # The fill touches the pages behind the last weight, which a kernel prefetches.
+        commands = [_zeroing(sizes, packed, packed.size), *([block("stream.cmd.concurrent", copies)] if copies else [])]
         for call in code.packing_calls:
             commands += _commands(sizes, call, work, (packed, "rw"), [weights[each] for each in call.resources], [])
         definitions = _ops_behind_weights(self._program, self._segment, list(weights))
@@ -306,11 +307,15 @@ def _commands(
         for access, each in zip(accesses, [work, packed or work, *resources])
     ]
     operands = f"({', '.join(words)} : {', '.join(['i32'] * len(words))})" if words else ""
-    zeroed = f"{work.inner_name}[{zero} for {sizes.number(call.zeroed_bytes)}]"
     return [
-        f"stream.cmd.fill {sizes.number(0, 'i32')}, {zeroed} : i32 -> {work.sized_type}",
+        _zeroing(sizes, work, sizes.number(call.zeroed_bytes)),
         block(f"stream.cmd.dispatch @{_EXECUTABLE}::@{export_name(call.entry)}{operands}", [",\n".join(bindings)]),
     ]
+
+
+def _zeroing(sizes: HostSizes, target: _Captured, length: str) -> str:
+    zeroed = f"{target.inner_name}[{sizes.number(0)} for {length}]"
+    return f"stream.cmd.fill {sizes.number(0, 'i32')}, {zeroed} : i32 -> {target.sized_type}"
 
 
 def _copy(source: _Captured, source_offset: str, target: _Captured, target_offset: str, length: str) -> str:

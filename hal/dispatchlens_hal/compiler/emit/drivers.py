@@ -13,7 +13,7 @@ from llvmlite import ir
 
 from dispatchlens_analyses.kernels.ir import Kernel
 from dispatchlens_analyses.rewrites.embedding.segment_code import GraphCall, word_count
-from dispatchlens_analyses.symbolic.nodes import Index
+from dispatchlens_analyses.symbolic.nodes import Index, Parameter
 from dispatchlens_hal.compiler.emit import memory
 from dispatchlens_hal.compiler.emit.buffers import StageArguments
 from dispatchlens_hal.compiler.emit.entries import STAGE_WITH_KEPT_ARENA, linked_function
@@ -44,6 +44,8 @@ class StageCall(NamedTuple):
     symbol: str
     workgroups: Index
     bindings: Mapping[int, Address]
+    operands: Mapping[Parameter, Parameter]
+    """The driver's parameter for each of the stage's."""
     shared_arena: Address
     kept_arena: Address
 
@@ -153,11 +155,11 @@ def _emit_driver(module: Value, driver: Driver, target: Target, take_workgroups:
     arguments = iter(function.args)
     bases = [code.element(next(arguments), next(arguments), I8) for _ in entry.bindings]
 
-    parameters = code.slot(I64, max((parameter.slot for parameter in driver.call.operands), default=0) + 1)
+    operands = code.slot(I64, max((parameter.slot for parameter in driver.call.operands), default=0) + 1)
     no_kernel = Schedule(Kernel(), Plan(nests=()), [], place_temporaries([]), {})
     values = Expressions(code, StageArguments(*[_NO_MEMORY] * 8), no_kernel, Instruments())
     for parameter in driver.call.operands:
-        word = code.word(parameters, parameter.slot)
+        word = code.word(operands, parameter.slot)
         for half in range(word_count(parameter)):
             code.store(next(arguments), code.element(word, code.index(half), I32))
         stored = code.load(word, typ=memory.storage_type(parameter.type))
@@ -171,6 +173,7 @@ def _emit_driver(module: Value, driver: Driver, target: Target, take_workgroups:
     private_offset = code.mul(thread, values.value(driver.private_bytes))
     private = code.element(address(Address(WORK, driver.private_start)), private_offset, I8)
     table = code.slot(POINTER, max((binding for stage in stages for binding in stage.bindings), default=0) + 1)
+    parameters = code.slot(I64, max((own.slot for stage in stages for own in stage.operands), default=0) + 1)
     tally = code.slot(I64)
     code.store(code.index(0), tally)
     row_bytes = code.index(_row_bytes(len(stages)))
@@ -180,6 +183,8 @@ def _emit_driver(module: Value, driver: Driver, target: Target, take_workgroups:
         for stage in phase:
             for binding, place in stage.bindings.items():
                 code.store(address(place), code.word(table, binding))
+            for own, given in stage.operands.items():
+                code.store(code.load(code.word(operands, given.slot), typ=I64), code.word(parameters, own.slot))
             count = code.intrinsic("smax", values.value(stage.workgroups), code.index(0))
             awaited = code.add(awaited, count)
             callee = code.declared(stage.symbol, STAGE_WITH_KEPT_ARENA)

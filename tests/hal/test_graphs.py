@@ -1,0 +1,91 @@
+"""A fused graph computes what its dispatches do. `NETWORKS=60` is the long run."""
+
+import dataclasses
+import os
+
+import numpy as np
+import pytest
+
+from dispatchlens.workspace.importers.onnx.program import import_model
+from dispatchlens_analyses.kernels.ir import Loop
+from dispatchlens_hal.compiler.library import KernelLibrary
+from dispatchlens_hal.compiler.target import KIB, Caches, host_target
+from dispatchlens_hal.device.arguments import Call
+from dispatchlens_hal.device.device import Device, DeviceOptions
+from dispatchlens_hal.device.instance import Instance
+from dispatchlens_hal.graph.passes import GraphOptions
+from dispatchlens_hal.protocol.jobs import ParameterFile
+from dispatchlens_hal.protocol.requests import OptimizeRequest
+from tests.generated_networks import Network, generate
+from tests.support import IREE, assert_close, compiled, job, perform, program, small_integers
+
+SEEDS = range(int(os.environ["NETWORKS"])) if "NETWORKS" in os.environ else [2]
+# In so small a cache, the tensors of a test are worth tiling.
+SMALL_CACHE = dataclasses.replace(host_target(2), caches=Caches(l2_bytes=64 * KIB))
+
+
+def job_of(network, folder):
+    model = import_model(network.save(folder / "model.onnx"), str(folder / "weights.irpa"), {})
+    files = (ParameterFile("model", model.weights_path),) if model.weights_path else ()
+    return job(compiled(model.text), list(network.feeds.values()), function="main", parameters=files, threads=2)
+
+
+def run_as_graphs(work):
+    """Returns the results of a job, and the steps of its graphs."""
+    device = Device(
+        DeviceOptions(work.settings, keeps_weights=True, graphs=GraphOptions(), target=SMALL_CACHE), KernelLibrary()
+    )
+    call = Call(program(work.text), work)
+    instance = Instance(call.program, device)
+    instance.prepare(call)
+    results = [result.values for result in instance.typed_results(call.function, instance.call(call))]
+    return results, [step for graph in dict.fromkeys(device.graph_launcher.graphs.values()) for step in graph.steps]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_network_of_every_layer_gives_what_onnx_runtime_does(seed, tmp_path):
+    network = generate(seed)
+    (result,), steps = run_as_graphs(job_of(network, tmp_path))
+    assert steps
+    assert_close(result, network.runtime_results()[0], rtol=1e-4, atol=1e-4)
+
+
+def test_a_chain_of_layers_is_channels_last_tiled_and_never_copied_to_be_padded(tmp_path):
+    layers = [
+        Network.convolution,
+        Network.depthwise,
+        Network.residual,
+        Network.attention,
+    ]
+    network = Network(3, layers, side=(12, 50), strides=[1])
+    work = job_of(network, tmp_path)
+    (result,), steps = run_as_graphs(work)
+    assert_close(result, network.runtime_results()[0], rtol=1e-4, atol=1e-4)
+    module = program(work.text)
+    sites = {site.op.start: site.symbol for site in module.sites}
+    assert not any("memcpy" in sites.get(step.commands[0].start, "") for step in steps)
+    tiled = [step.kernel.kernel.statements[0] for step in steps if isinstance(step.kernel.kernel.statements[0], Loop)]
+    assert max(len(loop.body) for loop in tiled) >= 3  # The two products of attention, and the softmax between them.
+    padded = {span.shape for step in steps for span in step.kernel.kernel.spans if 50 < max(span.shape) < 56}
+    assert network.images[1].channels in {shape[-1] for shape in padded}
+
+
+def test_an_optimised_module_runs_its_graph_at_any_size_and_gives_each_site_its_account(tmp_path):
+    network = Network(1, [Network.convolution, Network.depthwise, Network.residual], dynamic=(0, 2, 3))
+    work = job_of(network, tmp_path)
+    result = perform(OptimizeRequest(job=work, tools=IREE, budget=0.001, embedding="all"))
+    optimization = result.optimization
+    assert [trial.name for trial in optimization.trials if trial.is_chosen] == ["our graph"]
+    assert all(site.chosen == "ours" and (site.graph_ns or site.fused_into) for site in optimization.dispatches)
+    assert result.build_files["module.mlir"].count(b"stream.cmd.dispatch @dispatchlens_graphs::@graph0_shim") == 1
+
+    (name,) = network.feeds
+    network.feeds[name] = small_integers((3, network.images[0].channels, 1, 17))
+    np.save(tmp_path / "in.npy", network.feeds[name])
+    (tmp_path / "fast.vmfb").write_bytes(result.binary)
+    weights = [f"--parameters=model={file.path}" for file in work.settings.parameters]
+    # With one worker, the first workgroup of a driver has to do the other's share too.
+    for device in ("local-sync", "local-task"):
+        flags = [f"--module={tmp_path}/fast.vmfb", f"--device={device}", "--function=main", *weights]
+        IREE.run("iree-run-module", *flags, f"--input=@{tmp_path}/in.npy", f"--output=@{tmp_path}/out.npy")
+        assert_close(np.load(tmp_path / "out.npy"), network.runtime_results()[0], rtol=1e-4, atol=1e-4)
