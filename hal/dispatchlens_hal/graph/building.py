@@ -20,6 +20,7 @@ from dispatchlens_analyses.kernels.ir import (
     all_expressions,
     loads_in,
 )
+from dispatchlens_analyses.rewrites.embedding.shims import check_portable
 from dispatchlens_analyses.symbolic.nodes import (
     INDEX,
     Index,
@@ -154,14 +155,10 @@ def _joins_words(index: Node) -> bool:
 
 def _kernel_of(dispatch: Dispatch) -> Kernel:
     export = dispatch.export
-    if export is None or export.executable.name != "stream.executable" or export.function is None:
+    if export is None or export.executable.name != "stream.executable":
         raise ProgramError("its kernel is not a stream.executable of this file", dispatch.op)
-    kernel = export.kernel
-    if kernel.uses_grid or kernel.ring or kernel.elided:
-        raise ProgramError("its kernel is tiled, instrumented or incomplete", dispatch.op)
-    if "#iree_encoding." in export.function.anchor.chunk.expand(export.function.source.decode("latin-1")):
-        raise ProgramError("its operands have a layout that IREE's code generator chooses", dispatch.op)
-    return kernel
+    check_portable(export)
+    return export.kernel
 
 
 def _split(statements: Sequence[Statement], site: Op) -> list[Task]:

@@ -99,12 +99,17 @@ def are_disjoint(first: Box, second: Box) -> bool:
 
 def order_in_memory(nest: Nest, place: Load) -> list[Variable] | None:
     """Returns the loops, outermost first, in whose order a store fills its buffer. It is None for any other store."""
-    position = flat_position(place)
-    order = None if lift(position).is_data or () in terms_of(position) else _dense_order(position, nest)
-    if order is None or any(extent != 1 and counter not in order for counter, extent in nest.loops.items()):
+    order = loops_through(flat_position(place), product(place.buffer.shape), nest)
+    is_once = order is not None and all(extent == 1 or counter in order for counter, extent in nest.loops.items())
+    return order if is_once else None
+
+
+def loops_through(position: Index, length: Index, nest: Nest) -> list[Variable] | None:
+    """Returns the loops, outermost first, in which a position counts from 0 up to a length, if that is all it does."""
+    order = None if lift(position).is_data else _dense_order(position, nest)
+    if order is None or product(map(nest.loops.__getitem__, order)) != length:
         return None
-    is_linear = position == total(counter * (stride_along(position, counter) or 0) for counter in free_in(position))
-    return order if is_linear and product(map(nest.loops.__getitem__, order)) == product(place.buffer.shape) else None
+    return order if all(free_in(*factors) for factors in terms_of(position)) else None
 
 
 def _dense_order(position: Index, nest: Nest) -> list[Variable] | None:
@@ -113,6 +118,8 @@ def _dense_order(position: Index, nest: Nest) -> list[Variable] | None:
     if not free_in(position) <= loops.keys():
         return None
     strides = {counter: stride_along(position, counter) for counter in loops if counter in free_in(position)}
+    if None in strides.values():
+        return None
     strides = {counter: stride for counter, stride in strides.items() if loops[counter] != 1}
     order: list[Variable] = []
     length: Index = 1

@@ -23,7 +23,7 @@ from dispatchlens_hal.graph.graphs import (
     users_by_tensor,
     with_nest_accesses,
 )
-from dispatchlens_hal.graph.indexing import fitted, indices_in, nominal, order_in_memory
+from dispatchlens_hal.graph.indexing import fitted, indices_in, loops_through, nominal, order_in_memory
 from dispatchlens_hal.graph.traits import is_of_weights
 
 _LEAST_ROWS = 48  # A contraction loads, or even packs, its other factor again for each tile.
@@ -32,11 +32,16 @@ _TILES_FOR_EACH_THREAD = 2
 
 
 class _Member(NamedTuple):
-    """A nest of a chain, with its loop for each of the axes that the chain shares."""
+    """A nest of a chain."""
 
     task: Task
     nest: Nest
-    counters: Sequence[Variable]
+    groups: Sequence[Sequence[Variable]]
+    """For each shared axis, the loops that go through it. The last axis has one."""
+
+    @property
+    def counters(self) -> list[Variable]:
+        return [counter for group in self.groups for counter in group]
 
 
 class _Chain(NamedTuple):
@@ -73,7 +78,9 @@ def _longest_chain(tasks: Sequence[Task], users: Mapping[Tensor, Users], target:
     for count in range(len(order or ()) - 1, 0, -1):
         assert first.nest and order
         chain = _Chain(
-            [_Member(first, first.nest, order[:count])], [], [first.nest.loops[each] for each in order[:count]]
+            [_Member(first, first.nest, [[counter] for counter in order[:count]])],
+            [],
+            [first.nest.loops[each] for each in order[:count]],
         )
         while longer := _extended(chain, tasks, users):
             chain = longer
@@ -93,7 +100,7 @@ def _extended(chain: _Chain, tasks: Sequence[Task], users: Mapping[Tensor, Users
     order = _order_of(last.nest)
     tensor = tensor_of(last.nest.places[0])
     count = len(chain.shape)
-    if order is None or tensor is None or order[:count] != list(last.counters):
+    if order is None or tensor is None or order[: len(last.counters)] != last.counters:
         return None
     writers, readers = users[tensor].writers, users[tensor].readers
     if len(writers) != 1 or len(readers) != 1 or readers[0].nest is None or readers[0] not in tasks:
@@ -106,7 +113,8 @@ def _extended(chain: _Chain, tasks: Sequence[Task], users: Mapping[Tensor, Users
     if any(written.hazard is read.hazard for written in readers[0].writes for task in own for read in task.reads):
         return None
 
-    link = tensor.view(last.nest.places[0].type, [last.nest.loops[counter] for counter in order])
+    own_shape = [last.nest.loops[counter] for counter in order[len(last.counters) :]]
+    link = tensor.view(last.nest.places[0].type, [*chain.shape, *own_shape])
 
     def is_link(access: Load) -> bool:
         return tensor_of(access) is tensor
@@ -115,10 +123,13 @@ def _extended(chain: _Chain, tasks: Sequence[Task], users: Mapping[Tensor, Users
     if nest is None or any(load.type != link.element for load in readers[0].accesses(tensor)):
         return None
     heads = {tuple(indices_in(link.shape, load)[:count]) for load in loads_in(nest.roots) if is_link(load)}
-    counters = [index for head in heads for index in head if isinstance(index, Variable) and index in nest.loops]
-    if len(heads) != 1 or [nest.loops[counter] for counter in dict.fromkeys(counters)] != list(chain.shape):
+    groups = (
+        [loops_through(index, size, nest) for index, size in zip(heads.pop(), chain.shape)] if len(heads) == 1 else []
+    )
+    member = _Member(readers[0], nest, list(filter(None, groups)))
+    if len(member.groups) < count or len(member.groups[-1]) > 1 or len(set(member.counters)) < len(member.counters):
         return None
-    return _Chain([*chain.members, _Member(readers[0], nest, counters)], [*chain.links, link], chain.shape)
+    return _Chain([*chain.members, member], [*chain.links, link], chain.shape)
 
 
 def _rows_in_a_step(member: _Member) -> int:
@@ -204,12 +215,15 @@ def _tiled(chain: _Chain, target: Target) -> Task:
         return temporaries[tensor].load(indices_in(shapes[tensor], access)[count - 1 :])
 
     body: list[Statement] = []
-    for _, whole, counters in chain.members:
-        nest = with_nest_accesses(whole, in_temporary)
+    for member in chain.members:
+        nest = with_nest_accesses(member.nest, in_temporary)
         row = variable(length)
-        moved = nest.substituted(dict(zip(counters, [*outer, first_row + row])))
+        point: dict[Variable, Index] = {}
+        for group, index in zip(member.groups, [*outer, first_row + row]):
+            point |= zip(group, delinearize(index, [nest.loops[counter] for counter in group]))
+        moved = nest.substituted(point)
         local = with_nest_accesses(moved, lambda access: _from_row(access, temporaries, first_row))
-        loops = {each: size for each, size in nest.loops.items() if each not in counters}
+        loops = {each: size for each, size in nest.loops.items() if each not in point}
         body.append(with_loops(local, {row: length} | loops))
     commands = [command for member in chain.members for command in member.task.commands]
     return Task([Loop(tile, product(grid), body, is_parallel=True)], list(dict.fromkeys(commands)))

@@ -9,11 +9,10 @@ from elftools.elf.elffile import ELFFile
 from elftools.elf.sections import SymbolTableSection
 
 from dispatchlens_analyses.errors import ProgramError
-from dispatchlens_analyses.kernels.encodings import lies_as_in_iree
 from dispatchlens_analyses.kernels.ir import GRID_SLOTS, Kernel
 from dispatchlens_analyses.model.executables import Export
 from dispatchlens_analyses.rewrites.embedding.host_sizes import is_known_to_host
-from dispatchlens_analyses.rewrites.embedding.shims import Area, Entry, ObjectKernel
+from dispatchlens_analyses.rewrites.embedding.shims import Area, Entry, ObjectKernel, check_portable
 from dispatchlens_analyses.rewrites.mlir_text import safe_name
 from dispatchlens_analyses.symbolic.nodes import Index, Parameter, bounds, maximum
 from dispatchlens_hal.compiler.assembling import assemble_all, helpers_for
@@ -44,7 +43,9 @@ class Embeddable(NamedTuple):
 def embeddable(export: Export, target: Target) -> Embeddable:
     """Returns an export's kernel for a target. Raises `ProgramError` with the reason if it cannot run inside IREE."""
     kernel = export.kernel
-    _check_kernel(export, kernel)
+    check_portable(export)
+    if any(parameter.type != "i32" for parameter in _push_constants(kernel)):
+        raise ProgramError("its push constants are not all i32")
     scheduled = schedule(kernel, target)
     scheduled = replace(scheduled, scratch=place_temporaries(scheduled.stages, has_kept_arena=True))
     # Equal plans get equal names, by which the search knows what it has tried.
@@ -69,21 +70,6 @@ def embeddable(export: Export, target: Target) -> Embeddable:
         return embeddable(export, replace(target, constant_bindings=()))
     object_kernel = ObjectKernel(name, entries, scratch.shared_bytes, slots_bytes, scratch.kept_bytes)
     return Embeddable(scheduled, target, object_kernel)
-
-
-def _check_kernel(export: Export, kernel: Kernel) -> None:
-    assert export.function
-    if kernel.uses_grid:
-        raise ProgramError("its kernel is written for its own workgroups")
-    if kernel.ring:
-        raise ProgramError("its kernel is instrumented")
-    if kernel.elided:
-        raise ProgramError("a constant in its kernel is elided")
-    if any(parameter.type != "i32" for parameter in _push_constants(kernel)):
-        raise ProgramError("its push constants are not all i32")
-    spans = (op for op in export.function.walk() if op.name == "stream.binding.subspan")
-    if not all(lies_as_in_iree(span.anchor.chunk.expand(span.own_text())) for span in spans):
-        raise ProgramError("the layout of an operand is left to IREE's code generator, or to the processor")
 
 
 def _push_constants(kernel: Kernel) -> list[Parameter]:

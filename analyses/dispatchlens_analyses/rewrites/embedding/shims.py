@@ -4,6 +4,9 @@ from collections.abc import Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
+from dispatchlens_analyses.errors import ProgramError
+from dispatchlens_analyses.kernels.encodings import lies_as_in_iree
+from dispatchlens_analyses.model.executables import Export
 from dispatchlens_analyses.rewrites.mlir_text import block
 from dispatchlens_analyses.symbolic.nodes import Index
 
@@ -49,6 +52,21 @@ class ObjectKernel(NamedTuple):
     @property
     def file_name(self) -> str:
         return f"{self.name}.o"
+
+
+def check_portable(export: Export) -> None:
+    """Raises `ProgramError` with the reason unless our code can take the place of an export's kernel."""
+    kernel = export.kernel
+    assert export.function
+    if kernel.uses_grid:
+        raise ProgramError("its kernel is written for its own workgroups")
+    if kernel.ring:
+        raise ProgramError("its kernel is instrumented")
+    if kernel.elided:
+        raise ProgramError("a constant in its kernel is elided")
+    spans = (op for op in export.function.walk() if op.name == "stream.binding.subspan")
+    if not all(lies_as_in_iree(span.anchor.chunk.expand(span.own_text())) for span in spans):
+        raise ProgramError("the layout of an operand is left to IREE's code generator, or to the processor")
 
 
 def shim_executable(name: str, entries: Sequence[Entry], object_files: Sequence[str]) -> str:
