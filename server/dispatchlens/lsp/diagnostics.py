@@ -1,6 +1,7 @@
 """Checks a document after a pause in typing, and publishes its findings and measurements."""
 
 import asyncio
+import functools
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 
@@ -10,7 +11,6 @@ from dispatchlens.lsp.documents import OpenDocument
 from dispatchlens.lsp.expectations import unexpected
 from dispatchlens.lsp.lint_pages import page_uri
 from dispatchlens.lsp.measurements import NO_DIAGNOSTICS
-from dispatchlens.lsp.protocol import Encoded
 from dispatchlens.lsp.results import Verification
 from dispatchlens.lsp.server import LensServer
 from dispatchlens.lsp.snapshots import Snapshot
@@ -49,6 +49,7 @@ async def _check(server: LensServer, document: OpenDocument, pause: float) -> No
     finally:
         early_errors.cancel()
     await _publish(server, document)
+    document.checked_revision = document.revision
     if document.is_large:
         server.refresh_hints()  # They may have been given without the dry run.
     server.refresh_dispatches_view(document)
@@ -109,19 +110,17 @@ def _lint_batches(snapshot: Snapshot) -> Iterator[list[Finding]]:
 
 async def _publish(server: LensServer, document: OpenDocument, after: float = 0) -> None:
     await asyncio.sleep(after)
-    uri, version, settings_note = document.uri, document.version, document.settings_note
-
-    def params_of(snapshot: Snapshot) -> Encoded:
-        diagnostics = _diagnostics(snapshot, settings_note)
-        return server.protocol.encoded({"uri": uri, "version": version, "diagnostics": diagnostics})
-
-    params = await document.query(params_of)
+    version = document.version
+    diagnostics = await document.query_in_steps(functools.partial(_diagnostics, settings_note=document.settings_note))
+    params = await asyncio.to_thread(
+        server.protocol.encoded, {"uri": document.uri, "version": version, "diagnostics": diagnostics}
+    )
     if server.is_open(document) and version == document.version:
         server.protocol.notify_encoded(types.TEXT_DOCUMENT_PUBLISH_DIAGNOSTICS, params)
 
 
-def _diagnostics(snapshot: Snapshot, settings_note: str | None) -> list[types.Diagnostic]:
-    """Returns the gravest findings, notes about the whole document, and the measurements that are still true."""
+def _diagnostics(snapshot: Snapshot, settings_note: str | None) -> Iterator[types.Diagnostic]:
+    """Yields the gravest findings, notes about the whole document, and the measurements that are still true."""
     verification = snapshot.results.outcome(Verification, snapshot.environment)
     findings = unexpected([*snapshot.findings, *(verification.findings if verification else ())], snapshot.content)
     findings.sort(key=lambda finding: SEVERITIES.index(finding.severity))
@@ -131,13 +130,13 @@ def _diagnostics(snapshot: Snapshot, settings_note: str | None) -> list[types.Di
     if len(findings) > _FINDING_LIMIT:
         notes.append(f"{len(findings) - _FINDING_LIMIT} more findings are not shown; `dispatchlens check` lists all")
     shown += (Finding((0, 0), "warning", "settings", note) for note in notes)
+    yield from (as_diagnostic(snapshot, finding) for finding in shown)
 
     for op in snapshot.measured_ops():
         for message, measurement in snapshot.measurements_at(op):
             if message.code not in NO_DIAGNOSTICS:
                 related = [(other, text) for offset, text in measurement.related if (other := snapshot.op_at(offset))]
-                shown.append(Finding(op, message.severity, message.code, message.text, related))
-    return [as_diagnostic(snapshot, finding) for finding in shown]
+                yield as_diagnostic(snapshot, Finding(op, message.severity, message.code, message.text, related))
 
 
 def as_diagnostic(snapshot: Snapshot, finding: Finding) -> types.Diagnostic:

@@ -90,6 +90,7 @@ class OpenDocument(PositionedText):
         self._apply(0, 0, _to_utf8(text))
         self._opened_revision = self.revision
         self.last_edit_offset: int | None = None
+        self.checked_revision: Revision | None = None  # The latest whose check has ended.
 
     # Queries.
 
@@ -114,7 +115,9 @@ class OpenDocument(PositionedText):
         """
         await self.restored()
         if self.is_large and not self._candidates().compilations:
-            is_busy = self.is_being_checked or self._thread.unanswered > 0
+            # A check that follows a command finds the analyses done, and lets other queries go first.
+            is_unchecked = self.checked_revision is not self.revision
+            is_busy = is_unchecked if self.is_being_checked else self._thread.unanswered > 0
             urgency = Urgency(is_edited=self.revision is not self._opened_revision, is_busy=is_busy)
             with contextlib.suppress(NeedsWholeCall):
                 return await self._screen_thread.run(self._on_snapshot(read, self._screen_parser, urgency))

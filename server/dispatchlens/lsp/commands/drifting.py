@@ -59,7 +59,7 @@ async def find_drift(invocation: Invocation) -> Answer:
         text = f"{value_text(value, name)} ({report.data} data)"
         hint = f"error {error_text(value.relative_error)}"
         writer.add(value.offset, {Reach.PROGRAM: Message(RELATIVE_ERROR, text, hint=hint)})
-    writer.commit(is_of_whole_chunk=True, outcome=DriftRun(request, report), comparison=comparison)
+    await writer.commit(is_of_whole_chunk=True, outcome=DriftRun(request, report), comparison=comparison)
 
     blame = report.blame
     blamed = [f"The values part at {blame.reference_node or cited(blame.line)}."] if blame else []

@@ -72,7 +72,7 @@ async def prepare_function(invocation: Invocation, ask: Ask = Ask.NEVER) -> Prep
     source = workspace.source
     selection = invocation.selection
     try:
-        selected_offsets(source, selection)
+        await invocation.compute(lambda: selected_offsets(source, selection))
     except Error:
         selection = Selection()
     prepared = await _with_inputs(invocation, workspace, selection, ask)
@@ -82,14 +82,14 @@ async def prepare_function(invocation: Invocation, ask: Ask = Ask.NEVER) -> Prep
 async def _with_inputs(invocation: Invocation, workspace: Workspace, selection: Selection, ask: Ask) -> Prepared:
     """Puts the inputs into the workspace's settings."""
     prepared = Prepared(workspace, CallSpec(function=invocation.arguments.function), selection, shapes={})
-    call = prepared.resolved()
+    call = await invocation.compute(prepared.resolved)
     specs = invocation.arguments.inputs
-    if specs is None and _should_ask(ask, call, invocation.document):
+    if specs is None and await invocation.compute(lambda: _should_ask(ask, call, invocation.document)):
         await _ask_user(invocation, prepared, call)
     elif specs is not None:
-        _use_inputs(invocation, prepared, _function_name(call), specs)
+        await _use_inputs(invocation, prepared, _function_name(call), specs)
     try:
-        return prepared._replace(shapes=prepared.resolved().input_shapes())
+        return prepared._replace(shapes=await invocation.compute(lambda: prepared.resolved().input_shapes()))
     except Error:
         # Inputs that an edit has made unfit would otherwise fail every later command too.
         invocation.document.remember_inputs(_function_name(call), ())
@@ -100,12 +100,12 @@ def _function_name(call: ResolvedCall) -> str:
     return call.function().symbol or ""
 
 
-def _use_inputs(invocation: Invocation, prepared: Prepared, function_name: str, specs: Sequence[str]) -> None:
+async def _use_inputs(invocation: Invocation, prepared: Prepared, function_name: str, specs: Sequence[str]) -> None:
     """Gives inputs to the workspace and to the document. Raises `Error`, and changes neither, if they do not fit."""
     checked = with_values(Settings(), {"inputs": {function_name: specs}}, invocation.command, invocation.folder)
     if specs:
         call = CallSpec(function=function_name or None, inputs=parse_inputs(checked.inputs[function_name]))
-        resolve(prepared.workspace.source, Settings(), call).input_shapes()
+        await invocation.compute(lambda: resolve(prepared.workspace.source, Settings(), call).input_shapes())
     invocation.remember_inputs(function_name, checked.inputs[function_name])
     invocation.document.last_refusal = None
 
@@ -127,15 +127,15 @@ async def _ask_user(invocation: Invocation, prepared: Prepared, call: ResolvedCa
     """Uses the inputs that the user gives. Our extension takes any text, but plain LSP can only offer choices."""
     server = invocation.server
     name = _function_name(call)
-    unsized = dry_run(call.source.program, call.function())
+    unsized = await invocation.compute(lambda: dry_run(call.source.program, call.function()))
     if not server.has_extension:
-        return _use_inputs(invocation, prepared, name, await _offer_sizes(server, unsized))
+        return await _use_inputs(invocation, prepared, name, await _offer_sizes(server, unsized))
     specs = call.settings.inputs.get(name)
     problem = invocation.document.last_refusal
     while True:
         specs = await _ask_extension(server, unsized, specs, problem)
         try:
-            return _use_inputs(invocation, prepared, name, specs)
+            return await _use_inputs(invocation, prepared, name, specs)
         except Error as error:
             problem = EDITOR_TERMS.advise(error.cause, error.remedy)
 

@@ -31,7 +31,7 @@ async def trace_sites(invocation: Invocation) -> Answer:
     writer = prepared.result_writer(invocation, Producer.TRACE)
     for site in result.trace.sites:
         writer.add(site.offset, {Reach.SITE: Message(INSTRUMENTATION, trace_message(site, result.trace))})
-    writer.commit()
+    await writer.commit()
     return Answer(result.trace)
 
 
@@ -50,7 +50,7 @@ async def watch_value(invocation: Invocation) -> Answer:
     if watched := result.trace.watched:
         writer = prepared.result_writer(invocation, Producer.TRACE)
         writer.add(watched.offset, {Reach.PROGRAM: Message(INSTRUMENTATION, watch_message(watched, result.trace))})
-        writer.commit()
+        await writer.commit()
     return Answer(result.trace)
 
 
@@ -66,7 +66,7 @@ async def sanitize_sites(invocation: Invocation) -> Answer:
         summaries = [output_summary(output) for output in site.outputs]
         writer.add(site.offset, {Reach.PROGRAM: Message(OUTPUTS, f"{report.data} data", output_summaries=summaries)})
     leave_first_values(writer, workspace.source, report.first_values, report.data)
-    writer.commit(is_of_whole_chunk=True)
+    await writer.commit(is_of_whole_chunk=True)
     kind = types.MessageType.Warning if report.findings else types.MessageType.Info
     invocation.server.tell(_sanitize_summary(report), kind)
     return Answer(report)
@@ -85,7 +85,7 @@ async def verify_sites(invocation: Invocation) -> Answer:
     for offset in selected or ():
         writer.add(offset, {})
     writer.add_findings(report.findings, report.data)
-    writer.commit(is_of_whole_chunk=selected is None)
+    await writer.commit(is_of_whole_chunk=selected is None)
     invocation.server.tell(_verify_summary(report))
     return Answer(report)
 

@@ -21,6 +21,7 @@ from dispatchlens.lsp.messages import CommandArguments, read_message
 from dispatchlens.lsp.model_texts import origin_of, write_text
 from dispatchlens.lsp.results import Basis, Producer
 from dispatchlens.lsp.server import EDITOR_TERMS, LensServer
+from dispatchlens.lsp.threads import ReadingThread
 from dispatchlens.lsp.watching import look_at_files
 from dispatchlens.workspace.access import Access
 from dispatchlens.workspace.selections import Selection
@@ -61,6 +62,7 @@ class Invocation:
         self._replaced_inputs: dict[str, tuple[str, ...]] = {}
 
         self.access = Access(may_execute=server.may_execute, trusts_files=bool(server.is_trusted))
+        self._thread = ReadingThread()
         self._progress_token = params.work_done_token
         self._workspace: Workspace | None = None
         self._also_read: list[FileRead] = []  # What `access` has no record of.
@@ -130,7 +132,7 @@ class Invocation:
         """Returns a workspace whose `source` is ready. The document keeps what IREE makes of an input program."""
         workspace = await self.workspace()
         file = workspace.file
-        if workspace.compiled or not file.is_input_program:
+        if workspace.compiled or not await self.compute(lambda: file.is_input_program):
             return workspace
         document = self.document
         kept = document.compilation
@@ -196,7 +198,7 @@ class Invocation:
         if not self.is_about_open_document:
             return await self._read_from_disk()
         if self.document.origin is None:
-            return self._copy_of_document()
+            return await self.compute(self._copy_of_document)
         file, _ = await self.read_as_text()  # Only the model has its weights.
         if file.document.text[:] != self._text[:]:
             raise Error(f"{file.name} now gives another text; reload this one, and ask again")
@@ -217,6 +219,10 @@ class Invocation:
         return await self.run(f"Reading {Path(self.document.name).name}", read, is_preparation=True)
 
     # Running the operation.
+
+    async def compute(self, work: Callable[[], _Result]) -> _Result:
+        """Returns what is read from the command's copy of the document, off the message loop. It starts no process."""
+        return await self._thread.run(work)
 
     async def run(
         self,

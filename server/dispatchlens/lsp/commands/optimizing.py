@@ -41,7 +41,7 @@ async def write_optimized(invocation: Invocation) -> Answer:
             text = "; ".join(dict.fromkeys(map(choice_text, sites)))
             message = Message(OPTIMIZATION, f"in the optimised module, {text}{caveat}", hint=choice_hint(sites))
             writer.add(op.start, {Reach.PROGRAM: message})
-    writer.commit(is_of_whole_chunk=True, outcome=optimization)
+    await writer.commit(is_of_whole_chunk=True, outcome=optimization)
 
     table = "".join(f"{line}\n" for line in optimization_lines(optimization))
     files = {**optimized.files(f"{stem_of(invocation)}.vmfb"), _TABLE_FILE: table.encode(), **optimized.build_files}

@@ -12,6 +12,7 @@ from dispatchlens.workspace.findings import LocatedMessage, ReportedFinding
 from dispatchlens.workspace.sources import Source
 from dispatchlens_analyses.host.dry_runs import Inputs
 from dispatchlens_analyses.units import counted
+from dispatchlens_grammar.interruption import checkpoint
 from dispatchlens_grammar.tree import Op
 from dispatchlens_hal.protocol.common import Data
 
@@ -30,7 +31,8 @@ class ResultWriter:
         self._source = source
         self._function_name = function_name
         self._shapes = shapes
-        self._pending: deque[Measurement] = deque()  # A job's thread may add to it while the message loop commits.
+        self._added: list[tuple[int, Mapping[Reach, Message], Iterable[LocatedMessage]]] = []
+        self._pending: deque[Measurement] = deque()  # A job's thread may add to it while the message loop shows it.
 
     @property
     def has_pending(self) -> bool:
@@ -41,6 +43,16 @@ class ResultWriter:
 
         With no messages, it only removes what an earlier run left there.
         """
+        self._added.append((offset, messages, related))
+
+    def take_digests(self) -> None:
+        """Makes what was added ready to be shown. It reads ops, so it runs in the command's thread or its job's."""
+        added, self._added = self._added, []
+        for offset, messages, related in added:
+            checkpoint()
+            self._measure(offset, messages, related)
+
+    def _measure(self, offset: int, messages: Mapping[Reach, Message], related: Iterable[LocatedMessage]) -> None:
         op = self._own_op(offset) if self._invocation.is_about_open_document else None
         if op is None:
             return
@@ -68,10 +80,17 @@ class ResultWriter:
             message = Message(finding.code, f"{text} ({data} data)", finding.severity)
             self.add(finding.offset, {Reach.PROGRAM: message}, finding.related)
 
-    def commit(
+    async def commit(
         self, is_of_whole_chunk: bool = False, outcome: Outcome | None = None, comparison: Comparison | None = None
     ) -> None:
         """Gives the document what was added, in place of the producer's earlier results on those ops or that chunk."""
+        await self._invocation.compute(self.take_digests)
+        self.show_pending(is_of_whole_chunk, outcome, comparison)
+
+    def show_pending(
+        self, is_of_whole_chunk: bool = False, outcome: Outcome | None = None, comparison: Comparison | None = None
+    ) -> None:
+        """Commits the messages that have their digests."""
         invocation = self._invocation
         measurements = [self._pending.popleft() for _ in range(len(self._pending))]
         basis = invocation.basis(self._producer, self._function_name)

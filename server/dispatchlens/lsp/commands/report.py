@@ -41,8 +41,8 @@ async def write_report(invocation: Invocation) -> Answer:
     needs = Needs.NOTHING if request.is_static else Needs.MACHINE
     page, saved = await invocation.run("Making the report", operation, needs)
     if saved:
-        record_profile(invocation, prepared, saved)
-    prepared.result_writer(invocation, Producer.REPORT).commit()
+        await record_profile(invocation, prepared, saved)
+    await prepared.result_writer(invocation, Producer.REPORT).commit()
     paths = write_files(invocation, {"report.html": page.encode()})
     if not server.has_extension:  # The extension shows the page in a panel of its own.
         show_files(server, paths)

@@ -50,8 +50,8 @@ async def time_sites(invocation: Invocation) -> Answer:
         result, saved = await invocation.run("Timing dispatches", operation, Needs.MACHINE, _listener(workspace, early))
     finally:
         showing.cancel()
-        early.commit()
-    record_profile(invocation, prepared, saved)
+        early.show_pending()
+    await record_profile(invocation, prepared, saved)
     if call.sites is None and result.total.median_ns:
         invocation.server.tell(call_summary(result))
     return Answer(result)
@@ -67,7 +67,7 @@ async def import_timings(invocation: Invocation) -> Answer:
     writer = prepared.result_writer(invocation, Producer.PROFILE)
     for site in _sites_to_show(result, expected_offsets=()):
         writer.add(site.offset, _final_messages(site, result))
-    writer.commit()
+    await writer.commit()
     return Answer(result)
 
 
@@ -82,14 +82,19 @@ async def pin_baseline(invocation: Invocation) -> Answer:
     return Answer()
 
 
-def record_profile(invocation: Invocation, prepared: Prepared, latest: SavedProfile) -> None:
+async def record_profile(invocation: Invocation, prepared: Prepared, latest: SavedProfile) -> None:
     """Leaves a profile's timings on their sites, and keeps the profile to compare the next one with."""
     document = invocation.document
-    changes = _changes_since_earlier(document.results, latest)
+    earlier = document.results
     writer = prepared.result_writer(invocation, Producer.PROFILE)
-    for site in _sites_to_show(latest, _expected_offsets(prepared.resolved())):
-        writer.add(site.offset, _final_messages(site, latest, changes.get(site.offset)))
-    writer.commit()
+
+    def add_timings() -> None:
+        changes = _changes_since_earlier(earlier, latest)
+        for site in _sites_to_show(latest, _expected_offsets(prepared.resolved())):
+            writer.add(site.offset, _final_messages(site, latest, changes.get(site.offset)))
+
+    await invocation.compute(add_timings)
+    await writer.commit()
     last_profile = _merged(document.results.last_profile, latest)
     document.results = dataclasses.replace(document.results, last_profile=last_profile)
 
@@ -112,6 +117,7 @@ def _listener(workspace: Workspace, writer: ResultWriter) -> Callable[[SiteProfi
     def add_timing(site: SiteProfile) -> None:
         text = timing_message(site, description, site.data or Data.SYNTHETIC)
         writer.add(site.offset, {Reach.SITE: _message(site, text)})
+        writer.take_digests()
 
     return add_timing
 
@@ -120,7 +126,7 @@ async def _show_early_timings(invocation: Invocation, writer: ResultWriter) -> N
     while True:
         await asyncio.sleep(_EARLY_TIMINGS_PAUSE_SECONDS)
         if writer.has_pending and not invocation.document.is_being_checked:
-            writer.commit()
+            writer.show_pending()
             check_soon(invocation.server, invocation.document, pause=0)
 
 

@@ -74,7 +74,7 @@ async def show_tensors(invocation: Invocation) -> Answer:
         store.discard(folder)
         raise
     store.keep(folder.name, view, folder)
-    _leave_for_hovers(prepared.result_writer(invocation, Producer.VIEW), prepared, wanted, view.capture, messages)
+    await _leave_for_hovers(prepared.result_writer(invocation, Producer.VIEW), prepared, wanted, view.capture, messages)
 
     capture = view.capture
     notes = [*filter(None, [wanted.note]), *capture.notes]
@@ -158,7 +158,7 @@ def _hover_messages(view: TensorView, number: int, compared: _Compared | None) -
         yield Message(VALUES, text, listing=list(tensor_listing(reader)))
 
 
-def _leave_for_hovers(
+async def _leave_for_hovers(
     writer: ResultWriter, prepared: Prepared, wanted: Wanted, capture: Capture, messages: Sequence[Sequence[Message]]
 ) -> None:
     """Puts all tensors on their site or function, and each on its own op too."""
@@ -174,7 +174,7 @@ def _leave_for_hovers(
             if offset and is_elsewhere and not (source.original and tensor.role == "input"):
                 for message in of_tensor:
                     writer.add(offset, {Reach.PROGRAM: message})
-    writer.commit()
+    await writer.commit()
 
 
 def leave_first_values(writer: ResultWriter, source: Source, firsts: Sequence[ElementValues], data: Data) -> None:

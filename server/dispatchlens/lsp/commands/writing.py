@@ -65,7 +65,7 @@ async def find_compile_failures(invocation: Invocation) -> Answer:
     writer = ResultWriter(invocation, Producer.COMPILER, workspace.file, function_name=None, shapes={})
     for finding in failures.findings:
         writer.add(finding.span.start, {Reach.PROGRAM: Message(finding.code, finding.message, finding.severity)})
-    writer.commit(is_of_whole_chunk=True)
+    await writer.commit(is_of_whole_chunk=True)
     report = CheckReport(findings=[reported(workspace.file, finding) for finding in failures.findings])
     if not failures.findings:
         invocation.server.tell("IREE fails on no executable of this module.")
