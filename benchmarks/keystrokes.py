@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from benchmarks.measuring import seconds, table
@@ -34,7 +34,7 @@ def _waits(text: str) -> tuple[list[float], list[float]]:
         def hints() -> None:
             assert wire.ask("inlayHint", uri, range=screen)
 
-        def after_a_keystroke(pause: float, ask) -> float:
+        def after_a_keystroke(pause: float, ask: Callable[[], None]) -> float:
             wire.change(uri, " ", span(line, position["character"] + len(op.strip()) - 1))
             others = [
                 wire.begin(
@@ -51,7 +51,8 @@ def _waits(text: str) -> tuple[list[float], list[float]]:
 
         hints()
         wire.until(lambda: uri in wire.old_reports)  # The first check has ended.
-        return tuple([after_a_keystroke(pause, ask) for pause in _PAUSES] for ask in (hover, hints))
+        hovers, screens = ([after_a_keystroke(pause, ask) for pause in _PAUSES] for ask in (hover, hints))
+        return hovers, screens
 
 
 def run(folder: Path) -> None:

@@ -81,6 +81,10 @@ class AnsweringProtocol(LanguageServerProtocol):
         if hasattr(message, "jsonrpc"):
             super().handle_message(message)
 
+    def prepare_for(self, method: str) -> None:
+        """Generates the code that reads a method's messages, which the first of them would otherwise wait for."""
+        self._converter.get_structure_hook(self.get_message_type(method))
+
     def encoded(self, value: object) -> Encoded:
         """Returns JSON of lists and dictionaries with objects of LSP or ours in them. Any thread may call this."""
         return Encoded(json.dumps(value, default=self._one_level_of))

@@ -31,6 +31,8 @@ class Urgency(NamedTuple):
             return False
         # The layer and the weights of a site are found by following all initializers.
         load_size = sum(initializer.node_count for initializer in program_of(function.anchor.chunk).initializers)
+        if load_size > QUICK_OPS and self.is_busy and self.is_edited:
+            return True
         size = _size_of_call(function)
         if size + load_size <= QUICK_OPS:
             return False

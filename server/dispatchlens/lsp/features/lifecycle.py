@@ -16,6 +16,14 @@ from dispatchlens_grammar.scanning.driver import load_compiled_scanner
 
 _EDITOR_CHECK_SECONDS = 2
 _REST_SECONDS = 3
+_SENT_WHILE_TYPING = (
+    types.TEXT_DOCUMENT_DID_CHANGE,
+    types.TEXT_DOCUMENT_HOVER,
+    types.TEXT_DOCUMENT_CODE_ACTION,
+    types.TEXT_DOCUMENT_CODE_LENS,
+    types.TEXT_DOCUMENT_FOLDING_RANGE,
+    types.CANCEL_REQUEST,
+)
 _PROCESS_IDS = range(1, 1 << 31)
 
 
@@ -35,7 +43,7 @@ def _initialize(server: LensServer, params: types.InitializeParams) -> None:
 
 
 def _initialized(server: LensServer, params: types.InitializedParams) -> None:
-    threading.Thread(target=_warm_up, daemon=True).start()
+    threading.Thread(target=_warm_up, args=(server,), daemon=True).start()
     server.in_background(configuration.pull_settings(server))
     server.in_background(watch_files(server))
     server.in_background(collect_at_rest(lambda: _is_at_rest(server)))
@@ -46,12 +54,14 @@ def _is_at_rest(server: LensServer) -> bool:
     return not is_checking and time.monotonic() - server.protocol.last_heard > _REST_SECONDS
 
 
-def _warm_up() -> None:
+def _warm_up(server: LensServer) -> None:
     """Loads the scanner and the parsers, which the first request would otherwise wait for."""
     load_compiled_scanner()
     dialects = {syntax.dialect for syntax in op_syntaxes().values()}
     for dialect in sorted(dialects):
         dialect_parser(dialect)
+    for method in _SENT_WHILE_TYPING:
+        server.protocol.prepare_for(method)
 
 
 async def _end_with_editor(server: LensServer, process_id: int) -> None:
