@@ -48,6 +48,8 @@ async def write_optimized(invocation: Invocation) -> Answer:
     paths = write_files(invocation, files, "optimized")
     show_file(invocation.server, paths[list(files).index(_TABLE_FILE)])
     sentences = [headline(optimization), *accuracy(optimization.checks), *notes(optimization), f"Wrote {paths[0]}."]
+    if is_on_synthetic_weights:
+        sentences.insert(0, "Checked on synthetic weights only.")  # An editor may show only a message's start.
     kind = types.MessageType.Warning if is_on_synthetic_weights else types.MessageType.Info
     invocation.server.tell(" ".join(sentences), kind)
     return Answer(optimization, written_files(paths))
