@@ -21,7 +21,7 @@ from dispatchlens_analyses.kernels.ir import (
 )
 from dispatchlens_analyses.kernels.scope import Scope
 from dispatchlens_analyses.kernels.tensors import Memory, Tensor, Value, buffer_for, indices_from, places_in, stores_of
-from dispatchlens_analyses.symbolic.nodes import Index, Node, Variable, variable
+from dispatchlens_analyses.symbolic.nodes import Index, Node, Variable, lift, variable
 from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.values.types import PACKED_BIT
 
@@ -181,11 +181,13 @@ class StatementWriter:
 
     def _copying_nest(self, places: Tensor, tensor: Tensor) -> Nest:
         """Returns the nest that stores a tensor. It has no stores if the tensor is in those places already."""
-        counters = counters_for(places.shape)
-        indices = indices_from(counters, places.shape)
+        # The two shapes are equal in a valid kernel. Of each pair of sizes, prefer one that the host knows too.
+        shape = [own if lift(size).is_data else size for size, own in zip(places.shape, tensor.shape)]
+        counters = counters_for(shape)
+        indices = indices_from(counters, shape)
         stores = stores_of(places.at(indices), tensor.at(indices))
         needed_stores = [store for store in stores if store.place is not store.value]
-        return Nest(counters, places.shape, needed_stores, self._context.origin())
+        return Nest(counters, shape, needed_stores, self._context.origin())
 
     def _compute_values_first(self, nest: Nest) -> None:
         """Computes a nest's values into temporaries, and changes the nest to store those."""

@@ -10,8 +10,8 @@ from dispatchlens_analyses.host.dry_runs import dry_run
 from dispatchlens_analyses.model.executables import Export
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.model.sites import Site
+from dispatchlens_analyses.rewrites.embedding.graph_calls import SegmentsCode
 from dispatchlens_analyses.rewrites.embedding.host_code import can_run_at_load, submission_of, with_kernels
-from dispatchlens_analyses.rewrites.embedding.segment_code import SegmentsCode
 from dispatchlens_analyses.rewrites.embedding.shims import ObjectKernel, export_name
 from dispatchlens_grammar.tree import Op
 from dispatchlens_hal.compiler.printing import kernel_text

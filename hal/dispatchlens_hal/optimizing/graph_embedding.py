@@ -8,7 +8,8 @@ from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.host.segments import Segment, segments_of
 from dispatchlens_analyses.model.functions import is_initializer
 from dispatchlens_analyses.model.program import Program
-from dispatchlens_analyses.rewrites.embedding.segment_code import SegmentsCode, check_rewritable
+from dispatchlens_analyses.rewrites.embedding.graph_calls import SegmentsCode
+from dispatchlens_analyses.rewrites.embedding.segment_code import check_rewritable
 from dispatchlens_grammar.tree import Op
 from dispatchlens_hal.compiler.assembling import assemble, assemble_all, helpers_for
 from dispatchlens_hal.compiler.cache_keys import cache_key

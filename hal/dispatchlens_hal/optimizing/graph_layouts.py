@@ -9,8 +9,8 @@ from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.host.segments import Role
 from dispatchlens_analyses.host.size_formulas import HostValue
 from dispatchlens_analyses.host.values import Allocation, Range
+from dispatchlens_analyses.rewrites.embedding.graph_calls import GraphCall, SegmentCode
 from dispatchlens_analyses.rewrites.embedding.host_sizes import is_known_to_host
-from dispatchlens_analyses.rewrites.embedding.segment_code import GraphCall, SegmentCode
 from dispatchlens_analyses.symbolic.nodes import Index, Parameter, ceil_div, maximum, total
 from dispatchlens_hal.compiler.emit.drivers import PACKED, WORK, Address, Driver, StageCall, counter_bytes
 from dispatchlens_hal.compiler.stages import PREFETCH_REACH, Schedule, Scratch

@@ -147,7 +147,7 @@ class _Search:
         return bench
 
     def _search_graphs(self, first: Build, bench: Bench) -> None:
-        """Improves the graphs if they are right. Kernels site by site come next, if they are needed or there is time."""
+        """Improves the graphs if they are right. Kernels site by site come next, if needed or if there is time."""
         self._trials.measure(first)
         is_right = self._trials.confirm(first)
         if is_right and bench.is_timed:

@@ -53,7 +53,7 @@ class SiteChoice(msgspec.Struct, frozen=True, kw_only=True):
     ours_ns: float | None = None
     """The same for our kernel, also on IREE's runtime. That cannot time a kernel of a graph."""
     graph_ns: float | None = None
-    """The time in one call of the graph's kernel that this site leads, with all that is fused into it, on our CPU HAL."""
+    """What the graph's kernel that this site leads takes of one call on our CPU HAL, with all that is fused into it."""
     fused_into: Line | None = None
     """The line of the site that leads the kernel into which this one is fused."""
 

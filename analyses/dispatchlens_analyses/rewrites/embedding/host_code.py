@@ -9,9 +9,10 @@ from dispatchlens_analyses.model.functions import enclosing_function
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.rewrites.devices import first_after_devices, on_clause
 from dispatchlens_analyses.rewrites.edits import Edit, applied, indentation, insertion, lines_before, removal
+from dispatchlens_analyses.rewrites.embedding.graph_calls import SegmentsCode
 from dispatchlens_analyses.rewrites.embedding.host_sizes import HostSizes
 from dispatchlens_analyses.rewrites.embedding.load_time import as_in_initializer, ops_behind, weights_are_loaded
-from dispatchlens_analyses.rewrites.embedding.segment_code import SegmentsCode, rewritten_segments
+from dispatchlens_analyses.rewrites.embedding.segment_code import rewritten_segments
 from dispatchlens_analyses.rewrites.embedding.shims import Area, Entry, ObjectKernel, export_name, shim_executable
 from dispatchlens_analyses.rewrites.mlir_text import block, execution, initializer, spelling_of
 from dispatchlens_analyses.rewrites.op_tokens import OpTokens

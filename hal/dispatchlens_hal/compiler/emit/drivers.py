@@ -12,7 +12,7 @@ from typing import NamedTuple
 from llvmlite import ir
 
 from dispatchlens_analyses.kernels.ir import Kernel
-from dispatchlens_analyses.rewrites.embedding.segment_code import GraphCall, word_count
+from dispatchlens_analyses.rewrites.embedding.graph_calls import GraphCall, word_count
 from dispatchlens_analyses.symbolic.nodes import Index, Parameter
 from dispatchlens_hal.compiler.emit import memory
 from dispatchlens_hal.compiler.emit.buffers import StageArguments
