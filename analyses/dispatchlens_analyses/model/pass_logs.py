@@ -31,7 +31,9 @@ def program_to_run(dump: Chunk) -> Program:
     for host in map(program_of, _dumps_that_mention(names, dump)):
         exports = [export for export in _exports(host) if _kernel_name(export.function) in names]
         if host.sites and exports:
-            return Program(host.chunk, _finished_kernels(host, dump) | {each: _as_of(dump, each) for each in exports})
+            return Program(
+                host.chunk, _finished_kernels(host, dump) | {each: export_as_of(dump, each) for each in exports}
+            )
     return program
 
 
@@ -75,7 +77,7 @@ def _dumps_that_mention(names: set[str], last: Chunk) -> Iterator[Chunk]:
             yield dump
 
 
-def _as_of(dump: Chunk, export: Export) -> Export:
+def export_as_of(dump: Chunk, export: Export) -> Export:
     """Returns an export with the latest version of each of its parts, up to a dump."""
     name = _kernel_name(export.function) or export.name
     function = config = export_op = None

@@ -13,7 +13,7 @@ from dispatchlens_hal.compiler import probes
 from dispatchlens_hal.compiler.marking import stated_loops
 from dispatchlens_hal.compiler.target import Instruments
 from dispatchlens_hal.device.arguments import Call
-from dispatchlens_hal.device.device import DeviceOptions
+from dispatchlens_hal.device.device import DeviceOptions, is_stepped
 from dispatchlens_hal.device.launches import CommandLaunch, Launch
 from dispatchlens_hal.device.listeners import CommandRunner
 from dispatchlens_hal.device.memory import OutOfBoundsError
@@ -129,6 +129,9 @@ class _Sanitizer(CommandRunner):
 
     def run_command(self, command: Command) -> None:
         is_selected = self._job.selects(command.op.start)
+        if isinstance(command, Dispatch) and is_stepped(command):
+            self._simulate(command, is_selected)
+            return
         if isinstance(command, Dispatch) and is_selected and Check.BOUNDS in self._checks:
             self._check_promises(command)  # First, since a broken one may be why the launch is refused.
         launch = self.device.prepare(command)
@@ -137,6 +140,19 @@ class _Sanitizer(CommandRunner):
             self._run_checked(command, launch)
         else:
             self._run(launch)
+
+    def _simulate(self, dispatch: Dispatch, is_selected: bool) -> None:
+        from dispatchlens_hal.measure.sanitizer import simulated  # Few runs need the stepper.
+
+        checks = simulated.SimulatedChecks(
+            self.device.memory, self.memory_checks, self._scanner, self.log, self._checks
+        )
+        outputs = checks.run(dispatch, is_selected)
+        op = dispatch.op
+        if is_selected and op not in self.sites:
+            self.sites[op] = SanitizedSite(line=op.line, offset=op.start, outputs=list(map(_output_summary, outputs)))
+            if Check.NAN in self._checks:
+                self._omissions[op] = simulated.SWALLOWED_NOT_CHECKED
 
     def _check_promises(self, dispatch: Dispatch) -> None:
         if export := dispatch.export:

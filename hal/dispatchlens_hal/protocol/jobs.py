@@ -99,6 +99,8 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     """The input program of the text, if it has one. Messages cite its lines."""
     chunk: int = 0
     """Which module is meant, in a text that holds several."""
+    is_put_back: bool = False
+    """Whether the chunk, if it is a dump that lacks parts of its program, is put back into that."""
     function: str | None = None
     """The function to call, or None for the program's usual entry point."""
     inputs: tuple[Input, ...] | None = None

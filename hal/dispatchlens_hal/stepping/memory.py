@@ -109,6 +109,8 @@ class View(NamedTuple):
     is_tensor: bool = False
     is_shared: bool = False
     """Whether it is a tensor that the threads of a workgroup fill together, and therefore update in place."""
+    is_scattered_to: bool = False
+    """Whether it is the result of an `scf.forall`, which the `map_store` of each turn updates in place."""
     is_guarded: bool = False
     """Whether the hardware checks its bounds, so that a read beyond `capacity` gives 0 and a write is dropped."""
 
@@ -170,6 +172,10 @@ def row_major(sizes: Sequence[Index]) -> tuple[Index, ...]:
     for size in reversed(sizes[1:]):
         strides.append(strides[-1] * size)
     return tuple(reversed(strides[: len(sizes)]))
+
+
+def is_row_major(view: View) -> bool:
+    return all(map(np.array_equal, view.strides, row_major(view.sizes)))
 
 
 def whole_view(storage: Storage, rows: Index, sizes: Sequence[Index], is_tensor: bool) -> View:

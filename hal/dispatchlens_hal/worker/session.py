@@ -5,7 +5,8 @@ from collections.abc import Callable
 from typing import assert_never
 
 from dispatchlens_analyses.errors import ProgramError
-from dispatchlens_analyses.model.program import program_of
+from dispatchlens_analyses.model.pass_logs import program_to_run
+from dispatchlens_analyses.model.program import Program, program_of
 from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_hal.compiler.library import KernelLibrary
 from dispatchlens_hal.measure.context import RunContext, parsed
@@ -35,7 +36,7 @@ class OpenText:
         self.text = job.text
         self.document = parsed(job)
         self.kernels = KernelLibrary()
-        self.contexts: dict[int, RunContext] = {}  # By chunk.
+        self.contexts: dict[Program, RunContext] = {}
 
 
 class Session:
@@ -74,10 +75,11 @@ class Session:
             self.open_text = OpenText(job)
         assert self.open_text
         contexts = self.open_text.contexts
-        if job.chunk not in contexts:
-            program = program_of(self.open_text.document.chunks[job.chunk])
-            contexts[job.chunk] = RunContext(program, self.open_text.kernels, self._roofline, self._send)
-        return contexts[job.chunk]
+        chunk = self.open_text.document.chunks[job.chunk]
+        program = program_to_run(chunk) if job.is_put_back else program_of(chunk)
+        if program not in contexts:
+            contexts[program] = RunContext(program, self.open_text.kernels, self._roofline, self._send)
+        return contexts[program]
 
 
 def perform(context: RunContext, request: AnyRequest) -> object:

@@ -22,6 +22,7 @@ class CallRequest(msgspec.Struct, frozen=True, kw_only=True):
 
 def call_function(workspace: Workspace, request: CallRequest) -> RunResult:
     """Returns the results of the function."""
+    workspace = workspace.with_dump_put_back()
     job = job_for(prepare_call(workspace, request.call), request.is_scalar)
     answer = execute(workspace, requests.RunRequest(job=job, keeps_globals=request.keeps_globals))
     for position, bits in unsigned_results(workspace.source, answer.function).items():

@@ -95,6 +95,7 @@ class RunReport(msgspec.Struct, frozen=True, kw_only=True):
 
 def run(workspace: Workspace, request: RunRequest) -> RunReport:
     """Calls the function, writes the results that are to be saved, and returns what became of each."""
+    workspace = workspace.with_dump_put_back()
     _reserve_outputs(request.outputs, workspace.files)
     destinations = _written_destinations(request.written, workspace.files)
     expectations = read_expectations(request.expected, workspace.files)

@@ -48,11 +48,12 @@ class SanitizeReport(msgspec.Struct, frozen=True, kw_only=True):
     skipped: list[UncheckedSite]
     """The sites that were not checked, or not in full."""
     device_ns: int
-    """The time spent in kernels and in scanning their results, in nanoseconds."""
+    """The time spent in compiled kernels and in scanning results, in nanoseconds. Simulated kernels add none."""
 
 
 def sanitize(workspace: Workspace, request: SanitizeRequest) -> SanitizeReport:
     """Returns the faults that a call shows at the selected sites."""
+    workspace = workspace.with_dump_put_back()
     call = prepare_call(workspace, request.call, request.selection)
     result = execute(workspace, requests.SanitizeRequest(job=job_for(call), checks=request.checks))
     findings = [reported_from_run(call.source, finding) for finding in result.findings]

@@ -77,6 +77,7 @@ def job_for(call: ResolvedCall, is_scalar: bool = False) -> Job:
         text=LargeFile(os.path.abspath(source.name), source.stamp) if isinstance(text, mmap.mmap) else text,
         compiled_from=source.document.compiled_from,
         chunk=source.chunk,
+        is_put_back=source.is_put_back,
         function=call.function_name,
         inputs=call.inputs(),
         settings=RunSettings(settings.threads, settings.memory_limit, parameter_files(source, settings), is_scalar),

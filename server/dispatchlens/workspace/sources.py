@@ -20,6 +20,7 @@ from dispatchlens.workspace.size_names import size_names
 from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.model.executables import EXECUTABLES
 from dispatchlens_analyses.model.functions import FUNCTIONS
+from dispatchlens_analyses.model.pass_logs import program_to_run
 from dispatchlens_analyses.model.program import Program, default_chunk, program_of
 from dispatchlens_analyses.model.sites import Site
 from dispatchlens_grammar.document import Document
@@ -66,6 +67,7 @@ class Source:
         self.document = document
         self.chunk = chunk
         self.original = original
+        self.is_put_back = False
         self.model: ImportedModel | None = original.model if original else None  # What the text was imported from.
         # The worker maps a large file again, and must be able to tell if it has changed since.
         self.stamp = file_stamp(name) if isinstance(document.text, mmap.mmap) else None
@@ -88,7 +90,16 @@ class Source:
 
     @property
     def program(self) -> Program:
-        return program_of(self.document.chunks[self.chunk])
+        chunk = self.document.chunks[self.chunk]
+        return program_to_run(chunk) if self.is_put_back else program_of(chunk)
+
+    def put_back(self) -> Source:
+        """Returns a dump of a pass log as a part of its whole program, and any other module as it is."""
+        if program_to_run(self.document.chunks[self.chunk]) is self.program:
+            return self
+        whole = Source(self.name, self.document, self.chunk)
+        whole.is_put_back = True
+        return whole
 
     @functools.cached_property
     def is_input_program(self) -> bool:
@@ -179,7 +190,7 @@ class Source:
     def _first_error(self) -> Finding | None:
         from dispatchlens_analyses.checking import first_error
 
-        return None if self.original else first_error(self.program.chunk)
+        return None if self.original else first_error(self.document.chunks[self.chunk])
 
     @contextlib.contextmanager
     def placing_errors(self) -> Iterator[None]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from dispatchlens.errors import FLAG_TERMS
@@ -73,6 +73,11 @@ class Workspace:
         """Tells the user something beside the result."""
         if self.on_note:
             self.on_note(message)
+
+    def with_dump_put_back(self) -> Workspace:
+        """Returns the workspace in which a dump of one kernel, or one executable, runs as a part of its program."""
+        whole = self.file.put_back()
+        return self if whole is self.file else replace(self, file=whole)
 
     def checked_source(self) -> Source:
         """Returns `source` if it has no error at all, which is what running or rewriting it needs."""

@@ -37,7 +37,7 @@ from dispatchlens_hal.device.launches import CommandLaunch
 from dispatchlens_hal.device.memory import OutOfBoundsError
 from dispatchlens_hal.measure.sanitizer.finding_log import FindingLog, related_place
 from dispatchlens_hal.measure.sanitizer.kernel_checks import empty_tensor_in_use
-from dispatchlens_hal.measure.sanitizer.touches import Marker, Mask, Touches, arguments_of, extent_of
+from dispatchlens_hal.measure.sanitizer.touches import Marker, Mask, SimulatedTouches, Touches, arguments_of, extent_of
 from dispatchlens_hal.measure.sanitizer.unwritten import Initialization
 from dispatchlens_hal.measure.sanitizer.workgroup_races import workgroup_race
 from dispatchlens_hal.protocol.findings import Check, FindingCode
@@ -53,7 +53,7 @@ class MemoryChecks:
         self._checks = checks
         self._initialization = Initialization()
         self._hazards = HazardFinder(self._overlap)
-        self._touches: WeakKeyDictionary[Execution, Touches] = WeakKeyDictionary()
+        self._touches: WeakKeyDictionary[Execution, Touches | SimulatedTouches] = WeakKeyDictionary()
 
     def touched(self, command: Command, access: Access) -> Mask | None:
         """Returns which bytes of its range an access touches, or None if they all count as touched."""
@@ -115,6 +115,22 @@ class MemoryChecks:
         for access in cost_of(command).writes:
             if not self._initialization.is_written(access.range):
                 self._initialization.write(access.range, self.touched(command, access))
+
+    def before_simulation(self, dispatch: Command) -> list[Mask | None]:
+        """Returns which bytes of each binding nothing has written, for the stepper to follow."""
+        initialization = self._initialization
+        initialization.place_tensors(dispatch)
+        ranges = [bound.range for bound in dispatch.ranges]
+        return [None if initialization.is_written(each) else initialization.unwritten_flags(each) for each in ranges]
+
+    def after_simulation(self, dispatch: Command, written: Sequence[Mask], undefined: Sequence[Mask | None]) -> None:
+        """Notes which bytes of each binding the stepper has written, but for those that it only passed on unwritten."""
+        self._touches[execution_of(dispatch)] = SimulatedTouches(dispatch, written)
+        for bound, flags, is_undefined in zip(dispatch.ranges, written, undefined):
+            if flags.any():
+                self._initialization.write(bound.range, flags if is_undefined is None else flags & ~is_undefined)
+                if self._initialization.may_hold_leftovers(bound.range):
+                    self._initialization.note_access(bound.range, flags, is_read=False)
 
     def _follow_leftovers(self, command: Command) -> None:
         initialization = self._initialization

@@ -150,6 +150,23 @@ def _is_constant(allocation: Allocation) -> bool:
     return allocation.kind == "constant" and bool(allocation.contents)
 
 
+class SimulatedTouches:
+    """The bytes that a simulated kernel wrote. Which it read is not kept, so all that its site names count as read."""
+
+    is_complete = True
+
+    def __init__(self, command: Command, written: Sequence[Mask]) -> None:
+        self._starts = [extent_of(bound.range.placed).start for bound in command.ranges]
+        self._written = [zlib.compress(flags.tobytes(), 1) for flags in written]
+
+    def mask_of(self, access: Access) -> Mask | None:
+        if not access.is_write or access.binding is None:
+            return None
+        flags = np.frombuffer(zlib.decompress(self._written[access.binding]), np.bool_)
+        extent, start = extent_of(access.range), self._starts[access.binding]
+        return flags[extent.start - start : extent.stop - start]
+
+
 def by_byte(marks: Marks, element_bytes: int, start: int, end: int) -> Marks:
     """Returns a mark for each byte from `start`, where an element starts, up to `end`."""
     first = start // element_bytes

@@ -91,6 +91,9 @@ class Initialization:
             return None
         return UnwrittenBytes(int(np.count_nonzero(is_unwritten)), int(is_unwritten.argmax()))
 
+    def unwritten_flags(self, where: Range) -> Mask:
+        return ~self._flags(where)
+
     def _flags(self, where: Range) -> Mask:
         placed = where.placed
         extent = extent_of(placed)

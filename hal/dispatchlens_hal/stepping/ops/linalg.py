@@ -46,7 +46,9 @@ def copy(op: OpReader) -> Step:
         value = frame.view(source)
         if value.shape != view.shape:
             raise MalformedError("its input and its output differ in shape")
-        if (value.is_tensor and view.is_tensor and not value.is_shared) or is_same_memory(value, view):
+        if (value.is_tensor and view.is_tensor and not (value.is_shared or value.is_scattered_to)) or is_same_memory(
+            value, view
+        ):
             return value
         return stored(frame, op, view, contents(frame, op.source_op, value))
 
@@ -62,7 +64,8 @@ def map_store(op: OpReader) -> Step:
     def compute(frame: Frame) -> View:
         value = frame[source]
         data = value if isinstance(value, Data) else contents(frame, op.source_op, frame.view(source))
-        result = writable(frame, op.source_op, frame.view(target))
+        view = frame.view(target)
+        result = view if view.is_scattered_to else writable(frame, op.source_op, view)
         is_present = within_sizes(value.sizes) if isinstance(value, View) else None
         shape = (*data.shape, frame.count)
         *indices, parents = np.nonzero(np.broadcast_to(True if is_present is None else is_present, shape))

@@ -16,7 +16,8 @@ from dispatchlens_hal.stepping.frames import LEFT_OUT, LOCKSTEP_INSTANCES, Frame
 from dispatchlens_hal.stepping.memory import Space, Value, View
 from dispatchlens_hal.stepping.ops.affine import delinearized, linearized
 from dispatchlens_hal.stepping.ops.scf import trip_count
-from dispatchlens_hal.stepping.ops.tensor import slicer
+from dispatchlens_hal.stepping.ops.tensor import is_same_memory, slicer
+from dispatchlens_hal.stepping.races import Shadow
 from dispatchlens_hal.stepping.reading import OpReader, Step, steps
 from dispatchlens_hal.stepping.values import Array, as_index, greatest, index_data, taken_index
 
@@ -64,6 +65,8 @@ class _Forall:
         self._body = op.body()
         expect_count(self._body.arguments, rank + len(self._initial), "block arguments")
         self._unit = unit_of(self._op)
+        # Such a turn inserts the whole tensor, and means only the elements that it has stored.
+        self._scatters = self._op.holds_any(("iree_linalg_ext.map_store",))
         mapping = op.view.listed("mapping")
         self._order = list(range(rank))  # The loops, from that which changes slowest among the threads.
         if self._unit in (Unit.SUBGROUP, Unit.THREAD):
@@ -74,7 +77,14 @@ class _Forall:
         lower, step = self._lower(frame), self._step(frame)
         trips = list(map(trip_count, lower, self._upper(frame), step))
         initial = [frame.view(name)._replace(is_shared=False) for name in self._initial]
-        results = [writable(frame, self._op, tensor) for tensor in initial]
+        results = [
+            each if self._scatters and each.is_scattered_to else writable(frame, self._op, each) for each in initial
+        ]
+        if self._scatters:
+            initial = [result._replace(is_scattered_to=True) for result in results]
+        watched = [result.storage for result in results if frame.run.checks and result.storage.shadow is None]
+        for storage in watched:
+            storage.name, storage.shadow = "the result of an scf.forall", Shadow(storage.data.size)
         shape = [greatest(trips[loop]) for loop in self._order]
         turn_count = math.prod(shape)
         unit = self._unit
@@ -107,6 +117,8 @@ class _Forall:
             self._body(inner, [*counters, *(tensor.taken(parents) for tensor in initial)])
         if is_team:
             frame.run.synchronize(frame.instances)
+        for storage in watched:
+            storage.shadow = None
         return list(results)
 
     def _batches(self, frame: Frame, unit: Unit | None, count: int, results: Sequence[View]) -> Iterator[Array]:
@@ -188,7 +200,8 @@ def insert_shared_slice(op: OpReader) -> Step:
     sliced = slicer(op, op.type("source"))
 
     def step(frame: Frame) -> None:
-        data = contents(frame, op.source_op, frame.view(source))
-        assign(frame, op.source_op, sliced(frame, frame.view(target)), data)
+        tensor, place = frame.view(source), sliced(frame, frame.view(target))
+        if not is_same_memory(tensor, place):
+            assign(frame, op.source_op, place, contents(frame, op.source_op, tensor))
 
     return step

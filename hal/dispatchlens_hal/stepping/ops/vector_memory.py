@@ -8,7 +8,7 @@ from dispatchlens_analyses.kernels.checks import expect_count
 from dispatchlens_grammar.values.affine import AffineMap, affine_map
 from dispatchlens_hal.stepping.accesses import Axes, both, box_indices, gather, read_box, scatter, writable, write_box
 from dispatchlens_hal.stepping.frames import Frame
-from dispatchlens_hal.stepping.memory import View
+from dispatchlens_hal.stepping.memory import View, is_row_major
 from dispatchlens_hal.stepping.ops.affine import delinearized, linearized
 from dispatchlens_hal.stepping.reading import OpReader, Step, steps
 from dispatchlens_hal.stepping.values import Array, Data, Index, Shape, counters, where
@@ -39,7 +39,11 @@ def load(op: OpReader) -> Step:
 
     def compute(frame: Frame) -> Data:
         view, mask = frame.view(memory), mask_of(frame, op, op.mask)
-        data = read_box(frame, op.source_op, view, starts(frame), _last_axes(view, shape), shape, mask, may_stray=True)
+        indices = starts(frame)
+        if shape == (1,) and frame.run.checks and is_row_major(view):
+            # IREE turns a gather into loads of one element, whose last index runs on through the rows.
+            indices = delinearized(linearized(indices, view.sizes), view.sizes)
+        data = read_box(frame, op.source_op, view, indices, _last_axes(view, shape), shape, mask, may_stray=True)
         return data if mask is None or padding is None else where(mask, data, frame.data(padding))
 
     return op.gives(compute)
