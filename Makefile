@@ -5,7 +5,10 @@ EXAMPLE_FLAGS := --iree-hal-target-device=local --iree-hal-local-target-device-b
 	--iree-llvmcpu-target-triple=x86_64-unknown-linux-gnu --iree-llvmcpu-target-cpu=x86-64-v3 --compile-to=stream
 KERNEL_TESTS := $(foreach name,contractions differential scalar_ops tensor_ops,tests/hal/test_$(name).py)
 
-.PHONY: demo test lint format snapshots docs examples bench vsix test-extension test-editors test-platforms
+# Without cached bytecode, each process that a test starts spends a second on compiling our sources.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test lint format snapshots docs examples bench vsix test-extension editors test-editors test-platforms
 
 demo: .venv/.installed
 	$(BIN)/dispatchlens profile examples/transformer.stream.mlir
@@ -52,8 +55,10 @@ vsix: .venv/.installed vscode-extension/node_modules
 test-extension: vscode-extension/node_modules
 	cd vscode-extension && npm run --silent check
 
-test-editors: .venv/.installed-dev vsix
+editors:
 	tests/editors/install.sh .editors
+
+test-editors: .venv/.installed-dev vsix editors
 	PATH="$(CURDIR)/$(BIN):$(CURDIR)/.editors/bin:$$PATH" $(BIN)/pytest -q -m editors tests/editors
 
 test-platforms: .venv/.installed-dev
@@ -65,8 +70,9 @@ test-platforms: .venv/.installed-dev
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -q -e .
+	$(BIN)/python -m compileall -q server hal analyses grammar native
 	touch $@
 
 .venv/.installed-dev: .venv/.installed
-	$(BIN)/pip install -q -e '.[dev]'
+	$(BIN)/pip install -q --no-compile -e '.[dev]'
 	touch $@
