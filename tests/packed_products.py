@@ -88,8 +88,12 @@ class Case:
         total = reduction(add, constant(0, kind), depth, lambda step: build(multiply, kind, *factors_at(*point, *step)))
         extents, counters = ([each[axis] for axis in order] for each in (shape, point))
         nest = Nest(counters, extents, [Store(self.operand(kind, extents, kind).buffer.load(counters), total)])
+        return self.store(nest, wanted.transpose(*order).astype(_ELEMENTS[kind][0]))
+
+    def store(self, nest, wanted):
+        """Makes the kernel of a nest that stores to the last operand."""
         self.kernel = Kernel([nest], {parameter.slot: parameter for parameter in self.values})
-        self.wanted = wanted.transpose(*order).astype(_ELEMENTS[kind][0])
+        self.wanted = wanted
         return self
 
     def result_in(self, memory):

@@ -13,6 +13,7 @@ from dispatchlens_hal.compiler.steps import PackedProduct
 from dispatchlens_hal.compiler.target import Caches, host_target
 from tests import stored_plans
 from tests.packed_products import byte_convolution, byte_matmul, weighted_matmul
+from tests.reference.verifier import verify_schedule
 
 CASES = {
     "bytes": partial(byte_matmul, 13, 37, 50),
@@ -51,6 +52,7 @@ def test_products_are_exact(name):
     case = CASES[name]()
     scheduled = schedule(case.kernel, target_for(case))
     assert scheduled.stages[0].is_constant == packed_step(scheduled).packs_ahead == bool(case.weights)
+    verify_schedule(scheduled)
     from_plan = stored_plans.apply(stored_plans.plan_from_json(scheduled.plan.to_json()), case.kernel)
     np.testing.assert_array_equal(case.result(from_plan, target_for(case)), case.wanted)
 

@@ -21,17 +21,20 @@ from dispatchlens_hal.compiler.schedules import (
     threads,
     transposes,
     vectors,
+    whole_folds,
     windows,
 )
 from dispatchlens_hal.compiler.schedules.contraction.matching import find_contractions
 from dispatchlens_hal.compiler.schedules.contraction.scheduling import schedule_contraction
 from dispatchlens_hal.compiler.schedules.packed.scheduling import schedule_packed_product
+from dispatchlens_hal.compiler.small_sums import with_small_sums_in_floats
 from dispatchlens_hal.compiler.stages import Schedule, group_into_stages, place_temporaries
 from dispatchlens_hal.compiler.steps import (
     PartStep,
     ReadAhead,
     RepackFilters,
     RowPhases,
+    ShareFold,
     SlidingWindow,
     Split,
     Step,
@@ -54,6 +57,7 @@ class Rule(NamedTuple):
 RULES = (
     Rule(RepackFilters, filters.choose, filters.apply),
     Rule(TransposeTiles, transposes.choose, transposes.apply),
+    Rule(ShareFold, whole_folds.choose, whole_folds.apply),
     Rule(Split, threads.choose, threads.apply, threads.ranked),
     Rule(RowPhases, phases.choose, phases.apply),
     Rule(SlidingWindow, windows.choose, windows.apply, windows.ranked),
@@ -156,7 +160,7 @@ class _Scheduler:
             return packed
         if loops := schedule_contraction(find_contractions(nest), self._decisions, self._finish, self._finish_ahead):
             return list(loops)
-        return self._through(self._rules, passes.with_fold_loops_joined(nest))
+        return self._through(self._rules, passes.with_fold_loops_joined(with_small_sums_in_floats(nest)))
 
     def _through(self, rules: Sequence[Rule], nest: Nest) -> list[Statement]:
         """Returns what the rules make of a simplified nest."""

@@ -290,6 +290,16 @@ class RowPhases(Step, frozen=True, kw_only=True):
         return f"phases: {self.rows} rows at a time"
 
 
+class ShareFold(Step, frozen=True, kw_only=True):
+    """Cuts a fold that gives a single value into shares for the threads, which are then combined in order."""
+
+    shares: int
+    """How many there are."""
+
+    def __str__(self) -> str:
+        return f"threads: the fold in {self.shares} shares"
+
+
 class StreamRows(Step, frozen=True, kw_only=True):
     """Runs a long sum down the columns of a wide array a few rows at a time, so that it reads in memory order."""
 

@@ -1,11 +1,41 @@
-"""The integer ops that take more than one instruction: divisions and powers."""
+"""The integer ops that are not simply one of LLVM's instructions: divisions, powers, and conversions from floats."""
+
+from llvmlite import ir
 
 from dispatchlens_analyses.symbolic.nodes import Node, bounds
-from dispatchlens_hal.compiler.emit.instructions import I1, Instructions, Value, element_of
+from dispatchlens_hal.compiler.emit.instructions import (
+    F32,
+    I1,
+    I32,
+    Instructions,
+    Value,
+    element_of,
+    vector_of,
+    width_of,
+)
 
 _UNSIGNED_DIVISIONS = ("divui", "remui", "ceildivui")
 DIVISIONS = (*_UNSIGNED_DIVISIONS, "divsi", "remsi", "floordivsi", "ceildivsi", "floordiv", "mod")
 _REMAINDERS = ("remui", "remsi", "mod")
+_CURRENT_ROUNDING = 4  # To the nearest, as an operand of AVX-512.
+# x86's conversions of f32 to i32 by their lanes. A `t` after `cvt` makes one truncate, where it would round.
+_CONVERSIONS = {4: "sse2.cvt{}ps2dq", 8: "avx.cvt{}.ps2dq.256", 16: "avx512.mask.cvt{}ps2dq.512"}
+
+
+def from_floats(code: Instructions, value: Value) -> Value | None:
+    """Returns `fptosi` to i32 of one x86 register, or None for any other value.
+
+    What does not fit becomes the least integer by itself. A value that was just rounded needs no rounding of its own.
+    """
+    width = width_of(value)
+    if not code.target.is_x86 or element_of(value) != F32 or width not in _CONVERSIONS or width > code.target.lanes:
+        return None
+    is_rounded = isinstance(value, ir.CallInstr) and value.callee.name.startswith("llvm.roundeven.")
+    operands = [value.args[0] if is_rounded else value]
+    if "mask" in _CONVERSIONS[width]:
+        operands += [code.number(I32, 0, width), code.number(ir.IntType(width), -1), I32(_CURRENT_ROUNDING)]
+    name = _CONVERSIONS[width].format("" if is_rounded else "t")
+    return code.external(f"llvm.x86.{name}", vector_of(I32, width), *operands)
 
 
 def divide(code: Instructions, division: Node, dividend: Value, divisor: Value) -> Value:

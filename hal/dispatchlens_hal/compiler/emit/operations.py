@@ -74,6 +74,8 @@ def operate(code: Instructions, expression: Node, operands: Sequence[Value]) -> 
         return integers.divide(code, expression, *operands)
     if isinstance(expression, Comparison):
         return (_compare_integers if op == "cmpi" else _compare_floats)(code, expression.predicate, *operands)
+    if op == "fptosi" and kind == "i32" and (whole := integers.from_floats(code, operands[0])) is not None:
+        return whole
     converted = _convert(code, op, operands[0], source_kind=expression.args[0].type, kind=kind)
     if converted is not None:
         return converted

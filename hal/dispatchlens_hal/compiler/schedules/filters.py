@@ -3,7 +3,7 @@
 import math
 
 from dispatchlens_analyses.kernels.ir import Buffer, Load, Nest, Statement, Store, counters_for, linearize, loads_in
-from dispatchlens_analyses.symbolic.nodes import bounds, free_in, product, variable
+from dispatchlens_analyses.symbolic.nodes import Node, Operation, bounds, free_in, product, variable, walk
 from dispatchlens_hal.compiler.nests import AheadLoop, is_sub_byte, stride_of, strides_along, with_replaced
 from dispatchlens_hal.compiler.schedules.windows import find_window
 from dispatchlens_hal.compiler.steps import PlanError, RepackFilters, require
@@ -50,9 +50,17 @@ def apply(step: RepackFilters, nest: Nest) -> list[Statement]:
         load = loads[number]
         used = [counter for counter in extents if counter in load.free]
         shape = [extents[counter] for counter in used]
-        packed = Buffer(load.type, (product(shape),)).load([linearize(used, shape)])
+        value = _converted(load, window.loop)
+        packed = Buffer(value.type, (product(shape),)).load([linearize(used, shape)])
         counters = counters_for(shape)
-        copy = Nest(counters, shape, [Store(packed, load)], nest.origin)
+        copy = Nest(counters, shape, [Store(packed, value)], nest.origin)
         copies.append(copy.substituted(dict(zip(used, counters))))
-        nest = with_replaced(nest, [(load, packed)])
+        nest = with_replaced(nest, [(value, packed)])
     return [AheadLoop(variable(1), 1, copies, is_parallel=True), nest] if step.is_ahead else [*copies, nest]
+
+
+def _converted(value: Node, loop: Node) -> Node:
+    """Returns what a fold converts an element of its filter to, which is then done once, when it is copied."""
+    users = [node for node in walk([loop]) if value in node.args]
+    is_conversion = len(users) == 1 and isinstance(users[0], Operation) and len(users[0].args) == 1
+    return _converted(users[0], loop) if is_conversion else value

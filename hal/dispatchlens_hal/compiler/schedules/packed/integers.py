@@ -12,6 +12,7 @@ from dispatchlens_analyses.kernels.ir import Nest
 from dispatchlens_analyses.symbolic.building import build, compare, select, substitute
 from dispatchlens_analyses.symbolic.intervals import Interval, range_of_type
 from dispatchlens_analyses.symbolic.nodes import (
+    Constant,
     Index,
     Node,
     Operation,
@@ -34,6 +35,7 @@ from dispatchlens_hal.compiler.target import LANE_BITS
 from dispatchlens_hal.compiler.words import ZERO, field_of, joined, repeated, word_constant
 
 _BYTES_PER_WORD = 4
+_ONE = word_constant(1)
 _BYTE = {True: Interval(-128, 127), False: Interval(0, 255)}  # By whether it is signed.
 
 
@@ -96,7 +98,17 @@ def _add(*terms: Node) -> Node:
 
 
 def _times(left: Node, right: Node) -> Node:
+    if right is _ONE:
+        return left
     return ZERO if ZERO in (left, right) else build("muli", "i32", left, right)
+
+
+def _terms(total: Node, other_offset: Node, excess: Node, is_offset_known: bool) -> list[tuple[Node, Node]]:
+    """Returns `total * other_offset - excess` as terms to keep, each with the factor that it still lacks."""
+    known = _times(total, other_offset) if is_offset_known else ZERO
+    terms = [(known if excess is ZERO else build("subi", "i32", known, excess), _ONE)]
+    terms.append((ZERO if is_offset_known else total, other_offset))
+    return [term for term in terms if ZERO not in term]
 
 
 class Bytes(Coding):
@@ -136,11 +148,15 @@ class Bytes(Coding):
         def a_at(step: Point) -> Operands:
             return self.a_operands(here | step)
 
-        row_terms = self._terms(a_at, self._b.offset is not ZERO, is_left=True)
-        self._row_terms = {name: Rows(product, [term], {}) for name, term in row_terms.items()}
-        column_terms = self._terms(b_at, self._a.offset is not ZERO, is_left=False)
-        self._column_terms = {name: Panels(product, term, {}, width, column) for name, term in column_terms.items()}
-        self.side_panels = list(self._column_terms.values())
+        # What a row or a column adds is summed up when it is packed, as far as the other one's offset is known then.
+        steps = cast(lift(product.count(product.depth)), "i32")
+        row_sum = _add(self._sum(a_at, is_left=True), _times(self._a.offset, steps))
+        column_sum = self._sum(b_at, is_left=False)
+        row_terms = _terms(row_sum, self._b.offset, self._excess(a_at), self._b.offset.free.isdisjoint(product.columns))
+        column_terms = _terms(column_sum, self._a.offset, self._excess(b_at), isinstance(self._a.offset, Constant))
+        self._row_terms = [(Rows(product, [term], {}), factor) for term, factor in row_terms]
+        self._column_terms = [(Panels(product, term, {}, width, column), factor) for term, factor in column_terms]
+        self.side_panels = [panels for panels, _ in self._column_terms]
 
     def _bytes_of(self, value: Node) -> list[Node]:
         """Returns the four values that share a word. Those past the end of the loop are 0."""
@@ -153,29 +169,35 @@ class Bytes(Coding):
             fields.append(select(is_inside, substitute([value], {self._grouped: clamped})[0], ZERO))
         return fields
 
-    def _terms(self, operands_at: Callable[[Point], Operands], needs_sum: bool, is_left: bool) -> dict[str, Node]:
-        """Returns the sums over one factor alone that `finished` needs."""
-        step = fresh_point(self.depth)
-        operands = operands_at(step)
+    def _summed(self, term_at: Callable[[Point], Node]) -> Node:
+        step, so_far = fresh_point(self.depth), variable(kind="i32")
+        following = build("addi", "i32", so_far, term_at(step))
+        return Fold(counters_in(step), list(self.depth.values()), [so_far], [ZERO], [following]).results()[0]
+
+    def _sum(self, operands_at: Callable[[Point], Operands], is_left: bool) -> Node:
+        """Returns the sum of a row's or a column's bytes."""
         ones = repeated(1, self._instruction.products)
-        terms = {}
-        if needs_sum:
-            pairs = ((operand, ones) if is_left else (ones, operand) for operand in operands)
-            terms["sum"] = _add(*(self._dot(*pair, ZERO) for pair in pairs))
-        if self._instruction.halves_multiplications:
-            terms["excess"] = self._dot(operands[0], operands[1], ZERO)
-        so_far = variable(kind="i32")
-        counters, extents = counters_in(step), list(self.depth.values())
-        return {
-            name: Fold(counters, extents, [so_far], [ZERO], [build("addi", "i32", so_far, term)]).results()[0]
-            for name, term in terms.items()
-        }
+
+        def term_at(step: Point) -> Node:
+            pairs = ((operand, ones) if is_left else (ones, operand) for operand in operands_at(step))
+            return _add(*(self._dot(*pair, ZERO) for pair in pairs))
+
+        return self._summed(term_at)
+
+    def _excess(self, operands_at: Callable[[Point], Operands]) -> Node:
+        """Returns the products of a row's or a column's own bytes that the micro-kernel adds along with the others."""
+
+        def term_at(step: Point) -> Node:
+            first, second = operands_at(step)
+            return self._dot(first, second, ZERO)
+
+        return self._summed(term_at) if self._instruction.halves_multiplications else ZERO
 
     def _dot(self, left: Node, right: Node, addend: Node) -> Node:
         return Operation(self._instruction.op, "i32", left, right, addend)
 
     def packed_rows(self, most_streamed_rows: int | None) -> list[Rows]:
-        return [self._rows, *self._row_terms.values()]
+        return [self._rows, *(rows for rows, _ in self._row_terms)]
 
     def a_operands(self, point: Point) -> Operands:
         return self._rows.at(point)
@@ -196,16 +218,10 @@ class Bytes(Coding):
         return chain[1:]
 
     def finished(self, accumulated: Node, row: Point, column: Index) -> Node:
-        product = self.product
-        a_offset, b_offset = substitute([self._a.offset, self._b.offset], row | product.point(product.columns, column))
-        of_row = {name: rows.at(row)[0] for name, rows in self._row_terms.items()}
-        of_column = {name: panels.at(row, column) for name, panels in self._column_terms.items()}
-        steps = cast(lift(product.count(product.depth)), "i32")
-        centered_row_sum = _add(of_row.get("sum", ZERO), _times(a_offset, steps))
-        value = _add(accumulated, _times(a_offset, of_column.get("sum", ZERO)), _times(b_offset, centered_row_sum))
-        if "excess" in of_row:
-            value = build("subi", "i32", value, _add(of_row["excess"], of_column["excess"]))
-        return value
+        point = row | self.product.point(self.product.columns, column)
+        terms = [(rows.at(row)[0], factor) for rows, factor in self._row_terms]
+        terms += ((panels.at(row, column), factor) for panels, factor in self._column_terms)
+        return _add(accumulated, *(_times(term, substitute([factor], point)[0]) for term, factor in terms))
 
 
 def _fill_of_words(extent: Index) -> tuple[float, int]:

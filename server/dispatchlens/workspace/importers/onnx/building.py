@@ -26,6 +26,15 @@ Size: TypeAlias = "Value | int"
 Outputs: TypeAlias = "Value | Sequence[Value | None] | None"
 Expansion: TypeAlias = Callable[..., Outputs]
 
+_FOLDED_OPS: dict[str, Callable[..., Any]] = {
+    "Add": np.add,
+    "Sub": np.subtract,
+    "Mul": np.multiply,
+    "Div": np.divide,
+    "Cast": lambda x, to: x.astype(numpy_type(to)),
+    "Reshape": lambda x, shape, allowzero: x.reshape(shape),
+}
+
 
 class UnsupportedError(Exception):
     """A node uses its op in a way that the expansion does not cover."""
@@ -167,6 +176,8 @@ class Builder:
         """
         element = next((value.element for value in inputs[::-1] if isinstance(value, Value)), TensorProto.INT64)
         names = ["" if operand is None else self._as_value(operand, element).name for operand in inputs]
+        if (folded := self._folded(op_type, names, attributes)) is not None:
+            return self._as_value(folded, element)
         output = self._draft.names.fresh(f"{self._node.name}/{op_type}")
         node = helper.make_node(op_type, names, [output], self._node.name, **attributes)
         self.nodes.append(node)
@@ -175,6 +186,15 @@ class Builder:
         else:
             self._types[output] = inferred_outputs(node, self._types, self._draft)[output]
         return self.value(output)
+
+    def _folded(self, op_type: str, names: Sequence[str], attributes: Mapping[str, Any]) -> np.ndarray | None:
+        """Returns the f32 result of simple arithmetic on small constants. IREE would compile a kernel to find it."""
+        if op_type not in _FOLDED_OPS or not all(map(self._draft.is_small_constant, names)):
+            return None
+        arrays = [self._draft.constants[name].array() for name in names]
+        with np.errstate(all="ignore"):
+            result = np.asarray(_FOLDED_OPS[op_type](*arrays, **attributes))
+        return result if result.dtype == np.float32 and result.size <= max(array.size for array in arrays) else None
 
     def own_op(
         self, op_type: str, *inputs: Value, results: Sequence[tuple[int, Shape]], **attributes: Any

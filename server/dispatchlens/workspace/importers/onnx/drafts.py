@@ -32,6 +32,9 @@ class Draft:
     def opsets(self) -> dict[str, int]:
         return {entry.domain: entry.version for entry in self.model.opset_import}
 
+    def is_small_constant(self, name: str) -> bool:
+        return name in self.constants and name not in self.weights
+
     def add_constant(self, name: str, tensor: Tensor, stays_packed: bool = False) -> onnx.TypeProto:
         """Adds a constant, and returns its type in the graph. A narrow type is widened unless it `stays_packed`."""
         self.constants[name] = tensor

@@ -18,6 +18,7 @@ from dispatchlens.workspace.importers.onnx.quantized_ops import (
     is_single,
     quantized_source,
     rounded_to,
+    without_repeats,
 )
 from dispatchlens.workspace.importers.onnx.tensors import Tensor, numpy_type
 
@@ -25,6 +26,7 @@ _LONGEST_EXACT_SUM = (1 << 31) // 255**2  # Of products of bytes that have zero 
 
 
 def _zero_point(b: Builder, zero: Value | None, x: Value) -> Value:
+    zero = without_repeats(b, zero)
     if zero is None:
         return b.constant(Tensor.of("zero", np.zeros((), numpy_type(x.element))))
     return zero.reshape() if is_single(zero) else zero
@@ -292,13 +294,9 @@ def _gemm(
 
 
 def _conv(b: Builder, x: Value, weight: Value, bias: Value | None = None, **attributes: Any) -> Value | None:
-    """Takes in the `DequantizeLinear` of both operands. A filter of one channel has no neighbours to sum at once."""
+    """Takes in the `DequantizeLinear` of both operands."""
     sizes = [size for size in weight.shape if size is not None]
-    if (
-        len(sizes) < weight.rank
-        or sizes[1] == 1
-        or not (operands := _byte_operands(b, x, weight, 0, math.prod(sizes[1:])))
-    ):
+    if len(sizes) < weight.rank or not (operands := _byte_operands(b, x, weight, 0, math.prod(sizes[1:]))):
         return None
     window = _window_of(attributes)
     if window.auto_pad.startswith(b"SAME") and None in x.shape[2:]:

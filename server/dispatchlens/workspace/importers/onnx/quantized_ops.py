@@ -3,14 +3,16 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 from onnx import TensorProto
 
 from dispatchlens.workspace.importers.onnx.building import Builder, Expansion, UnsupportedError, Value, refuse_given
 from dispatchlens.workspace.importers.onnx.graphs import MICROSOFT
 from dispatchlens.workspace.importers.onnx.linalg_ops import EXTREMES
-from dispatchlens.workspace.importers.onnx.tensors import NARROW_BITS, WIDER_TYPES, type_name
+from dispatchlens.workspace.importers.onnx.tensors import NARROW_BITS, WIDER_TYPES, Tensor, type_name
 
 BYTES = (TensorProto.UINT8, TensorProto.INT8)
+_LEAST_INVERTED_SCALE = 2.0**-100
 _MOVING_OPS = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Pad")
 _RANGES: dict[int, tuple[int, int]] = {
     TensorProto.UINT2: (0, 3),
@@ -40,9 +42,10 @@ def quantized_source(b: Builder, x: Value) -> Quantized | None:
     if maker is None or maker.op_type != "DequantizeLinear":
         return None
     attributes = {attribute.name: attribute.i for attribute in maker.attribute}
-    values, scale, *zero = map(b.value, filter(None, maker.input))
+    values, scale, *zeros = map(b.value, filter(None, maker.input))
+    zero = without_repeats(b, zeros[0]) if zeros else None
     axis = attributes.get("axis", 1) % max(x.rank, 1)
-    return Quantized(values, scale, zero[0] if zero else None, axis, attributes.get("block_size", 0))
+    return Quantized(values, scale, zero, axis, attributes.get("block_size", 0))
 
 
 def _own_element(b: Builder, x: Value) -> int:
@@ -81,7 +84,9 @@ def dequantized(b: Builder, x: Value, scale: Value, zero: Value | None, axis: in
 def _quantized(
     b: Builder, x: Value, scale: Value, zero: Value | None, element: int, axis: int = 1, block_size: int = 0
 ) -> Value:
-    steps = x.widened() / _spread(b, scale, x, axis, block_size).widened()
+    scales, stored = _spread(b, scale, x, axis, block_size).widened(), b.stored(scale)
+    has_reciprocal = stored is not None and stored.size == 1 and _LEAST_INVERTED_SCALE < abs(stored.array().item()) < 1
+    steps = x.widened() * b.op("Div", 1, scales) if has_reciprocal and _is_inexact_sum(b, x) else x.widened() / scales
     return rounded_to(b, steps, zero and _spread(b, zero, x, axis, block_size), element)
 
 
@@ -89,9 +94,28 @@ def rounded_to(b: Builder, steps: Value, zero: Value | None, element: int) -> Va
     """Returns the nearest integers of a type, for real values that count steps from the zero point."""
     if element not in _RANGES:
         raise UnsupportedError(f"quantising to {type_name(element)} is not supported")
-    values = b.op("Round", steps).plus(zero)
     # By way of int32, since IREE converts a float to any integer as if that were signed.
-    return b.op("Clip", values, *_RANGES[element]).cast(TensorProto.INT32).cast(WIDER_TYPES.get(element, element))
+    if zero is None or is_single(zero):  # Clipped first, a value is rounded and converted by one instruction.
+        limits = [zero.cast(steps.element) * -1 + limit if zero else limit for limit in _RANGES[element]]
+        whole = b.op("Round", b.op("Clip", steps, *limits)).cast(TensorProto.INT32).plus(zero)
+    else:
+        whole = b.op("Clip", b.op("Round", steps).plus(zero), *_RANGES[element]).cast(TensorProto.INT32)
+    return whole.cast(WIDER_TYPES.get(element, element))
+
+
+def without_repeats(b: Builder, zero: Value | None) -> Value | None:
+    """Returns a single zero point for constant ones that are all equal, as those of symmetric weights are."""
+    stored = b.stored(zero)
+    if stored is None or stored.size < 2 or (array := stored.array()).min() != array.max():
+        return zero
+    return b.constant(Tensor.of(stored.name, np.array(array.flat[0])))
+
+
+def _is_inexact_sum(b: Builder, x: Value) -> bool:
+    """Returns whether a value comes from a sum of products, whose rounding depends on the order of its terms anyway."""
+    while (maker := b.maker_of(x)) and maker.op_type in ("Relu", "Clip"):
+        x = b.value(maker.input[0])
+    return maker is not None and maker.op_type in ("Conv", "Gemm", "MatMul")
 
 
 def dynamically_quantized(b: Builder, x: Value) -> tuple[Value, Value, Value]:

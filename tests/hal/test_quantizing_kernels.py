@@ -1,0 +1,55 @@
+"""The kernels around quantised products: the range of a tensor, rounding to integers, and windows of bytes."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from dispatchlens_analyses.kernels.folds import folds_in, reduction
+from dispatchlens_analyses.kernels.ir import Nest, Store, all_expressions
+from dispatchlens_analyses.symbolic.building import build
+from dispatchlens_analyses.symbolic.nodes import constant, variable
+from dispatchlens_hal.compiler.schedule import schedule
+from dispatchlens_hal.compiler.steps import ShareFold
+from dispatchlens_hal.compiler.target import host_target
+from tests.packed_products import Case, byte_convolution
+
+
+@pytest.mark.parametrize(
+    ("op", "shape", "answer"),
+    [("maxnumf", [40001], lambda x: max(x.max(), 2)), ("addf", [-100], lambda x: x.sum() + 2)],
+)
+def test_threads_share_a_long_fold(op, shape, answer):
+    case = Case()
+    shape = list(map(case.size, shape))
+    x, y = case.operand("f32", shape, "f32"), case.operand("f32", [1], "f32")
+    x.array[-1] = case.memory[0].view(np.float32)[-1] = 9
+    total = reduction(op, constant(2, "f32"), shape, x.__getitem__)
+    case.store(Nest([], [], [Store(y.buffer.load([0]), total)]), np.float32([answer(x.array)]))
+    scheduled = schedule(case.kernel, host_target(threads=3))
+    assert scheduled.plan.nests[0].find(ShareFold).shares == 3
+    assert case.result(scheduled, host_target()) == case.wanted
+
+
+@pytest.mark.parametrize("is_rounded", [False, True])
+def test_floats_become_integers_with_ties_to_even_and_the_least_for_what_does_not_fit(is_rounded):
+    floats = np.float32([0.5, 1.5, 2.5, -0.5, -1.5, -2.7, 3e9, -3e9, np.nan, np.inf, 7] * 3)
+    case = Case()
+    x, y = case.operand("f32", [floats.size], "f32"), case.operand("i32", [floats.size], "i32")
+    case.memory[0] = floats.view(np.uint8)
+    place = variable(floats.size)
+    value = build("roundeven", "f32", x[[place]]) if is_rounded else x[[place]]
+    whole = np.where(abs(floats) < 2**31, np.round(floats) if is_rounded else np.trunc(floats), -(2**31))
+    nest = Nest([place], [floats.size], [Store(y.buffer.load([place]), build("fptosi", "i32", value))])
+    case.store(nest, whole.astype(np.int32))
+    np.testing.assert_array_equal(case.result(schedule(case.kernel, host_target()), host_target()), case.wanted)
+
+
+def test_a_depthwise_convolution_of_bytes_sums_exactly_in_floats():
+    case = byte_convolution(6, 1, 1, 3, groups=20, is_channels_last=True)
+    target = replace(host_target(), constant_bindings=case.weights)
+    scheduled = schedule(case.kernel, target)
+    assert "i32" not in {
+        each.type for loop in folds_in(all_expressions(scheduled.stages[-1].body)) for each in loop.accumulators
+    }
+    np.testing.assert_array_equal(case.result(scheduled, target), case.wanted)
