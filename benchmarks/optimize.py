@@ -1,56 +1,74 @@
-"""Pretrained models on IREE's runtime: stock, with its best flags, and optimised, beside ONNX Runtime."""
+"""Pretrained models, optimised and on IREE's runtime, beside ONNX Runtime and OpenVINO.
 
-import os
+`python -m benchmarks.optimize NAME...` takes only some of the models.
+"""
+
+import statistics
+import sys
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 
-from benchmarks import pretrained
-from benchmarks.measuring import IREE, best_of, compile_to, iree_ns, lens_json, seconds, table
-from benchmarks.pretrained import Model
-from dispatchlens.workspace.access import Access
-from dispatchlens.workspace.settings import Settings
-from dispatchlens.workspace.sources import open_source
+from benchmarks.measuring import IREE, best_of, iree_ns, lens_json, seconds, table
+from benchmarks.peers import PEERS, Call, onnx_runtime
+from benchmarks.pretrained import MODELS, Model
 from dispatchlens_analyses.units import duration
+from dispatchlens_hal.machine import core_count
 
-THREADS = os.cpu_count()
+THREADS = core_count()
 _BUDGET = 60
-_LARGEST_ERROR = 0.05  # Beside ONNX Runtime, which rounds an int8 model in other places than IREE does.
+_CALLS = 10  # As many as `iree_ns` repeats.
 
 
-def _row(model: Model) -> tuple[str, ...]:
-    optimized = model.path.with_suffix(".vmfb")
-    search = (f"--threads={THREADS}", f"--budget={_BUDGET}", "--output", optimized)
+def _peer_ns(peer: Callable[[Model, int], Call], model: Model) -> float:
+    """Loads the peer for this round alone, since its idle threads spin."""
+    call = peer(model, THREADS)
+    call()
+    return 1e9 * min(seconds(call) for _ in range(_CALLS))
+
+
+def _race(model: Model) -> tuple[tuple[str, ...], float]:
+    """Returns a row of the table, and our speed beside the faster peer."""
+    module = model.path.with_suffix(".vmfb")
+    search = (f"--threads={THREADS}", f"--budget={_BUDGET}", "--timeout=900", "--output", module)
     report = lens_json("optimize", model.path, *model.input_flags(), *search)
-    flags = ["--function=main", *model.input_flags(), f"--parameters=model={optimized.with_suffix('.irpa')}"]
+    weights = f"--parameters=model={module.with_suffix('.irpa')}"
+    flags = [f"--function={report['function']}", *model.input_flags(), weights]
 
-    source = model.path.with_suffix(".mlir")
-    source.write_text(open_source(str(model.path), Settings(), Access(may_execute=True)).model.text)
-    irees_own = (trial for trial in report["trials"] if trial["status"] == "ok" and not trial["embedded"])
-    best_flags = min(irees_own, key=lambda trial: trial["median_ns"])["flags"]
-    binaries = (compile_to(source, ".stock.vmfb"), compile_to(source, ".best.vmfb", *best_flags), optimized)
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = THREADS
-    on_onnx = partial(onnxruntime.InferenceSession(model.path, options).run, None, model.inputs)
     output = model.path.with_suffix(".result.npy")
-    IREE.run("iree-run-module", f"--module={optimized}", *flags, f"--output=@{output}")
-    (expected,) = on_onnx()
+    IREE.run("iree-run-module", f"--module={module}", "--device=local-task", *flags, f"--output=@{output}")
+    expected = onnx_runtime(model, THREADS)()
     error = np.linalg.norm(np.load(output) - expected) / np.linalg.norm(expected)
-    if not error < _LARGEST_ERROR:
+    if not error < model.largest_error:
         raise RuntimeError(f"{model.name} is off by {error}")
 
-    stock, best, ours, peer = best_of(
-        *(partial(iree_ns, binary, flags, THREADS) for binary in binaries),
-        lambda: 1e9 * min(seconds(on_onnx) for _ in range(20)),
-    )
-    others = (f"{duration(time)} ({time / ours:.2f}×)" for time in (stock, best, peer))
-    return model.name, duration(ours), *others, f"{error:.0e}"
+    peers = (partial(_peer_ns, peer, model) for peer in PEERS.values())
+    ours, *theirs = best_of(partial(iree_ns, module, flags, THREADS), *peers)
+    stock = f"{report['speedup']:.1f}×" if report["speedup"] else "gives no time"
+    others = (f"{duration(time)} ({time / ours:.2f}×)" for time in theirs)
+    return (model.name, duration(ours), *others, stock, f"{error:.0e}"), min(theirs) / ours
 
 
-def run(folder: Path) -> None:
-    makers = (pretrained.minilm, pretrained.resnet18, pretrained.resnet18_int8, pretrained.smollm2)
-    header = ("Model", "`optimize`", "Stock IREE", "IREE's best flags", "ONNX Runtime", "Error beside ONNX Runtime")
-    table(header, (_row(make(folder)) for make in makers))
+def run(folder: Path, names: Iterable[str] = MODELS) -> None:
+    ratios = []
+
+    def rows() -> Iterator[tuple[str, ...]]:
+        for name in names:
+            with tempfile.TemporaryDirectory(dir=folder) as own_folder:
+                row, ratio = _race(MODELS[name](Path(own_folder)))
+            ratios.append(ratio)
+            yield row
+
+    table(("Model", "`optimize`", *PEERS, "Beside stock IREE", "Error beside ONNX Runtime"), rows())
+    print(f"Beside the faster peer: {statistics.geometric_mean(ratios):.2f}× in the geometric mean,", end=" ")
+    print(f"and {min(ratios):.2f}× at worst.")
+
+
+if __name__ == "__main__":
+    if unknown := set(sys.argv[1:]) - set(MODELS):
+        sys.exit(f"there is no model {', '.join(unknown)}; choose from {', '.join(MODELS)}")
+    with tempfile.TemporaryDirectory() as scratch:
+        run(Path(scratch), sys.argv[1:] or MODELS)
