@@ -18,7 +18,7 @@ _WRITTEN_FILE = re.compile(r"(--output=@|--device_profiling_output=)(.+)", re.DO
 _PLAIN_SUFFIX = re.compile(r"\.\w+")
 _COPIED_AT_ONCE = 64 << 20
 _EVERY_BYTE = bytes(range(256))
-_CLEANING_SECONDS = 30
+_ANSWER_SECONDS = 30
 _MESSAGE_LENGTH = 300
 
 
@@ -35,7 +35,10 @@ class Shell(NamedTuple):
 
     def output(self, script: str, stdin: bytes = b"", timeout: float | None = None) -> bytes:
         """Returns what a script prints. Raises `IreeError` if it fails."""
-        process = run_in_own_group(self.command(script), stdin, timeout)
+        try:
+            process = run_in_own_group(self.command(script), stdin, timeout)
+        except subprocess.TimeoutExpired:
+            raise IreeError(f"`{shlex.join(self.words)}` gave no answer to `{script}` in {timeout:g} s") from None
         if process.returncode:
             cause = process.stderr.decode("utf-8", "replace").strip()[:_MESSAGE_LENGTH]
             raise IreeError(f"`{shlex.join(self.words)}` failed at `{script}`: {cause}")
@@ -45,7 +48,7 @@ class Shell(NamedTuple):
 def find_shell(words: Sequence[str], timeout: float) -> Shell | None:
     """Returns the shell that a command leads to, or None if there is none."""
     for shell in (Shell(words, joins_words=False), Shell(words, joins_words=True)):
-        with contextlib.suppress(IreeError, OSError, subprocess.TimeoutExpired):
+        with contextlib.suppress(IreeError, OSError):
             if b"42 answered" in shell.output("echo $((6 * 7)) answered", timeout=timeout):
                 return shell
     return None
@@ -62,7 +65,7 @@ class Board:
     def __init__(self, shell: Shell) -> None:
         """Raises `IreeError` if files cannot be copied through the shell."""
         self._shell = shell
-        if shell.output("cat", _EVERY_BYTE, _CLEANING_SECONDS) != _EVERY_BYTE:
+        if shell.output("cat", _EVERY_BYTE, _ANSWER_SECONDS) != _EVERY_BYTE:
             raise IreeError(
                 f"files cannot be copied through `{shlex.join(shell.words)}`: "
                 "it must pass its input on, use no terminal, and print nothing of its own"
@@ -79,7 +82,7 @@ class Board:
     def close(self) -> None:
         """Removes the folder."""
         with contextlib.suppress(subprocess.TimeoutExpired):
-            self._guard.process.communicate(timeout=_CLEANING_SECONDS)
+            self._guard.process.communicate(timeout=_ANSWER_SECONDS)
         self._guard.close()
 
     def run(self, command: Sequence[str], stdin: bytes, timeout: float | None) -> subprocess.CompletedProcess[bytes]:

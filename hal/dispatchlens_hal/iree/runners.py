@@ -96,7 +96,8 @@ def tools_behind(prefix: Prefix, tools: IreeTools, folder: Path) -> Iterator[tup
             raise _refusal(command, why_not_there, prefix)
         facts = shell.output(f"uname -m; nproc || echo; {{ {_SIGNS_OF_EMULATION}; }}; true").decode("utf-8", "replace")
         architecture, cores, signs = (fact.strip() for fact in f"{facts}\n\n".split("\n", 2))
-        yield there, Machine(command, names_emulator or bool(signs), architecture, int(cores or 0) or None)
+        is_emulated = names_emulator or bool(signs)
+        yield there, Machine(command, is_emulated, architecture, int(cores) if cores.isdecimal() else None)
 
 
 def _why_not_sharing_files(tools: IreeTools, folder: Path) -> IreeError | None:

@@ -97,8 +97,6 @@ class KernelTimes:
             ours = ours_by_unit[unit] if unit else None
             if unit is None:
                 reason = refusals.get(site.op) or stream.why_not_embedded
-            elif unit in choice and unit.export.name in stream.uncompilable:
-                reason = "IREE cannot compile its own"
             elif unit in choice:
                 reason = _why_ours(choice[unit], ours, iree_ns)
             else:

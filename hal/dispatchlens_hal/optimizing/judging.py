@@ -95,9 +95,9 @@ class Judge:
             )
         if self._unwitnessed:
             names = "; ".join(reference.scenario.name for reference in self._unwitnessed)
-            calls = f"IREE's kernels are too slow to make every call, so for {names}" if self._witness else "throughout"
+            calls = f"IREE's kernels are too slow, so on {names}" if self._witness else "on every call"
             self.notes.append(
-                f"{calls} the right outputs are those of our CPU HAL alone, whose compiler also made our kernels"
+                f"{calls}, the right outputs are those of our CPU HAL alone, whose compiler also made our kernels"
             )
 
     def compare_tuning_call(self, binary: Path) -> Comparison:
@@ -175,6 +175,8 @@ class Judge:
         try:
             ours = outputs_on_device(self._context, scenario.jobs())
         except ProgramError as error:
+            if self._witness and self._witness.sites is not None:  # Nothing would vouch for our kernels in it.
+                raise NoReferenceError(error, None) from None
             self.notes.append(
                 f"stock IREE was taken to be right, since our CPU HAL cannot run the call: {error.message}"
             )

@@ -1,6 +1,8 @@
 """Describes the outcome of a search."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
 
 from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.model.program import Program
@@ -14,7 +16,7 @@ from dispatchlens_hal.optimizing.processors import target_name, why_not_runnable
 from dispatchlens_hal.optimizing.streams import Stream
 from dispatchlens_hal.optimizing.trials import Build, Trials
 from dispatchlens_hal.protocol.common import Data, StandIn
-from dispatchlens_hal.protocol.optimizations import Optimization, OptimizeResult
+from dispatchlens_hal.protocol.optimizations import Optimization, OptimizeResult, SiteChoice
 
 
 def result_of(
@@ -51,6 +53,22 @@ def result_of(
     )
 
 
+def with_rescues(sites: Sequence[SiteChoice], stock: Stream) -> list[SiteChoice]:
+    """Returns the sites, with that as the reason where our kernel takes the place of one that IREE fails on."""
+    program = stock.program
+    rescued = {
+        site.symbol
+        for site in program.sites
+        if (export := program.export_at(site)) and export.name in stock.uncompilable
+    }
+    return [
+        replace(site, reason="IREE cannot compile its own")
+        if site.chosen == "ours" and site.symbol in rescued
+        else site
+        for site in sites
+    ]
+
+
 def why_no_module(trials: Trials, stream: Stream, machine: Machine | None) -> ProgramError:
     """Returns the error of a search in which no build is right."""
     if trials.bench and (fault := trials.bench.judge.stock_fault):
@@ -71,7 +89,7 @@ def why_no_module(trials: Trials, stream: Stream, machine: Machine | None) -> Pr
 
 
 def _why_stock_fails(stock: Build) -> str:
-    reason = (stock.reason or "").removesuffix(".")
+    reason = (stock.reason or "").rstrip(".")
     if isinstance(stock.failure, IreeTimeoutError):
         return f"stock IREE is too slow for this budget: {reason}"
     return f"stock IREE fails: {reason}"

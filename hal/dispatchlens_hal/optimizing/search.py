@@ -29,7 +29,7 @@ from dispatchlens_hal.optimizing.judging import Judge, NoReferenceError
 from dispatchlens_hal.optimizing.memory_limits import check_memory
 from dispatchlens_hal.optimizing.outputs import outputs_of
 from dispatchlens_hal.optimizing.processors import is_emulated, why_not_runnable
-from dispatchlens_hal.optimizing.reporting import result_of, why_no_module
+from dispatchlens_hal.optimizing.reporting import result_of, why_no_module, with_rescues
 from dispatchlens_hal.optimizing.running import ModuleRunner
 from dispatchlens_hal.optimizing.streams import Stream
 from dispatchlens_hal.optimizing.synthetic_weights import (
@@ -209,4 +209,5 @@ class _Search:
     def _result(self, verdict: Verdict) -> OptimizeResult:
         self._flags.explain([verdict.winner])
         self._graphs.explain(verdict.winner, is_for_this_machine=not self._machine and not self._why_not_run)
+        verdict.winner.sites = with_rescues(verdict.winner.sites, self._stock_stream)
         return result_of(self._call, self._device, self._trials, verdict, self._machine)

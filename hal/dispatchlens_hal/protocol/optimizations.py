@@ -76,7 +76,7 @@ class OutputCheck(msgspec.Struct, frozen=True, kw_only=True):
     is_sensitive: bool
     """Whether the tolerance comes from measuring how far rounding alone moves this output."""
     left_out: int
-    """How many elements were not compared, because stock IREE and our CPU HAL disagree on them for such inputs."""
+    """How many elements were not compared, because IREE, our vector code and our scalar code disagree on them."""
 
 
 class Optimization(msgspec.Struct, frozen=True, kw_only=True):

@@ -79,7 +79,7 @@ def accuracy(checks: Sequence[OutputCheck]) -> list[str]:
     if unsettled := [check for check in checks if check.left_out]:
         elements = counted(sum(check.left_out for check in unsettled), "element")
         names = "; ".join(dict.fromkeys(check.call for check in unsettled))
-        sentences.append(f"Stock IREE and our CPU HAL disagree on {elements} with {names}, which were left out.")
+        sentences.append(f"The references disagree on {elements} with {names}, which were left out.")
     return sentences
 
 
