@@ -113,7 +113,7 @@ def read_box(
         if window := _window(frame, view, starts, axes, shape):
             strides, start = window
             origins = view.storage.origins
-            values = view.storage.windows(shape, strides)[..., start]
+            values = view.storage.windows(shape, strides)[..., start] if shape else view.storage.data[start]
             if origins is None:
                 return Data(values, view.element)
             return Data(values, view.element, some_origins(windows_of(origins, shape, strides)[..., start]))
@@ -207,12 +207,13 @@ def _window(frame: Frame, view: View, starts: Sequence[Index], axes: Axes, shape
         last_start -= (size - 1) * stride
     offset = view.offset_of(starts)
     if isinstance(offset, int):
-        is_inside = 0 <= offset <= last_start
+        farthest = offset
     else:
-        is_inside = int(offset.view(np.uint64).max()) <= last_start
-    if not is_inside:
+        # Read as unsigned, a negative offset is the greatest. On short arrays, `argmax` is far faster than `max`.
+        farthest = offset.item(offset.view(np.uint64).argmax())
+    if not 0 <= farthest <= last_start:
         return None
-    start = view.base + offset
+    start = offset if isinstance(view.base, int) and view.base == 0 else view.base + offset
     return tuple(strides), np.array([start]) if isinstance(start, int) else start
 
 

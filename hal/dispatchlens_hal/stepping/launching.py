@@ -31,7 +31,7 @@ _GRID_RANK = 3
 # With any of these outside a loop over threads, the function is the code of one thread.
 _THREAD_OPS = (
     *(f"gpu.{name}" for name in ("thread_id", "lane_id", "subgroup_id", "shuffle", "subgroup_reduce", "all_reduce")),
-    *("amdgpu.dpp", "amdgpu.mfma", "amdgpu.wmma", "nvgpu.mma.sync", "iree_gpu.subgroup_scan"),
+    *("amdgpu.dpp", "amdgpu.mfma", "amdgpu.sparse_mfma", "amdgpu.wmma", "nvgpu.mma.sync", "iree_gpu.subgroup_scan"),
 )
 
 

@@ -146,6 +146,11 @@ def _intrinsic(name: str, is_distributed: bool) -> Instruction:
             return mfma(m, k, blocks, parts["result"] == "F64")
         case "VMFMA":
             return mfma(m, k, blocks, is_f64=False, passes=2 if parts["type"].startswith("F8") else 1)
+        case "VDMFMA":
+            # Two rows of a sparse instruction make one dense row, whose elements two neighbouring lanes share.
+            left = _layout(("m", m, 2), ("k", 4, n), ("k", 2, 1), ("k", k // 8))
+            right = _layout(("k", 4, n), ("k", k // 4), ("n", n, 1))
+            return Instruction(left, right, _layout(("m", 4, n), ("m", 2), ("n", n, 1)), AMD_SUBGROUP)
         case "WMMAR3" | "WMMAR4" | "WMMA":
             return wmma(k, repeats_operands=parts["family"] == "WMMAR3")
         case "NV_MMA_SYNC":

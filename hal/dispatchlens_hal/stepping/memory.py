@@ -131,8 +131,12 @@ class View(NamedTuple):
     def offset_of(self, indices: Sequence[Index]) -> Index:
         offset = self.offset
         for index, stride in zip(indices, self.strides):
-            if not (isinstance(index, int) and index == 0):
-                offset = offset + index * stride
+            # Each operation on an array takes as long as twenty of these tests.
+            term = index if type(stride) is int and stride == 1 else index * stride
+            if type(offset) is int and offset == 0:
+                offset = term
+            elif type(term) is not int or term != 0:
+                offset = offset + term
         return offset
 
     def laid_out(self, offset: Index, sizes: Sequence[Index], strides: Sequence[Index]) -> "View":
@@ -172,10 +176,6 @@ def row_major(sizes: Sequence[Index]) -> tuple[Index, ...]:
     for size in reversed(sizes[1:]):
         strides.append(strides[-1] * size)
     return tuple(reversed(strides[: len(sizes)]))
-
-
-def is_row_major(view: View) -> bool:
-    return all(map(np.array_equal, view.strides, row_major(view.sizes)))
 
 
 def whole_view(storage: Storage, rows: Index, sizes: Sequence[Index], is_tensor: bool) -> View:

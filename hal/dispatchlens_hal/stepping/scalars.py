@@ -183,6 +183,7 @@ _FLOAT_OPS: dict[str, Function] = {
     "round": lambda values: np.trunc(values) + np.trunc(2 * np.modf(values)[0]),
     "rsqrt": lambda values: 1 / np.sqrt(values),
     "fma": _fused_multiply_add,
+    "multiply_add": lambda left, right, addend: left * right + addend,
     "erf": _each(math.erf),
     "erfc": _each(math.erfc),
 }
@@ -201,7 +202,7 @@ def _float_function(name: str, operand_element: str, element: str, predicate: st
         raise MalformedError(f"{name} does not take {operand_element}")
     if bit_width(operand_element) < 32:
         return lambda *operands: function(*[operand.astype(np.float32) for operand in operands]).astype(dtype)
-    if isinstance(function, np.ufunc):
+    if isinstance(function, np.ufunc) or name == "multiply_add":
         return function
     return lambda *operands: function(*operands).astype(dtype, copy=False)
 

@@ -7,7 +7,8 @@ import numpy as np
 
 from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.values.attributes import as_int
-from dispatchlens_grammar.values.types import is_float
+from dispatchlens_grammar.values.types import bit_width, is_float
+from dispatchlens_hal.stepping.reductions import combiner_of, reduced
 from dispatchlens_hal.stepping.frames import Frame
 from dispatchlens_hal.stepping.matrices import multiply_add
 from dispatchlens_hal.stepping.matrix_layouts import mfma, wmma
@@ -23,6 +24,7 @@ _ROW = 16  # Lanes, as DPP counts them. A row has four banks of four.
 _ALL_ROWS = 0xF
 _NO_LANE = -1
 _WORD_BYTES = 4
+_SPARSE_OPERAND_BITS = 64  # In each lane. The longer instructions of CDNA4 have another layout.
 
 
 @steps(
@@ -141,6 +143,30 @@ def matrix_instruction(op: OpReader) -> Step:
         after = multiply_add(frame, op.source_op, instruction, [*factors, before.moved(lambda array: array[::stride])])
         is_used = (np.arange(accumulator_size) % stride == 0)[:, None]
         return where(is_used, after.moved(lambda array: array.repeat(stride, axis=0)), before)
+
+    return op.gives(compute)
+
+
+@steps("amdgpu.sparse_mfma")
+def sparse_matrix_instruction(op: OpReader) -> Step:
+    """Takes a left operand with two of every four elements. Two bits for each say which of the four it is."""
+    left, right, accumulator, positions = map(op.view.one, ("left", "right", "accumulator", "positions"))
+    sizes = op.view.optional("sizes")
+    m, _, k = map(int, sizes.split("x")) if sizes else map(op.view.integer, "mnk")
+    (count,) = op.shape("left")
+    if count * bit_width(op.type("left").element) != _SPARSE_OPERAND_BITS:
+        raise MalformedError(f"its size {m}x{m}x{k} is not supported")
+    instruction = mfma(m, k, blocks=1, is_f64=False)
+    chosen_set = 0 if op.integer("cbsz", 0) else op.integer("abid", 0)
+    kept = np.arange(count)[:, None]
+
+    def compute(frame: Frame) -> Data:
+        sparse = frame.data(left)
+        places = kept // 2 * 4 + (frame.data(positions).values[chosen_set].astype(np.int64) >> 2 * kept & 3)
+        is_there = places[:, None] == np.arange(2 * count)[:, None]
+        spread = where(is_there, sparse.moved(lambda array: array[:, None]), number(0, sparse.element))
+        dense = reduced(combiner_of("add", sparse.element), spread, [0])
+        return multiply_add(frame, op.source_op, instruction, [dense, frame.data(right), frame.data(accumulator)])
 
     return op.gives(compute)
 

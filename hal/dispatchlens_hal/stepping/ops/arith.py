@@ -68,14 +68,18 @@ def elementwise(op: OpReader, name: str, element: str, predicate: str = "") -> S
         return lowered(op)
     names = op.view.all("operand")
     expect_count(names, SIGNATURES[name].operand_count, "operands")
+    if op.name == "vector.fma":
+        name = "multiply_add"  # It may be fused or not, and in numpy two steps are faster.
     function = scalar_function(name, operand_type.element, element, predicate)
 
     def compute(frame: Frame) -> Data:
-        operands = [frame.data(each) for each in names]
-        for operand in operands:
-            if operand.origins is not None:
-                return apply(name, *operands, element=element, predicate=predicate)
-        return Data(function(*[operand.values for operand in operands]), element)
+        arrays = []
+        for each in names:
+            operand = frame[each]
+            if type(operand) is not Data or operand.origins is not None:
+                return apply(name, *map(frame.data, names), element=element, predicate=predicate)
+            arrays.append(operand.values)
+        return Data(function(*arrays), element)
 
     return op.gives(_checking_divisor(op, compute) if name in DIVISIONS else compute)
 

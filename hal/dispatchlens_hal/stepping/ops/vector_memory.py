@@ -8,7 +8,7 @@ from dispatchlens_analyses.kernels.checks import expect_count
 from dispatchlens_grammar.values.affine import AffineMap, affine_map
 from dispatchlens_hal.stepping.accesses import Axes, both, box_indices, gather, read_box, scatter, writable, write_box
 from dispatchlens_hal.stepping.frames import Frame
-from dispatchlens_hal.stepping.memory import View, is_row_major
+from dispatchlens_hal.stepping.memory import View
 from dispatchlens_hal.stepping.ops.affine import delinearized, linearized
 from dispatchlens_hal.stepping.reading import OpReader, Step, steps
 from dispatchlens_hal.stepping.values import Array, Data, Index, Shape, counters, where
@@ -32,6 +32,18 @@ def _last_axes(view: View, shape: Shape) -> Axes:
     return [axis if axis >= 0 else None for axis in range(rank - len(shape), rank)]
 
 
+def _with_rows_joined(frame: Frame, view: View, starts: list[Index], shape: Shape) -> tuple[View, list[Index]]:
+    """Makes one axis of the last axes that follow each other in memory. IREE lets a vector run on through those."""
+    if not frame.run.checks or len(shape) != 1 or len(starts) != len(view.sizes):
+        return view, starts
+    sizes, strides, starts = list(view.sizes), list(view.strides), list(starts)
+    while len(sizes) > 1 and np.all(strides[-2] == sizes[-1] * strides[-1]):
+        starts[-2:] = [starts[-2] * sizes[-1] + starts[-1]]
+        sizes[-2:] = [sizes[-2] * sizes[-1]]
+        del strides[-2]
+    return view.laid_out(view.offset, sizes, strides), starts
+
+
 @steps("vector.load", "vector.maskedload")
 def load(op: OpReader) -> Step:
     memory, padding = op.view.one("memory"), op.view.optional("padding")
@@ -39,10 +51,7 @@ def load(op: OpReader) -> Step:
 
     def compute(frame: Frame) -> Data:
         view, mask = frame.view(memory), mask_of(frame, op, op.mask)
-        indices = starts(frame)
-        if shape == (1,) and frame.run.checks and is_row_major(view):
-            # IREE turns a gather into loads of one element, whose last index runs on through the rows.
-            indices = delinearized(linearized(indices, view.sizes), view.sizes)
+        view, indices = _with_rows_joined(frame, view, starts(frame), shape)
         data = read_box(frame, op.source_op, view, indices, _last_axes(view, shape), shape, mask, may_stray=True)
         return data if mask is None or padding is None else where(mask, data, frame.data(padding))
 
@@ -55,10 +64,9 @@ def store(op: OpReader) -> Step:
     starts = op.indices("index")
 
     def step(frame: Frame) -> None:
-        view, data = frame.view(memory), frame.data(source)
-        write_box(
-            frame, op.source_op, view, starts(frame), _last_axes(view, data.shape), data, mask_of(frame, op, op.mask)
-        )
+        data = frame.data(source)
+        view, indices = _with_rows_joined(frame, frame.view(memory), starts(frame), data.shape)
+        write_box(frame, op.source_op, view, indices, _last_axes(view, data.shape), data, mask_of(frame, op, op.mask))
 
     return step
 
