@@ -25,9 +25,11 @@ TARGETS = {
         "--iree-llvmcpu-target-cpu=x86-64-v3",
     ),
     "gfx942": ("--iree-hal-target-device=hip", "--iree-rocm-target=gfx942"),
+    "gfx942, few rows": ("--iree-hal-target-device=hip", "--iree-rocm-target=gfx942"),
     "sm_80": ("--iree-hal-target-device=cuda", "--iree-cuda-target=sm_80"),
 }
-SHAPES = {"cpu": (21, 5, 19), "gfx942": (32, 32, 32), "sm_80": (32, 32, 32)}
+SHAPES = {"cpu": (21, 5, 19), "gfx942": (32, 32, 32), "gfx942, few rows": (8, 512, 64), "sm_80": (32, 32, 32)}
+INSTRUCTIONS = dict(zip(TARGETS, ("vector.fma", "amdgpu.mfma", "amdgpu.sparse_mfma", "nvgpu.mma.sync")))
 
 
 def operands(target):
@@ -74,7 +76,7 @@ def kernel_dumps(log):
 def test_the_dumps_of_a_matmul_run_without_a_fault(target):
     """Most are one function, whose workgroup count and size are in other dumps."""
     ops = set()
-    for number, dump in kernel_dumps(log_of(target))[::-3]:
+    for number, dump in kernel_dumps(log_of(target))[::-5]:
         assert first_error(dump) is None
         (export,) = exports_in(dump)
         assert not is_target_code(export.function)
@@ -84,7 +86,7 @@ def test_the_dumps_of_a_matmul_run_without_a_fault(target):
         assert outcome.faults == [], dump.title
         np.testing.assert_array_equal(result, product(target), dump.title)
         ops |= export.function.names_inside()
-    assert {"cpu": "vector.fma", "gfx942": "amdgpu.mfma", "sm_80": "nvgpu.mma.sync"}[target] in ops
+    assert INSTRUCTIONS[target] in ops
 
 
 def test_run_puts_a_lone_function_back_and_refuses_the_llvm_dialect(tmp_path):

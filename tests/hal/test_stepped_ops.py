@@ -62,6 +62,28 @@ VECTOR_OPS = {
         %r = vector.insert %zero, %row [%c2] : f32 into vector<4xf32>""",
         M[1] * [1, 1, 0, 1],
     ),
+    "dynamic position in the generic form": (
+        '%r = "vector.extract"(%m, %c1) <{static_position = array<i64: -9223372036854775808>}>'
+        " : (vector<2x4xf32>, index) -> vector<4xf32>",
+        M[1],
+    ),
+    "a load through adjacent rows": (
+        """%grid = memref.expand_shape %in [[0, 1]] output_shape [32, 2] : $M into memref<32x2xf32>
+        %r = vector.load %grid[%c1, %c0] : memref<32x2xf32>, vector<8xf32>""",
+        X[2:10],
+    ),
+    "windows of a padded image": (
+        """%all = iree_codegen.load_from_buffer %in : $M -> tensor<64xf32>
+        %image = tensor.expand_shape %all [[0, 1]] output_shape [32, 2] : tensor<64xf32> into tensor<32x2xf32>
+        %empty = tensor.empty() : tensor<2x6xf32>
+        %windows = iree_linalg_ext.im2col strides = [2] dilations = [1] kernel_size = [3] offsets = [%c0, 0]
+            output_sizes = [[16], [3, 2]] batch_pos = [] m_pos = [0] k_pos = [1] input_k_perm = [0, 1]
+            output_perm = [0, 1] input_pad_low = [1, 0] input_pad_high = [0, 0] pad_value(%zero : f32)
+            ins(%image : tensor<32x2xf32>) outs(%empty : tensor<2x6xf32>) -> tensor<2x6xf32>
+        %p = vector.transfer_read %windows[%c0, %c0], %zero : tensor<2x6xf32>, vector<2x6xf32>
+        %r = vector.shape_cast %p : vector<2x6xf32> to vector<12xf32>""",
+        [0, 0, *X[:4], *X[2:8]],
+    ),
     "scan": (
         """%start = vector.broadcast %zero : f32 to vector<2xf32>
         %s:2 = vector.scan <add>, %m, %start {inclusive = false, reduction_dim = 1 : i64} : vector<2x4xf32>, vector<2xf32>

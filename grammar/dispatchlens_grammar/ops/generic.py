@@ -46,11 +46,11 @@ def _add_operand_fields(view: View, operands: list[str], types: Sequence[str]) -
     for declaration, size in zip(declarations, _segment_sizes(view, declarations, len(operands))):
         field = declaration.lstrip(_MULTIPLICITIES)
         end = start + size
-        fields.setdefault(field, []).extend(operands[start:end])
         if field.startswith("static_"):
-            static_values = view.integers(STATIC_ATTRIBUTES.get(field, field))
-            fields[field] = _mixed_values(static_values, fields[field])
+            # The attribute may have the field's own name, and is hidden once the field is set.
+            fields[field] = _mixed_values(view.integers(STATIC_ATTRIBUTES.get(field, field)), operands[start:end])
         else:
+            fields.setdefault(field, []).extend(operands[start:end])
             fields.setdefault(field + "_type", []).extend(types[start:end])
         start = end
 

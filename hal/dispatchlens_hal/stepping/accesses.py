@@ -206,11 +206,8 @@ def _window(frame: Frame, view: View, starts: Sequence[Index], axes: Axes, shape
         strides.append(stride)
         last_start -= (size - 1) * stride
     offset = view.offset_of(starts)
-    if isinstance(offset, int):
-        farthest = offset
-    else:
-        # Read as unsigned, a negative offset is the greatest. On short arrays, `argmax` is far faster than `max`.
-        farthest = offset.item(offset.view(np.uint64).argmax())
+    # Read as unsigned, a negative offset is the greatest. On short arrays, `argmax` is far faster than `max`.
+    farthest = offset if isinstance(offset, int) else offset.item(offset.view(np.uint64).argmax())
     if not 0 <= farthest <= last_start:
         return None
     start = offset if isinstance(view.base, int) and view.base == 0 else view.base + offset

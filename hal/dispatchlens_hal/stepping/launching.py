@@ -28,6 +28,7 @@ from dispatchlens_hal.stepping.reading import Body, OpReader, names_used_by, not
 from dispatchlens_hal.stepping.values import Array, Data, greatest, index_data, type_of
 
 _GRID_RANK = 3
+_MOST_THREADS = 1 << 16  # Far more than any device has in a workgroup.
 # With any of these outside a loop over threads, the function is the code of one thread.
 _THREAD_OPS = (
     *(f"gpu.{name}" for name in ("thread_id", "lane_id", "subgroup_id", "shuffle", "subgroup_reduce", "all_reduce")),
@@ -89,6 +90,8 @@ def step_kernel(export: Export, operands: Operands, options: Options | None = No
     stopped = None
     try:
         sizes = [*export.thread_counts, 1, 1, 1][:_GRID_RANK]
+        if min(sizes) < 1 or math.prod(sizes) > _MOST_THREADS:
+            raise MalformedError(f"a workgroup cannot have the size {sizes}")
         run = Run(
             Bindings(operands.bindings, options.unwritten, options.on_span),
             operands.constants,

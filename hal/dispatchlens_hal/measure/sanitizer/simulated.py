@@ -23,7 +23,7 @@ from dispatchlens_hal.stepping.faults import FaultKind
 from dispatchlens_hal.stepping.frames import Instances, Listener, Seen
 from dispatchlens_hal.stepping.launching import Options, Outcome
 
-SWALLOWED_NOT_CHECKED = "in a simulated kernel, a NaN or an Inf is found only if it reaches memory"
+SWALLOWED_NOT_CHECKED = "a NaN or an Inf that stays inside this simulated kernel is not looked for"
 
 # The check that asks for each kind of fault, its code, and the parts that its op and its other op play.
 _FINDINGS = {

@@ -8,7 +8,6 @@ import numpy as np
 from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.values.attributes import as_int
 from dispatchlens_grammar.values.types import bit_width, is_float
-from dispatchlens_hal.stepping.reductions import combiner_of, reduced
 from dispatchlens_hal.stepping.frames import Frame
 from dispatchlens_hal.stepping.matrices import multiply_add
 from dispatchlens_hal.stepping.matrix_layouts import mfma, wmma
@@ -16,6 +15,7 @@ from dispatchlens_hal.stepping.memory import View
 from dispatchlens_hal.stepping.ops.memref import extent_of
 from dispatchlens_hal.stepping.ops.vector import poison_like
 from dispatchlens_hal.stepping.reading import OpReader, Step, nothing, steps
+from dispatchlens_hal.stepping.reductions import combiner_of, reduced
 from dispatchlens_hal.stepping.scalars import converted
 from dispatchlens_hal.stepping.subgroups import Subgroups
 from dispatchlens_hal.stepping.values import Array, Data, number, rearranged, settled, side_by_side, where

@@ -1,11 +1,13 @@
 """linalg and iree_linalg_ext. All but a few run through the lowering that our compiler has for them."""
 
+from collections.abc import Mapping, Sequence
+
 import numpy as np
 
 import dispatchlens_analyses.kernels.lone_ops  # noqa: F401 (registers the lowerings)
 from dispatchlens_analyses.kernels.builder import LOWERINGS
 from dispatchlens_grammar.errors import MalformedError
-from dispatchlens_grammar.values.attributes import as_int, as_list
+from dispatchlens_grammar.values.attributes import DYNAMIC, as_int, as_list
 from dispatchlens_hal.stepping.accesses import assign, both, contents, gather, scatter, within_sizes, writable
 from dispatchlens_hal.stepping.frames import Frame
 from dispatchlens_hal.stepping.memory import Value, View, tensor_of
@@ -86,14 +88,33 @@ def _scalar(frame: Frame, op: OpReader, value: Value) -> Array:
     return value.values
 
 
+def _settings_of(op: OpReader) -> Mapping[str, Sequence[str]]:
+    """Returns the lists of an `im2col`, by the names and in the spelling of its custom form."""
+    view = op.view
+    if not view.is_generic:
+        settings = {name: as_list(text) for name, _, text in (each.partition("=") for each in view.all("setting"))}
+        if "output_sizes" not in settings:
+            raise MalformedError("this spelling of it is not supported")
+        return settings
+    operands = list(view.all("output_size"))
+    sizes = [
+        [operands.pop(0) if as_int(size) == DYNAMIC else size for size in as_list(group)]
+        for group in as_list(view.require("static_output_sizes"))
+    ]
+    return {
+        **{name: view.listed(name) for name in view.attributes},
+        **{name.removeprefix("static_"): items for name, items in view.fields.items() if "_pad_" in name},
+        "offsets": view.all("static_offset"),
+        "output_sizes": [f"[{', '.join(group)}]" for group in sizes],
+    }
+
+
 class _ImageToColumns:
     """`im2col`, whose output holds the window of the input that each position of a convolution reads."""
 
     def __init__(self, op: OpReader) -> None:
         self._op = op
-        settings = {name: as_list(text) for name, _, text in (each.partition("=") for each in op.view.all("setting"))}
-        if "output_sizes" not in settings:
-            raise MalformedError("this spelling of it is not supported")
+        settings = _settings_of(op)
 
         def integers(name: str) -> list[int]:
             return list(map(as_int, settings.get(name, ())))
