@@ -104,7 +104,7 @@ def _widens_a_factor(producer: _Producer, readers: Sequence[_Reader]) -> bool:
 def _pays(producer: _Producer, readers: Sequence[_Reader]) -> bool:
     value = producer.value
     repeats = sum(reader.count for reader in readers) / producer.count
-    is_computed_once = len(readers) == 1 and repeats <= 1
+    is_computed_once = len(readers) == 1 and repeats <= 1 and not _may_become_repeated(producer, readers[0])
     if heavy_folds([value]):
         # The reader becomes the epilogue.
         reader = readers[0]
@@ -114,7 +114,7 @@ def _pays(producer: _Producer, readers: Sequence[_Reader]) -> bool:
         is_cheap = work_at_each_point(value) <= _CHEAP_WORK and all(
             loop.free < value.free for loop in folds_in([value])
         )
-        is_affordable = is_computed_once or (is_cheap and repeats <= _MOST_REPEATS)
+        is_affordable = is_computed_once or (is_cheap and 1 < repeats <= _MOST_REPEATS)
         return len(readers) == 1 and is_affordable and not heavy_folds(readers[0].nest.roots)
 
     work = work_at_each_point(value)
@@ -126,6 +126,17 @@ def _pays(producer: _Producer, readers: Sequence[_Reader]) -> bool:
     is_cheap = work <= _CHEAP_WORK and not _gathers(value) and (streams <= 1 or len(readers) == 1)
     is_free = not value.free or (work == 0 and streams == 0)
     return is_computed_once or is_free or (is_cheap and repeats <= _MOST_REPEATS)
+
+
+def _may_become_repeated(producer: _Producer, reader: _Reader) -> bool:
+    """Returns whether a value is broadcast along loops that another layout could move outside its own.
+
+    A statistic of the reader's own input, such as the mean of a row, keeps its loops outermost.
+    """
+    loops = {counter for counter, extent in reader.nest.loops.items() if extent != 1}
+    is_broadcast = any(read.load.free and not read.folds and not loops <= read.load.free for read in reader.reads)
+    inputs = {tensor_of(load) for load in loads_in(reader.nest.roots)}
+    return is_broadcast and inputs.isdisjoint(producer.task.reads)
 
 
 def _gathers(value: Node) -> bool:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from dispatchlens_analyses.host.segments import Role
 from dispatchlens_analyses.kernels.folds import folds_in, is_contraction, product_operands
 from dispatchlens_analyses.kernels.ir import Load, Nest, loads_in
-from dispatchlens_analyses.symbolic.nodes import Index, Node, Variable, product
+from dispatchlens_analyses.symbolic.nodes import Index, Node, Variable, free_in, product
 from dispatchlens_analyses.symbolic.value_nodes import Fold
 from dispatchlens_hal.graph.graphs import Task, Tensor, View, tensor_of, users_by_tensor
 from dispatchlens_hal.graph.indexing import nominal, with_tensor_moved
@@ -71,16 +71,28 @@ def _wishes(task: Task, tensor: Tensor) -> Iterator[_Wish]:
         else:
             wanted = _for_window(nest, loop) or _for_row(nest, loop)
             weight *= _WINDOW_WEIGHT
+        channels = free_in(*filter(is_of_weights, product_operands(loop) or ()))
         for access, counter in wanted:
             if tensor_of(access) is tensor:
-                yield from _wish_for(access, counter, weight)
+                yield from _wish_for(access, counter, weight, channels)
 
 
-def _wish_for(access: Load, counter: Variable, weight: int) -> Iterator[_Wish]:
+def _wish_for(
+    access: Load, counter: Variable, weight: int, channels: frozenset[Variable] = frozenset()
+) -> Iterator[_Wish]:
+    """Yields the wish for a counter's axis. Axes of `channels` just before it, such as a group's, move with it."""
     view = access.buffer
     axes = [axis for axis, index in enumerate(access.args) if counter in index.free]
-    if isinstance(view, View) and view.is_whole and len(axes) == 1 and nominal(view.shape[axes[0]]) >= _LEAST_CHANNELS:
-        yield _Wish(view, axes[0], weight)
+    if not isinstance(view, View) or not view.is_whole or len(axes) != 1:
+        return
+    first = last = axes[0]
+    while first and (free := access.args[first - 1].free) and free <= channels:
+        first -= 1
+    extent = product(view.shape[first : last + 1])
+    if nominal(extent) >= _LEAST_CHANNELS:
+        yield _Wish(
+            view.tensor.view(view.element, [*view.shape[:first], extent, *view.shape[last + 1 :]]), first, weight
+        )
 
 
 def _for_contraction(nest: Nest, loop: Fold) -> list[tuple[Load, Variable]]:
