@@ -1,5 +1,6 @@
 """Quantised products, built in the kernel IR beside numpy's answer, and a way to run them for any target."""
 
+import contextlib
 import ctypes
 
 import ml_dtypes
@@ -15,7 +16,7 @@ from dispatchlens_analyses.symbolic.sizes import evaluate
 from dispatchlens_hal.compiler.assembling import assemble
 from dispatchlens_hal.compiler.emit.stages import emit_module
 from dispatchlens_hal.compiler.stages import stage_name
-from dispatchlens_hal.compiler.target import Instruments
+from dispatchlens_hal.compiler.target import Instruments, host_target
 from dispatchlens_native.objects import LoadedObject
 
 _ELEMENTS = {
@@ -29,11 +30,29 @@ _ELEMENTS = {
     "f16": (np.float16, "f16"),
     "bf16": (ml_dtypes.bfloat16, "bf16"),
 }
+_FLUSHING = 0x9FC0
 _Stage = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 7)
 
 
 def object_code(scheduled, target):
     return assemble(emit_module(scheduled, target, Instruments()), target.processor).code
+
+
+@contextlib.contextmanager
+def flushing_subnormals():
+    """Sets x86's control register as IREE's workers do, and checks that the block leaves it so."""
+    source = """declare void @llvm.x86.sse.stmxcsr(ptr) declare void @llvm.x86.sse.ldmxcsr(ptr)
+    define void @swap(ptr %old, ptr %new) {
+      call void @llvm.x86.sse.stmxcsr(ptr %old) call void @llvm.x86.sse.ldmxcsr(ptr %new) ret void }"""
+    code = LoadedObject(assemble(source, host_target().processor).code)
+    swap = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(code.address("swap"))
+    before, during = ctypes.c_uint32(), ctypes.c_uint32(_FLUSHING)
+    swap(ctypes.byref(before), ctypes.byref(during))
+    try:
+        yield
+    finally:
+        swap(ctypes.byref(during), ctypes.byref(before))
+    assert during.value & _FLUSHING == _FLUSHING
 
 
 class Operand:

@@ -115,7 +115,14 @@ def test_a_matmul_of_few_rows_packs_the_small_factor():
 
 @pytest.mark.parametrize(
     ("target", "instruction"),
-    [(AVX2, "pairs"), (replace(AVX2, cpu="znver2"), "halved pairs"), (AVX512, "pairs"), (VNNI, "quads")],
+    [
+        (AVX2, "pairs"),
+        (replace(AVX2, cpu="znver2"), "halved pairs"),
+        (AVX512, "pairs"),
+        (VNNI, "quads"),
+        (NEON, "singles"),
+        (replace(NEON, features="+dotprod,+i8mm"), "signed quads"),
+    ],
 )
 def test_bytes_share_a_lane(target, instruction):
     plan = nest_plan(matmul(64, 64, 256, element="i8", wide="i32"), target)

@@ -11,6 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from dispatchlens_hal.compiler.library import KernelLibrary
 from dispatchlens_hal.compiler.steps import PackAhead
 from dispatchlens_hal.compiler.target import X86_LEVELS, host_target
+from dispatchlens_hal.device.kept_weights import KeptWeights
 from dispatchlens_hal.measure.context import RunContext
 from dispatchlens_hal.protocol.jobs import ParameterFile
 from dispatchlens_hal.protocol.requests import RunRequest
@@ -126,6 +127,20 @@ func.func @main(%x: tensor<?x1100xf32>) -> tensor<?x150xf32> {
   %y = linalg.matmul ins(%x, %weight : tensor<?x1100xf32>, tensor<1100x150xf32>) outs(%zeros : tensor<?x150xf32>) -> tensor<?x150xf32>
   return %y : tensor<?x150xf32>
 }"""
+
+
+def test_a_weight_of_bytes_is_packed_once_whatever_the_rows_need(tmp_path, monkeypatch):
+    weight = small_integers((1100, 150), np.int8)
+    safetensors.numpy.save_file({"weight": weight}, path := tmp_path / "weights.safetensors")
+    source = WEIGHTED.replace("1100xf32", "1100xi8").replace("1100x150xf32", "1100x150xi8")
+    source = source.replace("f32", "i32").replace("0.0", "0")
+    module = Loaded(compiled(source), parameters=(ParameterFile("model", str(path)),), threads=2)
+    sizes, take = [], KeptWeights._take
+    monkeypatch.setattr(KeptWeights, "_take", lambda self, size: sizes.append(size) or take(self, size))
+    for rows in (20, 20, 1, 130):
+        x = small_integers((rows, 1100), np.int8)
+        np.testing.assert_array_equal(module.call(x), x.astype(np.int32) @ weight)
+    assert len(sizes) == 1 and sizes[0] < 1.5 * weight.nbytes
 
 
 def test_weights_are_packed_once_for_all_sizes_unless_memory_is_short(tmp_path):

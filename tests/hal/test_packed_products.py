@@ -8,11 +8,14 @@ import numpy as np
 import pytest
 
 from dispatchlens_hal.compiler.dot_products import BYTE_PRODUCTS
+from dispatchlens_hal.compiler.emit.stages import emit_module
+from dispatchlens_hal.compiler.neighbours import neighbours
 from dispatchlens_hal.compiler.schedule import schedule
 from dispatchlens_hal.compiler.steps import PackedProduct
-from dispatchlens_hal.compiler.target import Caches, host_target
+from dispatchlens_hal.compiler.target import Caches, Instruments, host_target
 from tests import stored_plans
-from tests.packed_products import byte_convolution, byte_matmul, weighted_matmul
+from tests.emitting import AVX2, AVX512, NEON
+from tests.packed_products import byte_convolution, byte_matmul, flushing_subnormals, object_code, weighted_matmul
 from tests.reference.verifier import verify_schedule
 
 CASES = {
@@ -64,6 +67,53 @@ def test_every_way_to_multiply_bytes(instruction):
     step = msgspec.structs.replace(packed_step(schedule(case.kernel, target_for(case))), instruction=instruction)
     scheduled = schedule(case.kernel, target_for(case), {0: [step]})
     np.testing.assert_array_equal(case.result(scheduled, target_for(case)), case.wanted)
+
+
+@pytest.mark.parametrize(
+    ("target", "features", "intrinsic"),
+    [
+        (AVX2, "+avxvnni", "vpdpbusd.256"),
+        (AVX512, "+avx512vnni", "vpdpbusd.512"),
+        (NEON, "+dotprod", "neon.sdot"),
+        (NEON, "+dotprod,+i8mm", "neon.usdot"),
+    ],
+)
+def test_other_processors_get_their_instruction(target, features, intrinsic):
+    """LLVM must take the code, and the same plan must give the right sums here."""
+    case = byte_matmul(5, 20, 24)
+    target = replace(target, features=f"{target.features},{features}", constant_bindings=case.weights)
+    scheduled = schedule(case.kernel, target)
+    assert intrinsic in emit_module(scheduled, target, Instruments())
+    assert b"llvm." not in object_code(scheduled, target)
+    np.testing.assert_array_equal(case.result(scheduled, host_target()), case.wanted)
+
+
+@pytest.mark.skipif(not host_target().is_x86, reason="only x86 reads weights as subnormal floats")
+@pytest.mark.parametrize("reads_subnormals", [False, True])
+def test_nibbles_take_rows_of_any_magnitude_where_subnormals_are_flushed(reads_subnormals):
+    case = weighted_matmul(4, 8, 2, 16)
+    powers = np.float32([[2.0**-90], [2.0**100], [0], [1]])
+    rows = case.memory[0].view(np.float32).reshape(4, -1)
+    rows *= powers
+    rows[3, 5] = np.nan
+    wanted = case.wanted * powers
+    wanted[3] = np.nan
+    step = packed_step(schedule(case.kernel, target_for(case)))
+    step = msgspec.structs.replace(step, reads_subnormals=reads_subnormals)
+    scheduled = schedule(case.kernel, target_for(case), {0: [step]})
+    with flushing_subnormals():
+        result = case.result(scheduled, target_for(case))
+    np.testing.assert_array_equal(result, wanted)
+
+
+def test_the_rivals_of_a_plan_are_exact():
+    case = byte_matmul(9, 16, 12)
+    rivals = [tuning for tuning in neighbours(case.kernel, target_for(case)) if "panels" in str(tuning)]
+    assert len(rivals) > 2
+    for tuning in rivals[:3]:
+        fresh = byte_matmul(9, 16, 12)
+        scheduled = schedule(fresh.kernel, target_for(fresh), tuning.steps)
+        np.testing.assert_array_equal(fresh.result(scheduled, target_for(fresh)), fresh.wanted)
 
 
 @pytest.mark.parametrize("case", [partial(byte_matmul, -30, 20, 24), partial(weighted_matmul, -30, 20, 2, 16)])

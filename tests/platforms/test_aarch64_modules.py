@@ -63,6 +63,40 @@ def test_byte_products_without_dot_products_with_them_and_with_i8mm(cpu, check):
     check(source, [left], left.astype(np.int32) @ right, cpu)
 
 
+def _weighted(operands, result, body, maps, summed_loops):
+    """Returns a function of one generic op, whose first operand is its argument. The others are types with constants."""
+    (x, _), *weights = operands
+    return f"""func.func @main(%in0: {x}) -> {result} {{
+      {" ".join(f"%in{n} = arith.constant dense<{data.tolist()}> : {kind}" for n, (kind, data) in enumerate(weights, 1))}
+      %none = arith.constant dense<{"0.0" if "f32" in result else "0"}> : {result}
+      %y = linalg.generic {{indexing_maps = [{", ".join(f"affine_map<({maps[0]}) -> ({used})>" for used in maps[1:])}],
+        iterator_types = ["parallel", "parallel", {", ".join(['"reduction"'] * summed_loops)}]}}
+        ins({", ".join(f"%in{n}" for n in range(len(operands)))} : {", ".join(kind for kind, _ in operands)})
+        outs(%none : {result}) {{ {body} }} -> {result}
+      return %y : {result}
+    }}"""
+
+
+def test_unsigned_times_signed_bytes_with_i8mm(check):
+    left, right = (np.random.default_rng(0).integers(-128, 128, shape, np.int8) for shape in ((19, 70), (70, 45)))
+    body = """^bb0(%a: i8, %b: i8, %sum: i32): %left = arith.extui %a : i8 to i32 %right = arith.extsi %b : i8 to i32
+      %product = arith.muli %left, %right : i32 %next = arith.addi %sum, %product : i32 linalg.yield %next : i32"""
+    operands = [("tensor<19x70xi8>", None), ("tensor<70x45xi8>", right)]
+    source = _weighted(operands, "tensor<19x45xi32>", body, ["m, n, k", "m, k", "k, n", "m, n"], 1)
+    check(source, [left], left.view(np.uint8).astype(np.int32) @ right, "neoverse-v1")
+
+
+def test_weights_of_four_bits(check):
+    x, scales = small_integers((1, 3, 32)), small_integers((3, 40))
+    weights = np.random.default_rng(0).integers(-8, 8, (3, 32, 40))
+    body = """^bb0(%a: f32, %b: i4, %scale: f32, %sum: f32): %real = arith.sitofp %b : i4 to f32
+      %weight = arith.mulf %real, %scale : f32 %product = arith.mulf %a, %weight : f32
+      %next = arith.addf %sum, %product : f32 linalg.yield %next : f32"""
+    operands = [("tensor<1x3x32xf32>", None), ("tensor<3x32x40xi4>", weights), ("tensor<3x40xf32>", scales)]
+    source = _weighted(operands, "tensor<1x40xf32>", body, ["m, n, g, k", "m, g, k", "g, k, n", "g, n", "m, n"], 2)
+    check(source, [x], np.einsum("mgk,gkn,gn->mn", x, weights, scales).astype(np.float32))
+
+
 def test_halves(check):
     left, right = small_integers((19, 70), np.float16), small_integers((70, 45), np.float16)
     source = contraction("matmul", left.shape, right.shape, (19, 45), element="f16", wide="f32")

@@ -130,7 +130,7 @@ class KernelLibrary:
         code = read_entry(_CACHE_GROUP, key)
         if code is None:
             return None
-        return self._load(key, schedule(kernel, target, fixed), code, compile_ns=0)
+        return self._load(key, schedule(kernel, target, fixed).with_kept_arena(), code, compile_ns=0)
 
     def _keep(self, key: str, emitted: _Emitted, assembled: Assembled) -> CompiledKernel:
         write_entry(_CACHE_GROUP, key, assembled.code)
@@ -150,7 +150,7 @@ def _emit(
     from dispatchlens_hal.compiler.emit.stages import emit_module
 
     start = time.perf_counter_ns()
-    scheduled = schedule(kernel, target, fixed)
+    scheduled = schedule(kernel, target, fixed).with_kept_arena()
     llvm_ir = emit_module(scheduled, target, instruments)
     nanoseconds = time.perf_counter_ns() - start
     if folder := os.environ.get("DISPATCHLENS_DUMP_DIR"):

@@ -69,7 +69,7 @@ class Arena(StrEnum):
 
     PRIVATE = "private"  # Each thread has one. It holds the temporaries that only one stage uses.
     SHARED = "shared"  # It holds the temporaries that pass from one stage to another.
-    KEPT = "kept"  # It holds what the constant stages make, for a runtime that keeps that apart from the shared arena.
+    KEPT = "kept"  # It holds what the constant stages make, which lasts from one launch to the next.
 
 
 class Placement(NamedTuple):
@@ -102,6 +102,10 @@ class Schedule:
     stages: list[Stage]
     scratch: Scratch
     fold_lanes: Mapping[Fold, FoldLanes]  # For each fold that runs across lanes by itself.
+
+    def with_kept_arena(self) -> "Schedule":
+        """Returns the schedule with what its constant stages make in an arena of its own."""
+        return replace(self, scratch=place_temporaries(self.stages, has_kept_arena=True))
 
     @functools.cached_property
     def constant_parameters(self) -> list[Parameter]:

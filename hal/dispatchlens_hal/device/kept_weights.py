@@ -58,10 +58,10 @@ class KeptWeights:
         is_new = key not in self._arenas
         if is_new:
             # The other half of what is left is for the calls themselves.
-            if 2 * launch.shared_bytes + _SLAB_BYTES > self._allocator.limit - self._allocator.in_use - self.byte_count:
+            if 2 * launch.kept_bytes + _SLAB_BYTES > self._allocator.limit - self._allocator.in_use - self.byte_count:
                 return False
-            self._arenas[key] = self._take(launch.shared_bytes)
-        launch.kept_scratch = self._arenas[key]
+            self._arenas[key] = self._take(launch.kept_bytes)
+        launch.keep_in(self._arenas[key])
         if is_new:
             launch.stages = [stage for stage in stages if stage.is_constant]
             CommandBuffer([[launch]]).run(self._threads)
@@ -87,5 +87,4 @@ def _what_is_packed(launch: CommandLaunch) -> Hashable:
     weights = schedule.plan.constant_bindings
     addresses = tuple(address for number, address in enumerate(launch.binding_addresses.tolist()) if number in weights)
     values = tuple(map(launch.parameters.get, schedule.constant_parameters))
-    # A kernel's other shared temporaries lie in the same arena, so two sites that may overlap must not share it.
-    return launch.compiled, addresses, values, launch.shared_bytes, launch.command.op
+    return launch.compiled, addresses, values, launch.kept_bytes

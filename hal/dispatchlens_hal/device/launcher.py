@@ -132,7 +132,7 @@ class Launcher:
         cost = cost_of(dispatch)
         is_heavy = bounds(cost.flops + cost.bytes).high > _HEAVY_WORK
         launch = CommandLaunch(outline_of(dispatch), loaded, parameters, bindings, is_heavy=is_heavy)
-        scratch_bytes = (0 if constants else launch.shared_bytes) + launch.private_bytes * self._target.threads
+        scratch_bytes = launch.shared_bytes + launch.private_bytes * self._target.threads
         self._memory.allocator.check(scratch_bytes, dispatch.op)
         return launch
 

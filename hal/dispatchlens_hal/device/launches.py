@@ -71,7 +71,7 @@ class Launch:
         self.bindings = bindings
         self.is_heavy = is_heavy  # Whether it is worth a thread of its own in a concurrent region.
         self.probes: Words | None = None  # What instrumented code reports through.
-        self.kept_scratch: Bytes | None = None  # Its own shared scratch, if that holds its packed weights.
+        self._kept_arena: Bytes | None = None
 
         schedule = self.compiled.schedule
         self.stages = [
@@ -81,7 +81,14 @@ class Launch:
         self.private_bytes = max(self._number(size, op) for size in schedule.scratch.private_bytes_by_stage)
         self.shared_bytes = self._number(schedule.scratch.shared_bytes, op)
         self.parameter_words = self._pack_parameters()
-        self.binding_addresses = np.array([region.storage.address + region.start for region in bindings], np.int64)
+        self.kept_bytes = self._number(schedule.scratch.kept_bytes, op)
+        self._addresses = np.array([0, *(region.storage.address + region.start for region in bindings)], np.int64)
+        self.binding_addresses = self._addresses[1:]
+
+    def keep_in(self, arena: Bytes) -> None:
+        """Gives the kernel the memory of its packed weights, whose address it finds before those of its bindings."""
+        self._kept_arena = arena
+        self._addresses[0] = arena.ctypes.data
 
     @property
     def grid(self) -> list[int]:

@@ -33,7 +33,7 @@ class CommandBuffer:
         self._pool = thread_pool()
         self._launches = [launch for wave in waves for launch in wave]
         self._private_bytes = max((launch.private_bytes for launch in self._launches), default=0)
-        shared_bytes = max((sum(map(_borrowed_bytes, wave)) for wave in waves), default=0)
+        shared_bytes = max((sum(launch.shared_bytes for launch in wave) for wave in waves), default=0)
         self._shared_scratch = self._pool.shared_scratch.at_least(shared_bytes)
         self._is_parallel = any(map(_gains_from_threads, waves))
         self._table = np.array([row for wave in waves for row in self._record_wave(wave)], np.int64)
@@ -63,11 +63,10 @@ class CommandBuffer:
         awaited = self.tickets
         shared_scratch = self._shared_scratch.ctypes.data
         for launch in wave:
-            kept = launch.kept_scratch
-            rows += self._record_launch(launch, awaited, shared_scratch if kept is None else kept.ctypes.data)
+            rows += self._record_launch(launch, awaited, shared_scratch)
             # Tickets are only counted, so no later one may end while an earlier stage still waits for its count.
             awaited = rows[-1].awaited if rows else awaited
-            shared_scratch += _borrowed_bytes(launch)
+            shared_scratch += launch.shared_bytes
         return rows
 
     def _record_launch(self, launch: Launch, awaited: int, shared_scratch: int) -> list[_Row]:
@@ -89,11 +88,6 @@ class CommandBuffer:
             awaited = row.end_ticket
         self.ticket_ranges.append(range(launch_start, self.tickets))
         return rows
-
-
-def _borrowed_bytes(launch: Launch) -> int:
-    """Returns how much of the pool's shared scratch a launch needs."""
-    return launch.shared_bytes if launch.kept_scratch is None else 0
 
 
 def _gains_from_threads(wave: Sequence[Launch]) -> bool:

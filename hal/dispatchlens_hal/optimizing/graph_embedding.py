@@ -17,7 +17,7 @@ from dispatchlens_hal.compiler.decisions import FixedSteps
 from dispatchlens_hal.compiler.emit.drivers import emit_drivers
 from dispatchlens_hal.compiler.emit.entries import emit_stages
 from dispatchlens_hal.compiler.schedule import schedule
-from dispatchlens_hal.compiler.stages import Schedule, place_temporaries
+from dispatchlens_hal.compiler.stages import Schedule
 from dispatchlens_hal.compiler.target import Instruments, Target
 from dispatchlens_hal.graph.passes import GraphOptions, graph_of
 from dispatchlens_hal.graph.placing import PlacedGraph, TaskKernel
@@ -62,10 +62,10 @@ class GraphEmbedder:
         key = (kernel, repr(fixed))
         if key not in self._scheduled:
             target = replace(self.target, constant_bindings=kernel.weight_bindings)
-            loops = _with_kept_arena(schedule(kernel.kernel, target, fixed))
+            loops = schedule(kernel.kernel, target, fixed).with_kept_arena()
             if not _can_pack_at_load(loops):
                 target = self.target
-                loops = _with_kept_arena(schedule(kernel.kernel, target))
+                loops = schedule(kernel.kernel, target).with_kept_arena()
             name = digest(cache_key(kernel.kernel, target, Instruments()), loops.plan.to_json())[:_DIGEST_LENGTH]
             self._scheduled[key] = ScheduledKernel(f"graph_kernel_{name}", loops)
         return self._scheduled[key]
@@ -109,10 +109,6 @@ class GraphEmbedder:
             write_entry(_CACHE_GROUP, kernel.name, assembled.code)
             objects[kernel.name] = assembled.code
         return objects
-
-
-def _with_kept_arena(loops: Schedule) -> Schedule:
-    return replace(loops, scratch=place_temporaries(loops.stages, has_kept_arena=True))
 
 
 def _can_pack_at_load(loops: Schedule) -> bool:

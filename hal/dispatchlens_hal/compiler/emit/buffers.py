@@ -27,7 +27,7 @@ class StageArguments(NamedTuple):
     shared_arena: Value
     probe_area: Value
     thread: Value
-    kept_arena: Value = None
+    kept_arena: Value = None  # Our device puts its address before those of the bindings instead.
 
 
 STAGE_TYPE = ir.FunctionType(VOID, [POINTER, POINTER, I64, POINTER, POINTER, POINTER, I64])
@@ -45,6 +45,9 @@ class Buffers:
             Arena.SHARED: arguments.shared_arena,
             Arena.KEPT: arguments.kept_arena,
         }
+        if arguments.kept_arena is None and scratch.kept_bytes != 0:
+            before_bindings = self._code.element(self._bindings, self._code.index(-1), POINTER)
+            self._arenas[Arena.KEPT] = self._code.load(before_bindings, typ=POINTER)
         self._placements = scratch.placements
         self._bases: dict[Buffer, Value] = {}
 

@@ -45,10 +45,18 @@ def choose(products: Sequence[Product], target: Target) -> PackedProduct | None:
         return not _is_packed_ahead(product, target), product.nominal_count(product.columns)
 
     for product in sorted((product.with_whole_vectors(target.lanes) for product in products), key=rank):
-        instruction = None if is_float(product.result.type) else byte_products_for(target)[0].name
-        if step := next(_steps_for(product, instruction, target), None):
+        if step := next(_steps_for(product, _instruction_for(product, target), target), None):
             return step
     return None
+
+
+def _instruction_for(product: Product, target: Target) -> str | None:
+    """Returns the fastest way to multiply bytes, if the factors are such. Of equal ones, it takes A as it is."""
+    factors = integers.centered_factors(product)
+    if factors is None:
+        return None
+    is_signed = factors[0].range.low < 0
+    return min(byte_products_for(target), key=lambda way: (way.cost, way.is_a_signed != is_signed)).name
 
 
 def rivals(product: Product, step: PackedProduct, target: Target) -> list[PackedProduct]:

@@ -18,7 +18,7 @@ _MOST_ROWS = 8  # Further rows find no register for their address.
 
 _INSTRUCTIONS_PER_CYCLE = 2
 _LOADS_PER_CYCLE = 1.7
-_BOOKKEEPING_PER_CYCLE = 12
+_BOOKKEEPING_PER_CYCLE = 8
 _LATENCY = 4  # Of an instruction that accumulates.
 _TILE_CYCLES = 40  # To enter and leave the micro-kernel.
 _MEMORY_BYTES_PER_CYCLE = 4
@@ -27,6 +27,7 @@ _SHARED_FROM_CYCLES = 10_000
 _CYCLES_PER_WORKGROUP = 8000
 _WORKGROUPS_PER_THREAD = 4
 _FEWEST_ROWS_PER_BLOCK = 32  # When rows are cut only to give all threads work.
+_FEWEST_ROWS_TO_UNPACK_AGAIN = 64  # Fewer lose more by unpacking B once again than they gain from L2.
 _PREFETCH_BYTES = 2048
 _FEWEST_TILES_TO_SHARE_PREFETCHES = 4
 
@@ -96,6 +97,8 @@ def _blocked(coding: Coding, shape: _Shape, rows: int, most_rows: int | None, ta
     # A block of rows stays in L2 while the panels pass. A convolution's windows overlap, and take less.
     row_bytes = step_bytes if len(product.rows) > 1 and inner_steps else outer_steps * step_bytes
     row_blocks = math.ceil(rows * (row_bytes + nr * LANE_BITS // 8) / target.caches.block_bytes)
+    if shape.unpacks_first:
+        row_blocks = min(row_blocks, max(rows // _FEWEST_ROWS_TO_UNPACK_AGAIN, 1))
     while not _is_even(matrices * row_blocks * column_tiles, threads) and rows > row_blocks * _FEWEST_ROWS_PER_BLOCK:
         row_blocks += 1
     row_tiles = math.ceil(math.ceil(rows / shape.mr) / row_blocks)

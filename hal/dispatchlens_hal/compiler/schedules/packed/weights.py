@@ -77,9 +77,12 @@ def _cannot_wrap(difference: Node) -> bool:
 
 
 def source_of(value: Node) -> Node:
-    """Returns the narrowest value that this one is converted from."""
-    while value.op in _CONVERSIONS and storage_bits(value.args[0].type) <= storage_bits(value.type):
-        value = value.args[0]
+    """Returns the narrowest value that this one is converted from. A float must fill a byte, to be kept in a panel."""
+    while value.op in _CONVERSIONS:
+        source = value.args[0]
+        if not (8 if is_float(source.type) else 1) <= storage_bits(source.type) <= storage_bits(value.type):
+            break
+        value = source
     return value
 
 
