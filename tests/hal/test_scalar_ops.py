@@ -105,6 +105,20 @@ def test_vector_math_keeps_its_error_bound_and_its_special_values(name, exact, l
         check_kernel(f"%out0 = math.{name} %in0 : $o0", [special], exact(special.astype(np.float64)).astype(np.float32))
 
 
+def test_the_logistic_function_keeps_its_error_bound_and_its_special_values():
+    x = np.concatenate([np.linspace(-87, 25, 200_001), SPECIALS, [-88.6, -200]]).astype(np.float32)
+    body = """%one = arith.constant dense<1.0> : $o0
+    %negated = arith.negf %in0 : $o0
+    %power = math.exp %negated : $o0
+    %sum = arith.addf %power, %one : $o0
+    %out0 = arith.divf %one, %sum : $o0""".replace("$o0", type_of(x))
+    (got,) = our_results(kernel_program([type_of(x)], [type_of(x)], body), [x])
+    with np.errstate(over="ignore"):
+        wanted = 1 / (1 + np.exp(-x.astype(np.float64)))
+    allowed = (4 + np.clip(-x, 0, 88) / 4) * np.spacing(wanted.astype(np.float32)) + 1e-38
+    assert np.array_equal(np.abs(got - wanted) <= allowed, ~np.isnan(x)) and np.isnan(got[np.isnan(x)]).all()
+
+
 UNARY = {
     "floor": np.floor, "ceil": np.ceil, "trunc": np.trunc, "roundeven": np.rint, "round": lambda x: np.copysign(np.floor(np.abs(x) + 0.5), x),
     "absf": np.abs, "sin": np.sin, "cos": np.cos, "expm1": np.expm1, "cbrt": np.cbrt, "asinh": np.arcsinh, "exp2": np.exp2,

@@ -210,6 +210,8 @@ def _check_operation(node, types):
             fits = [*types, node.type] == [INDEX] * 3
         case "multiply_add":
             fits = types == [node.type] * 3
+        case "logistic":
+            fits = [*types, node.type] == ["f32", "f32"]
         case "subnormal":
             fits = [*types, node.type] == ["i32", "f32"]
         case "dot2" | "dot4" | "signed_dot4":

@@ -12,6 +12,7 @@ from dispatchlens_analyses.symbolic.nodes import (
     Constant,
     Index,
     Node,
+    Operation,
     Variable,
     constant,
     free_in,
@@ -127,9 +128,14 @@ def with_fold_loops_joined(nest: Nest) -> Nest:
 
 
 def with_cheaper_arithmetic(nest: Nest) -> Nest:
-    """Multiplies where the operand of an `erf` or a `tanh` is divided by a constant. Neither enlarges the rounding."""
+    """Makes one op of a logistic function, and multiplies where an `erf` or a `tanh` takes a quotient by a constant.
+
+    Neither of those two enlarges the rounding.
+    """
 
     def cheaper(_original: Node, value: Node) -> Node:
+        if logistic := _as_logistic(value):
+            return logistic
         if value.op not in _SATURATING_OPS or value.type != "f32" or value.args[0].op != "divf":
             return value
         dividend, divisor = value.args[0].args
@@ -138,6 +144,22 @@ def with_cheaper_arithmetic(nest: Nest) -> Nest:
         return build(value.op, "f32", build("mulf", "f32", dividend, constant(1 / divisor.value, "f32")))
 
     return nest.with_roots(rewrite(nest.roots, cheaper))
+
+
+def _as_logistic(value: Node) -> Node | None:
+    """Returns `c / (1 + exp(-x))` as `c * logistic(x)`, and None for any other value."""
+    if value.op != "divf" or value.type != "f32" or value.args[1].op != "addf":
+        return None
+    one = constant(1, "f32")
+    numerator, (first, second) = value.args[0], value.args[1].args
+    power = second if first is one else first
+    if one not in (first, second) or power.op != "exp":
+        return None
+    (exponent,) = power.args
+    logistic = Operation(
+        "logistic", "f32", exponent.args[0] if exponent.op == "negf" else build("negf", "f32", exponent)
+    )
+    return logistic if numerator is one else build("mulf", "f32", numerator, logistic)
 
 
 def _run_as_one(roots: Sequence[Node], outer: Variable, inner: Variable, inner_extent: Index) -> bool:

@@ -17,6 +17,9 @@ _EXP_TAIL = (0.499999996, 0.166665772, 0.0416668537, 0.00836316206, 0.0013901283
 _EXP_RANGE = (-87.5, 89.0)  # Beyond it, the result is 0 or Inf.
 # Adding this rounds a float to an integer n, and leaves the exponent of 2^(n - 1) in its low bits.
 _EXP_ROUNDING = 1.5 * 2**_FRACTION_BITS + 126
+# f coth(f ln(2) / 2) for |f| <= 1 / 2, as a polynomial p in f^2. Then 2^f is (p + f) / (p - f).
+_EXP2_EVEN_PART = (2.88539010, 0.115523953, -0.000920453379)
+_LOGISTIC_RANGE = (-88.7, 20.0)  # Beyond it, the result is 0 or 1.
 # 2 atanh(x) / x, as a polynomial in x^2
 _ATANH_SERIES = tuple(2 / odd for odd in (1, 3, 5, 7, 9))
 
@@ -70,6 +73,20 @@ def _exp(code: Instructions, x: Value) -> Value:
     return code.fmul(twice_exp_r, power)
 
 
+def _logistic(code: Instructions, x: Value) -> Value:
+    """Returns 1 / (1 + e^-x). With e^-x as 2^n times a ratio, one division serves for both."""
+    x = _clamped(code, x, *_LOGISTIC_RANGE)
+    rounding, slope = code.like(x, _EXP_ROUNDING + 1), code.like(x, -math.log2(math.e))
+    shifted = code.multiply_add(x, slope, rounding)
+    f = code.multiply_add(x, slope, code.fsub(rounding, shifted))
+
+    exponent = code.convert("bitcast", shifted, I32)
+    power = code.convert("bitcast", code.shl(exponent, code.like(exponent, _FRACTION_BITS)), F32)
+    even_part = _polynomial(code, code.fmul(f, f), _EXP2_EVEN_PART)
+    denominator = code.fsub(even_part, f)
+    return code.fdiv(denominator, code.multiply_add(power, code.fadd(even_part, f), denominator))
+
+
 def _saturating(fit: _SaturatingFit, code: Instructions, x: Value) -> Value:
     """Returns `x * ratio(x^2)`. Past the limit the ratio stays as it is there, so the product passes 1 and is cut."""
     square = code.fmul(x, x)
@@ -104,4 +121,5 @@ FUNCTIONS: dict[str, Callable[[Instructions, Value], Value]] = {
     "tanh": functools.partial(_saturating, _TANH),
     "erf": functools.partial(_saturating, _ERF),
     "log": _log,
+    "logistic": _logistic,
 }
