@@ -207,6 +207,14 @@ THREAD_OPS = {
           gpu.barrier""",
         X * LANES,
     ),
+    "switch": (
+        """%third = arith.remui %t, %c3 : index
+        %case = arith.index_cast %third : index to i32
+        %minus = arith.negf %x : f32
+        cf.switch %case : i32, [default: ^end(%zero : f32), 0: ^end(%x : f32), 2: ^end(%minus : f32)]
+        ^end(%r: f32):""",
+        X * np.array([1, 0, -1])[LANES % 3],
+    ),
     "atomic sums": (
         """%shared = memref.alloc() : $S
         memref.store %zero, %shared[%t] : $S

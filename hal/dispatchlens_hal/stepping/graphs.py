@@ -19,7 +19,7 @@ from dispatchlens_hal.stepping.frames import Frame
 from dispatchlens_hal.stepping.memory import Value
 from dispatchlens_hal.stepping.merging import merged
 from dispatchlens_hal.stepping.reading import Body, names_used_by
-from dispatchlens_hal.stepping.values import Array, Data
+from dispatchlens_hal.stepping.values import Array, Data, Index, as_index
 
 
 def branch_condition(frame: Frame, op: Op, condition: Value) -> Array:
@@ -54,17 +54,16 @@ class _Node:
         elif terminator:
             self.returned = terminator.view.all("operand")
 
-    def choices(self, frame: Frame) -> Array:
+    def choices(self, frame: Frame) -> Index:
         """Returns the number of the edge that each instance takes."""
         branch = self.body.terminator
         if branch is None or len(self.edges) == 1:
-            return np.zeros(1, np.int64)
+            return 0
         if branch.name == "cf.cond_br":
-            return np.where(branch_condition(frame, branch, frame[branch.view.one("condition")]), 0, 1)
+            return as_index(~branch_condition(frame, branch, frame[branch.view.one("condition")]))
         selector = branch_condition(frame, branch, frame[branch.view.one("selector")])
         matches = [selector == number for number in branch.view.integers("case_values")]
-        choices: Array = np.argmax([np.zeros(selector.shape, np.bool_), *matches], axis=0)
-        return choices
+        return as_index(np.argmax([np.zeros(selector.shape, np.bool_), *matches], axis=0))
 
 
 class ControlFlowGraph:
@@ -103,8 +102,8 @@ class ControlFlowGraph:
 
     def _branch(self, frame: Frame, part: Frame, node: _Node, running: Array, waiting: dict[int, Array]) -> None:
         choices = node.choices(part)
-        if choices.size == 1:
-            groups = [(node.edges[choices.item()], part, running)]
+        if isinstance(choices, int):
+            groups = [(node.edges[choices], part, running)]
         else:
             picks = [(edge, np.flatnonzero(choices == number)) for number, edge in enumerate(node.edges)]
             groups = [(edge, part.part(chosen), running[chosen]) for edge, chosen in picks if chosen.size]

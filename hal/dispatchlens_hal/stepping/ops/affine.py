@@ -35,16 +35,21 @@ def linearized(indices: Sequence[Index], sizes: Sequence[Index]) -> Index:
     return position
 
 
+def _index_result(values: Index, operands: Sequence[Data]) -> Data:
+    array = values if isinstance(values, np.ndarray) else np.array([values])
+    for operand in operands:
+        if operand.origins is not None:
+            return computed(np.broadcast_arrays(array, *(each.values for each in operands))[0], "index", operands)
+    return Data(array, "index")
+
+
 def _on_indices(op: OpReader, texts: Sequence[str], function: Callable[[list[Array]], Sequence[Index]]) -> Step:
     """Returns the step of a function of indices, or of vectors of them."""
     items = [text if text.startswith("%") else number(as_int(text), "index") for text in texts]
 
     def compute(frame: Frame) -> list[Data]:
         operands = [frame.data(item) if isinstance(item, str) else item for item in items]
-        results = [np.atleast_1d(result) for result in function([operand.values for operand in operands])]
-        if any(operand.origins is not None for operand in operands):
-            results = [np.broadcast_arrays(result, *(each.values for each in operands))[0] for result in results]
-        return [computed(result, "index", operands) for result in results]
+        return [_index_result(result, operands) for result in function([operand.values for operand in operands])]
 
     return op.gives_all(compute)
 
@@ -55,12 +60,14 @@ def affine(op: OpReader) -> Step:
     expect_some(stated.results, "result in its map")
     extreme = np.maximum if op.name == "affine.max" else np.minimum
 
-    def apply(operands: list[Array]) -> list[Index]:
-        # Python's integers are several times faster than arrays of one.
-        indices: list[Index] = [int(each.item()) if each.size == 1 and each.item() else each for each in operands]
-        return [functools.reduce(extreme, stated.apply(indices))]
+    names = op.view.all("operand")
 
-    return _on_indices(op, op.view.all("operand"), apply)
+    def compute(frame: Frame) -> Data:
+        operands = [frame.data(name) for name in names]
+        values = functools.reduce(extreme, stated.apply([operand.values for operand in operands]))
+        return _index_result(values, operands)
+
+    return op.gives(compute)
 
 
 def _basis(op: OpReader, rank: int) -> list[str]:
