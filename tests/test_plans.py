@@ -207,7 +207,7 @@ def test_other_block_sizes_give_the_same_product(kc, mc, strip, monkeypatch, tmp
     blocking = Blocking(nc=192, kc=kc, mc=mc, strip=strip, row_groups=1)  # 192 is a multiple of every `nr` here.
     plans = []
 
-    def schedule_with_blocking(kernel, target):
+    def schedule_with_blocking(kernel, target, fixed):
         scheduled = schedule(kernel, target, {0: [blocking]})
         plans.append(scheduled.plan)
         return scheduled

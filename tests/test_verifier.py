@@ -43,7 +43,7 @@ PASSES = {
     (passes, "with_folds_isolated"): lambda nest, flattener: nest,
     (passes, "with_fold_loops_joined"): lambda nest: nest,
     (passes, "with_cheaper_arithmetic"): lambda nest: nest,
-    (scheduling, "schedule_contraction"): lambda contractions, *_: contractions[0].nest,
+    (scheduling.ContractionScheduler, "statements"): lambda scheduler, contractions: contractions[0].nest,
     (vectors, "apply"): lambda step, nest: nest,
 }
 PROGRAMS = {
@@ -126,6 +126,7 @@ def test_the_programs_reach_every_pass():
     names = ("filters to repack", "convolution", "plan of matvec", "plan of vecmat")
     kernels = [test_plans.kernel_of(PROGRAMS[name]) for name in names]
     kernels += [layers.softmax(8, 20).kernel, layers.transpose(512, 512).kernel]
+    kernels += [layers.global_pooling(8, 4096).kernel, layers.global_pooling(512, 1).kernel]
     passes_run = set().union(*(schedule_verified(kernel, TARGETS[1]) for kernel in kernels))
     assert passes_run == {*PASSES, *(rule.kind for rule in RULES)}
 

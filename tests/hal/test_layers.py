@@ -1,20 +1,26 @@
 """The plans for the layers of networks give numpy's results, with the vectors of AVX2 and of AVX-512."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
+from numpy.lib.stride_tricks import sliding_window_view
 
 from dispatchlens_analyses.kernels.ir import Buffer, Loop
 from dispatchlens_analyses.symbolic.nodes import variable
-from dispatchlens_hal.compiler.neighbours import neighbours
+from dispatchlens_analyses.symbolic.sizes import evaluate
+from dispatchlens_hal.compiler.neighbours import Tuning, neighbours
 from dispatchlens_hal.compiler.schedule import schedule
 from dispatchlens_hal.compiler.steps import (
     Blocking,
+    FixedSplit,
     MicroKernel,
+    OneRow,
     RegisterTile,
     RepackFilters,
     RowPhases,
+    ShortSum,
     SlidingWindow,
     StreamRows,
     TransposeTiles,
@@ -22,7 +28,7 @@ from dispatchlens_hal.compiler.steps import (
 from dispatchlens_hal.compiler.target import Caches
 from dispatchlens_hal.machine import data_cache_bytes
 from tests import emitting
-from tests.layers import DYNAMIC, Layer, convolution, f32, global_pooling, linear, nest, softmax, total, transpose
+from tests.layers import DYNAMIC, SIZE, Layer, convolution, f32, global_pooling, linear, nest, softmax, total, transpose
 from tests.support import kernel_program, our_results, type_of
 
 AVX2 = replace(emitting.AVX2, threads=2, caches=Caches(l2_bytes=32 << 10))
@@ -55,6 +61,7 @@ def test_channels_that_fill_no_whole_panel_are_stored_straight_from_the_register
         (convolution(13, 24, None, 3, activation="silu"), AVX512, SlidingWindow),
         (convolution(7, 20, None, 7), AVX2, SlidingWindow),
         (convolution(5, 16, None, 5, stride=2), AVX2, RepackFilters),
+        (convolution(7, 256, None, 3), AVX2, FixedSplit),
         (softmax(37, 37), AVX2, RowPhases),
         (softmax(1, 100), AVX512, RowPhases),
         (global_pooling(9, 96), replace(AVX2, threads=1), StreamRows),
@@ -67,6 +74,52 @@ def test_a_layer_gets_its_step(layer, processor, kind):
 
 def test_rows_of_any_length_go_through_phases():
     assert step_of(RowPhases, softmax(DYNAMIC, DYNAMIC).check(AVX2, sizes=(1, 9, 70)))
+
+
+@pytest.mark.parametrize(
+    ("layer", "kind", "sizes"),
+    [
+        (linear(DYNAMIC, 40, 24, "clamp"), OneRow, (0, 1, 2, 50)),
+        (linear(DYNAMIC, 16, 24, weights=()), OneRow, (0, 1, 2)),
+        (linear(7, 16, DYNAMIC), ShortSum, (0, 5, 192, 193, 500)),
+    ],
+)
+def test_a_launch_runs_the_stage_for_its_class_of_sizes(layer, kind, sizes):
+    scheduled = layer.check(AVX2, sizes=sizes)
+    assert step_of(kind, scheduled)
+    assert sum(stage.is_constant for stage in scheduled.stages) <= 1
+    general = next(stage for stage in scheduled.stages if not stage.is_constant)
+    assert [evaluate(general.count, {SIZE: size}) > 0 for size in (1, sizes[-1])] == [False, True]
+
+
+@pytest.mark.parametrize("filters", [1, 16])
+def test_a_long_signal_is_shared_out_though_its_batch_is_dynamic(filters):
+    def statements(x, w, y):
+        def store(n, t, f):
+            return y.load([n, t, f]), total(
+                [8, 3], lambda c, k: f32("mulf", x.load([n, t + 2 * k, c]), w.load([f, c, k]))
+            )
+
+        return [nest([batch, DYNAMIC, filters], store)]
+
+    def answer(x, w):
+        return np.einsum("ntck,fck->ntf", sliding_window_view(x, 5, 1)[..., ::2], w)
+
+    batch = DYNAMIC % 4
+    layer = Layer([(batch, DYNAMIC + 4, 8), (filters, 8, 3), (batch, DYNAMIC, filters)], statements, answer, (1,))
+    packing, work = layer.check(AVX2, sizes=(1, 39, 4001)).stages
+    assert packing.is_constant and evaluate(work.count, {SIZE: 4001}) >= 2
+
+
+def test_the_groups_of_a_convolution_take_turns_on_a_few_pixels():
+    def statements(x, w, y):
+        def store(g, m, n):
+            return y.load([m, g, n]), total([8], lambda k: f32("mulf", x.load([m, g, k]), w.load([g, n, k])))
+
+        return [nest([6, 900, 8], store)]
+
+    layer = Layer([(900, 6, 8), (6, 8, 8), (900, 6, 8)], statements, partial(np.einsum, "mgk,gnk->mgn"), (1,))
+    assert step_of(Blocking, layer.check(AVX2)).row_groups >= 8
 
 
 def test_the_threads_share_whichever_factor_is_larger():
@@ -104,6 +157,7 @@ def test_neighbours_are_other_plans_with_the_same_results():
     assert [type(tuning.steps[0][-1]) for tuning in tunings] == [RegisterTile, Blocking, MicroKernel]
     further = neighbours(layer.kernel, target, tunings[0])[1]
     assert further.steps[0][0] == tunings[0].steps[0][0]
+    assert Tuning.from_json(further.to_json()) == further
     plans = {layer.check(AVX2, tuning.steps).plan for tuning in (*tunings, further)}
     assert len(plans - {schedule(layer.kernel, target).plan}) == 4
 
@@ -119,6 +173,21 @@ def test_a_bound_keeps_nan_and_orders_the_zeros(op, bound):
     extreme = max if op == "maximumf" else min
     wanted = [extreme(value, bound, key=lambda number: (number, np.copysign(1, number))) for value in x[1:]]
     assert np.isnan(got[0]) and got[1:].tobytes() == np.array(wanted, np.float32).tobytes()
+
+
+def test_the_logistic_function_keeps_its_error_bound_and_its_special_values():
+    finite = np.linspace(-87, 30, 200_001, dtype=np.float32)
+    x = np.concatenate([finite, np.array([np.nan, np.inf, -np.inf, 3e38, -3e38, -100], np.float32)])
+    kind = type_of(x)
+    body = f"""%one = arith.constant dense<1.0> : {kind}
+      %negated = arith.negf %in0 : {kind}
+      %power = math.exp %negated : {kind}
+      %sum = arith.addf %power, %one : {kind}
+      %out0 = arith.divf %one, %sum : {kind}"""
+    (got,) = our_results(kernel_program([kind], [kind], body), [x])
+    wanted = 1 / (1 + np.exp(-finite.astype(float)))
+    assert np.max(np.abs(got[: finite.size] - wanted) / np.spacing(wanted.astype(np.float32))) <= 6
+    np.testing.assert_array_equal(got[finite.size :], [np.nan, 1, 0, 1, 0, 0])
 
 
 def test_the_caches_are_read_from_the_system(tmp_path):

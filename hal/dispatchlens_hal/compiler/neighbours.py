@@ -4,10 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import zip_longest
 
+import msgspec
+
 from dispatchlens_analyses.kernels.ir import Kernel
 from dispatchlens_hal.compiler.decisions import Decisions, FixedSteps, Offer
 from dispatchlens_hal.compiler.schedule import build_loops
-from dispatchlens_hal.compiler.steps import Step
+from dispatchlens_hal.compiler.steps import Step, step_from_fields
 from dispatchlens_hal.compiler.target import Target
 
 _MOST_RIVALS = 4  # Of one step.
@@ -28,6 +30,15 @@ class Tuning:
     def with_steps(self, nest_number: int, steps: tuple[Step, ...]) -> "Tuning":
         """Returns the tuning with other steps for one nest."""
         return Tuning(tuple(sorted((dict(self.changes) | {nest_number: steps}).items())))
+
+    def to_json(self) -> bytes:
+        return msgspec.json.encode(self.changes)
+
+    @classmethod
+    def from_json(cls, text: bytes) -> "Tuning":
+        """Returns the tuning that this version's `to_json` wrote."""
+        changes = msgspec.json.decode(text)
+        return cls(tuple((number, tuple(map(step_from_fields, steps))) for number, steps in changes))
 
     def __str__(self) -> str:
         return "; ".join(str(steps[-1]) for _, steps in self.changes) or "the usual plan"

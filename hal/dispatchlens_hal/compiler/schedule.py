@@ -25,7 +25,7 @@ from dispatchlens_hal.compiler.schedules import (
     windows,
 )
 from dispatchlens_hal.compiler.schedules.contraction.matching import find_contractions
-from dispatchlens_hal.compiler.schedules.contraction.scheduling import schedule_contraction
+from dispatchlens_hal.compiler.schedules.contraction.scheduling import ContractionScheduler
 from dispatchlens_hal.compiler.schedules.packed.scheduling import schedule_packed_product
 from dispatchlens_hal.compiler.small_sums import with_small_sums_in_floats
 from dispatchlens_hal.compiler.stages import Schedule, group_into_stages, place_temporaries
@@ -158,9 +158,13 @@ class _Scheduler:
         spread = partial(self._each_through, self._rules)
         if packed := schedule_packed_product(nest, self._decisions, self._finish, spread):
             return packed
-        if loops := schedule_contraction(find_contractions(nest), self._decisions, self._finish, self._finish_ahead):
-            return list(loops)
-        return self._through(self._rules, passes.with_fold_loops_joined(with_small_sums_in_floats(nest)))
+        contractions = ContractionScheduler(self._decisions, self._finish, self._finish_ahead, self._by_rules)
+        return contractions.statements(find_contractions(nest)) or self._by_rules(nest)
+
+    def _by_rules(self, nest: Nest) -> list[Statement]:
+        return self._through(
+            self._rules, passes.with_fold_loops_joined(with_small_sums_in_floats(self._simplified(nest)))
+        )
 
     def _through(self, rules: Sequence[Rule], nest: Nest) -> list[Statement]:
         """Returns what the rules make of a simplified nest."""

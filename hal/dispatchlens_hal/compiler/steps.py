@@ -3,6 +3,7 @@
 A step names a loop by its position in the nest that the step applies to, where 0 is the outermost.
 """
 
+from collections.abc import Mapping
 from enum import StrEnum
 
 import msgspec
@@ -25,6 +26,14 @@ def require_vector_width(width: int) -> None:
 
 class Step(msgspec.Struct, frozen=True, kw_only=True, tag=True, tag_field="step"):
     """One decision about a nest. `str()` gives its line in the listing of a plan."""
+
+
+def step_from_fields(fields: Mapping[str, object]) -> Step:
+    """Returns the step whose JSON has these fields."""
+    kinds = [Step]
+    for kind in kinds:
+        kinds += kind.__subclasses__()
+    return msgspec.convert(fields, next(kind for kind in kinds if kind.__name__ == fields["step"]))
 
 
 class RegisterTile(Step, frozen=True, kw_only=True):
@@ -134,6 +143,23 @@ class PackedProduct(Step, frozen=True, kw_only=True):
         return "\n  ".join([summary, *map(str, self.tiles)])
 
 
+class ShortSum(Step, frozen=True, kw_only=True):
+    """Begins the steps for a class of sizes: those launches whose dynamic sum is short enough to need no blocks."""
+
+    steps: int
+    """The most steps of the sum's outermost loop."""
+
+    def __str__(self) -> str:
+        return f"if the sum has at most {self.steps} steps:"
+
+
+class OneRow(Step, frozen=True, kw_only=True):
+    """Begins the steps for a class of sizes: those launches whose dynamic rows are just one."""
+
+    def __str__(self) -> str:
+        return "if there is one row:"
+
+
 class ReadAhead(Step, frozen=True, kw_only=True):
     """Prefetches a large array that a sum reads only once."""
 
@@ -205,10 +231,10 @@ class Prefetch(Step, frozen=True, kw_only=True):
 
 
 class RepackFilters(Step, frozen=True, kw_only=True):
-    """Copies a sliding window's filters into the order of the lanes, before the window runs."""
+    """Copies the filters that a fold reads into the order of the lanes, before the nest runs."""
 
     loads: tuple[int, ...]
-    """Which of the window's loads read such a filter."""
+    """Which of the fold's loads read such a filter."""
     is_ahead: bool = False
     """Whether all are weights, which are copied only once."""
 
@@ -248,9 +274,13 @@ class FixedSplit(Split, frozen=True, kw_only=True):
 
     block: int
     """The steps in a block."""
+    spans_outer_loops: bool = False
+    """Whether a workgroup gets all points of the loops outside it too, such as some channels of a whole small image."""
 
     def __str__(self) -> str:
-        return f"threads: loop {self.loop} in blocks of {self.block}"
+        return _phrases(
+            f"threads: loop {self.loop} in blocks of {self.block}", _when(self.spans_outer_loops, "outermost")
+        )
 
 
 class DynamicSplit(Split, frozen=True, kw_only=True):

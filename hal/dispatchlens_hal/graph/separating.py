@@ -14,6 +14,7 @@ from dispatchlens_hal.graph.graphs import Task, Tensor, View, with_accesses
 from dispatchlens_hal.graph.indexing import Box, are_disjoint, is_at_most, written_box
 
 _Bytes = tuple[Index, Index]  # From a start up to an end.
+_MOST_PARTS = 16  # Of a read that are followed apart. Dynamic ranges that cannot be compared would multiply.
 
 
 @dataclass(eq=False)
@@ -111,7 +112,7 @@ def _without(parts: Sequence[_Bytes], written: _Bytes) -> list[_Bytes]:
     for start, end in parts:
         covers_start = is_at_most(written[0], start)
         covers_end = is_at_most(end, written[1])
-        lies_inside = is_at_most(start, written[0]) and is_at_most(written[1], end)
+        lies_inside = len(parts) < _MOST_PARTS and is_at_most(start, written[0]) and is_at_most(written[1], end)
         if not (covers_start or covers_end or lies_inside) or not _may_overlap((start, end), written):
             rest.append((start, end))
             continue

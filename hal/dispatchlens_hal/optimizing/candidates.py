@@ -1,10 +1,7 @@
-"""What the search tries: sets of IREE's flags, and tunings of our own plans. The likeliest gains come first."""
+"""The sets of IREE's flags that the search tries. The likeliest gains come first."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from typing import NamedTuple
-
-from dispatchlens_hal.compiler.target import Target
 
 _LEVEL = "--iree-opt-level"
 _KEEP_ASSERTIONS = "--iree-opt-strip-assertions=false"
@@ -51,18 +48,3 @@ FLAG_SETS = (
     FlagSet("split reductions", ("--iree-dispatch-creation-enable-split-reduction",)),
     FlagSet("data tiling", ("--iree-opt-data-tiling",)),
 )
-
-
-def _with_blocks_scaled(target: Target, factor: float) -> Target:
-    return replace(target, caches=target.caches._replace(l2_bytes=int(target.caches.l2_bytes * factor)))
-
-
-USUAL = "the usual plan"
-TUNINGS: dict[str, Callable[[Target], Target]] = {
-    USUAL: lambda target: target,
-    "one thread": lambda target: replace(target, threads=1),
-    "more workgroups": lambda target: replace(target, threads=2 * target.threads),
-    "larger blocks": lambda target: _with_blocks_scaled(target, 1.75),
-    "smaller blocks": lambda target: _with_blocks_scaled(target, 0.5),
-}
-"""Each changes the target that a kernel's plan is chosen for."""

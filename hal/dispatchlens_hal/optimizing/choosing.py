@@ -7,7 +7,8 @@ from typing import NamedTuple
 from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.rewrites.embedding.shims import ObjectKernel
 from dispatchlens_grammar.tree import Op
-from dispatchlens_hal.optimizing.candidates import USUAL
+from dispatchlens_hal.compiler.neighbours import USUAL, Tuning
+from dispatchlens_hal.compiler.steps import PlanError
 from dispatchlens_hal.optimizing.embedding import Choice, Unit
 from dispatchlens_hal.optimizing.streams import Stream
 from dispatchlens_hal.optimizing.trials import Build, Trials
@@ -20,7 +21,7 @@ _SHARE_WORTH_TUNING = 0.01
 class _Timed(NamedTuple):
     nanoseconds: float
     """Of one execution."""
-    tuning: str
+    tuning: Tuning
 
 
 class KernelTimes:
@@ -61,22 +62,31 @@ class KernelTimes:
                 choice[unit] = ours.tuning if ours else tuning
         return choice
 
-    def retuned(self, start: Choice, tuning: str) -> Choice | None:
-        """Returns a choice with a tuning for each costly unit that gets a new plan from it, or None if none does."""
-        costs = {unit: ours.nanoseconds * len(unit.sites) for unit in start if (ours := self.ours(unit))}
-        least_cost = _SHARE_WORTH_TUNING * sum(costs.values())
-        changed = [unit for unit, cost in costs.items() if cost >= least_cost and self._is_new_plan(unit, tuning)]
-        return {**start, **dict.fromkeys(changed, tuning)} if changed else None
+    def retuned(self, start: Choice) -> Choice | None:
+        """Returns a choice with an untried neighbour of each costly unit's best plan, or None if there is none."""
+        best = {unit: ours for unit in start if (ours := self.ours(unit))}
+        least_cost = _SHARE_WORTH_TUNING * sum(ours.nanoseconds * len(unit.sites) for unit, ours in best.items())
+        changed = {}
+        for unit, ours in best.items():
+            is_costly = ours.nanoseconds * len(unit.sites) >= least_cost
+            untried = (
+                (tuning for tuning in unit.neighbours(ours.tuning) if self._is_new_plan(unit, tuning))
+                if is_costly
+                else iter(())
+            )
+            if tuning := next(untried, None):
+                changed[unit] = tuning
+        return {**start, **changed} if changed else None
 
-    def _is_new_plan(self, unit: Unit, tuning: str) -> bool:
+    def _is_new_plan(self, unit: Unit, tuning: Tuning) -> bool:
         try:
             kernel = unit.tuned(tuning).kernel
-        except ProgramError:
+        except (PlanError, ProgramError):
             return False
         usual = unit.tuned(USUAL).kernel
         if _inputs_at_load(kernel) - _inputs_at_load(usual):
             return False  # Only for the usual plan is it known that the initializers can give it those.
-        choices = (choice for _, choice in self._passed())
+        choices = self._stream.choices.values()
         return all(unit.tuned(choice[unit]).kernel.name != kernel.name for choice in choices if unit in choice)
 
     def explained(self, winner: Build) -> list[SiteChoice]:
@@ -120,8 +130,8 @@ def _inputs_at_load(kernel: ObjectKernel) -> set[tuple[str, int]]:
     return bindings | {("constant", position) for entry in entries for position in entry.constants}
 
 
-def _why_ours(tuning: str, ours: _Timed | None, iree_ns: float | None) -> str:
-    plan = "" if tuning == USUAL else f", with {tuning}"
+def _why_ours(tuning: Tuning, ours: _Timed | None, iree_ns: float | None) -> str:
+    plan = "" if tuning == USUAL else f", with a searched plan ({tuning})"
     if ours is None:
         return f"it was not timed{plan}"
     if iree_ns is None:

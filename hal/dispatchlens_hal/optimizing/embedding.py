@@ -14,12 +14,12 @@ from dispatchlens_analyses.rewrites.embedding.graph_calls import SegmentsCode
 from dispatchlens_analyses.rewrites.embedding.host_code import can_run_at_load, submission_of, with_kernels
 from dispatchlens_analyses.rewrites.embedding.shims import ObjectKernel, export_name
 from dispatchlens_grammar.tree import Op
-from dispatchlens_hal.compiler.printing import kernel_text
-from dispatchlens_hal.compiler.target import Target
+from dispatchlens_hal.compiler.cache_keys import cache_key
+from dispatchlens_hal.compiler.neighbours import USUAL, Tuning, neighbours
+from dispatchlens_hal.compiler.target import Instruments, Target
 from dispatchlens_hal.device.kept_weights import constant_bindings
-from dispatchlens_hal.optimizing.candidates import TUNINGS, USUAL
 from dispatchlens_hal.optimizing.objects import Embeddable, embeddable, object_files, undefined_symbols
-from dispatchlens_native.cache import digest, read_entry, write_entry
+from dispatchlens_native.cache import read_entry, write_entry
 
 _WINNERS_GROUP = "plans"
 
@@ -31,32 +31,36 @@ class Unit:
     export: Export
     target: Target
     sites: list[Op] = field(default_factory=list)
-    _by_tuning: dict[str, Embeddable] = field(default_factory=dict)
+    _by_tuning: dict[Tuning, Embeddable] = field(default_factory=dict)
 
-    def tuned(self, tuning: str) -> Embeddable:
-        """Returns its kernel with one of `TUNINGS`. Raises `ProgramError` if that cannot be embedded."""
+    def tuned(self, tuning: Tuning) -> Embeddable:
+        """Returns its kernel with a plan. Raises `PlanError` or `ProgramError` if that cannot be embedded."""
         if tuning not in self._by_tuning:
-            self._by_tuning[tuning] = embeddable(self.export, TUNINGS[tuning](self.target))
+            self._by_tuning[tuning] = embeddable(self.export, self.target, tuning)
         return self._by_tuning[tuning]
 
-    def timed_names(self, tuning: str) -> list[str]:
+    def neighbours(self, tuning: Tuning) -> list[Tuning]:
+        """Returns the tunings that change one step of a plan, the most promising first."""
+        return neighbours(self.export.kernel, self.tuned(tuning).target, tuning)
+
+    def timed_names(self, tuning: Tuning) -> list[str]:
         """Returns the exports that make up one execution of a site, as IREE's profiles name them."""
         return [export_name(entry) for entry in self.tuned(tuning).kernel.entries if not entry.runs_at_load]
 
-    def remembered_tuning(self) -> str:
+    def remembered_tuning(self) -> Tuning:
         """Returns the tuning that won an earlier search for this kernel on this processor, or else the usual one."""
-        tuning = (read_entry(_WINNERS_GROUP, self._key()) or b"").decode()
-        return tuning if tuning in TUNINGS else USUAL
+        stored = read_entry(_WINNERS_GROUP, self._key())
+        return Tuning.from_json(stored) if stored else USUAL
 
-    def remember(self, tuning: str) -> None:
-        write_entry(_WINNERS_GROUP, self._key(), tuning.encode())
+    def remember(self, tuning: Tuning) -> None:
+        write_entry(_WINNERS_GROUP, self._key(), tuning.to_json())
 
     def _key(self) -> str:
-        return digest(kernel_text(self.export.kernel), repr(self.target))
+        return cache_key(self.export.kernel, self.target, Instruments())
 
 
-Choice = Mapping[Unit, str]
-"""The units that get our kernels, each with the name of its tuning."""
+Choice = Mapping[Unit, Tuning]
+"""The units that get our kernels, each with its plan."""
 
 
 class EmbeddedModule(NamedTuple):

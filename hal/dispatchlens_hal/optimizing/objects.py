@@ -18,6 +18,7 @@ from dispatchlens_analyses.symbolic.nodes import Index, Parameter, bounds, maxim
 from dispatchlens_hal.compiler.assembling import assemble_all, helpers_for
 from dispatchlens_hal.compiler.cache_keys import cache_key
 from dispatchlens_hal.compiler.emit.entries import emit_entries
+from dispatchlens_hal.compiler.neighbours import USUAL, Tuning
 from dispatchlens_hal.compiler.schedule import schedule
 from dispatchlens_hal.compiler.schedules.threads import WORKGROUPS_PER_THREAD
 from dispatchlens_hal.compiler.stages import Arena, Schedule, Stage, place_temporaries
@@ -40,13 +41,13 @@ class Embeddable(NamedTuple):
     kernel: ObjectKernel
 
 
-def embeddable(export: Export, target: Target) -> Embeddable:
+def embeddable(export: Export, target: Target, tuning: Tuning = USUAL) -> Embeddable:
     """Returns an export's kernel for a target. Raises `ProgramError` with the reason if it cannot run inside IREE."""
     kernel = export.kernel
     check_portable(export)
     if any(parameter.type != "i32" for parameter in _push_constants(kernel)):
         raise ProgramError("its push constants are not all i32")
-    scheduled = schedule(kernel, target)
+    scheduled = schedule(kernel, target, tuning.steps)
     scheduled = replace(scheduled, scratch=place_temporaries(scheduled.stages, has_kept_arena=True))
     # Equal plans get equal names, by which the search knows what it has tried.
     key = digest(export.reference, scheduled.plan.to_json())
@@ -67,7 +68,7 @@ def embeddable(export: Export, target: Target) -> Embeddable:
         raise ProgramError(f"with its scratch memory, our kernel would pass IREE's limit of {_MOST_BINDINGS} bindings")
     needs_scratch_at_load = any(entry.runs_at_load and Area.SLOTS in entry.areas for entry in entries)
     if needs_scratch_at_load or not isinstance(scratch.kept_bytes, int):
-        return embeddable(export, replace(target, constant_bindings=()))
+        return embeddable(export, replace(target, constant_bindings=()), tuning)
     object_kernel = ObjectKernel(name, entries, scratch.shared_bytes, slots_bytes, scratch.kept_bytes)
     return Embeddable(scheduled, target, object_kernel)
 

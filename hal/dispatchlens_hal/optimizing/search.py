@@ -19,7 +19,7 @@ from dispatchlens_hal.measure.iree_device import choose_device
 from dispatchlens_hal.optimizing.baselines import Baseline
 from dispatchlens_hal.optimizing.budgets import PLANS_END, SEARCH_END, Budget
 from dispatchlens_hal.optimizing.building import Builder
-from dispatchlens_hal.optimizing.candidates import STOCK, TUNINGS
+from dispatchlens_hal.optimizing.candidates import STOCK
 from dispatchlens_hal.optimizing.choosing import KernelTimes
 from dispatchlens_hal.optimizing.contenders import finalists
 from dispatchlens_hal.optimizing.finals import Verdict, run_finals
@@ -41,6 +41,8 @@ from dispatchlens_hal.optimizing.synthetic_weights import (
 from dispatchlens_hal.optimizing.trials import Bench, Build, Trials
 from dispatchlens_hal.protocol.optimizations import OptimizeResult
 from dispatchlens_hal.protocol.requests import OptimizeRequest
+
+_MOST_PLAN_ROUNDS = 6  # Each builds a whole module.
 
 
 def optimize(context: RunContext, request: OptimizeRequest) -> OptimizeResult:
@@ -168,7 +170,7 @@ class _Search:
                 self._search_plans(SEARCH_END)
 
     def _search_plans(self, end: float) -> Stream | None:
-        """Tries each tuning on all costly kernels at once, and then builds the module with the best for each.
+        """Tries neighbouring plans for all costly kernels at once, and then builds the module with the best for each.
 
         It starts from the fastest build with our kernels, and returns the stream of that.
         """
@@ -179,9 +181,10 @@ class _Search:
         times = KernelTimes(self._trials, stream)
         choice = stream.choices[start]
         seconds = start.seconds_taken
-        for tuning in TUNINGS:
-            if self._budget.allows(seconds, end) and (retuned := times.retuned(choice, tuning)):
-                seconds = self._builder.attempt(f"{start.name}: {tuning}", stream, retuned).seconds_taken
+        for turn in range(1, _MOST_PLAN_ROUNDS + 1):
+            if not self._budget.allows(seconds, end) or not (retuned := times.retuned(choice)):
+                break
+            seconds = self._builder.attempt(f"{start.name}: other plans, round {turn}", stream, retuned).seconds_taken
         for unit, tuning in times.best_choice(choice, may_keep_iree=False).items():
             unit.remember(tuning)
         best = times.best_choice(choice, may_keep_iree=self._request.embedding == "auto")

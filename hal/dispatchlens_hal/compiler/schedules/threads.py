@@ -20,7 +20,7 @@ from dispatchlens_analyses.symbolic.nodes import (
 from dispatchlens_analyses.symbolic.value_nodes import Fold
 from dispatchlens_hal.compiler.nests import COSTLY_OPS, strides_along, transposed_loads
 from dispatchlens_hal.compiler.schedules.sharing import SHARES_PER_THREAD, finishing_time, pieces, rounded_up
-from dispatchlens_hal.compiler.schedules.tiles import block_grid, cut
+from dispatchlens_hal.compiler.schedules.tiles import Cut, cut, with_loop_moved
 from dispatchlens_hal.compiler.schedules.windows import find_window
 from dispatchlens_hal.compiler.steps import DynamicSplit, FixedSplit, Split, require
 from dispatchlens_hal.compiler.target import Target
@@ -44,7 +44,7 @@ _VECTOR_MULTIPLE = 16
 def choose(nest: Nest, target: Target) -> Split | None:
     """Returns how to cut the nest into workgroups, or None if it should run as one."""
     splits = ranked(nest, target)
-    return splits[0] if splits and product(block_grid(nest, splits[0].loop, _block_of(splits[0], nest))) != 1 else None
+    return splits[0] if splits and _cut(splits[0], nest).block_count != 1 else None
 
 
 def ranked(nest: Nest, target: Target) -> Sequence[Split]:
@@ -70,7 +70,9 @@ def ranked(nest: Nest, target: Target) -> Sequence[Split]:
         start_cycles = _BROKEN_ROW_CYCLES * (_fold_steps(nest) if breaks_rows else 1)
         if len(lengths) > 1 and _is_transposed(nest, split.loop):
             start_cycles *= sizes[-1]  # Each row that it loads is broken.
-        workgroups = [length * step_cycles + start_cycles for length in lengths] * math.prod(sizes[: split.loop])
+        rows = [length * step_cycles + start_cycles for length in lengths]
+        outer_points = math.prod(sizes[: split.loop])
+        workgroups = [cycles * outer_points for cycles in rows] if split.spans_outer_loops else rows * outer_points
         return finishing_time(workgroups, target.threads) * (_UNEVEN_SLOWDOWN if len(set(lengths)) > 1 else 1)
 
     return sorted(dict.fromkeys(_fixed_splits(nest, sizes[: len(sizes) - has_row_folds], target.threads)), key=cycles)
@@ -78,6 +80,10 @@ def ranked(nest: Nest, target: Target) -> Sequence[Split]:
 
 def _fixed_splits(nest: Nest, sizes: Sequence[int], threads: int) -> Iterator[FixedSplit]:
     yield FixedSplit(loop=0, block=sizes[0])
+    if len(sizes) == len(nest.variables) and find_window(nest):
+        for share in SHARES_PER_THREAD:
+            block = rounded_up(-(-sizes[-1] // (share * threads)), _VECTOR_MULTIPLE)
+            yield FixedSplit(loop=len(sizes) - 1, block=block, spans_outer_loops=True)
     for loop, size in enumerate(sizes):
         outer_points = math.prod(sizes[:loop])
         if outer_points >= max(SHARES_PER_THREAD) * threads:
@@ -103,18 +109,23 @@ def _is_transposed(nest: Nest, loop: int) -> bool:
 def _dynamic_split(nest: Nest, has_row_folds: bool, target: Target) -> DynamicSplit:
     max_workgroups = WORKGROUPS_PER_THREAD * target.threads
     wanted = _wanted_workgroups(nest, _WORK_PER_WORKGROUP, max_workgroups)
-    loop = _loop_to_cut(nest.extents, wanted, has_row_folds)
+    loop = _loop_to_cut(nest, wanted, has_row_folds)
     multiple = _block_multiple(nest, loop)
     return DynamicSplit(
         loop=loop, work_per_workgroup=_WORK_PER_WORKGROUP, max_workgroups=max_workgroups, multiple=multiple
     )
 
 
-def _loop_to_cut(extents: Sequence[Index], wanted: Index, has_row_folds: bool) -> int:
+def _loop_to_cut(nest: Nest, wanted: Index, has_row_folds: bool) -> int:
     """Returns the outermost loop that, with those around it, surely has enough steps for the wanted workgroups."""
+    extents = nest.extents
     innermost = len(extents) - 1
     has_dynamic_outer_loop = not all(isinstance(extent, int) for extent in extents[:-1])
-    if has_row_folds or has_dynamic_outer_loop:
+    # Each point of the outer loops would be a workgroup, which only a long row repays: one of sums, or of pixels.
+    has_heavy_rows = not isinstance(extents[-1], int) and (
+        bool(folds_in(nest.roots)) or extents[-1] % _VECTOR_MULTIPLE == 0
+    )
+    if has_row_folds or (has_dynamic_outer_loop and not has_heavy_rows):
         innermost -= 1
     for loop in range(innermost):
         if bounds(product(extents[: loop + 1])).low >= bounds(wanted).high:
@@ -124,9 +135,16 @@ def _loop_to_cut(extents: Sequence[Index], wanted: Index, has_row_folds: bool) -
 
 def apply(split: Split, nest: Nest) -> list[Statement]:
     """Returns a parallel loop over the workgroups."""
-    require(0 <= split.loop < len(nest.variables), f"the nest has no loop {split.loop}")
-    share = cut(nest, split.loop, _block_of(split, nest))
+    share = _cut(split, nest)
     return share.around([share.nest], is_parallel=True)
+
+
+def _cut(split: Split, nest: Nest) -> Cut:
+    require(0 <= split.loop < len(nest.variables), f"the nest has no loop {split.loop}")
+    if not (isinstance(split, FixedSplit) and split.spans_outer_loops):
+        return cut(nest, split.loop, _block_of(split, nest))
+    share = cut(with_loop_moved(nest, split.loop, 0), 0, split.block)
+    return share._replace(nest=with_loop_moved(share.nest, 0, split.loop))
 
 
 def _block_of(split: Split, nest: Nest) -> Index:

@@ -1,4 +1,4 @@
-"""Cuts a loop into blocks. The threads, the phases of a row and the tiles of a transpose are all built on that."""
+"""Cuts a loop into blocks, and reorders loops. The threads and the phases of a row are both built on that."""
 
 from typing import NamedTuple
 
@@ -20,9 +20,11 @@ class Cut(NamedTuple):
         return [Loop(self.number, self.block_count, body, is_parallel)]
 
 
-def block_grid(nest: Nest, loop: int, block: Index) -> list[Index]:
-    """Returns the extents of the loops outside one that is cut, and then the count of its blocks."""
-    return [*nest.extents[:loop], ceil_div(nest.extents[loop], block)]
+def with_loop_moved(nest: Nest, loop: int, position: int) -> Nest:
+    """Returns the nest with one loop at another position."""
+    loops = list(nest.loops.items())
+    loops.insert(position, loops.pop(loop))
+    return with_loops(nest, dict(loops))
 
 
 def cut(nest: Nest, loop: int, block: Index) -> Cut:
@@ -30,7 +32,7 @@ def cut(nest: Nest, loop: int, block: Index) -> Cut:
     require(0 <= loop < len(nest.variables), f"the nest has no loop {loop}")
     require(not isinstance(block, int) or block > 0, "a block must have at least one step")
     extent = nest.extents[loop]
-    grid = block_grid(nest, loop, block)
+    grid = [*nest.extents[:loop], ceil_div(extent, block)]
     number = variable(product(grid))
     *outer_point, block_number = delinearize(number, grid)
 

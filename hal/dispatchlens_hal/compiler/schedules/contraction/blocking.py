@@ -21,7 +21,8 @@ _FEWEST_TRANSPOSED_ROWS = 48
 _TRANSPOSED_STRIP_GROWTH = 4
 _TILES_IN_A_DYNAMIC_STRIP = 2
 _LONG_ROW_TILES = 8  # A strip of rows that hold this many tiles loses little by ending in a partial one.
-_SAMPLE_SIZES = (6, 32, 192, 1536)  # The blocks of a dynamic contraction must suit all of these.
+_SAMPLE_SIZES = (6, 32, 192, 1536, 24576)  # The blocks of a dynamic contraction must suit all of these.
+_UNNOTICED_CYCLES = 20_000  # A size that takes much less hardly matters.
 _MOST_SIMULATED_PER_THREAD = 16  # Workgroups. More than these even out.
 
 # The cost model, in cycles that the multiply-adds do not hide.
@@ -45,7 +46,9 @@ def ranked(tiled: TiledContraction, target: Target) -> list[Blocking]:
     regrets = [0.0] * len(candidates)
     for sample in _SAMPLE_SIZES[:1] if is_static else _SAMPLE_SIZES:
         cycles = list(map(_CostModel(tiled, target, sample).cycles, candidates))
-        regrets = [regret + time / min(cycles) for regret, time in zip(regrets, cycles)]
+        regrets = [
+            regret + (time - min(cycles)) / (min(cycles) + _UNNOTICED_CYCLES) for regret, time in zip(regrets, cycles)
+        ]
     return [candidate for _, candidate in sorted(zip(regrets, candidates), key=itemgetter(0))]
 
 
@@ -89,7 +92,7 @@ class _BlockSizes:
     def _depth_block(self) -> int | None:
         """Returns `kc`, the steps of the sum with which a panel of B stays in the cache, or None if all surely do."""
         steps = self._caches.panel_bytes // self._panel_row_bytes
-        if self._is_a_far and self._inner_depth == 1:
+        if (self._is_a_far or not isinstance(self._depth, int)) and self._inner_depth == 1:
             # Such an A is read from memory once for each block of columns, so blocks are then wide and shallow.
             steps = min(steps, _SHALLOW_DEPTH)
         max_depth = max(steps // self._inner_depth, 1)
@@ -100,8 +103,8 @@ class _BlockSizes:
 
     def _panels_per_block(self, block_counts: Sequence[int]) -> list[int]:
         contraction = self._contraction
-        block_depth = min(nominal_size(self._depth), self._kc or math.inf) * self._inner_depth
-        most = max(int(self._block_bytes // (self._panel_row_bytes * block_depth)), 1)
+        block_depth = (self._kc or max(bounds(self._depth).high, 1)) * self._inner_depth
+        most = max(self._block_bytes // (self._panel_row_bytes * block_depth), 1)
         panel_count = ceil_div(contraction.extents[contraction.column], self._tile.nr)
         if self._is_buffered or not isinstance(panel_count, int):
             most = min(most, _MOST_BUFFERED_PANELS if contraction.stores_in_order else _MOST_TRANSPOSED_PANELS)
@@ -172,7 +175,8 @@ class _CostModel:
         self._element_bytes = contraction.element_bytes
         self._stores_in_order = contraction.stores_in_order
         self._packs_b = tiled.tile.packs_b and not tiled.is_packed_ahead
-        self._batches = points(contraction.batch)
+        # A dynamic batch is often 1, and more matrices only even out the shares.
+        self._batches = math.prod(nominal_size(extent, 1) for extent in contraction.extents_of(contraction.batch))
         self._rows = points(contraction.rows[:1])
         self._inner_rows = points(contraction.rows[1:])
         self._columns = points([contraction.column])
@@ -180,6 +184,7 @@ class _CostModel:
         self._depth = math.prod(depths)
         # Where the windows of a convolution overlap, a row brings less than a whole window with it.
         stride = largest_stride(contraction.a, contraction.rows[0])
+        self._interleaved_row_bytes = stride * self._element_bytes if contraction.is_batch_interleaved else 0
         channels = math.prod(
             depth
             for depth, counter in zip(depths, contraction.depth)
@@ -229,6 +234,10 @@ class _CostModel:
             return far_share / _FAR_BYTES_PER_CYCLE + 1 / _NEAR_BYTES_PER_CYCLE
 
         per_row = self._a_row_bytes * cycles_per_byte(blocks_per_thread, groups[0] * self._a_row_bytes)
+        if self._interleaved_row_bytes:
+            # Each matrix uses a small part of a row, and brings the neighbouring parts into the cache with it.
+            is_kept = groups[0] * self._interleaved_row_bytes <= caches.block_bytes
+            per_row = self._interleaved_row_bytes / (self._batches if is_kept else 1) / _FAR_BYTES_PER_CYCLE
         if self._tile.packs_a:
             per_row += self._a_row_bytes / _PACKED_BYTES_PER_CYCLE
         if len(blocks) > 1 and self._stores_in_order:

@@ -1,10 +1,11 @@
 """Where a workgroup's block of a contraction lies, in terms of the counters of the outer loops."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import msgspec
 
-from dispatchlens_analyses.kernels.ir import delinearize, linearize
+from dispatchlens_analyses.kernels.ir import Loop, Statement, delinearize, linearize
 from dispatchlens_analyses.symbolic.nodes import Index, Variable, ceil_div, maximum, minimum, product, variable
 from dispatchlens_hal.compiler.schedules.contraction.register_tiles import TiledContraction
 from dispatchlens_hal.compiler.schedules.sharing import pieces
@@ -43,7 +44,7 @@ class Block:
         self._locate_depth()
 
     def _locate_workgroup(self) -> None:
-        """Numbers the workgroups by matrix of the batch, then by group of rows, then by block of columns."""
+        """Numbers the workgroups in the order of A's memory, and last by block of columns."""
         contraction = self.contraction
         blocking = self.blocking
         all_rows = contraction.extents[contraction.rows[0]]
@@ -54,13 +55,17 @@ class Block:
         row_groups = 1 if self.max_rows == all_rows else ceil_div(all_rows, maximum(self.max_rows, 1))
         column_blocks = ceil_div(all_columns, blocking.nc)
 
-        grid = [*contraction.extents_of(contraction.batch), row_groups, column_blocks]
+        grid = [*contraction.extents_of(contraction.batch), column_blocks]
+        rows_axis = 0 if contraction.is_batch_interleaved else len(contraction.batch)
+        grid.insert(rows_axis, row_groups)
         self.workgroup_count = product(grid)
         self.workgroup = variable(self.workgroup_count)
-        *batch_indices, row_group, column_block = delinearize(0 if self.workgroup_count == 1 else self.workgroup, grid)
+        *batch_indices, column_block = delinearize(0 if self.workgroup_count == 1 else self.workgroup, grid)
+        row_group = batch_indices.pop(rows_axis)
         self.batch_point: Point = dict(zip(contraction.batch, batch_indices))
-        self._column_blocks = [*grid[:-2], column_blocks]
-        self._column_block = linearize([*batch_indices, column_block], self._column_blocks)
+        self._column_blocks = [*contraction.extents_of(contraction.b_batch), column_blocks]
+        b_indices = [self.batch_point[counter] for counter in contraction.b_batch]
+        self._column_block = linearize([*b_indices, column_block], self._column_blocks)
 
         self.first_column = column_block * blocking.nc
         self.column_count = all_columns
@@ -95,9 +100,15 @@ class Block:
         """Which of those this one is."""
         return self._column_block * self.depth_block_count + self.depth_block
 
+    def over_all(self, body: list[Statement], kind: type[Loop] = Loop) -> Loop:
+        """Returns the parallel loop that runs a body for every block."""
+        depth_loop = Loop(self.depth_block, self.depth_block_count, body)
+        return kind(self.workgroup, self.workgroup_count, [depth_loop], is_parallel=True)
+
     def with_all_rows(self) -> "Block":
         """Returns the same blocks of B, with one workgroup for each block of columns."""
-        return Block(self.tiled, msgspec.structs.replace(self.blocking, mc=None, row_groups=1))
+        tiled = replace(self.tiled, contraction=replace(self.contraction, batch=self.contraction.b_batch))
+        return Block(tiled, msgspec.structs.replace(self.blocking, mc=None, row_groups=1))
 
     @property
     def panel_count(self) -> Index:

@@ -48,7 +48,7 @@ from dispatchlens_analyses.symbolic.nodes import (
     variable,
 )
 from dispatchlens_hal.compiler.decisions import FinishPart
-from dispatchlens_hal.compiler.nests import AheadLoop, VectorNest, after_all, hint, is_sub_byte, with_loops
+from dispatchlens_hal.compiler.nests import VectorNest, after_all, hint, is_sub_byte, with_loops
 from dispatchlens_hal.compiler.schedules.contraction import prefetching
 from dispatchlens_hal.compiler.schedules.contraction.blocks import Block, Point, Strip
 from dispatchlens_hal.compiler.schedules.contraction.epilogues import epilogue_at
@@ -80,6 +80,7 @@ class ContractionLoops:
     def __init__(
         self,
         block: Block,
+        packed_b: PackedB,
         micro_kernel: MicroKernel,
         prefetch: Prefetch | None,
         finish: FinishPart,
@@ -96,19 +97,16 @@ class ContractionLoops:
         kind = self._contraction.accumulator_type
         inner_rows = product(self._contraction.extents_of(self._contraction.rows[1:]))
         self._packed_a = PackedA(block)
-        self._packed_b = PackedB(block)
+        self._packed_b = packed_b
         # Partial sums must last from one block of the depth to the next. Finished ones last only for their strip.
         held_rows = block.max_rows if block.is_depth_blocked else block.blocking.strip
         self._sums = Buffer(kind, (held_rows * inner_rows + self._tile.mr, block.blocking.nc + self._tile.lanes))
 
-    def build(self, finish_ahead: FinishPart) -> list[Loop]:
-        """Returns the parallel loop over the workgroups, after the one that packs B ahead, if there is one."""
+    def build(self) -> Loop:
+        """Returns the parallel loop over the workgroups."""
         block = self._block
-        if not block.tiled.is_packed_ahead:
-            return [_over_blocks(block, [*self._packed_b.fill(block, self._finish), self._strips()])]
-        ahead = block.with_all_rows()
-        packing = _over_blocks(ahead, self._packed_b.fill(ahead, finish_ahead), AheadLoop)
-        return [packing, _over_blocks(block, [self._strips()])]
+        packing = [] if block.tiled.is_packed_ahead else self._packed_b.fill(block, self._finish)
+        return block.over_all([*packing, self._strips()])
 
     def _strips(self) -> Loop:
         block = self._block
@@ -279,8 +277,3 @@ class ContractionLoops:
         loop_for[contraction.column] = (column, self._block.column_count)
         loops = [loop_for[counter] for counter in contraction.nest.variables if counter in loop_for]
         return with_loops(nest, dict(loops))
-
-
-def _over_blocks(block: Block, body: list[Statement], kind: type[Loop] = Loop) -> Loop:
-    depth_loop = Loop(block.depth_block, block.depth_block_count, body)
-    return kind(block.workgroup, block.workgroup_count, [depth_loop], is_parallel=True)

@@ -7,12 +7,13 @@ from functools import cached_property
 
 from dispatchlens_analyses.kernels.folds import folds_in, product_operands
 from dispatchlens_analyses.kernels.ir import Nest
-from dispatchlens_analyses.symbolic.nodes import Index, Node, Variable, bounds, free_in, nodes_in
+from dispatchlens_analyses.symbolic.nodes import Index, Node, Variable, bounds, free_in, nodes_in, product
 from dispatchlens_analyses.symbolic.value_nodes import Result
 from dispatchlens_grammar.values.types import is_float, storage_bits
 from dispatchlens_hal.compiler.nests import is_contiguous_along, strides_along
 
 _NOMINAL_EXTENT = 192
+_LONG_BATCH = 8
 
 
 def nominal_size(extent: Index, usual: int = _NOMINAL_EXTENT) -> int:
@@ -36,6 +37,17 @@ class Contraction:
     rows: list[Variable]
     column: Variable
     depth: list[Variable]  # The sum's counters, with the one that moves A the least innermost.
+
+    @property
+    def b_batch(self) -> list[Variable]:
+        """The loops of the batch along which B differs."""
+        return [counter for counter in self.batch if counter in self.b.free]
+
+    @cached_property
+    def is_batch_interleaved(self) -> bool:
+        """Whether the matrices of the batch lie within each row of A, as the groups of a convolution's channels do."""
+        row_stride = largest_stride(self.a, self.rows[-1])
+        return bool(self.batch) and all(0 < largest_stride(self.a, counter) < row_stride for counter in self.batch)
 
     @property
     def column_loop(self) -> int:
@@ -89,11 +101,23 @@ def _as_matrix_products(nest: Nest, sum_number: int, result: Result, factors: Se
         if not rows:
             continue
         depth = sorted(result.loop.counters, key=lambda counter: -largest_stride(a, counter))
+        if _is_a_batch(rows, a, depth, extents):
+            rows = rows[1:]
         others = [counter for counter in nest.variables if counter not in rows]
         for column in others:
-            if column not in a.free:
+            if column in b.free and column not in a.free:
                 batch = [counter for counter in others if counter is not column]
                 yield Contraction(nest, sum_number, result, swaps_factors, a, b, extents, batch, rows, column, depth)
+
+
+def _is_a_batch(rows: Sequence[Variable], a: Node, depth: Sequence[Variable], extents: dict[Variable, Index]) -> bool:
+    """Returns whether the first of several row loops is better seen as a batch, which may be too short to share out."""
+    first, *others = rows
+    if not others or bounds(extents[first]).low >= _LONG_BATCH:
+        return False
+    # A window moves along the lines of an image, and not along its batch.
+    is_in_window = any(strides_along([a], first) == strides_along([a], counter) for counter in depth)
+    return not is_in_window and bounds(product(extents[counter] for counter in others)).high >= _NOMINAL_EXTENT
 
 
 def largest_stride(factor: Node, counter: Variable) -> int:

@@ -6,7 +6,7 @@ from dispatchlens_analyses.kernels.ir import Buffer, Nest, Statement, Store, cou
 from dispatchlens_analyses.symbolic.building import rewrite, substitute
 from dispatchlens_analyses.symbolic.nodes import Index, Node, Variable, total, variable
 from dispatchlens_hal.compiler.decisions import FinishPart
-from dispatchlens_hal.compiler.nests import is_contiguous_along, stride_of
+from dispatchlens_hal.compiler.nests import AheadLoop, is_contiguous_along, stride_of
 from dispatchlens_hal.compiler.schedules.contraction.blocks import Block, Point, Strip
 from dispatchlens_hal.compiler.schedules.contraction.matching import nominal_size
 
@@ -36,6 +36,11 @@ class PackedB:
         if last_width != 0:
             nests.append(finish("pack B's last panel", self._copy(block, whole_panels, 1, last_width)))
         return nests
+
+    def fill_ahead(self, block: Block, finish: FinishPart) -> Statement:
+        """Returns the loop that packs all blocks."""
+        whole = block.with_all_rows()
+        return whole.over_all(self.fill(whole, finish), AheadLoop)
 
     def _copy(self, block: Block, first_panel: Index, panel_count: Index, width: Index) -> Nest:
         extents = [panel_count, *block.depths, width]

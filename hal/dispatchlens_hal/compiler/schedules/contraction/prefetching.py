@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from dispatchlens_analyses.kernels.ir import Buffer, Load, loads_in
 from dispatchlens_analyses.symbolic.building import substitute
-from dispatchlens_analyses.symbolic.nodes import INDEX, Index, Node, Operation, bounds, lift, minimum, product
+from dispatchlens_analyses.symbolic.nodes import INDEX, Index, Node, Operation, bounds, lift, maximum, minimum, product
 from dispatchlens_grammar.values.types import storage_bits
 from dispatchlens_hal.compiler.nests import is_sub_byte, stride_of
 from dispatchlens_hal.compiler.schedules.contraction.blocks import Block, Point
@@ -14,7 +14,7 @@ from dispatchlens_hal.compiler.schedules.contraction.micro_kernels import turn_e
 from dispatchlens_hal.compiler.steps import MicroKernel, PlanError, Prefetch, require
 from dispatchlens_hal.compiler.target import Target
 
-_MOST_TILES = 40  # Down the rows. With more, packing is too small a share of the time to matter.
+_MOST_ROWS = 256  # With more, loading B is too small a share of the time to matter.
 # A rate in 1024ths, and a power of two of lines in a run, keep divisions out of the micro-kernel.
 _RATE_BITS = 10
 _FULL_RATE = 1 << _RATE_BITS
@@ -59,7 +59,7 @@ def choose(block: Block, micro_kernel: MicroKernel, target: Target) -> Prefetch 
     """Returns the rate at which one block's work just covers the next block, or None if prefetching would not pay."""
     contraction = block.contraction
     rows = nominal_size(block.max_rows) * contraction.nominal_points(contraction.rows[1:])
-    if rows > _MOST_TILES * block.tile.mr:
+    if rows > _MOST_ROWS:
         return None
     line_bytes = target.caches.line_bytes
     lines = _lines_of_block(block, target)
@@ -107,8 +107,11 @@ def _in_unpacked_b(step: Prefetch, block: Block, line: Node) -> Load:
     next_block = _start_of_next_block(block)
     run = _shifted_right(line, lines_per_run.bit_length() - 1)
     (start,) = substitute(layout.load.args, next_block)
+    # The last block has no next one, and prefetches itself.
+    last_start = layout.load.buffer.shape[0] - (layout.run_count - 1) * layout.run_stride - layout.run_length
+    first = maximum(minimum(start, last_start), 0)
     gap_between_runs = layout.run_stride - lines_per_run * elements_per_line
-    return layout.load.buffer.load([start + line * elements_per_line + run * gap_between_runs])
+    return layout.load.buffer.load([first + line * elements_per_line + run * gap_between_runs])
 
 
 def _start_of_next_block(block: Block) -> Point:
@@ -119,8 +122,8 @@ def _start_of_next_block(block: Block) -> Point:
     start: Point = dict.fromkeys(contraction.depth, 0)
     steps_per_lane = block.tile.products_per_lane if contraction.depth[0] is block.factors.grouped else 1
     start[contraction.depth[0]] = next_depth_block * block.max_depths[0] * steps_per_lane
-    if contraction.batch and block.column_count == contraction.extents[contraction.column]:
-        matrix = contraction.batch[-1]
+    if contraction.b_batch and block.column_count == contraction.extents[contraction.column]:
+        matrix = contraction.b_batch[-1]
         return start | block.batch_point | block.at_column(0) | {matrix: block.batch_point[matrix] + wraps_around}
     return start | block.batch_point | block.at_column(wraps_around * block.blocking.nc)
 

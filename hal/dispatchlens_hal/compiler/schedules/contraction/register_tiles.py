@@ -138,11 +138,11 @@ def can_keep_b(contraction: Contraction, products_per_lane: int, target: Target)
     loads = loads_in([contraction.b])
     if not loads or not all(load.buffer.binding in target.constant_bindings for load in loads):
         return False
-    sizes = [*contraction.extents_of([*contraction.batch, contraction.column, *contraction.depth]), contraction.b]
+    sizes = [*contraction.extents_of([*contraction.b_batch, contraction.column, *contraction.depth]), contraction.b]
     if not free_in(*sizes, *(load.buffer.offset for load in loads)) <= contraction.extents.keys():
         return False  # It differs from one turn of an outer loop to the next.
     packed_bits = 8 * contraction.element_bytes // products_per_lane
-    packed = packed_bits * contraction.nominal_points([*contraction.batch, contraction.column, *contraction.depth])
+    packed = packed_bits * contraction.nominal_points([*contraction.b_batch, contraction.column, *contraction.depth])
     return packed <= _MOST_KEPT_GROWTH * 8 * max(nominal_size(load.buffer.byte_length) for load in loads)
 
 
@@ -167,6 +167,7 @@ class _CostModel:
         self._m = contraction.nominal_points(contraction.rows)
         self._n = contraction.nominal_points([contraction.column])
         self._contraction = contraction
+        self._has_dynamic_columns = not isinstance(contraction.extents[contraction.column], int)
         self._line = contraction.nominal_points(contraction.rows[-1:])
         row_stride = largest_stride(contraction.a, contraction.rows[-1])
         self._do_rows_collide = row_stride % (2 * target.caches.colliding_stride) == 0
@@ -189,7 +190,9 @@ class _CostModel:
     def cycles(self, tile: RegisterTile) -> float:
         whole_panels, last_width = divmod(self._n, tile.nr)
         across = whole_panels * self._tile_cycles(tile.mr, tile.vectors)
-        if last_width:
+        if self._has_dynamic_columns:
+            across = (self._n / tile.nr + 1) * self._tile_cycles(tile.mr, tile.vectors)  # The last is masked.
+        elif last_width:
             across += self._tile_cycles(tile.mr, math.ceil(last_width / tile.lanes))
             across *= _SECOND_MICRO_KERNEL
         run = self._line if keeps_to_lines(self._contraction, tile.mr) else self._m
