@@ -18,6 +18,7 @@ from dispatchlens.workspace.importers.onnx import (
     normalization_ops,
     old_ops,
     quantized_ops,
+    transposed_convolutions,
 )
 from dispatchlens.workspace.importers.onnx.building import Builder, Expansion, UnsupportedError, Value
 from dispatchlens.workspace.importers.onnx.drafts import Draft
@@ -39,6 +40,7 @@ EXPANSIONS: dict[tuple[str, str], Expansion] = {
     **normalization_ops.EXPANSIONS,
     **old_ops.EXPANSIONS,
     **quantized_ops.EXPANSIONS,
+    **transposed_convolutions.EXPANSIONS,
 }
 """By domain and op."""
 
