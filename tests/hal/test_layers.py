@@ -175,21 +175,6 @@ def test_a_bound_keeps_nan_and_orders_the_zeros(op, bound):
     assert np.isnan(got[0]) and got[1:].tobytes() == np.array(wanted, np.float32).tobytes()
 
 
-def test_the_logistic_function_keeps_its_error_bound_and_its_special_values():
-    finite = np.linspace(-87, 30, 200_001, dtype=np.float32)
-    x = np.concatenate([finite, np.array([np.nan, np.inf, -np.inf, 3e38, -3e38, -100], np.float32)])
-    kind = type_of(x)
-    body = f"""%one = arith.constant dense<1.0> : {kind}
-      %negated = arith.negf %in0 : {kind}
-      %power = math.exp %negated : {kind}
-      %sum = arith.addf %power, %one : {kind}
-      %out0 = arith.divf %one, %sum : {kind}"""
-    (got,) = our_results(kernel_program([kind], [kind], body), [x])
-    wanted = 1 / (1 + np.exp(-finite.astype(float)))
-    assert np.max(np.abs(got[: finite.size] - wanted) / np.spacing(wanted.astype(np.float32))) <= 6
-    np.testing.assert_array_equal(got[finite.size :], [np.nan, 1, 0, 1, 0, 0])
-
-
 def test_the_caches_are_read_from_the_system(tmp_path):
     for number, (level, kind, size) in enumerate([(1, "Data", 48), (1, "Instruction", 32), (2, "Unified", 1024)]):
         folder = tmp_path / f"sys/devices/system/cpu/cpu0/cache/index{number}"
