@@ -89,3 +89,34 @@ def test_an_optimised_module_runs_its_graph_at_any_size_and_gives_each_site_its_
         flags = [f"--module={tmp_path}/fast.vmfb", f"--device={device}", "--function=main", *weights]
         IREE.run("iree-run-module", *flags, f"--input=@{tmp_path}/in.npy", f"--output=@{tmp_path}/out.npy")
         assert_close(np.load(tmp_path / "out.npy"), network.runtime_results()[0], rtol=1e-4, atol=1e-4)
+
+
+CLAMPED_WINDOW = """func.func @main(%x: tensor<?x8xf32>, %start: i64) -> (tensor<8x3xf32>, tensor<?x8xf32>) {
+  %first = arith.constant 0 : index
+  %rows = tensor.dim %x, %first : tensor<?x8xf32>
+  %negated = arith.negf %x : tensor<?x8xf32>
+  %from = arith.index_cast %start : i64 to index
+  %empty = tensor.empty() : tensor<8x3xf32>
+  %window = linalg.generic {indexing_maps = [affine_map<(c, r) -> (c, r)>], iterator_types = ["parallel", "parallel"]}
+      outs(%empty : tensor<8x3xf32>) {
+  ^bb0(%unused: f32):
+    %column = linalg.index 0 : index
+    %step = linalg.index 1 : index
+    %one = arith.constant 1 : index
+    %last = arith.subi %rows, %one : index
+    %wanted = arith.addi %from, %step : index
+    %below = arith.minsi %wanted, %last : index
+    %row = arith.maxsi %below, %first : index
+    %value = tensor.extract %negated[%row, %column] : tensor<?x8xf32>
+    linalg.yield %value : f32
+  } -> tensor<8x3xf32>
+  return %window, %negated : tensor<8x3xf32>, tensor<?x8xf32>
+}"""
+
+
+@pytest.mark.parametrize("start", [1, -2, 1 << 40, -(1 << 40)])
+def test_an_index_that_is_no_size_keeps_its_sign_and_all_of_its_bits(start):
+    x = small_integers((5, 8))
+    (result, _), steps = run_as_graphs(job(compiled(CLAMPED_WINDOW), [x, np.array(start, np.int64)]))
+    assert steps
+    assert_close(result, -x[np.clip(start + np.arange(3), 0, 4)].T)

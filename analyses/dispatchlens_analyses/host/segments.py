@@ -60,6 +60,8 @@ class Segment:
     """In an order in which they may run. Their sizes are formulas of the symbols."""
     resources: Mapping[Allocation, Resource]
     symbols: Mapping[Symbol, HostValue]
+    extents: frozenset[Symbol]
+    """The symbols that are the extent of a tensor or of a loop."""
     words: Mapping[str, Index]
     """The index that each push constant is a word of, by its name. A high word has 0."""
 
@@ -137,7 +139,10 @@ class _Finder:
         commands = [command for each in submissions for command in each.commands if not isinstance(command, Barrier)]
         if commands and not host.gaps:
             by_allocation = {allocations[name]: resource for name, resource in resources.items()}
-            yield Segment(members, commands, by_allocation, dict(self._formulas.sources), dict(self._formulas.words))
+            known = self._formulas
+            yield Segment(
+                members, commands, by_allocation, dict(known.sources), frozenset(known.extents), dict(known.words)
+            )
 
     def _role_of(self, name: str, stated_type: str, members: Sequence[Op]) -> Role:
         if name in self._weights:

@@ -50,18 +50,25 @@ class SizeFormulas:
         self.host = Host(program, Machine(), _immutable_number)
         self._function = function
         self.sources: dict[Symbol, HostValue] = {}
+        self.extents: set[Symbol] = set()
+        """The symbols that are the extent of a tensor or of a loop. Any other may be an integer of any size."""
         self.words: dict[str, Index] = {}
         """What the i32 values stand for in which IREE passes an index: the whole index, or 0 for its high word."""
         self._high_words: set[str] = set()
         dispatches = (op.view_or_none for op in function.find("stream.cmd.dispatch"))
         self._workloads = {name for view in dispatches if view for name in view.all("workload")}
 
-    def define_opaque(self, name: str, stated_type: str | None, is_natural: bool = False) -> None:
-        """Defines a value of which nothing is known, but perhaps that it is not negative."""
+    def define_opaque(
+        self, name: str, stated_type: str | None, is_natural: bool = False, is_extent: bool = False
+    ) -> None:
+        """Defines a value of which nothing is known, but perhaps that it is not negative, or is an extent."""
         if stated_type not in _WIDE_TYPES:
             self._define(name, unknown(f"only a call knows {name}"))
             return
-        size = symbol(name, 0 if is_natural or name in self._workloads else _LEAST_SIGNED)
+        is_extent = is_extent or name in self._workloads
+        size = symbol(name, 0 if is_natural or is_extent else _LEAST_SIGNED)
+        if is_extent:
+            self.extents.add(size)
         self.sources[size] = HostValue(name, stated_type)
         self._define(name, size)
 
@@ -88,7 +95,7 @@ class SizeFormulas:
             elif is_arithmetic and len(op.results) == 1:
                 self._follow_arithmetic(op, stated_type, operands)
             else:
-                self.define_opaque(name, stated_type, is_natural=op.name == "hal.buffer_view.dim")
+                self.define_opaque(name, stated_type, is_extent=op.name == "hal.buffer_view.dim")
 
     def _follow_arithmetic(self, op: Op, stated_type: str | None, operands: list[tuple[Value, str]]) -> None:
         (name,) = op.results
@@ -127,6 +134,7 @@ class SizeFormulas:
         old = max(replaceable, key=list(self.sources).index)
         new = symbol(workload.name, 0)
         self.sources[new] = workload
+        self.extents.add(new)
         replacement = lift(new - (formula - old))
         for values in (self.host.values, self.words):
             names = [name for name, value in values.items() if isinstance(value, Node) and not is_unknown(value)]

@@ -104,10 +104,8 @@ class GraphLauncher:
         last = graph.segment.executions[-1]
         if not isinstance(value, int | float):
             raise ProgramError(f"{source.name} is not a number", last)
-        if parameter in graph.signed_sizes:
-            least = -(1 << _SIZE_BITS - 1) if graph.signed_sizes[parameter] else 0
-            if not least <= value < least + (1 << _SIZE_BITS):
-                raise ProgramError(f"the size {source.name} is {value}, which does not fit {_SIZE_BITS} bits", last)
+        if parameter in graph.extents and not 0 <= value < 1 << _SIZE_BITS:
+            raise ProgramError(f"the size {source.name} is {value}, which does not fit {_SIZE_BITS} bits", last)
         return reinterpreted(value, source.type, parameter.type)
 
     def replanned(self, launch: StepLaunch, fixed: FixedSteps, kept_weights: KeptWeights) -> StepLaunch:

@@ -136,6 +136,8 @@ def _dense_order(position: Index, nest: Nest) -> list[Variable] | None:
 def indices_in(shape: Sequence[Index], access: Load) -> list[Index]:
     """Returns the indices of an access in a dense array of another shape, which starts where its tensor does."""
     view = access.buffer
+    if 0 in shape:
+        return [0] * len(shape)
     if view.offset != 0 or view.stated_strides or product(view.shape) != product(shape):
         start = view.offset * 8 // storage_bits(view.element)
         return _delinearized(flat_position(access) + start, shape)

@@ -53,8 +53,8 @@ class PlacedGraph:
     """The steps of a wave may run at the same time."""
     arena: Allocation
     operands: Mapping[Parameter, HostValue]
-    signed_sizes: Mapping[Parameter, bool]
-    """The parameters that hold an index in 32 bits, and whether it may be negative."""
+    extents: Sequence[Parameter]
+    """The parameters that hold an index in only 32 bits, which a call must therefore check."""
 
     @property
     def steps(self) -> list[Step]:
@@ -68,7 +68,7 @@ def placed(tasks: Sequence[Task], segment: Segment, operands: Operands, kernels:
     maker = _StepMaker(segment, operands, homes, kernels)
     steps = [[maker.step(task) for task in wave] for wave in waves]
     arena.size = maker.of_parameters(arena.size)
-    return PlacedGraph(segment, steps, arena, operands.values, maker.signed_sizes)
+    return PlacedGraph(segment, steps, arena, operands.values, list(maker.extents))
 
 
 def _waves(tasks: Sequence[Task]) -> list[list[Task]]:
@@ -96,7 +96,7 @@ class _StepMaker:
     def __init__(
         self, segment: Segment, operands: Operands, homes: Mapping[Tensor, Range], kernels: dict[str, TaskKernel]
     ) -> None:
-        self.signed_sizes: dict[Parameter, bool] = {}
+        self.extents: dict[Parameter, None] = {}
         self._segment = segment
         self._operands = operands
         self._homes = homes
@@ -104,13 +104,15 @@ class _StepMaker:
 
     def of_parameters(self, size: Index) -> Index:
         def rule(original: Node, rebuilt: Node) -> Node:
-            return _as_index(self._parameter_for(original), original) if isinstance(original, Symbol) else rebuilt
+            return _as_index(self._parameter_for(original)) if isinstance(original, Symbol) else rebuilt
 
         return plain(rewrite([size], rule)[0])
 
     def _parameter_for(self, size: Symbol) -> Parameter:
+        if size not in self._segment.extents:
+            return self._operands.parameter(self._segment.symbols[size], "i64")
         parameter = self._operands.parameter(self._segment.symbols[size], "i32")
-        self.signed_sizes[parameter] = size.least < 0
+        self.extents[parameter] = None
         return parameter
 
     def step(self, task: Task) -> Step:
@@ -123,7 +125,7 @@ class _StepMaker:
             if not isinstance(given, Parameter):
                 return None
             own = own_parameters.setdefault(given, Parameter(GRID_SLOTS + len(own_parameters), given.type))
-            return _as_index(own, node) if isinstance(node, Symbol) else own
+            return _as_index(own) if isinstance(node, Symbol) else own
 
         def bound_buffer(view: Buffer, with_sizes: WithSizes) -> Buffer:
             assert isinstance(view, View)
@@ -149,5 +151,5 @@ class _StepMaker:
         return Range(allocation, self.of_parameters(start + offset), self.of_parameters(length - offset))
 
 
-def _as_index(parameter: Parameter, size: Symbol) -> Node:
-    return build("index_cast" if size.least < 0 else "index_castui", INDEX, parameter)
+def _as_index(parameter: Parameter) -> Node:
+    return build("index_castui", INDEX, parameter)

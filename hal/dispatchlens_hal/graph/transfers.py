@@ -80,7 +80,8 @@ def with_borders_filled(tasks: Sequence[Task]) -> list[Task]:
 def _write_disjoint_boxes(tensor: Tensor, users: Users) -> bool:
     places = [(task.nest, place) for task in users.writers for place in task.places if tensor_of(place) is tensor]
     boxes = [box for nest, place in places if nest and (box := written_box(nest, place)) is not None]
-    if len(boxes) < len(places) or len({place.buffer for _, place in places}) > 1:
+    views = {place.buffer for _, place in places}
+    if len(boxes) < len(places) or len(views) > 1 or storage_bits(views.pop().element) < 8:
         return False
     return all(are_disjoint(*pair) for pair in itertools.combinations(boxes, 2))
 

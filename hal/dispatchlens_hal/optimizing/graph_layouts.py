@@ -83,7 +83,7 @@ class _Layout:
             raise ProgramError("the host code cannot tell how much scratch memory our kernels need", last)
         calls = [each.call for each in packing]
         graph = self._graph
-        code = SegmentCode(graph.segment, driver.call, graph.signed_sizes, calls, self._copied, self._packed_bytes)
+        code = SegmentCode(graph.segment, driver.call, graph.extents, calls, self._copied, self._packed_bytes)
         return LaidOut(code, [driver, *packing])
 
     def _used(self, step: Step, at_load: bool) -> list[int]:

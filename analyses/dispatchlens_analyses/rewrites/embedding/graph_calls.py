@@ -44,8 +44,8 @@ class SegmentCode(NamedTuple):
 
     segment: Segment
     call: GraphCall
-    signed_sizes: Mapping[Parameter, bool]
-    """The operands that are indices in 32 bits, and whether each may be negative."""
+    extents: Sequence[Parameter]
+    """The operands that hold an index in only 32 bits."""
     packing_calls: Sequence[GraphCall]
     copied_weights: Mapping[Range, int]
     """Where among the packed weights each weight goes that is read as it is."""

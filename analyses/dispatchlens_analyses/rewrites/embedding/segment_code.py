@@ -79,7 +79,7 @@ class _SegmentRewrite:
         prefix = self._prefix
         writer = SubmissionWriter(prefix)
         transients = self._write_call(writer)
-        checks = [self._size_check(writer, *size) for size in self._code.signed_sizes.items()]
+        checks = [self._size_check(writer, parameter) for parameter in self._code.extents]
         loads = [f"{prefix}packed = util.global.load immutable {self.packed_global} : {_CONSTANT}"]
 
         members = self._segment.members
@@ -119,11 +119,9 @@ class _SegmentRewrite:
             writer.copy(stand_ins[resource], resource, resource.size)
         return [work, *stand_ins.values()]
 
-    def _size_check(self, writer: SubmissionWriter, parameter: Parameter, is_signed: bool) -> str:
+    def _size_check(self, writer: SubmissionWriter, parameter: Parameter) -> str:
         sizes = writer.sizes
         size = writer.low_bits(self._code.call.operands[parameter], 2 * WORD_BITS)
-        if is_signed:
-            size = sizes.combined("addi", [size, sizes.number(1 << (WORD_BITS - 1), "i64")], "i64")
         fits = sizes.define(f"arith.cmpi ult, {size}, {sizes.number(1 << WORD_BITS, 'i64')} : i64")
         return f'cf.assert {fits}, "a dynamic size does not fit {WORD_BITS} bits"'
 
