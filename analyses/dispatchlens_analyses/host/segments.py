@@ -61,7 +61,7 @@ class Segment:
     resources: Mapping[Allocation, Resource]
     symbols: Mapping[Symbol, HostValue]
     extents: frozenset[Symbol]
-    """The symbols that are the extent of a tensor or of a loop."""
+    """The symbols that are the extent of a tensor."""
     words: Mapping[str, Index]
     """The index that each push constant is a word of, by its name. A high word has 0."""
 

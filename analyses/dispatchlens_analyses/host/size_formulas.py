@@ -1,17 +1,22 @@
 """Follows the integers of one function as formulas that hold on every call of it, whoever the caller is."""
 
+import contextlib
 from typing import NamedTuple
 
+from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.host.commands import Machine
 from dispatchlens_analyses.host.dry_runs import value_after_loading
 from dispatchlens_analyses.host.evaluator import Host
 from dispatchlens_analyses.host.ssa_values import Value, as_size
+from dispatchlens_analyses.kernels.ir import GRID_SLOTS
 from dispatchlens_analyses.model.program import Program
+from dispatchlens_analyses.model.sites import sites_in
 from dispatchlens_analyses.symbolic.building import NATURAL_INDEX_OPS, SIGNED_INDEX_OPS, build, rewrite
 from dispatchlens_analyses.symbolic.nodes import (
     INDEX,
     Index,
     Node,
+    Parameter,
     Symbol,
     bounds,
     ceil_div,
@@ -24,11 +29,13 @@ from dispatchlens_analyses.symbolic.nodes import (
     unknown,
     walk,
 )
+from dispatchlens_grammar.errors import MalformedError
 from dispatchlens_grammar.tree import Op
 
 _WIDE_TYPES = (INDEX, "i64")
 _CASTS = ("index_cast", "index_castui", "trunci")
 _POLYNOMIAL_OPS = ("constant", "symbol", "sum", "floordiv", "mod")
+_JOINING_OPS = ("parameter", "constant", "extui", "shli", "ori", "index_cast", "index_castui")
 _WORD_BITS = 32
 _LEAST_SIGNED = -(1 << 31)
 
@@ -51,12 +58,11 @@ class SizeFormulas:
         self._function = function
         self.sources: dict[Symbol, HostValue] = {}
         self.extents: set[Symbol] = set()
-        """The symbols that are the extent of a tensor or of a loop. Any other may be an integer of any size."""
+        """The symbols that are the extent of a tensor. Any other may be an integer of any size."""
         self.words: dict[str, Index] = {}
         """What the i32 values stand for in which IREE passes an index: the whole index, or 0 for its high word."""
         self._high_words: set[str] = set()
-        dispatches = (op.view_or_none for op in function.find("stream.cmd.dispatch"))
-        self._workloads = {name for view in dispatches if view for name in view.all("workload")}
+        self._extent_names = _names_of_extents(program, function)
 
     def define_opaque(
         self, name: str, stated_type: str | None, is_natural: bool = False, is_extent: bool = False
@@ -65,7 +71,7 @@ class SizeFormulas:
         if stated_type not in _WIDE_TYPES:
             self._define(name, unknown(f"only a call knows {name}"))
             return
-        is_extent = is_extent or name in self._workloads
+        is_extent = is_extent or name in self._extent_names
         size = symbol(name, 0 if is_natural or is_extent else _LEAST_SIGNED)
         if is_extent:
             self.extents.add(size)
@@ -113,27 +119,27 @@ class SizeFormulas:
         formula = _formula(operation, sizes) if stated_type in _WIDE_TYPES else None
         if formula is not None and all(part.op in _POLYNOMIAL_OPS for part in walk([formula])):
             self._define(name, formula)
-            if name in self._workloads and bounds(formula).low < 0:
-                self._express_by(HostValue(name, INDEX), formula, op)
+            if name in self._extent_names and bounds(formula).low < 0:
+                self._express_by(HostValue(name, stated_type or INDEX), formula, op)
             return
         self.define_opaque(name, stated_type, is_natural=formula is not None and bounds(formula).low >= 0)
         if operation == "shrui" and sizes[1] == _WORD_BITS:
             self._high_words.add(name)
 
-    def _express_by(self, workload: HostValue, formula: Index, op: Op) -> None:
-        """Makes a workload such as `n - 2` a symbol in the place of `n`, so that it is known not to be negative."""
+    def _express_by(self, extent: HostValue, formula: Index, op: Op) -> None:
+        """Makes an extent such as `n - 2` a symbol in the place of `n`, so that it is known not to be negative."""
         terms = terms_of(formula)
         replaceable = [
             size
             for size in nodes_in([formula], Symbol)
             if terms.get((size,)) == 1 and size not in nodes_in([formula - size], Symbol)
         ]
-        # Only in a function's one block does the workload dominate all later uses of the symbol.
+        # Only in a function's one block does the extent dominate all later uses of the symbol.
         if not replaceable or op.parent is not self._function or len(self._function.regions[0].blocks) > 1:
             return
         old = max(replaceable, key=list(self.sources).index)
-        new = symbol(workload.name, 0)
-        self.sources[new] = workload
+        new = symbol(extent.name, 0)
+        self.sources[new] = extent
         self.extents.add(new)
         replacement = lift(new - (formula - old))
         for values in (self.host.values, self.words):
@@ -147,6 +153,34 @@ class SizeFormulas:
         self.words.pop(name, None)
         self._high_words.discard(name)
         self.host.values[name] = value
+
+
+def joins_words(index: Node) -> bool:
+    """Returns whether an index of a kernel is only put together from the words of its push constants."""
+    return all(part.op in _JOINING_OPS for part in walk([index]))
+
+
+def _names_of_extents(program: Program, function: Op) -> set[str]:
+    """Returns the values that some kernel takes as the extent of a tensor, and those that they are cast from."""
+    words: list[str] = []
+    for site in sites_in(function).values():
+        export = program.export_at(site)
+        if export and export.function and site.op.name == "stream.cmd.dispatch":
+            with contextlib.suppress(ProgramError, MalformedError):
+                sizes = (size for span in export.kernel.spans for size in span.shape if joins_words(lift(size)))
+                slots = {parameter.slot for parameter in nodes_in(sizes, Parameter)}
+                words += (name for slot, name in enumerate(site.op.view.all("operand"), GRID_SLOTS) if slot in slots)
+
+    definitions: dict[str, Op | None] = {}  # It is None for a name that several regions define.
+    for op in function.walk() if words else ():
+        definitions |= {name: None if name in definitions else op for name in op.results}
+    names: set[str] = set()
+    for name in set(words):
+        while (cast := definitions.get(name)) and cast.name.removeprefix("arith.") in _CASTS and cast.view_or_none:
+            ((name, _),) = cast.view.typed_operands()
+            if definitions.get(name):
+                names.add(name)
+    return names
 
 
 def _formula(operation: str, sizes: list[Index]) -> Index | None:

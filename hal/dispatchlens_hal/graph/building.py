@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dispatchlens_analyses.errors import ProgramError
 from dispatchlens_analyses.host.commands import Command, Constant, Copy, Dispatch, Fill
 from dispatchlens_analyses.host.segments import Role, Segment
-from dispatchlens_analyses.host.size_formulas import HostValue
+from dispatchlens_analyses.host.size_formulas import HostValue, joins_words
 from dispatchlens_analyses.host.values import Range
 from dispatchlens_analyses.kernels.ir import (
     GRID_SLOTS,
@@ -31,7 +31,6 @@ from dispatchlens_analyses.symbolic.nodes import (
     is_unknown,
     lift,
     variable,
-    walk,
 )
 from dispatchlens_analyses.symbolic.sizes import evaluate
 from dispatchlens_grammar.tree import Op
@@ -39,9 +38,6 @@ from dispatchlens_grammar.values.scalars import scalar_bytes, scalar_from_bytes
 from dispatchlens_grammar.values.types import storage_bits
 from dispatchlens_hal.graph.copying import Copier, WithSizes
 from dispatchlens_hal.graph.graphs import Task, Tensor, View, with_accesses
-
-# The ops with which a kernel puts an index together from the words of its push constants.
-_JOINING_OPS = ("parameter", "constant", "extui", "shli", "ori", "index_cast", "index_castui")
 
 
 class Operands:
@@ -131,7 +127,7 @@ class _Builder:
         }
 
         def replacement(node: Node) -> Index | None:
-            if node.type == INDEX and not node.free and not node.is_data and _joins_words(node):
+            if node.type == INDEX and not node.free and not node.is_data and joins_words(node):
                 index = evaluate(node, indices)
                 if not is_unknown(index):
                     return index
@@ -147,10 +143,6 @@ class _Builder:
             return self._view(dispatch.bindings[buffer.binding].range, with_sizes(buffer), dispatch.op)
 
         return Copier(replacement, bound_buffer).statements(kernel.statements)
-
-
-def _joins_words(index: Node) -> bool:
-    return all(part.op in _JOINING_OPS for part in walk([index]))
 
 
 def _kernel_of(dispatch: Dispatch) -> Kernel:
