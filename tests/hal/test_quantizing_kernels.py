@@ -53,3 +53,25 @@ def test_a_depthwise_convolution_of_bytes_sums_exactly_in_floats():
         each.type for loop in folds_in(all_expressions(scheduled.stages[-1].body)) for each in loop.accumulators
     }
     np.testing.assert_array_equal(case.result(scheduled, target), case.wanted)
+
+
+@pytest.mark.parametrize("weight", ["s8", "i32"])
+def test_a_sum_in_i64_that_is_cut_to_i32_runs_in_i32(weight):
+    """IREE's own import of `MatMulInteger` has this form. Its depth is dynamic here, so no range proves anything."""
+    case = Case()
+    depth = case.size(-12)
+    a, b = case.operand("u8", [5, depth], "i64"), case.operand(weight, [depth, 16], "i64")
+    zero, y = case.operand("u8", [1], "i64"), case.operand("i32", [5, 16], "i32")
+    row, column = variable(5), variable(16)
+
+    def term_at(step):
+        return build("muli", "i64", build("subi", "i64", a[row, *step], zero[[0]]), b[*step, column])
+
+    total = build("trunci", "i32", reduction("addi", constant(7 + 2**40, "i64"), [depth], term_at))
+    wanted = ((a.array - zero.array) @ b.array + 7).astype(np.int32)
+    case.store(Nest([row, column], [5, 16], [Store(y.buffer.load([row, column]), total)]), wanted)
+    scheduled = schedule(case.kernel, host_target())
+    assert scheduled.plan.nests[0].schedule == ("packed product" if weight == "s8" else "contraction")
+    loops = folds_in([root for stage in scheduled.stages for root in all_expressions(stage.body)])
+    assert {each.type for loop in loops for each in loop.accumulators} == {"i32"}
+    np.testing.assert_array_equal(case.result(scheduled, host_target()), wanted)

@@ -27,7 +27,7 @@ from dispatchlens_hal.compiler.schedules import (
 from dispatchlens_hal.compiler.schedules.contraction.matching import find_contractions
 from dispatchlens_hal.compiler.schedules.contraction.scheduling import ContractionScheduler
 from dispatchlens_hal.compiler.schedules.packed.scheduling import schedule_packed_product
-from dispatchlens_hal.compiler.small_sums import with_small_sums_in_floats
+from dispatchlens_hal.compiler.small_sums import with_small_sums_in_floats, with_truncated_sums_narrowed
 from dispatchlens_hal.compiler.stages import Schedule, group_into_stages, place_temporaries
 from dispatchlens_hal.compiler.steps import (
     PartStep,
@@ -155,6 +155,7 @@ class _Scheduler:
             return [nest]  # Whoever built the kernel has scheduled it.
         if self._decisions.is_scalar:
             return self._through(self._rules, nest)
+        nest = with_truncated_sums_narrowed(nest)
         spread = partial(self._each_through, self._rules)
         if packed := schedule_packed_product(nest, self._decisions, self._finish, spread):
             return packed

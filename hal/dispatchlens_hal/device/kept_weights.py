@@ -4,7 +4,7 @@ from collections.abc import Hashable
 
 from dispatchlens_analyses.host.commands import Command, Dispatch
 from dispatchlens_analyses.kernels.folds import folds_in, product_operands
-from dispatchlens_analyses.kernels.ir import Kernel, all_expressions
+from dispatchlens_analyses.kernels.ir import Kernel, all_expressions, loads_in
 from dispatchlens_analyses.model.caching import own_cache
 from dispatchlens_hal.arrays import Bytes
 from dispatchlens_hal.compiler.stages import PREFETCH_REACH
@@ -33,10 +33,14 @@ def constant_bindings(command: Command) -> tuple[int, ...]:
 
 
 def _has_matmul(kernel: Kernel) -> bool:
-    """Returns whether the kernel has a sum of products that uses each of its factors several times."""
-    roots = all_expressions(kernel.statements)
-    products = ((loop, factors) for loop in folds_in(roots) if (factors := product_operands(loop)))
-    return any(loop.free & a.free - b.free and loop.free & b.free - a.free for loop, (a, b) in products)
+    """Returns whether the kernel has a sum of products that uses each factor several times, or a quantised matvec."""
+    for loop in folds_in(all_expressions(kernel.statements)):
+        if factors := product_operands(loop):
+            is_reused = [not loop.free <= factor.free for factor in factors]
+            is_quantized = any(load.type in ("i4", "i8") for load in loads_in(factors))
+            if all(is_reused) or (any(is_reused) and is_quantized):
+                return True
+    return False
 
 
 class KeptWeights:

@@ -8,7 +8,6 @@ from functools import reduce
 from typing import NamedTuple
 
 from dispatchlens_analyses.kernels.elements import cast, is_integer
-from dispatchlens_analyses.kernels.ir import Nest
 from dispatchlens_analyses.symbolic.building import build, compare, select, substitute
 from dispatchlens_analyses.symbolic.intervals import Interval, range_of_type
 from dispatchlens_analyses.symbolic.nodes import (
@@ -22,7 +21,6 @@ from dispatchlens_analyses.symbolic.nodes import (
     lift,
     minimum,
     variable,
-    walk,
 )
 from dispatchlens_analyses.symbolic.value_nodes import Fold
 from dispatchlens_grammar.values.types import bit_width
@@ -64,18 +62,9 @@ def centered_factors(product: Product) -> tuple[Centered, Centered] | None:
 
 
 def _fits_a_lane(product: Product) -> bool:
-    """Returns whether the sum wraps at 32 bits or fewer, stays below that, or is used only once it is cut to that."""
-    if bit_width(product.result.type) <= LANE_BITS:
-        return True
-    greatest_sum = bounds(product.a).times(bounds(product.b)).times(bounds(product.count(product.depth)))
-    if range_of_type("i32").contains(greatest_sum):
-        return True
-    return _is_only_truncated(product.result, product.nest)
-
-
-def _is_only_truncated(value: Node, nest: Nest) -> bool:
-    users = [node for node in walk(nest.roots) if value in node.args]
-    return value not in nest.roots and all(user.op == "trunci" and bit_width(user.type) <= LANE_BITS for user in users)
+    """Returns whether the sum wraps at 32 bits or fewer, or stays below that."""
+    sums = bounds(product.a).times(bounds(product.b)).times(bounds(product.count(product.depth)))
+    return bit_width(product.result.type) <= LANE_BITS or range_of_type("i32").contains(sums)
 
 
 def _centered(factor: Node, depth: Sequence[Variable], exact_bits: int) -> Centered | None:
@@ -89,7 +78,7 @@ def _centered(factor: Node, depth: Sequence[Variable], exact_bits: int) -> Cente
             return inner._replace(offset=build(factor.op, "i32", inner.offset, cast(offset, "i32")))
     if span.high - span.low <= _BYTE[False].high:
         return Centered(cast(factor, "i32"), ZERO, span)
-    keeps_value = factor.op == "extsi" or (factor.op == "extui" and bounds(factor.args[0]).low >= 0)
+    keeps_value = factor.op in ("extsi", "extui") and span == bounds(factor.args[0])
     return _centered(factor.args[0], depth, exact_bits) if keeps_value else None
 
 

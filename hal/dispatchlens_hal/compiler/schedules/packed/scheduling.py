@@ -4,10 +4,11 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from dispatchlens_analyses.kernels.ir import Loop, Nest, Statement
-from dispatchlens_analyses.symbolic.nodes import Index, maximum, minimum, variable
+from dispatchlens_analyses.symbolic.nodes import Index, variable
 from dispatchlens_hal.compiler.decisions import Decisions, FinishPart
 from dispatchlens_hal.compiler.dot_products import BYTE_PRODUCTS
 from dispatchlens_hal.compiler.nests import AheadLoop
+from dispatchlens_hal.compiler.schedules.contraction.size_classes import is_above
 from dispatchlens_hal.compiler.schedules.packed import choosing
 from dispatchlens_hal.compiler.schedules.packed.loops import TileLoops
 from dispatchlens_hal.compiler.schedules.packed.matching import Product, find_products
@@ -41,7 +42,7 @@ def schedule_packed_product(nest: Nest, decisions: Decisions, finish: FinishPart
     has_more_rows: Index = 1
     for tile in step.tiles:
         has_enough_rows = has_more_rows
-        has_more_rows = 0 if tile.most_rows is None else minimum(maximum(row_count - tile.most_rows, 0), 1)
+        has_more_rows = 0 if tile.most_rows is None else is_above(row_count, tile.most_rows)
         statements.append(TileLoops(coding, step, tile, finish).build(is_used=has_enough_rows - has_more_rows))
     return statements
 
