@@ -115,7 +115,7 @@ class GraphSearch:
 
         def in_graph(row: SiteChoice, site: Op) -> SiteChoice:
             if site in alone:
-                reason, leader = "it is a kernel of our graph", None
+                reason, leader = "it is part of our graph", None
             elif site in leaders:
                 reason, leader = "it is fused into another kernel of our graph", leaders[site].line
             else:

@@ -11,6 +11,7 @@ from dispatchlens_hal.protocol.common import Data, StandIn
 from dispatchlens_hal.protocol.optimizations import Optimization, OutputCheck, SiteChoice, Trial
 
 _SITES_LISTED = 15
+_GRAPH_TIMES = "* On our CPU HAL, with all that is fused into the kernel. The other times are on IREE's runtime."
 _IREE_KERNEL = "IREE's kernel"
 
 
@@ -46,7 +47,7 @@ def contents(optimization: Optimization) -> list[str]:
     if optimization.flags:
         sentences.append(f"It adds the flags {shlex.join(optimization.flags)}.")
     if optimization.packed_bytes:
-        sentences.append(f"When it is loaded, it packs weights into {byte_size(optimization.packed_bytes)} more.")
+        sentences.append(f"When it is loaded, it packs weights into {byte_size(optimization.packed_bytes)}.")
     return [*sentences, *calls_checked(optimization.checks), *accuracy(optimization.checks), *notes(optimization)]
 
 
@@ -85,10 +86,13 @@ def accuracy(checks: Sequence[OutputCheck]) -> list[str]:
 
 def choice_text(site: SiteChoice) -> str:
     """Returns what a site runs, and why."""
-    text = f"{'our kernel' if site.chosen == 'ours' else _IREE_KERNEL}: {site.reason}"
-    if site.fused_into is not None:
-        return f"{text}, that of {cited(site.fused_into)}"
+    text = _choice(site)
     return text if site.graph_ns is None else f"{text}, and takes {duration(site.graph_ns)} of a call on our CPU HAL"
+
+
+def _choice(site: SiteChoice) -> str:
+    text = f"{'our kernel' if site.chosen == 'ours' else _IREE_KERNEL}: {site.reason}"
+    return text if site.fused_into is None else f"{text}, that of {cited(site.fused_into)}"
 
 
 def choice_hint(sites: Sequence[SiteChoice]) -> str:
@@ -131,10 +135,12 @@ def _site_lines(sites: Sequence[SiteChoice]) -> list[str]:
     rows: list[Sequence[object]] = [("line", "sites", "IREE", "ours", "export", "chosen")]
     for key, site in ranked[:_SITES_LISTED]:
         export = site.symbol.rpartition("@")[2]
-        rows.append((site.line, counts[key], _time(site.iree_ns), _time(site.ours_ns), export, choice_text(site)))
+        ours = _time(site.ours_ns) if site.graph_ns is None else f"{duration(site.graph_ns)}*"
+        rows.append((site.line, counts[key], _time(site.iree_ns), ours, export, _choice(site)))
     left_out = len(ranked) - _SITES_LISTED
     more = [f"--format json lists {counted(left_out, 'more export')}."] if left_out > 0 else []
-    return [*aligned(rows), *more, ""] if sites else []
+    has_graph_times = any(site.graph_ns is not None for _, site in ranked[:_SITES_LISTED])
+    return [*aligned(rows), *([_GRAPH_TIMES] if has_graph_times else []), *more, ""] if sites else []
 
 
 def _time(nanoseconds: float | None) -> str:
