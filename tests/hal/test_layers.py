@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
-from dispatchlens_analyses.kernels.ir import Buffer, Loop
-from dispatchlens_analyses.symbolic.nodes import variable
+from dispatchlens_analyses.kernels.effect_nodes import PrefetchHint
+from dispatchlens_analyses.kernels.ir import Buffer, Loop, all_expressions
+from dispatchlens_analyses.symbolic.building import substitute
+from dispatchlens_analyses.symbolic.nodes import bounds, nodes_in, variable
 from dispatchlens_analyses.symbolic.sizes import evaluate
 from dispatchlens_hal.compiler.neighbours import Tuning, neighbours
 from dispatchlens_hal.compiler.schedule import schedule
@@ -120,6 +122,15 @@ def test_the_groups_of_a_convolution_take_turns_on_a_few_pixels():
 
     layer = Layer([(900, 6, 8), (6, 8, 8), (900, 6, 8)], statements, partial(np.einsum, "mgk,gnk->mgn"), (1,))
     assert step_of(Blocking, layer.check(AVX2)).row_groups >= 8
+
+
+def test_weights_are_not_prefetched_far_past_their_end_however_many_rows_there_are():
+    layer = linear(DYNAMIC, 256, 64)
+    general = schedule(layer.kernel, layer.target(AVX2)).stages[1]
+    places = [hint.place for hint in nodes_in(all_expressions(general.body), PrefetchHint)]
+    (weight,) = {place for place in places if place.buffer.is_temporary and place.args[0].op == "sum"}
+    (index,) = substitute(weight.args, {counter: min(bounds(counter).high, 10**6) for counter in weight.free})
+    assert evaluate(index, {SIZE: 10**7}) < 2 * weight.buffer.shape[0]
 
 
 def test_the_threads_share_whichever_factor_is_larger():

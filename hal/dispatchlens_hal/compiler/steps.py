@@ -223,6 +223,8 @@ class Prefetch(Step, frozen=True, kw_only=True):
 
     rate: int
     """The cache lines to prefetch in 1024 turns of the micro-kernel's loop."""
+    turns: int
+    """The turns in which that covers a block. With more rows than were planned for, it then goes no further."""
     line_bytes: int
     """The size of a cache line."""
 

@@ -2,7 +2,7 @@
 
 from dispatchlens_analyses.kernels.ir import Load
 from dispatchlens_analyses.symbolic.building import substitute
-from dispatchlens_analyses.symbolic.nodes import Index, stride_along
+from dispatchlens_analyses.symbolic.nodes import Index, Node, from_terms, stride_along, terms_of
 from dispatchlens_grammar.values.types import storage_bits
 from dispatchlens_hal.compiler.emit import memory
 from dispatchlens_hal.compiler.emit.buffers import Buffers
@@ -25,6 +25,7 @@ class Accesses:
         self._code = values.code
         self._buffers = buffers
         self._tracing = tracing
+        self._in_first_lane: dict[tuple[Index, Node], Node] = {}
 
     def load(self, access: Load) -> Value:
         """Returns the elements of an access as they lie in memory. `memory.from_storage` makes values of them."""
@@ -103,8 +104,14 @@ class Accesses:
 
     def _position(self, access: Load, is_run: bool) -> Value:
         """Returns the index of an access. A run needs only that of its first lane."""
-        (position,) = access.args
+        # Unrolled accesses differ only by constants, and so share the rest.
+        terms = terms_of(access.args[0])
+        offset = terms.pop((), 0)
+        start = from_terms(terms)
         lanes = self._values.lanes
         if is_run and lanes is not None:
-            (position,) = substitute([position], {lanes.counter: lanes.first})
-        return self._values.value(position)
+            if (start, lanes.first) not in self._in_first_lane:
+                (self._in_first_lane[start, lanes.first],) = substitute([start], {lanes.counter: lanes.first})
+            start = self._in_first_lane[start, lanes.first]
+        position = self._values.value(start)
+        return self._code.add(position, self._code.like(position, offset)) if offset else position

@@ -27,6 +27,7 @@ class Values(ABC):
         self.code = code
         self.lanes: Lanes | None = None
         self._known: dict[Node, Value] = {}
+        self._splats: dict[tuple[Index, int], Value] = {}  # Those of the innermost scope.
 
     @abstractmethod
     def _compute(self, expression: Node) -> Value:
@@ -43,7 +44,10 @@ class Values(ABC):
 
     def vector(self, expression: Index, width: int) -> Value:
         """Returns the value of an expression in each of `width` lanes, or as it is if `width` is 0."""
-        return self.code.splat(self.value(expression), width)
+        if (expression, width) not in self._splats:
+            splat = self.code.splat(self.value(expression), width)
+            self._splats[expression, width] = splat
+        return self._splats[expression, width]
 
     def bind(self, expression: Node, value: Value) -> None:
         """Gives an expression its value for the rest of the present scope."""
@@ -54,11 +58,13 @@ class Values(ABC):
         """Forgets, when it ends, all that was computed inside it."""
         outer_known = self._known
         outer_lanes = self.lanes
+        outer_splats, self._splats = self._splats, {}
         self._known = {**outer_known, **(bound or {})}
         self.lanes = lanes or outer_lanes
         yield
         self._known = outer_known
         self.lanes = outer_lanes
+        self._splats = outer_splats
 
     def hoist(self, roots: Sequence[Node]) -> None:
         """Computes now whatever under the roots does not depend on loops that are still to open."""

@@ -66,7 +66,7 @@ def ranked(nest: Nest, target: Target) -> Sequence[Split]:
     def cycles(split: FixedSplit) -> float:
         step_cycles = math.prod(sizes[split.loop + 1 :]) * point_cycles
         lengths = pieces(sizes[split.loop], split.block)
-        breaks_rows = split.loop == len(sizes) - 1 and len(lengths) > 1
+        breaks_rows = split.loop == len(sizes) - 1 and len(lengths) > 1 and not split.spans_outer_loops
         start_cycles = _BROKEN_ROW_CYCLES * (_fold_steps(nest) if breaks_rows else 1)
         if len(lengths) > 1 and _is_transposed(nest, split.loop):
             start_cycles *= sizes[-1]  # Each row that it loads is broken.

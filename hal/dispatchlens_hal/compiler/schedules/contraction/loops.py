@@ -167,8 +167,8 @@ class ContractionLoops:
         a_values = [self._packed_a.at(strip, row.indices, loops.depth_indices) for row in rows]
         b_values = [self._packed_b.at(self._block, counters.panel, loops.depth_indices, column) for column in columns]
         if self._prefetch is not None:
-            turn = self._turn_in_block(strip, counters, loops)
-            wanted = prefetching.apply(self._prefetch, self._block, self._packed_b.panels, turn)
+            turns_before = self._tiles_before(strip, counters) * loops.turn_count
+            wanted = prefetching.apply(self._prefetch, self._block, self._packed_b.panels, turns_before, loops.turn)
             a_values[0] = After(hint(wanted), a_values[0])  # Unrolled steps share the hint.
         if self._micro_kernel.prefetches_a:
             a_values[-1] = After(hint(self._in_next_tile(strip, counters, loops)), a_values[-1])
@@ -246,11 +246,10 @@ class ContractionLoops:
         row = (counters.tile + 1) * self._tile.mr + Operation("andi", INDEX, lift(loops.turn), lift(row_mask))
         return self._packed_a.at(strip, [row], [loops.turn * loops.unroll]).expect(Load)
 
-    def _turn_in_block(self, strip: Strip, counters: _TileCounters, loops: SumLoops) -> Index:
-        """Returns how many turns the micro-kernel has taken since B was packed."""
+    def _tiles_before(self, strip: Strip, counters: _TileCounters) -> Index:
+        """Returns how many tiles have been computed since B was packed."""
         tiles_above = strip.flat_offset // self._tile.mr + counters.tile
-        tiles_done = tiles_above * self._block.panel_count + counters.panel
-        return tiles_done * loops.turn_count + loops.turn
+        return tiles_above * self._block.panel_count + counters.panel
 
     def _held_sum(self, strip: Strip, row: Index, column: Index) -> Load:
         """Returns where a sum waits for the epilogue, or for the next block of the depth."""

@@ -68,7 +68,7 @@ def choose(block: Block, micro_kernel: MicroKernel, target: Target) -> Prefetch 
     tiles = math.ceil(rows / block.tile.mr) * block.max_panels
     turns = tiles * nominal_size(product(turn_extents(micro_kernel, block)))
     rate = min(_FULL_RATE * lines // turns + 1, _FULL_RATE)
-    return Prefetch(rate=rate, line_bytes=line_bytes)
+    return Prefetch(rate=rate, turns=turns, line_bytes=line_bytes)
 
 
 def _lines_of_block(block: Block, target: Target) -> int:
@@ -85,9 +85,9 @@ def _lines_of_block(block: Block, target: Target) -> int:
     return nominal_size(layout.run_count) * layout.lines_per_run(line_bytes)
 
 
-def apply(step: Prefetch, block: Block, packed: Buffer, turn: Index) -> Load:
-    """Returns the element of B to prefetch at a turn of the micro-kernel, where turns count through the whole block."""
-    line = _shifted_right(turn * step.rate, _RATE_BITS)
+def apply(step: Prefetch, block: Block, packed: Buffer, turns_before: Index, turn: Index) -> Load:
+    """Returns the element of B to prefetch at a turn of a tile, given the turns of the tiles before it."""
+    line = _shifted_right((minimum(turns_before, step.turns) + turn) * step.rate, _RATE_BITS)
     if not block.tiled.is_packed_ahead:
         return _in_unpacked_b(step, block, line)
     # A prefetch from a page that is not mapped is very slow, so none goes far past the last block.
