@@ -16,6 +16,7 @@ from dispatchlens.operations.check import CheckReport
 from dispatchlens.operations.decode_capture import CaptureRecords
 from dispatchlens.operations.drift import DriftReport
 from dispatchlens.operations.extract import ExtractReport
+from dispatchlens.operations.reduce import ReduceReport
 from dispatchlens.operations.run import RunReport
 from dispatchlens.operations.sanitize import SanitizeReport
 from dispatchlens.operations.stats import Overview
@@ -26,6 +27,7 @@ from dispatchlens_analyses.statistics.dumps import DumpListing
 from dispatchlens_analyses.statistics.lowering import Lowering
 from dispatchlens_analyses.statistics.whole_program import Statistics
 from dispatchlens_grammar.positions import Line
+from dispatchlens_hal.protocol.bisections import Bisection
 from dispatchlens_hal.protocol.optimizations import Optimization
 from dispatchlens_hal.protocol.profiles import Profile
 from dispatchlens_hal.protocol.traces import Trace
@@ -45,6 +47,8 @@ REPORTS = {
     "sanitize": SanitizeReport,
     "verify": VerifyReport,
     "verify --against": DriftReport,
+    "bisect": Bisection,
+    "reduce": ReduceReport,
     "optimize": Optimization,
     "benchmarks": BenchmarkListing,
     "extract": ExtractReport,

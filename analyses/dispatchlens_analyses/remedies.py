@@ -13,6 +13,7 @@ class Setting(StrEnum):
     IREE_PATH = auto()
     MEMORY_LIMIT = auto()
     PARAMETERS = auto()
+    PROGRAM = auto()
     RUNNER_TOOLS = auto()
     TIMEOUT = auto()
     TRUST = auto()

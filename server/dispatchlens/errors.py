@@ -19,6 +19,7 @@ FLAG_TERMS = Terms(
         Setting.IREE_PATH: ", or name the folder of your own build's tools with --iree-path",
         Setting.MEMORY_LIMIT: " (--memory-limit)",
         Setting.PARAMETERS: "; give its file with --parameters",
+        Setting.PROGRAM: "; name the program of the log with --program",
         Setting.TIMEOUT: " (--timeout)",
         Setting.TRUST: "; if you trust it, pass --trust (in Python, trust=True)",
     },

@@ -98,6 +98,10 @@ def device_driver(program: Program) -> str:
     return _CPU_DRIVER
 
 
+def runs_on_cpu(program: Program) -> bool:
+    return device_driver(program) == _CPU_DRIVER
+
+
 def device_flags(program: Program, driver: str | None = None) -> list[str]:
     """Returns a `--device` flag for each of the module's devices."""
     return [f"--device={driver or device_driver(program)}"] * max(len(device_globals(program)), 1)

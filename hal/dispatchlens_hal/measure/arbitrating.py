@@ -12,7 +12,6 @@ import numpy as np
 
 from dispatchlens_analyses.effects.costs import cost_of
 from dispatchlens_analyses.host.commands import Dispatch
-from dispatchlens_analyses.kernels.ir import Kernel
 from dispatchlens_analyses.rewrites.reproducers import Piece
 from dispatchlens_grammar.values.scalars import float_limits
 from dispatchlens_hal.arrays import Bytes, array_from
@@ -79,14 +78,15 @@ class Arbiter:
         self._dispatch = dispatch
         self._launch = launch
         self._operands = Snapshot(overwritten_inputs(device.memory, dispatch))
+        self._results: dict[tuple[Noise | None, Piece], NumpyArray] = {}
         device.run(launch)
 
     def ruling(self, pieces: Sequence[Piece], on_iree: Sequence[Bytes], strictness: Strictness) -> Ruling:
         """Compares what the dispatch wrote to some pieces with IREE's bytes. The memory is left as it was."""
         is_excused = False
         for piece, data in zip(pieces, on_iree):
-            ours, theirs = self._values(piece), _numbers(data, piece)
-            tolerance = _tolerance(ours, strictness)
+            ours, theirs = self._values(piece), numbers_in(data, piece)
+            tolerance = tolerance_of(ours, strictness)
             disputed = differing(theirs, ours, tolerance)
             if not disputed.any():
                 continue
@@ -97,17 +97,27 @@ class Arbiter:
             is_excused = True
         return Ruling(is_excused=is_excused)
 
+    def beyond_rounding(
+        self, piece: Piece, values: NumpyArray, disputed: NumpyArray, strictness: Strictness
+    ) -> NumpyArray:
+        """Returns which of the disputed elements of another's result are wrong, by the rules that hold for IREE's."""
+        plain = self._result_of(None, piece)
+        tolerance = tolerance_of(plain, strictness)
+        if is_integer(plain) or (strictness.rtol is None and strictness.atol is None):
+            return self._unexplained(piece, values, plain, disputed, tolerance, has_narrow_sums=True)
+        return np.asarray(disputed & differing(values, plain, tolerance))
+
     def _wrong_elements(
         self, piece: Piece, ours: NumpyArray, theirs: NumpyArray, disputed: NumpyArray, strictness: Strictness
     ) -> dict[WrongSide, NumpyArray]:
         """Returns which of the disputed elements are wrong, for each side that has any."""
-        plain = self._result_of(self._launch.kernel, piece)
-        usual = _tolerance(plain, strictness._replace(rtol=None, atol=None))
+        plain = self._result_of(None, piece)
+        usual = tolerance_of(plain, strictness._replace(rtol=None, atol=None))
         our_faults = self._unexplained(piece, ours, plain, disputed, usual, has_narrow_sums=False)
         if is_integer(plain) or (strictness.rtol is None and strictness.atol is None):
-            their_faults = self._unexplained(piece, theirs, plain, disputed, usual, has_narrow_sums=True)
+            their_faults = self.beyond_rounding(piece, theirs, disputed, strictness)
         else:
-            their_faults = disputed & ~our_faults & differing(theirs, plain, _tolerance(plain, strictness))
+            their_faults = self.beyond_rounding(piece, theirs, disputed & ~our_faults, strictness)
         faults: dict[WrongSide, NumpyArray] = {"ours": our_faults, "iree": their_faults}
         return {side: elements for side, elements in faults.items() if elements.any()}
 
@@ -125,7 +135,7 @@ class Arbiter:
         remaining: NumpyArray = disputed & differing(values, plain, tolerance)
         if not remaining.any() or not can_round(kernel):
             return remaining
-        precise = self._result_of(with_noise(kernel, Noise(0, 0, has_narrow_sums)), piece)
+        precise = self._result_of(Noise(0, 0, has_narrow_sums), piece)
         reach = _Range(precise)
         # Our fast kernels add narrow floats up in f32, so the error of a narrow sum in order is no excuse for them.
         if has_narrow_sums or not narrow_accumulator(kernel):
@@ -140,25 +150,28 @@ class Arbiter:
                 break
             count = remaining.sum()
             for sign in (1, -1):
-                reach.add(self._result_of(with_noise(kernel, Noise(seed, sign, has_narrow_sums)), piece))
+                reach.add(self._result_of(Noise(seed, sign, has_narrow_sums), piece))
             remaining &= reach.misses(values, tolerance)
             idle_seeds = idle_seeds + 1 if remaining.sum() > (1 - _FEW) * count else 0
         return remaining
 
-    def _result_of(self, kernel: Kernel, piece: Piece) -> NumpyArray:
-        """Returns what a variant of the dispatch's kernel writes to a piece, when it is compiled to plain loops."""
+    def _result_of(self, noise: Noise | None, piece: Piece) -> NumpyArray:
+        """Returns what the dispatch's kernel writes to a piece, when it is compiled to plain loops with some noise."""
+        if (noise, piece) in self._results:
+            return self._results[noise, piece]
         device, launch = self._device, self._launch
+        kernel = with_noise(launch.kernel, noise) if noise else launch.kernel
         compiled = device.kernels.compile(kernel, host_target(device.threads, is_scalar=True))
         writes = cost_of(self._dispatch).writes
         outputs = Snapshot(device.memory.bytes_of(write.range, self._dispatch.op) for write in writes)
         self._operands.restore()
         device.run(Launch(LoadedKernel(kernel, compiled), launch.parameters, launch.bindings, is_heavy=launch.is_heavy))
-        values = self._values(piece)
+        values = self._results[noise, piece] = self._values(piece)
         outputs.restore()
         return values
 
     def _values(self, piece: Piece) -> NumpyArray:
-        return _numbers(self._device.memory.bytes_of(piece.range_in(self._dispatch), self._dispatch.op).copy(), piece)
+        return numbers_in(self._device.memory.bytes_of(piece.range_in(self._dispatch), self._dispatch.op).copy(), piece)
 
 
 class _Range:
@@ -187,13 +200,13 @@ def _mirrored(values: NumpyArray, centre: NumpyArray) -> NumpyArray:
         return np.where(np.isfinite(values), 2 * widened(centre) - widened(values), widened(centre))
 
 
-def _numbers(data: Bytes, piece: Piece) -> NumpyArray:
+def numbers_in(data: Bytes, piece: Piece) -> NumpyArray:
     """Returns the tensor in some bytes. The two parts of complex numbers lie along one more axis."""
     values = array_from(data, piece.element, piece.shape)
     return np.stack([values.real, values.imag], axis=-1) if values.dtype.kind == "c" else values
 
 
-def _tolerance(expected: NumpyArray, strictness: Strictness) -> Tolerance:
+def tolerance_of(expected: NumpyArray, strictness: Strictness) -> Tolerance:
     rtol, atol = tolerance_for(expected, strictness.rtol, strictness.atol)
     if not strictness.is_by_row or strictness.atol is not None or is_integer(expected):
         return Tolerance(rtol, atol)

@@ -57,7 +57,14 @@ def outputs_on_iree(
         module = _module_of(program, observation.dispatch, name)
         flags = compile_flags(program, tools.compile_flags)
         tools.run("iree-compile", *flags, "-", "-o", str(binary), stdin=module)
+    return outputs_of_binary(program, observation, tools, binary, name, threads)
 
+
+def outputs_of_binary(
+    program: Program, observation: Observation, tools: IreeTools, binary: Path, function: str, threads: int = 1
+) -> list[NumpyArray]:
+    """Returns what a function of a compiled module computes from the observed inputs, which are written beside it."""
+    folder = binary.parent
     input_paths = [folder / f"input{position}.npy" for position in range(len(observation.inputs))]
     output_paths = [folder / f"output{position}.npy" for position in range(len(observation.output_pieces))]
     for path, array in zip(input_paths, observation.inputs):
@@ -66,7 +73,7 @@ def outputs_on_iree(
         "iree-run-module",
         f"--module={binary}",
         *choose_device(program, tools, threads).flags,
-        f"--function={name}",
+        f"--function={function}",
         *(f"--input=@{path}" for path in input_paths),
         *(f"--output=@{path}" for path in output_paths),
     )

@@ -7,6 +7,7 @@ import msgspec
 
 from dispatchlens_hal.iree.runners import Prefix
 from dispatchlens_hal.iree.tools import IreeTools
+from dispatchlens_hal.protocol.bisections import BisectResult
 from dispatchlens_hal.protocol.captures import Capture
 from dispatchlens_hal.protocol.drifts import Drift, Partner, Recording
 from dispatchlens_hal.protocol.findings import Check, SanitizeResult, VerifyResult
@@ -108,6 +109,29 @@ class VerifyRequest(Request[VerifyResult], frozen=True, kw_only=True):
         return VerifyResult
 
 
+class BisectRequest(Request[BisectResult], frozen=True, kw_only=True):
+    """Runs the dumps of kernels on the operands of their sites."""
+
+    tools: IreeTools = IreeTools()
+    is_log: bool = False
+    """Whether the job's text is a pass log."""
+    log: bytes | None = None
+    """If not, the log of the job's program. Without that too, IREE prints one for the selected sites."""
+    kernels: frozenset[str] | None = None
+    """The names of the kernels to look at, or None for all."""
+    only_dump: int | None = None
+    """The number of the one dump to run. No pass is blamed then."""
+    rtol: float | None = None
+    atol: float | None = None
+    seconds: float
+    """After which no further dump is run."""
+    stops_at_fault: bool = False
+    """Whether only the pass is wanted, and neither the later dumps nor the op."""
+
+    def result_type(self) -> type[BisectResult]:
+        return BisectResult
+
+
 class InputProgram(msgspec.Struct, frozen=True):
     """What a job's module was compiled from, and the flags that this took."""
 
@@ -187,6 +211,7 @@ AnyRequest = (
     | SanitizeRequest
     | OperandsRequest
     | VerifyRequest
+    | BisectRequest
     | OptimizeRequest
     | RecordRequest
     | DriftRequest

@@ -16,6 +16,7 @@ from dispatchlens_hal.protocol.jobs import Job
 from dispatchlens_hal.protocol.progress import Failure, Reply, Success
 from dispatchlens_hal.protocol.requests import (
     AnyRequest,
+    BisectRequest,
     CaptureRequest,
     DriftRequest,
     OperandsRequest,
@@ -110,6 +111,10 @@ def perform(context: RunContext, request: AnyRequest) -> object:
             from dispatchlens_hal.measure.verifying import verify
 
             return verify(context, request)
+        case BisectRequest():
+            from dispatchlens_hal.bisecting.bisecting import bisect
+
+            return bisect(context, request)
         case OptimizeRequest():
             from dispatchlens_hal.optimizing.search import optimize
 

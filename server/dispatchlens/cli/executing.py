@@ -3,7 +3,7 @@
 import contextlib
 import sys
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from dispatchlens.cli.opening import open_workspace
 from dispatchlens.workspace.workspace import Workspace
@@ -13,11 +13,13 @@ from dispatchlens_hal.worker.client import Worker
 
 
 @contextlib.contextmanager
-def executing_workspace(options: Namespace) -> Iterator[Workspace]:
+def executing_workspace(
+    options: Namespace, opened: Callable[[Namespace], Workspace] = open_workspace
+) -> Iterator[Workspace]:
     """Reads the command's FILE, and gives a workspace whose worker lives until the block ends."""
     with contextlib.closing(Worker()) as worker:
         worker.start(options.access.processes)  # It imports its modules while we read the file.
-        workspace = open_workspace(options)
+        workspace = opened(options)
         workspace.shared_worker = worker
         with _progress_bar() as on_progress:
             workspace.on_progress = on_progress

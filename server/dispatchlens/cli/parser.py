@@ -20,6 +20,8 @@ COMMAND_NAMES = (
     "trace",
     "sanitize",
     "verify",
+    "bisect",
+    "reduce",
     "optimize",
     "benchmarks",
     "extract",

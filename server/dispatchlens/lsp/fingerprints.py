@@ -29,6 +29,8 @@ _KERNEL_HOLDERS = (VARIANT, "builtin.module")
 def fingerprint(op: Op, reach: Reach, function_name: str | None, shapes_in: Callable[[Program], Inputs]) -> str:
     """Returns the digest of the IR within reach of an op, in a call of a function. Only a site has a short reach."""
     program = program_of(op.anchor.chunk)
+    if reach is Reach.LOG:
+        return digest(program.chunk.document.text[:])
     site = program.site_of(op) if reach is Reach.SITE else None
     if site is None:
         return program_digest(program)

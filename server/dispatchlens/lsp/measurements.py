@@ -8,6 +8,8 @@ from typing import NamedTuple
 TIMING = "timing"
 INSTRUMENTATION = "instrumentation"
 OPTIMIZATION = "optimization"
+DUMP = "dump"
+WRONG_PASS = "wrong-pass"
 RELATIVE_ERROR = "relative-error"  # Shown as a hint, never as a diagnostic.
 OUTPUTS = "outputs"  # Shown only in a hover, never as a diagnostic.
 VALUES = "values"  # Shown in a hover, and as a hint if it has one.
@@ -19,6 +21,7 @@ class Reach(Enum):
 
     SITE = auto()  # The site, its kernel, its target, and the sizes and count of its executions.
     PROGRAM = auto()  # All of it, as anything does that is about values or about what ran before.
+    LOG = auto()  # Every dump of a pass log.
 
 
 class SiteTime(NamedTuple):

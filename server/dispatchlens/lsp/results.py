@@ -42,6 +42,8 @@ class Producer(StrEnum):
     SANITIZE = auto()
     VERIFY = auto()
     DRIFT = auto()
+    BISECT = auto()
+    DUMP = auto()
     VIEW = auto()
     OPTIMIZE = auto()
     REPORT = auto()

@@ -48,6 +48,7 @@ EDITOR_TERMS = Terms(
         Setting.IREE_PATH: ", or name the folder of your own build's tools with the setting dispatchlens.ireePath",
         Setting.MEMORY_LIMIT: " (the setting dispatchlens.memoryLimit)",
         Setting.PARAMETERS: "; give its file with the setting dispatchlens.parameters",
+        Setting.PROGRAM: "; `dispatchlens bisect --program` on the command line takes them from the program",
         Setting.TIMEOUT: " (the setting dispatchlens.timeout)",
         Setting.TRUST: "; trust the workspace, or outside VS Code set `trusted` to true for this server",
     }

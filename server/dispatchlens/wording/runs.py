@@ -11,7 +11,7 @@ from dispatchlens.wording.phrases import value_range
 from dispatchlens_analyses.units import counted
 from dispatchlens_grammar.positions import Line, cited
 from dispatchlens_hal.backends.registry import OUR_DEVICE
-from dispatchlens_hal.protocol.findings import Caveat, OutputSummary, UncheckedSite
+from dispatchlens_hal.protocol.findings import Caveat, FindingCode, OutputSummary, UncheckedSite
 
 
 def run_lines(report: RunReport) -> Iterator[str]:
@@ -46,6 +46,8 @@ def what_was_verified(report: VerifyReport) -> Iterator[str]:
     if report.synthetic:
         agreement += f", with synthetic {' and '.join(report.synthetic)}, which says little about the real ones"
     yield f"{agreement}."
+    if any(finding.code == FindingCode.MISMATCH for finding in report.findings):
+        yield "`dispatchlens bisect`, with the same arguments, looks for the pass that is at fault."
     yield from _skipped_lines("Agreeing shows little", report.caveats)
     yield from _skipped_lines("Not compared", report.skipped)
     if report.call.status == "skipped":

@@ -7,7 +7,18 @@ from lsprotocol import types
 from pygls.exceptions import JsonRpcRequestCancelled
 
 from dispatchlens.errors import Error, UsageError
-from dispatchlens.lsp.commands import drifting, inspecting, opening, optimizing, report, state, timing, viewing, writing
+from dispatchlens.lsp.commands import (
+    bisecting,
+    drifting,
+    inspecting,
+    opening,
+    optimizing,
+    report,
+    state,
+    timing,
+    viewing,
+    writing,
+)
 from dispatchlens.lsp.commands.answers import Answer
 from dispatchlens.lsp.commands.invocation import Invocation
 from dispatchlens.lsp.diagnostics import check_soon
@@ -27,6 +38,8 @@ COMMANDS: dict[str, Command] = {
     "viewTensors": viewing.show_tensors,
     "sanitize": inspecting.sanitize_sites,
     "verify": inspecting.verify_sites,
+    "bisect": bisecting.find_pass,
+    "runDump": bisecting.run_dump,
     "findDrift": drifting.find_drift,
     "extractDrift": drifting.write_blamed_sites,
     "optimize": optimizing.write_optimized,

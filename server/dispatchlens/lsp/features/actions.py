@@ -10,6 +10,7 @@ from dispatchlens.lsp.features.offers import (
     arguments_at,
     arguments_for,
     can_be_optimized,
+    dump_offers,
     offer,
     ops_with_totals,
     run_offers,
@@ -105,6 +106,8 @@ class _SelectedLines:
 
     def offers(self) -> Iterator[types.Command]:
         """Yields the commands, from the most particular to the most general."""
+        if self._is_at_header:
+            yield from dump_offers(self._snapshot, self._program.chunk)
         yield from self._run_offers()
         if self._sites:
             yield from self._site_offers()
@@ -180,6 +183,8 @@ class _SelectedLines:
             whole_call = replace(function, all=True)
             yield offer("Find NaNs and memory faults (sanitize)", "sanitize", whole_call)
             yield offer("Verify against IREE", "verify", whole_call)
+            if self._program.chunk.title is None and can_be_optimized(self._program):
+                yield offer("Find the pass that miscompiles it (bisect)", "bisect", whole_call)
             yield offer("Find where the values part from a reference's", "findDrift", whole_call)
             yield offer("List allocations and commands (lower)", "lower", function)
         yield offer("Show statistics", "statistics", self._about_cursor)

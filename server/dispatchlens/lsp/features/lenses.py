@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import msgspec
 from lsprotocol import types
 
-from dispatchlens.lsp.features.offers import arguments_at, offer, ops_with_totals, run_offers
+from dispatchlens.lsp.features.offers import arguments_at, dump_offers, offer, ops_with_totals, run_offers
 from dispatchlens.lsp.server import LensServer
 from dispatchlens.lsp.snapshots import Snapshot, program_at
 from dispatchlens.wording.dumps import dump_summary
@@ -47,6 +47,10 @@ def _code_lenses(snapshot: Snapshot, params: types.CodeLensParams) -> list[types
     if site_count <= _DUMP_LENS_LIMIT and any(program.chunk.title for program in programs):
         lenses += _dump_lenses(snapshot)
     for program in programs:
+        header = snapshot.range(
+            snapshot.lines.start_of(snapshot.lines.line_of(program.chunk.start)), program.chunk.start
+        )
+        lenses += (types.CodeLens(header, command) for command in dump_offers(snapshot, program.chunk))
         lenses += _lenses_of_program(snapshot, program, site_count)
     return lenses
 

@@ -9,9 +9,10 @@ from dispatchlens.lsp.messages import COMMAND_PREFIX, CommandArguments, Range
 from dispatchlens.lsp.snapshots import Snapshot, program_at
 from dispatchlens.operations.optimize import OPTIMIZABLE_PHASES
 from dispatchlens_analyses.model.executables import is_executable
+from dispatchlens_analyses.model.kernel_histories import has_kernel
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.model.sites import sites_in
-from dispatchlens_grammar.tree import Op
+from dispatchlens_grammar.tree import Chunk, Op
 
 SUBMISSIONS = ("stream.cmd.execute", "stream.async.execute", "flow.ex.stream.fragment")
 
@@ -50,6 +51,14 @@ def run_offers(snapshot: Snapshot, op: Op) -> list[types.Command]:
     if op.name == "builtin.module":
         return [offer("Open report", "report", arguments_at(snapshot, op))]
     return []
+
+
+def dump_offers(snapshot: Snapshot, chunk: Chunk) -> list[types.Command]:
+    """Returns the commands for a dump of a pass log, if that has a kernel in code generation."""
+    if chunk.title is None or len(snapshot.content.chunks) < 2 or not has_kernel(chunk):
+        return []
+    below_header = arguments_for(snapshot.uri, snapshot.range(chunk.start + 1, chunk.start + 1))
+    return [offer("Run this dump", "runDump", below_header), offer("Find the pass", "bisect", below_header)]
 
 
 def can_be_optimized(program: Program) -> bool:
