@@ -10,7 +10,7 @@ from typing import NamedTuple
 from dispatchlens_analyses.host.segments import Role
 from dispatchlens_analyses.kernels.folds import folds_in, is_contraction, product_operands
 from dispatchlens_analyses.kernels.ir import Buffer, Load, Loop, Nest, Statement, delinearize, loads_in
-from dispatchlens_analyses.symbolic.nodes import Index, Variable, ceil_div, minimum, product, variable
+from dispatchlens_analyses.symbolic.nodes import Index, Variable, bounds, ceil_div, maximum, minimum, product, variable
 from dispatchlens_hal.compiler.nests import with_loops
 from dispatchlens_hal.compiler.target import Target
 from dispatchlens_hal.graph.graphs import (
@@ -179,14 +179,16 @@ def _gains(chain: _Chain, target: Target) -> bool:
     return is_large and fits and steps // least_block >= _TILES_FOR_EACH_THREAD * target.threads
 
 
-def _block(chain: _Chain, target: Target) -> int:
+def _block(chain: _Chain, target: Target) -> Index:
     """Returns the steps of the last shared loop in one tile, such that the threads get equal shares."""
     least = _least_block(chain) or 1
     most = max(target.caches.l2_bytes // 4 // _step_bytes(chain), least)
     extent = chain.shape[-1]
-    if not isinstance(extent, int):
-        return min(most, 2 * least)
     outer = _outer_steps(chain)
+    if not isinstance(extent, int):
+        parts = target.threads // math.gcd(outer, target.threads)
+        tile_count = maximum(ceil_div(extent, most * parts), 1) * parts
+        return minimum(maximum(ceil_div(extent, tile_count), 1), most)
 
     def cost(block: int) -> float:
         turns = math.ceil(outer * math.ceil(extent / block) / target.threads)
@@ -202,10 +204,10 @@ def _tiled(chain: _Chain, target: Target) -> Task:
     grid = [*chain.shape[:-1], ceil_div(extent, block)]
     tile = variable(product(grid))
     *outer, number = delinearize(tile, grid)
-    length = block if extent % block == 0 else minimum(block, extent - number * block)
+    length = block if isinstance(extent, int) and extent % block == 0 else minimum(block, extent - number * block)
     first_row = number * block
     count = len(chain.shape)
-    temporaries = {link.tensor: Buffer(link.element, (block, *link.shape[count:])) for link in chain.links}
+    temporaries = {link.tensor: Buffer(link.element, (bounds(block).high, *link.shape[count:])) for link in chain.links}
     shapes = {link.tensor: link.shape for link in chain.links}
 
     def in_temporary(access: Load) -> Load:
