@@ -1,5 +1,6 @@
 """`bisect` on logs into which a fault is planted."""
 
+import re
 import shlex
 
 import numpy as np
@@ -58,6 +59,13 @@ def test_a_fault_that_a_later_pass_hides_is_found_in_an_integer_kernel():
     assert (wrong.elements[0].expected, wrong.elements[0].actual) == ((37).bit_count(), 37)
 
 
+def test_a_hidden_fault_does_not_hide_a_later_one():
+    first, last = number_of(TILING, COUNT), number_of(BUFFERS, COUNT)
+    log = planted(([first], "math.ctpop", "math.absi"), ([last], "math.ctpop", "math.cttz"))
+    wrong = bisected(log, kernels=frozenset(re.findall(rf"@(\w+{COUNT}\w+)", log))).bisection.first_wrong
+    assert (wrong.chunk, wrong.right_again.chunk, wrong.wrong_again.chunk) == (first, number_of(VECTORS, COUNT), last)
+
+
 def test_a_dump_that_cannot_run_is_never_the_wrong_one():
     unknown, later = number_of(VECTORS, COUNT), number_of(BUFFERS, COUNT)
     log = planted(([unknown], "math.ctpop", "novel.op"), ([later], "math.ctpop", "math.absi"))
@@ -79,6 +87,11 @@ def test_a_fault_before_code_generation_is_found_by_whole_calls():
     wrong = bisected(planted((onwards(number), "math.ctpop", "math.absi"))).bisection.first_wrong
     assert (wrong.chunk, wrong.symbol) == (number, "@main")
     assert wrong.reason.startswith("result 1: ")
+
+
+def test_a_search_that_runs_out_of_time_clears_nothing():
+    request = BisectRequest(job=job(planted(), [ROWS, NUMBERS]), is_log=True, only_dump=number_of(VECTORS), seconds=0)
+    assert perform(request, KERNELS).bisection.conclusion == "unknown"
 
 
 def test_a_log_without_its_program_needs_one_for_dynamic_sizes():

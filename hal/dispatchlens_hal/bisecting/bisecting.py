@@ -89,6 +89,7 @@ class _Bisector:
         self._files: dict[str, bytes] = {}
         self._context = context
         self._has_host = True
+        self._is_cut_short = False
         self._is_given_a_log = request.is_log or request.log is not None
         self._earlier = EarlierDumps()
         if request.log is not None:
@@ -144,7 +145,9 @@ class _Bisector:
             raise InputError(next(iter(self._notes), "the call reaches no dispatch to bisect"))
         self._context.progress(Activity(doing="having IREE print its passes"))
         text, failure = on_iree.log_of(self._context.program, list(dispatches.values()), self._request.tools)
-        self._notes += [f"the log ends early, since {failure}"] if failure else []
+        if failure:
+            self._is_cut_short = True
+            self._notes.append(f"the log ends early, since {failure}")
         self._files[LOG_NAME] = text
         return Log(Document(text))
 
@@ -241,6 +244,8 @@ class _Bisector:
         program, tools = self._context.program, self._request.tools
         self._context.progress(Activity(doing=f"running IREE's code for @{scan.name}"))
         try:
+            if self._is_cut_short:
+                raise ProgramError("IREE cannot compile the program")
             if not bench.is_laid_out_as_on_iree:
                 raise ProgramError("its tensors are laid out in another way on our device")
             if self._is_given_a_log:
@@ -267,8 +272,9 @@ class _Bisector:
             subject, blame = min(blames, key=lambda pair: pair[1].wrong.number)
             first_wrong, files = reporting.wrong_dump(subject, blame, self._is_given_a_log)
             self._files |= files
+        conclusion = "pass" if first_wrong else reporting.conclusion_without_pass(subjects, dumps)
         bisection = Bisection(
-            conclusion="pass" if first_wrong else reporting.conclusion_without_pass(subjects, dumps),
+            conclusion="unknown" if conclusion == "none" and self._is_cut_short else conclusion,
             first_wrong=first_wrong,
             dumps=[*self._earlier.rows, *dumps],
             kernels=[reporting.judged_kernel(subject, self._has_host) for subject in subjects],

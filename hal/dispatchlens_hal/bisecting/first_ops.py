@@ -54,7 +54,8 @@ class Trace(Listener):
             return
         values = seen.values if seen.is_defined is None else np.where(seen.is_defined, seen.values, 0)
         kept = values.astype(seen.values.dtype).reshape(-1)[:_ELEMENTS_KEPT].copy()
-        self.executions[op].append(_Execution(next(self._clock), values.size, kept))
+        is_splat = bool((kept == kept[:1]).all())  # It is the same value whatever its size.
+        self.executions[op].append(_Execution(next(self._clock), *((1, kept[:1]) if is_splat else (values.size, kept))))
 
     def likeness(self, op: Op) -> tuple[object, ...]:
         first, *_ = self.executions[op]

@@ -11,12 +11,13 @@ from dispatchlens_grammar.positions import Line
 from dispatchlens_grammar.tree import Op
 from dispatchlens_hal.bisecting.benches import Verdict
 from dispatchlens_hal.bisecting.repeating import module_text, pass_command
-from dispatchlens_hal.bisecting.scanning import Blame, Scan
+from dispatchlens_hal.bisecting.scanning import OUT_OF_TIME, Blame, Scan
 from dispatchlens_hal.protocol.bisections import (
     AFTER_NAME,
     BEFORE_NAME,
     Conclusion,
     DifferingOp,
+    DumpStatus,
     JudgedDump,
     JudgedKernel,
     KernelDump,
@@ -50,7 +51,8 @@ def conclusion_without_pass(subjects: Sequence[Subject], dumps: Sequence[JudgedD
         return "translation"
     ran = [(dump.symbol, dump.chunk) for dump in dumps if dump.status == "same"]
     has_compared = len(ran) > len({symbol for symbol, _ in ran})  # A first dump is right by definition.
-    return "none" if has_compared else "unknown"
+    was_late = any(dump.reason == OUT_OF_TIME for dump in dumps)
+    return "none" if has_compared and not was_late else "unknown"
 
 
 def judged_dumps(subjects: Sequence[Subject], only_dump: int | None) -> list[JudgedDump]:
@@ -80,6 +82,7 @@ def wrong_dump(subject: Subject, blame: Blame, is_in_log: bool) -> tuple[WrongDu
     suspects = [each for last, each in zip((right, *between), between) if each.text != last.text]
     right = next((each for each in reversed(between) if each.text == right.text), right)
     place = _place(subject, wrong)
+    right_again = _next_that_is("same", subject, place)
     first = versions[0].export
     op = verdict.fault.op if verdict.fault else subject.differing_op
     report = WrongDump(
@@ -90,7 +93,8 @@ def wrong_dump(subject: Subject, blame: Blame, is_in_log: bool) -> tuple[WrongDu
         op=DifferingOp(op=op.name, log_line=int(op.line), text=_excerpt(op)) if op else None,
         last_right=_place(subject, right),
         other_suspects=[_place(subject, each) for each in suspects],
-        right_again=_right_again(subject, [each for each in versions if each.number > wrong.number]),
+        right_again=right_again,
+        wrong_again=_next_that_is("wrong", subject, right_again),
         command=pass_command(scan.log.header(wrong.dump, scan.name), wrong, first),
     )
     return report, {BEFORE_NAME: module_text(before, first), AFTER_NAME: module_text(wrong, first)}
@@ -109,10 +113,13 @@ def _rows_of(subject: Subject, has_every_row: bool) -> Iterator[JudgedDump]:
         last = version
 
 
-def _right_again(subject: Subject, later: Sequence[Version]) -> KernelDump | None:
-    verdicts = ((version, subject.scan.verdict_so_far(version)) for version in later)
-    right = (version for version, verdict in verdicts if verdict and verdict.status == "same" and not verdict.is_sample)
-    return next((_place(subject, version) for version in right), None)
+def _next_that_is(status: DumpStatus, subject: Subject, after: KernelDump | None) -> KernelDump | None:
+    """Returns the first dump after another that has a status when all of it runs."""
+    for version in subject.scan.versions() if after else ():
+        verdict = subject.scan.verdict_so_far(version)
+        if after and version.number > after.chunk and verdict and verdict.status == status and not verdict.is_sample:
+            return _place(subject, version)
+    return None
 
 
 def _place(subject: Subject, version: Version) -> KernelDump:

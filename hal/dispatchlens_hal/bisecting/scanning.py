@@ -5,13 +5,15 @@ import time
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 from dispatchlens_analyses.model.codegen import COUNT_HINT
 from dispatchlens_analyses.model.kernel_histories import Log, Version
 from dispatchlens_grammar.tree import Chunk
 from dispatchlens_hal.bisecting.benches import Bench, Verdict, has_own_layout
 from dispatchlens_hal.protocol.bisections import TRANSLATED
 
-_OUT_OF_TIME = "the time limit was reached before it"
+OUT_OF_TIME = "the time limit was reached before it"
 _SECONDS_FOR_A_DUMP = 30  # Or a third of the time that is left. A wrong kernel may never end.
 _WORKGROUP_OPS = ("hal.interface.workgroup.id", "gpu.block_id")
 
@@ -88,10 +90,16 @@ class Scan:
             self._blame_by_halves(bench, self._distinct_up_to_last_run(), samples=False)
 
     def follow_fault(self, bench: Bench) -> None:
-        """Runs the last dump, and if that is right, those after the wrong one until one is right again."""
-        if self.blame and not self.is_last_wrong(bench, samples=True):
-            later = (version for version in self.versions() if version.number > self.blame.wrong.number)
-            next((version for version in later if self._verdict(bench, version, samples=False).status == "same"), None)
+        """Finds where a later pass hides the fault and where another follows, unless the last dump still has it."""
+        assert self.blame
+        last = self.last_verdict(bench, samples=False) if self.is_last_wrong(bench, samples=True) else None
+        if last and (bench.is_heavy or _look_alike(last, self.blame.verdict)):
+            return
+        awaited = ["same", "wrong"] if last else ["same"]
+        for version in self.versions():
+            if awaited and version.number > self.blame.wrong.number:
+                is_reached = self._verdict(bench, version, samples=False).status == awaited[0]
+                awaited = awaited[1:] if is_reached else awaited
 
     def is_last_wrong(self, bench: Bench, samples: bool) -> bool:
         """A sample can also lack what a workgroup needs of another, so only all of them can show a fault."""
@@ -144,13 +152,19 @@ class Scan:
             return known
         left = self._deadline - time.monotonic()
         seconds = min(left, max(left / 3, _SECONDS_FOR_A_DUMP))
-        verdict = Verdict("skipped", _OUT_OF_TIME)
+        verdict = Verdict("skipped", OUT_OF_TIME)
         if seconds > 0:
             self._on_dump(version)
             verdict = bench.verdict(version.export, samples, seconds)
         if known is None or known.is_guess or verdict.status != "skipped":  # A sample stands if all takes too long.
             self._verdicts[version.text] = verdict
         return self._verdicts[version.text]
+
+
+def _look_alike(first: Verdict, second: Verdict) -> bool:
+    """Returns whether two wrong dumps give about the same wrong values."""
+    values = [np.array([float(element.actual) for element in verdict.elements]) for verdict in (first, second)]
+    return values[0].shape == values[1].shape and np.allclose(values[0], values[1], rtol=1e-2, equal_nan=True)
 
 
 def _why_not_run(version: Version) -> str | None:

@@ -82,6 +82,7 @@ class _Search:
             last_right=self._place(right),
             other_suspects=[self._place(position) for position in range(right + 1, wrong)],
             right_again=None,
+            wrong_again=None,
             command=command_for(header_of(after), ["builtin.module"]) if is_whole else None,
         )
         texts = {BEFORE_NAME: before, AFTER_NAME: after}

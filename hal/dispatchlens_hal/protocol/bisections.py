@@ -80,6 +80,8 @@ class WrongDump(KernelDump, frozen=True, kw_only=True):
     """The dumps between the two, which we cannot run. Any of their passes may be at fault instead."""
     right_again: KernelDump | None
     """The first later dump that is right on these operands, if a later pass hides the fault."""
+    wrong_again: KernelDump | None
+    """The first wrong dump after that one. It has another fault, which may be the one that reaches the result."""
     command: str | None
     """Repeats the pass on `before.mlir`. It is null if the header does not have the name that `iree-opt` takes."""
 
@@ -104,7 +106,7 @@ class Bisection(msgspec.Struct, frozen=True, kw_only=True):
 
     conclusion: Conclusion
     """What is at fault: a `pass`, the `translation` to LLVM or what follows it, the `host` code, or `none`. It is
-    `unknown` if nothing could be compared."""
+    `unknown` if nothing could be compared, or if the compiler failed or the time ran out before a fault was found."""
     first_wrong: WrongDump | None
     """The first wrong dump of any kernel."""
     dumps: list[JudgedDump]

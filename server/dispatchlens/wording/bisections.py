@@ -30,7 +30,7 @@ def headline(bisection: Bisection) -> str:
             return "IREE is right on each dispatch alone, so the fault is not in the code of a kernel."
         case "none":
             return "No pass was found to change what a kernel computes."
-    return "No two dumps of a kernel could be compared."
+    return "No fault was found, but too few dumps could be compared to rule one out."
 
 
 def _after_the_dumps(bisection: Bisection) -> str:
@@ -51,6 +51,8 @@ def wrong_dump_message(bisection: Bisection, wrong: WrongDump) -> str:
     sentences.append(f"It was right after {wrong.last_right.pass_name}.")
     if wrong.right_again:
         sentences.append(f"It is right again after {wrong.right_again.pass_name}.")
+    if wrong.wrong_again:
+        sentences.append(f"It is wrong again after {wrong.wrong_again.pass_name}.")
     return " ".join([*sentences, f"Repeat the pass with: {wrong.command}"] if wrong.command else sentences)
 
 
@@ -90,6 +92,7 @@ def _evidence(wrong: WrongDump, place: Placing, site: str | None) -> Iterator[st
     rows = [("site", site)] if site else []
     rows += [("last right", described(wrong.last_right)), ("first wrong", described(wrong))]
     rows += [("right again", described(wrong.right_again))] if wrong.right_again else []
+    rows += [("wrong again", described(wrong.wrong_again))] if wrong.wrong_again else []
     rows += [("difference", wrong.reason)]
     for element in wrong.elements[:_ELEMENTS_SHOWN]:
         rows += [("", f"{element.indices} is {_number(element.actual)}, and was {_number(element.expected)}")]

@@ -26,6 +26,7 @@ FailureKind = Literal["error", "crash", "mismatch", "run-error", "test"]
 FILE_MARK = "{}"
 _SHELL = ("cmd", "/c") if sys.platform == "win32" else ("/bin/sh", "-c")
 _LONGEST_QUOTE = 200
+_SECONDS_TO_BISECT = 30
 _UNDEFINED_BEHAVIOUR = frozenset({Check.BOUNDS, Check.UNINITIALIZED, Check.DIVISION})
 
 
@@ -101,6 +102,7 @@ class Verifying:
         self._rtol = rtol
         self._atol = atol
         self._shows_at_a_site = False
+        self._names_a_pass: bool | None = None  # Whether bisecting the first mismatch did. If not, no other is.
 
     def opened(self, specimen: Specimen, seconds: float) -> tuple[Workspace, ResolvedCall]:
         """Returns a workspace for a program, and its call."""
@@ -126,7 +128,8 @@ class Verifying:
         self._shows_at_a_site |= result.reproducer is not None
         checked = execute(workspace, SanitizeRequest(job=job_for(call), checks=_UNDEFINED_BEHAVIOUR))
         faults = tuple(sorted({each.code for each in checked.findings if each.severity == "error"}))
-        guilty = self._guilty_pass(workspace, call, result, seconds)
+        guilty = "" if self._names_a_pass is False else self._guilty_pass(workspace, call, result, seconds)
+        self._names_a_pass = self._names_a_pass or bool(guilty)
         message = f"IREE computes a wrong result{f' after {guilty}' if guilty else ''}"
         message += f": {finding.message.partition('. ')[0]}"
         return Failure(
@@ -142,7 +145,7 @@ class Verifying:
             tools=iree_tools(workspace.settings),
             rtol=self._rtol,
             atol=self._atol,
-            seconds=seconds / 2,
+            seconds=min(seconds / 2, _SECONDS_TO_BISECT),
             stops_at_fault=True,
         )
         try:

@@ -7,7 +7,7 @@ from dispatchlens_hal.iree.tools import IreeError
 _FRAME = re.compile(
     r"^ *#?\d+ +(?:(?P<library>\S+) +)?0x(?P<address>[0-9a-f]{8,}) *(?P<rest>.*)$", re.MULTILINE | re.IGNORECASE
 )
-_SYSTEM_LIBRARY = re.compile(r"\blibc\.|libpthread|libsystem|__restore_rt")
+_SYSTEM_LIBRARY = re.compile(r"\blibc\.|libpthread|libsystem|__restore_rt|/(?:sysdeps|nptl|stdlib|assert)/")
 _ADDRESS_IN_PAGE = 3  # The last digits of an address, which do not depend on where a library was loaded.
 _LAST_WORDS = re.compile(r"(?:Assertion [`'].*failed|LLVM ERROR: .*|UNREACHABLE executed.*)")
 _FRAMEWORK_OP = re.compile(r'torch\.operator"? ?(?:\(.*?name = )?"([\w.]+)"')
