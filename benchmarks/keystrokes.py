@@ -8,13 +8,14 @@ from pathlib import Path
 from benchmarks.measuring import seconds, table
 from benchmarks.reading import TRANSFORMER, many_transformers
 from dispatchlens_analyses.units import byte_size, duration
-from tests.long_functions import at_flow, at_hal, at_stream
+from tests.long_functions import at_flow, at_hal, at_input, at_stream
 from tests.wire import Wire, span
 
 SITES = 8400
+_INPUT_SITES = 600  # IREE would take minutes to compile as many as the others have.
 _PAUSES = (0, 0.05, 0.15, 0.3, 0.6, 1.2)  # From the keystroke to the request, which so meets each stage of the check.
 _SCREEN_LINES = 60
-_SITE_OPS = ("flow.dispatch ", "stream.cmd.dispatch", "hal.command_buffer.dispatch")
+_SITE_OPS = ("flow.dispatch ", "stream.cmd.dispatch", "hal.command_buffer.dispatch", "linalg.matmul ")
 
 
 def _waits(text: str) -> tuple[list[float], list[float]]:
@@ -24,7 +25,7 @@ def _waits(text: str) -> tuple[list[float], list[float]]:
     position = {"line": line, "character": lines[line].index(op) + 1}
     screen = span(line - _SCREEN_LINES // 2, last_line=line + _SCREEN_LINES // 2)
     with Wire() as wire:
-        wire.initialize(extension=True)
+        wire.initialize(extension=True, trusted=True)
         uri = wire.open("/large.mlir", text)
         document = {"uri": uri}
 
@@ -51,12 +52,15 @@ def _waits(text: str) -> tuple[list[float], list[float]]:
 
         hints()
         wire.until(lambda: uri in wire.old_reports)  # The first check has ended.
+        while not wire.request("dispatchlens/sites", uri=uri):
+            time.sleep(1)  # IREE is compiling an input program.
         hovers, screens = ([after_a_keystroke(pause, ask) for pause in _PAUSES] for ask in (hover, hints))
         return hovers, screens
 
 
 def run(folder: Path) -> None:
     texts = {
+        f"an input program of {_INPUT_SITES} sites, compiled": at_input(_INPUT_SITES),
         "one function, flow phase": at_flow(SITES),
         "one function, stream phase": at_stream(SITES),
         "one function, hal phase": at_hal(SITES),

@@ -24,6 +24,22 @@ def _flow_executable(name: str, body: str) -> str:
 """
 
 
+def at_input(count: int) -> str:
+    """A chain of layers, each of which IREE makes one site of."""
+    matrix = "tensor<8x8xf32>"
+    layers = "".join(
+        f"""  %product{number} = linalg.matmul ins(%t{number}, %weights : {matrix}, {matrix}) outs(%zeros : {matrix}) -> {matrix}
+  %t{number + 1} = math.tanh %product{number} : {matrix}
+"""
+        for number in range(count)
+    )
+    return f"""func.func @main(%t0: {matrix}, %weights: {matrix}) -> {matrix} {{
+  %zeros = arith.constant dense<0.0> : {matrix}
+{layers}  return %t{count} : {matrix}
+}}
+"""
+
+
 def at_flow(count: int) -> str:
     sites = "".join(
         f"  %t{number + 1} = flow.dispatch @step::@step(%t{number}) : ({_TENSOR}) -> {_TENSOR}\n"

@@ -9,6 +9,7 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 
+from tests.long_functions import at_input
 from tests.server.test_jobs import EndlessTools, eventually, first_file, result, use_tools
 from tests.support import IREE, compiled, small_integers
 from tests.wire import Wire, span
@@ -85,11 +86,26 @@ def test_costs_come_unasked_and_timings_outlast_edits_elsewhere(wire, tmp_path):
     assert times(wire, uri) == {2: before[1], 4: None}  # At once, as nothing is compiled.
     wire.change(uri, "  %root = math.sqrt %y : tensor<6xf32>\n", span(2))
     wire.change(uri, "root", span(5, 21, 5, 22))
+    (early,) = wire.request("dispatchlens/times", uri=uri)  # Before the compile.
     assert live_hints(wire, uri)[5] == "12 FLOP · 48 B"
-    assert times(wire, uri)[3] > 0
+    assert early["line"] == 3 and early["time"] == times(wire, uri)[3] > 0
     wire.change(uri, "  %twice = arith.addf %x, %x : tensor<4x8xf32>\n", span(2))
     wire.change(uri, "twice", span(4, 24, 4, 25))
+    assert not wire.request("dispatchlens/times", uri=uri)
     assert live_hints(wire, uri)[4] == "64 FLOP · 256 B"  # Its kernel has changed, though the op is still there.
+
+
+def test_timings_outlast_a_compile_that_moves_tensors_and_renumbers_or_shares_kernels(wire, tmp_path):
+    text = at_input(3).replace("math.tanh %product1", "math.sin %product1")
+    uri = wire.open(tmp_path / "layers.mlir", text)
+    result(wire, "profile", uri, all=True)
+    first = at_input(1).splitlines()[2].replace("product0", "first")
+    wire.change(uri, f"{first}\n", span(2))
+    column = text.splitlines()[2].index("%t0")
+    wire.change(uri, "%first", span(3, column, 3, column + 3))
+    wire.change(uri, "sin", span(8, 13, 8, 17))
+    live_hints(wire, uri)
+    assert {line: bool(time) for line, time in times(wire, uri).items()} == {2: False, 3: True, 5: True, 7: False}
 
 
 def test_irees_errors_show_until_they_are_mended(wire, tmp_path):

@@ -8,16 +8,21 @@ import pytest
 from lsprotocol import types
 
 from dispatchlens.lsp.capabilities import Client
+from dispatchlens.lsp.compilations import Compilation
 from dispatchlens.lsp.documents import OpenDocument
 from dispatchlens.lsp.features.hints import _inlay_hints
 from dispatchlens.lsp.features.hover import _hover
+from dispatchlens.lsp.results import Basis, Producer
+from dispatchlens.workspace.access import Access
+from dispatchlens.workspace.compiling import compiled_text
+from dispatchlens.workspace.sources import Source
 from dispatchlens_analyses.host.dry_runs import dry_run
 from dispatchlens_analyses.model.program import program_of
 from dispatchlens_grammar.document import Document
 from dispatchlens_grammar.interruption import interrupted_by
 from dispatchlens_grammar.names import Names
 from dispatchlens_grammar.searching import value_at
-from tests.long_functions import at_flow, at_hal, at_stream
+from tests.long_functions import at_flow, at_hal, at_input, at_stream
 from tests.support import EXAMPLES
 
 PADDING = f"// {'-' * 1000}\n" * 100  # It makes a document large.
@@ -78,6 +83,17 @@ async def test_a_value_of_a_long_function_and_all_of_a_short_one_are_described_a
     short, position = typed_in(at_flow(3), "@step::@step", "@leap::@leap")
     with check_held_up(short):
         assert "Runs once in a call" in await hover(short, position)
+
+
+async def test_a_hover_in_a_compiled_input_program_does_not_wait_for_its_dispatches():
+    document, position = typed_in(at_input(1), "linalg.matmul", "linalg.matmul ")
+    source = Source(document.name, Document(document.text), chunk=0)
+    text = compiled_text(source, "stream", document.settings, Access(may_execute=True))
+    document.compilation = Compilation.of(source, text, Basis.of(Producer.COMPILER, document.settings, None, ()))
+    with check_held_up(document):
+        assert "still being worked out" in await hover(document, position)
+    await document.check
+    assert "Runs once in a call" in await hover(document, position)
 
 
 async def test_a_query_in_steps_lets_others_go_first_and_starts_anew_after_an_edit():

@@ -82,7 +82,9 @@ def _prepare_screen(snapshot: Snapshot) -> None:
 
 def _prepare_long_calls(snapshot: Snapshot) -> Iterator[list[Finding]]:
     """Works out what hints and hovers show of long functions, which they wait for once the check has ended."""
-    for program in map(program_of, snapshot.content.chunks[-1:]):
+    snapshot.compiled_sites()
+    yield []
+    for program in [snapshot.compiled.program] if snapshot.compiled else map(program_of, snapshot.content.chunks[-1:]):
         shapes = snapshot.environment.input_shapes(program)
         # Any site will do for what the initializers give to all.
         for number, function in enumerate(filter(sites_in, program.functions)):

@@ -37,6 +37,7 @@ from dispatchlens_native.cache import digest
 _Answer = TypeVar("_Answer")
 _Item = TypeVar("_Item")
 _LARGE_BYTES = 96 << 10  # In a smaller document, no analysis keeps a hover waiting.
+_LARGE_COMPILED_BYTES = 256 << 10  # The same for what IREE makes of one, of which much is locations.
 _COMPARISON_STEPS = (65536, 4096, 256, 16, 1)
 
 
@@ -96,7 +97,9 @@ class OpenDocument(PositionedText):
 
     @property
     def is_large(self) -> bool:
-        return len(self.text) >= _LARGE_BYTES
+        compilations = filter(None, (self.compilation, self.live_compilation))
+        compiled_bytes = max((len(each.stream_text) for each in compilations), default=0)
+        return len(self.text) >= _LARGE_BYTES or compiled_bytes >= _LARGE_COMPILED_BYTES
 
     async def restored(self) -> None:
         """Waits until the document has the results and the inputs that were stored for it."""
@@ -111,14 +114,16 @@ class OpenDocument(PositionedText):
     async def screen_query(self, read: Callable[[Snapshot], _Answer]) -> _Answer:
         """Returns a query about a few lines. In a large document it has a thread that no long analysis holds up.
 
-        `read` must ask `Snapshot.skips_call_around` before it makes a dry run.
+        `read` must ask `Snapshot.skips_call_around` before it makes a dry run. If it reads what IREE has compiled,
+        it is asked again in the other thread.
         """
         await self.restored()
-        if self.is_large and not self._candidates().compilations:
+        if self.is_large:
             # A check that follows a command finds the analyses done, and lets other queries go first.
             is_unchecked = self.checked_revision is not self.revision
             is_busy = is_unchecked if self.is_being_checked else self._thread.unanswered > 0
-            urgency = Urgency(is_edited=self.revision is not self._opened_revision, is_busy=is_busy)
+            is_edited = self.revision is not self._opened_revision
+            urgency = Urgency(is_edited, is_busy, has_compilation=bool(self._candidates().compilations))
             with contextlib.suppress(NeedsWholeCall):
                 return await self._screen_thread.run(self._on_snapshot(read, self._screen_parser, urgency))
         return await self.query(read)
@@ -156,6 +161,7 @@ class OpenDocument(PositionedText):
     ) -> Callable[[], _Answer]:
         """Returns the work that brings a parser up to the present text, and reads that."""
         parse = functools.partial(parser.advance, self.revision, self.text)
+        find_compiled = functools.partial(parser.compiled_modules.find, parser.document, self._candidates())
         snapshot = functools.partial(
             Snapshot,
             uri=self.uri,
@@ -169,7 +175,7 @@ class OpenDocument(PositionedText):
             results=self.results,
             findings=self.findings,
             is_being_checked=self.is_being_checked,
-            find_compiled=functools.partial(parser.compiled_modules.find, parser.document, self._candidates()),
+            find_compiled=urgency.find_compiled if urgency else find_compiled,
             urgency=urgency,
         )
 

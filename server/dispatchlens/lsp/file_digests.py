@@ -3,6 +3,7 @@
 import functools
 import os
 import stat
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -34,6 +35,10 @@ def as_read(path: str, stamp: FileStamp | None) -> FileRead:
     """Returns a file that had `stamp` when it was read. If it has changed since, no file has the digest."""
     current = digest_on_disk(path)
     return FileRead(path, current if file_stamp(path) == stamp else "changed while in use")
+
+
+def all_as_read(stamps: Mapping[str, FileStamp | None]) -> list[FileRead]:
+    return [as_read(path, stamp) for path, stamp in stamps.items()]
 
 
 @functools.lru_cache(maxsize=1024)

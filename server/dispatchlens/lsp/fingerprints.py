@@ -1,15 +1,14 @@
 """Digests of the IR that a measurement depends on. Comments, locations and layout change none of them."""
 
 import functools
-import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
+from dispatchlens.lsp.kernel_digests import kernel_digest, work_digest
 from dispatchlens.lsp.measurements import Reach
 from dispatchlens_analyses.host.commands import Dispatch
 from dispatchlens_analyses.host.dry_runs import Inputs, dry_run, executions
 from dispatchlens_analyses.model.caching import own_cache
-from dispatchlens_analyses.model.executables import EXPORTS, VARIANT, Export
 from dispatchlens_analyses.model.functions import FUNCTIONS
 from dispatchlens_analyses.model.program import Program, program_of
 from dispatchlens_analyses.model.sites import Site
@@ -19,11 +18,7 @@ from dispatchlens_analyses.symbolic.sizes import number_or_none
 from dispatchlens_grammar.memoizing import memoized
 from dispatchlens_grammar.ops.tokens import without_noise
 from dispatchlens_grammar.tree import Op
-from dispatchlens_grammar.values.patterns import SYMBOL_PART, symbol_path
 from dispatchlens_native.cache import digest
-
-_SYMBOL = re.compile(SYMBOL_PART)
-_KERNEL_HOLDERS = (VARIANT, "builtin.module")
 
 
 def fingerprint(op: Op, reach: Reach, function_name: str | None, shapes_in: Callable[[Program], Inputs]) -> str:
@@ -38,8 +33,8 @@ def fingerprint(op: Op, reach: Reach, function_name: str | None, shapes_in: Call
     sizes = Counter(map(_sizes_of, _executions(program, site, function_name, shapes_in(program))))
     if any(None in execution for execution in sizes):
         return program_digest(program)  # Any op may decide what the dry run cannot tell.
-    kernels = map(_kernel_digest, program.exports_at(site))
-    return digest(structure_of(op), *kernels, _target_digest(program), repr(sizes))
+    kernels = map(kernel_digest, program.exports_at(site))
+    return digest(structure_of(op), *kernels, target_digest(program), repr(sizes))
 
 
 def compiled_fingerprint(
@@ -52,9 +47,9 @@ def compiled_fingerprint(
     if site and reach is Reach.SITE:
         program = program_of(site.op.anchor.chunk)
         dispatches = _executions(program, site, function_name, shapes_in(program))
-        sizes = Counter(_work_sizes_of(dispatch) for dispatch in dispatches)
-        if not any(None in execution for execution in sizes):
-            return digest(*map(_kernel_digest, program.exports_at(site)), _target_digest(program), repr(sizes))
+        work = Counter((work_digest(dispatch), *_work_sizes_of(dispatch)) for dispatch in dispatches)
+        if work and not any(None in execution for execution in work):
+            return digest(target_digest(program), repr(work))
     return program_digest(program_of(original.anchor.chunk))
 
 
@@ -72,7 +67,7 @@ def _text_digest(op: Op) -> str:
 
 
 @memoized
-def _target_digest(program: Program) -> str:
+def target_digest(program: Program) -> str:
     """Returns the digest of the devices that IREE would compile the program for."""
     return digest(repr(module_attributes(program)), *map(structure_of, device_globals(program)))
 
@@ -88,41 +83,10 @@ def _executions(program: Program, site: Site, function_name: str | None, shapes:
 
 
 def _sizes_of(dispatch: Dispatch) -> tuple[float | None, ...]:
-    return (*_work_sizes_of(dispatch), *(number_or_none(binding.range.length) for binding in dispatch.bindings))
+    lengths = (number_or_none(binding.range.length) for binding in dispatch.bindings)
+    return (*_work_sizes_of(dispatch), *dispatch.push_constants, *lengths)
 
 
 def _work_sizes_of(dispatch: Dispatch) -> tuple[float | None, ...]:
     sizes = (dispatch.times, *dispatch.workload, *(dispatch.grid or ()), *dispatch.dimensions)
-    return (*map(number_or_none, sizes), *dispatch.push_constants)
-
-
-def _kernel_digest(export: Export) -> str:
-    """Returns the digest of an export, of its kernel, and of what it shares with the executable's other exports."""
-    executable, declaration, function = export.executable, export.op, export.function
-    if export.is_inline or declaration is None or function is None:
-        return structure_of(executable)
-    shared = own_cache(executable, "shared digest", lambda: digest(*_shared_parts(executable)))
-    own = own_cache(function, "kernel digest", lambda: digest(*map(structure_of, _with_callees(function))))
-    return digest(shared, structure_of(declaration), own)
-
-
-def _shared_parts(holder: Op) -> Iterator[str]:
-    """Yields all of an executable but its exports and functions, such as the target of each variant."""
-    for op in holder.children():
-        if op.name in _KERNEL_HOLDERS:
-            yield op.anchor.chunk.expand(" ".join(without_noise(op.own_text()).split()))
-            yield from _shared_parts(op)
-        elif op.name not in (*EXPORTS, *FUNCTIONS):
-            yield structure_of(op)
-
-
-def _with_callees(function: Op) -> list[Op]:
-    """Returns a kernel's function, and the symbols beside it that it leads to, in the order of their first use."""
-    siblings = function.anchor.chunk.symbols(function.parent)
-    reached = [function]
-    for user in reached:
-        for reference in _SYMBOL.findall(without_noise(user.source.decode("latin-1"))):
-            symbol = siblings.get(symbol_path(reference)[0])
-            if symbol is not None and symbol not in reached:
-                reached.append(symbol)
-    return reached
+    return tuple(map(number_or_none, sizes))

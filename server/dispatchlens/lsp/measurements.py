@@ -22,6 +22,7 @@ class Reach(Enum):
     SITE = auto()  # The site, its kernel, its target, and the sizes and count of its executions.
     PROGRAM = auto()  # All of it, as anything does that is about values or about what ran before.
     LOG = auto()  # Every dump of a pass log.
+    NEIGHBOURHOOD = auto()  # The ops around one of an input program. It stands in for `SITE` until a compile.
 
 
 class SiteTime(NamedTuple):
@@ -69,6 +70,7 @@ class Claim(NamedTuple):
     reach: Reach
     digest: str
     message: Message
+    steps: bytes = b""  # They find the ops of a neighbourhood.
 
 
 class RelatedOp(NamedTuple):

@@ -169,6 +169,11 @@ class Result:
     """What the operation said of the whole text. It names lines or offsets, and so goes with the next edit."""
     comparison: Comparison | None = None
 
+    @classmethod
+    def of_verifier(cls, findings: list[Finding], settings: Settings, files: Sequence[FileRead]) -> Result:
+        basis = Basis.of(Producer.VERIFIER, settings, None, files)
+        return cls(basis, chunk=0, measurements=(), taken=datetime.now(), outcome=Verification(findings))
+
     def moved(self, new_offset: Callable[[int], int | None]) -> Result:
         """Returns the result in another text. A measurement goes if its op has no new offset."""
         moved = []

@@ -9,7 +9,8 @@ from lsprotocol import types
 from dispatchlens.lsp.capabilities import Client
 from dispatchlens.lsp.compilations import Compiled
 from dispatchlens.lsp.fingerprints import compiled_fingerprint, fingerprint
-from dispatchlens.lsp.measurements import Claim, Measurement, Message
+from dispatchlens.lsp.measurements import Claim, Measurement, Message, Reach
+from dispatchlens.lsp.neighbourhoods import neighbourhood_digest
 from dispatchlens.lsp.positions import PositionedText, Span
 from dispatchlens.lsp.results import Environment, Results
 from dispatchlens.lsp.urgency import Urgency
@@ -133,7 +134,9 @@ class Snapshot(PositionedText):
                     break
 
     def _still_holds(self, claim: Claim, op: Op, function: str | None) -> bool:
-        reach, digest, message = claim
+        reach, digest, message, steps = claim
+        if reach is Reach.NEIGHBOURHOOD:
+            return self.compiled_program(op.anchor.chunk) is None and neighbourhood_digest(op, steps) == digest
         if message.site_number is None:
             return fingerprint(op, reach, function, self.environment.input_shapes) == digest
         site = self.site_of(op, message)

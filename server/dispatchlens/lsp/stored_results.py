@@ -95,8 +95,10 @@ async def restore_results(document: OpenDocument, text: Text, revision: Revision
         return
     for name, specs in restored.inputs.items():
         document.remember_inputs(name, specs)
-    document.compilation = restored.compilation
-    document.results = functools.reduce(Results.after, revision.changes_until(document.revision), restored.results)
+    document.compilation, document.compiled_path = restored.compilation, None
+    results = functools.reduce(Results.after, revision.changes_until(document.revision), restored.results)
+    # A file that is renamed may have been opened, and verified, under its new name already.
+    document.results = dataclasses.replace(results, items=[*document.results.cleared().items, *results.items])
 
 
 def _load(new_name: str, text: Text) -> _Restored | None:

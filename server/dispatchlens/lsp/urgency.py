@@ -20,6 +20,17 @@ class Urgency(NamedTuple):
     is_edited: bool
     is_busy: bool
     """Whether the other thread has work that the query would wait for."""
+    has_compilation: bool
+    """Whether IREE has compiled this text or an earlier one. Only the other thread reads what it made."""
+
+    @property
+    def skips_compiled(self) -> bool:
+        """Whether an answer must do without what IREE has made of an input program."""
+        return self.has_compilation and self.is_busy and self.is_edited
+
+    def find_compiled(self) -> None:
+        if self.has_compilation:
+            raise NeedsWholeCall
 
     def skips_call_around(self, op: Op) -> bool:
         """Returns whether the answer about an op must do without the dry run of its function.

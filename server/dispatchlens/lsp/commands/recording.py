@@ -1,5 +1,6 @@
 """Leaves a run's results on the document, which the user may have edited while the run went on."""
 
+import functools
 from collections import deque
 from collections.abc import Iterable, Mapping
 from datetime import datetime
@@ -7,6 +8,7 @@ from datetime import datetime
 from dispatchlens.lsp.commands.invocation import Invocation
 from dispatchlens.lsp.fingerprints import compiled_fingerprint, fingerprint
 from dispatchlens.lsp.measurements import Claim, Measurement, Message, Reach, RelatedOp
+from dispatchlens.lsp.neighbourhoods import Neighbourhoods
 from dispatchlens.lsp.results import Comparison, Outcome, Producer, Result
 from dispatchlens.workspace.findings import LocatedMessage, ReportedFinding
 from dispatchlens.workspace.sources import Source
@@ -68,9 +70,16 @@ class ResultWriter:
             Claim(reach, digest_within(reach), message._replace(site_number=number))
             for reach, message in messages.items()
         )
+        if number is not None and (message := messages.get(Reach.SITE)) and (around := self._neighbourhoods.around(op)):
+            interim = message._replace(text=f"{message.text} · not compiled since the edit", site_number=number)
+            claims += (Claim(Reach.NEIGHBOURHOOD, around.digest, interim, around.steps),)
         others = ((self._own_op(place.offset), place.message) for place in related)
         related_ops = tuple(RelatedOp(other.name_span.start, text) for other, text in others if other)
         self._pending.append(Measurement(op.name_span.start, claims, related_ops))
+
+    @functools.cached_property
+    def _neighbourhoods(self) -> Neighbourhoods:
+        return Neighbourhoods(self._source.sites_by_origin)
 
     def add_findings(self, findings: Iterable[ReportedFinding], data: Data) -> None:
         for finding in findings:

@@ -69,6 +69,7 @@ def _hover(snapshot: Snapshot, params: types.HoverParams) -> types.Hover | None:
 def _describe_place(snapshot: Snapshot, op: Op, offset: int, target: Target | None) -> Iterator[str]:
     """Describes what the cursor is on. `op` is the innermost op there, and `target` the name, if it is on one."""
     site = program_at(op).site_of(op) if op.name in SITES else None
+    skips_compiled = snapshot.urgency is not None and snapshot.urgency.skips_compiled
     if target and isinstance(target.definition, Definition):
         yield from _describe_value(target.definition, target.result)
         if site is None and not (target.definition.op is op and target.definition.is_result):
@@ -79,10 +80,12 @@ def _describe_place(snapshot: Snapshot, op: Op, offset: int, target: Target | No
         yield from _describe_declaration(snapshot, target.definition)
     elif _is_host_function(op) and offset <= op.name_span.end:
         yield from _describe_function(snapshot, op)
+    elif skips_compiled:
+        yield from [_STILL_TO_COME] if op.parent and _is_host_function(op.parent) else []
     elif snapshot.compiled:
         for compiled_site in snapshot.compiled_sites().get(op.start, ()):
             yield from _describe_site(snapshot, snapshot.compiled.program, compiled_site)
-    if op.name_span.start in snapshot.results.by_offset and not snapshot.skips_call_around(op):
+    if op.name_span.start in snapshot.results.by_offset and not (skips_compiled or snapshot.skips_call_around(op)):
         yield from _describe_measurements(snapshot, op)
     if op.kind == OP and op.name_span.start <= offset <= op.name_span.end and (generic := generic_form(op)):
         yield "Generic form:"

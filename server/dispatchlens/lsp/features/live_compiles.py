@@ -5,7 +5,6 @@ of the program for that. So a command does not use the result, but compiles as t
 """
 
 import asyncio
-from datetime import datetime
 from pathlib import PurePath
 
 from msgspec.structs import replace
@@ -14,8 +13,8 @@ from dispatchlens.lsp.commands.progress import progress_bar
 from dispatchlens.lsp.compilations import Compilation
 from dispatchlens.lsp.diagnostics import check_soon
 from dispatchlens.lsp.documents import LiveCompile, OpenDocument
-from dispatchlens.lsp.file_digests import as_read
-from dispatchlens.lsp.results import Basis, Producer, Result, Verification
+from dispatchlens.lsp.file_digests import all_as_read
+from dispatchlens.lsp.results import Basis, Producer, Result
 from dispatchlens.lsp.server import LensServer
 from dispatchlens.lsp.snapshots import Snapshot
 from dispatchlens.workspace.access import Access
@@ -58,7 +57,7 @@ async def _compile(server: LensServer, document: OpenDocument) -> None:
     async with document.compiler:
         edited_at = document.last_edit_offset
         chunk = await document.query(lambda snapshot: _chunk_to_compile(snapshot, edited_at))
-        if chunk is None:
+        if chunk is None or not is_live(server, document):  # Trust may have been withdrawn during the wait.
             return
         access = Access(may_execute=True)
         name, text, model, settings = document.name, document.text, document.model, document.environment.settings
@@ -79,6 +78,7 @@ async def _compile(server: LensServer, document: OpenDocument) -> None:
 
     if isinstance(outcome, Compilation):
         document.live_compilation = outcome
+        document.checked_revision = None  # The new module has yet to be analysed.
     else:
         document.results = document.results.with_result(outcome, is_of_whole_chunk=True)
     check_soon(server, document, pause=0)
@@ -104,18 +104,13 @@ def _compiled_or_refused(source: Source, settings: Settings, access: Access) -> 
     for path in files_named_by(replace(settings, inputs={}, parameters=(), iree_run_flags=())):
         access.files.note(path)
 
-    def basis(producer: Producer) -> Basis:
-        files = [as_read(path, stamp) for path, stamp in access.files.stamps.items()]
-        return Basis.of(producer, settings, None, files)
-
     try:
         text = compiled_text(source, "stream", settings, access, evaluates_constants=False)
     except CompileError as error:
         if error.remedy == Remedy(Setting.IREE_PATH):
             raise
-        findings = Verification(_findings_of(source, error))
-        return Result(basis(Producer.VERIFIER), chunk=0, measurements=(), taken=datetime.now(), outcome=findings)
-    return Compilation.of(source, text, basis(Producer.COMPILER))
+        return Result.of_verifier(_findings_of(source, error), settings, all_as_read(access.files.stamps))
+    return Compilation.of(source, text, Basis.of(Producer.COMPILER, settings, None, all_as_read(access.files.stamps)))
 
 
 def _findings_of(source: Source, error: CompileError) -> list[Finding]:

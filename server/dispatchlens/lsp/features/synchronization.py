@@ -3,7 +3,6 @@
 import asyncio
 import gc
 from concurrent import futures
-from datetime import datetime
 
 from lsprotocol import types
 from msgspec.structs import replace
@@ -12,9 +11,9 @@ from pygls.uris import to_fs_path
 from dispatchlens.lsp.diagnostics import check_soon
 from dispatchlens.lsp.documents import OpenDocument
 from dispatchlens.lsp.features.live_compiles import is_live
-from dispatchlens.lsp.file_digests import as_read
+from dispatchlens.lsp.file_digests import all_as_read
 from dispatchlens.lsp.renamed_files import former_name, note_name
-from dispatchlens.lsp.results import Basis, Producer, Result, Verification
+from dispatchlens.lsp.results import Result
 from dispatchlens.lsp.server import LensServer
 from dispatchlens.lsp.snapshots import Snapshot
 from dispatchlens.lsp.stored_results import has_stored_results, restore_results, storing_query
@@ -150,9 +149,9 @@ async def _verify_with_iree(server: LensServer, document: OpenDocument) -> None:
         if not is_not_installed:
             server.tell(error.message, types.MessageType.Warning)
         return
-    files = [as_read(path, stamp) for path, stamp in access.files.stamps.items()]
-    basis = Basis.of(Producer.VERIFIER, workspace.settings, None, files)
-    result = Result(basis, chunk=0, measurements=(), taken=datetime.now(), outcome=Verification(findings))
+    finally:
+        access.close()
+    result = Result.of_verifier(findings, workspace.settings, all_as_read(access.files.stamps))
     document.results = document.results.with_result(result, is_of_whole_chunk=True)
     check_soon(server, document, pause=0)
 
