@@ -116,7 +116,12 @@ def test_an_error_has_its_place_and_nothing_is_rewritten(tmp_path):
 
 
 def test_a_hang_ends_at_the_time_limit_with_its_place(tmp_path):
-    (path := tmp_path / "endless.mlir").write_text(ENDLESS_KERNEL)
+    slab = "!stream.resource<transient>{%size}"
+    returning = f"""%end = stream.timepoint.await %done => %memory : {slab}
+      %view = stream.tensor.export %end : tensor<64xf32> in {slab} -> !hal.buffer_view
+      util.return %view : !hal.buffer_view"""  # `run` leaves out a kernel whose result nothing reads.
+    text = ENDLESS_KERNEL.replace("@main()", "@main() -> !hal.buffer_view").replace("util.return", returning)
+    (path := tmp_path / "endless.mlir").write_text(text)
     lens("run", NAN)  # So that the limit is not spent on compiling the device.
     printed = lens("run", path, "--timeout=5", status=1).stderr
     assert f":{lines_with(ENDLESS_KERNEL, 'cmd.dispatch')[0]}:" in printed and "time limit of 5 s" in printed
@@ -201,7 +206,7 @@ def test_names_stay_text_in_the_report(tmp_path):
     tags, texts, parser = [], [], HTMLParser()
     parser.handle_starttag, parser.handle_data = lambda tag, _: tags.append(tag), texts.append
     parser.feed(page.read_text())
-    assert (tags.count("script"), tags.count("svg"), tags.count("i")) == (1, 4, 0)
+    assert (tags.count("script"), tags.count("svg"), tags.count("i")) == (1, 7, 0)  # Charts come in two widths.
     assert hostile[2:-1] in texts and "Against the baseline" in texts
     assert not re.search(r"(src|href)=.(?!#|data:)", page.read_text())
 

@@ -9,6 +9,7 @@ import psutil
 import pytest
 from lsprotocol import types
 
+from dispatchlens_native.cache import cache_folder
 from tests.programs import ENDLESS_KERNEL
 from tests.support import EXAMPLES, lines_with
 from tests.wire import Wire, span
@@ -31,6 +32,11 @@ def wire():
 
 
 def wire_with_cache(folder):
+    """Returns a server with no kernels in its cache. It shares the device and the parsers, which take long to build."""
+    folder.mkdir()
+    for group in ("native", "grammars", "plans", "machine"):
+        (shared := cache_folder() / group).mkdir(parents=True, exist_ok=True)
+        (folder / group).symlink_to(shared)
     return Wire(env={**os.environ, "DISPATCHLENS_CACHE_DIR": str(folder)})
 
 

@@ -3,6 +3,7 @@
 import pytest
 
 from dispatchlens.lsp.neighbourhoods import Neighbourhoods, neighbourhood_digest
+from dispatchlens.lsp.snapshots import program_at
 from dispatchlens_grammar.document import Document
 
 T = "tensor<8x8xf32>"
@@ -38,10 +39,11 @@ def op_named(text, name):
 
 def stays(name, old, new, program=PROGRAM):
     op = op_named(program, name)
-    roots = {each.start for each in op.parent.find("linalg.matmul", "math.exp")}
-    before = Neighbourhoods(roots).around(op)
+    roots = {each.start for each in op.anchor.chunk.walk() if each.name in ("linalg.matmul", "math.exp")}
+    before = Neighbourhoods(program_at(op), roots).around(op)
     assert old in program
-    return neighbourhood_digest(op_named(program.replace(old, new), name), before.steps) == before.digest
+    edited = op_named(program.replace(old, new), name)
+    return neighbourhood_digest(program_at(edited), edited, before.steps) == before.digest
 
 
 @pytest.mark.parametrize(
@@ -77,6 +79,19 @@ def test_a_timing_stays_through_an_edit_beyond_the_next_dispatch(name, old, new)
 )
 def test_it_goes_with_an_edit_that_may_change_its_kernel(name, old, new):
     assert not stays(name, old, new)
+
+
+def test_neighbours_are_followed_through_calls():
+    called = PROGRAM.replace("func.func @main", "func.func private @layers") + (
+        f"""func.func @main(%x: {T}) -> {T} {{
+  %before = math.cos %x : {T}
+  %both:2 = call @layers(%before, %x, %x) : ({T}, {T}, {T}) -> ({T}, {T})
+  %after = math.erf %both#0 : {T}
+  return %after : {T}
+}}"""
+    )
+    assert stays("%p3", "math.cos", "math.sin", called) and not stays("%p0", "math.cos", "math.sin", called)
+    assert stays("%p3", "math.erf", "math.sin", called) and not stays("%p5", "math.erf", "math.sin", called)
 
 
 def test_it_goes_with_any_edit_that_its_dynamic_sizes_may_come_from():

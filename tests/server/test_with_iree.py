@@ -85,17 +85,16 @@ def test_headroom_comes_with_commands_that_reproduce_it():
 
 
 @pytest.mark.parametrize(
-    ("script", "message"),
+    ("script", "seconds", "message"),
     [
-        ("sys.exit('no such target')", "iree-compile failed: no such target. The command was: iree-compile "),
-        ("os.abort()", "iree-compile crashed (Aborted)"),
-        ("time.sleep(600)", "time limit of 8 s"),
+        ("sys.exit('no such target')", 60, "iree-compile failed: no such target. The command was: iree-compile "),
+        ("os.abort()", 60, "iree-compile crashed (Aborted)"),
+        ("time.sleep(600)", 4, "time limit of 4 s"),
     ],
 )
-def test_a_broken_tool_gives_its_message(tmp_path, script, message):
-    assert (
-        message in lens("profile", NAN, "--backend=iree", own_build(tmp_path, script), "--timeout=8", status=1).stderr
-    )
+def test_a_broken_tool_gives_its_message(tmp_path, script, seconds, message):
+    tools = own_build(tmp_path, script)
+    assert message in lens("profile", NAN, "--backend=iree", tools, f"--timeout={seconds}", status=1).stderr
 
 
 def test_a_workspace_chooses_no_tool_until_it_is_trusted(tmp_path):

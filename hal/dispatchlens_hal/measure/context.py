@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from dispatchlens_analyses.errors import InputError
-from dispatchlens_analyses.host.commands import Command
+from dispatchlens_analyses.host.commands import Command, Dispatch
 from dispatchlens_analyses.model.dispatchables import Dispatchable, dispatchables
 from dispatchlens_analyses.model.program import Program, program_of
 from dispatchlens_grammar.document import Document
@@ -83,4 +83,4 @@ class ProgressNotes(Listener):
             self._progress(self._activity_at(command))
 
     def before_graph(self, commands: Sequence[Command], waves: Sequence[Sequence[CommandLaunch]]) -> None:
-        self.before_command(commands[0])
+        self.before_command(next((each for each in commands if isinstance(each, Dispatch)), commands[0]))

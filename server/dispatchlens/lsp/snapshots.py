@@ -136,7 +136,8 @@ class Snapshot(PositionedText):
     def _still_holds(self, claim: Claim, op: Op, function: str | None) -> bool:
         reach, digest, message, steps = claim
         if reach is Reach.NEIGHBOURHOOD:
-            return self.compiled_program(op.anchor.chunk) is None and neighbourhood_digest(op, steps) == digest
+            is_compiled = self.compiled_program(op.anchor.chunk) is not None
+            return not is_compiled and neighbourhood_digest(program_at(op), op, steps) == digest
         if message.site_number is None:
             return fingerprint(op, reach, function, self.environment.input_shapes) == digest
         site = self.site_of(op, message)

@@ -79,7 +79,7 @@ class ResultWriter:
 
     @functools.cached_property
     def _neighbourhoods(self) -> Neighbourhoods:
-        return Neighbourhoods(self._source.sites_by_origin)
+        return Neighbourhoods((self._source.original or self._source).program, self._source.sites_by_origin)
 
     def add_findings(self, findings: Iterable[ReportedFinding], data: Data) -> None:
         for finding in findings:
