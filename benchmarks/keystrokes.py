@@ -50,10 +50,10 @@ def _waits(text: str) -> tuple[list[float], list[float]]:
                 wire.notify("$/cancelRequest", id=request)
             return wait
 
-        hints()
         wire.until(lambda: uri in wire.old_reports)  # The first check has ended.
         while not wire.request("dispatchlens/sites", uri=uri):
             time.sleep(1)  # IREE is compiling an input program.
+        hints()
         hovers, screens = ([after_a_keystroke(pause, ask) for pause in _PAUSES] for ask in (hover, hints))
         return hovers, screens
 

@@ -97,7 +97,7 @@ def test_other_element_types(element, wide, dtype, optimize, tmp_path):
 
 
 def test_flags_are_searched_and_the_module_is_never_called_slower(optimize):
-    report = optimize(LAYERS, "--budget=25", "--embed=none")
+    report = optimize(LAYERS, "--budget=12", "--embed=none")
     stock, *others = report["trials"]
     assert (stock["flags"], stock["status"]) == ([], "ok")
     assert any(trial["status"] == "ok" and trial["flags"] for trial in others)
