@@ -79,8 +79,8 @@ def test_every_shared_backend_is_judged():
         assert regressions(compared(before, after), 10) == ["the call's time grew by 200.0% on iree"]
     site = compared(before, saved(OURS, slow)).sites[1]
     assert changes_since(site.backends, "numba", "it") == "within noise of it, +300% since it on iree"
-    table = baseline_table(compared(before, saved(OURS, slow)))
-    assert (table.headings[-1], table.rows[1].cells[-1].text) == ("Change on iree", "+300.0%")
+    table = baseline_table(compared(before, saved(OURS, slow)), sites=())
+    assert (table.headings[-1], table.rows[0].cells[-1].text) == ("Change on iree", "+300.0%")
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ export interface CommandOptions {
   backend?: string;
   memory?: boolean;
   phase?: string;
+  form?: "configured" | "llvm" | "assembly";
   path?: string;
   budget?: number;
   function?: string;

@@ -20,7 +20,7 @@ def phase_of(sites: Sequence[Site], executables: Sequence[Op], functions: Sequen
     if (
         is_cut_out or executable_ops & {"hal.executable", "hal.executable.source", VARIANT}
     ) and "flow" not in site_levels:
-        return _executable_phase(executables)
+        return executable_phase(executables)
     for level, phase in _STREAM_PHASES.items():
         if level in site_levels:
             return phase
@@ -32,7 +32,7 @@ def phase_of(sites: Sequence[Site], executables: Sequence[Op], functions: Sequen
     return "stream" if has_commands else "input"
 
 
-def _executable_phase(executables: Sequence[Op]) -> str:
+def executable_phase(executables: Sequence[Op]) -> str:
     """Returns the phase of a module whose executables are in the hal dialect while its host code is not yet."""
     exports = [export for executable in executables for export in exports_of(executable)]
     kernels = [export.function for export in exports if export.function is not None]

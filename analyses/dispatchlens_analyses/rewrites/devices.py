@@ -4,16 +4,20 @@ import shlex
 from collections.abc import Sequence
 
 from dispatchlens_analyses.errors import ProgramError
-from dispatchlens_analyses.model.executables import target_names
+from dispatchlens_analyses.model.executables import Export, exports_of, target_names
 from dispatchlens_analyses.model.globs import matches
+from dispatchlens_analyses.model.phases import executable_phase
 from dispatchlens_analyses.model.program import Program
+from dispatchlens_analyses.rewrites.hosting import device_for
 from dispatchlens_grammar.scanning.tables import OP
 from dispatchlens_grammar.tree import Op
+from dispatchlens_grammar.values.patterns import symbol_text
 
 _AFFINITY_ATTRIBUTES = ("affinity", "stream.affinity", "stream.affinity.default")
 _GPU_DRIVERS = ("hip", "cuda", "vulkan", "metal", "amdgpu")
 _CPU_DRIVER = "local-sync"
 _DEVICE_FLAGS = ("iree-hal-target-device", "iree-hal-target-backends")
+IMPLIED_DEVICE = "device"  # The global that a module gets around an executable which had none.
 LOCAL_CPU = ("--iree-hal-target-backends=llvm-cpu",)
 HOST_PROCESSOR = "--iree-llvmcpu-target-cpu=host"
 
@@ -39,6 +43,25 @@ def module_name(program: Program) -> str:
 def device_globals(program: Program) -> list[Op]:
     """Returns the globals that declare the module's devices."""
     return [variable for variable in program.globals if _initial_value(variable).startswith("#hal.device.")]
+
+
+def stated_devices(program: Program) -> list[str]:
+    """Returns the value of each device global or, in a file without host code, the devices that its targets imply."""
+    if program.sites or device_globals(program):
+        return [_initial_value(variable) for variable in device_globals(program)]
+    return list(dict.fromkeys(filter(None, map(device_for, _exports(program)))))
+
+
+def only_affinity(program: Program) -> str | None:
+    """Returns the affinity of the one device that a module cut from the program has, or None if it has not just one."""
+    if not stated_devices(program):
+        return None
+    names = [variable.symbol or "" for variable in device_globals(program)] or [IMPLIED_DEVICE]
+    return f"#hal.device.affinity<{symbol_text(*names)}>" if len(names) == 1 else None
+
+
+def _exports(program: Program) -> list[Export]:
+    return [export for executable in program.executables for export in exports_of(executable)]
 
 
 def is_chosen_variant(variant: Op, target: str) -> bool:
@@ -68,10 +91,12 @@ def compile_flags(program: Program, user_flags: Sequence[str] = ()) -> list[str]
     """Returns the flags with which `iree-compile` finishes a program, or a module that was cut from it."""
     flags = []
     phase = _RESUMED_FROM.get(program.phase, program.phase)
+    if phase == "hal" and any(export.function for export in _exports(program)):
+        phase = executable_phase(program.executables)  # A benchmark's host code is ahead of its kernels.
     if phase != "input":
         # Without this, IREE drops the scheduled dispatches and reports nothing.
         flags.append(f"--compile-from={phase}")
-    if not device_globals(program) and "hal.device.targets" not in module_attributes(program):
+    if not stated_devices(program) and "hal.device.targets" not in module_attributes(program):
         flags += target_flags(user_flags, may_be_host=False)
     return [*flags, *user_flags]
 
@@ -90,8 +115,7 @@ def target_flags(user_flags: Sequence[str], may_be_host: bool) -> list[str]:
 
 def device_driver(program: Program) -> str:
     """Returns the `--device` for IREE's tools that fits the module's first device."""
-    devices = device_globals(program)
-    target = _initial_value(devices[0]) if devices else ""
+    target = next(iter(stated_devices(program)), "")
     for driver in _GPU_DRIVERS:
         if f'target<"{driver}"' in target:
             return driver

@@ -18,7 +18,7 @@ from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.types import require_shaped, signless, storage_bits
 
 _ELEMENTS_IN_NPY_FILES = ("f16", "f32", "f64", "i8", "i16", "i32", "i64")
-_BUFFER_VIEW = "!hal.buffer_view"
+BUFFER_VIEW = "!hal.buffer_view"
 
 
 class Piece(NamedTuple):
@@ -94,9 +94,9 @@ def reproducer_function(name: str, dispatch: Dispatch, spelling: Spelling) -> st
         body = _flow_body(dispatch, pieces, constants)
     else:
         body = _StreamBody(dispatch, constants).write(pieces)
-    arguments = ", ".join(f"%input{number}: {_BUFFER_VIEW}" for number in range(len(pieces.inputs)))
+    arguments = ", ".join(f"%input{number}: {BUFFER_VIEW}" for number in range(len(pieces.inputs)))
     result_names = ", ".join(f"%output{number}" for number in range(len(pieces.outputs)))
-    result_types = ", ".join([_BUFFER_VIEW] * len(pieces.outputs))
+    result_types = ", ".join([BUFFER_VIEW] * len(pieces.outputs))
     terminator = spelling.function_return
     if pieces.outputs:
         terminator += f" {result_names} : {result_types}"
@@ -109,7 +109,7 @@ def _stream_pieces(dispatch: Dispatch) -> Pieces:
     known = parameter_values(dispatch, export.kernel)
     inputs = []
     outputs = []
-    for footprint in export.footprints:
+    for footprint in sorted(export.footprints, key=lambda footprint: export.kernel.spans.index(footprint.span)):
         span = footprint.span
         length = _evaluate_to_number(span.byte_length, known, dispatch.op)
         piece = _piece_of_span(span, length, known, dispatch.op)
@@ -165,13 +165,13 @@ def _flow_body(dispatch: Dispatch, pieces: Pieces, constants: Constants) -> list
     operand_names = []
     for number, (piece, operand) in enumerate(zip(pieces.inputs, signature.operands)):
         operand_type = _type_at_abi(piece, operand)
-        lines.append(f"%operand{number} = hal.tensor.import %input{number} : {_BUFFER_VIEW} -> {operand_type}")
+        lines.append(f"%operand{number} = hal.tensor.import %input{number} : {BUFFER_VIEW} -> {operand_type}")
         operand_names.append(f"%operand{number}")
     site = flow_dispatch(dispatch, operand_names, constants)
     lines += site.lines
     for number, (piece, result) in enumerate(zip(pieces.outputs, signature.results)):
         result_type = _type_at_abi(piece, result)
-        lines.append(f"%output{number} = hal.tensor.export {site.results[number]} : {result_type} -> {_BUFFER_VIEW}")
+        lines.append(f"%output{number} = hal.tensor.export {site.results[number]} : {result_type} -> {BUFFER_VIEW}")
     return lines
 
 
@@ -215,7 +215,7 @@ class _StreamBody:
         resource_type = self._resource_type(piece.length)
         self._lines.append(
             f"%operand{number} = stream.tensor.import{self._on} %input{number} : "
-            f"{_BUFFER_VIEW} -> {piece.type} in {resource_type}"
+            f"{BUFFER_VIEW} -> {piece.type} in {resource_type}"
         )
         self._captures.append(f"%operand{number} as %source{number}: {resource_type}")
         operands = f"%source{number}[{self._zero}], {self._place_of(piece)}, {self._constants.name(piece.length)}"
@@ -234,7 +234,7 @@ class _StreamBody:
         self._lines.append(f"%ready{number} = stream.timepoint.await %done => %result{number} : {resource_type}")
         self._lines.append(
             f"%output{number} = stream.tensor.export{self._on} %ready{number} : "
-            f"{piece.type} in {resource_type} -> {_BUFFER_VIEW}"
+            f"{piece.type} in {resource_type} -> {BUFFER_VIEW}"
         )
 
     def _resource_type(self, size: int) -> str:

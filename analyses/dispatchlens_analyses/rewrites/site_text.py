@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from dispatchlens_analyses.host.arguments import is_benchmark
 from dispatchlens_analyses.host.commands import Dispatch
 from dispatchlens_analyses.host.values import Range
 from dispatchlens_analyses.model.executables import EARLIER_PHASE, Export
+from dispatchlens_analyses.model.functions import enclosing_function
 from dispatchlens_analyses.rewrites.hosting import hosted_path
 from dispatchlens_analyses.rewrites.mlir_text import Constants, block
 from dispatchlens_analyses.symbolic.nodes import Index, bounds
@@ -13,6 +15,7 @@ from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.patterns import symbol_text
 
 SLOT_ALIGNMENT = 256
+_COUNTS_WORKGROUPS = "hal.executable.calculate_workgroups"
 
 
 class Slot(NamedTuple):
@@ -31,13 +34,20 @@ class Slots(NamedTuple):
 
 def why_not_standalone(site: Op, exports: Sequence[Export]) -> str | None:
     """Returns why a site cannot be written out apart from its program, or None if it can."""
-    if site.name not in ("stream.cmd.dispatch", "flow.dispatch"):
+    is_lone_export = any(site is export.op for export in exports)
+    if site.name not in ("stream.cmd.dispatch", "flow.dispatch") and not is_lone_export and not _is_benchmarked(site):
         return f"{site.name} cannot stand alone; {EARLIER_PHASE}"
     if any(ancestor.name == "flow.ex.stream.fragment" for ancestor in site.ancestors()):
         return "a dispatch in a stream fragment cannot stand alone"
     if not exports:
         return "its executable is not in this file"
     return None
+
+
+def _is_benchmarked(site: Op) -> bool:
+    """Returns whether a site is that of a dispatch benchmark, which states its workload and not just a grid."""
+    function = enclosing_function(site)
+    return function is not None and is_benchmark(function) and function.holds_any((_COUNTS_WORKGROUPS,))
 
 
 def least_value(size: Index) -> int:
@@ -93,7 +103,8 @@ def stream_dispatch(dispatch: Dispatch, buffer: str, buffer_type: str, constants
         byte_range = f"{constants.name(slot.offset)} for {constants.name(slot.length)}"
         bindings.append(f"{binding.access} {buffer}[{byte_range}] : {buffer_type}")
     opening = f"stream.cmd.dispatch {callee_text(dispatch, constants)}{operands}"
-    ordinals = dispatch.op.view.attribute("hal.interface.bindings")
+    view = dispatch.op.view_or_none
+    ordinals = view.attribute("hal.interface.bindings") if view else None
     attributes = f" attributes {{hal.interface.bindings = {ordinals}}}" if ordinals else ""
     return block(opening, [",\n".join(bindings)], attributes)
 

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from dispatchlens_analyses.model.executables import VARIANT, Export
 from dispatchlens_analyses.model.program import Program
-from dispatchlens_analyses.rewrites.devices import device_globals, module_attributes
+from dispatchlens_analyses.rewrites.devices import IMPLIED_DEVICE, device_globals, module_attributes, only_affinity
 from dispatchlens_analyses.rewrites.edits import applied, indentation, line_start, removal, text_of
 from dispatchlens_analyses.rewrites.hosting import device_for, hosted
 from dispatchlens_analyses.rewrites.mlir_text import comment
@@ -43,7 +43,7 @@ def standalone_module(program: Program, heading: Sequence[str], exports: Sequenc
     chunk = program.chunk
     members = [_copy_of(device) for device in device_globals(program)]
     if not members and not program.sites and (device := device_for(exports[0])):
-        members.append(f"  util.global private @device = {device} : !hal.device\n")
+        members.append(f"  util.global private @{IMPLIED_DEVICE} = {device} : !hal.device\n")
     members += _executable_copies(exports)
     members.append(textwrap.indent(host_code, "  "))
     module = f"{_module_opening(program)} {{\n{''.join(members)}}}\n"
@@ -75,7 +75,11 @@ def _executable_copies(exports: Sequence[Export]) -> list[str]:
 
 
 def _module_opening(program: Program) -> str:
-    entries = [_attribute_entry(name, value) for name, value in module_attributes(program).items()]
+    attributes = module_attributes(program)
+    if affinity := only_affinity(program):
+        # IREE chooses the default device early on, and crashes in a later phase if there is none.
+        attributes.setdefault("stream.affinity.default", affinity)
+    entries = [_attribute_entry(name, value) for name, value in attributes.items()]
     if not entries:
         return "module"
     return f"module attributes {{{', '.join(entries)}}}"

@@ -10,6 +10,7 @@ from dispatchlens_analyses.effects.totals import call_totals
 from dispatchlens_analyses.host.dry_runs import dry_run
 from dispatchlens_analyses.model.program import Program, program_of
 from dispatchlens_analyses.model.sites import sites_in
+from dispatchlens_analyses.statistics.kernel_passes import KernelPasses
 from dispatchlens_analyses.symbolic.nodes import Index
 from dispatchlens_grammar.memoizing import memoized
 from dispatchlens_grammar.positions import Line
@@ -57,6 +58,8 @@ class DumpListing(Struct, frozen=True, kw_only=True):
 
     dumps: list[Dump]
     """Each of them, in order."""
+    kernels: list[KernelPasses] = []
+    """For each kernel that the log follows through code generation, the passes that changed it."""
 
 
 def dump_listing(chunks: Sequence[Chunk]) -> DumpListing:

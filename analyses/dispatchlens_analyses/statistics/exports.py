@@ -14,6 +14,7 @@ from dispatchlens_analyses.model.interfaces import binding_alignments
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.model.sites import Site
 from dispatchlens_analyses.statistics.figures import TextByKey, figure_fields
+from dispatchlens_analyses.statistics.generated_code import CodegenFigures
 from dispatchlens_analyses.statistics.sites import SiteStatistics
 from dispatchlens_analyses.symbolic.nodes import unknown
 from dispatchlens_grammar.positions import Line
@@ -46,6 +47,8 @@ class ExportStatistics(Struct, frozen=True, kw_only=True):
     """In a file without sites, the distinct bytes that one execution writes."""
     unknown: TextByKey = UNSET
     """The reason for each of those figures that is null."""
+    codegen: CodegenFigures | UnsetType = UNSET
+    """With `--codegen`, what IREE generates for it."""
 
 
 def export_statistics(program: Program, site_entries: Mapping[Site, SiteStatistics]) -> list[ExportStatistics]:

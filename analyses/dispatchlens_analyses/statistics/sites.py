@@ -1,5 +1,7 @@
 """The statistics of each dispatch site."""
 
+from msgspec import UNSET, UnsetType
+
 from dispatchlens_analyses.effects.memory import memory_of
 from dispatchlens_analyses.effects.totals import SiteCost, site_cost
 from dispatchlens_analyses.host.dry_runs import Inputs
@@ -7,6 +9,7 @@ from dispatchlens_analyses.model.functions import function_kind, function_name
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.model.sites import Site
 from dispatchlens_analyses.statistics.figures import Explained, FigureOf, figure_fields
+from dispatchlens_analyses.statistics.generated_code import CodegenFigures
 from dispatchlens_analyses.statistics.labels import SiteLabel, label_of
 from dispatchlens_analyses.symbolic.nodes import Index
 from dispatchlens_analyses.symbolic.sizes import number_or_none
@@ -52,6 +55,8 @@ class SiteStatistics(Explained, frozen=True, kw_only=True):
     """The type of each tensor that the kernel writes."""
     label: SiteLabel
     """What the site is, in the model's terms."""
+    codegen: CodegenFigures | UnsetType = UNSET
+    """With `--codegen`, what IREE generates for it."""
 
     flops_figure = FigureOf("flops")
     bytes_read_figure = FigureOf("bytes_read")

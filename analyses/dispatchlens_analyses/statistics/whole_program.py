@@ -4,6 +4,7 @@ import msgspec
 
 from dispatchlens_analyses.host.dry_runs import DryRun, Inputs, dry_run
 from dispatchlens_analyses.model.program import Program
+from dispatchlens_analyses.model.sites import Site
 from dispatchlens_analyses.statistics.aggregate import StreamAggregate, stream_aggregate
 from dispatchlens_analyses.statistics.counts import count_program
 from dispatchlens_analyses.statistics.exports import ExportStatistics, export_statistics
@@ -49,13 +50,12 @@ def statistics(program: Program, inputs: Inputs | None = None, only: Op | None =
     Without `inputs`, a figure that depends on a dynamic size is a formula.
     """
     counts = count_program(program)
-    roots = [*program.initializers, only] if only else program.functions
-    reached = {function for root in roots for function in program.reachable(root)}
+    reached = _functions_reached(program, only)
     functions = [function for function in program.functions if function.regions and function in reached]
     runs = {function: _run_for(program, function, inputs) for function in functions}
     # The events of a function that another one calls are already among those of its caller.
     root_runs = [run for function, run in runs.items() if function is only or program.is_root(function)]
-    sites = {site: site_statistics(program, site, inputs) for site in program.sites if site.function in reached}
+    sites = {site: site_statistics(program, site, inputs) for site in sites_described(program, only)}
     site_positions = {site.op: position for position, site in enumerate(sites)}
     return Statistics(
         phase=program.phase,
@@ -70,6 +70,17 @@ def statistics(program: Program, inputs: Inputs | None = None, only: Op | None =
         submissions=[entry for run in root_runs for entry in submission_statistics(run, site_positions)],
         exports=export_statistics(program, sites),
     )
+
+
+def sites_described(program: Program, only: Op | None) -> list[Site]:
+    """Returns the sites that `statistics` has an entry for."""
+    reached = _functions_reached(program, only)
+    return [site for site in program.sites if site.function in reached]
+
+
+def _functions_reached(program: Program, only: Op | None) -> set[Op]:
+    roots = [*program.initializers, only] if only else program.functions
+    return {function for root in roots for function in program.reachable(root)}
 
 
 def _run_for(program: Program, function: Op, inputs: Inputs | None) -> DryRun:

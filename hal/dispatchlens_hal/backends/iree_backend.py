@@ -1,6 +1,9 @@
 """The user's IREE as a backend: each site becomes a benchmark module, which iree-benchmark-module times."""
 
+import dataclasses
+import functools
 import os
+import re
 import shlex
 import shutil
 import tempfile
@@ -13,10 +16,13 @@ import msgspec
 from msgspec.structs import replace
 
 from dispatchlens_analyses.host.dry_runs import DryRun, dry_run
+from dispatchlens_analyses.host.lone_exports import has_only_kernels
 from dispatchlens_analyses.model.dispatchables import sites_or_exports
-from dispatchlens_analyses.rewrites.benchmarks import BenchmarkFile, plan_benchmarks
+from dispatchlens_analyses.model.program import Program
+from dispatchlens_analyses.rewrites.benchmarks import BenchmarkFile, as_written, plan_benchmarks
 from dispatchlens_analyses.rewrites.benchmarks.batches import SUBMISSION_SIZES
 from dispatchlens_analyses.rewrites.devices import compile_flags
+from dispatchlens_analyses.statistics.gpu_targets import gpu_targets
 from dispatchlens_grammar.tree import Op
 from dispatchlens_hal.backends.registry import BackendInfo
 from dispatchlens_hal.device.arguments import Call
@@ -37,12 +43,14 @@ from dispatchlens_native.cache import cache_folder, digest
 from dispatchlens_native.objects import host_cpu
 
 _SAMPLING_FLAGS = (
-    "--benchmark_repetitions=7",
     "--benchmark_min_time=0.01s",
     "--benchmark_min_warmup_time=0.01",
     "--benchmark_format=json",
 )
+_REPETITIONS = 7
+_REPETITIONS_IN_A_TURN = 3
 _LONGEST_BATCH_NS = 10_000_000  # Beside this, the cost of a submission is nothing.
+_FILL = "hal.command_buffer.fill_buffer"
 _SYNTHETIC = [StandIn.INPUTS, StandIn.WEIGHTS]
 _FOLDERS_KEPT = 8
 _FOLDER_NAME_LENGTH = 16
@@ -53,8 +61,9 @@ def profile(context: RunContext, request: ProfileRequest, backend: BackendInfo) 
     program = context.program
     job = request.job
     request.tools.find("iree-compile")
-    has_only_executables = bool(program.executables) and not program.sites
-    call = None if has_only_executables else Call(program, job)
+    # The function of a dumped benchmark is no call worth timing: it only repeats its site.
+    has_call = (program.sites or not program.executables) and not has_only_kernels(program)
+    call = Call(program, job) if has_call else None
     load_runs = [dry_run(program, initializer) for initializer in program.initializers]
     sites = untimed_sites(context.selected(job), call.why_unreached if call else "")
     for run in load_runs:
@@ -63,17 +72,24 @@ def profile(context: RunContext, request: ProfileRequest, backend: BackendInfo) 
         _add_work(sites, call.dry_run(), at_load=False)
 
     reached = {op for op, site in sites.items() if site.workload is not None or not call}
-    plan = plan_benchmarks(
+    planned = functools.partial(
+        plan_benchmarks,
         program,
         sites_or_exports(program, reached),
         call.shapes if call else None,
         user_flags=request.tools.compile_flags,
     )
+    is_benchmark = call is None and bool(program.sites)
+    plan = as_written(program, planned(), request.tools.compile_flags) if is_benchmark else planned()
     for site, reason in plan.skipped:
         sites[site.op] = replace(sites[site.op], reason=reason)
+    if call is None:
+        for benchmark in (benchmark for file in plan.files for benchmark in file.benchmarks):
+            sites |= {site.op: with_work(sites[site.op], benchmark.dispatch) for site in benchmark.sites}
     device = choose_device(program, request.tools, job.settings.thread_count)
-    folder = _work_folder(digest(*(file.text for file in plan.files), repr(request.tools)))
-    runner = _Runner(request.tools, device, folder)
+    text = program.chunk.document.text[program.chunk.start : program.chunk.end]
+    folder = _work_folder(digest(text, *(file.text for file in plan.files), repr(request.tools)))
+    runner = _Runner(request.tools, device, folder, request.turn)
     untimed = Profile(
         function=call.function.symbol if call else None,
         inputs=list(map(str, call.inputs)) if call else [],
@@ -86,19 +102,28 @@ def profile(context: RunContext, request: ProfileRequest, backend: BackendInfo) 
         ),
         data=Data.SYNTHETIC,
         synthetic=_SYNTHETIC,
+        gpu_targets=gpu_targets(program),
         total=CallTiming(),
         dispatches=list(sites.values()),
     )
     context.progress(ProfileBegun(profile=untimed))
     _time_files(runner, plan.files, sites, context.progress)
+    if is_benchmark and device.threads and not any(op.holds_any((_FILL,)) for op in program.functions):
+        sites = {op: replace(site, unwritten_ns=site.median_ns) for op, site in sites.items()}
+    elif not program.sites and device.threads and request.turn is None:
+        sites = _with_unwritten_times(runner, planned(fills=False).files, sites)
 
     context.progress(Activity(doing="timing the whole call on IREE"))
     entries = list(sites.values())
     return replace(
         untimed,
-        total=_time_whole_call(runner, job, call) if call else CallTiming(reason="the file has no host code"),
+        total=_time_whole_call(runner, job, call) if call else CallTiming(reason=_why_no_call(program)),
         dispatches=with_shares(entries) if job.selection is None else entries,
     )
+
+
+def _why_no_call(program: Program) -> str:
+    return "the file has only benchmarks" if program.sites else "the file has no host code"
 
 
 class _Build(NamedTuple):
@@ -123,12 +148,16 @@ class _Runner(NamedTuple):
     tools: IreeTools
     device: IreeDevice
     folder: Path
+    turn: int | None
 
     def compile(self, name: str, text: bytes, flags: Sequence[str]) -> _Build:
         source = self.folder / name
-        source.write_bytes(text)
         binary = source.with_suffix(".vmfb")
         command = ["iree-compile", *flags, str(source), "-o", str(binary)]
+        if self.turn and binary.exists():
+            return _Build(binary, shlex.join(command), None)
+        source.write_bytes(text)
+        binary.unlink(missing_ok=True)
         try:
             self.tools.run(*command)
         except IreeError as error:
@@ -140,6 +169,7 @@ class _Runner(NamedTuple):
         if build.error:
             raise build.error
         command = ["iree-benchmark-module", f"--module={build.binary}", *self.device.flags, *flags, *_SAMPLING_FLAGS]
+        command.append(f"--benchmark_repetitions={_REPETITIONS if self.turn is None else _REPETITIONS_IN_A_TURN}")
         samples = read_samples(self.tools.run(*command))
         if samples is None:
             raise IreeError(f"iree-benchmark-module printed no timings. The command was: {shlex.join(command)}")
@@ -196,6 +226,16 @@ def _time_files(
                 progress(SiteTimed(site=sites[site.op], synthetic=_SYNTHETIC))
 
 
+def _with_unwritten_times(
+    runner: _Runner, files: Sequence[BenchmarkFile], sites: dict[Op, SiteProfile]
+) -> dict[Op, SiteProfile]:
+    """Returns the entries with the times that IREE's own benchmarks of them would give."""
+    unwritten = {op: with_timing(site, Timing()) for op, site in sites.items()}
+    renamed = [dataclasses.replace(file, name=f"unwritten_{file.name}") for file in files]
+    _time_files(runner, renamed, unwritten, lambda _: None)
+    return {op: replace(site, unwritten_ns=unwritten[op].median_ns) for op, site in sites.items()}
+
+
 def _timed(site: SiteProfile, timing: Timing, commands: list[str]) -> SiteProfile:
     return replace(with_timing(site, timing), status=Status.OK, reason=None, data=Data.SYNTHETIC, commands=commands)
 
@@ -214,7 +254,11 @@ def _time_dispatches(runner: _Runner, build: _Build) -> dict[str, _Measurement]:
         if (size := max(quick_sizes, default=1)) > 1:
             by_batch_size.setdefault(size, []).append(function)
     for size, functions in by_batch_size.items():
-        only = [f"--benchmark_filter=^BM_({'|'.join(functions)})/"] if len(functions) < len(measurements) else []
+        only = (
+            [f"--benchmark_filter=^BM_({'|'.join(map(re.escape, functions))})/"]
+            if len(functions) < len(measurements)
+            else []
+        )
         batched = runner.benchmark(build, [f"--batch_size={size}", *only])
         measurements |= dict.fromkeys(batched.timings, batched)
     return measurements

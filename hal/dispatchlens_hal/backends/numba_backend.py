@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable, Hashable, Sequence
 from weakref import WeakKeyDictionary
 
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from dispatchlens_analyses.effects.costs import cost_of
@@ -15,6 +16,7 @@ from dispatchlens_analyses.host.lone_exports import without_site
 from dispatchlens_analyses.host.values import Range
 from dispatchlens_analyses.model.dispatchables import Dispatchable
 from dispatchlens_analyses.remedies import Terms
+from dispatchlens_analyses.statistics.gpu_targets import gpu_targets
 from dispatchlens_analyses.symbolic.nodes import bounds
 from dispatchlens_grammar.origins import cited_line
 from dispatchlens_grammar.positions import cited
@@ -61,6 +63,7 @@ def profile(context: RunContext, request: ProfileRequest, backend: BackendInfo) 
             name=backend.name, label=backend.label, threads=profiler.device.threads, cpu=profiler.device.target.cpu
         ),
         data=profiler.memory.data,
+        gpu_targets=gpu_targets(program),
         total=CallTiming(),
         dispatches=list(profiler.sites.values()),
     )
@@ -78,7 +81,7 @@ def profile(context: RunContext, request: ProfileRequest, backend: BackendInfo) 
         ),
         data=profiler.memory.data,
         synthetic=sorted(profiler.memory.stand_ins),
-        roofs=context.roofline.roofs(profiler.device.threads),
+        roofs=UNSET if untimed.gpu_targets else context.roofline.roofs(profiler.device.threads),
         total=total,
     )
 
@@ -94,6 +97,7 @@ class _Profiler(CommandRunner):
         self.replay = Replay(self.memory)
         self.terms = request.job.terms
         self._roofline = context.roofline
+        self._has_roofs = not gpu_targets(context.program)  # This machine's would be taken for the GPU's.
         self._crashes = {site.offset: site.message for site in request.crashed}
         self._sites_reached = 0
         self._demands: dict[Op, SiteDemand] = {}  # Of each timed site.
@@ -172,8 +176,8 @@ class _Profiler(CommandRunner):
 
     def final_sites(self) -> list[SiteProfile]:
         """Returns the entries, placed under the roofs by their final times."""
-        roofs = self._roofline.roofs(self.device.threads)
-        if any(beats_a_roof(roofs, self.sites[op], demand) for op, demand in self._demands.items()):
+        roofs = functools.partial(self._roofline.roofs, self.device.threads)
+        if any(beats_a_roof(roofs(), self.sites[op], demand) for op, demand in self._demands.items()):
             self._roofline.remeasure(self.device.threads)
         for op in self._demands:
             self._place_under_roofs(op)
@@ -214,8 +218,9 @@ class _Profiler(CommandRunner):
             data=self.memory.data,
         )
         launch.compiled.compile_ns = 0  # Later sites that share the kernel get it for free.
-        self._demands[op] = SiteDemand(operations_per_lane(launch.compiled), weight_bytes)
-        self._place_under_roofs(op)
+        if self._has_roofs:
+            self._demands[op] = SiteDemand(operations_per_lane(launch.compiled), weight_bytes)
+            self._place_under_roofs(op)
         self.progress(SiteTimed(site=self.sites[op], synthetic=sorted(self.memory.stand_ins)))
 
     def _time_sites_again(self) -> None:

@@ -18,6 +18,7 @@ from dispatchlens_hal.processes.children import run_in_own_group
 
 _HOW_TO_GET = "install it with `pip install iree-base-compiler iree-base-runtime` (our `iree` extra)"
 _DIAGNOSTIC = re.compile(r"^.*?:(\d+):(\d+): (error|warning): (.*)$", re.MULTILINE)
+_WARNING = re.compile(r"^(?:\S.*?:(?:(\d+):(\d+):)? )?warning: (.*)$", re.MULTILINE)
 _FOLDERS_IN_WHEELS = ("compiler/_mlir_libs", "_runtime_libs")
 _OUTPUT_BYTES_READ = 1_000_000
 _MESSAGE_LENGTH = 600
@@ -89,6 +90,12 @@ class IreeTools(msgspec.Struct, frozen=True):
         runner: Runner = run_in_own_group,
     ) -> bytes:
         """Runs a tool and returns what it prints. Raises `IreeError`, which quotes the command, if it fails."""
+        return self.completed(tool, *arguments, stdin=stdin, timeout=timeout, runner=runner).stdout
+
+    def completed(
+        self, tool: str, *arguments: str, stdin: bytes | None, timeout: float | None, runner: Runner
+    ) -> subprocess.CompletedProcess[bytes]:
+        """Does the same, and returns the process, which also has the tool's warnings and remarks."""
         command = [self.find(tool), *arguments]
         quote = f"{_COMMAND_FOLLOWS}{shlex.join([tool, *arguments])}"
         try:
@@ -100,7 +107,17 @@ class IreeTools(msgspec.Struct, frozen=True):
             raise IreeError(f"{tool} could not be started: {error.strerror}. {quote}") from None
         if process.returncode != 0:
             raise _failure(tool, process, quote)
-        return process.stdout
+        return process
+
+
+def warnings_in(log: bytes) -> list[IreeDiagnostic]:
+    """Returns the distinct warnings that a tool printed. The line of one that has no place is 0."""
+    found = _WARNING.findall(log.decode("utf-8", "replace"))
+    warnings = (
+        IreeDiagnostic(int(line or 0), int(column or 0), "warning", message[:_MESSAGE_LENGTH])
+        for line, column, message in found
+    )
+    return list(dict.fromkeys(warnings))
 
 
 def _installed_folders() -> list[str]:

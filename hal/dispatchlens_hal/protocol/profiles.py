@@ -96,6 +96,8 @@ class SiteProfile(Timing, frozen=True, kw_only=True):
     """The median time of one execution inside the whole call. The other times are those of the site alone."""
     in_call_noisy: bool | None = None
     """Whether the samples of that time, or those of the whole call, are noisy."""
+    unwritten_ns: float | UnsetType | None = UNSET
+    """For a dumped executable or benchmark on IREE, its median time on buffers that nothing has written."""
     timed_at: Line | None = None
     """The line of an earlier site with the same kernel and sizes, if the time alone is that site's."""
     cold_weights: float | None = None
@@ -192,7 +194,9 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True):
     synthetic: list[StandIn] = []
     """What was made up."""
     roofs: Roofs | UnsetType = UNSET
-    """The limits of this machine, which only our own device measures."""
+    """The limits of this machine, which only our own device measures. A program for a GPU has none."""
+    gpu_targets: list[str] = []
+    """The GPUs that the program is compiled for. Times on a CPU say nothing of them."""
     total: CallTiming
     """The time of one whole call."""
     dispatches: list[SiteProfile]

@@ -55,6 +55,8 @@ class ProfileRequest(Request[Profile], frozen=True, kw_only=True):
     tools: IreeTools = IreeTools()
     crashed: tuple[CrashedSite, ...] = ()
     """The commands to leave out. `Worker` adds to them when it repeats a request after a crash."""
+    turn: int | None = None
+    """If two programs are timed in turns, how many this one has had. A turn is short, and only the first compiles."""
 
     def result_type(self) -> type[Profile]:
         return Profile

@@ -1,65 +1,22 @@
 """What has changed between two programs, or between two profiles."""
 
 from collections.abc import Mapping, Sequence
-from enum import StrEnum
 from statistics import fmean
 
 import msgspec
 from msgspec import UNSET, UnsetType
 
+from dispatchlens.comparing.causes import Causes, causes_of
 from dispatchlens.comparing.conditions import Conditions, conditions_of, differences_between, shared_backends
-from dispatchlens.comparing.outlines import Outline, OutlinedSite, SiteSummary
-from dispatchlens.comparing.pairing import absorbing_site, paired_sites
+from dispatchlens.comparing.outlines import Outline
+from dispatchlens.comparing.site_changes import SiteChange, SiteStatus, TimeChange, site_changes
 from dispatchlens.comparing.totals import TotalChange, total_changes
 from dispatchlens_analyses.statistics.groups import Group
 from dispatchlens_grammar.positions import cited
 from dispatchlens_hal.protocol.profiles import Profile, SiteProfile, Status, Timing
 
-_LEAST_NOISE = 0.05
+LEAST_NOISE = 0.05
 _MOST_NOISE = 0.5  # However wide the samples are spread, a larger change is real.
-
-
-class SiteStatus(StrEnum):
-    """What became of a site."""
-
-    SAME = "same"
-    CHANGED = "changed"
-    ADDED = "added"
-    REMOVED = "removed"
-    FUSED = "fused"
-    SPLIT = "split"
-
-
-class TimeChange(msgspec.Struct, frozen=True, kw_only=True):
-    """Two medians of the same work."""
-
-    before_ns: float
-    """The median in the first profile."""
-    after_ns: float
-    """The median in the second profile."""
-    change: float
-    """The growth, as a share of the first median."""
-    within_noise: bool
-    """Whether the larger median exceeds the smaller by at most 5%, or by at most their spreads together and a half."""
-
-
-class SiteChange(msgspec.Struct, frozen=True, kw_only=True):
-    """One site, or one pair of sites."""
-
-    status: SiteStatus
-    """What became of the site. A fused one went into `after`, and a split one came out of `before`."""
-    before: SiteSummary | None
-    """The site in the first program."""
-    after: SiteSummary | None
-    """The site in the second program."""
-    time: TimeChange | None = None
-    """How its time changed, if both profiles have one."""
-    before_ns: float | None = None
-    """The median of `before`, which a site has even if it is not paired."""
-    after_ns: float | None = None
-    """The median of `after`."""
-    backends: dict[str, TimeChange] = {}
-    """How its time changed on each backend that timed it in both profiles."""
 
 
 class GroupChange(Group, frozen=True, kw_only=True):
@@ -83,6 +40,8 @@ class BackendChange(msgspec.Struct, frozen=True, kw_only=True):
 class Comparison(msgspec.Struct, frozen=True, kw_only=True):
     """What has changed between two programs, or between two saved profiles."""
 
+    causes: Causes = Causes()
+    """Why the programs differ."""
     totals: dict[str, TotalChange]
     """The change in each of the programs' totals, such as `dispatches`, `flops` and `peak_transient_bytes`."""
     time: TimeChange | None = None
@@ -92,7 +51,9 @@ class Comparison(msgspec.Struct, frozen=True, kw_only=True):
     differences: list[str] = []
     """The conditions in which the profiles differ, such as their inputs or threads."""
     conditions: list[Conditions] = []
-    """How each profile was taken. The list is empty for programs."""
+    """How each profile was taken. The list is empty for programs that were not timed."""
+    turns: int | None = None
+    """With `--time`, how many turns each program had. Every time is then the median of each turn's fastest sample."""
     sites: list[SiteChange]
     """The sites of the second program, then those that only the first has."""
     groups: list[GroupChange] | UnsetType = UNSET
@@ -116,6 +77,7 @@ def compare_profiles(before: Profile, outline_before: Outline, after: Profile, o
     first = next(iter(shared.values()), None) or _ProfilePair(before, after)
     sites = [_with_times(site, first, shared) for site in site_changes(outline_before, outline_after)]
     return Comparison(
+        causes=causes_of(sites, outline_before, outline_after),
         totals=total_changes(outline_before.totals, outline_after.totals),
         time=_time_change(first.before.total, first.after.total),
         backends={name: timings.overall_change(sites) for name, timings in shared.items()},
@@ -185,34 +147,10 @@ def _time_change(before: Timing | None, after: Timing | None) -> TimeChange | No
         return None
     smaller, larger = sorted((before.median_ns, after.median_ns))
     spreads = (before.spread or 0) + (after.spread or 0)
-    noise = min(max(spreads, _LEAST_NOISE), _MOST_NOISE)
+    noise = min(max(spreads, LEAST_NOISE), _MOST_NOISE)
     return TimeChange(
         before_ns=before.median_ns,
         after_ns=after.median_ns,
         change=round(after.median_ns / before.median_ns - 1, 4),
         within_noise=larger <= smaller * (1 + noise),
     )
-
-
-def site_changes(before: Outline, after: Outline) -> list[SiteChange]:
-    """Returns what became of each site of two programs, without times."""
-
-    def change(status: SiteStatus, old: OutlinedSite | None, new: OutlinedSite | None) -> SiteChange:
-        return SiteChange(status=status, before=old.summary() if old else None, after=new.summary() if new else None)
-
-    pairs = paired_sites(before.sites, after.sites)
-    successors = {old.offset: new for old, new in pairs}
-    predecessors = {new.offset: old for old, new in pairs}
-
-    changes = []
-    for index, new in enumerate(after.sites):
-        if old := predecessors.get(new.offset):
-            changes.append(change(SiteStatus.SAME if old.does_the_same_as(new) else SiteStatus.CHANGED, old, new))
-        else:
-            whole = absorbing_site(index, after.sites, predecessors)
-            changes.append(change(SiteStatus.SPLIT if whole else SiteStatus.ADDED, whole, new))
-    for index, old in enumerate(before.sites):
-        if old.offset not in successors:
-            whole = absorbing_site(index, before.sites, successors)
-            changes.append(change(SiteStatus.FUSED if whole else SiteStatus.REMOVED, old, whole))
-    return changes

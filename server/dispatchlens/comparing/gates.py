@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from dispatchlens.comparing.changes import Comparison, TimeChange
+from dispatchlens.comparing.changes import Comparison
+from dispatchlens.comparing.site_changes import TimeChange
 from dispatchlens.comparing.totals import TotalChange
 from dispatchlens_grammar.positions import cited
 

@@ -11,8 +11,9 @@ from dispatchlens_analyses.effects.peaks import peaks_of
 from dispatchlens_analyses.effects.totals import call_totals, call_transfers
 from dispatchlens_analyses.host.dry_runs import DryRun, Inputs, dry_run
 from dispatchlens_analyses.model.program import Program
+from dispatchlens_analyses.statistics.exports import ExportStatistics
 from dispatchlens_analyses.statistics.whole_program import Statistics
-from dispatchlens_analyses.symbolic.nodes import Index
+from dispatchlens_analyses.symbolic.nodes import Index, unknown
 from dispatchlens_analyses.symbolic.sizes import TYPICAL_SIZE, evaluate, number_or_none
 
 # The values of a dynamic size at which two programs are compared, beside a typical one.
@@ -90,6 +91,13 @@ class _CallFigures(NamedTuple):
         traffic = work.bytes_read + work.bytes_written
         return cls(work.dispatches, work.flops, traffic, call_transfers(run).bytes_copied, peaks_of(run).transient)
 
+    @classmethod
+    def of_export(cls, export: ExportStatistics) -> "_CallFigures":
+        """Returns the figures of one execution of an export that nothing dispatches."""
+        stated = (export.flops, export.bytes_read, export.bytes_written)
+        flops, read, written = (each if isinstance(each, int) else unknown("it has no site") for each in stated)
+        return cls(0, flops, read + written, 0, 0)
+
 
 class ProgramTotals:
     """The totals of a program as functions of its dynamic sizes."""
@@ -120,6 +128,9 @@ class ProgramTotals:
             calls.append(_CallFigures(*(evaluate(figure, known) for figure in figures)))
         peaks = [call.peak for call in calls if isinstance(call.peak, int)]
         sites = self._statistics.dispatches
+        if not sites:
+            calls = [_CallFigures.of_export(export) for export in self._statistics.exports]
+            peaks = [0] * len(calls)
         return Totals(
             dispatches=len(sites),
             load_dispatches=sum(site.at_load for site in sites),
@@ -135,7 +146,7 @@ class ProgramTotals:
 def total_changes(before: Totals, after: Totals) -> dict[str, TotalChange]:
     """Returns the change in each total, by its name."""
     figures = zip(Totals.__struct_fields__, msgspec.structs.astuple(before), msgspec.structs.astuple(after))
-    return {name: TotalChange(before=old, after=new, change=_growth(old, new)) for name, old, new in figures}
+    return {name: TotalChange(before=old, after=new, change=growth(old, new)) for name, old, new in figures}
 
 
 def sized_total_changes(before: ProgramTotals, after: ProgramTotals) -> dict[str, TotalChange]:
@@ -153,7 +164,7 @@ def sized_total_changes(before: ProgramTotals, after: ProgramTotals) -> dict[str
                 samples.setdefault(name, []).append(SizedFigures(sizes=named, before=probed.before, after=probed.after))
     for name, figures in samples.items():
         worst = max(figures, key=lambda sample: (sample.after + 1) / (sample.before + 1))
-        changes[name] = msgspec.structs.replace(changes[name], change=_growth(worst.before, worst.after), worst=worst)
+        changes[name] = msgspec.structs.replace(changes[name], change=growth(worst.before, worst.after), worst=worst)
     return changes
 
 
@@ -166,7 +177,8 @@ def _probes(meanings: list[str]) -> Iterator[_Sizes]:
         yield from (typical | {meaning: size} for meaning in meanings)
 
 
-def _growth(before: int | None, after: int | None) -> float | None:
+def growth(before: int | None, after: int | None) -> float | None:
+    """Returns how much a figure has grown, as a share of its first value."""
     if before == after == 0:
         return 0
     if not before or after is None:

@@ -13,7 +13,8 @@ WRONG_PASS = "wrong-pass"
 RELATIVE_ERROR = "relative-error"  # Shown as a hint, never as a diagnostic.
 OUTPUTS = "outputs"  # Shown only in a hover, never as a diagnostic.
 VALUES = "values"  # Shown in a hover, and as a hint if it has one.
-NO_DIAGNOSTICS = (RELATIVE_ERROR, OUTPUTS, VALUES)
+GENERATED_CODE = "generated-code"  # Shown only in a hover.
+NO_DIAGNOSTICS = (RELATIVE_ERROR, OUTPUTS, VALUES, GENERATED_CODE)
 
 
 class Reach(Enum):

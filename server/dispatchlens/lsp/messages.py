@@ -69,6 +69,8 @@ class CommandArguments(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown
     """Whether `trace` counts loads and stores."""
     phase: str | None = None
     """The phase that `openPhase` compiles to."""
+    form: Literal["configured", "llvm", "assembly"] | None = None
+    """What `generateCode` opens of the selected site. Without it, the figures are only left for hovers."""
     path: str | None = None
     """The file that `importProfile` reads."""
     target: str | None = None

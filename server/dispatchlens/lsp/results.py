@@ -49,6 +49,7 @@ class Producer(StrEnum):
     REPORT = auto()
     COMPILER = auto()
     VERIFIER = auto()
+    CODEGEN = auto()
 
 
 # A result depends on every setting, a new one too, but for these.
@@ -58,7 +59,9 @@ _IGNORED_BY_ALL = (
     *("function", "inputs"),  # A basis holds the function that was called, and its own inputs.
 )
 _ONLY_FOR_RUNS = ("threads", "backend", "iree_run_flags", "device", "buffer_size")
-_IGNORED_BY = {Producer.TRACE: (), Producer.COMPILER: _ONLY_FOR_RUNS, Producer.VERIFIER: _ONLY_FOR_RUNS}
+_IGNORED_BY = {Producer.TRACE: ()} | dict.fromkeys(
+    (Producer.COMPILER, Producer.VERIFIER, Producer.CODEGEN), _ONLY_FOR_RUNS
+)
 
 
 class Basis(NamedTuple):

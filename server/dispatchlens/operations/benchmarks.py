@@ -6,6 +6,7 @@ import msgspec
 
 from dispatchlens.errors import Error
 from dispatchlens.workspace.calls import CallSpec, resolve
+from dispatchlens.workspace.hosting import give_sizes
 from dispatchlens.workspace.selections import Selection
 from dispatchlens.workspace.workspace import Workspace
 from dispatchlens_analyses.model.dispatchables import dispatchables, sites_or_exports
@@ -34,8 +35,9 @@ class Benchmarks(msgspec.Struct, frozen=True, kw_only=True):
 
 def benchmarks(workspace: Workspace, request: BenchmarksRequest) -> Benchmarks:
     """Returns the benchmarks of the selected sites. Raises `Error` if the module has no site."""
+    spec = give_sizes(workspace, request.call)
     source = workspace.checked_source()
-    call = resolve(source, workspace.settings, request.call, request.selection)
+    call = resolve(source, workspace.settings, spec, request.selection)
     sites = sites_or_exports(source.program, {op for op, _, _ in dispatchables(source.program) if call.includes(op)})
     if not sites:
         raise Error(f"{source.name} has no dispatch site to benchmark")

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from dispatchlens.errors import Error, UsageError
 from dispatchlens.workspace.calls import CallSpec, ResolvedCall, resolve
 from dispatchlens.workspace.execution import execute, job_for, prepare_call
+from dispatchlens.workspace.hosting import give_host_code
 from dispatchlens.workspace.iree import iree_tools
 from dispatchlens.workspace.selections import Selection
 from dispatchlens.workspace.sources import Source, open_source
@@ -116,8 +117,9 @@ def _before_code_generation(workspace: Workspace) -> Workspace:
 def _of_program(workspace: Workspace, request: BisectRequest) -> BisectResult:
     if request.program is not None:
         raise UsageError(f"only a pass log goes with a program, and {workspace.file.name} is none")
+    spec = give_host_code(workspace, request.call)
     workspace = _before_code_generation(workspace)
-    call = prepare_call(workspace, request.call, request.selection)
+    call = prepare_call(workspace, spec, request.selection)
     program = call.source.program
     if call.sites is None and len(program.sites) > 1 and (workspace.settings.device or runs_on_cpu(program)):
         workspace.note("looking for the site with verify")

@@ -55,7 +55,8 @@ def check(workspace: Workspace, request: CheckRequest) -> CheckOutcome:
             from dispatchlens.operations.compile_executables import compile_executables
 
             failures = compile_executables(of_chunk)
-            own_findings += failures.findings
+            # The verifier and the compiler may both give a warning.
+            own_findings += [finding for finding in failures.findings if finding not in own_findings]
             reproducers |= failures.reproducers
         # A pass log has too many dumps to compile, and its later ones show what became of the first.
         if source.is_input_program and not (chunk.title and count > 1):

@@ -5,28 +5,22 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
-from dispatchlens.workspace.compiling import CompileError, compiled_text
-from dispatchlens.workspace.iree import run_tool
+from dispatchlens.workspace.compiling import CompileError
+from dispatchlens.workspace.executables import alone, compile_alone, exports_by_variant, has_source, with_targets
 from dispatchlens.workspace.sources import Source
+from dispatchlens.workspace.verifier import finding_of
 from dispatchlens.workspace.workspace import Workspace
 from dispatchlens_analyses.findings import Finding
-from dispatchlens_analyses.model.executables import exports_of
-from dispatchlens_analyses.model.program import Program
-from dispatchlens_analyses.rewrites.devices import command_line
+from dispatchlens_analyses.model.executables import Export
 from dispatchlens_analyses.rewrites.mlir_text import safe_name
-from dispatchlens_analyses.rewrites.standalone import standalone_module
 from dispatchlens_analyses.units import byte_size
-from dispatchlens_grammar.document import Document
 from dispatchlens_grammar.tree import Op
 from dispatchlens_grammar.values.types import storage_bits
 from dispatchlens_hal import machine
-from dispatchlens_hal.iree.tools import IreeError
+from dispatchlens_hal.iree.tools import IreeDiagnostic
 
 _CODE = "compile-failed"
-_SOURCES_PHASE = "executable-sources"
-_READY_PHASES = (_SOURCES_PHASE, "executable-configurations")
-_LATER_PHASES = ("executable-targets", "hal")
-_ALONE = "--compile-mode=hal-executable"
+_WARNING = "compile-warning"
 _STATIC_TYPE = r"(?P<sizes>(?:\d{1,12}x)+)(?P<element>[a-z]+\d+\w*)"
 # What IREE complains of, and where the IR that it prints shows the size behind that.
 _SIZES_BY_COMPLAINT = {
@@ -37,7 +31,7 @@ _SIZES_BY_COMPLAINT = {
 
 
 class CompileFailures(NamedTuple):
-    """Where IREE fails, and each executable that it fails on as a file of its own, by name."""
+    """Where IREE fails or warns, and each executable that it fails on as a file of its own, by name."""
 
     findings: list[Finding]
     reproducers: dict[str, bytes]
@@ -48,11 +42,12 @@ def compile_executables(workspace: Workspace) -> CompileFailures:
     workspace.require_trust()
     file = workspace.file
     program = file.program
-    has_kernels = file.is_input_program or (program.executables and program.phase not in _LATER_PHASES)
+    has_kernels = file.is_input_program or any(has_source(exports[0]) for exports in exports_by_variant(program))
     if not has_kernels or program.has_gaps:
         return CompileFailures([], {})
+    early_warnings: list[IreeDiagnostic] = []
     try:
-        source = _with_executable_sources(workspace)
+        source = with_targets(file, workspace, early_warnings.append)
     except CompileError as error:
         if error.failure.output is None:
             raise
@@ -63,44 +58,26 @@ def compile_executables(workspace: Workspace) -> CompileFailures:
         )
         return CompileFailures([Finding((start, start + 1), "error", _CODE, error.message)], {})
 
-    modules = {op: _alone(source.program, op) for op in source.program.executables if exports_of(op)}
+    variants = [exports for exports in exports_by_variant(source.program) if not all(map(_is_generated, exports))]
+    modules = [alone(source.program, exports) for exports in variants]
     with ThreadPoolExecutor(machine.core_count()) as pool, file.placing_errors():
-        reasons = list(pool.map(lambda module: _why_failing(module, workspace), modules.values()))
-    failures = CompileFailures([], {})
-    for (executable, module), reason in zip(modules.items(), reasons):
-        if reason:
-            name = executable.symbol or "executable"
+        compiles = list(pool.map(lambda module: compile_alone(module, workspace), modules))
+    failures = CompileFailures([finding_of(program.chunk, warning) for warning in early_warnings], {})
+    for (export, *_), module, compiled in zip(variants, modules, compiles):
+        executable = export.executable
+        name = executable.symbol or "executable"
+        for warning in compiled.warnings:
+            failures.findings.extend(_findings_at(source, executable, "warning", _WARNING, f"@{name}: {warning}"))
+        if failure := compiled.error:
+            reason = failure.cause + _size_behind(failure.cause, failure.output or "")
             failures.reproducers[f"{safe_name(name)}.mlir"] = module
-            failures.findings.extend(_findings_at(source, executable, f"@{name} does not compile: {reason}"))
+            message = f"@{name} does not compile: {reason}"
+            failures.findings.extend(_findings_at(source, executable, "error", _CODE, message))
     return failures
 
 
-def _with_executable_sources(workspace: Workspace) -> Source:
-    file = workspace.file
-    if file.program.phase in _READY_PHASES or not (file.program.sites or file.is_input_program):
-        return file
-    return Source(
-        file.name, Document(compiled_text(file, _SOURCES_PHASE, workspace.settings, workspace.access)), 0, file
-    )
-
-
-def _alone(program: Program, executable: Op) -> bytes:
-    heading = ["Compile this executable alone:", command_line("iree-compile", _ALONE, "FILE", "-o", "executable.bin")]
-    module = standalone_module(program, heading, exports_of(executable), host_code="")
-    # IREE drops a private executable that nothing dispatches, and then crashes for lack of one.
-    return module.replace(b"hal.executable private ", b"hal.executable public ")
-
-
-def _why_failing(module: bytes, workspace: Workspace) -> str | None:
-    settings = workspace.settings
-    arguments = (_ALONE, *settings.iree_compile_flags, "-")
-    try:
-        run_tool(workspace.access, settings, "iree-compile", *arguments, stdin=module)
-    except IreeError as error:
-        if error.output is None:
-            raise
-        return error.cause + _size_behind(error.cause, error.output)
-    return None
+def _is_generated(export: Export) -> bool:
+    return export.function is not None and not has_source(export)
 
 
 def _size_behind(cause: str, output: str) -> str:
@@ -116,7 +93,7 @@ def _byte_count(match: re.Match[str]) -> int:
     return math.prod(map(int, match["sizes"].split("x")[:-1])) * storage_bits(match["element"]) // 8
 
 
-def _findings_at(source: Source, executable: Op, message: str) -> list[Finding]:
+def _findings_at(source: Source, executable: Op, severity: str, code: str, message: str) -> list[Finding]:
     """Returns a finding at each site of an executable, or at the executable if it has none."""
     program = source.program
     sites = [
@@ -124,4 +101,4 @@ def _findings_at(source: Source, executable: Op, message: str) -> list[Finding]:
     ]
     user_chunk = (source.original or source).program.chunk
     ops = (user_chunk.op_at(source.own_offset(op.start)) for op in sites or [executable])
-    return [Finding(op.name_span, "error", _CODE, message) for op in dict.fromkeys(ops) if op]
+    return [Finding(op.name_span, severity, code, message) for op in dict.fromkeys(ops) if op]

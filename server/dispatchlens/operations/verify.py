@@ -13,6 +13,7 @@ from dispatchlens.workspace.calls import CallSpec, ResolvedCall
 from dispatchlens.workspace.execution import execute, job_for, prepare_call
 from dispatchlens.workspace.findings import ReportedFinding, reported_from_run
 from dispatchlens.workspace.frameworks import model_of
+from dispatchlens.workspace.hosting import give_host_code
 from dispatchlens.workspace.iree import iree_tools
 from dispatchlens.workspace.selections import Selection
 from dispatchlens.workspace.workspace import Workspace
@@ -65,7 +66,7 @@ class VerifyOutcome(msgspec.Struct, frozen=True, kw_only=True):
 
 def verify(workspace: Workspace, request: VerifyRequest) -> VerifyOutcome:
     """Runs each selected site on IREE with the operands that it had on our device, and compares the results."""
-    call = prepare_call(workspace, request.call, request.selection)
+    call = prepare_call(workspace, give_host_code(workspace, request.call), request.selection)
     worker_request = requests.VerifyRequest(
         job=job_for(call),
         tools=iree_tools(workspace.settings),

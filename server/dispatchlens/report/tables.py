@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
-from dispatchlens.comparing.changes import Comparison, SiteChange, SiteStatus, TimeChange
+from dispatchlens.comparing.changes import Comparison
 from dispatchlens.comparing.outlines import SiteSummary
 from dispatchlens.comparing.rates import rate_of
+from dispatchlens.comparing.site_changes import SiteChange, SiteStatus, TimeChange
 from dispatchlens.operations.drift import DriftReport
 from dispatchlens.report.parts import (
     Cell,

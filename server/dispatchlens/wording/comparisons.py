@@ -3,10 +3,12 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from dispatchlens.comparing.changes import Comparison, GroupChange, SiteChange, SiteStatus, TimeChange
+from dispatchlens.comparing.changes import Comparison, GroupChange
 from dispatchlens.comparing.conditions import Conditions
 from dispatchlens.comparing.outlines import SiteSummary
+from dispatchlens.comparing.site_changes import SiteChange, SiteStatus, TimeChange
 from dispatchlens.comparing.totals import TotalChange
+from dispatchlens.wording.causes import cause_lines
 from dispatchlens.wording.columns import aligned
 from dispatchlens.wording.figures import flops_text
 from dispatchlens.wording.overviews import group_time
@@ -14,6 +16,7 @@ from dispatchlens.wording.phrases import export_name
 from dispatchlens_analyses.units import byte_size, counted, duration, flop_count
 from dispatchlens_grammar.positions import place_name
 
+_SITES_SHOWN = 20
 _UNITS: dict[str, Callable[[int | None], str]] = {
     "flops": flop_count,
     "bytes": byte_size,
@@ -47,7 +50,8 @@ def call_changes(comparison: Comparison) -> dict[str, TimeChange]:
 def conditions_text(taken: Conditions) -> str:
     """Says how a profile was taken."""
     threads = counted(taken.threads, "thread") if taken.threads else "threads not known"
-    text = f"backend {taken.backend}, {threads}, {taken.data} data"
+    where = ", ".join(filter(None, (taken.device, threads if taken.threads or not taken.device else None)))
+    text = f"backend {taken.backend}, {where}, {taken.data} data"
     return f"{text} ({', '.join(taken.inputs)})" if taken.inputs else text
 
 
@@ -61,10 +65,13 @@ def unlike_conditions(comparison: Comparison) -> str | None:
     return None
 
 
-def comparison_table(comparison: Comparison) -> Iterator[str]:
-    """Yields the lines of a comparison: its totals, and then the sites that differ."""
+def comparison_table(comparison: Comparison, is_complete: bool = False) -> Iterator[str]:
+    """Yields the lines of a comparison: its causes, its totals, and the sites that differ, unless those are many."""
     for side, taken in zip("AB", comparison.conditions):
         yield f"{side}: {conditions_text(taken)}"
+    if comparison.turns:
+        yield f"Each had {comparison.turns} turns, and a time is the median of each turn's fastest sample."
+    yield from cause_lines(comparison.causes, is_complete)
 
     rows = [("", "A", "B", "change")]
     rows += (_total_row(name, total) for name, total in comparison.totals.items() if _says_something(name, total))
@@ -80,8 +87,19 @@ def comparison_table(comparison: Comparison) -> Iterator[str]:
     counts = Counter(site.status for site in comparison.sites)
     yield ""
     yield "Sites: " + (", ".join(f"{count} {status}" for status, count in counts.items()) or "none")
-    if notable := list(filter(is_notable, comparison.sites)):
-        yield from aligned(_site_rows(comparison, notable))
+    notable = list(filter(is_notable, comparison.sites))
+    if comparison.turns and len(comparison.sites) <= _SITES_SHOWN:
+        notable = comparison.sites
+    if is_complete or len(notable) <= _SITES_SHOWN:
+        yield from aligned(_site_rows(comparison, notable)) if notable else ()
+        return
+    if timed := [site for site in notable if site.time and not site.time.within_noise]:
+        yield from aligned(_site_rows(comparison, sorted(timed, key=_time_moved, reverse=True)[:_SITES_SHOWN]))
+    yield f"  --all lists the {len(notable)} sites that differ."
+
+
+def _time_moved(site: SiteChange) -> float:
+    return abs((site.after_ns or 0) - (site.before_ns or 0))
 
 
 def _says_something(name: str, total: TotalChange) -> bool:

@@ -1,17 +1,54 @@
 """The dumps of a pass log in words."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
 from dispatchlens.wording.columns import aligned
 from dispatchlens.wording.phrases import dotted
 from dispatchlens_analyses.statistics.dumps import Dump, DumpChange, DumpListing
+from dispatchlens_analyses.statistics.kernel_passes import KernelPass
 from dispatchlens_analyses.units import byte_size, counted, flop_count
 
 _TITLE_WIDTH = 70
+_OPS_NAMED = 2
 
 
 def dump_table(listing: DumpListing) -> Iterator[str]:
-    """Yields a row for each dump, and then the passes that changed a figure."""
+    """Yields the dumps of the whole program, and then the passes that changed each kernel.
+
+    In a log of code generation, a dump of the program is left out unless it changed a figure.
+    """
+    if not listing.kernels:
+        yield from _all_dumps(listing)
+    yield from _changing_dumps(listing)
+    for kernel in listing.kernels:
+        yield from ("", f"{kernel.name}: {counted(len(kernel.passes), 'version')}", *_kernel_table(kernel.passes))
+
+
+def _kernel_table(passes: Sequence[KernelPass]) -> list[str]:
+    rows = [
+        (
+            after.chunk,
+            after.line,
+            after.ops,
+            after.largest_vector or "-",
+            "?" if after.stack_bytes is None else byte_size(after.stack_bytes),
+            after.name[:_TITLE_WIDTH],
+            _count_changes(before, after) if before else "",
+        )
+        for before, after in zip((None, *passes), passes)
+    ]
+    return aligned([("chunk", "line", "ops", "largest vector", "stack", "pass", "most changed"), *rows])
+
+
+def _count_changes(before: KernelPass, after: KernelPass) -> str:
+    growth = Counter(after.op_counts)
+    growth.subtract(before.op_counts)
+    largest = sorted(growth.items(), key=lambda entry: -abs(entry[1]))[:_OPS_NAMED]
+    return ", ".join(f"{count:+} {name}" for name, count in largest if count)
+
+
+def _all_dumps(listing: DumpListing) -> Iterator[str]:
     rows = [
         (
             dump.chunk,
@@ -23,9 +60,13 @@ def dump_table(listing: DumpListing) -> Iterator[str]:
         for dump in listing.dumps
     ]
     yield from aligned([("chunk", "line", "dispatches", "work", "peak", "", "pass"), *rows])
-    changing = [dump for dump in listing.dumps if dump.changes]
     yield ""
-    yield f"{counted(len(changing), 'pass', 'passes')} changed the dispatches, the work or the peak:"
+
+
+def _changing_dumps(listing: DumpListing) -> Iterator[str]:
+    changing = [dump for dump in listing.dumps if dump.changes]
+    count = counted(len(changing), "pass", "passes")
+    yield f"{count} changed the dispatches, the work or the peak{':' if changing else '.'}"
     yield from aligned([(f"chunk {dump.chunk}", _pass_of(dump), _changes(dump)) for dump in changing])
 
 

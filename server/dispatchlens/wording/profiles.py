@@ -106,6 +106,9 @@ def _totals(profile: Profile) -> Sequence[tuple[BackendDescription, CallTiming]]
 def profile_table(profile: Profile, top: int = 0) -> Iterator[str]:
     """Yields the lines of a profile, with the slowest sites first. `top` limits the rows, unless it is 0."""
     yield from call_times(profile)
+    if profile.gpu_targets and profile.backend.threads:
+        targets = ", ".join(profile.gpu_targets)
+        yield f"This program is compiled for {targets}. Times on this CPU say nothing of that GPU, and have no roof."
 
     yield from advice_lines(profile.advice)
 
@@ -121,12 +124,20 @@ def profile_table(profile: Profile, top: int = 0) -> Iterator[str]:
     title = f"@{profile.function}" if profile.function else "Exports"
     yield from _ranking(title, [site for site in timed if not site.at_load], top)
     yield from (f"  {sentence}" for sentence in beside_the_sites(profile.total))
+    yield from _on_unwritten_buffers(timed)
     yield from _ranking("At load", [site for site in timed if site.at_load], min(top, _AT_LOAD_SHOWN))
 
     if remarks := list(site_remarks(profile.dispatches)):
         yield ""
         yield from remarks
     yield from _reproduction(sorted(timed, key=_rank))
+
+
+def _on_unwritten_buffers(sites: Sequence[SiteProfile]) -> Iterator[str]:
+    times = [f"{duration(site.unwritten_ns)} at {cited(site.line)}" for site in sites if site.unwritten_ns]
+    if times:
+        yield f"  On buffers that nothing has written, as in IREE's own benchmarks: {', '.join(times)}."
+        yield "  Those all read one page of zeros, which never misses the cache, so a model may take longer."
 
 
 def beside_the_sites(total: CallTiming) -> Iterator[str]:

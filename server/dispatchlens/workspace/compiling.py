@@ -2,19 +2,19 @@
 
 import os
 import platform
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from dispatchlens.errors import Error, Place
 from dispatchlens.workspace.access import Access
 from dispatchlens.workspace.declared_types import needs_f64
-from dispatchlens.workspace.iree import iree_tools, run_tool
+from dispatchlens.workspace.iree import completed_tool, iree_tools
 from dispatchlens.workspace.settings import Settings
 from dispatchlens.workspace.sources import Source
 from dispatchlens_analyses.rewrites.devices import compile_flags, target_flags
 from dispatchlens_grammar.origins import without_locations
 from dispatchlens_grammar.tree import Chunk
 from dispatchlens_grammar.values.patterns import quote
-from dispatchlens_hal.iree.tools import IreeError
+from dispatchlens_hal.iree.tools import IreeDiagnostic, IreeError, warnings_in
 from dispatchlens_hal.protocol.jobs import file_stamp
 from dispatchlens_native.cache import cached, digest
 
@@ -41,7 +41,12 @@ def text_for_iree(chunk: Chunk) -> bytes:
 
 
 def compiled_text(
-    source: Source, phase: str, settings: Settings, access: Access, evaluates_constants: bool = True
+    source: Source,
+    phase: str,
+    settings: Settings,
+    access: Access,
+    evaluates_constants: bool = True,
+    on_warning: Callable[[IreeDiagnostic], None] | None = None,
 ) -> bytes:
     """Returns a module at a later phase, with locations that name its lines. Raises `Error` if IREE refuses it.
 
@@ -60,11 +65,15 @@ def compiled_text(
     tools = iree_tools(settings)
 
     def compile_now() -> bytes:
-        return run_tool(access, settings, "iree-compile", *arguments, stdin=text)
+        process = completed_tool(access, settings, "iree-compile", *arguments, stdin=text)
+        if on_warning:
+            for warning in warnings_in(process.stderr):
+                on_warning(warning)
+        return process.stdout
 
     try:
         # The user's own build, and the files that their flags name, may change unseen.
-        if source.model and not settings.iree_path and not settings.iree_compile_flags:
+        if source.model and not settings.iree_path and not settings.iree_compile_flags and not on_warning:
             compiler = tools.find("iree-compile")
             access.files.note(compiler)
             key = digest(text, *arguments, compiler, repr(file_stamp(compiler)), platform.node())

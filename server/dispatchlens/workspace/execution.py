@@ -11,6 +11,7 @@ import msgspec
 from dispatchlens.errors import Error
 from dispatchlens.workspace.access import refusals_as_errors
 from dispatchlens.workspace.calls import CallSpec, ResolvedCall, resolve
+from dispatchlens.workspace.hosting import give_sizes
 from dispatchlens.workspace.importers import ImportedModel
 from dispatchlens.workspace.inputs import element_named
 from dispatchlens.workspace.model_sizes import suspect_sizes
@@ -35,6 +36,7 @@ def prepare_call(workspace: Workspace, call: CallSpec, selection: Selection | No
     """Returns the call that a request is about. Raises `Error` if the module has errors, or may not be run."""
     with refusals_as_errors():
         workspace.worker.start(workspace.access.processes)  # It imports its modules while we check the text.
+    call = give_sizes(workspace, call)
     resolved = resolve(workspace.checked_source(), workspace.settings, call, selection)
     return _with_usual_sizes(resolved, workspace)
 

@@ -10,6 +10,7 @@ import numpy as np
 from dispatchlens.errors import Error, UsageError
 from dispatchlens.workspace.calls import CallSpec, ResolvedCall
 from dispatchlens.workspace.execution import prepare_call
+from dispatchlens.workspace.hosting import give_host_code
 from dispatchlens.workspace.references import Reference
 from dispatchlens.workspace.settings import with_values
 from dispatchlens.workspace.sources import open_source
@@ -49,7 +50,8 @@ class SideForModel(NamedTuple):
 
 def both_sides(workspace: Workspace, call: CallSpec, their_workspace: Workspace, their_function: str | None) -> Sides:
     """Returns two calls with the same values as inputs, each in its own element types."""
-    ours = prepare_call(workspace, call)
+    give_host_code(their_workspace, call)
+    ours = prepare_call(workspace, give_host_code(workspace, call))
     theirs = prepare_call(their_workspace, CallSpec(function=their_function or _namesake(ours, their_workspace)))
     our_parameters = _parameters_of(ours)
     their_parameters = _parameters_of(theirs)

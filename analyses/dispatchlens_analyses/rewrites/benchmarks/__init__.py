@@ -6,7 +6,7 @@
 from dispatchlens_analyses.rewrites.benchmarks.files import BenchmarkFile
 from dispatchlens_analyses.rewrites.benchmarks.grouping import Benchmark
 from dispatchlens_analyses.rewrites.benchmarks.listing import BenchmarkEntry, BenchmarkListing, SkippedSite
-from dispatchlens_analyses.rewrites.benchmarks.planning import BenchmarkSet, plan_benchmarks
+from dispatchlens_analyses.rewrites.benchmarks.planning import BenchmarkSet, as_written, plan_benchmarks
 
 __all__ = [
     "Benchmark",
@@ -15,5 +15,6 @@ __all__ = [
     "BenchmarkListing",
     "BenchmarkSet",
     "SkippedSite",
+    "as_written",
     "plan_benchmarks",
 ]

@@ -1,5 +1,6 @@
 """Writes the module that holds the benchmarks of one variant."""
 
+import functools
 import itertools
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -17,8 +18,8 @@ from dispatchlens_analyses.rewrites.devices import (
     command_line,
     compile_flags,
     device_flags,
-    device_globals,
     module_name,
+    stated_devices,
 )
 from dispatchlens_analyses.rewrites.flow_text import is_flow_dispatch
 from dispatchlens_analyses.rewrites.mlir_text import Spelling, safe_name, spelling_of
@@ -79,7 +80,7 @@ class FileWriter:
         self._user_flags = user_flags
         self._file_names = _UniqueNames()
 
-    def write(self, benchmarks: list[Benchmark], names_sites: bool) -> BenchmarkFile:
+    def write(self, benchmarks: list[Benchmark], names_sites: bool, fills: bool = True) -> BenchmarkFile:
         """Names the functions of benchmarks that all run the same variant, and returns their file."""
         _name_functions(benchmarks)
         exports = [export_of(benchmark.dispatch) for benchmark in benchmarks]
@@ -87,6 +88,8 @@ class FileWriter:
         form = self._form_for(benchmarks[0].dispatch)
         # Host code in hal ops is not lowered any further, so the compiler can start from the beginning.
         flags = list(self._user_flags) if form is hal_form else compile_flags(self._program, self._user_flags)
+        if form is hal_form:
+            form = functools.partial(hal_form, fills=fills)
         spelling = spelling_of(self._program)
         host_code = "".join(form(benchmark.function, benchmark.dispatch, spelling) + "\n" for benchmark in benchmarks)
         text = standalone_module(self._program, self._heading(benchmarks, stem, flags), exports, host_code)
@@ -155,7 +158,7 @@ def _knows_current_hal_ops(program: Program, export: Export) -> bool:
 
     The hal ops change from release to release, so any sign of an older release decides against it.
     """
-    if export.variant is None or export.op is None or not device_globals(program):
+    if export.variant is None or export.op is None or not stated_devices(program):
         return False
     has_named_count_region = " count(" in export.op.own_text()
     if not has_named_count_region:

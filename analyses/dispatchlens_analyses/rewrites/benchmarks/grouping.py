@@ -86,7 +86,7 @@ class BenchmarkGroups:
             if self._is_chosen(export):
                 self._benchmark_for(without_site(export), export).sites[site] = False
         except ProgramError as error:
-            self.refusals.append(Refusal(site, error.message))
+            self.refusals.append(Refusal(site, error.message + _shapes_wanted(error)))
 
     def _is_chosen(self, export: Export) -> bool:
         return export.variant is None or is_chosen_variant(export.variant, self._target)
@@ -126,6 +126,11 @@ class BenchmarkGroups:
         if configuration not in group:
             group[configuration] = Benchmark(replace(dispatch, export=export))
         return group[configuration]
+
+
+def _shapes_wanted(error: ProgramError) -> str:
+    examples = error.remedy.examples if error.remedy else ()
+    return f"; it needs inputs such as {', '.join(examples)}" if examples else ""
 
 
 def _numbers_of(dispatch: Dispatch) -> tuple[Scalar, ...]:

@@ -1,8 +1,9 @@
 """The host code of a benchmark in hal ops: one command buffer holds the whole batch."""
 
 from dispatchlens_analyses.host.commands import Dispatch
+from dispatchlens_analyses.model.program import program_of
 from dispatchlens_analyses.rewrites.benchmarks.batches import batch_function, counted_loop
-from dispatchlens_analyses.rewrites.devices import on_clause
+from dispatchlens_analyses.rewrites.devices import affinity_of, only_affinity
 from dispatchlens_analyses.rewrites.mlir_text import Constants, Spelling, initializer
 from dispatchlens_analyses.rewrites.site_text import export_of, reference_of, slots_of
 from dispatchlens_grammar.values.patterns import symbol_text
@@ -24,21 +25,21 @@ _BARRIER = (
 )
 
 
-def hal_form(name: str, dispatch: Dispatch, spelling: Spelling) -> str:
-    """Returns a global for the buffer, the initializer that fills it, and the benchmark's function."""
+def hal_form(name: str, dispatch: Dispatch, spelling: Spelling, fills: bool = True) -> str:
+    """Returns a global for the buffer, the initializer that allocates and `fills` it, and the benchmark's function."""
     variable = f"@{name}_buffer"
     constants = Constants()
     body = _batch(variable, dispatch, constants)
     parts = [
         f"util.global private mutable {variable} : !hal.buffer",
-        initializer(_setup(variable, dispatch), spelling),
+        initializer(_setup(variable, dispatch, fills), spelling),
         batch_function(name, body, constants, spelling),
     ]
     return "\n".join(parts)
 
 
-def _setup(variable: str, dispatch: Dispatch) -> list[str]:
-    """Returns the ops that allocate the buffer and fill it with zeros."""
+def _setup(variable: str, dispatch: Dispatch, fills: bool) -> list[str]:
+    """Returns the ops that allocate the buffer and fill it with zeros, which gives it pages of its own."""
     constants = Constants()
     size = constants.name(slots_of(dispatch).size)
     start = constants.name(0)
@@ -57,9 +58,7 @@ def _setup(variable: str, dispatch: Dispatch) -> list[str]:
         '%type = hal.memory_type<"DeviceVisible|DeviceLocal"> : i32',
         '%usage = hal.buffer_usage<"Transfer|DispatchStorage"> : i32',
         allocate,
-        _CREATE_COMMAND_BUFFER,
-        fill,
-        *_submit_and_wait(constants),
+        *([_CREATE_COMMAND_BUFFER, fill, *_submit_and_wait(constants)] if fills else []),
         f"util.global.store %buffer, {variable} : !hal.buffer",
     ]
     return constants.definitions + lines
@@ -106,7 +105,9 @@ def _as_signed(word: int) -> int:
 
 
 def _resolve_device(dispatch: Dispatch) -> str:
-    return f"%device, %queue = hal.device.resolve{on_clause(dispatch.op)} : !hal.device, i64"
+    affinity = affinity_of(dispatch.op) or only_affinity(program_of(dispatch.op.anchor.chunk))
+    on = f" on({affinity})" if affinity else ""
+    return f"%device, %queue = hal.device.resolve{on} : !hal.device, i64"
 
 
 def _submit_and_wait(constants: Constants) -> list[str]:

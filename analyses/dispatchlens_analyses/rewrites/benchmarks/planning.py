@@ -42,13 +42,14 @@ def plan_benchmarks(
     prefers_stream: bool = False,
     names_sites: bool = False,
     user_flags: Sequence[str] = (),
+    fills: bool = True,
 ) -> BenchmarkSet:
     """Returns the benchmarks of some sites, or of exports that have none. Nothing is written to disk.
 
     `inputs` give the dynamic sizes, and the glob `target` chooses among variants. The comment at the top of each file
     refers to the sites by `source_name` and `line_of`. With `prefers_stream`, the host code uses no hal ops.
     With `names_sites`, a file that has only some of an executable's sites is named for them. `user_flags` are
-    the user's own for `iree-compile`.
+    the user's own for `iree-compile`. Without `fills`, hal ops leave their buffers unwritten, as IREE's own do.
     """
     groups = BenchmarkGroups(program, inputs, target)
     for site in sites:
@@ -57,8 +58,21 @@ def plan_benchmarks(
         else:
             groups.add_lone(site)
     writer = FileWriter(program, source_name, line_of, prefers_stream, user_flags)
-    files = [writer.write(benchmarks, names_sites) for benchmarks in groups.by_variant()]
+    files = [writer.write(benchmarks, names_sites, fills) for benchmarks in groups.by_variant()]
     return BenchmarkSet(files, groups.refusals)
+
+
+def as_written(program: Program, plan: BenchmarkSet, user_flags: Sequence[str]) -> BenchmarkSet:
+    """Returns the plan for a program of benchmarks with that very program in the place of the files written for it."""
+    benchmarks = [
+        Benchmark(benchmark.dispatch, {site: False}, site.function.symbol or "")
+        for file in plan.files
+        for benchmark in file.benchmarks
+        for site in benchmark.sites
+    ]
+    chunk = program.chunk
+    file = BenchmarkFile("benchmark.mlir", benchmarks, list(user_flags), chunk.document.text[chunk.start : chunk.end])
+    return BenchmarkSet([file] if benchmarks else [], plan.skipped)
 
 
 def _entry(file: BenchmarkFile, benchmark: Benchmark) -> BenchmarkEntry:

@@ -10,6 +10,7 @@ from dispatchlens.errors import Error, UsageError
 from dispatchlens.lsp.commands import (
     bisecting,
     drifting,
+    generating,
     inspecting,
     opening,
     optimizing,
@@ -48,6 +49,7 @@ COMMANDS: dict[str, Command] = {
     "generateBenchmark": writing.write_benchmarks,
     "extract": writing.write_reproducer,
     "compileExecutables": writing.find_compile_failures,
+    "generateCode": generating.show_generated_code,
     "instrument": writing.write_instrumented,
     "link": writing.link_executables,
     "elide": writing.write_elided,

@@ -23,6 +23,7 @@ from dispatchlens.lsp.server import LensServer
 from dispatchlens.lsp.snapshots import Snapshot
 from dispatchlens.operations.open_phase import PHASES
 from dispatchlens_analyses.host.dry_runs import dry_run
+from dispatchlens_analyses.model.executables import EXPORTS
 from dispatchlens_analyses.model.functions import enclosing_function
 from dispatchlens_analyses.model.program import Program, program_of
 from dispatchlens_analyses.symbolic.nodes import Node
@@ -111,6 +112,8 @@ class _SelectedLines:
         yield from self._run_offers()
         if self._sites:
             yield from self._site_offers()
+        elif any(op.name in EXPORTS for op in self._ops_starting_here):
+            yield from self._code_offers(opens_files=True)
         if can_be_optimized(self._program) and any(map(self._has_headroom, self._ops_starting_here)):
             yield offer("Optimize: put our faster kernel into a module for IREE", "optimize", self._about_function())
         yield from self._watch_offers()
@@ -152,6 +155,15 @@ class _SelectedLines:
         yield offer("Trace loads and stores", "trace", replace(sites, memory=True))
         if is_one:
             yield offer("Extract dispatch as a reproducer", "extract", sites)
+        yield from self._code_offers(opens_files=is_one)
+
+    def _code_offers(self, opens_files: bool) -> Iterator[types.Command]:
+        sites = self._about_selection
+        yield offer("Show generated figures on hover", "generateCode", sites)
+        if opens_files:
+            yield offer("Open configured IR", "generateCode", replace(sites, form="configured"))
+            yield offer("Open LLVM IR", "generateCode", replace(sites, form="llvm"))
+            yield offer("Open assembly", "generateCode", replace(sites, form="assembly"))
 
     def _watch_offers(self) -> Iterator[types.Command]:
         """Yields the command that watches the last value that these lines define, if that is in a kernel."""
@@ -203,6 +215,7 @@ class _SelectedLines:
         if len((self._compiled or self._program).executables) > 1:
             yield offer("Link executables", "link", module)
         yield offer("Find the executables that IREE cannot compile", "compileExecutables", module)
+        yield offer("Show the generated figures of all sites on hover", "generateCode", replace(module, all=True))
         yield offer("Write a copy without large constants", "elide", module)
         for phase in _phases_after(self._program.phase):
             yield offer(f"Compile with IREE and open the {phase} phase", "openPhase", replace(module, phase=phase))

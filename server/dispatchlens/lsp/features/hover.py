@@ -10,7 +10,7 @@ from lsprotocol import types
 
 from dispatchlens.lsp.features.markdown import as_plain_text, bullet_list, code_block, escaped
 from dispatchlens.lsp.features.targets import Target, described_at
-from dispatchlens.lsp.measurements import RELATIVE_ERROR, VALUES
+from dispatchlens.lsp.measurements import GENERATED_CODE, RELATIVE_ERROR, VALUES
 from dispatchlens.lsp.server import LensServer
 from dispatchlens.lsp.snapshots import Snapshot, program_at
 from dispatchlens.lsp.urgency import NeedsWholeCall
@@ -281,6 +281,9 @@ def _describe_measurements(snapshot: Snapshot, op: Op) -> Iterator[str]:
     for message in snapshot.messages_at(op):
         if message.code in (RELATIVE_ERROR, VALUES):
             yield escaped(message.text)
+        if message.code == GENERATED_CODE:
+            yield "IREE generates:"
+            yield bullet_list(message.text.splitlines())
         for start in range(0, len(message.listing), _LINES_IN_BLOCK):
             yield code_block("\n".join(message.listing[start : start + _LINES_IN_BLOCK]), "text")
         for summary in message.output_summaries:
