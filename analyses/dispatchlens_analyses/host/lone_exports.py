@@ -115,8 +115,11 @@ class _Words:
 
     def _tensors(self) -> list[Buffer]:
         """Returns those that the kernel reads and then the others, each in the order of their declarations."""
+        return list(dict.fromkeys((*self._tensors_read(), *self._kernel.spans)))
+
+    def _tensors_read(self) -> list[Buffer]:
         read = {footprint.span for footprint in self._export.footprints if not footprint.is_write}
-        return sorted(self._kernel.spans, key=lambda span: span not in read)
+        return [span for span in self._kernel.spans if span in read]
 
     def _takes(self, span: Buffer, shape: Sequence[int]) -> bool:
         """Gives a tensor a shape, if it can have that."""
@@ -164,16 +167,20 @@ class _Words:
         return InputError(message, self._op, remedy=self._remedy())
 
     def _remedy(self) -> Remedy:
-        """Returns an example of each tensor that has a dynamic size which no earlier one has."""
+        """Returns an example of each tensor with a new dynamic size or, if there is none, of each that is read."""
         given: set[Parameter] = set()
-        examples = []
+        spans = []
         for span in self._tensors():
             parameters = set(nodes_in(span.shape, Parameter))
             if not parameters <= given:
-                sizes = (size if isinstance(size, int) else _EXAMPLE_SIZE for size in span.shape)
-                examples.append("x".join(map(str, (*sizes, span.element))))
+                spans.append(span)
             given |= parameters
-        return Remedy(Setting.INPUTS, tuple(examples))
+        return Remedy(Setting.INPUTS, tuple(map(_example_of, spans or self._tensors_read())))
+
+
+def _example_of(span: Buffer) -> str:
+    sizes = (size if isinstance(size, int) else _EXAMPLE_SIZE for size in span.shape)
+    return "x".join(map(str, (*sizes, span.element)))
 
 
 def synthetic_buffer(size: int, op: Op) -> Range:
