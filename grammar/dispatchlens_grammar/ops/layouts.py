@@ -17,7 +17,7 @@ from dispatchlens_grammar.parsers import parser_version
 from dispatchlens_native.cache import cached, digest
 
 if TYPE_CHECKING:
-    from lark import Lark, Tree
+    from lark import Lark, Token, Tree
 
 _END_OF_INPUT = "$END"
 _TERMINAL_DESCRIPTIONS = {
@@ -162,23 +162,24 @@ def _parse(parser: Lark, rule: str, sentence: _Sentence) -> Tree[Any]:
     """Parses a sentence, and turns lark's errors into ours."""
     from lark import UnexpectedCharacters, UnexpectedToken
 
+    parsing = parser.parse_interactive(sentence.text, start=rule)
     try:
-        tree = parser.parse(sentence.text, start=rule)
+        tokens = parsing.exhaust_lexer()
+        tree: Tree[Any] = parsing.feed_eof(tokens[-1] if tokens else None)  # type: ignore[no-untyped-call]
     except UnexpectedToken as error:
-        message = _expectation(parser, error.accepts or error.expected)
+        message = _expectation(parser, parsing.accepts() or error.expected)  # type: ignore[no-untyped-call]
         if error.token.type == _END_OF_INPUT:
             raise UnreadableOpError(message, None) from None
         raise UnreadableOpError(message, sentence.position_of(error.token.start_pos)) from None
     except UnexpectedCharacters as error:
         message = _expectation(parser, error.allowed or ())
         raise UnreadableOpError(message, sentence.position_of(error.pos_in_stream)) from None
-    _refuse_joined_keywords(parser, rule, sentence)
+    _refuse_joined_keywords(tokens, sentence)
     return tree
 
 
-def _refuse_joined_keywords(parser: Lark, rule: str, sentence: _Sentence) -> None:
+def _refuse_joined_keywords(tokens: Iterable[Token], sentence: _Sentence) -> None:
     """Raises `UnreadableOpError` if lark, whose lexer needs no spaces, has read two keywords in one word."""
-    tokens = parser.parse_interactive(sentence.text, start=rule).exhaust_lexer()
     for previous, token in itertools.pairwise(tokens):
         if token.start_pos not in sentence.positions:
             raise UnreadableOpError(f"expected a space after '{previous}'", sentence.position_of(previous.start_pos))
