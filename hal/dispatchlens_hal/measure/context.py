@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from dispatchlens_analyses.errors import InputError
 from dispatchlens_analyses.host.commands import Command, Dispatch
+from dispatchlens_analyses.kernels.ir import Repeat, all_statements
 from dispatchlens_analyses.model.dispatchables import Dispatchable, dispatchables
 from dispatchlens_analyses.model.program import Program, program_of
 from dispatchlens_grammar.document import Document
@@ -69,6 +70,11 @@ def _running(command: Command) -> Activity:
     return Activity(doing="running", place=Place.of(command.op))
 
 
+def _has_a_while_loop(command: Command) -> bool:
+    export = command.export if isinstance(command, Dispatch) else None
+    return export is not None and any(isinstance(each, Repeat) for each in all_statements(export.kernel.statements))
+
+
 class ProgressNotes(Listener):
     """Says which op a device has reached, once for each, so that a crash or a hang has a place."""
 
@@ -83,4 +89,6 @@ class ProgressNotes(Listener):
             self._progress(self._activity_at(command))
 
     def before_graph(self, commands: Sequence[Command], waves: Sequence[Sequence[CommandLaunch]]) -> None:
-        self.before_command(next((each for each in commands if isinstance(each, Dispatch)), commands[0]))
+        # A graph runs as a whole, so it is announced by the dispatch that is likeliest to hang.
+        dispatches = [command for command in commands if isinstance(command, Dispatch)]
+        self.before_command(max(dispatches, key=_has_a_while_loop, default=commands[0]))
