@@ -16,7 +16,8 @@ from dispatchlens_grammar.document import Document
 from dispatchlens_hal.protocol.findings import Check, FindingCode
 from dispatchlens_hal.protocol.requests import SanitizeRequest
 from dispatchlens_hal.stepping.launching import Operands, Options, step_kernel
-from tests.support import IREE, job, lens, our_profile, perform, small_integers
+from tests.programs import contraction
+from tests.support import IREE, job, lens, our_profile, our_results, perform, small_integers
 
 TARGETS = {
     "cpu": (
@@ -134,3 +135,12 @@ def test_a_simulated_kernel_has_no_time_and_is_not_the_default_dump():
     assert "no cost or time" in site.reason
     document = Document(log_of("gfx942", "--mlir-print-ir-module-scope"))
     assert statistics(program_of(document.chunks[default_chunk(document)])).dispatches[0].flops == 2 * 32**3
+
+
+def test_the_constraints_for_a_tuner_compute_nothing():
+    left, right = operands("gfx942")
+    source = contraction("matmul", left.shape, right.shape, product("gfx942").shape, element="f16", wide="f32")
+    flags = [*TARGETS["gfx942"], "--iree-codegen-emit-pipeline-constraints", "--compile-to=executable-configurations"]
+    text = IREE.run("iree-compile", *flags, "-", stdin=source.encode())
+    assert b"iree_codegen.smt.constraints" in text
+    assert np.array_equal(our_results(text, [left, right])[0], product("gfx942"))

@@ -135,6 +135,7 @@ def test_our_kernels_and_irees_share_tiled_layouts(ours, on_iree, monkeypatch): 
         return real(export, *rest)
 
     monkeypatch.setattr(embedding, "embeddable", embeddable)
+    monkeypatch.setattr("dispatchlens_hal.optimizing.graph_search.GraphSearch.compile_first", lambda _: None)
     source = contraction("matmul", (19, 37), (37, 45), (19, 45), element="i8", wide="i32")
     inputs = [small_integers((19, 37), np.int8), small_integers((37, 45), np.int8)]
     text = compiled(source, "stream", "--iree-opt-data-tiling")

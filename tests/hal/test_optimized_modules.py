@@ -188,7 +188,7 @@ def test_a_kernel_whose_fault_the_results_of_the_tuning_call_hide_is_left_out(sh
     spoiled = program(text.replace(right, wrong))
     exports = {export.reference: export for export in map(spoiled.export_at, spoiled.sites)}
     embeddable = embedding.embeddable
-    monkeypatch.setattr(embedding, "embeddable", lambda export, target: embeddable(exports[export.reference], target))
+    monkeypatch.setattr(embedding, "embeddable", lambda export, *rest: embeddable(exports[export.reference], *rest))
     monkeypatch.setattr(graph_building, "_kernel_of", lambda dispatch: exports[dispatch.export.reference].kernel)
 
     optimization = optimized(text, inputs, function="main").optimization

@@ -102,7 +102,8 @@ async def test_every_operation_of_several_fronts_is_compared_here():
     ]
     shared = {name for name in set.union(*used) if sum(name in names for names in used) > 1}
     # The editor keeps a saved profile to itself, so it has none to compare.
-    assert shared - {"save_profile"} == {*EDITOR_NAMES, "check", "drift", "import_profile"}
+    # `bisect` takes a pass log, and `test_dump_commands.py` compares it.
+    assert shared - {"save_profile", "bisect"} == {*EDITOR_NAMES, "check", "drift", "import_profile"}
 
 
 @pytest.mark.parametrize("command", ["instrument", "elide"])
