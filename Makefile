@@ -59,7 +59,7 @@ editors:
 	tests/editors/install.sh .editors
 
 test-editors: .venv/.installed-dev vsix editors
-	PATH="$(CURDIR)/$(BIN):$(CURDIR)/.editors/bin:$$PATH" $(BIN)/pytest -q -m editors tests/editors
+	PATH="$(CURDIR)/$(BIN):$(CURDIR)/.editors/bin:$$PATH" $(BIN)/pytest -q -n auto --maxprocesses 2 --dist worksteal -m editors tests/editors
 
 test-platforms: .venv/.installed-dev
 	tests/platforms/install.sh .platforms
