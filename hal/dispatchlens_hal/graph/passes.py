@@ -12,6 +12,7 @@ from dispatchlens_hal.graph.placing import PlacedGraph, TaskKernel, placed
 from dispatchlens_hal.graph.separating import with_transients_separated
 from dispatchlens_hal.graph.tiling import with_chains_tiled
 from dispatchlens_hal.graph.transfers import with_borders_filled, with_transfers_typed
+from dispatchlens_hal.graph.upsampling import with_spread_fills_shaped, with_zeros_skipped
 
 
 class GraphOptions(NamedTuple):
@@ -29,7 +30,8 @@ def graph_of(segment: Segment, target: Target, options: GraphOptions, kernels: d
     tasks = with_producers_fused(with_widening_sunk(tasks))
     tasks = with_borders_filled(with_pads_absorbed(tasks))
     if options.chooses_layouts:
-        tasks = with_layouts_chosen(tasks)
+        tasks = with_layouts_chosen(with_spread_fills_shaped(tasks))
+    tasks = with_zeros_skipped(tasks)
     if options.tiles:
         tasks = with_chains_tiled(tasks, target)
     return placed(tasks, segment, operands, kernels)

@@ -1,4 +1,4 @@
-"""Our own ops, each of which becomes one linalg op, and so one dispatch that reads narrow integers as they lie.
+"""Our own ops, each of which becomes one dispatch. The products read narrow integers as they lie.
 
 Given a dequantisation as an op of its own, IREE would expand a weight to floats when the module is loaded. Its own
 integer products widen both operands to i32, and have the host read their zero points back.
@@ -12,6 +12,7 @@ BLOCK_PRODUCT = "BlockProduct"
 EXTREMES = "Extremes"
 INTEGER_CONVOLUTION = "IntegerConvolution"
 INTEGER_PRODUCT = "IntegerProduct"
+SPREAD = "Spread"
 
 
 class TensorType(NamedTuple):
@@ -182,10 +183,35 @@ def _extremes(inputs: Sequence[TensorType], results: Sequence[TensorType]) -> st
     return _reduction([_Operand("x", x, loops)], results, [], loops, body)
 
 
+def _spread(inputs: Sequence[TensorType], results: Sequence[TensorType], strides: str, before: str, after: str) -> str:
+    """Sets the elements of a tensor some strides apart, with zeros between them, before them and after them."""
+    (x,), (result,) = inputs, results
+    axes = list(enumerate(zip(x.sizes, strides.split(), before.split(), after.split())))
+    dynamic = {
+        f"%spread{axis}": f"%axis{axis} = arith.constant {axis} : index "
+        f"%size{axis} = tensor.dim %x, %axis{axis} : {x} "
+        f"%spread{axis} = affine.apply affine_map<(n) -> ({low} + (n - 1) * {stride} + 1 + {high})>(%size{axis})"
+        for axis, (size, stride, low, high) in axes
+        if size == "?"
+    }
+    sizes = (f"%size{axis}" if size == "?" else size for axis, size in enumerate(x.sizes))
+    window = f"[{_listed(*before.split())}] [{_listed(*sizes)}] [{_listed(*strides.split())}]"
+    return f"""
+    func.func @op(%x: {x}) -> {result} {{
+      {" ".join(dynamic.values())}
+      %empty = tensor.empty({_listed(*dynamic)}) : {result}
+      %zero = arith.constant 0.0 : {x.element}
+      %zeros = linalg.fill ins(%zero : {x.element}) outs(%empty : {result}) -> {result}
+      %result = tensor.insert_slice %x into %zeros{window} : {x} into {result}
+      return %result : {result}
+    }}"""
+
+
 LINALG_OPS: dict[str, Callable[..., str]] = {
     BLOCK_PRODUCT: _block_product,
     EXTREMES: _extremes,
     INTEGER_CONVOLUTION: _integer_convolution,
     INTEGER_PRODUCT: _integer_product,
+    SPREAD: _spread,
 }
 """For each op, what makes a function in MLIR from the types of its inputs, those of its results, and its attributes."""

@@ -1,118 +1,57 @@
-"""Expands a strided `ConvTranspose` to plain convolutions, which multiply no zeros.
+"""Expands a `ConvTranspose` that IREE cannot compile: one with uneven pads, or with a group for each channel.
 
-IREE would spread the input out among zeros, and convolve all of that. But with a stride `s`, the output `s * q + r`
-only gets `x[q - t] * w[s * t + r]`. So each *phase* `r` is a convolution of the input with every `s`th tap of the
-filter. The phases become more output channels, which are then interleaved.
+It gets the form that IREE gives the others, a convolution of the input spread out among zeros, which the graph knows.
 """
 
-import itertools
-import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from dispatchlens.workspace.importers.onnx.building import Builder, Expansion, Size, Value
+from dispatchlens.workspace.importers.onnx.building import Builder, Expansion, Value
+from dispatchlens.workspace.importers.onnx.linalg_ops import SPREAD
 
 _END = np.iinfo(np.int64).max
 
 
-class _Phases(NamedTuple):
-    """The phases along one axis that have the same number of taps."""
-
-    numbers: range
-    taps: int
-
-
-class _Axis(NamedTuple):
-    """One spatial axis of the op."""
-
-    side: int
-    stride: int
-    cut_before: int
-    cut_after: int  # The pads, less the output's padding.
-
-    @property
-    def phases(self) -> list[_Phases]:
-        """No tap of 0 is added to even them out, as it would carry a NaN to outputs that do not depend on it."""
-        taps, longer = divmod(self.side, self.stride)
-        kinds = [_Phases(range(longer), taps + 1), _Phases(range(longer, self.stride), taps)]
-        return [kind for kind in kinds if kind.numbers]
-
-    @property
-    def skipped(self) -> int:
-        """The first values of `q`, which are cut off whole."""
-        return min(self.cut_before // self.stride, self.side // self.stride - 1)
-
-    @property
-    def added(self) -> int:
-        """The values of `q` past the input's end."""
-        return max(math.ceil((self.side - self.cut_after) / self.stride) - 1, 0)
-
-
 def _conv_transpose(b: Builder, x: Value, w: Value, bias: Value | None = None, **attributes: Any) -> Value | None:
     rank = x.rank - 2
-    strides = attributes.get("strides", [1] * rank)
-    pads = attributes.get("pads", [0] * 2 * rank)
-    extras = attributes.get("output_padding", [0] * rank)
-    is_explicit = attributes.get("auto_pad", b"NOTSET") in (b"NOTSET", b"VALID") and "output_shape" not in attributes
-    if not is_explicit or None in w.shape or set(attributes.get("dilations", [1])) != {1} or min(pads) < 0:
-        return None
-    axes = [
-        _Axis(w.static_size(2 + axis), strides[axis], pads[axis], pads[rank + axis] - extras[axis])
-        for axis in range(rank)
-    ]
-    if math.prod(strides) == 1 or any(axis.side < axis.stride for axis in axes):
-        return None
-
     groups = attributes.get("group", 1)
-    parts = [
-        _convolution(b, x, w, bias, groups, axes, phases) for phases in itertools.product(*(a.phases for a in axes))
+    pads = attributes.get("pads", [0] * 2 * rank)
+    is_explicit = attributes.get("auto_pad", b"NOTSET") in (b"NOTSET", b"VALID") and "output_shape" not in attributes
+    is_depthwise = groups > 1 and groups == w.shape[0]
+    if not is_explicit or None in w.shape or (pads[:rank] == pads[rank:] and not is_depthwise):
+        return None
+
+    strides, dilations = (attributes.get(name, [1] * rank) for name in ("strides", "dilations"))
+    extras = attributes.get("output_padding", [0] * rank)
+    reaches = [(w.static_size(axis) - 1) * dilation for axis, dilation in enumerate(dilations, 2)]
+    before = [reach - pad for reach, pad in zip(reaches, pads[:rank], strict=True)]
+    after = [reach - pad + extra for reach, pad, extra in zip(reaches, pads[rank:], extras, strict=True)]
+    spread = _spread(b, x, strides, [max(gap, 0) for gap in before], [max(gap, 0) for gap in after])
+    result = b.op("Conv", spread, _turned(w, groups), *filter(None, [bias]), group=groups, dilations=dilations)
+    if min(before + after) >= 0:
+        return result
+    starts, ends = [max(-gap, 0) for gap in before], [gap if gap < 0 else _END for gap in after]
+    return b.op("Slice", result, starts, ends, range(2, x.rank))
+
+
+def _spread(b: Builder, x: Value, strides: list[int], before: list[int], after: list[int]) -> Value:
+    sides = [
+        None if side is None else low + (side - 1) * stride + 1 + high
+        for side, stride, low, high in zip(x.shape[2:], strides, before, after, strict=True)
     ]
-    for position, axis in reversed(list(enumerate(axes))):
-        if len(axis.phases) > 1:
-            parts = [b.op("Concat", *pair, axis=2 + position) for pair in zip(parts[::2], parts[1::2])]
-    (phased,) = parts
-
-    # From [batch, group, *phases, filter, *q] to [batch, q, phase, q, phase, ..., group, filter]. With the channels
-    # last, as they lie between our convolutions, interleaving moves nothing.
-    pairs = [(3 + rank + position, 2 + position) for position in range(rank)]
-    interleaved = phased.transpose(0, *itertools.chain(*pairs), 1, 2 + rank)
-    lengths = [_length(x, position, axis) * axis.stride for position, axis in enumerate(axes)]
-    result = interleaved.reshape(x.size(0), *lengths, groups * w.static_size(1))
-
-    starts = [axis.cut_before - axis.skipped * axis.stride for axis in axes]
-    excesses = [(axis.added + 1) * axis.stride - (axis.side - axis.cut_after) for axis in axes]
-    if any(starts + excesses):
-        result = b.op("Slice", result, starts, [-excess or _END for excess in excesses], range(1, 1 + rank))
-    return result.transpose(0, 1 + rank, *range(1, 1 + rank))
+    lists = {"strides": [1, 1, *strides], "before": [0, 0, *before], "after": [0, 0, *after]}
+    texts = {name: " ".join(map(str, numbers)) for name, numbers in lists.items()}
+    return b.own_op(SPREAD, x, results=[(x.element, (*x.shape[:2], *sides))], **texts)[0]
 
 
-def _length(x: Value, position: int, axis: _Axis) -> Size:
-    """Returns how many values of `q` are computed."""
-    return x.size(2 + position) + (axis.added - axis.skipped)
-
-
-def _convolution(
-    b: Builder, x: Value, w: Value, bias: Value | None, groups: int, axes: Sequence[_Axis], phases: Sequence[_Phases]
-) -> Value:
-    """Returns some phases of the result, as `[batch, group, *phases, filter, *q]`."""
-    rank = len(axes)
-    channels, filters = w.static_size(0) // groups, w.static_size(1)
-    counts, taps = [len(kind.numbers) for kind in phases], [kind.taps for kind in phases]
-
-    for position, (axis, kind) in reversed(list(enumerate(zip(axes, phases)))):
-        w = w.take(np.add.outer(np.array(kind.numbers), axis.stride * np.arange(kind.taps)[::-1]), 2 + position)
-    # From [group, channel, filter, phase, tap, phase, tap, ...] to [group, *phases, filter, channel, *taps].
-    w = w.reshape(groups, channels, *w.sizes()[1:])
-    w = w.transpose(0, *range(3, w.rank, 2), 2, 1, *range(4, w.rank, 2))
-    outputs = groups * math.prod(counts) * filters
-    if bias:
-        bias = b.op("Expand", bias.reshape(groups, 1, filters), [groups, math.prod(counts), filters]).reshape(outputs)
-
-    pads = [*(kind.taps - 1 - axis.skipped for axis, kind in zip(axes, phases)), *(axis.added for axis in axes)]
-    result = b.op("Conv", x, w.reshape(outputs, channels, *taps), *filter(None, [bias]), group=groups, pads=pads)
-    return result.reshape(x.size(0), groups, *counts, filters, *(_length(x, n, axes[n]) for n in range(rank)))
+def _turned(w: Value, groups: int) -> Value:
+    """Returns the filters with their taps reversed, and with the input and output channels of each group swapped."""
+    channels, filters, *taps = map(w.static_size, range(w.rank))
+    for axis, side in enumerate(taps, 2):
+        w = w.take(np.arange(side)[::-1], axis)
+    swapped = w.reshape(groups, channels // groups, filters, *taps).transpose(0, 2, 1, *range(3, w.rank + 1))
+    return swapped.reshape(groups * filters, channels // groups, *taps)
 
 
 EXPANSIONS: dict[tuple[str, str], Expansion] = {("", "ConvTranspose"): _conv_transpose}
