@@ -14,14 +14,11 @@ from dispatchlens_analyses.rewrites.embedding.graph_calls import SegmentsCode
 from dispatchlens_analyses.rewrites.embedding.host_code import can_run_at_load, submission_of, with_kernels
 from dispatchlens_analyses.rewrites.embedding.shims import ObjectKernel, export_name
 from dispatchlens_grammar.tree import Op
-from dispatchlens_hal.compiler.cache_keys import cache_key
 from dispatchlens_hal.compiler.neighbours import USUAL, Tuning, neighbours
-from dispatchlens_hal.compiler.target import Instruments, Target
+from dispatchlens_hal.compiler.target import Target
 from dispatchlens_hal.device.kept_weights import constant_bindings
 from dispatchlens_hal.optimizing.objects import Embeddable, embeddable, object_files, undefined_symbols
-from dispatchlens_native.cache import read_entry, write_entry
-
-_WINNERS_GROUP = "plans"
+from dispatchlens_hal.optimizing.remembering import remember_tuning, remembered_tuning
 
 
 @dataclass(eq=False)
@@ -48,15 +45,10 @@ class Unit:
         return [export_name(entry) for entry in self.tuned(tuning).kernel.entries if not entry.runs_at_load]
 
     def remembered_tuning(self) -> Tuning:
-        """Returns the tuning that won an earlier search for this kernel on this processor, or else the usual one."""
-        stored = read_entry(_WINNERS_GROUP, self._key())
-        return Tuning.from_json(stored) if stored else USUAL
+        return remembered_tuning(self.export.kernel, self.target)
 
     def remember(self, tuning: Tuning) -> None:
-        write_entry(_WINNERS_GROUP, self._key(), tuning.to_json())
-
-    def _key(self) -> str:
-        return cache_key(self.export.kernel, self.target, Instruments())
+        remember_tuning(self.export.kernel, self.target, tuning)
 
 
 Choice = Mapping[Unit, Tuning]

@@ -14,6 +14,7 @@ from dispatchlens_hal.optimizing.building import Builder
 from dispatchlens_hal.optimizing.candidates import FLAG_SETS, FlagSet, flag_name
 from dispatchlens_hal.optimizing.choosing import KernelTimes
 from dispatchlens_hal.optimizing.contenders import ranked, worth_keeping
+from dispatchlens_hal.optimizing.graph_search import GraphSearch
 from dispatchlens_hal.optimizing.streams import Stream
 from dispatchlens_hal.optimizing.trials import Build, Trials
 from dispatchlens_hal.protocol.progress import Activity
@@ -27,7 +28,13 @@ class FlagSearch:
     """Tries the sets of flags while the budget lasts, and holds the streams that may still be needed."""
 
     def __init__(
-        self, request: OptimizeRequest, builder: Builder, trials: Trials, budget: Budget, stock: Stream
+        self,
+        request: OptimizeRequest,
+        builder: Builder,
+        trials: Trials,
+        budget: Budget,
+        stock: Stream,
+        graphs: GraphSearch,
     ) -> None:
         self.streams = [stock]
         self._request = request
@@ -35,12 +42,13 @@ class FlagSearch:
         self._trials = trials
         self._budget = budget
         self._stock = stock
+        self._graphs = graphs
         self._lowering_seconds = 0.0  # What the last set took to reach the stream phase.
 
     def run(self, source: InputProgram) -> None:
         flag_sets = self._usable_sets()
-        fastest = self.fastest_with_our_kernels()
-        ours = fastest[1] if fastest and _CLEAR_LEAD * fastest[1].time < self._trials.stock.time else None
+        fastest = next((build for build in ranked(self._trials) if build.site_count), None)
+        ours = fastest if fastest and _CLEAR_LEAD * fastest.time < self._trials.stock.time else None
         if ours:
             flag_sets.sort(key=lambda flag_set: not flag_set.helps_our_kernels)
         for flag_set in flag_sets:
@@ -81,7 +89,9 @@ class FlagSearch:
             is_promising = flag_set.helps_our_kernels or build in ranked(self._trials)[:1]
             if build.status not in ("ok", "differs") or not is_promising:
                 return
-        if ours := self._builder.compile_ours(stream):
+        if self._graphs.leader:
+            self._graphs.try_stream(stream)
+        elif ours := self._builder.compile_ours(stream):
             self._builder.check_ours(stream, ours)
 
     def _lowered(self, flag_set: FlagSet, source: InputProgram, build_seconds: float) -> Stream | None:
@@ -113,6 +123,7 @@ class FlagSearch:
     def _forget_losers(self) -> None:
         """Frees the files of builds that cannot win, and the streams that no further build will be made from."""
         kept = worth_keeping(self._trials, self._request.embedding)
+        self._graphs.forget_all_but(kept)
         needed = [self._stock]
         if start := self.fastest_with_our_kernels():
             needed.append(start[0])

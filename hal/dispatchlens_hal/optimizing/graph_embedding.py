@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from dispatchlens_analyses.errors import ProgramError
-from dispatchlens_analyses.host.segments import Segment, segments_of
+from dispatchlens_analyses.host.segments import EXECUTE, Segment, segments_of
 from dispatchlens_analyses.model.functions import is_initializer
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.rewrites.embedding.graph_calls import SegmentsCode
@@ -28,6 +28,7 @@ from dispatchlens_native.cache import digest, read_entry, write_entry
 _CACHE_GROUP = "kernels"
 _DIGEST_LENGTH = 20
 _DRIVERS_FILE = "graph_drivers.o"
+_UNREADABLE = "their submission has a form or a command that a graph cannot take the place of"
 
 
 class EmbeddedGraphs(NamedTuple):
@@ -39,29 +40,44 @@ class EmbeddedGraphs(NamedTuple):
         return sum(code.packed_bytes for code in self.code.codes)
 
 
+class Refusal(NamedTuple):
+    """Why some submissions do not run as a graph."""
+
+    submissions: Sequence[Op]
+    reason: str
+    op: Op
+    """The place of the cause."""
+
+
 class GraphEmbedder:
     """Knows which segments of some functions can run as graphs, and why the others cannot."""
 
     def __init__(self, program: Program, functions: Iterable[Op], target: Target, options: GraphOptions) -> None:
         self.target = target
         self.graphs: list[PlacedGraph] = []
-        self.refusals: dict[Segment, str] = {}
+        self.refusals: list[Refusal] = []
         self._scheduled: dict[tuple[TaskKernel, str], ScheduledKernel] = {}
         kernels: dict[str, TaskKernel] = {}
         for function in (function for function in functions if not is_initializer(function)):
-            for segment in segments_of(program, function):
+            segments = segments_of(program, function)
+            followed = {op for segment in segments for op in segment.executions}
+            self.refusals += (Refusal([op], _UNREADABLE, op) for op in function.find(EXECUTE) if op not in followed)
+            for segment in segments:
                 try:
                     check_rewritable(program, segment)
                     self.graphs.append(graph_of(segment, target, options, kernels))
                 except ProgramError as error:
-                    self.refusals[segment] = error.message
+                    self._refuse(segment, error)
         self.kernel_texts = set(kernels)
+
+    def target_for(self, kernel: TaskKernel) -> Target:
+        return replace(self.target, constant_bindings=kernel.weight_bindings)
 
     def scheduled(self, kernel: TaskKernel, fixed: FixedSteps) -> ScheduledKernel:
         """Returns a kernel's loops, with its weights packed ahead if an initializer knows enough for that."""
         key = (kernel, repr(fixed))
         if key not in self._scheduled:
-            target = replace(self.target, constant_bindings=kernel.weight_bindings)
+            target = self.target_for(kernel)
             loops = schedule(kernel.kernel, target, fixed).with_kept_arena()
             if not _can_pack_at_load(loops):
                 target = self.target
@@ -81,7 +97,7 @@ class GraphEmbedder:
                 if layout.code.packed_bytes > most_packed_bytes:
                     raise ProgramError("its packed weights would pass the memory limit")
             except ProgramError as error:
-                self.refusals[graph.segment] = error.message
+                self._refuse(graph.segment, error)
                 continue
             most_packed_bytes -= layout.code.packed_bytes
             layouts[graph], used[graph] = layout, list(kernels.values())
@@ -90,7 +106,8 @@ class GraphEmbedder:
         missing = {name: undefined_symbols(code) for name, code in objects.items()}
         for graph, own in used.items():
             if calls := sorted({symbol for kernel in own for symbol in missing[kernel.name]}):
-                self.refusals[graph.segment] = f"a kernel calls {', '.join(calls)}, which IREE's linker does not have"
+                reason = f"a kernel calls {', '.join(calls)}, which IREE's linker does not have"
+                self._refuse(graph.segment, ProgramError(reason))
                 del layouts[graph]
         self.graphs = list(layouts)
         if not layouts:
@@ -99,6 +116,9 @@ class GraphEmbedder:
         drivers = [driver for layout in layouts.values() for driver in layout.drivers]
         files[_DRIVERS_FILE] = assemble(emit_drivers(drivers, self.target), self.target.processor).code
         return EmbeddedGraphs(SegmentsCode([layout.code for layout in layouts.values()], list(files)), files)
+
+    def _refuse(self, segment: Segment, error: ProgramError) -> None:
+        self.refusals.append(Refusal(segment.executions, error.message, error.op or segment.executions[0]))
 
     def _objects(self, kernels: Sequence[ScheduledKernel]) -> dict[str, bytes]:
         by_name = {kernel.name: kernel for kernel in kernels}

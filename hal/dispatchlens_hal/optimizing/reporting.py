@@ -20,7 +20,7 @@ from dispatchlens_hal.protocol.optimizations import Optimization, OptimizeResult
 
 
 def result_of(
-    call: Call, device: IreeDevice, trials: Trials, verdict: Verdict, machine: Machine | None
+    call: Call, device: IreeDevice, trials: Trials, verdict: Verdict, machine: Machine | None, notes: Sequence[str]
 ) -> OptimizeResult:
     """Returns the winner's files, and the report on all trials."""
     winner = verdict.winner
@@ -42,7 +42,7 @@ def result_of(
         packed_bytes=winner.packed_bytes,
         trials=[build.row(is_chosen=build is winner) for build in trials.builds],
         dispatches=winner.sites,
-        notes=list(_notes(call.program, trials)),
+        notes=[*_notes(call.program, trials), *notes],
         checks=winner.checks,
     )
     return OptimizeResult(

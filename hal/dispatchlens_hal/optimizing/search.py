@@ -43,6 +43,7 @@ from dispatchlens_hal.protocol.optimizations import OptimizeResult
 from dispatchlens_hal.protocol.requests import OptimizeRequest
 
 _MOST_PLAN_ROUNDS = 6  # Each builds a whole module.
+_MOST_GAIN_OF_PLANS = 1.3
 
 
 def optimize(context: RunContext, request: OptimizeRequest) -> OptimizeResult:
@@ -87,7 +88,7 @@ class _Search:
         self._builder = Builder(request, trials, budget, self._device.threads or 1, is_run=not self._why_not_run)
         self._stock_stream = Stream(STOCK, context.program)
         self._graphs = GraphSearch(self._context, request, self._builder, trials, budget, self._stock_stream)
-        self._flags = FlagSearch(request, self._builder, trials, budget, self._stock_stream)
+        self._flags = FlagSearch(request, self._builder, trials, budget, self._stock_stream, self._graphs)
 
     def run(self) -> OptimizeResult:
         self._check_request()
@@ -150,14 +151,18 @@ class _Search:
 
     def _search_graphs(self, first: Build, bench: Bench) -> None:
         """Improves the graphs if they are right. Kernels site by site come next, if needed or if there is time."""
-        self._trials.measure(first)
-        is_right = self._trials.confirm(first)
+        is_right = self._graphs.check(first)
         if is_right and bench.is_timed:
-            self._graphs.improve(first, SEARCH_END, is_for_this_machine=self._machine is None)
+            self._graphs.try_variants(first)
+            self._search_plans_of_graphs()
         has_time = bench.is_timed and self._budget.allows(first.seconds_taken, SEARCH_END)
         is_behind = first.time >= self._trials.stock.time and bench.is_timed
         if (not is_right or has_time or is_behind) and (ours := self._builder.compile_ours(self._stock_stream)):
             self._builder.check_ours(self._stock_stream, ours)
+
+    def _search_plans_of_graphs(self) -> None:
+        if self._machine is None:
+            self._graphs.search_plans(SEARCH_END)
 
     def _search_faster_builds(self) -> None:
         """Searches the plans of our kernels first, since other flags seldom gain much once those run everywhere."""
@@ -165,6 +170,8 @@ class _Search:
         searched = self._search_plans(PLANS_END if source else SEARCH_END)
         if source:
             self._flags.run(source)
+            if self._graphs.leader:
+                self._search_plans_of_graphs()
             fastest = self._flags.fastest_with_our_kernels()
             if fastest and fastest[0] is not searched:
                 self._search_plans(SEARCH_END)
@@ -172,12 +179,15 @@ class _Search:
     def _search_plans(self, end: float) -> Stream | None:
         """Tries neighbouring plans for all costly kernels at once, and then builds the module with the best for each.
 
-        It starts from the fastest build with our kernels, and returns the stream of that.
+        It starts from the fastest build with our kernels, and returns the stream of that. It does nothing if a graph is
+        too far ahead of that build.
         """
         fastest = self._flags.fastest_with_our_kernels()
         if fastest is None:
             return None
         stream, start = fastest
+        if (graph := self._graphs.leader) and graph.time * _MOST_GAIN_OF_PLANS < start.time:
+            return stream
         times = KernelTimes(self._trials, stream)
         choice = stream.choices[start]
         seconds = start.seconds_taken
@@ -213,4 +223,6 @@ class _Search:
         self._flags.explain([verdict.winner])
         self._graphs.explain(verdict.winner, is_for_this_machine=not self._machine and not self._why_not_run)
         verdict.winner.sites = with_rescues(verdict.winner.sites, self._stock_stream)
-        return result_of(self._call, self._device, self._trials, verdict, self._machine)
+        return result_of(
+            self._call, self._device, self._trials, verdict, self._machine, self._graphs.notes(verdict.winner)
+        )

@@ -59,14 +59,16 @@ def check_portable(export: Export) -> None:
     kernel = export.kernel
     assert export.function
     if kernel.uses_grid:
-        raise ProgramError("its kernel is written for its own workgroups")
+        raise ProgramError("its kernel is written for its own workgroups", export.function)
     if kernel.ring:
-        raise ProgramError("its kernel is instrumented")
+        raise ProgramError("its kernel is instrumented", export.function)
     if kernel.elided:
-        raise ProgramError("a constant in its kernel is elided")
+        raise ProgramError("a constant in its kernel is elided", kernel.elided[0])
     spans = (op for op in export.function.walk() if op.name == "stream.binding.subspan")
     if not all(lies_as_in_iree(span.anchor.chunk.expand(span.own_text())) for span in spans):
-        raise ProgramError("the layout of an operand is left to IREE's code generator, or to the processor")
+        raise ProgramError(
+            "the layout of an operand is left to IREE's code generator, or to the processor", export.function
+        )
 
 
 def shim_executable(name: str, entries: Sequence[Entry], object_files: Sequence[str]) -> str:
