@@ -196,6 +196,6 @@ def weighted_matmul(
         value = _centered(value, zero[of_group]) if has_zeros else value
         return x[row, group, step], build("mulf", "f32", value, scale[of_group]) if scales else value
 
-    real = (weight.array - has_zeros * zero.array) * (scale.array if scales else 1)
+    case.dequantized = real = (weight.array - has_zeros * zero.array) * (scale.array if scales else 1)
     wanted = np.tensordot(x.array, real, [(1, 2), (1, 2) if has_columns_first else (0, 1)])
     return case.sums("f32", [rows, columns], [groups * size] if is_flat else [groups, size], factors_at, wanted)

@@ -10,7 +10,6 @@ from dispatchlens_hal.compiler.printing import kernel_text, schedule_text
 from dispatchlens_hal.compiler.schedule import schedule
 from dispatchlens_hal.compiler.steps import (
     Blocking,
-    FixedSplit,
     MicroKernel,
     PackedProduct,
     PlanError,
@@ -46,7 +45,7 @@ def elementwise(op, shape, element="f32"):
     return kernel_program([kind], [kind], f"%out0 = arith.{op} %in0, %in0 : {kind}")
 
 
-MATVEC = named_op("matvec", (512, 1024), (1024,), (512,))
+MATVEC = named_op("matvec", (12, 4096), (4096,), (12,))
 VECMAT = named_op("vecmat", (2048,), (2048, 4096), (4096,))
 CONVOLUTION = named_op("conv_2d_nhwc_hwcf", (1, 30, 30, 16), (3, 3, 16, 32), (1, 28, 28, 32))
 DEPTHWISE = named_op("depthwise_conv_2d_nhwc_hwc", (1, 30, 30, 32), (3, 3, 32), (1, 28, 28, 32))
@@ -108,9 +107,9 @@ def test_a_matmul_gets_a_tile_and_blocks(shape, target, mr, nr, nc, kc):
     assert tile.mr * tile.vectors + tile.vectors < target.registers
 
 
-def test_a_matmul_of_few_rows_packs_the_small_factor():
-    tile = nest_plan(matmul(8, 4096, 1024), AVX2).find(RegisterTile)
-    assert (tile.swaps_factors, tile.column_loop, tile.nr) == (True, 0, 8)
+def test_a_matmul_of_few_rows_reads_b_in_the_order_of_memory():
+    nest = nest_plan(matmul(8, 4096, 1024), AVX2)
+    assert (nest.find(RegisterTile).packs_b, nest.find(Blocking).kc) == (False, 32)
 
 
 @pytest.mark.parametrize(
@@ -144,9 +143,8 @@ def test_a_depthwise_convolution_slides():
     assert nest_plan(DEPTHWISE, AVX2).steps == (sliding,)
 
 
-def test_a_matrix_times_a_vector_sums_each_row_across_the_lanes():
+def test_a_matrix_of_few_rows_times_a_vector_sums_each_row_across_the_lanes():
     plan = choose(kernel_of(MATVEC), AVX512)
-    assert plan.nests[0].find(FixedSplit) == FixedSplit(loop=0, block=64)
     assert [reduction.width for reduction in plan.reductions] == [64]
     assert plan.scalar_reason is None
 

@@ -83,7 +83,7 @@ def test_rows_of_any_length_go_through_phases():
     [
         (linear(DYNAMIC, 40, 24, "clamp"), OneRow, (0, 1, 2, 50)),
         (linear(DYNAMIC, 16, 24, weights=()), OneRow, (0, 1, 2)),
-        (linear(7, 16, DYNAMIC), ShortSum, (0, 5, 192, 193, 500)),
+        (linear(9, 16, DYNAMIC), ShortSum, (0, 5, 192, 193, 500)),
     ],
 )
 def test_a_launch_runs_the_stage_for_its_class_of_sizes(layer, kind, sizes):

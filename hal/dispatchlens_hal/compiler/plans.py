@@ -6,6 +6,7 @@ import msgspec
 
 from dispatchlens_hal.compiler.steps import (
     PackedProduct,
+    ProductInPlace,
     Reduction,
     RegisterTile,
     Scalar,
@@ -38,6 +39,8 @@ class NestPlan(msgspec.Struct, frozen=True, kw_only=True):
             return "contraction"
         if self.find(PackedProduct) is not None:
             return "packed product"
+        if self.find(ProductInPlace) is not None:
+            return "product in place"
         if self.find(SlidingWindow) is not None:
             return "sliding window"
         if all(not isinstance(step, Vectorize) for step in self.steps) and self.find(Scalar) is not None:

@@ -26,7 +26,7 @@ from dispatchlens_hal.compiler.schedules import (
 )
 from dispatchlens_hal.compiler.schedules.contraction.matching import find_contractions
 from dispatchlens_hal.compiler.schedules.contraction.scheduling import ContractionScheduler
-from dispatchlens_hal.compiler.schedules.packed.scheduling import schedule_packed_product
+from dispatchlens_hal.compiler.schedules.packed.scheduling import schedule_in_place, schedule_packed_product
 from dispatchlens_hal.compiler.small_sums import with_small_sums_in_floats, with_truncated_sums_narrowed
 from dispatchlens_hal.compiler.stages import Schedule, group_into_stages, place_temporaries
 from dispatchlens_hal.compiler.steps import (
@@ -159,8 +159,15 @@ class _Scheduler:
         spread = partial(self._each_through, self._rules)
         if packed := schedule_packed_product(nest, self._decisions, self._finish, spread):
             return packed
-        contractions = ContractionScheduler(self._decisions, self._finish, self._finish_ahead, self._by_rules)
-        return contractions.statements(find_contractions(nest)) or self._by_rules(nest)
+        contractions = ContractionScheduler(self._decisions, self._finish, self._finish_ahead, self._one_row)
+        return self._in_place(nest) or contractions.statements(find_contractions(nest)) or self._by_rules(nest)
+
+    def _in_place(self, nest: Nest) -> list[Statement]:
+        spread = partial(self._each_through, self._rules)
+        return schedule_in_place(passes.with_fold_loops_joined(nest), self._decisions, self._finish, spread)
+
+    def _one_row(self, nest: Nest) -> list[Statement]:
+        return self._in_place(nest) or self._by_rules(nest)
 
     def _by_rules(self, nest: Nest) -> list[Statement]:
         return self._through(

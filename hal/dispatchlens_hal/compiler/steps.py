@@ -143,6 +143,39 @@ class PackedProduct(Step, frozen=True, kw_only=True):
         return "\n  ".join([summary, *map(str, self.tiles)])
 
 
+class ProductInPlace(Step, frozen=True, kw_only=True):
+    """Gives a nest the schedule for a few rows times a B that is read where it lies, with the lanes along the sum."""
+
+    sum_number: int
+    """Which of the nest's sums of products this is about."""
+    swaps_factors: bool
+    """Whether the product's first factor, not its second, plays the part of B."""
+    reads_subnormals: bool
+    """Whether integers are multiplied as subnormal floats, which saves converting them."""
+    lanes: int
+    """The words of B in one register."""
+    mr: int
+    """The rows of a tile."""
+    nr: int
+    """The columns of a tile."""
+    tiles_per_block: int
+    """The tiles that stand side by side before an epilogue."""
+    blocks: int
+    """The most such blocks that a workgroup takes."""
+    prefetches: bool
+    """Whether each tile prefetches the columns of the next."""
+
+    def __str__(self) -> str:
+        return _phrases(
+            f"B in place: mr={self.mr}, nr={self.nr}, {self.lanes} lanes along the sum",
+            _when(self.sum_number > 0, f"sum {self.sum_number}"),
+            _when(self.swaps_factors, "factors swapped"),
+            _when(self.reads_subnormals, "integers as subnormals"),
+            f"workgroups of {self.blocks} blocks of {self.tiles_per_block} tiles",
+            _when(self.prefetches, "prefetches"),
+        )
+
+
 class ShortSum(Step, frozen=True, kw_only=True):
     """Begins the steps for a class of sizes: those launches whose dynamic sum is short enough to need no blocks."""
 

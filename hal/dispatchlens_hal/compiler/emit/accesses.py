@@ -2,7 +2,7 @@
 
 from dispatchlens_analyses.kernels.ir import Load
 from dispatchlens_analyses.symbolic.building import substitute
-from dispatchlens_analyses.symbolic.nodes import Index, Node, from_terms, stride_along, terms_of
+from dispatchlens_analyses.symbolic.nodes import Index, Node, from_terms, plain, stride_along, terms_of
 from dispatchlens_grammar.values.types import storage_bits
 from dispatchlens_hal.compiler.emit import memory
 from dispatchlens_hal.compiler.emit.buffers import Buffers
@@ -31,6 +31,8 @@ class Accesses:
         """Returns the elements of an access as they lie in memory. `memory.from_storage` makes values of them."""
         code = self._code
         base = self._buffers.base_of(access.buffer)
+        if (repeated := self._load_repeated(access, base)) is not None:
+            return repeated
         if is_sub_byte(access.type):
             return self._load_sub_bytes(access, base)
 
@@ -48,6 +50,30 @@ class Accesses:
             value = memory.gather(code, address, element, mask)
         self._tracing.access(access.buffer, address, value, run_stride, is_store=False)
         return value
+
+    def _load_repeated(self, access: Load, base: Value) -> Value | None:
+        """Loads each element once if runs of neighbouring lanes read the same, as they do the scale of a group."""
+        lanes, code = self._values.lanes, self._code
+        (position,) = access.args
+        if lanes is None or lanes.mask is not None or lanes.counter.extent != lanes.width:
+            return None
+        moving = [factor for term in terms_of(position) for factor in term if factor.free & lanes.varying]
+        if len(moving) != 1 or moving[0].op != "floordiv" or moving[0].args[0] is not lanes.counter:
+            return None
+        run = plain(moving[0].args[1])
+        if not isinstance(run, int) or run <= 0:
+            return None
+        own = [substitute([access], {lanes.counter: lane})[0].expect(Load) for lane in range(0, lanes.width, run)]
+        element = memory.storage_type(access.type)
+        if terms_of(position).get((moving[0],)) == 1 and not is_sub_byte(access.type):
+            address = code.element(base, self._position(own[0], is_run=False), element)
+            elements = memory.load_run(code, address, element, len(own), None)
+            self._tracing.access(access.buffer, address, elements, 1, is_store=False)
+        else:
+            elements = code.number(element, 0, len(own))
+            for number, each in enumerate(own):
+                elements = code.insert_element(elements, self.load(each), I32(number))
+        return code.shuffle(elements, elements, [lane // run for lane in range(lanes.width)])
 
     def _load_sub_bytes(self, access: Load, base: Value) -> Value:
         bits = storage_bits(access.type)

@@ -14,6 +14,7 @@ from dispatchlens_hal.compiler.steps import Blocking
 from dispatchlens_hal.compiler.target import Target
 
 _SHALLOW_DEPTH = 1024  # Steps of the sum in a block, when A comes from memory.
+_STREAMED_DEPTH = 32  # The rows of B that are read side by side, if it is not packed.
 _UNROLLED_FROM_DEPTH = 64  # A deeper block is a whole number of the micro-kernel's turns.
 _MOST_BUFFERED_PANELS = 16
 _MOST_TRANSPOSED_PANELS = 2  # When neighbouring columns are stored far apart.
@@ -62,6 +63,8 @@ class _BlockSizes:
     def __init__(self, tiled: TiledContraction, target: Target) -> None:
         self._contraction = contraction = tiled.contraction
         self._tile = tiled.tile
+        self._streams_b = tiled.streams_b
+        self._packs_plain_rows = tiled.tile.packs_a and len(contraction.depth) == 1
         self._threads = target.threads
         self._caches = target.caches
         self._depth, *inner_depths = tiled.depth_extents
@@ -95,6 +98,8 @@ class _BlockSizes:
         if (self._is_a_far or not isinstance(self._depth, int)) and self._inner_depth == 1:
             # Such an A is read from memory once for each block of columns, so blocks are then wide and shallow.
             steps = min(steps, _SHALLOW_DEPTH)
+        if self._streams_b:
+            steps = _STREAMED_DEPTH
         max_depth = max(steps // self._inner_depth, 1)
         if bounds(self._depth).high <= max_depth:
             return None
@@ -106,8 +111,12 @@ class _BlockSizes:
         block_depth = (self._kc or max(bounds(self._depth).high, 1)) * self._inner_depth
         most = max(self._block_bytes // (self._panel_row_bytes * block_depth), 1)
         panel_count = ceil_div(contraction.extents[contraction.column], self._tile.nr)
-        if self._is_buffered or not isinstance(panel_count, int):
-            most = min(most, _MOST_BUFFERED_PANELS if contraction.stores_in_order else _MOST_TRANSPOSED_PANELS)
+        if self._streams_b:
+            rows = contraction.nominal_points(contraction.rows)
+            most = max(self._caches.strip_bytes // (rows * self._panel_row_bytes), 1)
+        elif self._is_buffered or not isinstance(panel_count, int):
+            is_wide = contraction.stores_in_order or self._packs_plain_rows  # Each block packs A again.
+            most = min(most, _MOST_BUFFERED_PANELS if is_wide else _MOST_TRANSPOSED_PANELS)
         if not isinstance(panel_count, int):
             return sorted({max(most >> halvings, 1) for halvings in range(4)}, reverse=True)
         fewest_blocks = max(-(-panel_count // most), 1)
@@ -126,7 +135,9 @@ class _BlockSizes:
 
         group = max(-(-self._row_count // row_groups), 1)
         is_transposed_whole = (
-            not self._contraction.stores_in_order and group * self._row_bytes(nc) <= self._caches.transposed_strip_bytes
+            not self._contraction.stores_in_order
+            and not self._packs_plain_rows
+            and group * self._row_bytes(nc) <= self._caches.transposed_strip_bytes
         )
         if not has_strips or group <= longest or is_transposed_whole:
             return group if self._inner_rows > 1 else min(rounded_up(group, multiple), max(self._row_count, 1))
@@ -136,7 +147,9 @@ class _BlockSizes:
     def _longest_strip(self, nc: int) -> int:
         if self._contraction.stores_in_order:
             return self._caches.strip_bytes // self._row_bytes(nc)
-        rows_that_fit = _TRANSPOSED_STRIP_GROWTH * self._caches.strip_bytes // self._row_bytes(nc)
+        packed_steps = (self._kc or nominal_size(self._depth)) * self._packs_plain_rows
+        row_bytes = self._row_bytes(nc) + self._inner_rows * packed_steps * self._contraction.element_bytes
+        rows_that_fit = _TRANSPOSED_STRIP_GROWTH * self._caches.strip_bytes // row_bytes
         return max(rows_that_fit, math.ceil(_FEWEST_TRANSPOSED_ROWS / self._inner_rows))
 
     def _row_limit(self, nc: int, strip: int, row_groups: int) -> int | None:

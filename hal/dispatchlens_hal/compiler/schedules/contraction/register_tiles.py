@@ -7,7 +7,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from dispatchlens_analyses.kernels.ir import Load, loads_in
-from dispatchlens_analyses.symbolic.nodes import Index, Node, ceil_div, free_in
+from dispatchlens_analyses.symbolic.nodes import Index, Node, bounds, ceil_div, free_in, product
 from dispatchlens_hal.compiler.dot_products import dot_instruction
 from dispatchlens_hal.compiler.nests import is_contiguous_along, stride_of, strides_along
 from dispatchlens_hal.compiler.schedules.contraction.factors import Factors, factors_of
@@ -20,6 +20,7 @@ _MOST_ROWS = 14
 
 _MOST_KEPT_GROWTH = 2  # Weights that packing would blow up further are quicker to read as they are.
 _LONGEST_UNPACKED_ROW = 512  # Bytes. Rows of B that lie further apart crowd a few sets of the cache.
+_MOST_ROWS_TO_STREAM_B = 8  # So few do not repay packing it.
 
 # The cost model, in cycles. It is for a core that starts two multiply-adds or two loads in a cycle.
 _MULTIPLY_ADDS_PER_CYCLE = 2
@@ -35,6 +36,7 @@ _SECOND_MICRO_KERNEL = 1.02  # A narrower last panel doubles the code, which mus
 _MODEL_ERROR = 1.25  # A tile that is estimated to be this much slower may still win.
 _NEARBY_STRIDE = 16  # Elements.
 _STRIDED_A_SLOWDOWN = 1.4
+_SPILLING_SLOWDOWN = 1.15
 _COPY_CYCLES = 3  # To pack a vector of B that lies in order,
 _TRANSPOSE_CYCLES = 6  # one that lies along the sum,
 _GATHER_CYCLES_PER_LANE = 2  # and any other.
@@ -51,6 +53,11 @@ class TiledContraction:
     tile: RegisterTile
     factors: Factors
     is_packed_ahead: bool = False
+
+    @property
+    def streams_b(self) -> bool:
+        """Whether B is read where it lies, in the order of memory: a few steps of the sum at a time."""
+        return not self.tile.packs_b and has_long_rows(self.contraction, self.factors)
 
     @property
     def depth_extents(self) -> list[Index]:
@@ -108,7 +115,7 @@ def _candidates(contraction: Contraction, target: Target) -> Iterator[_Candidate
                 lanes=lanes,
                 products_per_lane=products_per_lane,
                 packs_a=packs_a,
-                packs_b=not _is_laid_out_as_panels(contraction, factors, vectors * lanes),
+                packs_b=_is_worth_packing(contraction, factors, vectors * lanes),
             )
             yield _Candidate(costs.cycles(tile), tile)
 
@@ -128,9 +135,16 @@ def _can_be_read_in_place(contraction: Contraction, factors: Factors, nr: int) -
     return isinstance(factors.b, Load) and stride_of(factors.b, contraction.column) == 1 and has_whole_panels
 
 
-def _is_laid_out_as_panels(contraction: Contraction, factors: Factors, nr: int) -> bool:
-    row_bytes = largest_stride(factors.b, contraction.depth[-1]) * contraction.element_bytes
-    return _can_be_read_in_place(contraction, factors, nr) and row_bytes <= _LONGEST_UNPACKED_ROW
+def _is_worth_packing(contraction: Contraction, factors: Factors, nr: int) -> bool:
+    if not _can_be_read_in_place(contraction, factors, nr):
+        return True
+    has_few_rows = bounds(product(contraction.extents_of(contraction.rows))).high <= _MOST_ROWS_TO_STREAM_B
+    return has_long_rows(contraction, factors) and not (has_few_rows and len(contraction.depth) == 1)
+
+
+def has_long_rows(contraction: Contraction, factors: Factors) -> bool:
+    """Returns whether the steps of the sum lie too far apart in B for a tile to run down all of them."""
+    return largest_stride(factors.b, contraction.depth[-1]) * contraction.element_bytes > _LONGEST_UNPACKED_ROW
 
 
 def can_keep_b(contraction: Contraction, products_per_lane: int, target: Target) -> bool:
@@ -170,6 +184,9 @@ class _CostModel:
         self._has_dynamic_columns = not isinstance(contraction.extents[contraction.column], int)
         self._line = contraction.nominal_points(contraction.rows[-1:])
         row_stride = largest_stride(contraction.a, contraction.rows[-1])
+        self._registers = target.registers
+        step_stride = largest_stride(contraction.a, contraction.depth[-1])
+        self._slides_along_line = 0 < row_stride < step_stride * contraction.nominal_points(contraction.depth[-1:])
         self._do_rows_collide = row_stride % (2 * target.caches.colliding_stride) == 0
         self._has_one_static_line = contraction.extents_of(contraction.rows) == [self._m]
         depths = list(map(nominal_size, _depth_extents(contraction, factors, products_per_lane)))
@@ -209,6 +226,9 @@ class _CostModel:
         step = max(arithmetic + bookkeeping, loading) + spilling
         if self._reads_a_far_apart:
             step *= _STRIDED_A_SLOWDOWN
+        if self._slides_along_line and addresses > 1 and math.gcd(rows, self._line) > 1:
+            # Some rows are always neighbours. They share their loads, which then stay in registers that a tile needs.
+            step *= _SPILLING_SLOWDOWN if (rows + 1) * vectors + 2 >= self._registers else 1
         return self._k * step + _TILE_CYCLES + addresses * _ROW_ADDRESS_CYCLES
 
 

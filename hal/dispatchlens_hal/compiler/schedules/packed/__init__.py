@@ -5,4 +5,6 @@ happens once, when it is loaded. Then all of A is packed, if it must be. Last, e
 
 A *coding* says what the panels hold and what one step of the sum does with them. A tile of few rows unpacks B in
 registers as it streams past, at the speed of memory. For many rows, a block of the panel is unpacked into L1 first.
+
+`in_place.py` uses the same codings without the panels, for a few rows times a B that is no weight.
 """

@@ -30,12 +30,22 @@ def coding_of(product: Product, instruction: str | None, width: int, reads_subno
     if instruction is not None:
         factors = integers.centered_factors(product)
         return factors and integers.Bytes(product, factors, BYTE_PRODUCTS[instruction], width)
+    grouped = grouped_floats(product)
+    return float_coding(grouped, width, reads_subnormals) if grouped else None
+
+
+def grouped_floats(product: Product) -> Product | None:
+    """Returns a product of floats with a last loop along which B's scale stays, or None for any other product."""
     if not is_float(product.result.type) or storage_bits(product.result.type) > LANE_BITS:
         return None
     grouped = weights.with_groups(product)
-    if grouped is None or len(grouped.depth) > _MOST_LOOPS_OF_FLOAT_SUMS:
-        return None
-    return nibbles.nibble_coding(grouped, width, reads_subnormals) or weights.Elements(grouped, width)
+    return grouped if grouped and len(grouped.depth) <= _MOST_LOOPS_OF_FLOAT_SUMS else None
+
+
+def float_coding(grouped: Product, width: int, reads_subnormals: bool) -> weights.Elements:
+    """Returns the coding of a product that `grouped_floats` has returned."""
+    in_words = nibbles.nibble_coding(grouped, width, reads_subnormals) or weights.halves_coding(grouped, width)
+    return in_words or weights.Elements(grouped, width)
 
 
 def choose(products: Sequence[Product], target: Target) -> PackedProduct | None:

@@ -13,7 +13,7 @@ from dispatchlens_analyses.symbolic.value_nodes import Fold
 from dispatchlens_grammar.values.types import storage_bits
 from dispatchlens_hal.compiler.schedules.contraction.matching import nominal_size
 from dispatchlens_hal.compiler.schedules.packed.matching import Point, Product
-from dispatchlens_hal.compiler.schedules.packed.operands import Panels, Rows
+from dispatchlens_hal.compiler.schedules.packed.operands import InPlace, Panels, Rows
 
 Operands = Sequence[Node]  # What a row or a column brings to one step of the sum.
 # Wraps the first load of B in a step, given the step's point. This is where prefetches go.
@@ -56,9 +56,9 @@ class Coding(ABC):
     depth: dict[Variable, Index]
     """The loops of the sum, where all that shares a word of B is one step."""
     costs: StepCosts
-    panels: Panels
+    panels: Panels | InPlace
     """The elements of B."""
-    side_panels: list[Panels]
+    side_panels: Sequence[Panels | InPlace]
     """What else there is for each column, such as scales. They may be computed from `panels`."""
 
     def __init__(self, product: Product) -> None:
@@ -72,7 +72,12 @@ class Coding(ABC):
     @property
     def column_bytes(self) -> int:
         """What `panels` holds for those steps of one column."""
-        return self.nominal_steps * storage_bits(self.panels.buffer.element) // 8
+        return self.nominal_steps * storage_bits(self.panels.element) // 8
+
+    @property
+    def is_quantized(self) -> bool:
+        """Whether B is integers with scales, which `streamed_sums` takes out of the sum."""
+        return False
 
     @abstractmethod
     def packed_rows(self, most_streamed_rows: int | None) -> list[Rows]:
@@ -95,6 +100,10 @@ class Coding(ABC):
 
     def streamed_sums(self, tile: TileRegisters, initial: Sequence[Node], on_load: OnLoad) -> list[Node]:
         """Returns the sums of a tile over the whole depth, with B unpacked in registers."""
+        return self.dequantized_sums(tile, initial, on_load)
+
+    def dequantized_sums(self, tile: TileRegisters, initial: Sequence[Node], on_load: OnLoad) -> list[Node]:
+        """Returns those sums with each element of B made whole before it is multiplied."""
         step = fresh_point(self.depth)
         point = tile.rows[0] | step
         packed = self.packed_at(point, tile.columns, on_load)

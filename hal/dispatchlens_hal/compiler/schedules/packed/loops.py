@@ -12,7 +12,6 @@ parallel for each workgroup:      one matrix of the batch, at most mc rows, a fe
 """
 
 from dispatchlens_analyses.kernels.effect_nodes import PrefetchHint
-from dispatchlens_analyses.kernels.elements import cast
 from dispatchlens_analyses.kernels.ir import (
     Branch,
     Buffer,
@@ -26,9 +25,8 @@ from dispatchlens_analyses.kernels.ir import (
     flat_position,
     linearize,
 )
-from dispatchlens_analyses.symbolic.building import build, compare, select
+from dispatchlens_analyses.symbolic.building import compare, select
 from dispatchlens_analyses.symbolic.nodes import (
-    Constant,
     Index,
     Node,
     ceil_div,
@@ -38,15 +36,18 @@ from dispatchlens_analyses.symbolic.nodes import (
     product,
     variable,
 )
-from dispatchlens_grammar.values.types import is_float, storage_bits
+from dispatchlens_grammar.values.types import storage_bits
 from dispatchlens_hal.compiler.decisions import FinishPart
-from dispatchlens_hal.compiler.nests import VectorNest, is_contiguous_along, with_replaced
+from dispatchlens_hal.compiler.nests import VectorNest, is_contiguous_along
 from dispatchlens_hal.compiler.schedules.packed.codings import Coding, TileRegisters, counters_in, fresh_point
 from dispatchlens_hal.compiler.schedules.packed.matching import Point
+from dispatchlens_hal.compiler.schedules.packed.non_finite import unless_finite
+from dispatchlens_hal.compiler.schedules.packed.operands import Panels
 from dispatchlens_hal.compiler.steps import PackedProduct, PanelTile
 
 
-def _block_length(extent: Index, size: Index, start: Index) -> Index:
+def block_length(extent: Index, size: Index, start: Index) -> Index:
+    """Returns how much of a block lies before the end of its loop."""
     return size if extent % size == 0 else minimum(size, extent - start)
 
 
@@ -93,7 +94,7 @@ class TileLoops:
         """Returns the loop over the workgroups, of which there are none where `is_used` is 0 and not 1."""
         count = self._tile.column_tiles
         first = self._column_block * count
-        tile_count = _block_length(self._column_tiles, count, first)
+        tile_count = block_length(self._column_tiles, count, first)
         number = variable(tile_count)
         body = self._down_the_rows((first + number) * self._nr)
         return Loop(
@@ -127,6 +128,8 @@ class TileLoops:
         micro_kernel = VectorNest([lane], [self._lanes], stores, self._product.nest.origin, width=self._lanes)
 
         body: list[Statement] = [self._finish("micro-kernel", micro_kernel)]
+        if self._tile.kc is None and self._coding.is_quantized:
+            body += self._again_unless_finite(row_tile * mr, first_column)
         after: list[Statement] = []
         if self._stores_in_order:
             count = mr if self._all_rows % mr == 0 else minimum(mr, self._row_count - row_tile * mr)
@@ -136,6 +139,22 @@ class TileLoops:
             after.append(self._epilogue(0, self._row_count, first_column))
         tiles = Loop(row_tile, self._row_tiles, body)
         return [Loop(self._depth_block, self._depth_blocks, [*unpacking, tiles]), *after]
+
+    def _again_unless_finite(self, first_row: Index, first_column: Index) -> list[Statement]:
+        """Returns statements that sum a tile again with B dequantised, one register at a time, if it is not finite."""
+        tile, coding = self._tile, self._coding
+        row, vector, lane = counters_for([tile.mr, tile.vectors, self._lanes])
+        offset = vector * self._lanes + lane
+        at_row = self._at_row(minimum(self._first_row + first_row + row, self._all_rows - 1))
+        register = TileRegisters([at_row], [first_column + offset])
+        (total,) = coding.dequantized_sums(register, [constant(0, coding.kind)], lambda load, _point: load)
+        store = Store(self._held(first_row, row, offset), total)
+        extents = [tile.mr, tile.vectors, self._lanes]
+        again = VectorNest([row, vector, lane], extents, [store], self._product.nest.origin, width=self._lanes)
+        shape = [tile.mr, block_length(self._all_columns, self._nr, first_column)]
+        return unless_finite(
+            shape, lambda point: self._held(first_row, *point), [self._finish("sum again", again)], self._finish
+        )
 
     def _at_row(self, row: Index) -> Point:
         return self._matrix | self._product.point(self._product.rows, row)
@@ -150,7 +169,7 @@ class TileLoops:
         """Returns the nest that unpacks a block of B, and a tile's sums over that block."""
         coding = self._coding
         first_step = self._depth_block * kc if self._depth_blocks != 1 else 0
-        steps = self._outer_steps if self._depth_blocks == 1 else _block_length(self._outer_steps, kc, first_step)
+        steps = self._outer_steps if self._depth_blocks == 1 else block_length(self._outer_steps, kc, first_step)
         loops = coding.depth | {self._outer_loop: steps}
         largest = (coding.depth | {self._outer_loop: kc}).values()
         unpacked = Buffer(coding.kind, (*largest, coding.costs.operands, self._nr))
@@ -187,6 +206,7 @@ class TileLoops:
         A lone tile looks a fixed distance ahead. Several tiles share the prefetching of the block after theirs.
         """
         panels = self._coding.panels
+        assert isinstance(panels, Panels)
         start: Point = self._matrix | dict.fromkeys(self._coding.depth, 0) | {self._outer_loop: first_step}
         block_start = flat_position(panels.at(start, first_column))
         turn, turns = linearize(step, extents), product(extents)
@@ -206,27 +226,14 @@ class TileLoops:
     def _epilogue(self, first_row: Index, row_count: Index, first_column: Index) -> Nest:
         """Returns the nest that finishes and stores the sums of some of the workgroup's rows."""
         matrices = self._product
-        column_count = _block_length(self._all_columns, self._nr, first_column)
+        column_count = block_length(self._all_columns, self._nr, first_column)
         # With a loop over the vectors, the lanes stay within the last of several loops over the columns.
         shape = [column_count] if len(matrices.columns) == 1 else [column_count // self._lanes, self._lanes]
         row, *columns = counters_for([row_count, *shape])
         offset = linearize(columns, shape)
         at_row = self._at_row(self._first_row + first_row + row)
         value = self._coding.finished(self._held(first_row, row, offset), at_row, first_column + offset)
-
-        # The sum goes in last, so that substituting the point does not reach into it.
-        placeholder = variable(kind=self._coding.kind)
-        nest = with_replaced(matrices.nest, [(matrices.result, self._with_initial_value(placeholder))])
-        point = at_row | matrices.point(matrices.columns, first_column + offset) | {placeholder: value}
+        stores = matrices.stores_at(at_row | matrices.point(matrices.columns, first_column + offset), value)
         loops = [(row, row_count), *zip(columns, shape)]
         counters, extents = zip(*(loops if self._stores_in_order else [*loops[1:], loops[0]]))
-        return self._finish("epilogue", Nest(counters, extents, nest.substituted(point).stores, nest.origin))
-
-    def _with_initial_value(self, sum_of_products: Node) -> Node:
-        result = self._product.result
-        (initial,) = result.loop.initial
-        if isinstance(initial, Constant) and initial.value == 0:
-            return cast(sum_of_products, result.type)
-        if is_float(result.type):
-            return cast(build("addf", "f32", cast(initial, "f32"), sum_of_products), result.type)
-        return build("addi", result.type, initial, cast(sum_of_products, result.type))
+        return self._finish("epilogue", Nest(counters, extents, stores, matrices.nest.origin))

@@ -4,11 +4,14 @@ import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from dispatchlens_analyses.kernels.elements import cast
 from dispatchlens_analyses.kernels.folds import folds_in, product_operands
-from dispatchlens_analyses.kernels.ir import Nest, counters_for, delinearize, loads_in
-from dispatchlens_analyses.symbolic.building import substitute
-from dispatchlens_analyses.symbolic.nodes import Index, Node, Variable, free_in, nodes_in, product
+from dispatchlens_analyses.kernels.ir import Nest, Store, counters_for, delinearize, loads_in
+from dispatchlens_analyses.symbolic.building import build, substitute
+from dispatchlens_analyses.symbolic.nodes import Constant, Index, Node, Variable, free_in, nodes_in, product, variable
 from dispatchlens_analyses.symbolic.value_nodes import Result
+from dispatchlens_grammar.values.types import is_float
+from dispatchlens_hal.compiler.nests import with_replaced
 from dispatchlens_hal.compiler.schedules.contraction.matching import largest_stride, nominal_size
 
 Point = dict[Variable, Index]  # Values for some counters.
@@ -32,6 +35,8 @@ class Product:
     rows: list[Variable]
     columns: list[Variable]
     depth: list[Variable]
+    lane: Variable | None = None
+    """If B is read where it lies, the loop over the lanes, each of which takes its own share of the sum."""
 
     def extents_of(self, counters: Sequence[Variable]) -> list[Index]:
         return [self.extents[counter] for counter in counters]
@@ -66,8 +71,26 @@ class Product:
 
     def with_whole_vectors(self, lanes: int) -> "Product":
         """Returns the product with only its last loop as the columns, unless each vector lies within that loop."""
-        *outer, last = self.columns
-        return self if self.extents[last] % lanes == 0 else replace(self, batch=self.batch + outer, columns=[last])
+        return self if self.extents[self.columns[-1]] % lanes == 0 else self.with_one_column_loop()
+
+    def with_one_column_loop(self) -> "Product":
+        return replace(self, batch=self.batch + self.columns[:-1], columns=self.columns[-1:])
+
+    def stores_at(self, point: Point, sum_of_products: Node) -> list[Store]:
+        """Returns what the nest stores at one of its points, given the sum there without its initial value."""
+        # The sum goes in last, so that substituting the point does not reach into it.
+        placeholder = variable(kind=sum_of_products.type)
+        nest = with_replaced(self.nest, [(self.result, self._with_initial_value(placeholder))])
+        return nest.substituted(point | {placeholder: sum_of_products}).stores
+
+    def _with_initial_value(self, sum_of_products: Node) -> Node:
+        kind = self.result.type
+        (initial,) = self.result.loop.initial
+        if isinstance(initial, Constant) and initial.value == 0:
+            return cast(sum_of_products, kind)
+        if is_float(kind):
+            return cast(build("addf", "f32", cast(initial, "f32"), sum_of_products), kind)
+        return build("addi", kind, initial, cast(sum_of_products, kind))
 
 
 def find_products(nest: Nest) -> Iterator[Product]:

@@ -1,27 +1,22 @@
-"""The coding for floats times weights of four bits."""
+"""The coding for floats times weights of four bits. Bytes that are read where they lie get it too."""
 
-from dataclasses import replace
 from functools import cached_property
 
 from dispatchlens_analyses.kernels.elements import cast
 from dispatchlens_analyses.kernels.folds import reduction
-from dispatchlens_analyses.kernels.ir import Load
 from dispatchlens_analyses.symbolic.building import build, substitute
 from dispatchlens_analyses.symbolic.nodes import Index, Node, Operation, Variable, bounds, constant, lift, variable
 from dispatchlens_grammar.values.types import is_float
-from dispatchlens_hal.compiler.nests import stride_of
 from dispatchlens_hal.compiler.schedules.packed.codings import OnLoad, Operands, StepCosts, TileRegisters
 from dispatchlens_hal.compiler.schedules.packed.matching import Point, Product
-from dispatchlens_hal.compiler.schedules.packed.operands import Panels, Rows
+from dispatchlens_hal.compiler.schedules.packed.operands import Rows, panels_of
 from dispatchlens_hal.compiler.schedules.packed.weights import NOTHING, ONE, Elements, scaled_form, source_of
-from dispatchlens_hal.compiler.words import field_of, joined, repeated, word_constant
+from dispatchlens_hal.compiler.target import LANE_BITS
+from dispatchlens_hal.compiler.words import field_of, joined, repeated, word_constant, word_holding
 
-_BITS = 4
-_MASK = 15
-_PER_WORD = 8
-_PER_SHIFT = 4  # The nibbles that are masked where they lie, before the word moves down.
+_BITS_PER_SHIFT = 16  # Fields are masked where they lie in the lower half of a word, and then the upper moves down.
 # A longer group is summed in parts, since its zero point is subtracted from the whole sum, which cancels digits.
-_GROUP_SIZES = (128, 64, 32, 16, 8)
+_GROUP_SIZES = (128, 64, 32, 16, 8, 4)
 
 _MANTISSA_BITS = 23
 _LEAST_EXPONENT, _GREATEST_EXPONENT = -126, 126  # Of a float whose reciprocal is a normal one too.
@@ -42,10 +37,12 @@ def nibble_coding(product: Product, width: int, reads_subnormals: bool) -> "Nibb
     last = product.depth[-1]
     length = product.extents[last]
     size = next((size for size in _GROUP_SIZES if length % size == 0), None)
-    if size is None or source_of(scaled_form(product.b).element).type not in ("i2", "i4"):
+    kind = source_of(scaled_form(product.b).element).type
+    bits = 4 if kind in ("i2", "i4") else 8 if kind == "i8" and product.lane is not None else None
+    if size is None or bits is None or size * bits < LANE_BITS:
         return None
     is_long = bounds(length).high > _GROUP_SIZES[0]
-    return Nibbles(product.with_depth_split(last, size) if is_long else product, width, reads_subnormals)
+    return Nibbles(product.with_depth_split(last, size) if is_long else product, width, bits, reads_subnormals)
 
 
 class Nibbles(Elements):
@@ -58,17 +55,21 @@ class Nibbles(Elements):
     Each row of A is then raised to the top of the range by a power of two, which the finished sums lose again.
     """
 
-    def __init__(self, product: Product, width: int, reads_subnormals: bool) -> None:
+    def __init__(self, product: Product, width: int, bits: int, reads_subnormals: bool) -> None:
         super().__init__(product, width)
+        self._bits, self._mask = bits, (1 << bits) - 1
+        self._per_word, self._per_shift = LANE_BITS // bits, _BITS_PER_SHIFT // bits
         self._reads_subnormals = reads_subnormals
         self._last, self._group_size = self.depth.popitem()
-        self._word = variable(self._group_size // _PER_WORD)
-        self.depth[self._word] = self._group_size // _PER_WORD
+        self._word = variable(self._group_size // self._per_word)
+        self.depth[self._word] = self._group_size // self._per_word
         self._least = min(bounds(self._integer).low, 0)
-        self.panels = Panels(product, self._word_of_b(), self.depth, width)
+        self.panels = panels_of(product, self._word_of_b(), self.depth, width)
         self._most_streamed_rows: int | None = None
-        unpacking = (1 if reads_subnormals else 2) * _PER_WORD + 1
-        self.costs = StepCosts(_PER_WORD, _PER_WORD, unpacking, unpacking_to_memory=6 * _PER_WORD, masks=2)
+        unpacking = (1 if reads_subnormals else 2) * self._per_word + 1
+        self.costs = StepCosts(
+            self._per_word, self._per_word, unpacking, unpacking_to_memory=6 * self._per_word, masks=2
+        )
 
     @cached_property
     def _integer(self) -> Node:
@@ -79,17 +80,15 @@ class Nibbles(Elements):
         return cast(element.args[0], "i32", is_signed=element.op == "sitofp")
 
     def _step_of(self, word: Index, nibble: int) -> Point:
-        return {self._last: word * _PER_WORD + nibble}
+        return {self._last: word * self._per_word + nibble}
 
     def _word_of_b(self) -> Node:
-        source = source_of(self._form.element)
-        if isinstance(source, Load) and source.type == "i4" and source.buffer.binding is not None:
-            (start,) = substitute(source.args, self._step_of(self._word, 0))
-            if stride_of(source, self._last) == 1 and start % _PER_WORD == 0:
-                words = replace(source.buffer, element="i32", shape=(source.buffer.shape[0] // _PER_WORD,))
-                return build("xori", "i32", words.load([start // _PER_WORD]), repeated(-self._least, _PER_WORD))
-        distance = build("subi", "i32", self._integer, word_constant(self._least))
-        return joined([substitute([distance], self._step_of(self._word, nibble))[0] for nibble in range(_PER_WORD)])
+        def fields(value: Node) -> list[Node]:
+            return [substitute([value], self._step_of(self._word, nibble))[0] for nibble in range(self._per_word)]
+
+        if word := word_holding(fields(source_of(self._form.element))):
+            return build("xori", "i32", word, repeated(-self._least, self._per_word)) if self._least else word
+        return joined(fields(build("subi", "i32", self._integer, word_constant(self._least))))
 
     def _zero_at(self, point: Point, column: Index) -> Node:
         return build("subf", "f32", self._zeros.at(point, column), constant(self._least, "f32"))
@@ -97,12 +96,16 @@ class Nibbles(Elements):
     # For tiles that unpack a block first.
 
     def a_operands(self, point: Point) -> Operands:
-        steps = (point | self._step_of(point[self._word], nibble) for nibble in range(_PER_WORD))
+        steps = (point | self._step_of(point[self._word], nibble) for nibble in range(self._per_word))
         return [Elements.a_operands(self, step)[0] for step in steps]
 
     def b_operands(self, packed: Node, point: Point, column: Index) -> Operands:
+        nibbles = [field_of(packed, self._bits * nibble, word_constant(self._mask)) for nibble in range(self._per_word)]
         zero = self._zero_at(point, column)
-        nibbles = (field_of(packed, _BITS * nibble, word_constant(_MASK)) for nibble in range(_PER_WORD))
+        if self._least and self._form.zero is not NOTHING and is_float(source_of(self._form.zero).type):
+            # Moving such a zero point would round it.
+            nibbles = [build("addi", "i32", nibble, word_constant(self._least)) for nibble in nibbles]
+            zero = self._zeros.at(point, column)
         return [self._scaled(build("subf", "f32", cast(nibble, "f32"), zero), point, column) for nibble in nibbles]
 
     # For tiles that unpack in registers.
@@ -139,9 +142,9 @@ class Nibbles(Elements):
 
     @cached_property
     def _shrunk(self) -> Rows:
-        place = build("andi", "i32", cast(lift(self._last), "i32"), word_constant(_PER_SHIFT - 1))
+        place = build("andi", "i32", cast(lift(self._last), "i32"), word_constant(self._per_shift - 1))
         first = build("bitcast", "i32", _power_of_two(_RAISED_EXPONENT if self._reads_subnormals else 0))
-        factor = build("subi", "i32", first, build("muli", "i32", place, word_constant(_BITS << _MANTISSA_BITS)))
+        factor = build("subi", "i32", first, build("muli", "i32", place, word_constant(self._bits << _MANTISSA_BITS)))
         value = _times(self._normalized_a({}), build("bitcast", "f32", factor))
         return Rows(self.product, [value], self._groups | {self._last: self._group_size}, self._most_streamed_rows)
 
@@ -166,10 +169,10 @@ class Nibbles(Elements):
 
     def _unscaled_sums(self, tile: TileRegisters, group: Point, on_load: OnLoad) -> list[Node]:
         step, extents = self._step_in_group()
-        steps = [group | self._step_of(step[self._word], nibble) for nibble in range(_PER_WORD)]
+        steps = [group | self._step_of(step[self._word], nibble) for nibble in range(self._per_word)]
         a = [[self._shrunk.at(row | each)[0] for each in steps] for row in tile.rows]
         words = self.packed_at(tile.rows[0] | group | step, tile.columns, on_load)
-        b = [[self._in_place(word, nibble) for nibble in range(_PER_WORD)] for word in words]
+        b = [[self._in_place(word, nibble) for nibble in range(self._per_word)] for word in words]
         points = [(row | group, column) for row in tile.rows for column in tile.columns]
         initial = [
             _times(self._group_sums.at(point)[0], build("negf", "f32", self._zero_at(point, column)))
@@ -178,6 +181,6 @@ class Nibbles(Elements):
         return self.sums(step, extents, a, b, initial)
 
     def _in_place(self, word: Node, nibble: int) -> Node:
-        half, place = divmod(nibble, _PER_SHIFT)
-        bits = field_of(word, _BITS * _PER_SHIFT * half, word_constant(_MASK << _BITS * place))
+        half, place = divmod(nibble, self._per_shift)
+        bits = field_of(word, _BITS_PER_SHIFT * half, word_constant(self._mask << self._bits * place))
         return Operation("subnormal", "f32", bits) if self._reads_subnormals else cast(bits, "f32")

@@ -24,6 +24,7 @@ class Panels:
     ) -> None:
         self._column = column or variable()
         self.width = width
+        self.element = value.type
         self._product = product
         self._value = value
         self._depth = depth
@@ -51,6 +52,23 @@ class Panels:
         return Nest([*self._depth, column], [*self._depth.values(), width], [store], product.nest.origin)
 
 
+class InPlace:
+    """Stands for `Panels` where B is not packed."""
+
+    def __init__(self, product: Product, value: Node) -> None:
+        self.element = value.type
+        self._product = product
+        self._value = value
+
+    def at(self, point: Point, column: Index) -> Node:
+        return substitute([self._value], point | self._product.point(self._product.columns, column))[0]
+
+
+def panels_of(product: Product, value: Node, depth: Mapping[Variable, Index], width: int) -> Panels | InPlace:
+    """Returns where the micro-kernel finds a part of B."""
+    return Panels(product, value, depth, width) if product.lane is None else InPlace(product, value)
+
+
 class Rows:
     """Values for each row of A and each point of some of the sum's loops, of which the last is contiguous.
 
@@ -66,6 +84,8 @@ class Rows:
         for counter, extent in zip(product.rows, product.extents_of(product.rows)):
             self._extents[counter] = extent if most_rows is None else minimum(extent, most_rows)
         self._extents |= depth
+        if product.lane is not None:
+            self._extents[product.lane] = product.extents[product.lane]
         self._axes: list[_Axis] = [{counter: 1} for counter in self._extents]
         for position, offset in itertools.product(product.rows, list(depth)[:-1]):
             self._share_axis(position, offset)

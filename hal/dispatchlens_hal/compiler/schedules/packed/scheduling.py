@@ -9,10 +9,11 @@ from dispatchlens_hal.compiler.decisions import Decisions, FinishPart
 from dispatchlens_hal.compiler.dot_products import BYTE_PRODUCTS
 from dispatchlens_hal.compiler.nests import AheadLoop
 from dispatchlens_hal.compiler.schedules.contraction.size_classes import is_above
-from dispatchlens_hal.compiler.schedules.packed import choosing
+from dispatchlens_hal.compiler.schedules.packed import choosing, in_place
 from dispatchlens_hal.compiler.schedules.packed.loops import TileLoops
 from dispatchlens_hal.compiler.schedules.packed.matching import Product, find_products
-from dispatchlens_hal.compiler.steps import PackedProduct, PlanError, require, require_vector_width
+from dispatchlens_hal.compiler.schedules.packed.operands import Panels
+from dispatchlens_hal.compiler.steps import PackedProduct, PlanError, ProductInPlace, require, require_vector_width
 
 # Schedules plain nests, across the threads if that pays.
 Spread = Callable[[Sequence[Statement]], list[Statement]]
@@ -30,10 +31,11 @@ def schedule_packed_product(nest: Nest, decisions: Decisions, finish: FinishPart
         raise PlanError(f"the factors of this product do not fit the step `{step}`")
     decisions.offer(partial(choosing.rivals, product, step))
 
-    panel = variable(coding.panels.count)
-    packing: list[Statement] = [finish("pack B", each.filling(panel)) for each in (coding.panels, *coding.side_panels)]
+    all_panels = [each for each in (coding.panels, *coding.side_panels) if isinstance(each, Panels)]
+    panel = variable(all_panels[0].count)
+    packing: list[Statement] = [finish("pack B", each.filling(panel)) for each in all_panels]
     packing_loop = AheadLoop if step.packs_ahead else Loop
-    statements: list[Statement] = [packing_loop(panel, coding.panels.count, packing, is_parallel=True)]
+    statements: list[Statement] = [packing_loop(panel, all_panels[0].count, packing, is_parallel=True)]
 
     streamed = [0, *(tile.most_rows for tile in step.tiles if tile.kc is None)]
     statements += spread([rows.filling() for rows in coding.packed_rows(most_streamed_rows=streamed[-1])])
@@ -45,6 +47,22 @@ def schedule_packed_product(nest: Nest, decisions: Decisions, finish: FinishPart
         has_more_rows = 0 if tile.most_rows is None else is_above(row_count, tile.most_rows)
         statements.append(TileLoops(coding, step, tile, finish).build(is_used=has_enough_rows - has_more_rows))
     return statements
+
+
+def schedule_in_place(nest: Nest, decisions: Decisions, finish: FinishPart, spread: Spread) -> list[Statement]:
+    """Returns the statements of a nest as a product that reads B where it lies, or none if it gets another schedule."""
+    products = list(find_products(nest))
+    step = decisions.step(ProductInPlace, partial(in_place.choose, products)) if products else None
+    if step is None:
+        return []
+    require_vector_width(step.lanes)
+    require(min(step.mr, step.nr, step.tiles_per_block, step.blocks) > 0, "the sizes of a tile must be positive")
+    reading = in_place.reading_of(_named_product(step, products), step.lanes, step.reads_subnormals)
+    if reading is None:
+        raise PlanError(f"the factors of this product do not fit the step `{step}`")
+    decisions.offer(partial(in_place.rivals, step))
+    packing = spread([rows.filling() for rows in reading.coding.packed_rows(most_streamed_rows=None)])
+    return [*packing, in_place.InPlaceLoops(reading, step, finish).build()]
 
 
 def _checked_product(step: PackedProduct, products: list[Product]) -> Product:
@@ -59,7 +77,11 @@ def _checked_product(step: PackedProduct, products: list[Product]) -> Product:
         require(all(size is None or size > 0 for size in sizes), "the sizes of a tile must be positive")
         require(tile.mc % tile.mr == 0, f"mc must be a multiple of mr, which is {tile.mr}")
         require(step.panel_vectors % tile.vectors == 0, "a panel must hold whole tiles")
+    return _named_product(step, products).with_whole_vectors(step.lanes)
+
+
+def _named_product(step: PackedProduct | ProductInPlace, products: list[Product]) -> Product:
     for product in products:
         if (product.sum_number, product.swaps_factors) == (step.sum_number, step.swaps_factors):
-            return product.with_whole_vectors(step.lanes)
+            return product
     raise PlanError(f"the nest has no product that fits the step `{step}`")

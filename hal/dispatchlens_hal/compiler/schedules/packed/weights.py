@@ -24,6 +24,7 @@ from dispatchlens_analyses.symbolic.nodes import (
 )
 from dispatchlens_analyses.symbolic.value_nodes import Fold
 from dispatchlens_grammar.values.types import is_float, storage_bits
+from dispatchlens_hal.compiler.nests import stride_of
 from dispatchlens_hal.compiler.schedules.packed.codings import (
     Coding,
     OnLoad,
@@ -34,10 +35,12 @@ from dispatchlens_hal.compiler.schedules.packed.codings import (
     fresh_point,
 )
 from dispatchlens_hal.compiler.schedules.packed.matching import Point, Product
-from dispatchlens_hal.compiler.schedules.packed.operands import Panels, Rows
+from dispatchlens_hal.compiler.schedules.packed.operands import Rows, panels_of
+from dispatchlens_hal.compiler.words import word_constant, word_holding
 
 _FLOAT_EXTENSIONS = ("extf", "convertf")
 _CONVERSIONS = (*_FLOAT_EXTENSIONS, "extsi", "extui", "sitofp", "uitofp")
+_HALF_WORD_BITS = 16
 NOTHING = constant(0, "f32")
 ONE = constant(1, "f32")
 
@@ -104,7 +107,7 @@ class _NarrowPanels:
         self._value = value
         self._source = source_of(value)
         stored = cast(self._source, "i8") if storage_bits(self._source.type) < 8 else self._source
-        self.panels = [] if isinstance(value, Constant) else [Panels(product, stored, depth, width)]
+        self.panels = [] if isinstance(value, Constant) else [panels_of(product, stored, depth, width)]
 
     def at(self, point: Point, column: Index) -> Node:
         return self.widened(self.panels[0].at(point, column)) if self.panels else self._value
@@ -135,7 +138,8 @@ class Elements(Coding):
         self.depth = dict(zip(product.depth, product.extents_of(product.depth)))
         self._groups = dict(list(self.depth.items())[:-1])
         self._a = cast(product.a, "f32")
-        self._rows = None if isinstance(self._a, Load) else Rows(product, [self._a], dict(self.depth))
+        is_at_hand = isinstance(self._a, Load) and (product.lane is None or stride_of(self._a, product.lane) == 1)
+        self._rows = None if is_at_hand else Rows(product, [self._a], dict(self.depth))
         self._elements = _NarrowPanels(product, form.element, dict(self.depth), width)
         self._zeros, self._scales = (
             _NarrowPanels(
@@ -145,7 +149,7 @@ class Elements(Coding):
         )
         (self.panels,) = self._elements.panels
         self.side_panels = [*self._zeros.panels, *self._scales.panels]
-        unpacking = (self.panels.buffer.element != "f32") + self.is_quantized + (form.zero is not NOTHING)
+        unpacking = (self.panels.element != "f32") + self.is_quantized + (form.zero is not NOTHING)
         self.costs = StepCosts(1, 1, unpacking, unpacking_to_memory=unpacking and unpacking + 2)
 
     @property
@@ -198,3 +202,34 @@ class Elements(Coding):
         a = [self.a_operands(row | group | step) for row in tile.rows]
         b = [[self._centered(element, point, column)] for element, column in zip(packed, tile.columns)]
         return self.sums(step, extents, a, b, [NOTHING] * (len(a) * len(b)))
+
+
+class Halves(Elements):
+    """A word holds two neighbours of bf16. A shift makes an f32 of the first, and a mask one of the second."""
+
+    def __init__(self, product: Product, width: int, word: Variable, pair: Node) -> None:
+        super().__init__(product, width)
+        self._last, length = self.depth.popitem()
+        self._word = word
+        self.depth[word] = length // 2
+        self.panels = panels_of(product, pair, self.depth, width)
+        self.costs = StepCosts(2, 2, unpacking=2, unpacking_to_memory=4, masks=1)
+
+    def a_operands(self, point: Point) -> Operands:
+        return [Elements.a_operands(self, point | {self._last: 2 * point[self._word] + half})[0] for half in range(2)]
+
+    def b_operands(self, packed: Node, point: Point, column: Index) -> Operands:
+        first = build("shli", "i32", packed, word_constant(_HALF_WORD_BITS))
+        second = build("andi", "i32", packed, word_constant(-1 << _HALF_WORD_BITS))
+        return [build("bitcast", "f32", half) for half in (first, second)]
+
+
+def halves_coding(product: Product, width: int) -> Halves | None:
+    """Returns the coding of a B of bf16 that is read where it lies, or None unless its words hold pairs of steps."""
+    source = source_of(product.b)
+    last = product.depth[-1]
+    if product.lane is None or source.type != "bf16" or product.extents[last] % 2 != 0:
+        return None
+    word = variable(product.extents[last] // 2)
+    pair = word_holding([substitute([source], {last: 2 * word + half})[0] for half in range(2)])
+    return Halves(product, width, word, pair) if pair else None
