@@ -7,7 +7,8 @@ from collections.abc import Iterable
 from typing import Self
 
 from dispatchlens_analyses.kernels.ir import Load, Record
-from dispatchlens_analyses.symbolic.nodes import Node
+from dispatchlens_analyses.symbolic.intervals import Interval
+from dispatchlens_analyses.symbolic.nodes import Index, Node, lift
 from dispatchlens_analyses.symbolic.value_nodes import PassThrough
 
 
@@ -89,6 +90,24 @@ class Recorded(PassThrough):
     @property
     def operand(self) -> Node:
         return self.args[1]
+
+
+class Narrow(PassThrough):
+    """Tells the schedules that an integer lies in a range, and spans at most a byte where its `indices` agree."""
+
+    __slots__ = ("span",)
+    span: Interval
+
+    def __new__(cls, value: Node, span: Interval, indices: Iterable[Index]) -> Self:
+        return cls._interned("narrow", value.type, (value, *map(lift, indices)), span, span=span)
+
+    def _find_dependencies(self) -> None:
+        super()._find_dependencies()
+        self.interval = self.span
+
+    @property
+    def indices(self) -> tuple[Node, ...]:
+        return self.args[1:]
 
 
 class WithPlace(PassThrough):

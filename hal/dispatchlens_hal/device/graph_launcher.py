@@ -60,7 +60,7 @@ class GraphLauncher:
             self._functions.add(function)
             for segment in (segment for segment in segments_of(program, function) if len(segment.commands) > 1):
                 with contextlib.suppress(ProgramError):
-                    graphs.append(graph_of(segment, self._target, options, self._kernels))
+                    graphs.append(graph_of(program, segment, self._target, options, self._kernels))
         self.add(graphs)
 
     def add(self, graphs: Sequence[PlacedGraph]) -> None:

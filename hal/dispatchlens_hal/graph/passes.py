@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from dispatchlens_analyses.host.segments import Segment
+from dispatchlens_analyses.model.program import Program
 from dispatchlens_hal.compiler.target import Target
 from dispatchlens_hal.graph.building import Operands, tasks_of
 from dispatchlens_hal.graph.fusing import with_producers_fused, with_widening_sunk, without_dead_tasks
@@ -13,6 +14,7 @@ from dispatchlens_hal.graph.separating import with_transients_separated
 from dispatchlens_hal.graph.tiling import with_chains_tiled
 from dispatchlens_hal.graph.transfers import with_borders_filled, with_transfers_typed
 from dispatchlens_hal.graph.upsampling import with_spread_fills_shaped, with_zeros_skipped
+from dispatchlens_hal.graph.widened_weights import with_weights_narrowed
 
 
 class GraphOptions(NamedTuple):
@@ -22,7 +24,9 @@ class GraphOptions(NamedTuple):
     tiles: bool = True
 
 
-def graph_of(segment: Segment, target: Target, options: GraphOptions, kernels: dict[str, TaskKernel]) -> PlacedGraph:
+def graph_of(
+    program: Program, segment: Segment, target: Target, options: GraphOptions, kernels: dict[str, TaskKernel]
+) -> PlacedGraph:
     """Returns a segment fused, laid out and placed. Raises `ProgramError` if one of its commands cannot be a task."""
     operands = Operands()
     tasks = with_transients_separated(tasks_of(segment, operands))
@@ -34,4 +38,4 @@ def graph_of(segment: Segment, target: Target, options: GraphOptions, kernels: d
     tasks = with_zeros_skipped(tasks)
     if options.tiles:
         tasks = with_chains_tiled(tasks, target)
-    return placed(tasks, segment, operands, kernels)
+    return placed(with_weights_narrowed(tasks, program, segment), segment, operands, kernels)

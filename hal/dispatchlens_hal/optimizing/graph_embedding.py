@@ -65,7 +65,7 @@ class GraphEmbedder:
             for segment in segments:
                 try:
                     check_rewritable(program, segment)
-                    self.graphs.append(graph_of(segment, target, options, kernels))
+                    self.graphs.append(graph_of(program, segment, target, options, kernels))
                 except ProgramError as error:
                     self._refuse(segment, error)
         self.kernel_texts = set(kernels)

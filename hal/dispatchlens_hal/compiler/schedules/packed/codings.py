@@ -58,6 +58,8 @@ class Coding(ABC):
     costs: StepCosts
     panels: Panels | InPlace
     """The elements of B."""
+    first_panels: Sequence[Panels] = ()
+    """What `panels` is computed from, besides B."""
     side_panels: Sequence[Panels | InPlace]
     """What else there is for each column, such as scales. They may be computed from `panels`."""
 

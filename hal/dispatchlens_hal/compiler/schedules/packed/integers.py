@@ -7,8 +7,11 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import NamedTuple
 
+from dispatchlens_analyses.kernels.effect_nodes import Narrow
 from dispatchlens_analyses.kernels.elements import cast, is_integer
-from dispatchlens_analyses.symbolic.building import build, compare, select, substitute
+from dispatchlens_analyses.kernels.folds import reduction
+from dispatchlens_analyses.kernels.ir import linearize
+from dispatchlens_analyses.symbolic.building import build, compare, rewrite, select, substitute
 from dispatchlens_analyses.symbolic.intervals import Interval, range_of_type
 from dispatchlens_analyses.symbolic.nodes import (
     Constant,
@@ -18,11 +21,12 @@ from dispatchlens_analyses.symbolic.nodes import (
     Variable,
     bounds,
     ceil_div,
+    free_in,
     lift,
     minimum,
     variable,
 )
-from dispatchlens_analyses.symbolic.value_nodes import Fold
+from dispatchlens_analyses.symbolic.value_nodes import Fold, Result
 from dispatchlens_grammar.values.types import bit_width
 from dispatchlens_hal.compiler.dot_products import ByteProduct
 from dispatchlens_hal.compiler.schedules.contraction.matching import nominal_size
@@ -58,6 +62,7 @@ def centered_factors(product: Product) -> tuple[Centered, Centered] | None:
     if not is_integer(kind) or not _fits_a_lane(product):
         return None
     a, b = (_centered(factor, product.depth, min(bit_width(kind), LANE_BITS)) for factor in (product.a, product.b))
+    b = b or _above_least(product)
     return (a, b) if a and b else None
 
 
@@ -80,6 +85,22 @@ def _centered(factor: Node, depth: Sequence[Variable], exact_bits: int) -> Cente
         return Centered(cast(factor, "i32"), ZERO, span)
     keeps_value = factor.op in ("extsi", "extui") and span == bounds(factor.args[0])
     return _centered(factor.args[0], depth, exact_bits) if keeps_value else None
+
+
+def _above_least(product: Product) -> Centered | None:
+    """Splits a B that is known to span only a byte along each sum. Its least element there becomes its offset."""
+    b = product.b
+    while b.op == "extsi" or (b.op == "trunci" and range_of_type(b.type).contains(bounds(b.args[0]))):
+        b = b.args[0]
+    if not isinstance(b, Narrow) or not free_in(*b.indices).isdisjoint(product.depth):
+        return None
+    wide = cast(b.value, "i32")
+
+    def element_at(counters: list[Variable]) -> Node:
+        return substitute([wide], dict(zip(product.depth, counters)))[0]
+
+    least = reduction("minsi", word_constant(b.span.high), product.extents_of(product.depth), element_at)
+    return Centered(build("subi", "i32", wide, least), least, _BYTE[False])
 
 
 def _add(*terms: Node) -> Node:
@@ -114,7 +135,7 @@ class Bytes(Coding):
         super().__init__(product)
         self._instruction = instruction
         self._a = factors[0].within(_BYTE[instruction.is_a_signed])
-        self._b = factors[1].within(_BYTE[instruction.is_b_signed])
+        self._b = self._with_offset_packed(factors[1], width).within(_BYTE[instruction.is_b_signed])
         self._operand_count = _BYTES_PER_WORD // instruction.products
         self.costs = _costs_of(instruction)
 
@@ -146,6 +167,18 @@ class Bytes(Coding):
         self._row_terms = [(Rows(product, [term], {}), factor) for term, factor in row_terms]
         self._column_terms = [(Panels(product, term, {}, width, column), factor) for term, factor in column_terms]
         self.side_panels = [panels for panels, _ in self._column_terms]
+
+    def _with_offset_packed(self, b: Centered, width: int) -> Centered:
+        """Returns B with an offset that is read from panels, if it takes a pass over B to find."""
+        if not isinstance(b.offset, Result):
+            return b
+        product = self.product
+        offsets = Panels(product, b.offset, {}, width)
+        self.first_panels = [offsets]
+        column = linearize(product.columns, product.extents_of(product.columns))
+        offset = offsets.at({counter: counter for counter in product.batch}, column)
+        (value,) = rewrite([b.value], lambda original, rebuilt: offset if original is b.offset else rebuilt)
+        return Centered(value, offset, b.range)
 
     def _bytes_of(self, value: Node) -> list[Node]:
         """Returns the four values that share a word. Those past the end of the loop are 0."""

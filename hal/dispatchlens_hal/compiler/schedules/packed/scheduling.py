@@ -31,7 +31,8 @@ def schedule_packed_product(nest: Nest, decisions: Decisions, finish: FinishPart
         raise PlanError(f"the factors of this product do not fit the step `{step}`")
     decisions.offer(partial(choosing.rivals, product, step))
 
-    all_panels = [each for each in (coding.panels, *coding.side_panels) if isinstance(each, Panels)]
+    in_order = (*coding.first_panels, coding.panels, *coding.side_panels)
+    all_panels = [each for each in in_order if isinstance(each, Panels)]
     panel = variable(all_panels[0].count)
     packing: list[Statement] = [finish("pack B", each.filling(panel)) for each in all_panels]
     packing_loop = AheadLoop if step.packs_ahead else Loop
