@@ -10,6 +10,7 @@ from dispatchlens_hal.graph.fusing import with_producers_fused, with_widening_su
 from dispatchlens_hal.graph.layouts import with_layouts_chosen
 from dispatchlens_hal.graph.padding import with_pads_absorbed
 from dispatchlens_hal.graph.placing import PlacedGraph, TaskKernel, placed
+from dispatchlens_hal.graph.scratch import make_scratch_internal
 from dispatchlens_hal.graph.separating import with_transients_separated
 from dispatchlens_hal.graph.tiling import with_chains_tiled
 from dispatchlens_hal.graph.transfers import with_borders_filled, with_transfers_typed
@@ -29,7 +30,9 @@ def graph_of(
 ) -> PlacedGraph:
     """Returns a segment fused, laid out and placed. Raises `ProgramError` if one of its commands cannot be a task."""
     operands = Operands()
-    tasks = with_transients_separated(tasks_of(segment, operands))
+    tasks = tasks_of(segment, operands)
+    make_scratch_internal(tasks, program, segment)
+    tasks = with_transients_separated(tasks)
     tasks = with_transfers_typed(without_dead_tasks(tasks))
     tasks = with_producers_fused(with_widening_sunk(tasks))
     tasks = with_borders_filled(with_pads_absorbed(tasks))

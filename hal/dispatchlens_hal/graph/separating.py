@@ -2,8 +2,9 @@
 
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from dispatchlens_analyses.host.segments import Role
 from dispatchlens_analyses.kernels.footprints import Footprint, footprints
@@ -49,7 +50,7 @@ def with_transients_separated(tasks: Sequence[Task]) -> list[Task]:
     for task, uses in uses_by_task.items():
         writes = [use for use in uses if use.footprint.is_write]
         for read in (use for use in uses if not use.footprint.is_write):
-            for write in _reaching(read, earlier_writes.get(read.view.tensor, [])):
+            for write in _reaching(read, earlier_writes.get(read.view.tensor, [])).writes:
                 write.join(read)
         if task.nest is None:
             # Its statements may read what they wrote. A nest reads only what was there before it.
@@ -66,11 +67,23 @@ def with_transients_separated(tasks: Sequence[Task]) -> list[Task]:
     return [_with_views(task, {use: views[use] for use in uses}) for task, uses in uses_by_task.items()]
 
 
-def _uses_of(task: Task) -> list[_Use]:
+def reads_only_own_writes(tasks: Sequence[Task], tensor: Tensor) -> bool:
+    """Returns whether every byte that some tasks read of a tensor has surely been written by an earlier one."""
+    writes: list[_Use] = []
+    for task in (task for task in tasks if tensor in (*task.reads, *task.writes)):
+        uses = _uses_of(task, tensor)
+        if not all(_reaching(use, writes).are_complete for use in uses if not use.footprint.is_write):
+            return False
+        writes += (use for use in uses if use.footprint.is_write)
+    return True
+
+
+def _uses_of(task: Task, only: Tensor | None = None) -> list[_Use]:
+    """Returns a task's uses of one tensor, or else of all internal ones."""
     uses = []
     for footprint in footprints(Kernel(list(task.statements))):
         view = footprint.span
-        if isinstance(view, View) and view.tensor.role is Role.INTERNAL:
+        if isinstance(view, View) and (view.tensor is only if only else view.tensor.role is Role.INTERNAL):
             places = [place for place in task.places if place.buffer is view]
             is_one_store = footprint.is_write and len(places) == 1
             use = _Use(view, footprint, written_box(task.nest, places[0]) if task.nest and is_one_store else None)
@@ -83,14 +96,20 @@ def _may_overlap(first: _Bytes, second: _Bytes) -> bool:
     return not is_at_most(first[1], second[0]) and not is_at_most(second[1], first[0])
 
 
-def _reaching(read: _Use, writes: Sequence[_Use]) -> Iterator[_Use]:
-    """Yields the writes that a read may see, going back until all of its bytes are surely written."""
+class _Sources(NamedTuple):
+    writes: list[_Use]
+    are_complete: bool  # Whether they surely hold all bytes of the read.
+
+
+def _reaching(read: _Use, writes: Sequence[_Use]) -> _Sources:
+    """Returns the writes that a read may see, going back until all of its bytes are surely written."""
+    seen = []
     missing = [read.bytes]
     boxes: dict[View, list[Box]] = {}
     for write in reversed(writes):
         if not any(_may_overlap(write.bytes, part) for part in missing):
             continue
-        yield write
+        seen.append(write)
         view = write.view
         if write.box is not None and all(are_disjoint(write.box, box) for box in boxes.setdefault(view, [])):
             boxes[view].append(write.box)
@@ -99,7 +118,8 @@ def _reaching(read: _Use, writes: Sequence[_Use]) -> Iterator[_Use]:
         elif write.footprint.is_exact and storage_bits(view.element) >= 8:
             missing = _without(missing, write.bytes)
         if not missing:
-            return
+            break
+    return _Sources(seen, are_complete=not missing)
 
 
 def _volume(boxes: Sequence[Box]) -> Index:

@@ -18,6 +18,7 @@ from dispatchlens_analyses.host.values import Range, typical_span
 from dispatchlens_analyses.kernels.effect_nodes import Narrow
 from dispatchlens_analyses.kernels.folds import folds_in, product_operands
 from dispatchlens_analyses.kernels.ir import GRID_SLOTS, Buffer, Load, Nest, all_statements, loads_in
+from dispatchlens_analyses.model.functions import enclosing_function
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.symbolic.intervals import Interval
 from dispatchlens_analyses.symbolic.nodes import Node, bounds
@@ -61,7 +62,8 @@ def _loaded_range(program: Program, segment: Segment, view: Buffer) -> Range | N
         return None
     home = view.tensor.home
     name = segment.resources[home.allocation].name
-    function = next(op for op in segment.members[0].ancestors() if op in program.functions)
+    function = enclosing_function(segment.members[0])
+    assert function
     loads = [op for op in function.find("util.global.load") if name in op.results]
     variable, *others = {program.lookup(op.view.require("global"), op) for op in loads}
     value = value_after_loading(program, variable) if variable and not others else None
