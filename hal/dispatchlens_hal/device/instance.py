@@ -81,9 +81,8 @@ class Instance:
         roots = [] if self._is_loaded else list(self.program.initializers)
         # A graph's arena comes on top of the memory that the host code allocates.
         if device.options.graphs and _ROOM_FOR_GRAPHS * needed_bytes <= device.memory.allocator.limit:
-            device.graph_launcher.add_functions(
-                self.program, self.program.reachable(call.function), device.options.graphs
-            )
+            options = device.options.graphs.within(device.memory.allocator.limit, self.program)
+            device.graph_launcher.add_functions(self.program, self.program.reachable(call.function), options)
         if device.options.keeps_weights:
             commands = (command for command in call.dry_run().commands if not self._is_in_a_graph(command.op))
             device.launcher.compile_for_kept_weights(map(outline_of, commands))

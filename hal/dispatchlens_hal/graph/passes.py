@@ -16,6 +16,8 @@ from dispatchlens_hal.graph.tiling import with_chains_tiled
 from dispatchlens_hal.graph.transfers import with_borders_filled, with_transfers_typed
 from dispatchlens_hal.graph.upsampling import with_spread_fills_shaped, with_zeros_skipped
 from dispatchlens_hal.graph.widened_weights import with_weights_narrowed
+from dispatchlens_hal.graph.winograd.choosing import has_room
+from dispatchlens_hal.graph.winograd.loops import with_winograd_convolutions
 
 
 class GraphOptions(NamedTuple):
@@ -23,6 +25,11 @@ class GraphOptions(NamedTuple):
 
     chooses_layouts: bool = True
     tiles: bool = True
+    uses_winograd: bool = True
+
+    def within(self, memory_bytes: int, program: Program) -> "GraphOptions":
+        """Returns the options without the passes whose weights might not fit a memory limit."""
+        return self._replace(uses_winograd=self.uses_winograd and has_room(program, memory_bytes))
 
 
 def graph_of(
@@ -39,6 +46,8 @@ def graph_of(
     if options.chooses_layouts:
         tasks = with_layouts_chosen(with_spread_fills_shaped(tasks))
     tasks = with_zeros_skipped(tasks)
+    if options.uses_winograd:
+        tasks = with_winograd_convolutions(tasks, target)
     if options.tiles:
         tasks = with_chains_tiled(tasks, target)
     return placed(with_weights_narrowed(tasks, program, segment), segment, operands, kernels)

@@ -37,6 +37,7 @@ _NAME = "our graph"
 _VARIANTS = {
     "with IREE's layouts": GraphOptions(chooses_layouts=False),
     "with no tiles across kernels": GraphOptions(tiles=False),
+    "with direct convolutions": GraphOptions(uses_winograd=False),
 }
 _VARIANTS_END = 0.4  # The share of the budget by which they are to be tried.
 _MARGIN = 1.03  # How much faster a rival must be. Less may be noise.
@@ -197,6 +198,7 @@ class GraphSearch:
     def _graphs(self, name: str, source: Stream, options: GraphOptions) -> _Graphs:
         self._budget.report(Activity(doing=f"compiling {name}"))
         program = source.program
+        options = options.within(self._request.job.settings.memory_bytes, program)
         stream = Stream(source.flag_set, program)
         functions = dict.fromkeys(site.function for site in self._builder.sites_to_embed(stream))
         return _Graphs(name, GraphEmbedder(program, functions, self._builder.target_for(stream), options), stream)
