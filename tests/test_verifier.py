@@ -21,7 +21,7 @@ from dispatchlens_analyses.kernels.ir import (
 from dispatchlens_analyses.kernels.lowering import lower_kernel
 from dispatchlens_analyses.symbolic.nodes import Operation, Parameter, constant, free_in, unknown, variable
 from dispatchlens_analyses.symbolic.value_nodes import Comparison, Complex, Fold, Result
-from dispatchlens_hal.compiler import marking, passes
+from dispatchlens_hal.compiler import formulas, marking, passes
 from dispatchlens_hal.compiler import schedule as scheduling
 from dispatchlens_hal.compiler.non_finite import with_blames, with_screens
 from dispatchlens_hal.compiler.schedule import RULES
@@ -42,7 +42,7 @@ PASSES = {
     (passes, "with_simplified_loops"): lambda nest: nest,
     (passes, "with_folds_isolated"): lambda nest, flattener: nest,
     (passes, "with_fold_loops_joined"): lambda nest: nest,
-    (passes, "with_cheaper_arithmetic"): lambda nest: nest,
+    (formulas, "with_cheaper_formulas"): lambda nest: nest,
     (scheduling.ContractionScheduler, "statements"): lambda scheduler, contractions: contractions[0].nest,
     (vectors, "apply"): lambda step, nest: nest,
 }

@@ -210,8 +210,10 @@ def _check_operation(node, types):
             fits = [*types, node.type] == [INDEX] * 3
         case "multiply_add":
             fits = types == [node.type] * 3
-        case "logistic":
+        case "logistic" | "gelu" | "doubled_gelu" | "exp_of_nonpositive":
             fits = [*types, node.type] == ["f32", "f32"]
+        case "unfused_subf":
+            fits = [*types, node.type] == ["f32"] * 3
         case "subnormal":
             fits = [*types, node.type] == ["i32", "f32"]
         case "dot2" | "dot4" | "signed_dot4":

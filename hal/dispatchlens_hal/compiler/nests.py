@@ -12,7 +12,10 @@ from dispatchlens_grammar.values.types import storage_bits
 # A load with one of these strides reads the whole stretch and shuffles it, which is cheaper than a gather.
 SHUFFLED_STRIDES = (2, 3, 4)
 # These ops take a dozen instructions or more.
-COSTLY_OPS = ("exp", "logistic", "tanh", "erf", "log", "powf", "exp2", "sin", "cos")
+COSTLY_OPS = (
+    *("exp", "tanh", "erf", "log", "powf", "exp2", "sin", "cos"),
+    *("logistic", "gelu", "doubled_gelu", "exp_of_nonpositive"),
+)
 
 
 @dataclass

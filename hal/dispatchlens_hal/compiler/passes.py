@@ -6,15 +6,12 @@ from typing import NamedTuple
 
 from dispatchlens_analyses.kernels.folds import is_contraction
 from dispatchlens_analyses.kernels.ir import Buffer, Load, Nest, Store, counters_for, flat_position
-from dispatchlens_analyses.symbolic.building import build, rewrite, substitute
+from dispatchlens_analyses.symbolic.building import rewrite, substitute
 from dispatchlens_analyses.symbolic.nodes import (
     INDEX,
-    Constant,
     Index,
     Node,
-    Operation,
     Variable,
-    constant,
     free_in,
     nodes_in,
     plain,
@@ -27,8 +24,6 @@ from dispatchlens_hal.compiler.folds import map_folds
 from dispatchlens_hal.compiler.nests import stride_of, with_loops, with_replaced
 
 _SMALLEST_SPLIT_DIVISOR = 3  # A smaller one would leave an inner loop too short for a vector.
-_SATURATING_OPS = ("erf", "tanh")
-_LARGEST_DIVISOR = 1e30  # Its reciprocal is still a normal f32.
 
 
 class Flattener:
@@ -125,41 +120,6 @@ def with_fold_loops_joined(nest: Nest) -> Nest:
         return joined_results(joined) or joined.results()
 
     return map_folds(nest, joined_results)
-
-
-def with_cheaper_arithmetic(nest: Nest) -> Nest:
-    """Makes one op of a logistic function, and multiplies where an `erf` or a `tanh` takes a quotient by a constant.
-
-    Neither of those two enlarges the rounding.
-    """
-
-    def cheaper(_original: Node, value: Node) -> Node:
-        if logistic := _as_logistic(value):
-            return logistic
-        if value.op not in _SATURATING_OPS or value.type != "f32" or value.args[0].op != "divf":
-            return value
-        dividend, divisor = value.args[0].args
-        if not isinstance(divisor, Constant) or not 1 / _LARGEST_DIVISOR < abs(divisor.value) < _LARGEST_DIVISOR:
-            return value
-        return build(value.op, "f32", build("mulf", "f32", dividend, constant(1 / divisor.value, "f32")))
-
-    return nest.with_roots(rewrite(nest.roots, cheaper))
-
-
-def _as_logistic(value: Node) -> Node | None:
-    """Returns `c / (1 + exp(-x))` as `c * logistic(x)`, and None for any other value."""
-    if value.op != "divf" or value.type != "f32" or value.args[1].op != "addf":
-        return None
-    one = constant(1, "f32")
-    numerator, (first, second) = value.args[0], value.args[1].args
-    power = second if first is one else first
-    if one not in (first, second) or power.op != "exp":
-        return None
-    (exponent,) = power.args
-    logistic = Operation(
-        "logistic", "f32", exponent.args[0] if exponent.op == "negf" else build("negf", "f32", exponent)
-    )
-    return logistic if numerator is one else build("mulf", "f32", numerator, logistic)
 
 
 def _run_as_one(roots: Sequence[Node], outer: Variable, inner: Variable, inner_extent: Index) -> bool:

@@ -9,7 +9,7 @@ import msgspec
 
 from dispatchlens_analyses.kernels.ir import Branch, Effect, Kernel, Loop, Nest, Repeat, Statement, all_statements
 from dispatchlens_analyses.symbolic.nodes import plain
-from dispatchlens_hal.compiler import passes
+from dispatchlens_hal.compiler import formulas, passes
 from dispatchlens_hal.compiler.decisions import Decisions, FixedSteps
 from dispatchlens_hal.compiler.nests import AheadLoop, VectorNest, is_sub_byte
 from dispatchlens_hal.compiler.schedules import (
@@ -141,7 +141,7 @@ class _Scheduler:
     def _after_passes(self, nest: Nest) -> list[Nest]:
         nests = [self._simplified(nest)]
         if not self._decisions.is_scalar:
-            nests = passes.with_folds_isolated(passes.with_cheaper_arithmetic(nests[0]), self._flattener)
+            nests = passes.with_folds_isolated(formulas.with_cheaper_formulas(nests[0]), self._flattener)
         return [nest for nest in nests if 0 not in nest.extents]
 
     def _simplified(self, nest: Nest) -> Nest:

@@ -336,13 +336,15 @@ class DynamicSplit(Split, frozen=True, kw_only=True):
 
 
 class TransposeTiles(Step, frozen=True, kw_only=True):
-    """Takes a large transpose through square tiles."""
+    """Takes a large transpose through tiles."""
 
-    side: int
-    """The rows and the columns of a tile."""
+    loaded: int
+    """The length of a tile along the rows that are loaded."""
+    stored: int
+    """Its length along the rows that are stored."""
 
     def __str__(self) -> str:
-        return f"transpose: tiles of {self.side} x {self.side}"
+        return f"transpose: tiles of {self.loaded} x {self.stored}"
 
 
 class RowPhases(Step, frozen=True, kw_only=True):
@@ -350,9 +352,17 @@ class RowPhases(Step, frozen=True, kw_only=True):
 
     rows: int
     """The rows that go through each phase together."""
+    abreast: int = 1
+    """The rows that one loop takes side by side, each with an accumulator of its own."""
+    prefetches: bool = False
+    """Whether the last fold prefetches the operands of the next rows."""
 
     def __str__(self) -> str:
-        return f"phases: {self.rows} rows at a time"
+        return _phrases(
+            f"phases: {self.rows} rows at a time",
+            _when(self.abreast > 1, f"{self.abreast} abreast"),
+            _when(self.prefetches, "prefetches"),
+        )
 
 
 class ShareFold(Step, frozen=True, kw_only=True):

@@ -138,6 +138,13 @@ class Target:
         return 16 if self.is_x86 and self.vector_bytes < AVX512_BYTES else 32
 
     @property
+    def vector_register_class(self) -> str | None:
+        """The letter that asks for a vector register in inline assembly, or None if we do not know it."""
+        if self.is_x86:
+            return "v" if self.vector_bytes == AVX512_BYTES else "x"
+        return "w" if self.triple.startswith(("aarch64", "arm64")) else None
+
+    @property
     def converts_halves(self) -> bool:
         """Whether there are instructions that convert between f16 and f32."""
         return self.has("f16c") or self.triple.startswith(("aarch64", "arm64"))

@@ -15,21 +15,44 @@ from dispatchlens_analyses.kernels.effect_nodes import (
     WriteHint,
 )
 from dispatchlens_analyses.kernels.ir import Load
-from dispatchlens_analyses.symbolic.nodes import Constant, Node, Operation, Sum, descend
+from dispatchlens_analyses.symbolic.building import substitute
+from dispatchlens_analyses.symbolic.intervals import Interval
+from dispatchlens_analyses.symbolic.nodes import (
+    INDEX,
+    Constant,
+    Node,
+    Operation,
+    Sum,
+    bounds,
+    descend,
+    lift,
+    plain,
+    stride_along,
+)
 from dispatchlens_analyses.symbolic.value_nodes import Checked, Comparison, Fold, PassThrough, Result
 from dispatchlens_hal.compiler.emit import memory
 from dispatchlens_hal.compiler.emit.accesses import Accesses
 from dispatchlens_hal.compiler.emit.buffers import Buffers, StageArguments
 from dispatchlens_hal.compiler.emit.folds import fold_across_lanes, fold_in_order
 from dispatchlens_hal.compiler.emit.functions import FUNCTIONS
-from dispatchlens_hal.compiler.emit.instructions import Instructions, Value, register_type, width_of
+from dispatchlens_hal.compiler.emit.instructions import I32, Instructions, Value, register_type, width_of
 from dispatchlens_hal.compiler.emit.instruments import TraceEmitter
 from dispatchlens_hal.compiler.emit.lockstep import in_lockstep
-from dispatchlens_hal.compiler.emit.operations import operate
+from dispatchlens_hal.compiler.emit.operations import compare_integers, operate
 from dispatchlens_hal.compiler.emit.probing import Prober
 from dispatchlens_hal.compiler.emit.values import Values
 from dispatchlens_hal.compiler.stages import Schedule
 from dispatchlens_hal.compiler.target import Instruments
+
+_LARGEST_INDEX = 1 << 61  # The difference of two such cannot overflow.
+_BEYOND_ALL_LANES = 1 << 30
+
+
+def _as_index(integer: Node) -> Node | None:
+    """Returns the index that an integer is, or that an i64 was made from."""
+    if integer.type == "i64" and integer.op == "index_cast":
+        return integer.args[0]
+    return integer if integer.type == INDEX else None
 
 
 class Expressions(Values):
@@ -48,6 +71,8 @@ class Expressions(Values):
 
     def _compute(self, expression: Node) -> Value:
         match expression:
+            case Comparison() if (mask := self._lane_mask(expression)) is not None:
+                return mask
             case Operation() | Comparison():
                 return operate(self.code, expression, self._operands(expression))
             case Constant():
@@ -79,6 +104,30 @@ class Expressions(Values):
                 operands = [self.value(part.args[0]) for part in alike]
                 for part, result in zip(alike, in_lockstep(self.code, FUNCTIONS[alike[0].op], operands)):
                     self.bind(part, result)
+
+    def _lane_mask(self, comparison: Comparison) -> Value | None:
+        """Compares indices whose difference is linear across the lanes, in 32 bits. Returns None for other operands.
+
+        Vectors of 64 bits would take twice the registers, and shuffles to make a mask of them.
+        """
+        code, lanes = self.code, self.lanes
+        left, right = map(_as_index, comparison.args)
+        if lanes is None or left is None or right is None or comparison.free & lanes.varying != {lanes.counter}:
+            return None
+        difference = lift(plain(left) - plain(right))
+        stride = stride_along(difference, lanes.counter)
+        least = 0 if comparison.predicate.startswith("u") else -_LARGEST_INDEX
+        is_safe = all(Interval(least, _LARGEST_INDEX).contains(bounds(side)) for side in (left, right))
+        if not is_safe or not isinstance(stride, int) or abs(stride) * lanes.width >= _BEYOND_ALL_LANES:
+            return None
+        (in_first_lane,) = substitute([difference], {lanes.counter: lanes.first})
+        gap = code.neg(self.value(in_first_lane))
+        if not Interval(-_BEYOND_ALL_LANES, _BEYOND_ALL_LANES).contains(bounds(difference)):
+            gap = code.intrinsic("smin", gap, code.index(_BEYOND_ALL_LANES))
+            gap = code.intrinsic("smax", gap, code.index(-_BEYOND_ALL_LANES))
+        steps = code.numbers(I32, [stride * lane for lane in range(lanes.width)])
+        gaps = code.splat(code.resize(gap, I32), lanes.width)
+        return compare_integers(code, comparison.predicate.replace("u", "s"), steps, gaps)
 
     def _operands(self, expression: Node) -> list[Value]:
         width = self.width(expression)

@@ -117,6 +117,7 @@ def fold_across_lanes(values: Values, loop: Fold, lanes: FoldLanes) -> list[Valu
         values.hoist(terms)
         for step in vector_steps(values, vector_extent, lanes.width):
             with in_lanes(values, lanes.counter, step, lanes.width):
+                values.compute_together(terms)
                 for slot, update, initial in zip(slots, updates, loop.initial):
                     shares = slot.read(code)
                     updated = _accumulate(code, update.op, initial, shares, values.vector(update.term, lanes.width))

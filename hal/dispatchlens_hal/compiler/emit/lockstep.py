@@ -1,13 +1,16 @@
 """Emits a math function for several registers in lockstep.
 
-Such a function is one long chain of instructions, and LLVM leaves chains in the order in which it gets them. The
-processor looks only a few dozen instructions ahead, so it overlaps the chains only if their instructions alternate.
+Such a function is one long chain of instructions. The processor looks only a few dozen instructions ahead, so it
+overlaps several chains only if their instructions alternate.
 """
 
 from collections.abc import Callable, Sequence
 from typing import cast
 
+from llvmlite import ir
+
 from dispatchlens_hal.compiler.emit.instructions import Instructions, Value, width_of
+from dispatchlens_hal.compiler.emit.memory import joined
 
 CHAINS = 4
 """How many chains hide each other's latency, and still fit the registers."""
@@ -23,6 +26,7 @@ class _Lockstep:
     def __init__(self, code: Instructions, chains: int) -> None:
         self._code = code
         self._chains = chains
+        self.target = code.target
 
     def __getattr__(self, name: str) -> Callable[..., _Registers]:
         def for_each_chain(*operands: object) -> _Registers:
@@ -30,6 +34,27 @@ class _Lockstep:
             return _Registers(map(getattr(self._code, name), *columns))
 
         return for_each_chain
+
+    def tied(self, values: _Registers) -> _Registers:
+        code, register_class = self._code, self.target.vector_register_class
+        if len(values) == 1 or register_class is None or width_of(values[0]) != self.target.lanes:
+            return values
+        types = [value.type for value in values]
+        positions = range(len(values))
+        constraints = ",".join([*(f"={register_class}" for _ in positions), *map(str, positions)])
+        signature = ir.FunctionType(ir.LiteralStructType(types), types)
+        together = code.asm(signature, "", constraints, values, side_effect=False)
+        together.attributes.add("readnone")
+        together.attributes.add("nounwind")
+        return _Registers(code.extract_value(together, position) for position in positions)
+
+
+def in_step(code: Instructions, value: Value) -> Value:
+    """Returns a value that all chains compute before any uses it, by passing them through empty inline assembly.
+
+    Where a chain needs many constants, LLVM would otherwise finish one chain after another, to save registers.
+    """
+    return code.tied(value) if isinstance(code, _Lockstep) else value
 
 
 def in_lockstep(
@@ -46,6 +71,4 @@ def in_lockstep(
     for start in range(0, len(registers), CHAINS):
         chains = _Registers(registers[start : start + CHAINS])
         results += function(cast(Instructions, _Lockstep(code, len(chains))), chains)
-    while len(results) > len(values):
-        results = [code.shuffle(low, high, range(2 * width_of(low))) for low, high in zip(results[::2], results[1::2])]
-    return results
+    return [joined(code, results[start : start + count]) for start in range(0, len(results), count)]

@@ -164,12 +164,19 @@ def _packed_place(code: Instructions, base: Value, position: Value, bits: int) -
     return _PackedPlace(code.element(base, byte_offset, I8), shift)
 
 
-def transposed(code: Instructions, square: Sequence[Value]) -> list[Value]:
-    """Transposes a square of vectors, by swapping ever larger blocks across its diagonal."""
+def joined(code: Instructions, parts: Sequence[Value]) -> Value:
+    """Returns one vector with the lanes of several, whose count is a power of two."""
+    while len(parts) > 1:
+        parts = [code.shuffle(low, high, range(2 * width_of(low))) for low, high in zip(parts[::2], parts[1::2])]
+    return parts[0]
+
+
+def transposed(code: Instructions, square: Sequence[Value], side: int) -> list[Value]:
+    """Transposes each part of `side` by `side` in a square of vectors, by swapping ever larger blocks."""
     rows = list(square)
     size = len(rows)
     block = 1
-    while block < size:
+    while block < side:
         upper_lanes = [size + lane - block if lane & block else lane for lane in range(size)]
         lower_lanes = [size + lane if lane & block else lane + block for lane in range(size)]
         for upper in range(size):

@@ -3,9 +3,13 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from llvmlite import ir
+
+from dispatchlens_analyses.kernels.effect_nodes import PrefetchHint
 from dispatchlens_analyses.kernels.folds import folds_in
 from dispatchlens_analyses.kernels.ir import Load, Nest, Store, loads_in
 from dispatchlens_analyses.symbolic.nodes import Index, Node
+from dispatchlens_grammar.values.types import storage_bits
 from dispatchlens_hal.compiler.emit import memory
 from dispatchlens_hal.compiler.emit.expressions import Expressions
 from dispatchlens_hal.compiler.emit.instructions import Value, vector_of
@@ -19,6 +23,8 @@ from dispatchlens_hal.compiler.emit.loops import (
     vector_steps,
 )
 from dispatchlens_hal.compiler.nests import VectorNest, is_sub_byte, transposed_loads
+
+_SHUFFLED_BITS = 128  # Within this many bits of a register, any shuffle is quick.
 
 
 def emit_nest(values: Expressions, nest: Nest) -> None:
@@ -129,26 +135,42 @@ class _Squares:
             squares = {load: self._load_transposed(load, down_a_column, columns) for load in loads}
 
         along_a_row = self._as_vector(columns)
-        row_count = code.index(self._width) if rows.length is None else rows.length
-        with code.counting(code.index(0), row_count) as row:
+        for row in self._rows_of_square(rows):
             stored_rows = {load: self._read_row(load, square, row) for load, square in squares.items()}
             bound = {load: memory.from_storage(code, stored, load.type) for load, stored in stored_rows.items()}
             bound[self._row] = code.add(rows.first, row)
             with self._values.scope(bound), in_lanes(self._values, self._column, along_a_row, self._width):
                 _emit_point(self._values, self._nest)
 
-    def _load_transposed(self, load: Load, down_a_column: VectorStep, columns: _Side) -> Value:
-        """Returns a stack slot with the rows of a load's square. Columns past the end repeat the last one."""
+    def _rows_of_square(self, rows: _Side) -> Iterator[Value]:
+        """Opens a loop over the rows. Rows that are only moved are written out instead, and so stay in registers."""
         code = self._code
-        loaded_columns = []
-        with in_lanes(self._values, self._row, down_a_column, self._width):
-            for column in map(code.index, range(self._width)):
-                if columns.length is not None:
-                    column = code.intrinsic("smin", column, code.sub(columns.length, code.index(1)))
-                with self._values.scope({self._column: code.add(columns.first, column)}):
-                    loaded_columns.append(self._values.accesses.load(load))
+        only_moves = all(isinstance(store.value, Load | PrefetchHint) for store in self._nest.stores)
+        if rows.length is None and only_moves:
+            yield from map(code.index, range(self._width))
+            return
+        with code.counting(code.index(0), code.index(self._width) if rows.length is None else rows.length) as row:
+            yield row
 
-        return self._stored_transposed(loaded_columns)
+    def _load_transposed(self, load: Load, down_a_column: VectorStep, columns: _Side) -> Value:
+        """Returns a stack slot with the rows of a load's square. Columns past the end repeat the last one.
+
+        Shuffles across the 128-bit parts of a register are slow, so each such part is loaded straight to its place.
+        """
+        code, width = self._code, self._width
+        side = width if down_a_column.mask is not None else min(_SHUFFLED_BITS // storage_bits(load.type), width)
+        vectors = []
+        for top in range(0, width, side):
+            step = VectorStep(code.add(down_a_column.first, code.index(top)), down_a_column.mask)
+            parts = []
+            with in_lanes(self._values, self._row, step, side):
+                for column in map(code.index, range(width)):
+                    if columns.length is not None:
+                        column = code.intrinsic("smin", column, code.sub(columns.length, code.index(1)))
+                    with self._values.scope({self._column: code.add(columns.first, column)}):
+                        parts.append(self._values.accesses.load(load))
+            vectors += [memory.joined(code, parts[first::side]) for first in range(side)]
+        return self._stored(memory.transposed(code, vectors, side))
 
     def _value_to_transpose(self, loads: Sequence[Node]) -> Node | None:
         """Returns the nest's only value if it merges several transposed loads and no other, as a packed word does."""
@@ -170,15 +192,14 @@ class _Squares:
         ):
             stored = memory.to_storage(code, self._values.value(value), value.type)
             code.store(stored, code.element(computed, column, column_type))
-        return self._stored_transposed(
-            [self._read_row(value, computed, code.index(column)) for column in range(self._width)]
-        )
+        computed_columns = [self._read_row(value, computed, code.index(column)) for column in range(self._width)]
+        return self._stored(memory.transposed(code, computed_columns, self._width))
 
-    def _stored_transposed(self, columns: Sequence[Value]) -> Value:
+    def _stored(self, rows: Sequence[Value]) -> Value:
         code = self._code
-        row_type = columns[0].type
-        square = code.slot(row_type, self._width)
-        for number, row in enumerate(memory.transposed(code, columns)):
+        row_type = rows[0].type
+        square = code.slot(ir.ArrayType(row_type, self._width))
+        for number, row in enumerate(rows):
             code.store(row, code.element(square, code.index(number), row_type))
         return square
 

@@ -34,6 +34,7 @@ _INSTRUCTIONS = {
     "ori": "or_",
     "xori": "xor",
     "negf": "fneg",
+    "unfused_subf": "fsub",
     "select": "select",
 }
 _FLOAT_INSTRUCTIONS = {"addf": "fadd", "subf": "fsub", "mulf": "fmul", "divf": "fdiv"}
@@ -73,7 +74,7 @@ def operate(code: Instructions, expression: Node, operands: Sequence[Value]) -> 
     if op in integers.DIVISIONS:
         return integers.divide(code, expression, *operands)
     if isinstance(expression, Comparison):
-        return (_compare_integers if op == "cmpi" else _compare_floats)(code, expression.predicate, *operands)
+        return (compare_integers if op == "cmpi" else _compare_floats)(code, expression.predicate, *operands)
     if op == "fptosi" and kind == "i32" and (whole := integers.from_floats(code, operands[0])) is not None:
         return whole
     converted = _convert(code, op, operands[0], source_kind=expression.args[0].type, kind=kind)
@@ -147,7 +148,7 @@ def _math_function(code: Instructions, op: str, operands: Sequence[Value]) -> Va
     return code.by_lane(functools.partial(code.external, name, element), *operands)
 
 
-def _compare_integers(code: Instructions, predicate: str, left: Value, right: Value) -> Value:
+def compare_integers(code: Instructions, predicate: str, left: Value, right: Value) -> Value:
     """Emits a predicate such as `eq`, `slt` or `uge`."""
     compare = code.icmp_unsigned if predicate.startswith("u") else code.icmp_signed
     return compare(_COMPARISONS[predicate[-2:]], left, right)

@@ -33,6 +33,10 @@ class Values(ABC):
     def _compute(self, expression: Node) -> Value:
         """Emits the instructions of an expression that is not known yet."""
 
+    @abstractmethod
+    def compute_together(self, roots: Sequence[Node]) -> None:
+        """Computes the math functions of several similar values in lockstep."""
+
     def value(self, expression: Index) -> Value:
         """Returns the value of an expression, and emits it first if need be."""
         if isinstance(expression, int):

@@ -40,9 +40,9 @@ def _registers_per_accumulator(terms: Sequence[Node], extent: Index, target: Tar
     """Returns how many registers hide the latency of the accumulation, or of a costly term."""
     if any(isinstance(expression, Fold) for expression in walk(terms)):
         return 1
-    if any(expression.op in COSTLY_OPS for expression in walk(terms)):
-        return 2
-    return 4 if bounds(extent).high >= _LONG_LOOP_VECTORS * target.lanes else 2
+    is_costly = any(expression.op in COSTLY_OPS for expression in walk(terms))
+    chains = 4 if is_costly or bounds(extent).high >= _LONG_LOOP_VECTORS * target.lanes else 2
+    return max(chains // len(terms), 1)
 
 
 def choose(fold_number: int, loop: Fold, target: Target) -> Reduction | None:

@@ -1,6 +1,7 @@
-"""Takes a large transpose through square tiles, and prefetches each while the one before it is moved.
+"""Takes a large transpose through tiles, and prefetches the loads of each while the one before it is moved.
 
-Without tiles, either the loads or the stores would touch a new page for every cache line.
+Without tiles, either the loads or the stores would touch a new page for every cache line. The tiles follow the rows
+that are loaded, and each stores runs of several lines.
 """
 
 from dispatchlens_analyses.kernels.effect_nodes import PrefetchHint
@@ -12,7 +13,8 @@ from dispatchlens_hal.compiler.nests import is_contiguous_along, is_repeatable, 
 from dispatchlens_hal.compiler.steps import PlanError, TransposeTiles, require
 from dispatchlens_hal.compiler.target import Target
 
-_SIDES = (64, 32)
+_LOADED_RUN = 16  # A cache line of f32.
+_STORED_RUNS = (64, 32)
 _MOST_REPEATED = 8  # At most one element in this many is moved twice, where the last tile moves back.
 
 
@@ -27,36 +29,41 @@ def _transposed_loop(nest: Nest) -> Variable | None:
 
 
 def choose(nest: Nest, target: Target) -> TransposeTiles | None:
-    """Returns the side of the tiles, or None unless the nest transposes a matrix that is too large for L2."""
+    """Returns the size of the tiles, or None unless the nest transposes a matrix that is too large for L2."""
     across = _transposed_loop(nest)
     if across is None:
         return None
     rows, columns = bounds(nest.loops[across]).low, bounds(nest.extents[-1]).low
     if bounds(nest.places[0].buffer.bytes_of(rows * columns)).low <= target.caches.l2_bytes:
         return None
-    sides = (side for side in _SIDES if all(-length % side <= length // _MOST_REPEATED for length in (rows, columns)))
-    return next((TransposeTiles(side=side) for side in sides if side <= min(rows, columns)), None)
+    stored = next((run for run in _STORED_RUNS if _divides_well(run, columns)), None)
+    return TransposeTiles(loaded=_LOADED_RUN, stored=stored) if stored and _divides_well(_LOADED_RUN, rows) else None
+
+
+def _divides_well(run: int, length: int) -> bool:
+    return run <= length and -length % run <= length // _MOST_REPEATED
 
 
 def apply(step: TransposeTiles, nest: Nest) -> list[Statement]:
     """Returns the nest with loops over the tiles, and inside them two loops over the points of one."""
-    across, side = _transposed_loop(nest), step.side
+    across, height, width = _transposed_loop(nest), step.loaded, step.stored
     if across is None:
         raise PlanError("the nest is no transpose")
     lane = nest.variables[-1]
     loops = nest.loops
     rows, columns = loops.pop(across), loops.pop(lane)
-    require(0 < side <= min(bounds(rows).low, bounds(columns).low), "a tile must fit inside its matrix")
-    extents = [ceil_div(rows, side), ceil_div(columns, side), side, side]
+    fits = 0 < height <= bounds(rows).low and 0 < width <= bounds(columns).low
+    require(fits, "a tile must fit inside its matrix")
+    extents = [ceil_div(columns, width), ceil_div(rows, height), height, width]
     counters = counters_for(extents)
-    tile_row, tile_column, row, column = counters
-    top, left = minimum(tile_row * side, rows - side), minimum(tile_column * side, columns - side)
+    tile_column, tile_row, row, column = counters
+    top, left = minimum(tile_row * height, rows - height), minimum(tile_column * width, columns - width)
 
-    # With the two loops swapped, the prefetches run along the lines that the next tile loads.
-    next_loads = substitute(transposed_loads(nest, lane, across), {across: top + column, lane: left + side + row})
+    # A vector starts at every few columns, and its rows prefetch the lines between those.
+    next_point = {across: top + height, lane: left + column + row}
     tiled = nest.substituted({across: top + row, lane: left + column})
     (place, value), *other_stores = tiled.stores
-    for wanted in (*next_loads, place.buffer.load([place.args[0] + side])):
+    for wanted in substitute(transposed_loads(nest, lane, across), next_point):
         value = PrefetchHint(value, wanted.expect(Load))
     tiled.stores = [Store(place, value), *other_stores]
     return [with_loops(tiled, loops | dict(zip(counters, extents)))]

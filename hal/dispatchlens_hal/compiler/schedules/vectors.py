@@ -16,7 +16,6 @@ from dispatchlens_hal.compiler.nests import (
     VectorNest,
     is_repeatable,
     is_sub_byte,
-    strides_along,
     transposed_loads,
 )
 from dispatchlens_hal.compiler.schedules.reductions import best_lanes
@@ -39,7 +38,6 @@ _REGISTERS_PER_UNROLLED_FOLD = 16  # The estimate for each register of results.
 _REGISTERS_PER_COSTLY_OP = 4
 _SPARE_REGISTERS = 6  # Left for the work when a filter stays in registers.
 _MOST_BYTES_PACKED_BY_SCALARS = 2 * MIB
-_ROWS_THAT_STAY_IN_L2 = 64  # Even if they collide.
 _SMALLEST_SQUARE = 4  # The side of a square that is worth transposing.
 
 
@@ -57,7 +55,7 @@ def choose(part: str, nest: Nest, target: Target) -> PartStep:
         return Vectorize(
             part=part,
             loop=nest.variables.index(lane),
-            width=_square_side(nest, lane, across, target),
+            width=fitted_width(fitted_width(target.lanes, nest.loops[lane]), nest.loops[across]),
             transposed_with=nest.variables.index(across),
         )
     width = fitted_width(_elementwise_width(nest, target), nest.loops[lane])
@@ -195,20 +193,6 @@ def _transposed_counter(nest: Nest, lane: Variable) -> Variable | None:
         if counter is not lane and side >= _SMALLEST_SQUARE and transposed_loads(nest, lane, counter):
             return counter
     return None
-
-
-def _square_side(nest: Nest, lane: Variable, across: Variable, target: Target) -> int:
-    """Returns the side of the squares that are transposed.
-
-    Rows that fall into the same few cache sets evict each other, so a square then takes whole lines of them.
-    """
-    side = target.lanes
-    if not nest.stores[0].place.buffer.is_temporary and bounds(nest.loops[lane]).high > _ROWS_THAT_STAY_IN_L2:
-        strides = strides_along(transposed_loads(nest, lane, across), lane)
-        if any((stride or 1) % target.caches.colliding_stride == 0 for stride in strides):
-            side = target.caches.line_bytes * 8 // LANE_BITS
-    extents = nest.loops
-    return fitted_width(fitted_width(side, extents[lane]), extents[across])
 
 
 def apply(step: PartStep, nest: Nest) -> Nest:
