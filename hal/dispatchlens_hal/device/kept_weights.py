@@ -79,8 +79,9 @@ class KeptWeights:
             self._free = self._allocator.take_new(
                 max(size, min(_SLAB_BYTES, 2 * self.byte_count)) + PREFETCH_REACH, None
             )
+        # Packing leaves gaps, and a prefetch from a page that was never written is very slow.
+        self._free[: size + PREFETCH_REACH] = 0
         arena, self._free = self._free[:size], self._free[size:]
-        self._free[:PREFETCH_REACH] = 0
         self.byte_count += size
         return arena
 
