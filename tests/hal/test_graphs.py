@@ -1,18 +1,23 @@
 """A fused graph computes what its dispatches do. `NETWORKS=60` is the long run."""
 
 import dataclasses
+import itertools
 import os
 
 import numpy as np
 import pytest
 
 from dispatchlens.workspace.importers.onnx.program import import_model
-from dispatchlens_analyses.kernels.ir import Loop
+from dispatchlens_analyses.kernels.ir import Loop, Nest, Store
+from dispatchlens_analyses.symbolic.nodes import symbol, variable
+from dispatchlens_analyses.symbolic.sizes import evaluate
 from dispatchlens_hal.compiler.library import KernelLibrary
 from dispatchlens_hal.compiler.target import KIB, Caches, host_target
 from dispatchlens_hal.device.arguments import Call
 from dispatchlens_hal.device.device import Device, DeviceOptions
 from dispatchlens_hal.device.instance import Instance
+from dispatchlens_hal.graph.arenas import arena_of
+from dispatchlens_hal.graph.graphs import Task, Tensor
 from dispatchlens_hal.graph.passes import GraphOptions
 from dispatchlens_hal.protocol.jobs import ParameterFile
 from dispatchlens_hal.protocol.requests import OptimizeRequest
@@ -120,3 +125,46 @@ def test_an_index_that_is_no_size_keeps_its_sign_and_all_of_its_bits(start):
     (result, _), steps = run_as_graphs(job(compiled(CLAMPED_WINDOW), [x, np.array(start, np.int64)]))
     assert steps
     assert_close(result, -x[np.clip(start + np.arange(3), 0, 4)].T)
+
+
+READ_BACK = """func.func @main(%x: tensor<6x8xf32>) -> tensor<?x8xf32> {
+  %first = arith.constant 0 : index
+  %empty = tensor.empty() : tensor<6x6xf32>
+  %zero = arith.constant 0.0 : f32
+  %zeros = linalg.fill ins(%zero : f32) outs(%empty : tensor<6x6xf32>) -> tensor<6x6xf32>
+  %gram = linalg.matmul indexing_maps = [affine_map<(m, n, k) -> (m, k)>, affine_map<(m, n, k) -> (n, k)>,
+                                         affine_map<(m, n, k) -> (m, n)>]
+      ins(%x, %x : tensor<6x8xf32>, tensor<6x8xf32>) outs(%zeros : tensor<6x6xf32>) -> tensor<6x6xf32>
+  %corner = tensor.extract %gram[%first, %first] : tensor<6x6xf32>
+  %whole = arith.fptoui %corner : f32 to i32
+  %rows = arith.index_cast %whole : i32 to index
+  %part = tensor.extract_slice %x[0, 0] [%rows, 8] [1, 1] : tensor<6x8xf32> to tensor<?x8xf32>
+  %result = arith.negf %part : tensor<?x8xf32>
+  return %result : tensor<?x8xf32>
+}"""
+
+
+def test_a_submission_whose_result_the_host_reads_back_is_part_of_a_graph():
+    x = small_integers((6, 8))
+    x[0] = [1, 1, 0, 1, 0, 0, 1, 0]
+    work = job(compiled(READ_BACK), [x])
+    assert b"stream.cmd.flush" in work.text
+    result = perform(OptimizeRequest(job=work, tools=IREE, budget=0.001, embedding="all"))
+    assert [trial.status for trial in result.optimization.trials if trial.name == "our graph"] == ["ok"]
+
+
+def test_tensors_of_different_dynamic_sizes_share_bytes_unless_they_are_alive_together():
+    length = symbol("length")
+    tensors = [Tensor(length * 256 + 64 * number).view("i8", [length * 256 + 64 * number]) for number in range(9)]
+    position = variable(length)
+    chain = [
+        [Task([Nest([position], [length], [Store(later.load([position]), earlier.load([position]))])], [])]
+        for earlier, later in itertools.pairwise(tensors)
+    ]
+    places, arena = arena_of(chain)
+    spans = [
+        (evaluate(place.offset, {length: 100}), evaluate(place.offset + place.length, {length: 100}))
+        for place in (places[view.tensor] for view in tensors)
+    ]
+    assert all(a[1] <= b[0] or b[1] <= a[0] for a, b in itertools.pairwise(spans))
+    assert max(end for _, end in spans) <= evaluate(arena.size, {length: 100}) < 3 * 25600

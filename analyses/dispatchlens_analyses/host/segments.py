@@ -29,7 +29,8 @@ _BYSTANDERS = (
     *("hal.buffer_view.dim", "hal.buffer_view.assert", "hal.element_type", "hal.encoding_type"),
     *("stream.tensor.import", "stream.timepoint.import", "stream.timepoint.immediate"),
 )
-_COMMANDS = ("dispatch", "fill", "copy", "serial", "concurrent")
+# The last three keep caches coherent, which those of a CPU are anyway.
+_COMMANDS = ("dispatch", "fill", "copy", "serial", "concurrent", "flush", "invalidate", "discard")
 _OPS_OF_AN_EXECUTION = frozenset((EXECUTE, "stream.yield", *(f"stream.cmd.{name}" for name in _COMMANDS)))
 
 

@@ -9,6 +9,8 @@ from dispatchlens_analyses.symbolic.building import rewrite, substitute
 from dispatchlens_analyses.symbolic.nodes import Index, Node, Variable
 from dispatchlens_analyses.symbolic.value_nodes import Fold, Result
 
+SHARED_FROM_STEPS = 1 << 15  # A fold that gives one value is worth sharing among threads from this length.
+
 
 def unrollable_extents(loop: Fold, max_steps: int) -> list[int]:
     """Returns the extents of as many of a fold's innermost loops as take at most `max_steps` steps together."""

@@ -12,6 +12,7 @@ from dispatchlens_analyses.symbolic.nodes import (
     Index,
     Node,
     Variable,
+    bounds,
     free_in,
     nodes_in,
     plain,
@@ -20,7 +21,7 @@ from dispatchlens_analyses.symbolic.nodes import (
     walk,
 )
 from dispatchlens_analyses.symbolic.value_nodes import Fold, Result
-from dispatchlens_hal.compiler.folds import map_folds
+from dispatchlens_hal.compiler.folds import SHARED_FROM_STEPS, map_folds
 from dispatchlens_hal.compiler.nests import stride_of, with_loops, with_replaced
 
 _SMALLEST_SPLIT_DIVISOR = 3  # A smaller one would leave an inner loop too short for a vector.
@@ -143,8 +144,8 @@ def _run_as_one(roots: Sequence[Node], outer: Variable, inner: Variable, inner_e
 def with_folds_isolated(nest: Nest, flattener: Flattener) -> list[Nest]:
     """Returns nests that do the same work in turn, in which each misplaced fold has a nest of its own.
 
-    A fold is misplaced if the loops around it would compute it more than once, or if it is a contraction that the
-    contraction schedule could not take where it stands. Its results then pass through a temporary buffer.
+    A fold is misplaced if the loops around it or the threads would compute it more than once, or if it is a contraction
+    that the contraction schedule could not take where it stands. Its results then pass through a temporary buffer.
     """
     misplaced = _MisplacedFoldSearch(nest).first()
     if misplaced is None:
@@ -192,7 +193,8 @@ class _MisplacedFoldSearch:
 
     def _search_fold(self, loop: Fold, enclosing: list[Variable]) -> _MisplacedFold | None:
         used = [counter for counter in enclosing if counter in loop.free]
-        is_recomputed = used != enclosing[: len(used)]
+        is_long = bounds(product(loop.extents)).high >= SHARED_FROM_STEPS
+        is_recomputed = used != enclosing[: len(used)] or (is_long and bool(enclosing) and not used)
         is_buried_contraction = False
         if is_contraction(loop):
             self._contraction_count += 1

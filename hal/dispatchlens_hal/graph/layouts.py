@@ -8,13 +8,14 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from dispatchlens_analyses.host.segments import Role
-from dispatchlens_analyses.kernels.folds import folds_in, is_contraction, product_operands
-from dispatchlens_analyses.kernels.ir import Load, Nest, loads_in
-from dispatchlens_analyses.symbolic.nodes import Index, Node, Variable, free_in, product
+from dispatchlens_analyses.kernels.folds import folds_in, is_contraction, product_operands, reorderable_updates
+from dispatchlens_analyses.kernels.ir import Load, Nest, flat_position, loads_in
+from dispatchlens_analyses.symbolic.nodes import Index, Node, Variable, free_in, product, stride_along
 from dispatchlens_analyses.symbolic.value_nodes import Fold
+from dispatchlens_hal.compiler.folds import map_folds
 from dispatchlens_hal.graph.graphs import Task, Tensor, View, tensor_of, users_by_tensor
-from dispatchlens_hal.graph.indexing import nominal, with_tensor_moved
-from dispatchlens_hal.graph.traits import is_of_weights, window_axes
+from dispatchlens_hal.graph.indexing import nominal, order_in_memory, with_tensor_moved
+from dispatchlens_hal.graph.traits import is_heavy, is_of_weights, window_axes
 
 _LEAST_CHANNELS = 8  # Fewer would leave most lanes of a vector idle.
 _WINDOW_WEIGHT = 4  # A window loses much more than a contraction does in the wrong layout.
@@ -66,7 +67,7 @@ def _wishes(task: Task, tensor: Tensor) -> Iterator[_Wish]:
         return
     for loop in folds_in(nest.roots):
         weight = nominal(product([*(nest.loops[each] for each in loop.free if each in nest.loops), *loop.extents]))
-        if is_contraction(loop):
+        if is_contraction(loop) and not _is_depthwise(loop):
             wanted = _for_contraction(nest, loop)
         else:
             wanted = _for_window(nest, loop) or _for_row(nest, loop)
@@ -75,6 +76,14 @@ def _wishes(task: Task, tensor: Tensor) -> Iterator[_Wish]:
         for access, counter in wanted:
             if tensor_of(access) is tensor:
                 yield from _wish_for(access, counter, weight, channels)
+
+
+def _is_depthwise(loop: Fold) -> bool:
+    """Returns whether a sum of products has a window, and each channel has an input and a filter of its own."""
+    factors = product_operands(loop) or ()
+    has_channels = any(all(counter in factor.free for factor in factors) for counter in loop.free)
+    inputs = (load for load in loads_in(factors) if load.free >= free_in(*factors))
+    return has_channels and any(window_axes(load, loop) for load in inputs)
 
 
 def _wish_for(
@@ -124,9 +133,9 @@ def _for_window(nest: Nest, loop: Fold) -> list[tuple[Load, Variable]]:
 
 
 def _for_row(nest: Nest, loop: Fold) -> list[tuple[Load, Variable]]:
-    """A norm or a softmax wants each of its rows to be contiguous."""
+    """A norm or a softmax wants each of its rows to be contiguous. One over a whole tensor takes any layout."""
     row = {counter for counter, extent in nest.loops.items() if counter not in loop.free and extent != 1}
-    if not row:
+    if not row or not loop.free:
         return []
     accesses = [(load, set(loop.counters)) for load in loads_in(loop.following)]
     accesses += [(place, row) for place in nest.places]
@@ -148,7 +157,18 @@ def _as_its_input(task: Task, tensor: Tensor, moved: set[Tensor]) -> Iterator[_W
         if tensor_of(load) in moved and len(load.args[-1].free) == 1:
             (counter,) = load.args[-1].free
             for place in task.accesses(tensor):
-                yield from _wish_for(place, counter, nominal(load.buffer.byte_length))
+                yield from _wish_for(
+                    _with_an_axis_for_each_loop(place, task), counter, nominal(load.buffer.byte_length)
+                )
+
+
+def _with_an_axis_for_each_loop(place: Load, task: Task) -> Load:
+    """Returns a store's place in a view that shows its loops, since IREE flattens the tensors of elementwise work."""
+    tensor = tensor_of(place)
+    order = order_in_memory(task.nest, place) if task.nest and tensor else None
+    if not (task.nest and tensor and order) or place.buffer.byte_length != tensor.size:
+        return place
+    return tensor.view(place.type, [task.nest.loops[counter] for counter in order]).load(order)
 
 
 def _with_axis_last(task: Task, wish: _Wish) -> Task | None:
@@ -156,4 +176,16 @@ def _with_axis_last(task: Task, wish: _Wish) -> Task | None:
     old, axis, _ = wish
     order = [*range(axis), *range(axis + 1, len(old.shape)), axis]
     new = old.tensor.view(old.element, [old.shape[position] for position in order])
-    return with_tensor_moved(task, old, lambda indices: new.load([indices[position] for position in order]))
+    moved = with_tensor_moved(task, old, lambda indices: new.load([indices[position] for position in order]))
+    return Task([map_folds(moved.nest, _in_order_of_memory)], moved.commands) if moved and moved.nest else moved
+
+
+def _in_order_of_memory(loop: Fold) -> list[Node] | None:
+    """Returns the results of a plain reduction whose loops go through its input in order, or None for another fold."""
+    inputs = [load for load in loads_in(loop.following) if load.free >= set(loop.counters)]
+    if not inputs or is_heavy(loop) or not reorderable_updates(loop) or free_in(*loop.extents):
+        return None
+    position = flat_position(inputs[0])
+    counters = sorted(loop.counters, key=lambda counter: -nominal(stride_along(position, counter) or 0))
+    extents = [loop.loops[counter] for counter in counters]
+    return Fold(counters, extents, loop.accumulators, loop.initial, loop.following).results()

@@ -1,10 +1,9 @@
-"""Makes kernels of the tasks, orders them in waves, and gives each internal tensor its place in one arena."""
+"""Makes kernels of the tasks, orders them in waves, and binds each to the places of its tensors."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from dispatchlens_analyses.host.packing import LiveInterval, pack
 from dispatchlens_analyses.host.segments import Role, Segment
 from dispatchlens_analyses.host.size_formulas import HostValue
 from dispatchlens_analyses.host.values import Allocation, Range
@@ -13,6 +12,7 @@ from dispatchlens_analyses.symbolic.building import build, rewrite
 from dispatchlens_analyses.symbolic.nodes import INDEX, Index, Node, Parameter, Symbol, plain
 from dispatchlens_grammar.tree import Op
 from dispatchlens_hal.compiler.printing import kernel_text
+from dispatchlens_hal.graph.arenas import arena_of
 from dispatchlens_hal.graph.building import Operands
 from dispatchlens_hal.graph.copying import Copier, WithSizes
 from dispatchlens_hal.graph.graphs import Task, Tensor, View, must_wait
@@ -64,7 +64,7 @@ class PlacedGraph:
 def placed(tasks: Sequence[Task], segment: Segment, operands: Operands, kernels: dict[str, TaskKernel]) -> PlacedGraph:
     """Returns the graph of some tasks. `kernels` gains its kernels by their text, so that equal ones are one."""
     waves = _waves(tasks)
-    homes, arena = _arena(waves)
+    homes, arena = arena_of(waves)
     maker = _StepMaker(segment, operands, homes, kernels)
     steps = [[maker.step(task) for task in wave] for wave in waves]
     arena.size = maker.of_parameters(arena.size)
@@ -78,18 +78,6 @@ def _waves(tasks: Sequence[Task]) -> list[list[Task]]:
             waves.append([])
         waves[-1].append(task)
     return waves
-
-
-def _arena(waves: Sequence[Sequence[Task]]) -> tuple[dict[Tensor, Range], Allocation]:
-    intervals: dict[Tensor, LiveInterval] = {}
-    for number, wave in enumerate(waves):
-        for tensor in (tensor for task in wave for tensor in (*task.reads, *task.writes) if tensor.home is None):
-            intervals[tensor] = LiveInterval(intervals[tensor].first if tensor in intervals else number, number)
-    if not intervals:
-        return {}, Allocation(0, "transient", None)
-    allocations = {tensor: Allocation(tensor.size, "tensor", None) for tensor in intervals}
-    arena = pack({allocations[tensor]: interval for tensor, interval in intervals.items()})
-    return {tensor: allocation.whole.placed for tensor, allocation in allocations.items()}, arena
 
 
 class _StepMaker:

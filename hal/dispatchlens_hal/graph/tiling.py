@@ -172,7 +172,13 @@ def _gains(chain: _Chain, target: Target) -> bool:
     if len(chain.shape) == 1 and not isinstance(chain.shape[0], int) and len(chain.links[0].shape) > 2:
         return False  # The one shared axis is a batch, which is often 1.
     steps = _outer_steps(chain) * nominal(chain.shape[-1])
-    weights = {load.buffer for member in chain.members for load in loads_in(member.nest.roots) if is_of_weights(load)}
+    # Of a weight that differs from tile to tile, such as the bias of attention, each part is read only once.
+    weights = {
+        load.buffer
+        for member in chain.members
+        for load in loads_in(member.nest.roots)
+        if is_of_weights(load) and member.counters[-1] not in load.free
+    }
     weight_bytes = sum(nominal(buffer.byte_length) for buffer in weights)
     is_large = steps * _step_bytes(chain) >= target.threads * cache_bytes // 2
     fits = least_block * _step_bytes(chain) + weight_bytes <= cache_bytes * 3 // 4

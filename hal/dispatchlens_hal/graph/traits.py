@@ -40,12 +40,16 @@ def heavy_folds(roots: Sequence[Node]) -> list[Fold]:
 
 
 def reuse_extents(nest: Nest) -> list[int]:
-    """Returns, for each factor of the nest's contractions, the longest loop that moves only that factor."""
+    """Returns, for each factor of the nest's contractions, how far a register tile can go that moves only that factor.
+
+    Beside weights, a tile's rows may span several loops. Its columns never do.
+    """
     extents = []
     for left, right in filter(None, map(product_operands, filter(is_contraction, folds_in(nest.roots)))):
         for own, other in ((left, right), (right, left)):
             moved = (extent for counter, extent in nest.loops.items() if counter in own.free - other.free)
-            extents.append(max(map(nominal, moved), default=1))
+            are_rows = is_of_weights(other) and not is_of_weights(own)
+            extents.append(nominal(product(moved)) if are_rows else max(map(nominal, moved), default=1))
     return extents
 
 

@@ -11,10 +11,11 @@ from dispatchlens_analyses.host.size_formulas import HostValue
 from dispatchlens_analyses.host.values import Allocation, Range
 from dispatchlens_analyses.rewrites.embedding.graph_calls import GraphCall, SegmentCode
 from dispatchlens_analyses.rewrites.embedding.host_sizes import is_known_to_host
-from dispatchlens_analyses.symbolic.nodes import Index, Parameter, ceil_div, maximum, total
+from dispatchlens_analyses.symbolic.nodes import Index, Parameter, ceil_div, total
 from dispatchlens_hal.compiler.emit.drivers import PACKED, WORK, Address, Driver, StageCall, counter_bytes
 from dispatchlens_hal.compiler.stages import PREFETCH_REACH, Schedule, Scratch
 from dispatchlens_hal.compiler.target import MIB
+from dispatchlens_hal.graph.arenas import greatest
 from dispatchlens_hal.graph.placing import PlacedGraph, Step, TaskKernel
 
 _MOST_RESOURCES = 30  # IREE's runtime allows a dispatch 32 bindings, and a driver has two of its own.
@@ -192,13 +193,8 @@ class _Layout:
             for number in stages[step.kernel]
         ]
         # A page between two arenas keeps one core's prefetcher out of the lines that another is writing.
-        private_bytes = ceil_div(_greatest(private_sizes), _ALIGNMENT) * _ALIGNMENT + _PAGE
-        private_start = shared_start + _greatest(shared_sizes) + _PAGE
+        private_bytes = ceil_div(greatest(private_sizes), _ALIGNMENT) * _ALIGNMENT + _PAGE
+        private_start = shared_start + greatest(shared_sizes) + _PAGE
         work_bytes = private_start + self._threads * private_bytes
         call = GraphCall(name, self._threads, resources, operands, work_bytes, zeroed_bytes)
         return Driver(call, phases, private_start, private_bytes)
-
-
-def _greatest(sizes: Sequence[Index]) -> Index:
-    static: Index = max((size for size in sizes if isinstance(size, int)), default=0)
-    return functools.reduce(maximum, dict.fromkeys(size for size in sizes if not isinstance(size, int)), static)

@@ -5,11 +5,11 @@ from dispatchlens_analyses.kernels.ir import Buffer, Loop, Nest, Statement, Stor
 from dispatchlens_analyses.symbolic.building import build, substitute
 from dispatchlens_analyses.symbolic.nodes import bounds, ceil_div, constant, lift, maximum, minimum, product, variable
 from dispatchlens_analyses.symbolic.value_nodes import Fold
+from dispatchlens_hal.compiler.folds import SHARED_FROM_STEPS
 from dispatchlens_hal.compiler.nests import with_replaced
 from dispatchlens_hal.compiler.steps import PlanError, ShareFold, require
 from dispatchlens_hal.compiler.target import Target
 
-_SHARED_FROM_STEPS = 1 << 15
 _BLOCK_MULTIPLE = 64  # So that a share of the innermost loop holds whole vectors.
 _SUMS = ("addf", "addi")
 # Combining the initial value several times changes nothing for these.
@@ -29,7 +29,7 @@ def _whole_fold(nest: Nest) -> Fold | None:
 def choose(nest: Nest, target: Target) -> ShareFold | None:
     """Returns one share for each thread, which is then likely to read what it has just written."""
     loop = _whole_fold(nest)
-    if loop is None or target.threads == 1 or bounds(product(loop.extents)).high < _SHARED_FROM_STEPS:
+    if loop is None or target.threads == 1 or bounds(product(loop.extents)).high < SHARED_FROM_STEPS:
         return None
     return ShareFold(shares=target.threads) if bounds(loop.extents[0]).high >= target.threads else None
 
