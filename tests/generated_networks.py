@@ -87,6 +87,11 @@ class Network(Graph):
         rows = self.add("MatMul", hidden, self.weights(40, x.channels, fan_in=40))
         return x._replace(name=self.add("Transpose", rows, perm=[0, 3, 1, 2]))
 
+    def whole_norm(self, x):
+        centred = self.add("Sub", x.name, self.add("ReduceMean", x.name, [1, 2, 3]))
+        variance = self.add("ReduceMean", self.add("Mul", centred, centred), [1, 2, 3])
+        return x._replace(name=self.add("Div", centred, self.add("Sqrt", self.add("Add", variance, np.float32([1])))))
+
     def attention(self, x):
         """Each row of the image is a head, whose pixels attend to each other."""
         pixels = self.add("Transpose", x.name, perm=[0, 2, 3, 1])
@@ -99,7 +104,7 @@ class Network(Graph):
 LAYERS = [
     *[Network.convolution] * 3,
     *[Network.depthwise, Network.pooling, Network.activation, Network.residual, Network.concatenation],
-    *[Network.channel_slice, Network.excitation, Network.channel_mlp, Network.attention],
+    *[Network.channel_slice, Network.excitation, Network.channel_mlp, Network.whole_norm, Network.attention],
 ]
 
 

@@ -75,6 +75,14 @@ def test_a_chain_of_layers_is_channels_last_tiled_and_never_copied_to_be_padded(
     assert network.images[1].channels in {shape[-1] for shape in padded}
 
 
+def test_a_depthwise_convolution_is_channels_last_though_no_neighbour_asks_for_that(tmp_path):
+    network = Network(0, [Network.activation, Network.depthwise, Network.whole_norm], side=(10, 14), strides=[1])
+    (result,), steps = run_as_graphs(job_of(network, tmp_path))
+    assert_close(result, network.runtime_results()[0], rtol=1e-4, atol=1e-4)
+    padded = {span.shape for step in steps for span in step.kernel.kernel.spans if {16, 18} & set(span.shape)}
+    assert {shape[-1] for shape in padded} == {network.images[1].channels}
+
+
 def test_an_optimised_module_runs_its_graph_at_any_size_and_gives_each_site_its_account(tmp_path):
     network = Network(1, [Network.convolution, Network.depthwise, Network.residual], dynamic=(0, 2, 3))
     work = job_of(network, tmp_path)

@@ -31,6 +31,18 @@ def test_threads_share_a_long_fold(op, shape, answer):
     assert case.result(scheduled, host_target()) == case.wanted
 
 
+def test_a_fold_over_a_whole_tensor_is_not_repeated_by_each_workgroup_that_needs_it():
+    case = Case()
+    x, y = (case.operand("f32", [200, 201], "f32") for _ in "xy")
+    row, column = variable(201), variable(200)
+    largest = reduction("maximumf", constant(0, "f32"), [200, 201], x.__getitem__)
+    store = Store(y.buffer.load([column, row]), build("subf", "f32", x[[column, row]], largest))
+    case.store(Nest([row, column], [201, 200], [store]), np.float32(x.array - x.array.max()))
+    scheduled = schedule(case.kernel, host_target(threads=3))
+    assert scheduled.plan.nests[0].find(ShareFold)
+    assert np.array_equal(case.result(scheduled, host_target()), case.wanted)
+
+
 @pytest.mark.parametrize("is_rounded", [False, True])
 def test_floats_become_integers_with_ties_to_even_and_the_least_for_what_does_not_fit(is_rounded):
     floats = np.float32([0.5, 1.5, 2.5, -0.5, -1.5, -2.7, 3e9, -3e9, np.nan, np.inf, 7] * 3)

@@ -13,7 +13,7 @@ from dispatchlens_analyses.kernels.ir import Load, Nest, flat_position, loads_in
 from dispatchlens_analyses.symbolic.nodes import Index, Node, Variable, free_in, product, stride_along
 from dispatchlens_analyses.symbolic.value_nodes import Fold
 from dispatchlens_hal.compiler.folds import map_folds
-from dispatchlens_hal.graph.graphs import Task, Tensor, View, tensor_of, users_by_tensor
+from dispatchlens_hal.graph.graphs import Task, Tensor, Users, View, tensor_of, users_by_tensor
 from dispatchlens_hal.graph.indexing import nominal, order_in_memory, with_tensor_moved
 from dispatchlens_hal.graph.traits import is_heavy, is_of_weights, window_axes
 
@@ -38,18 +38,28 @@ def with_layouts_chosen(tasks: Sequence[Task]) -> list[Task]:
     """Returns the tasks with each internal tensor in the layout that its heaviest users want."""
     current = {task: task for task in tasks}
     moved: set[Tensor] = set()
+
+    def grant(wishes: Sequence[_Wish], users: Users) -> None:
+        wish = _strongest(wishes)
+        if wish is None or wish.layout[1] == 1:
+            return
+        changed = {task: _with_axis_last(current[task], wish) for task in users.tasks}
+        if all(changed.values()):
+            current.update({task: new for task, new in changed.items() if new})
+            moved.add(wish.view.tensor)
+
+    # A tensor that no user has a wish for follows its writers' inputs, or else its readers' results.
+    indifferent = {}
     for tensor, users in users_by_tensor(tasks).items():
         if tensor.role is not Role.INTERNAL:
             continue
         wishes = [wish for task in users.tasks for wish in _wishes(current[task], tensor)]
-        wishes = wishes or [wish for task in users.writers for wish in _as_its_input(current[task], tensor, moved)]
-        wish = _strongest(wishes)
-        if wish is None or wish.layout[1] == 1:
-            continue
-        changed = {task: _with_axis_last(current[task], wish) for task in users.tasks}
-        if all(changed.values()):
-            current |= {task: new for task, new in changed.items() if new}
-            moved.add(tensor)
+        wishes = wishes or [wish for task in users.writers for wish in _as_the_others(current[task], tensor, moved)]
+        grant(wishes, users)
+        if not wishes:
+            indifferent[tensor] = users
+    for tensor, users in reversed(indifferent.items()):
+        grant([wish for task in users.readers for wish in _as_the_others(current[task], tensor, moved)], users)
     return list(current.values())
 
 
@@ -151,24 +161,23 @@ def _innermost(access: Load, counters: frozenset[Variable] | set[Variable] | set
     return None
 
 
-def _as_its_input(task: Task, tensor: Tensor, moved: set[Tensor]) -> Iterator[_Wish]:
-    """A task with no wish of its own writes in the order in which it reads."""
-    for load in task.loads:
-        if tensor_of(load) in moved and len(load.args[-1].free) == 1:
-            (counter,) = load.args[-1].free
-            for place in task.accesses(tensor):
-                yield from _wish_for(
-                    _with_an_axis_for_each_loop(place, task), counter, nominal(load.buffer.byte_length)
-                )
+def _as_the_others(task: Task, tensor: Tensor, moved: set[Tensor]) -> Iterator[_Wish]:
+    """A task with no wish of its own would go through a tensor in the order of those that have a new layout."""
+    nest = task.nest
+    for other in (*task.loads, *task.places):
+        if nest and tensor_of(other) in moved and len(other.args[-1].free) == 1:
+            (counter,) = other.args[-1].free
+            for access in task.accesses(tensor):
+                unflattened = _with_an_axis_for_each_loop(access, tensor, nest)
+                yield from _wish_for(unflattened, counter, nominal(other.buffer.byte_length))
 
 
-def _with_an_axis_for_each_loop(place: Load, task: Task) -> Load:
-    """Returns a store's place in a view that shows its loops, since IREE flattens the tensors of elementwise work."""
-    tensor = tensor_of(place)
-    order = order_in_memory(task.nest, place) if task.nest and tensor else None
-    if not (task.nest and tensor and order) or place.buffer.byte_length != tensor.size:
-        return place
-    return tensor.view(place.type, [task.nest.loops[counter] for counter in order]).load(order)
+def _with_an_axis_for_each_loop(access: Load, tensor: Tensor, nest: Nest) -> Load:
+    """Returns an access in a view that shows its loops, since IREE flattens the tensors of elementwise work."""
+    order = order_in_memory(nest, access)
+    if not order or access.buffer.byte_length != tensor.size or access.buffer.stated_strides:
+        return access
+    return tensor.view(access.type, [nest.loops[counter] for counter in order]).load(order)
 
 
 def _with_axis_last(task: Task, wish: _Wish) -> Task | None:

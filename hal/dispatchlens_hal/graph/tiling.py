@@ -169,6 +169,8 @@ def _gains(chain: _Chain, target: Target) -> bool:
     least_block = _least_block(chain)
     if least_block is None or least_block > nominal(chain.shape[-1]):
         return False
+    if any(member.counters[-1] not in loop.free for member in chain.members for loop in folds_in(member.nest.roots)):
+        return False  # Each tile would compute that fold again.
     if len(chain.shape) == 1 and not isinstance(chain.shape[0], int) and len(chain.links[0].shape) > 2:
         return False  # The one shared axis is a batch, which is often 1.
     steps = _outer_steps(chain) * nominal(chain.shape[-1])
