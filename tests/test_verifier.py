@@ -127,6 +127,7 @@ def test_the_programs_reach_every_pass():
     kernels = [test_plans.kernel_of(PROGRAMS[name]) for name in names]
     kernels += [layers.softmax(8, 20).kernel, layers.transpose(512, 512).kernel]
     kernels += [layers.global_pooling(8, 4096).kernel, layers.global_pooling(512, 1).kernel]
+    kernels.append(test_plans.kernel_of(test_plans.elementwise("addf", (4096, 4096))))
     passes_run = set().union(*(schedule_verified(kernel, TARGETS[1]) for kernel in kernels))
     assert passes_run == {*PASSES, *(rule.kind for rule in RULES)}
 

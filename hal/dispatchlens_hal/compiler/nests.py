@@ -31,6 +31,8 @@ class VectorNest(Nest):
     lanes_go_outside: bool = False
     # For each store, how many of the first lanes make it, if not all do. The nest's folds still run in all lanes.
     live_lanes: Sequence[Index] = ()
+    # Its one store is non-temporal, if its buffer turns out to be aligned. It writes only whole vectors.
+    bypasses_caches: bool = False
 
 
 class AheadLoop(Loop):

@@ -14,6 +14,7 @@ from dispatchlens_hal.compiler.decisions import Decisions, FixedSteps
 from dispatchlens_hal.compiler.nests import AheadLoop, VectorNest, is_sub_byte
 from dispatchlens_hal.compiler.schedules import (
     filters,
+    large_results,
     phases,
     reading_ahead,
     reductions,
@@ -30,6 +31,7 @@ from dispatchlens_hal.compiler.schedules.packed.scheduling import schedule_in_pl
 from dispatchlens_hal.compiler.small_sums import with_small_sums_in_floats, with_truncated_sums_narrowed
 from dispatchlens_hal.compiler.stages import Schedule, group_into_stages, place_temporaries
 from dispatchlens_hal.compiler.steps import (
+    BypassCaches,
     PartStep,
     ReadAhead,
     RepackFilters,
@@ -63,6 +65,7 @@ RULES = (
     Rule(SlidingWindow, windows.choose, windows.apply, windows.ranked),
     Rule(ReadAhead, reading_ahead.choose, reading_ahead.apply),
     Rule(StreamRows, streaming.choose, streaming.apply),
+    Rule(BypassCaches, large_results.choose, large_results.apply),
 )
 """Any of these may apply to a nest that is no contraction, and whatever they leave is then vectorized."""
 

@@ -143,6 +143,36 @@ class PackedProduct(Step, frozen=True, kw_only=True):
         return "\n  ".join([summary, *map(str, self.tiles)])
 
 
+class MinimalFiltering(Step, frozen=True, kw_only=True):
+    """Gives a 3×3 convolution of bytes the schedule that finds each patch of 2×2 results by Winograd's method."""
+
+    sum_number: int
+    """Which of the nest's sums of products this is about."""
+    swaps_factors: bool
+    """Whether the product's first factor, not its second, is the filter."""
+    lanes: int
+    """The results in one register."""
+    mr: int
+    """The patches of a tile."""
+    vectors: int
+    """The registers that one patch of the tile takes."""
+    lines: int
+    """The most lines of patches that a workgroup takes."""
+    panels: int
+    """The most panels of filters that it takes."""
+    packs_ahead: bool
+    """Whether the filters are a weight, which is transformed only once."""
+
+    def __str__(self) -> str:
+        return _phrases(
+            f"patches of 2 x 2: mr={self.mr}, {self.vectors} x {self.lanes} lanes",
+            _when(self.sum_number > 0, f"sum {self.sum_number}"),
+            _when(self.swaps_factors, "factors swapped"),
+            f"workgroups of {self.lines} lines by {self.panels} panels",
+            _when(self.packs_ahead, "packed ahead"),
+        )
+
+
 class ProductInPlace(Step, frozen=True, kw_only=True):
     """Gives a nest the schedule for a few rows times a B that is read where it lies, with the lanes along the sum."""
 
@@ -203,6 +233,16 @@ class ReadAhead(Step, frozen=True, kw_only=True):
 
     def __str__(self) -> str:
         return f"read ahead: {self.distance} bytes or {self.rows} rows"
+
+
+class BypassCaches(Step, frozen=True, kw_only=True):
+    """Runs a nest's last loop across the lanes, and writes its large result without reading it into the caches."""
+
+    width: int
+    """The lanes."""
+
+    def __str__(self) -> str:
+        return f"stores bypass the caches: {self.width} lanes"
 
 
 class Blocking(Step, frozen=True, kw_only=True):

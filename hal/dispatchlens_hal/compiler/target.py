@@ -32,6 +32,7 @@ class Caches(NamedTuple):
     l1_bytes: int = 32 * KIB
     l2_bytes: int = 512 * KIB
     line_bytes: int = 64
+    l3_bytes: int = 32 * MIB  # It is shared with other cores.
 
     @property
     def colliding_stride(self) -> int:
@@ -88,7 +89,11 @@ def host_caches() -> Caches:
     """Returns this machine's caches, with usual sizes for those that the system does not state."""
     sizes = data_cache_bytes()
     usual = Caches()
-    return Caches(l1_bytes=sizes.get(1, usual.l1_bytes), l2_bytes=sizes.get(2, usual.l2_bytes))
+    return Caches(
+        l1_bytes=sizes.get(1, usual.l1_bytes),
+        l2_bytes=sizes.get(2, usual.l2_bytes),
+        l3_bytes=sizes.get(3, usual.l3_bytes),
+    )
 
 
 @dataclass(frozen=True)

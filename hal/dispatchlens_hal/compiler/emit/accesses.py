@@ -1,12 +1,14 @@
 """Emits each load and store in the cheapest form that its stride across the lanes allows."""
 
-from dispatchlens_analyses.kernels.ir import Load
+from collections.abc import Iterator
+
+from dispatchlens_analyses.kernels.ir import Buffer, Load
 from dispatchlens_analyses.symbolic.building import substitute
 from dispatchlens_analyses.symbolic.nodes import Index, Node, from_terms, plain, stride_along, terms_of
 from dispatchlens_grammar.values.types import storage_bits
 from dispatchlens_hal.compiler.emit import memory
 from dispatchlens_hal.compiler.emit.buffers import Buffers
-from dispatchlens_hal.compiler.emit.instructions import I8, I32, VOID, Value
+from dispatchlens_hal.compiler.emit.instructions import I8, I32, I64, VOID, Value
 from dispatchlens_hal.compiler.emit.instruments import TraceEmitter
 from dispatchlens_hal.compiler.emit.values import Values
 from dispatchlens_hal.compiler.nests import SHUFFLED_STRIDES, is_sub_byte
@@ -25,6 +27,7 @@ class Accesses:
         self._code = values.code
         self._buffers = buffers
         self._tracing = tracing
+        self._bypassed: Buffer | None = None
         self._in_first_lane: dict[tuple[Index, Node], Node] = {}
 
     def load(self, access: Load) -> Value:
@@ -106,9 +109,26 @@ class Accesses:
         address = code.element(base, self._position(access, is_run), memory.storage_type(access.type))
         if width and not is_run:
             memory.scatter(code, stored, address, self._values.mask)
+        elif access.buffer is self._bypassed:
+            store = code.store(stored, address, align=width * memory.byte_count(stored))
+            store.set_metadata("nontemporal", code.module.add_metadata([I32(1)]))
         else:
             memory.store_run(code, stored, address, None if has_room else self._values.mask)
         self._tracing.access(access.buffer, address, stored, 1 if is_run else None, is_store=True)
+
+    def bypassing_caches(self, buffer: Buffer, width: int) -> Iterator[None]:
+        """Opens a branch in which stores to a buffer are non-temporal, and then one for a misaligned buffer."""
+        code = self._code
+        address = code.ptrtoint(self._buffers.base_of(buffer), I64)
+        misalignment = code.and_(address, code.index(width * storage_bits(buffer.element) // 8 - 1))
+        with code.if_else(code.icmp_signed("==", misalignment, code.index(0))) as (aligned, otherwise):
+            with aligned:
+                self._bypassed = buffer
+                yield
+                self._bypassed = None
+                code.external("llvm.x86.sse.sfence", VOID)  # Other threads may not see such stores before it.
+            with otherwise:
+                yield
 
     def prefetch(self, access: Load, is_for_writing: bool) -> None:
         """Prefetches the cache lines of an element, or of a vector of neighbours. They may lie outside their buffer."""

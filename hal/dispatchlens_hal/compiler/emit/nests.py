@@ -1,6 +1,7 @@
 """Emits a nest: point by point, a vector at a time, or in squares that are transposed in registers."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from llvmlite import ir
@@ -33,6 +34,12 @@ def emit_nest(values: Expressions, nest: Nest) -> None:
     if not isinstance(nest, VectorNest):
         with scalar_loops(values, nest.variables, nest.extents, roots):
             _emit_point(values, nest)
+        return
+
+    if nest.bypasses_caches:
+        for _ in values.accesses.bypassing_caches(nest.places[0].buffer, nest.width):
+            with values.scope():
+                emit_nest(values, replace(nest, bypasses_caches=False))
         return
 
     inner_loops = 2 if nest.is_tiled or nest.lanes_go_outside else 1

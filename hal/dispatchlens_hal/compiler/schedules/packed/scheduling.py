@@ -9,11 +9,18 @@ from dispatchlens_hal.compiler.decisions import Decisions, FinishPart
 from dispatchlens_hal.compiler.dot_products import BYTE_PRODUCTS
 from dispatchlens_hal.compiler.nests import AheadLoop
 from dispatchlens_hal.compiler.schedules.contraction.size_classes import is_above
-from dispatchlens_hal.compiler.schedules.packed import choosing, in_place
+from dispatchlens_hal.compiler.schedules.packed import choosing, in_place, minimal_filtering
 from dispatchlens_hal.compiler.schedules.packed.loops import TileLoops
 from dispatchlens_hal.compiler.schedules.packed.matching import Product, find_products
 from dispatchlens_hal.compiler.schedules.packed.operands import Panels
-from dispatchlens_hal.compiler.steps import PackedProduct, PlanError, ProductInPlace, require, require_vector_width
+from dispatchlens_hal.compiler.steps import (
+    MinimalFiltering,
+    PackedProduct,
+    PlanError,
+    ProductInPlace,
+    require,
+    require_vector_width,
+)
 
 # Schedules plain nests, across the threads if that pays.
 Spread = Callable[[Sequence[Statement]], list[Statement]]
@@ -22,6 +29,8 @@ Spread = Callable[[Sequence[Statement]], list[Statement]]
 def schedule_packed_product(nest: Nest, decisions: Decisions, finish: FinishPart, spread: Spread) -> list[Statement]:
     """Returns the statements of a nest as a packed product, or none if it gets another schedule."""
     products = list(find_products(nest))
+    if products and (filtering := decisions.step(MinimalFiltering, partial(minimal_filtering.choose, products))):
+        return _minimal_filtering(filtering, products, finish, spread)
     step = decisions.step(PackedProduct, partial(choosing.choose, products)) if products else None
     if step is None:
         return []
@@ -48,6 +57,18 @@ def schedule_packed_product(nest: Nest, decisions: Decisions, finish: FinishPart
         has_more_rows = 0 if tile.most_rows is None else is_above(row_count, tile.most_rows)
         statements.append(TileLoops(coding, step, tile, finish).build(is_used=has_enough_rows - has_more_rows))
     return statements
+
+
+def _minimal_filtering(
+    step: MinimalFiltering, products: list[Product], finish: FinishPart, spread: Spread
+) -> list[Statement]:
+    require_vector_width(step.lanes)
+    require(min(step.mr, step.vectors, step.lines, step.panels) > 0, "the sizes of a tile must be positive")
+    convolution = minimal_filtering.convolution_of(_named_product(step, products))
+    if convolution is None:
+        raise PlanError(f"this product is no convolution that fits the step `{step}`")
+    loops = minimal_filtering.FilteringLoops(convolution, step, finish)
+    return [loops.filters(), *spread([loops.pixels.filling()]), loops.workgroups()]
 
 
 def schedule_in_place(nest: Nest, decisions: Decisions, finish: FinishPart, spread: Spread) -> list[Statement]:
@@ -81,7 +102,7 @@ def _checked_product(step: PackedProduct, products: list[Product]) -> Product:
     return _named_product(step, products).with_whole_vectors(step.lanes)
 
 
-def _named_product(step: PackedProduct | ProductInPlace, products: list[Product]) -> Product:
+def _named_product(step: PackedProduct | ProductInPlace | MinimalFiltering, products: list[Product]) -> Product:
     for product in products:
         if (product.sum_number, product.swaps_factors) == (step.sum_number, step.swaps_factors):
             return product
