@@ -22,6 +22,7 @@ def is_by_patches(scheduled):
 
 def check(case):
     scheduled = schedule(case.kernel, replace(AVX2, threads=2, constant_bindings=case.weights))
+    assert scheduled.plan.nests[0].schedule == "packed product"
     verify_schedule(scheduled)
     from_plan = stored_plans.apply(stored_plans.plan_from_json(scheduled.plan.to_json()), case.kernel)
     np.testing.assert_array_equal(case.result(from_plan, host_target()), case.wanted)

@@ -5,6 +5,7 @@ from typing import TypeVar
 import msgspec
 
 from dispatchlens_hal.compiler.steps import (
+    MinimalFiltering,
     PackedProduct,
     ProductInPlace,
     Reduction,
@@ -37,7 +38,7 @@ class NestPlan(msgspec.Struct, frozen=True, kw_only=True):
         """The name of the schedule that the nest gets."""
         if self.find(RegisterTile) is not None:
             return "contraction"
-        if self.find(PackedProduct) is not None:
+        if self.find(PackedProduct) or self.find(MinimalFiltering):
             return "packed product"
         if self.find(ProductInPlace) is not None:
             return "product in place"

@@ -53,6 +53,8 @@ class Nibbles(Elements):
 
     Where subnormal numbers cost no time, not even the conversion is needed: the masked bits are a subnormal float.
     Each row of A is then raised to the top of the range by a power of two, which the finished sums lose again.
+
+    With 8 `bits`, all of that holds for the four bytes of a word.
     """
 
     def __init__(self, product: Product, width: int, bits: int, reads_subnormals: bool) -> None:
