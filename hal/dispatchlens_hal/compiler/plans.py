@@ -10,6 +10,7 @@ from dispatchlens_hal.compiler.steps import (
     ProductInPlace,
     Reduction,
     RegisterTile,
+    RowBlocks,
     Scalar,
     SlidingWindow,
     Step,
@@ -42,6 +43,8 @@ class NestPlan(msgspec.Struct, frozen=True, kw_only=True):
             return "packed product"
         if self.find(ProductInPlace) is not None:
             return "product in place"
+        if self.find(RowBlocks) is not None:
+            return "blocks of rows"
         if self.find(SlidingWindow) is not None:
             return "sliding window"
         if all(not isinstance(step, Vectorize) for step in self.steps) and self.find(Scalar) is not None:

@@ -18,6 +18,7 @@ from dispatchlens_hal.compiler.schedules import (
     phases,
     reading_ahead,
     reductions,
+    row_blocks,
     streaming,
     threads,
     transposes,
@@ -35,6 +36,7 @@ from dispatchlens_hal.compiler.steps import (
     PartStep,
     ReadAhead,
     RepackFilters,
+    RowBlocks,
     RowPhases,
     ShareFold,
     SlidingWindow,
@@ -87,7 +89,7 @@ def build_loops(kernel: Kernel, decisions: Decisions) -> Schedule | WhyScalar:
     """Returns the scheduled kernel, or the reason why the decisions led to vector code that cannot be expressed."""
     # Two threads must not write to one byte.
     may_use_threads = not _stores_sub_bytes(kernel)
-    statements = _Scheduler(decisions).statements(kernel.statements, may_use_threads)
+    statements = _Scheduler(kernel, decisions).statements(kernel.statements, may_use_threads)
     folds = reductions.FoldScheduler(decisions)
     if not decisions.is_scalar:
         folds.visit_statements(statements)
@@ -106,7 +108,8 @@ def _stores_sub_bytes(kernel: Kernel) -> bool:
 class _Scheduler:
     """Walks a kernel's statements, runs the passes on each nest, and takes it through the rules."""
 
-    def __init__(self, decisions: Decisions) -> None:
+    def __init__(self, kernel: Kernel, decisions: Decisions) -> None:
+        self._kernel = kernel
         self._decisions = decisions
         self._flattener = passes.Flattener()
         self._rules = [rule for rule in RULES if rule.kind is Split or not decisions.is_scalar]
@@ -121,9 +124,21 @@ class _Scheduler:
                 for nest in self._after_passes(statement):
                     self._decisions.begin_nest(may_use_threads, may_pack_ahead=not is_guarded)
                     scheduled += self._schedule_nest(nest)
+            elif isinstance(statement, Loop):
+                scheduled += self._schedule_control(self._in_blocks(statement, may_use_threads), is_guarded)
             else:
                 scheduled += self._schedule_control(statement, is_guarded)
         return scheduled
+
+    def _in_blocks(self, loop: Loop, may_use_threads: bool) -> Loop:
+        """Cuts a chain of nests into blocks of rows. In the plan, that counts as a nest before the chain's own."""
+        chain = row_blocks.find_chain(loop, self._kernel.statements)
+        if chain is None:
+            return loop
+        self._decisions.begin_nest(may_use_threads)
+        step = self._decisions.required_step(RowBlocks, partial(row_blocks.choose, chain))
+        self._decisions.offer(partial(row_blocks.ranked, chain))
+        return row_blocks.apply(step, chain)
 
     def _schedule_control(self, statement: Loop | Branch | Repeat | Effect, is_guarded: bool) -> list[Statement]:
         flattened = self._flattener.expressions

@@ -405,6 +405,16 @@ class RowPhases(Step, frozen=True, kw_only=True):
         )
 
 
+class RowBlocks(Step, frozen=True, kw_only=True):
+    """Takes the nests of a parallel loop, such as those of attention, through their rows a block at a time."""
+
+    rows: int
+    """The rows of a block."""
+
+    def __str__(self) -> str:
+        return f"the next nests take {self.rows} rows at a time"
+
+
 class ShareFold(Step, frozen=True, kw_only=True):
     """Cuts a fold that gives a single value into shares for the threads, which are then combined in order."""
 

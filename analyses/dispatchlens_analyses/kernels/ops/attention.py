@@ -1,4 +1,4 @@
-"""Attention, `softmax(scale * Q Kᵀ + mask) V`, a block of query rows at a time so that the scores stay in the cache.
+"""Attention, `softmax(scale * Q Kᵀ + mask) V`, as a chain of nests for each head. The plan cuts their rows into blocks.
 
 The online form goes through only some of the keys. It leaves the result undivided, and also updates each row's running
 maximum and sum. IREE keeps that maximum in base 2.
@@ -17,11 +17,9 @@ from dispatchlens_analyses.kernels.operands import OpReader
 from dispatchlens_analyses.kernels.ops.linalg import IndexedOperand, indexed_operands, loop_extents, stated_maps
 from dispatchlens_analyses.kernels.tensors import Tensor
 from dispatchlens_analyses.symbolic.building import build, compare, select
-from dispatchlens_analyses.symbolic.nodes import Index, Node, ceil_div, constant, minimum, product
+from dispatchlens_analyses.symbolic.nodes import Index, Node, constant, product
 from dispatchlens_grammar.values.attributes import as_dictionary
 
-_ROWS_PER_BLOCK = 96
-_SCORES_IN_CACHE = 32 << 10
 _SOFTMAX_FLOPS_PER_SCORE = 6  # The scaling, and the five of `linalg.softmax`.
 _LOWEST_F32 = -3.4028234663852886e38
 
@@ -34,7 +32,7 @@ class _Loops(NamedTuple):
 
     batch: list[int]
     rows: list[int]
-    """The innermost loop over the queries, if there is one. It is split into blocks, and any others count as batch."""
+    """The innermost loop over the queries, if there is one. Any others count as batch."""
     depth: list[int]
     """What the products of queries and keys are summed over."""
     keys: list[int]
@@ -153,36 +151,23 @@ class _Attention:
         return select(overflows, self.number(-math.inf), self.compute("addf", score, mask))
 
 
-class _Position(NamedTuple):
-    """Where in a block a value is computed."""
-
-    row: Node
-    """The row's number within the block."""
-    indices: _Indices
-
-    def moved(self, indices: _Indices) -> "_Position":
-        return _Position(self.row, self.indices | indices)
+_Formula = Callable[[_Indices], Node]
 
 
-_Formula = Callable[[_Position], Node]
+class _Head:
+    """Computes one point of the batch. Each step of the softmax fills a table, which the later steps read."""
 
-
-class _RowBlock:
-    """Computes one block of rows. Each step of the softmax fills a table, which the later steps read."""
-
-    def __init__(self, attention: _Attention, batch: _Indices, first_row: Index, row_count: Index) -> None:
+    def __init__(self, attention: _Attention, batch: _Indices) -> None:
         self._attention = attention
         self._batch = batch
-        self._first_row = first_row
-        self._row_count = row_count
         keys = attention.loops.keys
-        self._scores = self._table(keys, lambda position: attention.score(position.indices))
+        self._scores = self._table(keys, attention.score)
         self._maxima = self._table([], self._row_maximum)
         self._weights = self._table(keys, self._weight)
         self._sums = self._table([], self._row_sum)
 
     def store(self, results: Sequence[Tensor]) -> None:
-        """Stores the block's rows of the result, and for the online form those of the maximum and the sum."""
+        """Stores the head's rows of the result, and for the online form those of the maximum and the sum."""
         attention = self._attention
         targets = [IndexedOperand(result, output.map) for result, output in zip(results, attention.outputs)]
         if attention.is_online:
@@ -192,105 +177,91 @@ class _RowBlock:
             return
         reciprocals = self._table([], self._reciprocal_of_sum)
 
-        def normalized_result(position: _Position) -> Node:
+        def normalized_result(position: _Indices) -> Node:
             return attention.compute("mulf", self._weighted_values(position), reciprocals(position))
 
         self._store(targets[0], attention.loops.columns, normalized_result)
 
-    def _row_maximum(self, position: _Position) -> Node:
+    def _row_maximum(self, position: _Indices) -> Node:
         attention = self._attention
         start = self._earlier_maximum(position) if attention.is_online else attention.number(_LOWEST_F32)
         return self._over_keys("maxnumf", start, self._scores, position)
 
-    def _weight(self, position: _Position) -> Node:
+    def _weight(self, position: _Indices) -> Node:
         return self._exp_below_maximum(self._scores(position), position)
 
-    def _row_sum(self, position: _Position) -> Node:
+    def _row_sum(self, position: _Indices) -> Node:
         attention = self._attention
         start = self._rescaled(attention.outputs[2], position) if attention.is_online else attention.number(0)
         return self._over_keys("addf", start, self._weights, position)
 
-    def _reciprocal_of_sum(self, position: _Position) -> Node:
+    def _reciprocal_of_sum(self, position: _Indices) -> Node:
         attention = self._attention
         # For a row that is masked out entirely this is Inf, which makes the row NaN, as it is on IREE.
         return attention.compute("divf", attention.number(1), self._sums(position))
 
-    def _weighted_values(self, position: _Position) -> Node:
+    def _weighted_values(self, position: _Indices) -> Node:
         attention = self._attention
 
-        def term(at_key: _Position) -> Node:
-            return attention.compute("mulf", self._weights(at_key), attention.element(attention.value, at_key.indices))
+        def term(at_key: _Indices) -> Node:
+            return attention.compute("mulf", self._weights(at_key), attention.element(attention.value, at_key))
 
         return self._over_keys("addf", attention.number(0), term, position)
 
-    def _updated_result(self, position: _Position) -> Node:
+    def _updated_result(self, position: _Indices) -> Node:
         attention = self._attention
         addition = self._weighted_values(position)
         return attention.compute("addf", addition, self._rescaled(attention.outputs[0], position))
 
-    def _earlier_maximum(self, position: _Position) -> Node:
-        return self._attention.element(self._attention.outputs[1], position.indices)
+    def _earlier_maximum(self, position: _Indices) -> Node:
+        return self._attention.element(self._attention.outputs[1], position)
 
-    def _rescaled(self, output: IndexedOperand, position: _Position) -> Node:
+    def _rescaled(self, output: IndexedOperand, position: _Indices) -> Node:
         """Returns what earlier keys left in an output of the online form, scaled to the new maximum."""
         factor = self._exp_below_maximum(self._earlier_maximum(position), position)
-        return self._attention.compute("mulf", self._attention.element(output, position.indices), factor)
+        return self._attention.compute("mulf", self._attention.element(output, position), factor)
 
-    def _exp_below_maximum(self, value: Node, position: _Position) -> Node:
+    def _exp_below_maximum(self, value: Node, position: _Indices) -> Node:
         difference = self._attention.compute("subf", value, self._maxima(position))
         return self._attention.compute("exp2" if self._attention.is_in_base_2 else "exp", difference)
 
-    def _over_keys(self, combiner: str, start: Node, term: _Formula, position: _Position) -> Node:
+    def _over_keys(self, combiner: str, start: Node, term: _Formula, position: _Indices) -> Node:
         keys = self._attention.loops.keys
-        return self._attention.reduce(combiner, start, keys, lambda key: term(position.moved(key)))
+        return self._attention.reduce(combiner, start, keys, lambda key: term(position | key))
 
     def _table(self, loops: Sequence[int], formula: _Formula) -> _Formula:
         """Computes a formula for each row and each index of some loops. Returns the formula that reads it back."""
         attention = self._attention
-        shape = [self._row_count, *attention.extents_of(loops)]
-        places = attention.builder.statements.temporary(attention.wide_type, shape)
+        axes = [*attention.loops.rows, *loops]
+        places = attention.builder.statements.temporary(attention.wide_type, attention.extents_of(axes))
 
-        def place(position: _Position) -> Node:
-            return places.at([position.row, *(position.indices[loop] for loop in loops)])
+        def place(position: _Indices) -> Node:
+            return places.at([position[loop] for loop in axes])
 
         self._fill(loops, place, formula)
         return place
 
     def _store(self, target: IndexedOperand, loops: Sequence[int], formula: _Formula) -> None:
-        self._fill(loops, lambda position: self._attention.element(target, position.indices), formula)
+        self._fill(loops, lambda position: self._attention.element(target, position), formula)
 
     def _fill(self, loops: Sequence[int], place_at: _Formula, formula: _Formula) -> None:
         attention = self._attention
-        extents = [self._row_count, *attention.extents_of(loops)]
+        axes = [*attention.loops.rows, *loops]
+        extents = attention.extents_of(axes)
         counters = counters_for(extents)
-        row, *loop_counters = counters
-        row_indices = dict.fromkeys(attention.loops.rows, self._first_row + row)
-        position = _Position(row, self._batch | row_indices | dict(zip(loops, loop_counters)))
+        position = self._batch | dict(zip(axes, counters))
         place = place_at(position)
         value = cast(formula(position), place.type)
         attention.builder.statements.store_now([(place, value)], counters, extents)
 
 
-def _rows_per_block(row_count: Index, key_count: Index) -> Index:
-    """Returns all the rows if their scores are known to fit the cache, and otherwise a fixed number."""
-    score_count = row_count * key_count
-    fits_cache = isinstance(score_count, int) and score_count <= _SCORES_IN_CACHE
-    return row_count if row_count == 1 or fits_cache else _ROWS_PER_BLOCK
-
-
 @lowers("iree_linalg_ext.attention", "iree_linalg_ext.online_attention")
-def blocked_attention(builder: KernelBuilder, op: OpReader) -> list[Tensor]:
+def attention_by_heads(builder: KernelBuilder, op: OpReader) -> list[Tensor]:
     attention = _Attention(builder, op)
     loops = attention.loops
     builder.context.count_work(attention.flops())
     results = [builder.statements.temporary(output.element, output.shape) for output in attention.output_tensors]
-    row_count = attention.size(loops.rows)
-    block_rows = _rows_per_block(row_count, attention.size(loops.keys))
-    block_count = 0 if block_rows == 0 else ceil_div(row_count, block_rows)
-    grid = [*attention.extents_of(loops.batch), block_count]
-    with builder.statements.loop(product(grid), is_parallel=True) as position:
-        *batch, block_number = delinearize(position, grid)
-        first_row = block_number * block_rows
-        rows_in_block = minimum(block_rows, row_count - first_row)
-        _RowBlock(attention, dict(zip(loops.batch, batch)), first_row, rows_in_block).store(results)
+    batch = attention.extents_of(loops.batch)
+    with builder.statements.loop(product(batch), is_parallel=True) as head:
+        _Head(attention, dict(zip(loops.batch, delinearize(head, batch)))).store(results)
     return results
