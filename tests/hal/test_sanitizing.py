@@ -87,3 +87,49 @@ def test_inputs_must_keep_the_programs_promises(place, size, is_kept):
     messages = [finding.message for finding in findings if finding.line == lines_with(text, marker)[-1]]
     assert len(messages) == (not is_kept)
     assert all(f" {size}, but the program promises a multiple of 4 from 8 to 64" in message for message in messages)
+
+
+def in_place(source_indices):
+    """A site that negates a square, and whose operand and result are the same bytes."""
+    tensor, span = "tensor<8x8xf32>", "!iree_tensor_ext.dispatch.tensor<{}:tensor<8x8xf32>>"
+    whole = "offsets = [0, 0], sizes = [8, 8], strides = [1, 1]"
+    resource = "!stream.resource<external>{%size}"
+    return f"""stream.executable private @unit {{
+  stream.executable.export public @kernel
+  builtin.module {{
+    func.func @kernel(%first: !stream.binding, %second: !stream.binding) {{
+      %c0 = arith.constant 0 : index
+      %source = stream.binding.subspan %first[%c0] : !stream.binding -> {span.format("readonly")}
+      %target = stream.binding.subspan %second[%c0] : !stream.binding -> {span.format("writeonly")}
+      %x = iree_tensor_ext.dispatch.tensor.load %source, {whole} : {span.format("readonly")} -> {tensor}
+      %empty = tensor.empty() : {tensor}
+      %y = linalg.generic {{indexing_maps = [affine_map<(i, j) -> ({source_indices})>, affine_map<(i, j) -> (i, j)>],
+          iterator_types = ["parallel", "parallel"]}} ins(%x : {tensor}) outs(%empty : {tensor}) {{
+      ^bb0(%in: f32, %unused: f32):
+        %out = arith.negf %in : f32
+        linalg.yield %out : f32
+      }} -> {tensor}
+      iree_tensor_ext.dispatch.tensor.store %y, %target, {whole} : {tensor} -> {span.format("writeonly")}
+      return
+    }}
+  }}
+}}
+util.func public @main(%view: !hal.buffer_view) {{
+  %c0 = arith.constant 0 : index
+  %size = arith.constant 256 : index
+  %x = stream.tensor.import %view : !hal.buffer_view -> {tensor} in {resource}
+  %done = stream.cmd.execute with(%x as %memory: {resource}) {{
+    stream.cmd.dispatch @unit::@kernel {{
+      ro %memory[%c0 for %size] : {resource},
+      wo %memory[%c0 for %size] : {resource}
+    }}
+  }} => !stream.timepoint
+  %ready = stream.timepoint.await %done => %x : {resource}
+  util.return
+}}"""
+
+
+@pytest.mark.parametrize(("source_indices", "races"), [("i, j", False), ("j, i", True), ("i, 0", True)])
+def test_a_result_may_lie_over_its_operand_only_element_by_element(source_indices, races):
+    findings = sanitized(in_place(source_indices), checks=[Check.RACE]).findings
+    assert ["overwrites what another reads" in finding.message for finding in findings] == [True] * races

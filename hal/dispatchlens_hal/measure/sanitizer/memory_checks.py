@@ -39,7 +39,7 @@ from dispatchlens_hal.measure.sanitizer.finding_log import FindingLog, related_p
 from dispatchlens_hal.measure.sanitizer.kernel_checks import empty_tensor_in_use
 from dispatchlens_hal.measure.sanitizer.touches import Marker, Mask, SimulatedTouches, Touches, arguments_of, extent_of
 from dispatchlens_hal.measure.sanitizer.unwritten import Initialization
-from dispatchlens_hal.measure.sanitizer.workgroup_races import workgroup_race
+from dispatchlens_hal.measure.sanitizer.workgroup_races import overwritten_operand, workgroup_race
 from dispatchlens_hal.protocol.findings import Check, FindingCode
 
 
@@ -146,8 +146,11 @@ class MemoryChecks:
 
     def _check_dispatch(self, command: Command, launch: CommandLaunch, export: Export) -> None:
         arguments = arguments_of(command, launch, self._marker.memory)
-        if Check.RACE in self._checks and (race := workgroup_race(self._marker, arguments, launch, export)):
-            self._log.report(FindingCode.RACE, command.op, race.described(launch))
+        if Check.RACE in self._checks:
+            if race := workgroup_race(self._marker, arguments, launch, export):
+                self._log.report(FindingCode.RACE, command.op, race.described(launch))
+            if message := overwritten_operand(self._marker, arguments, launch, export, cost_of(command).accesses):
+                self._log.report(FindingCode.RACE, command.op, message)
         if Check.UNINITIALIZED not in self._checks:
             return
         if (empty := empty_tensor_in_use(export)) and cost_of(command).bytes_written != 0:

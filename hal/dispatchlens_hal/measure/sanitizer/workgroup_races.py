@@ -1,16 +1,20 @@
-"""Finds two workgroups of one dispatch that touch the same bytes, where at least one of them writes."""
+"""Finds two workgroups, or two elements, of one dispatch that touch the same bytes, where one of them writes."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from dispatchlens_analyses.kernels.ir import Buffer, delinearize
+from dispatchlens_analyses.effects.costs import Access
+from dispatchlens_analyses.kernels.ir import Buffer, Loop, Nest, delinearize
+from dispatchlens_analyses.model.caching import own_cache
 from dispatchlens_analyses.model.executables import Export
-from dispatchlens_analyses.symbolic.nodes import bounds
+from dispatchlens_analyses.symbolic.nodes import bounds, product, variable
 from dispatchlens_analyses.symbolic.sizes import evaluate
-from dispatchlens_hal.compiler.marking import stated_loops, watched_in
+from dispatchlens_hal.compiler.marking import Marking, Watched, marking_of, stated_loops, watched_in
+from dispatchlens_hal.compiler.nests import is_sub_byte
 from dispatchlens_hal.device.launches import Launch
 from dispatchlens_hal.device.storage import Storage
 from dispatchlens_hal.measure.sanitizer.touches import (
@@ -19,6 +23,7 @@ from dispatchlens_hal.measure.sanitizer.touches import (
     Marker,
     Marks,
     by_byte,
+    extent_of,
     marking_for,
 )
 
@@ -56,9 +61,55 @@ def workgroup_race(marker: Marker, arguments: Arguments, launch: Launch, export:
         marked = marker.run(marking, watched, sizes, arguments)
         for owner in written:
             sharing = [(homes[marks.watched], marks) for marks in marked if homes[marks.watched].owner is owner]
-            if race := _race_among(sharing):
+            if race := next(_races_among(sharing), None):
                 return race
     return None
+
+
+def overwritten_operand(
+    marker: Marker, arguments: Arguments, launch: Launch, export: Export, accesses: Sequence[Access]
+) -> str | None:
+    """Says how one element of a result overwrites what another reads, if the site gives both tensors the same bytes.
+
+    The elements of a nest are computed in any order, so only the element that reads a byte may also write it.
+    """
+    statements = export.kernel.statements
+    if len(statements) != 1 or not isinstance(nest := statements[0], Nest):
+        return None
+    spans = {Watched(each.span, each.is_write): access for each, access in zip(export.footprints, accesses)}
+    for written, read in itertools.permutations(spans, 2):
+        is_pair = written.is_write and not read.is_write and written.buffer is not read.buffer
+        watched = [written, read]
+        # Marks are by the byte, which several narrow elements share.
+        has_whole_bytes = not any(is_sub_byte(key.buffer.element) for key in watched)
+        if not (is_pair and has_whole_bytes and _overlap(spans[written], spans[read])):
+            continue
+        homes = [_home_of(key.buffer, launch) for key in watched]
+        marking = _marking_by_element(export, nest, watched, len(launch.bindings))
+        marked = marker.run(marking, watched, [home.size for home in homes], arguments)
+        if any(not race.both_write for race in _races_among(list(zip(homes, marked)))):
+            return (
+                f"the result in binding {written.buffer.binding} lies over the operand in binding "
+                f"{read.buffer.binding}, and one of its elements overwrites what another reads"
+            )
+    return None
+
+
+def _overlap(first: Access, second: Access) -> bool:
+    one, other = extent_of(first.range), extent_of(second.range)
+    return first.range.allocation is second.range.allocation and one.start < other.stop and other.start < one.stop
+
+
+def _marking_by_element(export: Export, nest: Nest, watched: Sequence[Watched], binding_count: int) -> Marking:
+    """Returns the marking kernel in which each point of a kernel's only nest counts as a workgroup."""
+    markings: dict[object, Marking] = own_cache(export.executable, f"markings by element of {export.reference}", dict)
+    key = (*watched, binding_count)
+    if key not in markings:
+        point = variable(product(nest.extents))
+        stores = nest.substituted(dict(zip(nest.variables, delinearize(point, nest.extents)))).stores
+        loop = Loop(point, product(nest.extents), [Nest([], [], stores)])
+        markings[key] = marking_of(replace(export.kernel, statements=[loop]), watched, binding_count, loop)
+    return markings[key]
 
 
 class _Home(NamedTuple):
@@ -89,8 +140,8 @@ class _Turns(NamedTuple):
         return self.first[window], self.last[window]
 
 
-def _race_among(sharing: Sequence[tuple[_Home, Marked]]) -> WorkgroupRace | None:
-    """Returns a race between the accesses to one piece of memory. A write may also race with itself."""
+def _races_among(sharing: Sequence[tuple[_Home, Marked]]) -> Iterator[WorkgroupRace]:
+    """Yields a race of each pair of accesses to one piece of memory that has one. A write may race with itself."""
     all_turns = []
     for home, (key, first, last) in sharing:
         (touched,) = np.nonzero(last)
@@ -112,5 +163,4 @@ def _race_among(sharing: Sequence[tuple[_Home, Marked]]) -> WorkgroupRace | None
         (racing,) = np.nonzero((earliest != 0) & (earliest != latest))
         if racing.size:
             byte = racing[0]
-            return WorkgroupRace(int(earliest[byte]) - 1, int(latest[byte]) - 1, one.is_write and other.is_write)
-    return None
+            yield WorkgroupRace(int(earliest[byte]) - 1, int(latest[byte]) - 1, one.is_write and other.is_write)
