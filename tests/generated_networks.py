@@ -52,6 +52,10 @@ class Network(Graph):
         filters = self.weights(channels, x.channels, size, size, fan_in=x.channels * size * size)
         return Image(self.add("Conv", x.name, filters, self.weights(channels), **attributes), channels, scale)
 
+    def scaled_mixing(self, x):
+        mixed = self.add("Conv", x.name, self.weights(x.channels, x.channels, 1, 1, fan_in=x.channels))
+        return x._replace(name=self.add("Tanh", self.add("Mul", mixed, np.float32([self.random.uniform(1, 2)]))))
+
     def depthwise(self, x):
         size, attributes, scale = self.window(x, [3, 5])
         filters = self.weights(x.channels, 1, size, size, fan_in=size * size)

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import os
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -83,8 +84,17 @@ def test_a_depthwise_convolution_is_channels_last_though_no_neighbour_asks_for_t
     assert {shape[-1] for shape in padded} == {network.images[1].channels}
 
 
+def test_layers_that_differ_only_in_a_scale_share_one_kernel(tmp_path):
+    network = Network(0, [Network.concatenation, *[Network.scaled_mixing] * 5])
+    (result,), steps = run_as_graphs(job_of(network, tmp_path))
+    assert_close(result, network.runtime_results()[0], rtol=1e-4, atol=1e-4)
+    ((_, uses),) = Counter(step.kernel for step in steps).most_common(1)
+    assert uses >= 3  # The first and the last have other layouts.
+
+
 def test_an_optimised_module_runs_its_graph_at_any_size_and_gives_each_site_its_account(tmp_path):
-    network = Network(1, [Network.convolution, Network.depthwise, Network.residual], dynamic=(0, 2, 3))
+    layers = [Network.convolution, Network.depthwise, Network.concatenation, *[Network.scaled_mixing] * 3]
+    network = Network(1, layers, dynamic=(0, 2, 3))
     work = job_of(network, tmp_path)
     result = perform(OptimizeRequest(job=work, tools=IREE, budget=0.001, embedding="all"))
     optimization = result.optimization

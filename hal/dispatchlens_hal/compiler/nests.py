@@ -16,6 +16,7 @@ COSTLY_OPS = (
     *("exp", "tanh", "erf", "log", "powf", "exp2", "sin", "cos"),
     *("logistic", "gelu", "doubled_gelu", "exp_of_nonpositive"),
 )
+COSTLY_OP_WORK = 12
 
 
 @dataclass

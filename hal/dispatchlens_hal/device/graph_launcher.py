@@ -10,7 +10,7 @@ from dispatchlens_analyses.host.size_formulas import HostValue
 from dispatchlens_analyses.host.ssa_values import Value, range_of
 from dispatchlens_analyses.host.values import Allocation, Range
 from dispatchlens_analyses.model.program import Program
-from dispatchlens_analyses.symbolic.nodes import Index, Parameter
+from dispatchlens_analyses.symbolic.nodes import Constant, Index, Parameter
 from dispatchlens_analyses.symbolic.sizes import evaluate
 from dispatchlens_grammar.tree import Op
 from dispatchlens_hal.compiler.decisions import FixedSteps
@@ -118,7 +118,9 @@ class GraphLauncher:
         return new
 
     def _launch(self, step: Step, operands: ParameterValues, bindings: list[StorageRegion]) -> CommandLaunch:
-        parameters: ParameterValues = {own: operands[given] for own, given in step.operands.items()}
+        parameters: ParameterValues = {
+            own: given.value if isinstance(given, Constant) else operands[given] for own, given in step.operands.items()
+        }
         weights = self._weights_of(step.kernel)
         are_loaded = all(each.storage.call == LOAD_TIME for number, each in enumerate(bindings) if number in weights)
         if self._kept_weights and weights and are_loaded:

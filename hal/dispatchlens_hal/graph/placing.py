@@ -9,13 +9,14 @@ from dispatchlens_analyses.host.size_formulas import HostValue
 from dispatchlens_analyses.host.values import Allocation, Range
 from dispatchlens_analyses.kernels.ir import GRID_SLOTS, Buffer, Kernel, all_expressions, loads_in
 from dispatchlens_analyses.symbolic.building import build, rewrite
-from dispatchlens_analyses.symbolic.nodes import INDEX, Index, Node, Parameter, Symbol, plain
+from dispatchlens_analyses.symbolic.nodes import INDEX, Constant, Index, Node, Parameter, Symbol, plain
 from dispatchlens_grammar.tree import Op
 from dispatchlens_hal.compiler.printing import kernel_text
 from dispatchlens_hal.graph.arenas import arena_of
 from dispatchlens_hal.graph.building import Operands
 from dispatchlens_hal.graph.copying import Copier, WithSizes
 from dispatchlens_hal.graph.graphs import Task, Tensor, View, must_wait
+from dispatchlens_hal.graph.literals import generalized
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,8 +33,8 @@ class Step(NamedTuple):
     kernel: TaskKernel
     bindings: Sequence[Range]
     """Parts of the arena, or of the segment's resources."""
-    operands: Mapping[Parameter, Parameter]
-    """The graph's parameter for each of the kernel's."""
+    operands: Mapping[Parameter, Parameter | Constant]
+    """The graph's parameter, or the number, for each of the kernel's parameters."""
     written: frozenset[int]
     """The bindings that it writes."""
     commands: Sequence[Op]
@@ -66,9 +67,26 @@ def placed(tasks: Sequence[Task], segment: Segment, operands: Operands, kernels:
     waves = _waves(tasks)
     homes, arena = arena_of(waves)
     maker = _StepMaker(segment, operands, homes, kernels)
-    steps = [[maker.step(task) for task in wave] for wave in waves]
+    steps = _with_literals_as_operands([[maker.step(task) for task in wave] for wave in waves], kernels)
     arena.size = maker.of_parameters(arena.size)
     return PlacedGraph(segment, steps, arena, operands.values, list(maker.extents))
+
+
+def _shared(kernel: Kernel, weights: tuple[int, ...], kernels: dict[str, TaskKernel]) -> TaskKernel:
+    return kernels.setdefault(f"{weights} {kernel_text(kernel)}", TaskKernel(kernel, weights))
+
+
+def _with_literals_as_operands(waves: Sequence[Sequence[Step]], kernels: dict[str, TaskKernel]) -> list[list[Step]]:
+    general = generalized(dict.fromkeys(step.kernel.kernel for wave in waves for step in wave))
+
+    def changed(step: Step) -> Step:
+        if step.kernel.kernel not in general:
+            return step
+        kernel, literals = general[step.kernel.kernel]
+        shared = _shared(kernel, step.kernel.weight_bindings, kernels)
+        return step._replace(kernel=shared, operands={**step.operands, **literals})
+
+    return [list(map(changed, wave)) for wave in waves]
 
 
 def _waves(tasks: Sequence[Task]) -> list[list[Task]]:
@@ -128,11 +146,10 @@ class _StepMaker:
         weights = tuple(binding for (tensor, _), binding in starts.items() if tensor.role is Role.WEIGHT)
         if not weights and any(buffer.data for buffer in buffers):
             weights = (len(starts),)  # No binding has this number, and the kernel's own constants are packed ahead.
-        shared = self._kernels.setdefault(f"{weights} {kernel_text(kernel)}", TaskKernel(kernel, weights))
         bindings = [self._range_from(tensor, offset) for tensor, offset in starts]
         written = frozenset(binding for (tensor, _), binding in starts.items() if tensor in task.writes)
         operands = {own: given for given, own in own_parameters.items()}
-        return Step(shared, bindings, operands, written, task.commands)
+        return Step(_shared(kernel, weights, self._kernels), bindings, operands, written, task.commands)
 
     def _range_from(self, tensor: Tensor, offset: Index) -> Range:
         allocation, start, length = tensor.home or self._homes[tensor]

@@ -8,12 +8,11 @@ from dispatchlens_analyses.kernels.folds import folds_in, is_contraction, produc
 from dispatchlens_analyses.kernels.ir import Load, Nest, loads_in
 from dispatchlens_analyses.symbolic.nodes import INDEX, Index, Node, Operation, Variable, descend, product
 from dispatchlens_analyses.symbolic.value_nodes import Comparison, Fold
-from dispatchlens_hal.compiler.nests import COSTLY_OPS
+from dispatchlens_hal.compiler.nests import COSTLY_OP_WORK, COSTLY_OPS
 from dispatchlens_hal.graph.graphs import tensor_of
 from dispatchlens_hal.graph.indexing import nominal
 
 _COSTLY_OPS = (*COSTLY_OPS, "divf", "sqrt", "rsqrt")
-_COSTLY_OP_WORK = 12
 
 
 def is_of_weights(value: Node) -> bool:
@@ -57,7 +56,7 @@ def work_at_each_point(value: Node) -> int:
     """Returns a rough count of the instructions for one element, but for folds and for what a whole row shares."""
     parts = descend([value], lambda node: () if isinstance(node, Fold | Load) else node.args)
     operations = (part for part in parts if isinstance(part, Operation | Comparison) and part.type != INDEX)
-    return sum(_COSTLY_OP_WORK if part.op in _COSTLY_OPS else 1 for part in operations if part.free == value.free)
+    return sum(COSTLY_OP_WORK if part.op in _COSTLY_OPS else 1 for part in operations if part.free == value.free)
 
 
 class Read(NamedTuple):

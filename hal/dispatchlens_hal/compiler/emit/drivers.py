@@ -13,7 +13,7 @@ from llvmlite import ir
 
 from dispatchlens_analyses.kernels.ir import Kernel
 from dispatchlens_analyses.rewrites.embedding.graph_calls import GraphCall, word_count
-from dispatchlens_analyses.symbolic.nodes import Index, Parameter
+from dispatchlens_analyses.symbolic.nodes import Constant, Index, Parameter
 from dispatchlens_hal.compiler.emit import memory
 from dispatchlens_hal.compiler.emit.buffers import StageArguments
 from dispatchlens_hal.compiler.emit.entries import STAGE_WITH_KEPT_ARENA, linked_function
@@ -44,8 +44,8 @@ class StageCall(NamedTuple):
     symbol: str
     workgroups: Index
     bindings: Mapping[int, Address]
-    operands: Mapping[Parameter, Parameter]
-    """The driver's parameter for each of the stage's."""
+    operands: Mapping[Parameter, Parameter | Constant]
+    """The driver's parameter, or the number, for each of the stage's parameters."""
     shared_arena: Address
     kept_arena: Address
 
@@ -184,7 +184,12 @@ def _emit_driver(module: Value, driver: Driver, target: Target, take_workgroups:
             for binding, place in stage.bindings.items():
                 code.store(address(place), code.word(table, binding))
             for own, given in stage.operands.items():
-                code.store(code.load(code.word(operands, given.slot), typ=I64), code.word(parameters, own.slot))
+                word = (
+                    values.value(given)
+                    if isinstance(given, Constant)
+                    else code.load(code.word(operands, given.slot), typ=I64)
+                )
+                code.store(word, code.word(parameters, own.slot))
             count = code.intrinsic("smax", values.value(stage.workgroups), code.index(0))
             awaited = code.add(awaited, count)
             callee = code.declared(stage.symbol, STAGE_WITH_KEPT_ARENA)

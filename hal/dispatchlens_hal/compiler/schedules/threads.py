@@ -18,7 +18,7 @@ from dispatchlens_analyses.symbolic.nodes import (
     walk,
 )
 from dispatchlens_analyses.symbolic.value_nodes import Fold
-from dispatchlens_hal.compiler.nests import COSTLY_OPS, strides_along, transposed_loads
+from dispatchlens_hal.compiler.nests import COSTLY_OP_WORK, COSTLY_OPS, strides_along, transposed_loads
 from dispatchlens_hal.compiler.schedules.sharing import SHARES_PER_THREAD, finishing_time, pieces, rounded_up
 from dispatchlens_hal.compiler.schedules.tiles import Cut, cut, with_loop_moved
 from dispatchlens_hal.compiler.schedules.windows import find_window
@@ -27,7 +27,6 @@ from dispatchlens_hal.compiler.target import Target
 
 WORKGROUPS_PER_THREAD = 4  # More than one, so that a thread that starts late holds nobody up.
 _WORK_PER_WORKGROUP = 60_000  # Instructions.
-_COSTLY_OP_WORK = 12
 _FOLD_STEP_WORK = 2
 _ASSUMED_FOLD_STEPS = 64  # For a loop whose length the host cannot know.
 _VECTOR_INSTRUCTIONS_PER_CYCLE = 1.5
@@ -172,7 +171,7 @@ def _work_per_point(nest: Nest) -> Index:
             steps = product(map(_assumed_steps, expression.extents)) if nest.variables[-1] in expression.free else 1
             work += steps * _FOLD_STEP_WORK
         elif expression.type != INDEX:
-            work += _COSTLY_OP_WORK if expression.op in COSTLY_OPS else 1
+            work += COSTLY_OP_WORK if expression.op in COSTLY_OPS else 1
     return work
 
 
