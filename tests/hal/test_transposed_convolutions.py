@@ -26,10 +26,12 @@ def test_each_phase_sums_only_the_taps_that_meet_the_input(tmp_path):
     # Every other row has no tap, and the columns have two taps or one.
     uneven = {"strides": [2, 2], "dilations": [2, 3], "pads": [1, 4, 1, 0], "output_padding": [1, 0], "group": 2}
     graph.node("uneven", "ConvTranspose", Fed(floats(2, 6, 3, 4)), floats(6, 2, 2, 3), floats(4), **uneven)
+    volume = (Fed(floats(1, 4, 3, 2, 3), dynamic=(2,)), floats(4, 1, 2, 2, 2), floats(4))
+    graph.node("depthwise", "ConvTranspose", *volume, strides=[1, 2, 1], group=4)
     results, lengths = run(graph, tmp_path)
     for result, expected in zip(results, graph.runtime_results(), strict=True):
         assert_close(result, expected, rtol=1e-4, atol=1e-4)
-    assert lengths == {8 * 2, 8, 3 * 2 * 2, 3 * 2}
+    assert lengths == {8 * 2, 8, 3 * 2 * 2, 3 * 2, 2 * 2}
 
 
 def test_an_infinite_weight_meets_no_zeros_but_an_infinite_input_does(tmp_path):

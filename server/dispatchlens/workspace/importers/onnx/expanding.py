@@ -12,6 +12,7 @@ from onnx import helper
 from dispatchlens.workspace.importers.onnx import (
     attention_ops,
     block_ops,
+    convolutions,
     fused_ops,
     graphs,
     integer_products,
@@ -35,6 +36,7 @@ from dispatchlens.workspace.importers.onnx.tensors import WIDER_TYPES
 EXPANSIONS: dict[tuple[str, str], Expansion] = {
     **attention_ops.EXPANSIONS,
     **block_ops.EXPANSIONS,
+    **convolutions.EXPANSIONS,
     **fused_ops.EXPANSIONS,
     **integer_products.EXPANSIONS,
     **normalization_ops.EXPANSIONS,

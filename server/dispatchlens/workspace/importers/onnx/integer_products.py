@@ -1,16 +1,12 @@
-"""Expansions of the matmuls and convolutions whose operands are both quantised. They multiply bytes, and sum in i32."""
-
-import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+"""Expansions of the matmuls whose operands are both quantised. They multiply bytes, and sum in i32."""
 
 import numpy as np
 from onnx import TensorProto
 
 from dispatchlens.workspace.importers.onnx import block_ops
-from dispatchlens.workspace.importers.onnx.building import Builder, Expansion, Size, Value, refuse_given
+from dispatchlens.workspace.importers.onnx.building import Builder, Expansion, Value, refuse_given
 from dispatchlens.workspace.importers.onnx.graphs import MICROSOFT
-from dispatchlens.workspace.importers.onnx.linalg_ops import INTEGER_CONVOLUTION, INTEGER_PRODUCT
+from dispatchlens.workspace.importers.onnx.linalg_ops import INTEGER_PRODUCT
 from dispatchlens.workspace.importers.onnx.quantized_ops import (
     BYTES,
     Quantized,
@@ -25,7 +21,7 @@ from dispatchlens.workspace.importers.onnx.tensors import Tensor, numpy_type
 _LONGEST_EXACT_SUM = (1 << 31) // 255**2  # Of products of bytes that have zero points, in i32.
 
 
-def _zero_point(b: Builder, zero: Value | None, x: Value) -> Value:
+def zero_point_of(b: Builder, zero: Value | None, x: Value) -> Value:
     zero = without_repeats(b, zero)
     if zero is None:
         return b.constant(Tensor.of("zero", np.zeros((), numpy_type(x.element))))
@@ -55,7 +51,7 @@ def _sums_of_matrices(
     rank = max(len(left_batch), len(right_batch))
     pairs = zip(*([1] * (rank - len(batch)) + batch for batch in (left_batch, right_batch)))
     shape = (*(_broadcast_size(*pair) for pair in pairs), rows, columns)
-    zeros = (_by_row(_zero_point(b, left_zero, left)), _zero_point(b, right_zero, right))
+    zeros = (_by_row(zero_point_of(b, left_zero, left)), zero_point_of(b, right_zero, right))
     for zero, shared_axis in zip(zeros, (-1, -2)):
         wanted = [*shape]
         wanted[shared_axis] = 1
@@ -107,7 +103,7 @@ def _dynamic_quantize_matmul(
     return _matmul_integer_to_float(b, rounded, weight, x_scale, scale, x_zero, zero, bias)
 
 
-def _requantized(b: Builder, sums: Value, scale_of_sums: Value, scale: Value, zero: Value) -> Value:
+def requantized(b: Builder, sums: Value, scale_of_sums: Value, scale: Value, zero: Value) -> Value:
     ratio = scale_of_sums / scale.reshape().widened()
     return rounded_to(b, sums.cast(TensorProto.FLOAT) * ratio, zero.reshape(), zero.element)
 
@@ -124,7 +120,7 @@ def _qlinear_matmul(
     zero: Value,
 ) -> Value:
     sums = _matmul_integer(b, left, right, left_zero, right_zero)
-    return _requantized(b, sums, _scale_of_product(left_scale, right_scale), scale, zero)
+    return requantized(b, sums, _scale_of_product(left_scale, right_scale), scale, zero)
 
 
 def _qgemm(
@@ -147,105 +143,12 @@ def _qgemm(
     sums = _sums_of_matrices(b, rows, right, left_zero, right_zero, bool(transB)).plus(bias)
     scale_of_sums = _scale_of_product(left_scale, right_scale) * alpha
     if scale and zero:
-        return _requantized(b, sums, scale_of_sums, scale, zero)
+        return requantized(b, sums, scale_of_sums, scale, zero)
     refuse_given(y_scale=scale, y_zero_point=zero)
     return sums.cast(TensorProto.FLOAT) * scale_of_sums
 
 
-class _Window(NamedTuple):
-    """The attributes of a convolution."""
-
-    auto_pad: bytes = b"NOTSET"
-    dilations: Sequence[int] | None = None
-    group: int = 1
-    kernel_shape: Sequence[int] | None = None
-    pads: Sequence[int] | None = None
-    strides: Sequence[int] | None = None
-
-
-def _window_of(attributes: dict[str, Any]) -> _Window:
-    refuse_given(**{name: value for name, value in attributes.items() if name not in _Window._fields})
-    return _Window(**{name: value for name, value in attributes.items() if name in _Window._fields})
-
-
-def _pads(x: Value, window: _Window, reaches: Sequence[int], strides: Sequence[int]) -> list[int]:
-    """Returns the padding before each spatial axis, and then that after each."""
-    if not window.auto_pad.startswith(b"SAME"):
-        return [*(window.pads or [0] * 2 * len(reaches))]
-    totals = [
-        reach - 1 if stride == 1 else max(reach - (x.static_size(axis) % stride or stride), 0)
-        for axis, (reach, stride) in enumerate(zip(reaches, strides), 2)
-    ]
-    less, more = [total // 2 for total in totals], [total - total // 2 for total in totals]
-    return less + more if window.auto_pad == b"SAME_UPPER" else more + less
-
-
-def _padded(b: Builder, x: Value, zero: Value, pads: Sequence[int]) -> Value:
-    """Pads with the zero point, which stays on the device: `Pad` would have the host read it."""
-    if not any(pads):
-        return x
-    count = len(pads) // 2
-    all_pads = [0, 0, *pads[:count], 0, 0, *pads[count:]]
-    return b.op("BitwiseXor", b.op("Pad", b.op("BitwiseXor", x, zero), all_pads), zero)
-
-
-def _sums_of_windows(
-    b: Builder, x: Value, weight: Value, x_zero: Value | None, weight_zero: Value | None, window: _Window
-) -> Value:
-    filters, channels, *sides = (weight.static_size(axis) for axis in range(weight.rank))
-    strides, dilations = (steps or [1] * len(sides) for steps in (window.strides, window.dilations))
-    groups = window.group
-    if x.rank != weight.rank or x.shape[1] not in (None, groups * channels) or filters % groups:
-        raise ValueError(f"filters of {list(weight.shape)} in {groups} groups meet an image of {list(x.shape)}")
-    reaches = [(side - 1) * dilation + 1 for side, dilation in zip(sides, dilations, strict=True)]
-    x_zero, weight_zero = _zero_point(b, x_zero, x).reshape(), _zero_point(b, weight_zero, weight)
-    x = _padded(b, x, x_zero, _pads(x, window, reaches, strides))
-    places = [size and (size - reach) // stride + 1 for size, reach, stride in zip(x.shape[2:], reaches, strides)]
-    images, _, *image_sides = x.sizes()
-    (sums,) = b.own_op(
-        INTEGER_CONVOLUTION,
-        x.reshape(images, groups, channels, *image_sides),
-        weight.reshape(groups, filters // groups, channels, *sides),
-        x_zero,
-        weight_zero.reshape(groups, filters // groups) if weight_zero.rank else weight_zero,
-        results=[(TensorProto.INT32, (x.shape[0], groups, filters // groups, *places))],
-        strides=" ".join(map(str, strides)),
-        dilations=" ".join(map(str, dilations)),
-    )
-    place_counts: list[Size] = sums.sizes()[3:]
-    return sums.reshape(images, filters, *place_counts)
-
-
-def _by_filter(parameter: Value, sums: Value) -> Value:
-    """Returns a value for each filter in a shape that broadcasts to a convolution's result."""
-    return parameter.reshape() if is_single(parameter) else parameter.reshape(parameter.size(0), *[1] * (sums.rank - 2))
-
-
-def _conv_integer(
-    b: Builder, x: Value, weight: Value, x_zero: Value | None = None, weight_zero: Value | None = None, **window: Any
-) -> Value:
-    return _sums_of_windows(b, x, weight, x_zero, weight_zero, _window_of(window))
-
-
-def _qlinear_conv(
-    b: Builder,
-    x: Value,
-    x_scale: Value,
-    x_zero: Value,
-    weight: Value,
-    weight_scale: Value,
-    weight_zero: Value,
-    scale: Value,
-    zero: Value,
-    bias: Value | None = None,
-    **window: Any,
-) -> Value:
-    sums = _sums_of_windows(b, x, weight, x_zero, weight_zero, _window_of(window))
-    sums = sums.plus(bias and _by_filter(bias, sums))
-    return _requantized(b, sums, x_scale.reshape() * _by_filter(weight_scale, sums), scale, zero)
-
-
-def _byte_operands(
+def byte_operands(
     b: Builder, x: Value, weight: Value, column_axis: int, depth: int | None
 ) -> tuple[Quantized, Quantized] | None:
     """Returns the bytes that two operands are dequantised from, if their scales can be taken out of an exact sum."""
@@ -260,7 +163,7 @@ def _byte_operands(
 
 def _matmul(b: Builder, x: Value, weight: Value) -> Value | None:
     """Takes in the `DequantizeLinear` of both operands, or else that of a constant weight."""
-    operands = _byte_operands(b, x, weight, -1, x.shape[-1]) if weight.rank > 1 else None
+    operands = byte_operands(b, x, weight, -1, x.shape[-1]) if weight.rank > 1 else None
     if operands is None:
         return block_ops.product_with_weight(b, x, weight, has_columns_first=False)
     left, right = operands
@@ -282,7 +185,7 @@ def _gemm(
     """Takes in what `_matmul` does."""
     if transA:
         return None
-    if operands := _byte_operands(b, x, weight, 0 if transB else 1, x.shape[-1]):
+    if operands := byte_operands(b, x, weight, 0 if transB else 1, x.shape[-1]):
         left, right = operands
         sums = _sums_of_matrices(b, left.values, right.values, left.zero, right.zero, bool(transB))
         product = (sums.cast(TensorProto.FLOAT) * _scale_of_product(left.scale, right.scale)).cast(x.element)
@@ -293,30 +196,12 @@ def _gemm(
     return (product if alpha == 1 else product * alpha).plus(addend if addend is None or beta == 1 else addend * beta)
 
 
-def _conv(b: Builder, x: Value, weight: Value, bias: Value | None = None, **attributes: Any) -> Value | None:
-    """Takes in the `DequantizeLinear` of both operands."""
-    sizes = [size for size in weight.shape if size is not None]
-    if len(sizes) < weight.rank or not (operands := _byte_operands(b, x, weight, 0, math.prod(sizes[1:]))):
-        return None
-    window = _window_of(attributes)
-    if window.auto_pad.startswith(b"SAME") and None in x.shape[2:]:
-        return None
-    left, right = operands
-    sums = _sums_of_windows(b, left.values, right.values, left.zero, right.zero, window)
-    real = sums.cast(TensorProto.FLOAT) * (left.scale.reshape().widened() * _by_filter(right.scale, sums).widened())
-    return real.plus(bias and _by_filter(bias, sums)).cast(x.element)
-
-
 EXPANSIONS: dict[tuple[str, str], Expansion] = {
-    ("", "Conv"): _conv,
-    ("", "ConvInteger"): _conv_integer,
     ("", "Gemm"): _gemm,
     ("", "MatMul"): _matmul,
     ("", "MatMulInteger"): _matmul_integer,
-    ("", "QLinearConv"): _qlinear_conv,
     ("", "QLinearMatMul"): _qlinear_matmul,
     (MICROSOFT, "DynamicQuantizeMatMul"): _dynamic_quantize_matmul,
     (MICROSOFT, "MatMulIntegerToFloat"): _matmul_integer_to_float,
     (MICROSOFT, "QGemm"): _qgemm,
-    (MICROSOFT, "QLinearConv"): _qlinear_conv,
 }

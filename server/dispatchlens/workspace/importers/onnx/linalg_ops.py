@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 # What the ops are called while they are nodes of the graph.
 BLOCK_PRODUCT = "BlockProduct"
+CONVOLUTION = "Convolution"
 EXTREMES = "Extremes"
-INTEGER_CONVOLUTION = "IntegerConvolution"
 INTEGER_PRODUCT = "IntegerProduct"
 SPREAD = "Spread"
 
@@ -134,6 +134,15 @@ def _centered_products(operands: Sequence[_Operand]) -> list[str]:
     ]
 
 
+def _float_products(real: str) -> list[str]:
+    """Returns the body that adds `a * b`."""
+    return [
+        f"%product = arith.mulf %a, %b : {real}",
+        f"%next = arith.addf %out0, %product : {real}",
+        f"linalg.yield %next : {real}",
+    ]
+
+
 def _integer_product(inputs: Sequence[TensorType], results: Sequence[TensorType], has_columns_first: int) -> str:
     """Takes two batches of matrices, and zero points that broadcast to the result."""
     a, b, a_zero, b_zero = inputs
@@ -149,26 +158,24 @@ def _integer_product(inputs: Sequence[TensorType], results: Sequence[TensorType]
     return _reduction(operands, results, kept, ["k"], _centered_products(operands))
 
 
-def _integer_convolution(
-    inputs: Sequence[TensorType], results: Sequence[TensorType], strides: str, dilations: str
-) -> str:
-    """Takes a padded image `[n, g, c, *places]`, filters `[g, f, c, *window]`, and the zero points of both."""
-    image, filters, image_zero, filter_zero = inputs
+def _convolution(inputs: Sequence[TensorType], results: Sequence[TensorType], strides: str, dilations: str) -> str:
+    """Takes a padded image `[n, g, c, *places]`, filters `[g, f, c, *window]`, and for bytes both zero points."""
+    image, filters, *zeros = inputs
     places, window = ([f"{letter}{axis}" for axis in range(len(image.sizes) - 3)] for letter in "pw")
     steps = list(zip(places, strides.split(), window, dilations.split()))
     operands = [
         _Operand("a", image, ["n", "g", "c", *("{} * {} + {} * {}".format(*step) for step in steps)]),
         _Operand("b", filters, ["g", "f", "c", *window]),
-        _Operand("a_zero", image_zero, []),
-        _Operand("b_zero", filter_zero, _broadcast(filter_zero, "gf")),
+        *(_Operand(name, zero, _broadcast(zero, "gf")) for name, zero in zip(("a_zero", "b_zero"), zeros)),
     ]
+    body = _centered_products(operands) if zeros else _float_products(image.element)
     sizes = {
         place: f"%{place}_side = {operands[0].size(axis)} %{place}_window = {operands[1].size(axis)} "
         f"%{place} = affine.apply affine_map<(side, window) -> "
         f"((side - (window - 1) * {dilation} - 1) floordiv {stride} + 1)>(%{place}_side, %{place}_window)"
         for axis, (place, stride, _, dilation) in enumerate(steps, 3)
     }
-    return _reduction(operands, results, ["n", "g", "f", *places], ["c", *window], _centered_products(operands), sizes)
+    return _reduction(operands, results, ["n", "g", "f", *places], ["c", *window], body, sizes)
 
 
 def _extremes(inputs: Sequence[TensorType], results: Sequence[TensorType]) -> str:
@@ -209,8 +216,8 @@ def _spread(inputs: Sequence[TensorType], results: Sequence[TensorType], strides
 
 LINALG_OPS: dict[str, Callable[..., str]] = {
     BLOCK_PRODUCT: _block_product,
+    CONVOLUTION: _convolution,
     EXTREMES: _extremes,
-    INTEGER_CONVOLUTION: _integer_convolution,
     INTEGER_PRODUCT: _integer_product,
     SPREAD: _spread,
 }
