@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 
@@ -20,3 +21,9 @@ def own_cache(tmp_path_factory):
     """The workers of pytest-xdist share it, which also tries concurrent writers."""
     base = tmp_path_factory.getbasetemp()
     os.environ["DISPATCHLENS_CACHE_DIR"] = str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "cache")
+
+
+def pytest_collection_finish():
+    """Keeps all that the test modules import, PyTorch among it, from slowing every later collection of garbage."""
+    gc.collect()
+    gc.freeze()
