@@ -8,7 +8,7 @@ import pytest
 from dispatchlens.workspace.importers.apart import ModelError
 from dispatchlens.workspace.importers.onnx.program import import_model
 from tests.onnx_models import RUNTIME, Fed, Graph, floats, integers
-from tests.support import compiled
+from tests.support import compiled, lens_json
 
 
 def unsigned(*shape):
@@ -76,6 +76,15 @@ def test_scales_and_zero_points_stay_on_the_device(tmp_path):
     stream = compiled(import_model(graph.save(tmp_path / "model.onnx"), str(tmp_path / "weights.irpa"), {}).text)
     assert "stream.resource.load" not in stream
     assert not re.search(r"readonly:tensor<[\dx]*i(32|64)>", stream)
+
+
+def test_check_says_where_irees_own_importer_would_have_the_host_wait(tmp_path):
+    graph = Graph()
+    graph.node("q", "DynamicQuantizeLinear", Fed(floats(4, 6)), outputs=(0, 1, 2), is_inner=True)
+    graph.node("product", "MatMulInteger", "q out 0", signed(6, 20), "q out 2", signed())
+    (finding,) = lens_json("check", graph.save(tmp_path / "model.onnx"))["findings"]
+    assert (finding["code"], finding["node"]) == ("readback-stall", "q")
+    assert "iree-import-onnx" in finding["message"]
 
 
 @pytest.mark.parametrize(

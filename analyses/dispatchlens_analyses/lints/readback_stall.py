@@ -15,6 +15,7 @@ def readback_stall(run: DryRun) -> Iterator[Flag]:
     """The host reads a value back from the device before it submits more work, so the device idles meanwhile.
 
     Inside a loop this happens on every turn, and the lint is a warning. A readback at the end of a call is not flagged.
+    In an ONNX model, `check` also names the first `DynamicQuantizeLinear`, for which IREE's own importer reads back.
     """
     submission_positions = [position for position, event in enumerate(run.events) if isinstance(event, Submission)]
     if not submission_positions:

@@ -10,9 +10,12 @@ from dispatchlens.workspace.sources import Source
 from dispatchlens.workspace.workspace import Workspace
 from dispatchlens_analyses.checking import lint_findings
 from dispatchlens_analyses.findings import Finding
+from dispatchlens_analyses.units import counted
+from dispatchlens_grammar.origins import name_of
 from dispatchlens_grammar.tree import Op
 
 _NOT_LINTED = "not-linted"
+_STALL = "readback-stall"
 
 
 def compiled_findings(workspace: Workspace, call: CallSpec, earlier: Sequence[Finding]) -> list[Finding]:
@@ -41,7 +44,23 @@ def compiled_findings(workspace: Workspace, call: CallSpec, earlier: Sequence[Fi
     # One op of the user's may become several dispatches, which then have the same finding.
     distinct = {(finding.span, finding.code, finding.message): finding for finding in moved}
     known = {(finding.span, finding.code) for finding in earlier}
-    return [finding for finding in distinct.values() if (finding.span, finding.code) not in known]
+    new = [finding for finding in distinct.values() if (finding.span, finding.code) not in known]
+    return new if _STALL in workspace.settings.disabled_lints else [*new, *_stalls_of_irees_importer(file)]
+
+
+def _stalls_of_irees_importer(file: Source) -> list[Finding]:
+    """Returns one finding for the waits that our importer avoids, as the user may compile the model without it."""
+    nodes = file.model.nodes if file.model else {}
+    names = {name for name, node in nodes.items() if node.kind == "DynamicQuantizeLinear"}
+    ops = (op for function in file.program.functions if names for op in function.walk())
+    first = next((op for op in ops if name_of(op) in names), None)
+    if first is None:
+        return []
+    message = (
+        f"if `iree-import-onnx` imports the model, the device idles at {counted(len(names), 'node')} of this kind "
+        "while the host reads a scale and a zero point back; a module from `optimize` does not wait"
+    )
+    return [Finding(first, "information", _STALL, message)]
 
 
 def _why_not_compiled(workspace: Workspace, error: Error) -> Finding:
