@@ -74,6 +74,13 @@ def test_a_layer_gets_its_step(layer, processor, kind):
     assert step_of(kind, layer.check(processor))
 
 
+@pytest.mark.parametrize("filters", [8, 5])
+def test_the_pixels_of_a_convolution_with_few_filters_share_their_loads(filters):
+    scheduled = convolution(14, 20, filters, 3).check(AVX2)
+    assert step_of(MicroKernel, scheduled).unrolls_window
+    assert step_of(RegisterTile, scheduled).mr <= 7
+
+
 def test_rows_of_any_length_go_through_phases():
     assert step_of(RowPhases, softmax(DYNAMIC, DYNAMIC).check(AVX2, sizes=(1, 9, 70)))
 

@@ -2,18 +2,21 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from dispatchlens_analyses.kernels.folds import folds_in, product_operands
-from dispatchlens_analyses.kernels.ir import Nest
+from dispatchlens_analyses.kernels.ir import Load, Nest
 from dispatchlens_analyses.symbolic.nodes import Index, Node, Variable, bounds, free_in, nodes_in, product
 from dispatchlens_analyses.symbolic.value_nodes import Result
 from dispatchlens_grammar.values.types import is_float, storage_bits
-from dispatchlens_hal.compiler.nests import is_contiguous_along, strides_along
+from dispatchlens_hal.compiler.nests import is_contiguous_along, stride_of, strides_along
+
+SHARED_TAPS = 3
 
 _NOMINAL_EXTENT = 192
 _LONG_BATCH = 8
+_FEW_COLUMNS = 8
 
 
 def nominal_size(extent: Index, usual: int = _NOMINAL_EXTENT) -> int:
@@ -36,7 +39,7 @@ class Contraction:
     batch: list[Variable]
     rows: list[Variable]
     column: Variable
-    depth: list[Variable]  # The sum's counters, with the one that moves A the least innermost.
+    depth: list[Variable]  # The sum's counters, with the one that moves A the least innermost, or the `shared_tap`.
 
     @property
     def b_batch(self) -> list[Variable]:
@@ -48,6 +51,19 @@ class Contraction:
         """Whether the matrices of the batch lie within each row of A, as the groups of a convolution's channels do."""
         row_stride = largest_stride(self.a, self.rows[-1])
         return bool(self.batch) and all(0 < largest_stride(self.a, counter) < row_stride for counter in self.batch)
+
+    @cached_property
+    def shared_tap(self) -> Variable | None:
+        """The loop across a window whose steps let neighbouring rows share their loads of A, if that is needed.
+
+        With one vector of columns, as in a small group of a convolution, each product would have a load of its own.
+        """
+        has_few_columns = bounds(self.extents[self.column]).high <= _FEW_COLUMNS
+        if not has_few_columns or self.result.type != "f32" or not isinstance(self.a, Load):
+            return None
+        row_stride = stride_of(self.a, self.rows[-1])
+        taps = (counter for counter in self.depth if self.extents[counter] == SHARED_TAPS)
+        return next((tap for tap in taps if row_stride and stride_of(self.a, tap) == row_stride), None)
 
     @property
     def column_loop(self) -> int:
@@ -107,7 +123,8 @@ def _as_matrix_products(nest: Nest, sum_number: int, result: Result, factors: Se
         for column in others:
             if column in b.free and column not in a.free:
                 batch = [counter for counter in others if counter is not column]
-                yield Contraction(nest, sum_number, result, swaps_factors, a, b, extents, batch, rows, column, depth)
+                found = Contraction(nest, sum_number, result, swaps_factors, a, b, extents, batch, rows, column, depth)
+                yield replace(found, depth=sorted(depth, key=lambda counter: counter is found.shared_tap))
 
 
 def _is_a_batch(rows: Sequence[Variable], a: Node, depth: Sequence[Variable], extents: dict[Variable, Index]) -> bool:

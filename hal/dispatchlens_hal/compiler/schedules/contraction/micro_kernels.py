@@ -25,7 +25,7 @@ from dispatchlens_hal.compiler.nests import is_contiguous_along, is_repeatable, 
 from dispatchlens_hal.compiler.schedules.contraction.blocks import Block
 from dispatchlens_hal.compiler.schedules.contraction.epilogues import epilogue_at
 from dispatchlens_hal.compiler.schedules.contraction.matching import Contraction, largest_stride
-from dispatchlens_hal.compiler.schedules.contraction.register_tiles import keeps_to_lines
+from dispatchlens_hal.compiler.schedules.contraction.register_tiles import is_evenly_spaced, shares_loads
 from dispatchlens_hal.compiler.steps import MicroKernel, require
 from dispatchlens_hal.compiler.target import Target
 
@@ -123,11 +123,12 @@ def _has_short_window(block: Block) -> bool:
     if len(block.depths) < 2 or block.tile.mr * block.tile.vectors > _WINDOW_TILE_REGISTERS:
         return False
     contraction = block.contraction
+    if shares_loads(contraction, block.tile.mr):
+        return True
     row_stride, step_stride = (
         largest_stride(contraction.a, loops[-1]) for loops in (contraction.rows, contraction.depth)
     )
-    is_evenly_spaced = len(contraction.rows) == 1 or keeps_to_lines(contraction, block.tile.mr)
-    if is_evenly_spaced and 0 < row_stride < step_stride * bounds(block.depths[-1]).high:
+    if is_evenly_spaced(contraction, block.tile.mr) and 0 < row_stride < step_stride * bounds(block.depths[-1]).high:
         return False  # Neighbouring rows would share their loads, which then take too many registers.
     return block.depths[-1] in _SHORT_WINDOW_SIDES and block.depths[-2] != 1
 

@@ -11,12 +11,18 @@ from dispatchlens_analyses.symbolic.nodes import Index, Node, bounds, ceil_div, 
 from dispatchlens_hal.compiler.dot_products import dot_instruction
 from dispatchlens_hal.compiler.nests import is_contiguous_along, stride_of, strides_along
 from dispatchlens_hal.compiler.schedules.contraction.factors import Factors, factors_of
-from dispatchlens_hal.compiler.schedules.contraction.matching import Contraction, largest_stride, nominal_size
+from dispatchlens_hal.compiler.schedules.contraction.matching import (
+    SHARED_TAPS,
+    Contraction,
+    largest_stride,
+    nominal_size,
+)
 from dispatchlens_hal.compiler.steps import PlanError, RegisterTile, require, require_vector_width
 from dispatchlens_hal.compiler.target import Target
 
 _MOST_VECTORS = 5
 _MOST_ROWS = 14
+_MOST_SHARING_ROWS = 7  # Each takes two of 16 registers.
 
 _MOST_KEPT_GROWTH = 2  # Weights that packing would blow up further are quicker to read as they are.
 _LONGEST_UNPACKED_ROW = 512  # Bytes. Rows of B that lie further apart crowd a few sets of the cache.
@@ -25,7 +31,7 @@ _MOST_ROWS_TO_STREAM_B = 8  # So few do not repay packing it.
 # The cost model, in cycles. It is for a core that starts two multiply-adds or two loads in a cycle.
 _MULTIPLY_ADDS_PER_CYCLE = 2
 _MULTIPLY_ADD_LATENCY = 4
-_LOADS_PER_CYCLE = 1.7  # As measured.
+_LOADS_PER_CYCLE = 1.6  # Measurements lie between 1.5 and 1.7.
 _BOOKKEEPING_PER_CYCLE = 12  # Loads and counting take a little from the multiply-adds.
 _ADDRESSABLE_ROWS = 8  # Further rows of A find no register for their address, or no way in their set of L1.
 _SPILLED_ROW_CYCLES = 0.4
@@ -171,6 +177,16 @@ def keeps_to_lines(contraction: Contraction, mr: int) -> bool:
     return contraction.nominal_points(contraction.depth) * (-length % mr) <= _STEPS_TO_FIND_ROWS * length
 
 
+def is_evenly_spaced(contraction: Contraction, mr: int) -> bool:
+    """Returns whether the rows of a tile lie a fixed distance apart."""
+    return len(contraction.rows) == 1 or keeps_to_lines(contraction, mr)
+
+
+def shares_loads(contraction: Contraction, mr: int) -> bool:
+    """Returns whether a tile keeps an element of A in a register for each row, for the next tap of the row before."""
+    return contraction.shared_tap is not None and mr <= _MOST_SHARING_ROWS and is_evenly_spaced(contraction, mr)
+
+
 class _CostModel:
     """Estimates the cycles of a contraction. What does not depend on the tile's shape is worked out once."""
 
@@ -194,7 +210,8 @@ class _CostModel:
 
         # A that is read down its columns takes a new cache line, and soon a new page, at every step.
         packs_a = not isinstance(factors.a, Load)
-        self._reads_a_far_apart = not packs_a and largest_stride(factors.a, contraction.depth[-1]) > _NEARBY_STRIDE
+        step_stride = min(largest_stride(factors.a, counter) for counter in contraction.depth)
+        self._reads_a_far_apart = not packs_a and step_stride > _NEARBY_STRIDE
         vectors_in_a_row = math.ceil(self._n / lanes)
         store_cycles = _STORE_CYCLES if contraction.stores_in_order else _SCATTERED_STORE_CYCLES
         self._storing = self._m * vectors_in_a_row * store_cycles
@@ -220,8 +237,9 @@ class _CostModel:
     def _tile_cycles(self, rows: int, vectors: int) -> float:
         addresses = 1 if self._has_one_static_line or keeps_to_lines(self._contraction, rows) else rows
         arithmetic = max(rows * vectors / _MULTIPLY_ADDS_PER_CYCLE, _MULTIPLY_ADD_LATENCY)
-        bookkeeping = (rows + 1.5 * vectors + 2) / _BOOKKEEPING_PER_CYCLE
-        loading = (rows + vectors) / _LOADS_PER_CYCLE
+        loads_of_a = (rows + SHARED_TAPS - 1) / SHARED_TAPS if shares_loads(self._contraction, rows) else rows
+        bookkeeping = (loads_of_a + 1.5 * vectors + 2) / _BOOKKEEPING_PER_CYCLE
+        loading = (loads_of_a + vectors) / _LOADS_PER_CYCLE
         spilling = max((rows if self._do_rows_collide else addresses) - _ADDRESSABLE_ROWS, 0) * _SPILLED_ROW_CYCLES
         step = max(arithmetic + bookkeeping, loading) + spilling
         if self._reads_a_far_apart:
