@@ -12,6 +12,7 @@ from dispatchlens_analyses.host.values import Allocation, Range
 from dispatchlens_analyses.model.program import Program
 from dispatchlens_analyses.symbolic.nodes import Constant, Index, Parameter
 from dispatchlens_analyses.symbolic.sizes import evaluate
+from dispatchlens_grammar.memoizing import memoized
 from dispatchlens_grammar.tree import Op
 from dispatchlens_hal.compiler.decisions import FixedSteps
 from dispatchlens_hal.compiler.library import KernelLibrary
@@ -38,6 +39,17 @@ class StepLaunch(CommandLaunch):
         self.step = step
 
 
+@memoized
+def _graphs_of(program: Program, function: Op, target: Target, options: GraphOptions) -> list[PlacedGraph]:
+    """Returns the graphs of a function. They are kept with the program, as making them takes longer than most calls."""
+    graphs = []
+    kernels: dict[str, TaskKernel] = {}
+    for segment in (segment for segment in segments_of(program, function) if len(segment.commands) > 1):
+        with contextlib.suppress(ProgramError):
+            graphs.append(graph_of(program, segment, target, options, kernels))
+    return graphs
+
+
 class GraphLauncher:
     """Holds the graphs of one device, by each of their submissions. It packs weights only if given a place for them."""
 
@@ -49,19 +61,14 @@ class GraphLauncher:
         self._library = kernels
         self._target = target
         self._kept_weights = kept_weights
-        self._kernels: dict[str, TaskKernel] = {}
         self._loaded: dict[tuple[TaskKernel, tuple[int, ...]], LoadedKernel] = {}
         self._functions: set[Op] = set()
 
     def add_functions(self, program: Program, functions: Iterable[Op], options: GraphOptions) -> None:
         """Compiles the segments of some functions. One that fails is left to its sites, which report the fault."""
-        graphs = []
-        for function in (function for function in functions if function not in self._functions):
-            self._functions.add(function)
-            for segment in (segment for segment in segments_of(program, function) if len(segment.commands) > 1):
-                with contextlib.suppress(ProgramError):
-                    graphs.append(graph_of(program, segment, self._target, options, self._kernels))
-        self.add(graphs)
+        new = [function for function in dict.fromkeys(functions) if function not in self._functions]
+        self._functions.update(new)
+        self.add([graph for function in new for graph in _graphs_of(program, function, self._target, options)])
 
     def add(self, graphs: Sequence[PlacedGraph]) -> None:
         """Compiles graphs, which then run in the place of their segments."""
