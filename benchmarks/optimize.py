@@ -40,7 +40,7 @@ def _race(model: Model) -> tuple[tuple[str, ...], float]:
 
     output = model.path.with_suffix(".result.npy")
     IREE.run("iree-run-module", f"--module={module}", "--device=local-task", *flags, f"--output=@{output}")
-    expected = onnx_runtime(model, THREADS)()
+    expected = onnx_runtime(model, THREADS, is_reference=True)()
     error = np.linalg.norm(np.load(output) - expected) / np.linalg.norm(expected)
     if not error < model.largest_error:
         raise RuntimeError(f"{model.name} is off by {error}")

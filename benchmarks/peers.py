@@ -11,10 +11,13 @@ from benchmarks.pretrained import Model
 Call = Callable[[], np.ndarray]
 
 
-def onnx_runtime(model: Model, threads: int) -> Call:
+def onnx_runtime(model: Model, threads: int, is_reference: bool = False) -> Call:
+    """Unless it is the reference, it rounds the other factor of a matmul with int4 weights to 8 bits."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 3  # Errors only.
+    if is_reference:
+        options.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "1")
     session = onnxruntime.InferenceSession(model.path, options)
     return lambda: session.run(None, model.inputs)[0]
 

@@ -145,8 +145,7 @@ def smollm2_int4(folder: Path) -> Model:
     quantizer = MatMulNBitsQuantizer(model, block_size=32, is_symmetric=True, quant_format=quantization.QuantFormat.QDQ)
     quantizer.process()
     quantizer.model.save_model_to_file(str(path))
-    # ONNX Runtime rounds the other factor of such a matmul to 8 bits.
-    return Model("SmolLM2, a token in int4", path, original.inputs, largest_error=0.1)
+    return Model("SmolLM2, a token in int4", path, original.inputs)
 
 
 MODELS: dict[str, Callable[[Path], Model]] = {
